@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/endpoints.hpp"
+#include "client/grpc_connection.hpp"
+#include "kcache/v1/admin.pb.h"
+
+namespace kcache::core {
+
+// The calls of admin.proto.
+class AdminClient {
+ public:
+  // To the first of these at which a daemon answers.
+  static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints);
+
+  const std::string& socket() const { return socket_; }
+
+  // `silence` is how long the call may take.
+  template <typename Response>
+  Result<Response> call(const std::string& method, const google::protobuf::MessageLite& request,
+                        std::chrono::milliseconds silence = silence_limit) {
+    const auto bytes = connection_->call("/kcache.v1.Admin/" + method, request.SerializeAsString(), silence);
+    if (!bytes) return bytes.error();
+    Response response;
+    if (!response.ParseFromString(*bytes)) return connection_->broken("sent a malformed response");
+    return response;
+  }
+
+ private:
+  AdminClient(std::string socket, std::unique_ptr<GrpcConnection> connection)
+      : socket_(std::move(socket)), connection_(std::move(connection)) {}
+
+  std::string socket_;
+  std::unique_ptr<GrpcConnection> connection_;
+};
+
+inline Result<AdminClient> AdminClient::connect(const std::vector<Endpoint>& endpoints) {
+  std::string failures;
+  for (const Endpoint& endpoint : endpoints) {
+    auto connection = GrpcConnection::open(endpoint.socket);
+    if (!connection) {
+      failures += connection.error().message + ". ";
+      continue;
+    }
+    AdminClient client(endpoint.socket, std::move(*connection));
+    const auto answered = client.call<v1::PingResponse>("Ping", v1::PingRequest());
+    if (!answered) return answered.error();
+    return client;
+  }
+  return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,49 @@
+#include "client/cachectl/source_file.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "common/descriptor.hpp"
+
+namespace kcache::core {
+namespace {
+
+using namespace std::string_view_literals;
+
+// Null if the text is in neither.
+const char* wide_encoding(std::string_view text) {
+  if (text.starts_with("\xff\xfe\0\0"sv) || text.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return "UTF-16";
+  // Without a mark: source is mostly ASCII, so every other byte is zero.
+  size_t zeros[2] = {};
+  const size_t pairs = std::min<size_t>(text.size() / 2, 256);
+  for (size_t at = 0; at < 2 * pairs; ++at) zeros[at % 2] += text[at] == '\0' ? 1 : 0;
+  return pairs > 1 && std::max(zeros[0], zeros[1]) > pairs * 3 / 4 &&
+                 std::min(zeros[0], zeros[1]) <= pairs / 8
+             ? "UTF-16"
+             : nullptr;
+}
+
+Result<std::string> read_standard_input() {
+  std::string text;
+  if (!read_to_end(STDIN_FILENO, text)) return system_failure("cannot read standard input", errno);
+  return text;
+}
+
+}  // namespace
+
+Result<std::string> read_source(const std::string& path) {
+  auto text = path == "-" ? read_standard_input() : read_file(path);
+  if (!text) return text;
+  if (const char* encoding = wide_encoding(*text)) {
+    return Error{ErrorCode::invalid_argument,
+                 path + " is in " + encoding + ", which NVRTC cannot read. Save it as UTF-8"};
+  }
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  if (text->starts_with(byte_order_mark)) text->erase(0, byte_order_mark.size());
+  return text;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,67 @@
+#include "client/endpoints.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <climits>
+#include <filesystem>
+
+#include "common/digest.hpp"
+#include "common/text.hpp"
+#include "common/unix_socket.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Whoever can write to the folder could pose as the daemon, and so supply this process's code.
+bool claim_folder(const std::string& path) {
+  mkdir(path.c_str(), 0700);
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+         (status.st_mode & 0077) == 0;
+}
+
+}  // namespace
+
+std::vector<Endpoint> find_endpoints() {
+  const std::string named = environment_value("KCACHE_SOCKET");
+  if (!named.empty()) return {{Endpoint::Kind::named, named}};
+  const std::string system = environment_value("KCACHE_SYSTEM_SOCKET");
+  std::vector<Endpoint> endpoints{{Endpoint::Kind::system, system.empty() ? system_socket_path : system}};
+  if (const auto personal = personal_socket()) endpoints.push_back({Endpoint::Kind::personal, *personal});
+  return endpoints;
+}
+
+Result<std::string> personal_store() {
+  std::filesystem::path cache = environment_value("XDG_CACHE_HOME");
+  if (!cache.is_absolute()) cache = std::filesystem::path(environment_value("HOME")) / ".cache";
+  if (!cache.is_absolute()) {
+    return Error{ErrorCode::not_found,
+                 "a personal daemon has nowhere to keep its store. Set HOME or XDG_CACHE_HOME"};
+  }
+  char host[HOST_NAME_MAX + 1] = {};
+  gethostname(host, HOST_NAME_MAX);
+  return (cache / "kcache" / (host[0] != '\0' && host[0] != '/' ? host : "localhost"))
+      .lexically_normal()
+      .string();
+}
+
+Result<std::string> personal_socket() {
+  const auto store = personal_store();
+  if (!store) return store.error();
+  const std::string name = "/" + Hasher().field("store", *store).finish().hex().substr(0, 16) + ".sock";
+  const std::string usual = "/tmp/kcache-" + std::to_string(geteuid());
+  if (claim_folder(usual)) return usual + name;
+  const std::string runtime = environment_value("XDG_RUNTIME_DIR");
+  if (runtime.starts_with('/') && claim_folder(runtime + "/kcache")) return runtime + "/kcache" + name;
+  return Error{ErrorCode::permission_denied,
+               usual + " is not a folder that only this user can enter. Remove it, or set XDG_RUNTIME_DIR"};
+}
+
+std::string advice_for(const Endpoint& endpoint) {
+  if (endpoint.kind == Endpoint::Kind::named)
+    return "Check KCACHE_SOCKET, or start a daemon there with \"cachectl start\"";
+  return "Start a daemon with \"cachectl start\"";
+}
+
+}  // namespace kcache::core

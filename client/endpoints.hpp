@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/result.hpp"
+
+namespace kcache::core {
+
+// A socket at which a daemon may be listening.
+struct Endpoint {
+  enum class Kind { named, system, personal };
+
+  Kind kind = Kind::named;
+  std::string socket;
+};
+
+// In the order to try them: $KCACHE_SOCKET alone if it is set, else the system's, then the personal one.
+std::vector<Endpoint> find_endpoints();
+
+// $XDG_CACHE_HOME/kcache/<host name>: home folders are often shared by many nodes.
+Result<std::string> personal_store();
+
+// In a node-local folder that only this user can enter, which is made if need be. There is one
+// socket for each store, so a login shell and a batch job find the same daemon.
+Result<std::string> personal_socket();
+
+// What to do about a daemon that is not at this endpoint.
+std::string advice_for(const Endpoint& endpoint);
+
+}  // namespace kcache::core

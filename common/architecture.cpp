@@ -1,0 +1,74 @@
+#include "common/architecture.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+
+namespace kcache::core {
+namespace {
+
+bool remove_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+// "90", "90a" and so on. NVRTC lists only the plain numbers.
+std::vector<std::string> variants(const CompilerInfo& info) {
+  const bool has_families = std::pair(info.major, info.minor) >= std::pair(12, 9);
+  std::vector<std::string> names;
+  for (const int number : info.architectures) {
+    names.push_back(std::to_string(number));
+    if (number >= 90) names.push_back(std::to_string(number) + "a");
+    if (number >= 100 && has_families) names.push_back(std::to_string(number) + "f");
+  }
+  return names;
+}
+
+}  // namespace
+
+std::optional<std::string> canonical_arch(std::string_view text) {
+  const std::string lower = lower_case(trimmed(text));
+  std::string_view rest = lower;
+  const bool is_virtual = remove_prefix(rest, "compute");
+  if (is_virtual || remove_prefix(rest, "sm")) remove_prefix(rest, "_");
+  std::string number(rest);
+  std::string suffix;
+  if (number.ends_with('a') || number.ends_with('f')) {
+    suffix = number.back();
+    number.pop_back();
+  }
+  if (number.size() >= 3 && number[number.size() - 2] == '.') number.erase(number.size() - 2, 1);
+  if (!all_digits(number) || number.size() < 2 || number.size() > 4) return std::nullopt;
+  return (is_virtual ? "compute_" : "sm_") + number + suffix;
+}
+
+std::string CompilerInfo::version() const {
+  return std::to_string(major) + "." + std::to_string(minor);
+}
+
+Result<> CompilerInfo::check_arch(std::string_view arch) const {
+  const std::vector<std::string> known = variants(*this);
+  const auto canonical = canonical_arch(arch);
+  if (canonical && std::count(known.begin(), known.end(), canonical->substr(canonical->find('_') + 1)) > 0) {
+    return {};
+  }
+  std::string message = "unknown architecture " + in_quotes(arch) + ". NVRTC " + version() + " knows ";
+  for (const std::string& name : known) message += "sm_" + name + ", ";
+  return Error{ErrorCode::invalid_argument, message + "and each of them as compute_ in place of sm_"};
+}
+
+Result<std::string> canonical_driver(std::string_view text) {
+  if (text.empty() || text == "none") return std::string("none");
+  const size_t dot = text.find('.');
+  const std::string_view major = text.substr(0, dot);
+  const std::string_view minor = dot == std::string_view::npos ? "0" : text.substr(dot + 1);
+  if (all_digits(major) && all_digits(minor) && major.size() <= 2 && minor.size() <= 2) {
+    return std::string(major).append(".").append(minor);
+  }
+  return Error{
+      ErrorCode::invalid_argument,
+      in_quotes(text) + " is not a driver version. Give the CUDA version that it supports, such as 13.0"};
+}
+
+}  // namespace kcache::core

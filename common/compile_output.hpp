@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/request.hpp"
+
+namespace kcache::core {
+
+// The values of nvrtcResult that kcache tells apart.
+inline constexpr int nvrtc_success = 0;
+inline constexpr int nvrtc_out_of_memory = 1;
+inline constexpr int nvrtc_invalid_option = 5;
+inline constexpr int nvrtc_compilation_error = 6;
+
+// Everything that one compile gives. An output that it did not make is empty.
+struct CompileOutput {
+  const std::string& code(Output output) const;
+
+  // The output that is nearest to running: what a caller gets who names none.
+  Output most_finished() const;
+
+  uint64_t size() const;
+
+  int status = nvrtc_success;
+  std::string log;
+  std::vector<std::string> lowered_names;
+  std::string cubin;
+  std::string ptx;
+  std::string ltoir;
+  std::string optixir;
+};
+
+// Part of the store's format.
+template <typename Archive>
+void fields(Archive& archive, CompileOutput& output) {
+  archive(output.status, output.log, output.lowered_names, output.cubin, output.ptx, output.ltoir,
+          output.optixir);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,179 @@
+#include "common/file_observer.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+
+#include "common/descriptor.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr uint64_t second_ns = 1'000'000'000;
+constexpr uint64_t start_of_2001_ns = 978'307'200 * second_ns;
+
+// Anything else with whole-second times is taken for a network or FUSE mount.
+constexpr uint64_t local_file_systems[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC,
+                                           F2FS_SUPER_MAGIC,     OVERLAYFS_SUPER_MAGIC, SQUASHFS_MAGIC,
+                                           EROFS_SUPER_MAGIC_V1, /* ZFS */ 0x2fc12fc1};
+
+// Writing through a mapping moves no time on the first three, and the others make content up.
+constexpr uint64_t timeless_file_systems[] = {TMPFS_MAGIC, RAMFS_MAGIC, HUGETLBFS_MAGIC, PROC_SUPER_MAGIC,
+                                              SYSFS_MAGIC};
+
+template <size_t size>
+bool is_among(uint64_t file_system, const uint64_t (&list)[size]) {
+  return std::find(list, list + size, file_system) != list + size;
+}
+
+uint64_t nanoseconds(const statx_timestamp& time) {
+  return static_cast<uint64_t>(time.tv_sec) * second_ns + time.tv_nsec;
+}
+
+Observation describe(int directory, const char* path, int flags) {
+  struct statx status {};
+  while (statx(directory, path, flags, STATX_BASIC_STATS | STATX_MNT_ID, &status) != 0) {
+    if (errno != EINTR) return {kind_of_errno(errno), {}, {}};
+  }
+  if (S_ISDIR(status.stx_mode)) return {FileKind::directory, {}, {}};
+  if (!S_ISREG(status.stx_mode)) return {FileKind::special, {}, {}};
+  const FileSignature signature{(status.stx_mask & STATX_MNT_ID) != 0 ? status.stx_mnt_id : 0,
+                                uint64_t{status.stx_dev_major} << 32 | status.stx_dev_minor,
+                                status.stx_ino,
+                                status.stx_size,
+                                nanoseconds(status.stx_mtime),
+                                nanoseconds(status.stx_ctime)};
+  return {FileKind::regular, signature, {}};
+}
+
+// Hashes a large file without holding it. False if it did not have that size.
+bool hash_in_pieces(int file, uint64_t size, Digest& digest) {
+  Hasher hasher;
+  hasher.begin_field(content_tag, size);
+  std::string piece(std::min<uint64_t>(size + 1, 1 << 18), '\0');
+  for (uint64_t left = size; left > 0;) {
+    const size_t count = std::min<uint64_t>(left, piece.size());
+    if (!read_exactly(file, piece.data(), count)) return false;
+    hasher.append({piece.data(), count});
+    left -= count;
+  }
+  digest = hasher.finish();
+  return read(file, piece.data(), 1) == 0;
+}
+
+bool read_whole(int file, uint64_t size, std::string& content) {
+  content.resize(size + 1);
+  const ssize_t count = read(file, content.data(), content.size());
+  content.resize(static_cast<size_t>(std::max<ssize_t>(count, 0)));
+  // Files of /proc claim to be empty, and any file can grow or shrink while it is read.
+  return (size > 0 && content.size() == size) || read_to_end(file, content);
+}
+
+}  // namespace
+
+bool is_unsettled(const FileSignature& signature, uint64_t file_system, uint64_t now_ns) {
+  if (signature.ctime_ns + 2 * second_ns > now_ns || signature.ctime_ns < start_of_2001_ns) return true;
+  if (is_among(file_system, timeless_file_systems)) return true;
+  return signature.ctime_ns % second_ns == 0 && !is_among(file_system, local_file_systems);
+}
+
+FileObserver::FileObserver(uint64_t max_file_bytes)
+    : max_file_bytes_(max_file_bytes),
+      now_ns_(std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()) {}
+
+Observation FileObserver::observe(std::string_view path, bool want_digest) {
+  for (const std::string& directory : absent_directories_) {
+    if (path.starts_with(directory)) return {FileKind::absent, {}, {}};
+  }
+  const Observation seen = look(path);
+  if (seen.kind == FileKind::absent && absent_directories_.size() < most_absent_directories) {
+    if (const size_t length = absent_prefix(path))
+      absent_directories_.emplace_back(path.substr(0, length + 1));
+  }
+  if (seen.kind != FileKind::regular || (!want_digest && !unsettled(path.data(), seen.signature)))
+    return seen;
+  return open_and(path.data(), [](int file, Observation& opened) {
+    if (hash_in_pieces(file, opened.signature.size, opened.digest)) return true;
+    std::string content;
+    if (lseek(file, 0, SEEK_SET) != 0 || !read_to_end(file, content)) return false;
+    opened.digest = content_digest(content);
+    return true;
+  });
+}
+
+FileAnswer FileObserver::read(std::string_view path) {
+  FileAnswer answer;
+  Observation seen = look(path);
+  if (seen.kind == FileKind::regular) {
+    seen = open_and(path.data(), [&](int file, const Observation& opened) {
+      return read_whole(file, opened.signature.size, answer.content);
+    });
+  }
+  answer.kind = seen.kind;
+  answer.signature = seen.signature;
+  if (!is_regular(seen.kind)) answer.content.clear();
+  if (seen.kind == FileKind::absent) answer.absent_prefix = absent_prefix(path);
+  if (seen.kind == FileKind::unknown) {
+    answer.error = system_failure("cannot read " + std::string(path), error_number_).message;
+  }
+  return answer;
+}
+
+Observation FileObserver::look(std::string_view path) {
+  const Observation seen = describe(AT_FDCWD, path.data(), 0);
+  error_number_ = errno;
+  return seen.signature.size > max_file_bytes_ ? Observation{FileKind::too_large, {}, {}} : seen;
+}
+
+bool FileObserver::unsettled(const char* path, const FileSignature& signature) {
+  for (const auto& [device, file_system] : file_system_of_device_) {
+    if (device == signature.device) return is_unsettled(signature, file_system, now_ns_);
+  }
+  struct statfs status {};
+  if (statfs(path, &status) != 0) return true;
+  const auto file_system = static_cast<uint32_t>(status.f_type);
+  file_system_of_device_.emplace_back(signature.device, file_system);
+  return is_unsettled(signature, file_system, now_ns_);
+}
+
+// The length of the shortest directory of an absent path that is absent too, or zero.
+size_t FileObserver::absent_prefix(std::string_view path) {
+  size_t shortest = 0;
+  for (size_t slash = path.rfind('/'); slash != std::string_view::npos && slash > 0;
+       slash = path.rfind('/', slash - 1)) {
+    std::string directory(path.substr(0, slash));
+    if (present_directories_.contains(directory)) break;
+    if (describe(AT_FDCWD, directory.c_str(), 0).kind != FileKind::absent) {
+      present_directories_.insert(std::move(directory));
+      break;
+    }
+    shortest = slash;
+  }
+  return shortest;
+}
+
+// The signature is taken from the open file, before and after, so that it goes with the bytes read.
+template <typename Consume>
+Observation FileObserver::open_and(const char* path, Consume consume) {
+  const Descriptor file(TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)));
+  Observation seen =
+      file ? describe(file.get(), "", AT_EMPTY_PATH) : Observation{kind_of_errno(errno), {}, {}};
+  error_number_ = errno;
+  if (seen.kind != FileKind::regular) return seen;
+  if (seen.signature.size > max_file_bytes_) return {FileKind::too_large, {}, {}};
+  if (!consume(file.get(), seen)) {
+    error_number_ = errno;
+    return {};
+  }
+  const bool changed = describe(file.get(), "", AT_EMPTY_PATH).signature != seen.signature;
+  seen.kind = changed || unsettled(path, seen.signature) ? FileKind::unsettled : FileKind::hashed;
+  return seen;
+}
+
+}  // namespace kcache::core

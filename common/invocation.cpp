@@ -1,0 +1,113 @@
+#include "common/invocation.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "common/architecture.hpp"
+#include "common/nvrtc_options.hpp"
+#include "common/text.hpp"
+
+namespace kcache::core {
+namespace {
+
+std::string arch_option(std::string_view arch) {
+  return std::string("--gpu-architecture=").append(arch);
+}
+
+// "-I" alone and "-I-" name no directory.
+bool names_directory(const NvrtcOption& option) {
+  return option.kind == OptionKind::include_path && !option.value.empty() && option.value != "-";
+}
+
+bool has_relative_directory(const Request& request, const std::vector<NvrtcOption>& scanned) {
+  return !request.name.starts_with('/') ||
+         std::any_of(scanned.begin(), scanned.end(), [](const auto& option) {
+           return option.kind == OptionKind::include_path && !option.value.starts_with('/');
+         });
+}
+
+void plan_options(const Request& request, const std::vector<NvrtcOption>& scanned, bool exact,
+                  CompilePlan& plan) {
+  std::vector<std::string>& options = plan.invocation.options;
+  plan.arch = canonical_arch(request.arch).value_or(request.arch);
+  size_t arch_options = 0;
+  for (const NvrtcOption& option : scanned) {
+    if (option.kind != OptionKind::architecture) continue;
+    ++arch_options;
+    plan.arch = option.value;
+  }
+  // However one architecture is given, it is one key. Several earn a warning, so they stay.
+  if (arch_options <= 1) options.push_back(arch_option(plan.arch));
+
+  std::unordered_map<std::string_view, std::string> stand_ins;
+  for (const NvrtcOption& option : scanned) {
+    if (option.kind == OptionKind::automatic_pch) continue;
+    if (option.kind == OptionKind::architecture && arch_options == 1) continue;
+    if (names_directory(option) && !exact) {
+      std::string& stand_in = stand_ins[option.value];
+      if (stand_in.empty())
+        stand_in = plan.paths.hide("i" + std::to_string(stand_ins.size() - 1), option.value);
+      options.push_back("-I" + stand_in);
+      continue;
+    }
+    if (names_directory(option)) plan.paths.show(option.value);
+    for (size_t part = 0; part < option.count; ++part)
+      options.push_back(request.options[option.first + part]);
+  }
+}
+
+void plan_name(const std::string& name, bool exact, CompilePlan& plan) {
+  plan.invocation.name = name.empty() ? "default_program" : name;
+  const size_t slash = name.rfind('/');
+  if (slash == std::string::npos) return;
+  const std::string directory = name.substr(0, slash + 1);
+  if (exact) {
+    plan.paths.show(directory);
+  } else {
+    plan.invocation.name = plan.paths.hide("src", directory) + name.substr(slash);
+  }
+}
+
+}  // namespace
+
+Result<CompilePlan> plan_compile(const Request& request) {
+  const std::vector<NvrtcOption> scanned = scan_options(request.options);
+  for (const NvrtcOption& option : scanned) {
+    if (option.kind == OptionKind::in_process_only) {
+      return Error{ErrorCode::unsupported, "the option " + in_quotes(request.options[option.first]) +
+                                               " works only in the calling process"};
+    }
+  }
+  const bool debug = has_option(scanned, OptionKind::debug_information);
+  const bool exact = request.paths == PathMode::exact || (request.paths == PathMode::automatic && debug);
+
+  CompilePlan plan;
+  plan_options(request, scanned, exact, plan);
+  plan_name(request.name, exact, plan);
+  Invocation& invocation = plan.invocation;
+  invocation.file_times = exact && debug;
+  const bool records_directory = debug || has_option(scanned, OptionKind::intermediate_output);
+  if (!exact || (!records_directory && !has_relative_directory(request, scanned))) {
+    invocation.working_directory = plan.paths.hide("cwd", "");
+    return plan;
+  }
+  if (!request.working_directory.starts_with('/')) {
+    return Error{ErrorCode::unsupported,
+                 "exact paths need the working directory, and the request names none"};
+  }
+  invocation.working_directory = request.working_directory;
+  if (records_directory) invocation.pwd = request.pwd;
+  plan.paths.show(invocation.working_directory);
+  plan.paths.show(invocation.pwd);
+  return plan;
+}
+
+std::vector<std::string> in_process_options(const Request& request) {
+  std::vector<std::string> options = request.options;
+  if (!has_option(scan_options(options), OptionKind::architecture)) {
+    options.insert(options.begin(), arch_option(canonical_arch(request.arch).value_or(request.arch)));
+  }
+  return options;
+}
+
+}  // namespace kcache::core

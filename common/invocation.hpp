@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/path_map.hpp"
+#include "common/request.hpp"
+
+namespace kcache::core {
+
+// A request as a worker's compiler sees it, apart from its contents. All of it is in the key.
+struct Invocation {
+  std::string name;
+  std::vector<std::string> options;
+  std::string working_directory;
+  std::string pwd;
+  // Files' modification times show in the code.
+  bool file_times = false;
+};
+
+template <typename Archive>
+void fields(Archive& archive, Invocation& invocation) {
+  archive(invocation.name, invocation.options, invocation.working_directory, invocation.pwd,
+          invocation.file_times);
+}
+
+struct CompilePlan {
+  Invocation invocation;
+  std::string arch;
+  PathMap paths;
+};
+
+// For a valid request. Applies the path mode, and declines options that only work in-process.
+Result<CompilePlan> plan_compile(const Request& request);
+
+// The options for compiling a valid request in the caller's own process.
+std::vector<std::string> in_process_options(const Request& request);
+
+}  // namespace kcache::core

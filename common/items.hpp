@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/probe.hpp"
+#include "common/units.hpp"
+
+// The parts of cache.proto that both sides share, free of any protobuf library.
+namespace kcache::core {
+
+inline constexpr size_t max_chunk_bytes = mebibyte;
+
+enum class Served { local = 0, hit = 1, compiled = 2, joined = 3 };
+
+enum class Stage { looking_up = 0, queued = 1, compiling = 2, joined = 3 };
+
+struct ResendQuestion {
+  bool contents = false;
+  bool toolkit_digests = false;
+};
+
+struct ProbesQuestion {
+  PathList paths;
+  bool want_digests = false;
+  uint64_t max_file_bytes = 0;
+};
+
+struct FetchQuestion {
+  std::string path;
+  uint64_t max_file_bytes = 0;
+};
+
+}  // namespace kcache::core

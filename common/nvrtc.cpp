@@ -1,0 +1,98 @@
+#include "common/nvrtc.hpp"
+
+#include <dlfcn.h>
+
+namespace kcache::core {
+namespace {
+
+constexpr int nvrtc_internal_error = 11;
+
+std::string without_final_nul(std::string text) {
+  if (text.ends_with('\0')) text.pop_back();
+  return text;
+}
+
+}  // namespace
+
+void NvrtcCall::add_headers(const std::vector<Header>& headers) {
+  for (const Header& header : headers) {
+    header_names.push_back(header.name.c_str());
+    header_texts.push_back(header.text.c_str());
+  }
+}
+
+std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
+  std::vector<const char*> pointers;
+  pointers.reserve(strings.size());
+  for (const std::string& text : strings) pointers.push_back(text.c_str());
+  return pointers;
+}
+
+Result<Nvrtc> Nvrtc::load(const std::vector<std::string>& libraries) {
+  // Builtins first. NVRTC asks for them by soname, and would otherwise search the whole system.
+  void* library = nullptr;
+  for (auto path = libraries.rbegin(); path != libraries.rend(); ++path) {
+    library = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) return Error{ErrorCode::io, std::string("cannot load NVRTC: ") + dlerror()};
+  }
+  if (library == nullptr || dlsym(library, "nvrtcGetSupportedArchs") == nullptr) {
+    return Error{ErrorCode::io, "cannot load NVRTC: the library is not that of CUDA 12 or later"};
+  }
+  return Nvrtc(library);
+}
+
+template <typename... Arguments>
+int Nvrtc::invoke(const std::string& function, Arguments... arguments) const {
+  void* address = dlsym(library_, function.c_str());
+  return address != nullptr ? reinterpret_cast<int (*)(Arguments...)>(address)(arguments...)
+                            : nvrtc_internal_error;
+}
+
+std::string Nvrtc::output(void* program, const std::string& what) const {
+  size_t size = 0;
+  if (invoke("nvrtcGet" + what + "Size", program, &size) != nvrtc_success || size == 0) return {};
+  std::string bytes(size, '\0');
+  if (invoke("nvrtcGet" + what, program, bytes.data()) != nvrtc_success) return {};
+  return bytes;
+}
+
+CompilerInfo Nvrtc::info() const {
+  CompilerInfo info;
+  invoke("nvrtcVersion", &info.major, &info.minor);
+  int count = 0;
+  invoke("nvrtcGetNumSupportedArchs", &count);
+  info.architectures.resize(static_cast<size_t>(count));
+  invoke("nvrtcGetSupportedArchs", info.architectures.data());
+  return info;
+}
+
+CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
+  CompileOutput result;
+  void* program = nullptr;
+  result.status =
+      invoke("nvrtcCreateProgram", &program, call.source, call.name,
+             static_cast<int>(call.header_names.size()), call.header_texts.data(), call.header_names.data());
+  if (result.status != nvrtc_success) return result;
+  for (const char* expression : call.name_expressions) {
+    if (result.status == nvrtc_success) result.status = invoke("nvrtcAddNameExpression", program, expression);
+  }
+  if (result.status == nvrtc_success) {
+    result.status =
+        invoke("nvrtcCompileProgram", program, static_cast<int>(call.options.size()), call.options.data());
+  }
+  result.log = without_final_nul(output(program, "ProgramLog"));
+  result.cubin = output(program, "CUBIN");
+  result.ptx = without_final_nul(output(program, "PTX"));
+  result.ltoir = output(program, "LTOIR");
+  result.optixir = output(program, "OptiXIR");
+  for (const char* expression : call.name_expressions) {
+    if (result.status != nvrtc_success) break;
+    const char* lowered = nullptr;
+    invoke("nvrtcGetLoweredName", program, expression, &lowered);
+    result.lowered_names.emplace_back(lowered != nullptr ? lowered : "");
+  }
+  invoke("nvrtcDestroyProgram", &program);
+  return result;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,108 @@
+#include "common/path_map.hpp"
+
+#include <algorithm>
+
+namespace kcache::core {
+namespace {
+
+constexpr std::string_view padding = "/_/_/_/_";
+constexpr int padding_depth = padding.size() / 2;
+
+std::string with_slash(std::string_view directory) {
+  std::string text(directory);
+  if (!text.empty() && !text.ends_with('/')) text += '/';
+  return text;
+}
+
+// How many levels above its start a relative path gets.
+int climb(std::string_view path) {
+  int depth = 0;
+  int highest = 0;
+  while (!path.empty()) {
+    const std::string_view part = path.substr(0, path.find('/'));
+    if (part == "..") {
+      --depth;
+      highest = std::max(highest, -depth);
+    } else if (!part.empty() && part != ".") {
+      ++depth;
+    }
+    path.remove_prefix(std::min(part.size() + 1, path.size()));
+  }
+  return highest;
+}
+
+}  // namespace
+
+bool PathMap::is_in_padding(std::string_view path) {
+  if (!path.starts_with(stand_in_prefix)) return false;
+  path.remove_prefix(std::min(path.find('/', stand_in_prefix.size()), path.size()));
+  return !path.starts_with(padding) || !path.substr(padding.size()).starts_with('/');
+}
+
+std::string PathMap::hide(std::string_view label, std::string_view directory) {
+  std::string stand_in = std::string(stand_in_prefix).append(label).append(padding);
+  roots_.push_back({stand_in + '/', with_slash(directory)});
+  hides_working_directory_ = hides_working_directory_ || directory.empty();
+  return stand_in;
+}
+
+void PathMap::show(std::string_view directory) {
+  if (directory.starts_with('/')) roots_.push_back({with_slash(directory), with_slash(directory)});
+}
+
+const PathMap::Root* PathMap::root_of(std::string_view path) const {
+  for (const Root& root : roots_) {
+    if (path.starts_with(root.seen)) return &root;
+  }
+  return nullptr;
+}
+
+PathList PathMap::to_real(const PathList& paths) const {
+  PathList real;
+  for (const std::string_view path : paths) {
+    if (const Root* root = root_of(path)) {
+      real.add(root->real, path.substr(root->seen.size()));
+    } else {
+      real.add(path);
+    }
+  }
+  return real;
+}
+
+std::string PathMap::to_real(std::string_view path) const {
+  const Root* root = root_of(path);
+  return root != nullptr ? root->real + std::string(path.substr(root->seen.size())) : std::string(path);
+}
+
+std::string_view PathMap::prefix_of(std::string_view path, size_t real_length) const {
+  const Root* root = root_of(path);
+  if (root == nullptr) return path.substr(0, real_length);
+  return path.substr(0, root->seen.size() + real_length - std::min(real_length, root->real.size()));
+}
+
+std::string PathMap::restore_in(std::string_view log) const {
+  std::string restored;
+  for (size_t at = log.find(stand_in_prefix); at != std::string_view::npos; at = log.find(stand_in_prefix)) {
+    const Root* root = root_of(log.substr(at));
+    restored.append(log.substr(0, at))
+        .append(root != nullptr ? std::string_view(root->real) : stand_in_prefix);
+    log.remove_prefix(at + (root != nullptr ? root->seen.size() : stand_in_prefix.size()));
+  }
+  return restored.append(log);
+}
+
+bool PathMap::is_inside(std::string_view path) const {
+  if (!path.starts_with('/')) return climb(path) == 0;
+  return std::any_of(roots_.begin(), roots_.end(), [&](const Root& root) {
+    return path.starts_with(root.seen) && climb(path.substr(root.seen.size())) == 0;
+  });
+}
+
+bool PathMap::is_faithful(std::string_view path) const {
+  if (!path.starts_with('/')) return !hides_working_directory_ || climb(path) <= padding_depth;
+  if (!path.starts_with(stand_in_prefix)) return true;
+  const Root* root = root_of(path);
+  return root != nullptr && climb(path.substr(root->seen.size())) <= padding_depth;
+}
+
+}  // namespace kcache::core

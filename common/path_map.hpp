@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/probe.hpp"
+
+namespace kcache::core {
+
+// Translates between one caller's directories and the names that the compiler sees for them.
+//
+// A stand-in looks like /.kcache/i0/_/_/_/_. NVRTC opens paths as it joined them, so swapping the
+// prefix back is exact. But it also takes two headers for one if their names are equal once ".." is
+// resolved as text. The padding keeps i0/../x.h apart from i1/../x.h, for as far as it reaches.
+class PathMap {
+ public:
+  static constexpr std::string_view stand_in_prefix = "/.kcache/";
+
+  // Whether the path is a stand-in itself or lies beside one: a directory that only the compiler,
+  // resolving ".." as text, could come up with.
+  static bool is_in_padding(std::string_view path);
+
+  // Returns the stand-in for `directory`. An empty one is the working directory.
+  std::string hide(std::string_view label, std::string_view directory);
+
+  // For a directory that the compiler sees by its real name.
+  void show(std::string_view directory);
+
+  PathList to_real(const PathList& paths) const;
+  std::string to_real(std::string_view path) const;
+
+  // The start of `path` that stands for the first `real_length` bytes of its real form, or at least
+  // its stand-in.
+  std::string_view prefix_of(std::string_view path, size_t real_length) const;
+
+  // Puts the caller's paths into a log.
+  std::string restore_in(std::string_view log) const;
+
+  // Whether the path stays below one of the request's own directories, going by its text.
+  bool is_inside(std::string_view path) const;
+
+  // Whether the compiler can be trusted to tell this path from the paths below other stand-ins.
+  bool is_faithful(std::string_view path) const;
+
+ private:
+  struct Root {
+    // Both end in a slash, unless `real` is the working directory and so is empty.
+    std::string seen;
+    std::string real;
+  };
+
+  const Root* root_of(std::string_view path) const;
+
+  std::vector<Root> roots_;
+  bool hides_working_directory_ = false;
+};
+
+}  // namespace kcache::core

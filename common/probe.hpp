@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/digest.hpp"
+
+namespace kcache::core {
+
+// The numbers are those of FileKind in cache.proto, which says what each means. They enter keys.
+enum class FileKind : uint8_t {
+  unknown = 0,
+  absent = 1,
+  unreadable = 2,
+  not_a_directory = 3,
+  link_loop = 4,
+  name_too_long = 5,
+  directory = 6,
+  special = 7,
+  too_large = 8,
+  regular = 9,
+  hashed = 10,
+  unsettled = 11,
+};
+
+inline bool is_regular(FileKind kind) {
+  return kind >= FileKind::regular;
+}
+
+inline bool has_digest(FileKind kind) {
+  return kind >= FileKind::hashed;
+}
+
+// The kinds that stand for a failed system call, both ways. `unknown` and zero for the others.
+FileKind kind_of_errno(int error_number);
+int errno_of_kind(FileKind kind);
+
+// Six numbers, in the order of the protocol.
+struct FileSignature {
+  uint64_t mount = 0;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  uint64_t size = 0;
+  uint64_t mtime_ns = 0;
+  uint64_t ctime_ns = 0;
+
+  bool operator==(const FileSignature&) const = default;
+  int64_t mtime_seconds() const { return static_cast<int64_t>(mtime_ns) / 1'000'000'000; }
+};
+
+// What a client found at a path.
+struct Observation {
+  FileKind kind = FileKind::unknown;
+  FileSignature signature;
+  Digest digest;
+};
+
+// A client's answer when the compiler wants a file.
+struct FileAnswer {
+  FileKind kind = FileKind::unknown;
+  FileSignature signature;
+  std::string content;
+  size_t absent_prefix = 0;
+  std::string error;
+};
+
+// How many absent directories are kept at hand, to be compared with each further path.
+inline constexpr size_t most_absent_directories = 64;
+
+// Paths in order, in one string with a NUL after each: the form in which they are stored and sent.
+class PathList {
+ public:
+  class Iterator {
+   public:
+    Iterator(const char* at, const char* end) : path_(at == end ? std::string_view(at, 0) : at), end_(end) {}
+    // The view is followed by a NUL.
+    std::string_view operator*() const { return path_; }
+    void operator++() { *this = Iterator(path_.data() + path_.size() + 1, end_); }
+    bool operator!=(const Iterator& other) const { return path_.data() != other.path_.data(); }
+
+   private:
+    std::string_view path_;
+    const char* end_;
+  };
+
+  PathList() = default;
+  explicit PathList(std::string packed) : packed_(std::move(packed)) {
+    if (!packed_.empty() && packed_.back() != '\0') packed_ += '\0';
+  }
+
+  // Adds the one path that the two parts make together.
+  void add(std::string_view front, std::string_view back = {}) { packed_.append(front).append(back) += '\0'; }
+
+  bool empty() const { return packed_.empty(); }
+  const std::string& packed() const { return packed_; }
+  std::string release() && { return std::move(packed_); }
+  Iterator begin() const { return {packed_.data(), packed_.data() + packed_.size()}; }
+  Iterator end() const { return {packed_.data() + packed_.size(), packed_.data() + packed_.size()}; }
+
+ private:
+  std::string packed_;
+};
+
+}  // namespace kcache::core

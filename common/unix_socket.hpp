@@ -1,0 +1,28 @@
+#pragma once
+
+#include <sys/un.h>
+
+#include <chrono>
+#include <string>
+
+#include "common/descriptor.hpp"
+#include "common/result.hpp"
+
+namespace kcache::core {
+
+inline constexpr const char* system_socket_path = "/run/kcache/kcached.sock";
+
+Result<sockaddr_un> socket_address(const std::string& path);
+
+// Gives a blocking socket. `timeout` bounds the wait for a listener whose backlog is full.
+Result<Descriptor> connect_to(const std::string& path, std::chrono::milliseconds timeout);
+
+// Makes each blocking send, receive or connect on the socket give up after this long.
+void set_socket_timeout(int socket, std::chrono::milliseconds timeout);
+
+// Held by the daemon on that socket for as long as it runs.
+inline std::string socket_lock_path(const std::string& socket) {
+  return socket + ".lock";
+}
+
+}  // namespace kcache::core

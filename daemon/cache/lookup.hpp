@@ -1,0 +1,91 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemon/cache/caller.hpp"
+#include "daemon/cache/flights.hpp"
+#include "daemon/cache/survey.hpp"
+
+namespace kcache::core {
+
+// One request on its way to an answer:
+//
+//   resolve it -> try each probe list of earlier compiles -> wait for an equal compile -> compile
+//
+// It asks its caller one question at a time. The on_ calls bring the answers; their error means
+// that the client has broken the protocol. It ends with Caller::finish() or cancel().
+class Lookup final : public Passenger, public std::enable_shared_from_this<Lookup> {
+ public:
+  Lookup(Flights& flights, StatMemo& memo, const Toolkits& toolkits, Caller& caller, const Peer& peer,
+         uint64_t id);
+
+  // The first call starts the lookup. Later ones answer a ResendQuestion.
+  Result<> on_request(Request request);
+  Result<> on_report(std::vector<Observation> report);
+  Result<> on_file(FileAnswer file);
+
+  // The caller is not called again.
+  void cancel();
+
+  bool awaits_client() const { return awaited_ != Awaited::nothing; }
+  bool awaits_request() const { return awaited_ == Awaited::request; }
+  Stage stage() const;
+
+  void fetch(std::string real_path) override;
+  void follow() override;
+  void start_over(const Interruption* interruption) override;
+
+ private:
+  enum class Awaited { nothing, request, report, file };
+
+  Result<> resolve(Request request);
+  Result<std::shared_ptr<Toolkit>> choose_toolkit(std::vector<ToolkitFile>& files);
+  void search();
+  void try_next_list();
+  void try_entry(const std::vector<Observation>& observations);
+  void miss();
+  void compare(const std::vector<Observation>& observations);
+  void leave_flight();
+  void survey(const PathList& paths);
+  bool may_be_shown(const PathList& paths) const;
+  Result<bool> accept(Awaited answer);
+  void ask(Awaited answer, Question question);
+  void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served);
+  void finish(const Result<Answer>& result);
+
+  Flights& flights_;
+  StatMemo& memo_;
+  const Toolkits& toolkits_;
+  const Settings& settings_;
+  // Null once it has ended.
+  Caller* caller_;
+  const Peer peer_;
+  const uint64_t id_;
+
+  Awaited awaited_ = Awaited::request;
+  ResendQuestion resend_;
+  // The flight ended while a question was out. Its answer only restarts the search.
+  bool question_is_stale_ = false;
+  Survey survey_;
+  std::string fetched_path_;
+
+  Order order_;
+  std::shared_ptr<Flights::Route> route_;
+  uint64_t stores_seen_ = 0;
+  int searches_ = 0;
+  std::shared_ptr<const ProbeLists> lists_;
+  size_t next_list_ = 0;
+
+  std::shared_ptr<Flight> flight_;
+  bool leading_ = false;
+  // A waiter's own outcomes for the flight's probes so far, and how far into the paths that is.
+  std::optional<OutcomeLog> matched_;
+  size_t shown_bytes_ = 0;
+  std::vector<std::weak_ptr<Flight>> left_;
+  int interruptions_ = 0;
+  bool heavy_ = false;
+};
+
+}  // namespace kcache::core

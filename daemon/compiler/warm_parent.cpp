@@ -1,0 +1,126 @@
+#include "daemon/compiler/warm_parent.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/nvrtc.hpp"
+#include "common/unix_socket.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Loading reads a hundred megabytes, perhaps over a network.
+constexpr std::chrono::seconds start_timeout(120);
+constexpr std::chrono::seconds command_timeout(20);
+
+// All of the environment. A compile fills hundreds of megabytes once and exits, so it is faster
+// with a heap that grows in large steps, on huge pages, and never shrinks.
+constexpr const char* environment[] = {"TZ=UTC0",
+                                       "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=4194304:"
+                                       "glibc.malloc.trim_threshold=1073741824:"
+                                       "glibc.malloc.mmap_threshold=33554432",
+                                       nullptr};
+
+Result<std::pair<Descriptor, Descriptor>> socket_pair(int type) {
+  int ends[2];
+  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) != 0)
+    return system_failure("cannot make a socket", errno);
+  return std::pair(Descriptor(ends[0]), Descriptor(ends[1]));
+}
+
+Result<pid_t> spawn(const std::vector<std::string>& command, int socket) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, socket, worker_socket);
+  posix_spawn_file_actions_addclosefrom_np(&actions, worker_socket + 1);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
+  posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
+  posix_spawn_file_actions_addchdir_np(&actions, "/");
+
+  // A process group of its own, so that Ctrl-C reaches the daemon alone.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+
+  std::vector<const char*> arguments = c_strings(command);
+  arguments.push_back(nullptr);
+  pid_t pid = 0;
+  const int failure = posix_spawn(&pid, command.front().c_str(), &actions, &attributes,
+                                  const_cast<char**>(arguments.data()), const_cast<char**>(environment));
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) return system_failure("cannot run " + command.front(), failure);
+  return pid;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executable, const Digest& key,
+                                                      const std::vector<std::string>& libraries) {
+  auto ends = socket_pair(SOCK_SEQPACKET);
+  if (!ends) return ends.error();
+  std::vector<std::string> command{executable, key.hex()};
+  command.insert(command.end(), libraries.begin(), libraries.end());
+  const auto pid = spawn(command, Descriptor(std::move(ends->second)).get());
+  if (!pid) return pid.error();
+
+  const int socket = ends->first.get();
+  auto parent = std::make_shared<WarmParent>(*pid, std::move(ends->first));
+  set_socket_timeout(socket, start_timeout);
+  auto ready = decode_record<ParentReady>(receive_packet(socket));
+  if (!ready) return Error{ErrorCode::io, executable + " died while loading NVRTC"};
+  if (ready->version != KCACHE_VERSION) {
+    return Error{ErrorCode::io, executable + " is of version " + ready->version + ". Restart kcached"};
+  }
+  if (!ready->error.empty()) return Error{ErrorCode::io, ready->error};
+  set_socket_timeout(socket, command_timeout);
+  parent->compiler_ = std::move(ready->compiler);
+  return parent;
+}
+
+WarmParent::~WarmParent() {
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+bool WarmParent::alive() {
+  const std::lock_guard lock(mutex_);
+  return socket_ && wait_for(socket_.get(), POLLIN, std::chrono::milliseconds(0)) == 0;
+}
+
+Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit) {
+  auto ends = socket_pair(SOCK_STREAM);
+  if (!ends) return ends.error();
+  const auto pid = ask({memory_limit, 0}, ends->second.get());
+  if (!pid) return Error{ErrorCode::io, "the workers' parent has died"};
+  if (*pid < 0) return system_failure("cannot start a worker", static_cast<int>(-*pid));
+  return Worker{static_cast<pid_t>(*pid), std::move(ends->first)};
+}
+
+std::optional<int> WarmParent::reap(pid_t worker) {
+  return ask({0, worker}, -1);
+}
+
+std::optional<int64_t> WarmParent::ask(const ParentCommand& command, int attached) {
+  const std::lock_guard lock(mutex_);
+  if (socket_ && send_packet(socket_.get(), bytes_of(command), attached)) {
+    if (const auto answer = decode_record<int64_t>(receive_packet(socket_.get()))) return answer;
+  }
+  socket_ = Descriptor();
+  kill(pid_, SIGKILL);
+  return std::nullopt;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,21 @@
+#include "daemon/service/quotas.hpp"
+
+namespace kcache::core {
+
+Result<Share> Quotas::take(uid_t user, Resource resource, uint64_t amount) {
+  uint64_t& used = used_[user].at(static_cast<size_t>(resource));
+  const auto within = [&](const char* what, auto limit) -> Result<Share> {
+    if (amount > settings_.*limit - used) return over_limit(what, settings_, limit);
+    return Share(used, amount);
+  };
+  switch (resource) {
+    case Resource::connections:
+      return within("this user's number of connections", &Settings::max_user_connections);
+    case Resource::requests:
+      return within("this user's number of open requests", &Settings::max_user_requests);
+    case Resource::memory: break;
+  }
+  return within("the memory held for this user", &Settings::max_user_memory);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,196 @@
+#include "daemon/service/session.hpp"
+
+#include "daemon/service/translation.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr std::chrono::milliseconds heartbeat_period(450);
+
+// Room in an item for what surrounds its source or file, and for a report on every allowed probe.
+constexpr uint64_t envelope_bytes = 4 * mebibyte;
+constexpr uint64_t report_bytes_per_probe = 1 + sizeof(FileSignature) + Digest::size;
+
+// What the daemon keeps for a request besides its text.
+constexpr uint64_t request_overhead = 2 * kibibyte;
+
+}  // namespace
+
+Session::Session(const Settings& settings, Cache& cache, Quotas& quotas, const Peer& peer,
+                 std::function<void()> wake)
+    : settings_(settings), cache_(cache), quotas_(quotas), peer_(peer), wake_(std::move(wake)) {}
+
+// Newest first, so that no waiter takes over from a leader only to be cancelled too.
+Session::~Session() {
+  while (!open_.empty()) cancel(open_.rbegin()->first);
+}
+
+Result<> Session::receive(v1::ClientMessage& message) {
+  for (v1::ClientItem& item : *message.mutable_items()) {
+    if (auto received = receive(item); !received) return received;
+  }
+  return {};
+}
+
+Result<> Session::receive(v1::ClientItem& item) {
+  if (item.has_request()) return receive_request(item.id(), *item.mutable_request());
+  if (item.has_chunk()) return receive_chunk(item.id(), item.chunk());
+  if (item.has_cancel()) cancel(item.id());
+  const auto request = open_.find(item.id());
+  if (request == open_.end()) return {};
+  const std::shared_ptr<Lookup> lookup = request->second.lookup;
+  if (lookup && item.has_report()) {
+    auto report = read_report(item.report());
+    return report ? lookup->on_report(std::move(*report)) : report.error();
+  }
+  if (lookup && item.has_file()) {
+    auto file = read_file_answer(*item.mutable_file());
+    return file ? lookup->on_file(std::move(*file)) : file.error();
+  }
+  return Error{ErrorCode::invalid_argument, "an item answers no question of its request"};
+}
+
+Result<> Session::receive_request(uint64_t id, v1::Request& message) {
+  OpenRequest* opened = open(id);
+  if (opened == nullptr) return {};
+  opened->memory = {};
+  auto memory = quotas_.take(peer_.uid, Resource::memory, message.ByteSizeLong() + request_overhead);
+  auto request = memory ? read_request(message) : memory.error();
+  if (!request) {
+    refuse(id, request.error());
+    return {};
+  }
+  opened->memory = std::move(*memory);
+  if (!opened->lookup) opened->lookup = cache_.make_lookup(*this, peer_, id);
+  return std::shared_ptr(opened->lookup)->on_request(std::move(*request));
+}
+
+Result<> Session::receive_chunk(uint64_t id, const v1::Chunk& chunk) {
+  const bool is_first = chunk.total_bytes() != 0;
+  if (!is_first && !open_.contains(id)) return {};
+  OpenRequest* request = open(id);
+  if (request == nullptr) return {};
+  if (is_first != (request->chunks_total == 0))
+    return Error{ErrorCode::invalid_argument, "a chunk is out of order"};
+  if (const auto begun = is_first ? begin_chunks(*request, chunk.total_bytes()) : Result<>(); !begun) {
+    refuse(id, begun.error());
+    return {};
+  }
+  request->chunks += chunk.data();
+  if (request->chunks.size() < request->chunks_total) return {};
+
+  v1::ClientItem item;
+  if (request->chunks.size() > request->chunks_total ||
+      !item.ParseFromString(std::exchange(request->chunks, {})) || item.has_chunk() || item.id() != id) {
+    return Error{ErrorCode::invalid_argument, "the chunks of an item do not make one"};
+  }
+  request->chunks_total = 0;
+  request->chunks_memory = {};
+  // A late answer to a request that has ended looked like the start of a new one.
+  if (!request->lookup && !item.has_request()) open_.erase(id);
+  return receive(item);
+}
+
+Result<> Session::begin_chunks(OpenRequest& request, uint64_t total) {
+  const std::string size = format_size(total);
+  if (!request.lookup || request.lookup->awaits_request()) {
+    if (total > settings_.max_source_size + envelope_bytes) {
+      return over_limit("the request, of " + size + ",", settings_, &Settings::max_source_size);
+    }
+  } else if (total > std::max(settings_.max_file_size, settings_.max_probes * report_bytes_per_probe) +
+                         envelope_bytes) {
+    return over_limit("a file of " + size, settings_, &Settings::max_file_size);
+  }
+  auto memory = quotas_.take(peer_.uid, Resource::memory, total);
+  if (!memory) return memory.error();
+  request.chunks_memory = std::move(*memory);
+  request.chunks_total = total;
+  request.chunks.reserve(total);
+  return {};
+}
+
+// Null if the user has too many. The request has been declined then.
+Session::OpenRequest* Session::open(uint64_t id) {
+  if (const auto known = open_.find(id); known != open_.end()) return &known->second;
+  auto place = quotas_.take(peer_.uid, Resource::requests);
+  if (!place) {
+    refuse(id, place.error());
+    return nullptr;
+  }
+  if (open_.empty()) next_heartbeat_ = std::chrono::steady_clock::now() + heartbeat_period;
+  OpenRequest& request = open_[id];
+  request.place = std::move(*place);
+  return &request;
+}
+
+void Session::cancel(uint64_t id) {
+  const auto request = open_.extract(id);
+  if (request && request.mapped().lookup) request.mapped().lookup->cancel();
+}
+
+void Session::refuse(uint64_t id, const Error& error) {
+  cancel(id);
+  finish(id, error);
+}
+
+void Session::ask(uint64_t id, Question question) {
+  v1::ServerItem item;
+  write_question(std::move(question), item);
+  send(id, std::move(item));
+}
+
+void Session::finish(uint64_t id, const Result<Answer>& answer) {
+  open_.erase(id);
+  Share held;
+  if (answer) {
+    uint64_t size = answer->log.size();
+    for (const Output output : answer->wanted) size += answer->output->code(output).size();
+    auto memory = quotas_.take(peer_.uid, Resource::memory, size);
+    if (!memory) return finish(id, memory.error());
+    held = std::move(*memory);
+  }
+  cache_.count(answer);
+  v1::ServerItem item;
+  write_answer(answer, item);
+  send(id, std::move(item), std::move(held));
+}
+
+// Only a write tells a client that has gone from one that has closed its side.
+void Session::end_of_input() {
+  input_ended_ = true;
+  if (has_requests()) send_heartbeat();
+}
+
+void Session::tick(std::chrono::steady_clock::time_point now) {
+  if (input_ended_) refuse_unanswerable();
+  if (!has_requests() || now < next_heartbeat_) return;
+  next_heartbeat_ = now + heartbeat_period;
+  if (outbox_.empty()) send_heartbeat();
+}
+
+void Session::refuse_unanswerable() {
+  std::vector<uint64_t> stuck;
+  for (const auto& [id, request] : open_) {
+    if (!request.lookup || request.lookup->awaits_client()) stuck.push_back(id);
+  }
+  for (const uint64_t id : stuck) {
+    if (!open_.contains(id)) continue;
+    refuse(id, {ErrorCode::unsupported, "the request needs an answer, and the client has closed its side"});
+  }
+}
+
+void Session::send_heartbeat() {
+  const auto& [id, request] = *open_.begin();
+  v1::ServerItem item;
+  const Stage stage = request.lookup ? request.lookup->stage() : Stage::looking_up;
+  item.mutable_progress()->set_stage(static_cast<v1::Progress::Stage>(stage));
+  send(id, std::move(item));
+}
+
+void Session::send(uint64_t id, v1::ServerItem item, Share memory) {
+  item.set_id(id);
+  outbox_.add(std::move(item), std::move(memory));
+  wake_();
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "daemon/service/event_loop.hpp"
+#include "daemon/service/grpc_status.hpp"
+#include "daemon/service/session.hpp"
+#include "kcache/v1/cache.grpc.pb.h"
+
+namespace kcache::core {
+
+// Moves a Session's messages over its gRPC stream. It lives while an operation is pending or
+// someone holds it.
+class SessionCall : public std::enable_shared_from_this<SessionCall> {
+ public:
+  explicit SessionCall(EventLoop& loop) : loop_(loop) {}
+
+  // Calls `arrived` when a client opens the stream. Then either serve() or close() it.
+  void await(v1::Cache::AsyncService& service,
+             std::function<void(const std::shared_ptr<SessionCall>&)> arrived) {
+    void* tag = EventLoop::tag([self = shared_from_this(), arrived = std::move(arrived)](bool ok) {
+      if (ok) arrived(self);
+    });
+    service.RequestSession(&context_, &stream_, loop_.queue(), loop_.queue(), tag);
+  }
+
+  std::string peer() const { return context_.peer(); }
+
+  // `heard` is called after each message, and `closed` once at the end.
+  void serve(const Settings& settings, Cache& cache, Quotas& quotas, const Peer& peer, Share connection,
+             std::function<void()> heard, std::function<void()> closed) {
+    connection_ = std::move(connection);
+    heard_ = std::move(heard);
+    closed_ = std::move(closed);
+    session_ = std::make_unique<Session>(settings, cache, quotas, peer, [this] { wake(); });
+    pump();
+  }
+
+  // Returns whether there are open requests.
+  bool tick(EventLoop::Clock::time_point now) {
+    if (session_) session_->tick(now);
+    return session_ && session_->has_requests();
+  }
+
+  void close(const grpc::Status& status) {
+    if (status_) return;
+    const auto self = shared_from_this();
+    status_ = status;
+    session_.reset();
+    connection_ = {};
+    if (closed_) closed_();
+    pump();
+  }
+
+ private:
+  // A client that does not read must not make the daemon hoard refusals for it.
+  static constexpr size_t most_unsent_items = 1 << 14;
+
+  // Deferred, so that all that one event brings about goes out in one message.
+  void wake() {
+    if (std::exchange(woken_, true)) return;
+    loop_.defer([self = shared_from_this()] {
+      self->woken_ = false;
+      self->pump();
+    });
+  }
+
+  // Starts whichever operations are due. The write goes first, as the client is waiting for it.
+  void pump() {
+    if (status_) {
+      if (writing_ || std::exchange(finished_, true)) return;
+      return stream_.Finish(*status_, EventLoop::tag([self = shared_from_this()](bool /*ok*/) {}));
+    }
+    Outbox& outbox = session_->outbox();
+    if (!writing_ && !outbox.empty()) {
+      writing_ = true;
+      stream_.Write(outbox.take_message(),
+                    EventLoop::tag([self = shared_from_this()](bool ok) { self->on_written(ok); }));
+    }
+    if (input_ended_) {
+      if (!writing_ && !session_->has_requests()) close(grpc::Status::OK);
+    } else if (!reading_ && outbox.size() < most_unsent_items) {
+      reading_ = true;
+      stream_.Read(&incoming_, EventLoop::tag([self = shared_from_this()](bool ok) { self->on_read(ok); }));
+    }
+  }
+
+  void on_read(bool ok) {
+    reading_ = false;
+    if (status_) return;
+    if (!ok) {
+      input_ended_ = true;
+      session_->end_of_input();
+    } else if (const auto received = session_->receive(incoming_); !received) {
+      return close(status_of(received.error()));
+    }
+    incoming_ = {};
+    pump();
+    heard_();
+  }
+
+  void on_written(bool ok) {
+    writing_ = false;
+    if (!ok) close(grpc::Status::CANCELLED);
+    pump();
+  }
+
+  EventLoop& loop_;
+  grpc::ServerContext context_;
+  grpc::ServerAsyncReaderWriter<v1::ServerMessage, v1::ClientMessage> stream_{&context_};
+  v1::ClientMessage incoming_;
+  Share connection_;
+  std::function<void()> heard_;
+  std::function<void()> closed_;
+  std::unique_ptr<Session> session_;
+  // Set when the stream is to end.
+  std::optional<grpc::Status> status_;
+  bool reading_ = false;
+  bool writing_ = false;
+  bool woken_ = false;
+  bool input_ended_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace kcache::core

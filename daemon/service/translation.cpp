@@ -1,0 +1,187 @@
+#include "daemon/service/translation.hpp"
+
+#include <algorithm>
+
+namespace kcache::core {
+namespace {
+
+constexpr int signature_numbers = sizeof(FileSignature) / sizeof(uint64_t);
+
+Error malformed(const std::string& what) {
+  return {ErrorCode::invalid_argument, what + " is malformed"};
+}
+
+FileSignature signature_at(const uint64_t* numbers) {
+  return {numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]};
+}
+
+std::vector<std::string> take_strings(google::protobuf::RepeatedPtrField<std::string>& strings) {
+  return {std::make_move_iterator(strings.begin()), std::make_move_iterator(strings.end())};
+}
+
+// Where data is sent, the digest is the daemon's own. A bare digest can find an entry, but never make one.
+Result<Content> read_content(v1::Content& message) {
+  if (!message.data().empty() || message.size_bytes() == 0)
+    return Content::of(std::move(*message.mutable_data()));
+  const auto digest = Digest::from_bytes(message.digest());
+  if (!digest) return malformed("the digest of the source");
+  return Content{"", *digest, message.size_bytes()};
+}
+
+Result<std::shared_ptr<const HeaderSet>> read_headers(v1::HeaderSet& message) {
+  if (!message.headers().empty() || message.size_bytes() == 0) {
+    std::vector<Header> headers;
+    for (v1::Header& header : *message.mutable_headers()) {
+      headers.push_back({std::move(*header.mutable_name()), std::move(*header.mutable_text())});
+    }
+    return HeaderSet::of(std::move(headers));
+  }
+  const auto digest = Digest::from_bytes(message.digest());
+  if (!digest) return malformed("the digest of a header set");
+  return std::make_shared<const HeaderSet>(HeaderSet{{}, *digest, message.size_bytes(), false});
+}
+
+Result<ToolkitFile> read_toolkit_file(const v1::ToolkitFile& message) {
+  const auto digest = Digest::from_bytes(message.digest());
+  const bool needs_digest = message.unsettled() || !message.digest().empty();
+  if (message.signature_size() != signature_numbers || (needs_digest && !digest))
+    return malformed("a toolkit file");
+  FileKind kind = digest ? FileKind::hashed : FileKind::regular;
+  if (message.unsettled()) kind = FileKind::unsettled;
+  return ToolkitFile{message.path(),
+                     {kind, signature_at(message.signature().data()), digest.value_or(Digest())}};
+}
+
+void write_result(const Answer& answer, v1::Result& result) {
+  const CompileOutput& output = *answer.output;
+  result.set_key(std::string(answer.key.view()));
+  result.set_served(static_cast<v1::Result::Served>(answer.served));
+  result.set_status(output.status);
+  result.set_log(answer.log);
+  for (const std::string& name : output.lowered_names) result.add_lowered_names(name);
+  for (const Output wanted : answer.wanted) {
+    switch (wanted) {
+      case Output::cubin: result.set_cubin(output.cubin); break;
+      case Output::ptx: result.set_ptx(output.ptx); break;
+      case Output::ltoir: result.set_ltoir(output.ltoir); break;
+      case Output::optixir: result.set_optixir(output.optixir); break;
+    }
+  }
+}
+
+void write_error(const Error& error, v1::ServerItem& item) {
+  const auto decline = [&](v1::Declined::Reason reason) {
+    item.mutable_declined()->set_reason(reason);
+    item.mutable_declined()->set_message(error.message);
+  };
+  const auto fail = [&](v1::Failure::Cause cause) {
+    item.mutable_failure()->set_cause(cause);
+    item.mutable_failure()->set_message(error.message);
+  };
+  switch (error.code) {
+    case ErrorCode::invalid_argument: return fail(v1::Failure::CAUSE_INVALID_REQUEST);
+    case ErrorCode::compiler_crashed: return fail(v1::Failure::CAUSE_COMPILER_CRASHED);
+    case ErrorCode::timed_out: return fail(v1::Failure::CAUSE_TIMED_OUT);
+    case ErrorCode::out_of_memory: return fail(v1::Failure::CAUSE_OUT_OF_MEMORY);
+    case ErrorCode::unknown_toolkit: return decline(v1::Declined::REASON_UNKNOWN_TOOLKIT);
+    case ErrorCode::busy: return decline(v1::Declined::REASON_BUSY);
+    case ErrorCode::over_limit: return decline(v1::Declined::REASON_OVER_LIMIT);
+    default: return decline(v1::Declined::REASON_UNSUPPORTED);
+  }
+}
+
+}  // namespace
+
+Result<Request> read_request(v1::Request& message) {
+  if (!message.has_compile() || !v1::PathMode_IsValid(message.paths())) {
+    return Error{ErrorCode::unsupported, "this kcached does not know the request's operation or path mode"};
+  }
+  Request request;
+  for (const int output : message.outputs()) {
+    if (!v1::Output_IsValid(output) || output == v1::OUTPUT_UNSPECIFIED) {
+      return Error{ErrorCode::unsupported, "this kcached does not know an output that the request asks for"};
+    }
+    const auto wanted = static_cast<Output>(output);
+    if (std::count(request.outputs.begin(), request.outputs.end(), wanted) == 0)
+      request.outputs.push_back(wanted);
+  }
+  for (const v1::ToolkitFile& sent : message.toolkit()) {
+    auto file = read_toolkit_file(sent);
+    if (!file) return file.error();
+    request.toolkit.push_back(std::move(*file));
+  }
+  v1::Compile& compile = *message.mutable_compile();
+  auto source = read_content(*compile.mutable_source());
+  if (!source) return source.error();
+  request.source = std::move(*source);
+  for (v1::HeaderSet& sent : *compile.mutable_header_sets()) {
+    auto set = read_headers(sent);
+    if (!set) return set.error();
+    request.header_sets.push_back(std::move(*set));
+  }
+  request.name = compile.name();
+  request.name_expressions = take_strings(*compile.mutable_name_expressions());
+  request.options = take_strings(*message.mutable_options());
+  request.arch = message.arch();
+  request.driver = message.driver();
+  request.paths = static_cast<PathMode>(message.paths());
+  request.working_directory = message.working_directory();
+  request.pwd = message.pwd();
+  return request;
+}
+
+Result<std::vector<Observation>> read_report(const v1::Report& message) {
+  std::vector<Observation> report;
+  report.reserve(static_cast<size_t>(message.kinds_size()));
+  int numbers = 0;
+  std::string_view digests = message.digests();
+  for (const int kind : message.kinds()) {
+    Observation& seen = report.emplace_back();
+    seen.kind = v1::FileKind_IsValid(kind) ? static_cast<FileKind>(kind) : FileKind::unknown;
+    if (!is_regular(seen.kind)) continue;
+    if (message.signatures_size() - numbers < signature_numbers) return malformed("a report");
+    seen.signature = signature_at(message.signatures().data() + numbers);
+    numbers += signature_numbers;
+    if (!has_digest(seen.kind)) continue;
+    const auto digest = Digest::from_bytes(digests.substr(0, Digest::size));
+    if (!digest) return malformed("a report");
+    seen.digest = *digest;
+    digests.remove_prefix(Digest::size);
+  }
+  if (numbers != message.signatures_size() || !digests.empty()) return malformed("a report");
+  return report;
+}
+
+Result<FileAnswer> read_file_answer(v1::File& message) {
+  FileAnswer file;
+  file.kind =
+      v1::FileKind_IsValid(message.kind()) ? static_cast<FileKind>(message.kind()) : FileKind::unknown;
+  if (is_regular(file.kind)) {
+    if (!has_digest(file.kind) || message.signature_size() != signature_numbers) return malformed("a file");
+    file.signature = signature_at(message.signature().data());
+    file.content = std::move(*message.mutable_content());
+  }
+  file.absent_prefix = message.absent_prefix_bytes();
+  file.error = message.error().empty() ? "the client could not read a file" : message.error();
+  return file;
+}
+
+void write_question(Question question, v1::ServerItem& item) {
+  if (const auto* resend = std::get_if<ResendQuestion>(&question)) {
+    item.mutable_resend()->set_contents(resend->contents);
+    item.mutable_resend()->set_toolkit_digests(resend->toolkit_digests);
+  } else if (auto* probes = std::get_if<ProbesQuestion>(&question)) {
+    item.mutable_probes()->set_paths(std::move(probes->paths).release());
+    item.mutable_probes()->set_want_digests(probes->want_digests);
+    item.mutable_probes()->set_max_file_bytes(probes->max_file_bytes);
+  } else if (auto* fetch = std::get_if<FetchQuestion>(&question)) {
+    item.mutable_fetch()->set_path(std::move(fetch->path));
+    item.mutable_fetch()->set_max_file_bytes(fetch->max_file_bytes);
+  }
+}
+
+void write_answer(const Result<Answer>& answer, v1::ServerItem& item) {
+  answer ? write_result(*answer, *item.mutable_result()) : write_error(answer.error(), item);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "common/request.hpp"
+#include "daemon/cache/caller.hpp"
+#include "kcache/v1/cache.pb.h"
+
+// Between the protocol's messages and the cache's own types. Reading takes the large strings out of
+// the message, and checks all that the message's types cannot.
+namespace kcache::core {
+
+Result<Request> read_request(v1::Request& message);
+Result<std::vector<Observation>> read_report(const v1::Report& message);
+Result<FileAnswer> read_file_answer(v1::File& message);
+
+void write_question(Question question, v1::ServerItem& item);
+void write_answer(const Result<Answer>& answer, v1::ServerItem& item);
+
+}  // namespace kcache::core

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/result.hpp"
+#include "common/units.hpp"
+
+namespace kcache::core {
+
+// setting_table() says what each one means.
+struct Settings {
+  // With the defaults that depend on the machine.
+  Settings();
+
+  std::string socket;
+  std::string store;
+  std::vector<std::string> toolkits;
+
+  uint64_t max_size = 10 * gibibyte;
+  uint64_t memory_cache = 32 * mebibyte;
+  uint32_t workers = 1;
+  uint64_t workers_memory = 0;
+  uint64_t compile_memory = 8 * gibibyte;
+  std::chrono::milliseconds compile_timeout = std::chrono::minutes(10);
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(3);
+  std::chrono::milliseconds idle_exit{0};
+  bool trust_stat = true;
+  bool match_driver = true;
+
+  uint64_t max_source_size = 64 * mebibyte;
+  uint64_t max_file_size = 64 * mebibyte;
+  uint32_t max_files = 20'000;
+  uint32_t max_probes = 200'000;
+  uint64_t max_result_size = gibibyte;
+  uint64_t max_toolkit_size = 512 * mebibyte;
+  uint32_t max_user_connections = 1'024;
+  uint32_t max_user_requests = 10'000;
+  uint64_t max_user_memory = gibibyte;
+};
+
+// A size, a count, a duration or a switch.
+using SettingField = std::variant<uint64_t Settings::*, uint32_t Settings::*,
+                                  std::chrono::milliseconds Settings::*, bool Settings::*>;
+
+struct Setting {
+  Result<> parse(std::string_view text, Settings& into) const;
+  std::string format(const Settings& settings) const;
+  std::string_view type_name() const;
+
+  std::string_view name;
+  SettingField field;
+  std::string_view description;
+  bool may_be_zero = false;
+};
+
+// The one list that flags and messages are made from.
+std::span<const Setting> setting_table();
+
+// "<what> is over the limit: <name> is <value>".
+Error over_limit(const std::string& what, const Settings& settings, SettingField field,
+                 ErrorCode code = ErrorCode::over_limit);
+
+}  // namespace kcache::core

@@ -1,0 +1,138 @@
+#include "daemon/store/database.hpp"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/convenience.h>
+#include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/table.h>
+
+#include <algorithm>
+
+#include "common/units.hpp"
+
+namespace kcache::core {
+namespace {
+
+Error error_of(const rocksdb::Status& status) {
+  const bool damaged = status.IsCorruption() || status.IsInvalidArgument() || status.IsNotSupported() ||
+                       status.IsPathNotFound() || status.IsNotFound();
+  return {damaged ? ErrorCode::damaged : ErrorCode::io, status.ToString()};
+}
+
+Result<> result_of(const rocksdb::Status& status) {
+  return status.ok() ? Result<>() : error_of(status);
+}
+
+rocksdb::DBOptions database_options() {
+  rocksdb::DBOptions options;
+  options.create_if_missing = true;
+  options.create_missing_column_families = true;
+  options.max_open_files = 512;
+  options.max_total_wal_size = 16 * mebibyte;
+  // Otherwise an empty store takes tens of megabytes of disk.
+  options.allow_fallocate = false;
+  options.info_log_level = rocksdb::WARN_LEVEL;
+  options.keep_log_file_num = 2;
+  options.max_log_file_size = mebibyte;
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+  return options;
+}
+
+std::vector<rocksdb::ColumnFamilyDescriptor> tables() {
+  const std::vector<rocksdb::CompressionType> available = rocksdb::GetSupportedCompressions();
+  const bool has_lz4 = std::count(available.begin(), available.end(), rocksdb::kLZ4Compression) > 0;
+  rocksdb::BlockBasedTableOptions blocks;
+  blocks.block_cache = rocksdb::NewLRUCache(8 * mebibyte);
+  blocks.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+
+  rocksdb::ColumnFamilyOptions index;
+  index.table_factory.reset(rocksdb::NewBlockBasedTableFactory(blocks));
+  index.write_buffer_size = 4 * mebibyte;
+  index.compression = has_lz4 ? rocksdb::kLZ4Compression : rocksdb::kNoCompression;
+  index.level_compaction_dynamic_level_bytes = true;
+
+  rocksdb::ColumnFamilyOptions outputs = index;
+  outputs.write_buffer_size = 8 * mebibyte;
+  outputs.enable_blob_files = true;
+  outputs.min_blob_size = 2 * kibibyte;
+  outputs.blob_file_size = 64 * mebibyte;
+  outputs.blob_compression_type = index.compression;
+  return {{rocksdb::kDefaultColumnFamilyName, index}, {"outputs", outputs}};
+}
+
+class RocksDatabase final : public Database {
+ public:
+  RocksDatabase(rocksdb::DB* database, std::vector<rocksdb::ColumnFamilyHandle*> tables)
+      : database_(database), tables_(std::move(tables)) {}
+
+  ~RocksDatabase() override {
+    for (rocksdb::ColumnFamilyHandle* table : tables_) database_->DestroyColumnFamilyHandle(table);
+  }
+
+  Result<std::optional<std::string>> get(Table table, std::string_view key) override {
+    std::string value;
+    const rocksdb::Status status = database_->Get({}, handle(table), {key.data(), key.size()}, &value);
+    if (status.IsNotFound()) return std::optional<std::string>();
+    if (!status.ok()) return error_of(status);
+    return std::optional(std::move(value));
+  }
+
+  Result<> write(const Batch& batch) override {
+    rocksdb::WriteBatch changes;
+    for (const Batch::Change& change : batch.changes) {
+      const rocksdb::Status added = change.value
+                                        ? changes.Put(handle(change.table), change.key, *change.value)
+                                        : changes.Delete(handle(change.table), change.key);
+      if (!added.ok()) return Error{ErrorCode::io, added.ToString()};
+    }
+    rocksdb::Status status = database_->Write({}, &changes);
+    // After a full disk, RocksDB refuses writes until it is resumed.
+    if (status.IsIOError() && database_->Resume().ok()) status = database_->Write({}, &changes);
+    return result_of(status);
+  }
+
+  Result<> scan(std::string_view prefix, std::string_view from, const Visitor& visit) override {
+    rocksdb::ReadOptions options;
+    options.fill_cache = false;
+    const std::unique_ptr<rocksdb::Iterator> row(database_->NewIterator(options, handle(Table::index)));
+    const std::string_view first = std::max(prefix, from);
+    for (row->Seek({first.data(), first.size()}); row->Valid(); row->Next()) {
+      const std::string_view key(row->key().data(), row->key().size());
+      if (!key.starts_with(prefix) || !visit(key, {row->value().data(), row->value().size()})) break;
+    }
+    return result_of(row->status());
+  }
+
+  Result<> compact() override {
+    rocksdb::CompactRangeOptions options;
+    options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+    options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
+    options.blob_garbage_collection_age_cutoff = 1;
+    // Both tables share the log, which goes only when both are flushed.
+    rocksdb::Status status = database_->Flush({}, tables_);
+    for (rocksdb::ColumnFamilyHandle* table : tables_) {
+      if (status.ok()) status = database_->CompactRange(options, table, nullptr, nullptr);
+    }
+    return result_of(status);
+  }
+
+ private:
+  rocksdb::ColumnFamilyHandle* handle(Table table) const { return tables_[static_cast<size_t>(table)]; }
+
+  const std::unique_ptr<rocksdb::DB> database_;
+  const std::vector<rocksdb::ColumnFamilyHandle*> tables_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Database>> Database::open(const std::string& directory) {
+  rocksdb::DB* database = nullptr;
+  std::vector<rocksdb::ColumnFamilyHandle*> handles;
+  const rocksdb::Status status =
+      rocksdb::DB::Open(database_options(), directory, tables(), &handles, &database);
+  if (!status.ok()) return error_of(status);
+  return std::unique_ptr<Database>(std::make_unique<RocksDatabase>(database, std::move(handles)));
+}
+
+}  // namespace kcache::core

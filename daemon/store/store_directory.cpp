@@ -1,0 +1,93 @@
+#include "daemon/store/store_directory.hpp"
+
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "common/text.hpp"
+
+namespace kcache::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view format_prefix = "kcache store ";
+
+// Zero if the text is not that of a FORMAT file.
+int version_in(std::string_view text) {
+  int version = 0;
+  if (text.starts_with(format_prefix))
+    std::from_chars(text.data() + format_prefix.size(), text.data() + text.size(), version);
+  return version;
+}
+
+// Entries are other people's code.
+Result<> make_private_directory(const std::string& path) {
+  std::error_code error;
+  if (fs::create_directories(path, error)) fs::permissions(path, fs::perms::owner_all, error);
+  if (error) return system_failure("cannot create " + path, error.value());
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& path) {
+  const std::string format_file = path + "/FORMAT";
+  const auto format = read_file(format_file);
+  if (!format && format.error().code != ErrorCode::not_found) return format.error();
+  const int version = format ? version_in(*format) : 0;
+  if (version > format_version) {
+    return Error{ErrorCode::unsupported, "the store in " + path + " has format " + std::to_string(version) +
+                                             ", and this kcached knows up to " +
+                                             std::to_string(format_version) +
+                                             ". Upgrade kcache, or choose another --store"};
+  }
+  if (const auto made = make_private_directory(path); !made) return made.error();
+  auto lock = FileLock::acquire(path + "/lock");
+  if (!lock && lock.error().code == ErrorCode::busy) {
+    return Error{ErrorCode::busy,
+                 "another kcached is using the store in " + path + ". Stop it, or choose another --store"};
+  }
+  if (!lock) return lock.error();
+
+  auto directory = std::make_unique<StoreDirectory>(path, std::move(*lock));
+  if (version != format_version) {
+    if (const auto moved = directory->set_database_aside("its FORMAT file is missing or damaged"); !moved)
+      return moved.error();
+    const auto written =
+        write_file(format_file, std::string(format_prefix) + std::to_string(format_version) + "\n");
+    if (!written) return written.error();
+  }
+  if (const auto made = make_private_directory(directory->toolkits()); !made) return made.error();
+  return directory;
+}
+
+Result<std::unique_ptr<Database>> StoreDirectory::open_database() const {
+  const std::string location = path_ + "/rocksdb";
+  for (bool fresh = false;; fresh = true) {
+    if (const auto made = make_private_directory(location); !made) return made.error();
+    auto database = Database::open(location);
+    if (database) return database;
+    if (fresh || database.error().code != ErrorCode::damaged) {
+      return Error{ErrorCode::io, "cannot open the store in " + path_ + ": " + database.error().message};
+    }
+    if (const auto moved = set_database_aside(database.error().message); !moved) return moved.error();
+  }
+}
+
+Result<> StoreDirectory::set_database_aside(const std::string& why) const {
+  const std::string location = path_ + "/rocksdb";
+  const std::string aside = location + ".damaged";
+  std::error_code error;
+  if (!fs::exists(location, error)) return {};
+  fs::remove_all(aside, error);
+  fs::rename(location, aside, error);
+  if (error) return system_failure("cannot move the damaged store to " + aside, error.value());
+  spdlog::warn("{}", printable("the store cannot be opened: " + why + ". Set it aside as " + aside +
+                               ", and starting empty"));
+  return {};
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,37 @@
+#include "daemon/worker/daemon_link.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace kcache::core {
+
+void send_to_daemon(std::string_view frames) {
+  if (!write_all(worker_socket, frames)) _exit(EXIT_FAILURE);
+}
+
+std::string receive_from_daemon(FrameType expected) {
+  FrameHeader header;
+  if (!read_exactly(worker_socket, reinterpret_cast<char*>(&header), sizeof header)) _exit(EXIT_FAILURE);
+  std::string record(header.size, '\0');
+  if (header.type != expected || !read_exactly(worker_socket, record.data(), record.size()))
+    _exit(EXIT_FAILURE);
+  return record;
+}
+
+void decline(std::string_view reason, std::string_view detail) {
+  detail = detail.substr(0, 1024);
+  const uint64_t length = reason.size() + detail.size();
+  send_to_daemon(bytes_of(FrameHeader{FrameType::declined, sizeof length + length}));
+  send_to_daemon(bytes_of(length));
+  send_to_daemon(reason);
+  send_to_daemon(detail);
+  _exit(EXIT_SUCCESS);
+}
+
+void report_out_of_memory() {
+  send_to_daemon(bytes_of(FrameHeader{FrameType::out_of_memory, 0}));
+  _exit(EXIT_SUCCESS);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "daemon/worker/messages.hpp"
+
+// A worker's end of its socket. The worker exits if the daemon has gone.
+namespace kcache::core {
+
+void send_to_daemon(std::string_view frames);
+std::string receive_from_daemon(FrameType expected);
+
+// These end the worker. They allocate nothing, so they can be called from anywhere.
+[[noreturn]] void decline(std::string_view reason, std::string_view detail = {});
+[[noreturn]] void report_out_of_memory();
+
+}  // namespace kcache::core

@@ -1,0 +1,191 @@
+// Fortified headers define some of these functions inline.
+#undef _FORTIFY_SOURCE
+
+#include "daemon/worker/hooks.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdarg>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "daemon/worker/daemon_link.hpp"
+
+namespace kcache::core {
+namespace {
+
+RemoteFiles* remote_files = nullptr;
+
+// By file name. Never freed: libraries call dlopen() while they shut down.
+std::map<std::string, void*>* allowed_libraries = nullptr;
+
+// The C library reads these from /sys.
+long processors_online = 0;
+long processors_configured = 0;
+
+template <typename Function>
+Function* original(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+std::string file_name(const std::string& path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+void* checked(void* memory, size_t size) {
+  if (memory == nullptr && size != 0 && remote_files != nullptr) report_out_of_memory();
+  return memory;
+}
+
+int status_of(const char* path, void* into) {
+  auto* status = static_cast<struct stat*>(into);
+  return remote_files != nullptr ? remote_files->status(path, *status) : fstatat(AT_FDCWD, path, status, 0);
+}
+
+FILE* open_stream(const char* path, const char* mode) {
+  if (remote_files == nullptr) return original<FILE*(const char*, const char*)>("fopen")(path, mode);
+  if (std::strpbrk(mode, "wa+") != nullptr) decline("the compiler wants to write ", path);
+  return remote_files->open(path);
+}
+
+}  // namespace
+
+void restrict_libraries(const std::vector<std::string>& libraries) {
+  auto* allowed = new std::map<std::string, void*>;
+  for (const std::string& path : libraries)
+    (*allowed)[file_name(path)] = dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  allowed_libraries = allowed;
+  processors_online = sysconf(_SC_NPROCESSORS_ONLN);
+  processors_configured = sysconf(_SC_NPROCESSORS_CONF);
+}
+
+void serve_files_from(RemoteFiles& files) {
+  remote_files = &files;
+}
+
+}  // namespace kcache::core
+
+using kcache::core::checked;
+using kcache::core::remote_files;
+
+// The names and parameters are the C library's.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+void* __libc_malloc(size_t size);
+void* __libc_calloc(size_t count, size_t size);
+void* __libc_realloc(void* memory, size_t size);
+void* __libc_memalign(size_t alignment, size_t size);
+long __sysconf(int name) noexcept;
+
+void* malloc(size_t size) {
+  return checked(__libc_malloc(size), size);
+}
+
+void* calloc(size_t count, size_t size) {
+  return checked(__libc_calloc(count, size), size);
+}
+
+void* realloc(void* memory, size_t size) {
+  return checked(__libc_realloc(memory, size), size);
+}
+
+void* aligned_alloc(size_t alignment, size_t size) {
+  return checked(__libc_memalign(alignment, size), size);
+}
+
+int posix_memalign(void** memory, size_t alignment, size_t size) {
+  *memory = aligned_alloc(alignment, size);
+  return *memory != nullptr ? 0 : ENOMEM;
+}
+
+void* mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
+  void* memory = mmap64(address, size, protection, flags, file, offset);
+  if (memory == MAP_FAILED && errno == ENOMEM) checked(nullptr, size);
+  return memory;
+}
+
+int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*),
+                   void* argument) {
+  static auto* const create = kcache::core::original<decltype(pthread_create)>("pthread_create");
+  const int failure = create(thread, attributes, start, argument);
+  if (failure == EAGAIN && remote_files != nullptr)
+    kcache::core::decline("the worker cannot start another thread");
+  return failure;
+}
+
+int __xstat(int /*version*/, const char* path, void* into) {
+  return kcache::core::status_of(path, into);
+}
+
+int __xstat64(int /*version*/, const char* path, void* into) {
+  return kcache::core::status_of(path, into);
+}
+
+int stat(const char* path, struct stat* into) {
+  return kcache::core::status_of(path, into);
+}
+
+int stat64(const char* path, struct stat64* into) {
+  return kcache::core::status_of(path, into);
+}
+
+FILE* fopen(const char* path, const char* mode) {
+  return kcache::core::open_stream(path, mode);
+}
+
+FILE* fopen64(const char* path, const char* mode) {
+  return kcache::core::open_stream(path, mode);
+}
+
+int open(const char* path, int flags, ...) {
+  if (remote_files != nullptr) kcache::core::decline("the compiler wants to open ", path);
+  va_list arguments;
+  va_start(arguments, flags);
+  const mode_t mode = (flags & O_CREAT) != 0 ? va_arg(arguments, mode_t) : 0;
+  va_end(arguments);
+  return openat(AT_FDCWD, path, flags, mode);
+}
+
+char* getcwd(char* into, size_t size) {
+  const char* directory = remote_files != nullptr ? remote_files->working_directory().c_str() : "/";
+  if (into == nullptr) return strdup(directory);
+  if (std::strlen(directory) >= size) {
+    errno = ERANGE;
+    return nullptr;
+  }
+  return static_cast<char*>(std::memcpy(into, directory, std::strlen(directory) + 1));
+}
+
+void* dlopen(const char* path, int flags) {
+  if (kcache::core::allowed_libraries == nullptr)
+    return kcache::core::original<decltype(dlopen)>("dlopen")(path, flags);
+  if (path == nullptr) return nullptr;
+  const auto library = kcache::core::allowed_libraries->find(kcache::core::file_name(path));
+  return library != kcache::core::allowed_libraries->end() ? library->second : nullptr;
+}
+
+// The handles above are not counted.
+int dlclose(void* /*library*/) {
+  return 0;
+}
+
+long sysconf(int name) {
+  if (remote_files != nullptr && name == _SC_NPROCESSORS_ONLN) return kcache::core::processors_online;
+  if (remote_files != nullptr && name == _SC_NPROCESSORS_CONF) return kcache::core::processors_configured;
+  return __sysconf(name);
+}
+
+int get_nprocs() {
+  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+}  // extern "C"
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,58 @@
+#include "daemon/worker/messages.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+namespace kcache::core {
+namespace {
+
+// The parts of a sendmsg() or recvmsg() call with room for one descriptor.
+struct Packet {
+  Packet(const char* data, size_t size) : bytes{const_cast<char*>(data), size} {
+    header.msg_iov = &bytes;
+    header.msg_iovlen = 1;
+    header.msg_control = control;
+    header.msg_controllen = sizeof control;
+  }
+
+  iovec bytes;
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr header{};
+};
+
+}  // namespace
+
+bool send_packet(int socket, std::string_view bytes, int attached) {
+  Packet packet(bytes.data(), bytes.size());
+  if (attached >= 0) {
+    cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof attached);
+    std::memcpy(CMSG_DATA(rights), &attached, sizeof attached);
+  } else {
+    packet.header.msg_controllen = 0;
+  }
+  return TEMP_FAILURE_RETRY(sendmsg(socket, &packet.header, MSG_NOSIGNAL)) >= 0;
+}
+
+std::string receive_packet(int socket, Descriptor* attached) {
+  std::string bytes(8192, '\0');
+  Packet packet(bytes.data(), bytes.size());
+  if (attached == nullptr) packet.header.msg_controllen = 0;
+  const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &packet.header, MSG_CMSG_CLOEXEC));
+  if (size <= 0) return {};
+  const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
+  if (attached != nullptr && rights != nullptr) {
+    int number = -1;
+    std::memcpy(&number, CMSG_DATA(rights), sizeof number);
+    *attached = Descriptor(number);
+  }
+  bytes.resize(static_cast<size_t>(size));
+  return bytes;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,134 @@
+#include "daemon/worker/remote_files.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+
+#include "common/text.hpp"
+#include "daemon/worker/daemon_link.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr ino_t first_directory_inode = ino_t{1} << 31;
+
+void describe(mode_t type, ino_t inode, struct stat& into) {
+  into = {};
+  into.st_dev = 1;
+  into.st_ino = inode;
+  into.st_nlink = 1;
+  into.st_mode = type | 0755;
+}
+
+// NVRTC opens what it then finds to be no regular file, and closes it. Only other readers, such as
+// ptxas with an options file, would go on.
+FILE* open_unreadable_stream() {
+  cookie_io_functions_t functions{};
+  functions.read = [](void* /*cookie*/, char* /*into*/, size_t /*size*/) -> ssize_t {
+    decline("the compiler reads from something that is not a regular file");
+  };
+  return fopencookie(nullptr, "r", functions);
+}
+
+}  // namespace
+
+RemoteFiles::RemoteFiles(const WorkerInput& input)
+    : invocation_(input.invocation),
+      program_directory_((std::filesystem::path(invocation_.working_directory) / invocation_.name)
+                             .lexically_normal()
+                             .parent_path()),
+      wants_program_time_(invocation_.file_times || contains(input.source, "__TIMESTAMP__")) {
+  for (const Header& header : input.headers) header_names_.insert(header.name);
+}
+
+int RemoteFiles::status(const char* path, struct stat& into) {
+  const std::lock_guard lock(mutex_);
+  if (!files_.contains(path) && answer_alone(path, into)) return into.st_ino != 0 ? 0 : -1;
+  const ServedFile& file = fetch(path);
+  if (const int error_number = errno_of_kind(file.kind)) {
+    errno = error_number;
+    return -1;
+  }
+  if (file.kind != FileKind::regular) {
+    describe(file.kind == FileKind::directory ? S_IFDIR : S_IFCHR, directory_inode(path), into);
+    return 0;
+  }
+  describe(S_IFREG, file.identity + 1, into);
+  into.st_size = static_cast<off_t>(file.content.size());
+  into.st_mtim.tv_sec = file.mtime_seconds;
+  return 0;
+}
+
+FILE* RemoteFiles::open(const char* path) {
+  const std::lock_guard lock(mutex_);
+  const ServedFile& file = fetch(path);
+  if (const int error_number = errno_of_kind(file.kind)) {
+    errno = error_number;
+    return nullptr;
+  }
+  if (file.kind != FileKind::regular) return open_unreadable_stream();
+  return fmemopen(const_cast<char*>(file.content.data()), file.content.size(), "r");
+}
+
+// NVRTC looks at some paths in every compile, only to tell names apart. Answering them here lets a
+// kernel that includes no file probe none. A zero inode in `into` means absent.
+bool RemoteFiles::answer_alone(const std::string& path, struct stat& into) {
+  const std::string& here = invocation_.working_directory;
+  const bool is_here = path == "." || path == here || (!path.empty() && path == invocation_.pwd);
+  if (is_here || path == program_directory_ || PathMap::is_in_padding(path)) {
+    describe(S_IFDIR, directory_inode(is_here ? here : path), into);
+    return true;
+  }
+  // Some releases put the working directory in front of relative names.
+  const std::string name = path.starts_with(here + '/') ? path.substr(here.size() + 1) : path;
+  const bool is_own = name == "__nv_nvrtc_builtin_header.h" || name == "__nv_name_map";
+  const bool is_program = !wants_program_time_ && (name == invocation_.name || path == invocation_.name);
+  const bool is_header = !invocation_.file_times && !found_a_file_ && header_names_.contains(name);
+  if (is_header) assumed_absent_.push_back(path);
+  into = {};
+  errno = ENOENT;
+  return is_own || is_program || is_header;
+}
+
+ino_t RemoteFiles::directory_inode(const std::string& path) {
+  return directories_.try_emplace(path, first_directory_inode + directories_.size()).first->second;
+}
+
+const ServedFile& RemoteFiles::fetch(const std::string& path) {
+  const auto [known, is_new] = files_.try_emplace(path);
+  ServedFile& file = known->second;
+  if (!is_new || path.empty()) return file;
+  if (std::any_of(absent_directories_.begin(), absent_directories_.end(),
+                  [&](const std::string& directory) { return path.starts_with(directory); })) {
+    unsent_ += frame(FrameType::absent, path);
+    return file;
+  }
+  send_to_daemon(std::exchange(unsent_, {}) + frame(FrameType::probe, path));
+  auto served = decode_record<ServedFile>(receive_from_daemon(FrameType::file));
+  if (!served) decline("the worker could not read the daemon's answer for ", path);
+  file = std::move(*served);
+  found_a_file_ = found_a_file_ || file.kind == FileKind::regular;
+  if (!file.absent_directory.empty()) {
+    absent_directories_.push_back(file.absent_directory);
+  }
+  return file;
+}
+
+// NVRTC takes an in-memory header and an included file for one, if the header's name happens to
+// lead to that file on disk. That can only have mattered if some file was found after all.
+std::string RemoteFiles::finish() {
+  const std::lock_guard lock(mutex_);
+  if (!found_a_file_) assumed_absent_.clear();
+  for (const std::string& name : assumed_absent_) {
+    const ServedFile& namesake = fetch(name);
+    if (namesake.kind != FileKind::regular) continue;
+    for (const auto& [path, file] : files_) {
+      if (path != name && file.kind == FileKind::regular && file.identity == namesake.identity) {
+        decline("an in-memory header is also included from disk, as ", path);
+      }
+    }
+  }
+  return std::exchange(unsent_, {});
+}
+
+}  // namespace kcache::core

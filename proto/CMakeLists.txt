@@ -1,0 +1,40 @@
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+find_program(NANOPB_PLUGIN protoc-gen-nanopb REQUIRED)
+find_library(NANOPB_LIBRARY NAMES libprotobuf-nanopb.a protobuf-nanopb REQUIRED)
+find_path(NANOPB_INCLUDE_DIR pb_encode.h PATH_SUFFIXES nanopb REQUIRED)
+
+set(here "${CMAKE_CURRENT_SOURCE_DIR}")
+set(out "${CMAKE_CURRENT_BINARY_DIR}")
+set(cache "${out}/kcache/v1/cache")
+set(admin "${out}/kcache/v1/admin")
+
+add_custom_command(
+  OUTPUT "${cache}.pb.cc" "${cache}.pb.h" "${cache}.grpc.pb.cc" "${cache}.grpc.pb.h"
+         "${admin}.pb.cc" "${admin}.pb.h" "${admin}.grpc.pb.cc" "${admin}.grpc.pb.h"
+         "${cache}.nanopb.c" "${cache}.nanopb.h"
+  COMMAND protobuf::protoc -I. "--cpp_out=${out}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
+          kcache/v1/cache.proto kcache/v1/admin.proto
+  COMMAND protobuf::protoc -I. "--nanopb_out=${out}" "--plugin=protoc-gen-nanopb=${NANOPB_PLUGIN}"
+          --nanopb_opt=--extension=.nanopb --nanopb_opt=--options-file=cache.options kcache/v1/cache.proto
+  DEPENDS kcache/v1/cache.proto kcache/v1/admin.proto cache.options
+  WORKING_DIRECTORY "${here}"
+  VERBATIM)
+add_custom_target(kcache_generate DEPENDS "${cache}.pb.cc")
+
+function(add_generated_library name)
+  add_library(${name} STATIC ${ARGN})
+  add_dependencies(${name} kcache_generate)
+  target_include_directories(${name} SYSTEM PUBLIC "${out}")
+endfunction()
+
+add_generated_library(kcache_protobuf "${cache}.pb.cc" "${admin}.pb.cc")
+target_link_libraries(kcache_protobuf PUBLIC protobuf::libprotobuf)
+
+add_generated_library(kcache_grpc "${cache}.grpc.pb.cc" "${admin}.grpc.pb.cc")
+target_link_libraries(kcache_grpc PUBLIC kcache_protobuf PkgConfig::grpc)
+
+add_generated_library(kcache_nanopb "${cache}.nanopb.c")
+target_include_directories(kcache_nanopb SYSTEM PUBLIC "${NANOPB_INCLUDE_DIR}")
+target_link_libraries(kcache_nanopb PUBLIC "${NANOPB_LIBRARY}")
+
+install(DIRECTORY kcache DESTINATION "${CMAKE_INSTALL_DATADIR}/kcache/proto")
