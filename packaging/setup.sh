@@ -1,0 +1,107 @@
+# shellcheck shell=bash
+# The set-up that quickstart.sh, tests/run.sh and .ci/run share. Source it from the top of the checkout.
+
+build_packages=(
+  cmake g++ ninja-build pkg-config
+  libcli11-dev libgrpc++-dev libnanopb-dev libnghttp2-dev libprotobuf-dev librocksdb-dev libseccomp-dev
+  libspdlog-dev nanopb nettle-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+)
+
+# NVRTC, and the headers that the sample kernels include.
+toolkit_wheels=(
+  nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-cccl==13.0.85 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88
+)
+toolkit_conda_packages=(cuda-nvrtc=13.0.88 cuda-cccl=13.0.85 cuda-cudart-dev=13.0.96 cuda-crt=13.0.88)
+fetched_toolkit=$PWD/.cache/cuda-13.0.88
+
+say() {
+  printf '==> %s\n' "$*" >&2
+}
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# Installs those of the packages that are missing, through sudo unless this is root.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu, so nothing is installed. You need the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "packages are missing. As root, run: apt-get install ${missing[*]}"
+    as_root=(sudo "${as_root[@]}")
+  fi
+  say "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq || say "Some package lists could not be updated. Trying with the others"
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Whether the folder has NVRTC 12 or later, and CUB.
+is_toolkit() {
+  { compgen -G "$1/lib64/libnvrtc.so.1[2-9]" || compgen -G "$1/lib/libnvrtc.so.1[2-9]"; } >/dev/null &&
+    [[ -f $1/include/cuda_fp16.h && (-d $1/include/cub || -d $1/include/cccl/cub) ]]
+}
+
+# Each of these fills the folder $1, and prints the toolkit's path below it.
+fetch_wheels() {
+  python3 -m pip --version &>/dev/null || install_packages python3-pip ca-certificates
+  python3 -m pip install --quiet --no-deps --only-binary :all: --retries 2 --timeout 30 \
+    --target "$1" "${toolkit_wheels[@]}" >&2 && echo nvidia/cu13
+}
+
+fetch_conda_packages() {
+  local client
+  client=$(command -v micromamba || command -v mamba || command -v conda) || return
+  "$client" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
+    "${toolkit_conda_packages[@]}" >&2 && (cd "$1" && echo targets/*)
+}
+
+# The link is made last, so a download that was cut off is never taken for a toolkit.
+fetch_toolkit() {
+  local files=$fetched_toolkit.files below
+  rm -rf "$files" "$fetched_toolkit"
+  mkdir -p "$(dirname "$files")"
+  say "No CUDA toolkit with NVRTC 12 or later and its headers. Fetching NVIDIA's wheels from PyPI"
+  if ! below=$(fetch_wheels "$files"); then
+    say "PyPI did not answer. Trying conda-forge"
+    rm -rf "$files"
+    below=$(fetch_conda_packages "$files") ||
+      die "cannot fetch a toolkit from PyPI, nor from conda-forge (that takes micromamba, mamba or conda)." \
+        "Install CUDA 12 or 13, and set CUDA_HOME"
+  fi
+  ln -s "$(basename "$files")/$below" "$fetched_toolkit"
+  is_toolkit "$fetched_toolkit" || die "what was fetched to $files is not a whole toolkit"
+}
+
+# Exports CUDA_HOME.
+provide_toolkit() {
+  local place
+  for place in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /opt/cuda "$fetched_toolkit"; do
+    if [[ -n $place ]] && is_toolkit "$place"; then
+      export CUDA_HOME=$place
+      return
+    fi
+  done
+  fetch_toolkit
+  export CUDA_HOME=$fetched_toolkit
+}
+
+# Builds in build/. The arguments are for CMake.
+build() {
+  say "Building"
+  CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING "$@"
+  cmake --build build --parallel "$(nproc)"
+}
+
+# The arguments are further packages.
+set_up() {
+  install_packages "${build_packages[@]}" "$@"
+  provide_toolkit
+}

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds kcache, and runs every test. It needs no GPU.
+# The arguments are for ctest, as in: tests/run.sh -R Headers
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=packaging/setup.sh
+source packaging/setup.sh
+
+set_up libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+build -DBUILD_TESTING=ON "-DKCACHE_WERROR=${KCACHE_WERROR:-OFF}"
+ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"

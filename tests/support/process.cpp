@@ -1,0 +1,100 @@
+#include "tests/support/process.hpp"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "common/nvrtc.hpp"
+#include "common/text.hpp"
+
+namespace kcache::testing {
+namespace {
+
+std::string content_of(const Descriptor& file) {
+  return must(read_file("/proc/self/fd/" + std::to_string(file.get())));
+}
+
+int status_of(int wait_status) {
+  return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
+}
+
+}  // namespace
+
+Process::Process(const Launch& launch)
+    : out_(memfd_create("out", MFD_CLOEXEC)), err_(memfd_create("err", MFD_CLOEXEC)) {
+  Strings variables;
+  for (const auto& [name, value] : launch.environment)
+    variables.push_back(std::string(name).append("=").append(value));
+  std::vector<const char*> arguments = c_strings(launch.command);
+  std::vector<const char*> environment = c_strings(variables);
+  arguments.push_back(nullptr);
+  environment.push_back(nullptr);
+  pid_ = fork();
+  if (pid_ < 0) throw std::runtime_error("cannot fork");
+  if (pid_ > 0) return;
+
+  // Opened first, as the other user may not be able to reach the build folder.
+  const int program = open(arguments[0], O_RDONLY | O_CLOEXEC);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(out_.get(), STDOUT_FILENO);
+  dup2(err_.get(), STDERR_FILENO);
+  if (launch.user && (setgroups(0, nullptr) != 0 || setgid(*launch.user) != 0 || setuid(*launch.user) != 0))
+    _exit(126);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (chdir(launch.directory.c_str()) == 0) {
+    fexecve(program, const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
+  }
+  _exit(127);
+}
+
+Process::~Process() {
+  if (status_) return;
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+void Process::signal(int number) const {
+  if (!status_) kill(pid_, number);
+}
+
+bool Process::running() {
+  int status = 0;
+  if (!status_ && waitpid(pid_, &status, WNOHANG) == pid_) status_ = status_of(status);
+  return !status_;
+}
+
+Finished Process::wait() {
+  int status = 0;
+  if (!status_ && TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0)) == pid_) status_ = status_of(status);
+  return {status_.value(), content_of(out_), content_of(err_)};
+}
+
+std::string Process::err() const {
+  return content_of(err_);
+}
+
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const std::string name = entry.path().filename();
+    if (all_digits(name) && status_field(std::stoi(name), "PPid") == std::to_string(parent))
+      children.push_back(std::stoi(name));
+  }
+  return children;
+}
+
+std::string status_field(pid_t process, const std::string& name) {
+  const auto status = read_file("/proc/" + std::to_string(process) + "/status");
+  const size_t line = status ? status->find("\n" + name + ":") : std::string::npos;
+  if (line == std::string::npos) return "";
+  const size_t start = line + name.size() + 2;
+  return std::string(trimmed(std::string_view(*status).substr(start, status->find('\n', start) - start)));
+}
+
+}  // namespace kcache::testing

@@ -1,0 +1,139 @@
+#include "tests/support/test_bed.hpp"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <sstream>
+
+#include "client/cachectl/admin_client.hpp"
+#include "common/unix_socket.hpp"
+
+namespace kcache::testing {
+
+namespace fs = std::filesystem;
+
+const ToolkitFiles& toolkit() {
+  static const ToolkitFiles files = must(find_any_toolkit());
+  return files;
+}
+
+Strings toolkit_options() {
+  const std::string include = fs::path(toolkit().directory).parent_path() / "include";
+  return {"-std=c++17", "-I" + include, "-I" + include + "/cccl"};
+}
+
+std::string sample(const std::string& name) {
+  return KCACHE_KERNELS_DIR "/" + name;
+}
+
+std::string built(const std::string& program) {
+  return KCACHE_BIN_DIR "/" + program;
+}
+
+Request request_for(const std::string& name, std::string source, Strings options) {
+  Request request;
+  request.name = name;
+  request.source = Content::of(std::move(source));
+  request.options = std::move(options);
+  request.arch = "sm_90";
+  return request;
+}
+
+Request request_for_file(const std::string& path, Strings options) {
+  return request_for(path, must(read_file(path)), std::move(options));
+}
+
+Launch TestBed::daemon_launch(const Strings& flags) const {
+  return {Strings{built("kcached"), "--socket", socket(), "--store", path("store"), "--toolkit",
+                  toolkit().directory} +
+          flags};
+}
+
+void TestBed::start_daemon(const Launch& launch) {
+  daemon_ = std::make_unique<Process>(launch);
+  wait_until("the daemon listens", [&] {
+    if (!daemon_->running()) throw std::runtime_error("the daemon has exited: " + daemon_->err());
+    return static_cast<bool>(connect_to(socket(), silence_limit));
+  });
+}
+
+Finished TestBed::stop_daemon(int signal) {
+  daemon_->signal(signal);
+  return daemon_->wait();
+}
+
+std::vector<pid_t> TestBed::workers() const {
+  std::vector<pid_t> workers;
+  for (const pid_t parent : children_of(daemon_->pid())) {
+    for (const pid_t worker : children_of(parent)) {
+      if (!status_field(worker, "State").starts_with('Z')) workers.push_back(worker);
+    }
+  }
+  return workers;
+}
+
+Launch TestBed::cachectl_launch(const Strings& arguments) const {
+  return {Strings{built("cachectl")} + arguments,
+          {{"KCACHE_SOCKET", socket()},
+           {"KCACHE_SYSTEM_SOCKET", socket()},
+           {"XDG_CACHE_HOME", path("cache")},
+           {"CUDA_HOME", toolkit().directory}},
+          root()};
+}
+
+uint64_t TestBed::figure(const std::string& name) const {
+  AdminClient admin = must(AdminClient::connect({{Endpoint::Kind::named, socket()}}));
+  const auto status = must(admin.call<v1::StatusResponse>("Status", v1::StatusRequest()));
+  if (name == "running") return status.running();
+  if (name == "queued") return status.queued();
+  if (name == "waiting") return status.waiting();
+  const auto stats = must(admin.call<v1::StatsResponse>("Stats", v1::StatsRequest()));
+  for (const auto& counter : stats.counters()) {
+    if (counter.name() == name) return counter.value();
+  }
+  throw std::runtime_error("no such figure: " + name);
+}
+
+void TestBed::wait_for_figure(const std::string& name, uint64_t value) const {
+  wait_until(name + " is " + std::to_string(value), [&] { return figure(name) == value; });
+}
+
+CacheClient TestBed::client(const std::string& toolkit_directory) const {
+  return CacheClient({toolkit_directory, {{Endpoint::Kind::named, socket()}}, false, ""});
+}
+
+Launch TestBed::direct_launch(const Request& request, const ToolkitFiles& files) const {
+  Strings command{built("nvrtc-direct"), files.libraries.front(), write("direct/source", request.source.text),
+                  request.name, path("direct/out")};
+  chmod(path("direct").c_str(), 0777);
+  for (const char* output : {".cubin", ".ptx", ".ltoir"}) fs::remove(path("direct/out") + output);
+  for (const std::string& expression : request.name_expressions)
+    command = command + Strings{"-e", expression};
+  for (const auto& set : request.header_sets) {
+    for (const Header& header : set->headers) {
+      command = command +
+                Strings{"-H", header.name, write("direct/" + std::to_string(command.size()), header.text)};
+    }
+  }
+  command.emplace_back("--");
+  if (!request.arch.empty()) command.push_back("--gpu-architecture=" + request.arch);
+  // Where there is a driver, NVRTC would answer from a cache of its own.
+  return {
+      command + request.options, {{"LD_LIBRARY_PATH", files.directory}, {"CUDA_CACHE_DISABLE", "1"}}, root()};
+}
+
+CompileOutput TestBed::direct(const Launch& launch) const {
+  const Finished finished = run(launch);
+  CompileOutput output{finished.status,
+                       finished.err,
+                       {},
+                       read("direct/out.cubin"),
+                       read("direct/out.ptx"),
+                       read("direct/out.ltoir"),
+                       ""};
+  std::istringstream names(finished.out);
+  for (std::string name; std::getline(names, name);) output.lowered_names.push_back(name);
+  return output;
+}
+
+}  // namespace kcache::testing
