@@ -1,8 +1,11 @@
 #include "client/cache_client.hpp"
 
+#include <algorithm>
+
 #include "client/exchange.hpp"
 #include "client/personal_daemon.hpp"
 #include "client/process_context.hpp"
+#include "common/file_observer.hpp"
 #include "common/invocation.hpp"
 #include "common/nvrtc.hpp"
 
@@ -12,8 +15,8 @@ std::vector<Result<Compiled>> CacheClient::compile(std::span<Request> requests) 
   std::vector<Result<Compiled>> results(requests.size());
   const auto found = find_toolkit_once();
   if (!found) return std::vector<Result<Compiled>>(requests.size(), found.error());
-  auto toolkit = toolkit_ ? observe_toolkit(*toolkit_) : std::vector<ToolkitFile>();
-  if (const auto bypass = environment_bypass()) toolkit = *bypass;
+  const auto bypass = environment_bypass();
+  const Result<> toolkit = bypass ? *bypass : recall_toolkit();
 
   std::vector<Pending> pending;
   for (size_t index = 0; index < requests.size(); ++index) {
@@ -23,11 +26,12 @@ std::vector<Result<Compiled>> CacheClient::compile(std::span<Request> requests) 
       results[index] = valid ? toolkit.error() : valid.error();
       continue;
     }
-    request.toolkit = *toolkit;
-    set_working_directory(request);
+    request.toolkit = toolkit_seen_;
+    if (has_exact_paths(request)) set_working_directory(request);
     pending.push_back({&request, &results[index]});
   }
   ask_daemons(std::move(pending));
+  if (toolkit_state_ == ToolkitState::changed) return compile(requests);
 
   for (size_t index = 0; index < requests.size() && options_.fallback; ++index) {
     if (results[index]) continue;
@@ -45,6 +49,30 @@ Result<> CacheClient::find_toolkit_once() {
   toolkit_ = std::move(*toolkit);
   toolkit_known_ = true;
   return {};
+}
+
+// Requests name the toolkit as it was last seen, and check_toolkit() looks again while the daemon
+// works. So the looking costs a hit no time.
+Result<> CacheClient::recall_toolkit() {
+  const auto is_settled = [](const ToolkitFile& file) { return file.seen.kind == FileKind::regular; };
+  const bool recalled = toolkit_state_ != ToolkitState::changed && !toolkit_seen_.empty() &&
+                        std::all_of(toolkit_seen_.begin(), toolkit_seen_.end(), is_settled);
+  toolkit_state_ = recalled ? ToolkitState::recalled : ToolkitState::current;
+  if (recalled || !toolkit_) return {};
+  toolkit_seen_.clear();
+  auto seen = observe_toolkit(*toolkit_);
+  if (!seen) return seen.error();
+  toolkit_seen_ = std::move(*seen);
+  return {};
+}
+
+void CacheClient::check_toolkit() {
+  if (toolkit_state_ != ToolkitState::recalled) return;
+  const auto is_unchanged = [](const ToolkitFile& file) {
+    return signature_of(file.path) == file.seen.signature;
+  };
+  const bool same = std::all_of(toolkit_seen_.begin(), toolkit_seen_.end(), is_unchanged);
+  toolkit_state_ = same ? ToolkitState::current : ToolkitState::changed;
 }
 
 // A request moves on to the next daemon if this one is not there or lacks its toolkit.
@@ -80,10 +108,12 @@ Result<> CacheClient::ask(size_t endpoint, std::vector<Pending>& pending, std::v
   std::vector<Request*> requests;
   requests.reserve(pending.size());
   for (const Pending& one : pending) requests.push_back(one.request);
-  Result<> exchanged = exchange(*stream, requests, [&](size_t index, Result<Compiled> result) {
-    if (!result && result.error().code == ErrorCode::unknown_toolkit) passed_on.push_back(pending[index]);
-    *std::exchange(pending[index].result, nullptr) = std::move(result);
-  });
+  Result<> exchanged = exchange(
+      *stream, requests, [this] { check_toolkit(); },
+      [&](size_t index, Result<Compiled> result) {
+        if (!result && result.error().code == ErrorCode::unknown_toolkit) passed_on.push_back(pending[index]);
+        *std::exchange(pending[index].result, nullptr) = std::move(result);
+      });
   std::erase_if(pending, [](const Pending& one) { return one.result == nullptr; });
   if (!exchanged) stream.reset();
   return exchanged;

@@ -41,7 +41,11 @@ class CacheClient {
     Result<Compiled>* result;
   };
 
+  enum class ToolkitState { current, recalled, changed };
+
   Result<> find_toolkit_once();
+  Result<> recall_toolkit();
+  void check_toolkit();
   void ask_daemons(std::vector<Pending> pending);
   Result<> ask(size_t endpoint, std::vector<Pending>& pending, std::vector<Pending>& passed_on);
   Result<std::unique_ptr<ItemStream>> connect(const Endpoint& endpoint) const;
@@ -50,6 +54,8 @@ class CacheClient {
   Options options_;
   bool toolkit_known_ = false;
   std::optional<ToolkitFiles> toolkit_;
+  std::vector<ToolkitFile> toolkit_seen_;
+  ToolkitState toolkit_state_ = ToolkitState::current;
   // One for each endpoint, null while it is not connected.
   std::vector<std::unique_ptr<ItemStream>> streams_;
 };

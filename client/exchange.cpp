@@ -37,18 +37,35 @@ std::string answer_probes(uint64_t id, const ProbesQuestion& question) {
 }
 
 std::string answer_fetch(uint64_t id, const FetchQuestion& question) {
-  return encode_file(id, FileObserver(question.max_file_bytes).read(question.path));
+  FileAnswers files;
+  if (!question.path.empty()) files.wanted = FileObserver(question.max_file_bytes).read(question.path);
+  FileObserver observer(std::min(question.max_file_bytes, max_guessed_bytes / 2));
+  uint64_t bytes = 0;
+  for (const std::string_view path : question.guesses) {
+    FileAnswer file = observer.read(path);
+    bytes += file.content.size();
+    if (bytes > max_guessed_bytes) break;
+    files.guessed.push_back(std::move(file));
+    if (bytes > max_guessed_bytes / 4) break;
+  }
+  return encode_files(id, files);
 }
 
 Result<> exchange(ItemStream& stream, std::span<Request* const> requests,
+                  const std::function<void()>& meanwhile,
                   const std::function<void(size_t, Result<Compiled>)>& done) {
   std::unordered_map<uint64_t, size_t> open;
   ToolkitDigests digests;
   for (size_t next = 0; next < requests.size() || !open.empty();) {
+    const bool is_first_turn = next == 0;
     for (; next < requests.size() && open.size() < most_open_requests; ++next) {
       const uint64_t id = stream.next_id();
       open[id] = next;
       stream.send(id, encode_request(id, *requests[next], false));
+    }
+    if (is_first_turn) {
+      if (auto sent = stream.transmit(); !sent) return sent;
+      meanwhile();
     }
     auto item = stream.receive();
     if (!item) return item.error();

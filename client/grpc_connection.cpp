@@ -188,7 +188,6 @@ Result<std::string> GrpcConnection::call(std::string_view method, std::string_vi
   return std::move(*response);
 }
 
-// Sends as much as the socket takes now.
 Result<> GrpcConnection::transmit() {
   for (;;) {
     while (frames_.size() < arrival_bytes) {

@@ -32,6 +32,8 @@ class GrpcConnection {
   void start_call(std::string_view method);
   void send(std::string_view message);
   void finish_sending();
+  // Sends as much as the socket takes now.
+  Result<> transmit();
 
   // The next message, valid until the next receive(), or nothing if the call has ended well. The
   // error is `unreachable` unless the daemon ended the call with a status that says more.
@@ -45,7 +47,6 @@ class GrpcConnection {
  private:
   struct Callbacks;
 
-  Result<> transmit();
   Result<> exchange(std::chrono::milliseconds silence);
   Error call_error() const;
 

@@ -32,6 +32,11 @@ void ItemStream::flush() {
   unsent_bytes_ = 0;
 }
 
+Result<> ItemStream::transmit() {
+  flush();
+  return connection_->transmit();
+}
+
 Result<ServerItem> ItemStream::receive() {
   for (;;) {
     while (received_.empty()) {

@@ -23,6 +23,8 @@ class ItemStream {
   // Queues an encoded item. It goes out when receive() has to wait.
   void send(uint64_t id, std::string item);
 
+  // Sends now as much as the socket takes.
+  Result<> transmit();
   // Heartbeats are items too. The error is `unreachable`, or a reason to decline.
   Result<ServerItem> receive();
 

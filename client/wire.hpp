@@ -29,7 +29,7 @@ struct ServerItem {
 // Each gives an encoded ClientItem. Large contents go by digest unless `with_contents` is set.
 std::string encode_request(uint64_t id, const Request& request, bool with_contents);
 std::string encode_report(uint64_t id, const std::vector<Observation>& report);
-std::string encode_file(uint64_t id, const FileAnswer& file);
+std::string encode_files(uint64_t id, const FileAnswers& files);
 std::string encode_cancel(uint64_t id);
 std::string encode_chunk(uint64_t id, uint64_t total_bytes, std::string_view data);
 

@@ -56,11 +56,13 @@ Served served_of(kcache_v1_Result_Served served) {
 bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
   // An item is of one kind, so the kinds can share where their one string goes.
   std::string text;
+  std::string guesses;
   Compiled compiled;
   CompileOutput& output = compiled.output;
   kcache_v1_ServerItem message{};
   message.probes.paths = message.fetch.path = message.result.key = message.declined.message =
       message.failure.message = message.chunk.data = into_bytes(text);
+  message.fetch.guesses = into_bytes(guesses);
   message.result.log = into_bytes(output.log);
   message.result.lowered_names = into<take_another>(output.lowered_names);
   message.result.cubin = into_bytes(output.cubin);
@@ -82,7 +84,7 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
     item.body =
         ProbesQuestion{PathList(std::move(text)), message.probes.want_digests, message.probes.max_file_bytes};
   } else if (message.has_fetch) {
-    item.body = FetchQuestion{std::move(text), message.fetch.max_file_bytes};
+    item.body = FetchQuestion{std::move(text), message.fetch.max_file_bytes, PathList(std::move(guesses))};
   } else if (message.has_progress) {
     item.body = static_cast<Stage>(message.progress.stage);
   } else if (message.has_declined) {

@@ -7,137 +7,125 @@
 namespace kcache::core {
 namespace {
 
-// Below this, sending a source costs less than being asked for it on a miss.
-constexpr size_t small_source_bytes = 2 * kibibyte;
+// Writes fields straight to their bytes. pb_encode() would go through a message once more for each
+// level that it is nested in, which took a tenth of a hit's time.
+class Writer {
+ public:
+  Writer() { bytes_.reserve(kibibyte); }
 
-bool put_bytes(pb_ostream_t* stream, const pb_field_t* field, std::string_view bytes) {
-  return pb_encode_tag(stream, PB_WT_STRING, field->tag) &&
-         pb_encode_string(stream, reinterpret_cast<const pb_byte_t*>(bytes.data()), bytes.size());
-}
-
-bool put_message(pb_ostream_t* stream, const pb_field_t* field, const pb_msgdesc_t* type,
-                 const void* message) {
-  return pb_encode_tag_for_field(stream, field) && pb_encode_submessage(stream, type, message);
-}
-
-// Has nanopb call `put` with `value`, which must outlive the encoding.
-template <auto put, typename T>
-pb_callback_t from(const T& value) {
-  pb_callback_t callback{};
-  callback.arg = const_cast<T*>(&value);
-  callback.funcs.encode = [](pb_ostream_t* stream, const pb_field_t* field, void* const* argument) {
-    return put(stream, field, *static_cast<const T*>(*argument));
-  };
-  return callback;
-}
-
-template <auto put, typename T>
-bool put_each(pb_ostream_t* stream, const pb_field_t* field, const std::vector<T>& values) {
-  for (const T& value : values) {
-    if (!put(stream, field, value)) return false;
+  // These two leave out a value that is the default.
+  void number(uint32_t tag, uint64_t value) {
+    if (value != 0) head(tag, PB_WT_VARINT, value);
   }
-  return true;
-}
-
-template <auto put, typename T>
-pb_callback_t from_each(const std::vector<T>& values) {
-  return from<put_each<put, T>>(values);
-}
-
-template <typename Text>
-pb_callback_t from_bytes(const Text& bytes) {
-  return bytes.empty() ? pb_callback_t{} : from<put_bytes>(bytes);
-}
-
-bool put_digest(pb_ostream_t* stream, const pb_field_t* field, const Digest& digest) {
-  return put_bytes(stream, field, digest.view());
-}
-
-// Packed fixed64 numbers are their bytes in memory.
-bool put_signature(pb_ostream_t* stream, const pb_field_t* field, const FileSignature& signature) {
-  return put_bytes(stream, field, bytes_of(signature));
-}
-
-bool put_output(pb_ostream_t* stream, const pb_field_t* field, Output output) {
-  return pb_encode_tag(stream, PB_WT_VARINT, field->tag) &&
-         pb_encode_varint(stream, static_cast<uint64_t>(output));
-}
-
-bool put_toolkit_file(pb_ostream_t* stream, const pb_field_t* field, const ToolkitFile& file) {
-  kcache_v1_ToolkitFile message{};
-  message.path = from_bytes(file.path);
-  message.signature = from<put_signature>(file.seen.signature);
-  if (has_digest(file.seen.kind)) message.digest = from<put_digest>(file.seen.digest);
-  message.unsettled = file.seen.kind == FileKind::unsettled;
-  return put_message(stream, field, kcache_v1_ToolkitFile_fields, &message);
-}
-
-bool put_header(pb_ostream_t* stream, const pb_field_t* field, const Header& header) {
-  const kcache_v1_Header message{from_bytes(header.name), from_bytes(header.text)};
-  return put_message(stream, field, kcache_v1_Header_fields, &message);
-}
-
-template <bool with_contents>
-bool put_header_set(pb_ostream_t* stream, const pb_field_t* field,
-                    const std::shared_ptr<const HeaderSet>& set) {
-  kcache_v1_HeaderSet message{};
-  if (with_contents || set->size == 0) {
-    message.headers = from_each<put_header>(set->headers);
-  } else {
-    message.digest = from<put_digest>(set->digest);
-    message.size_bytes = set->size;
+  void bytes(uint32_t tag, std::string_view value) {
+    if (!value.empty()) element(tag, value);
   }
-  return put_message(stream, field, kcache_v1_HeaderSet_fields, &message);
+
+  void element(uint32_t tag, std::string_view value) {
+    head(tag, PB_WT_STRING, value.size());
+    bytes_ += value;
+  }
+  void elements(uint32_t tag, const std::vector<std::string>& values) {
+    for (const std::string& value : values) element(tag, value);
+  }
+
+  // The length is filled in afterwards, as a varint that is padded to five bytes.
+  template <typename Fields>
+  void message(uint32_t tag, Fields fields) {
+    constexpr size_t width = 5;
+    head(tag, PB_WT_STRING, uint64_t{1} << 7 * (width - 1));
+    const size_t start = bytes_.size();
+    fields();
+    const size_t length = bytes_.size() - start;
+    for (size_t part = 0; part < width; ++part) {
+      bytes_[start - width + part] =
+          static_cast<char>((length >> 7 * part & 0x7f) | (part + 1 < width ? 0x80 : 0));
+    }
+  }
+
+  std::string take() { return std::move(bytes_); }
+
+ private:
+  void head(uint32_t tag, pb_wire_type_t type, uint64_t value) {
+    pb_byte_t buffer[16];
+    pb_ostream_t stream = pb_ostream_from_buffer(buffer, sizeof buffer);
+    pb_encode_tag(&stream, type, tag);
+    pb_encode_varint(&stream, value);
+    bytes_.append(reinterpret_cast<const char*>(buffer), stream.bytes_written);
+  }
+
+  std::string bytes_;
+};
+
+template <typename Fields>
+std::string item(uint64_t id, uint32_t kind, Fields fields) {
+  Writer out;
+  out.number(kcache_v1_ClientItem_id_tag, id);
+  out.message(kind, [&] { fields(out); });
+  return out.take();
 }
 
-std::string encode(const pb_msgdesc_t* type, const void* message) {
-  std::string bytes;
-  pb_ostream_t stream{};
-  stream.state = &bytes;
-  stream.max_size = SIZE_MAX;
-  stream.callback = [](pb_ostream_t* into, const pb_byte_t* data, size_t size) {
-    static_cast<std::string*>(into->state)->append(reinterpret_cast<const char*>(data), size);
-    return true;
-  };
-  pb_encode(&stream, type, message);
-  return bytes;
+// Here and below: packed fixed64 numbers are their bytes in memory.
+void write_toolkit_file(Writer& out, const ToolkitFile& file) {
+  out.bytes(kcache_v1_ToolkitFile_path_tag, file.path);
+  out.bytes(kcache_v1_ToolkitFile_signature_tag, bytes_of(file.seen.signature));
+  if (has_digest(file.seen.kind)) out.bytes(kcache_v1_ToolkitFile_digest_tag, file.seen.digest.view());
+  out.number(kcache_v1_ToolkitFile_unsettled_tag, file.seen.kind == FileKind::unsettled ? 1 : 0);
 }
 
-kcache_v1_ClientItem item_for(uint64_t id, bool kcache_v1_ClientItem::*kind) {
-  kcache_v1_ClientItem item{};
-  item.id = id;
-  item.*kind = true;
-  return item;
+void write_content(Writer& out, const Content& content, bool with_contents) {
+  if (with_contents || content.is_small()) return out.bytes(kcache_v1_Content_data_tag, content.text);
+  out.bytes(kcache_v1_Content_digest_tag, content.digest().view());
+  out.number(kcache_v1_Content_size_bytes_tag, content.size);
+}
+
+void write_header_set(Writer& out, const HeaderSet& set, bool with_contents) {
+  if (!with_contents && set.size > 0) {
+    out.bytes(kcache_v1_HeaderSet_digest_tag, set.digest.view());
+    return out.number(kcache_v1_HeaderSet_size_bytes_tag, set.size);
+  }
+  for (const Header& header : set.headers) {
+    out.message(kcache_v1_HeaderSet_headers_tag, [&] {
+      out.bytes(kcache_v1_Header_name_tag, header.name);
+      out.bytes(kcache_v1_Header_text_tag, header.text);
+    });
+  }
+}
+
+void write_compile(Writer& out, const Request& request, bool with_contents) {
+  out.bytes(kcache_v1_Compile_name_tag, request.name);
+  out.message(kcache_v1_Compile_source_tag, [&] { write_content(out, request.source, with_contents); });
+  for (const auto& set : request.header_sets) {
+    out.message(kcache_v1_Compile_header_sets_tag, [&] { write_header_set(out, *set, with_contents); });
+  }
+  out.elements(kcache_v1_Compile_name_expressions_tag, request.name_expressions);
+}
+
+void write_file(Writer& out, const FileAnswer& file) {
+  out.number(kcache_v1_File_kind_tag, static_cast<uint64_t>(file.kind));
+  if (is_regular(file.kind)) out.bytes(kcache_v1_File_signature_tag, bytes_of(file.signature));
+  out.bytes(kcache_v1_File_content_tag, file.content);
+  out.number(kcache_v1_File_absent_prefix_bytes_tag, file.absent_prefix);
+  out.bytes(kcache_v1_File_error_tag, file.error);
 }
 
 }  // namespace
 
 std::string encode_request(uint64_t id, const Request& request, bool with_contents) {
-  kcache_v1_ClientItem item = item_for(id, &kcache_v1_ClientItem::has_request);
-  kcache_v1_Request& message = item.request;
-  message.toolkit = from_each<put_toolkit_file>(request.toolkit);
-  message.driver = from_bytes(request.driver);
-  message.arch = from_bytes(request.arch);
-  message.options = from_each<put_bytes>(request.options);
-  message.paths = static_cast<kcache_v1_PathMode>(request.paths);
-  message.working_directory = from_bytes(request.working_directory);
-  message.pwd = from_bytes(request.pwd);
-  message.outputs = from_each<put_output>(request.outputs);
-  message.has_compile = true;
-
-  kcache_v1_Compile& compile = message.compile;
-  compile.name = from_bytes(request.name);
-  compile.has_source = true;
-  if (with_contents || request.source.size <= small_source_bytes) {
-    compile.source.data = from_bytes(request.source.text);
-  } else {
-    compile.source.digest = from<put_digest>(request.source.digest);
-    compile.source.size_bytes = request.source.size;
-  }
-  compile.header_sets = with_contents ? from_each<put_header_set<true>>(request.header_sets)
-                                      : from_each<put_header_set<false>>(request.header_sets);
-  compile.name_expressions = from_each<put_bytes>(request.name_expressions);
-  return encode(kcache_v1_ClientItem_fields, &item);
+  return item(id, kcache_v1_ClientItem_request_tag, [&](Writer& out) {
+    for (const ToolkitFile& file : request.toolkit) {
+      out.message(kcache_v1_Request_toolkit_tag, [&] { write_toolkit_file(out, file); });
+    }
+    out.bytes(kcache_v1_Request_driver_tag, request.driver);
+    out.bytes(kcache_v1_Request_arch_tag, request.arch);
+    out.elements(kcache_v1_Request_options_tag, request.options);
+    out.number(kcache_v1_Request_paths_tag, static_cast<uint64_t>(request.paths));
+    out.bytes(kcache_v1_Request_working_directory_tag, request.working_directory);
+    out.bytes(kcache_v1_Request_pwd_tag, request.pwd);
+    for (const Output output : request.outputs)
+      out.number(kcache_v1_Request_outputs_tag, static_cast<uint64_t>(output));
+    out.message(kcache_v1_Request_compile_tag, [&] { write_compile(out, request, with_contents); });
+  });
 }
 
 std::string encode_report(uint64_t id, const std::vector<Observation>& report) {
@@ -151,35 +139,36 @@ std::string encode_report(uint64_t id, const std::vector<Observation>& report) {
     if (is_regular(seen.kind)) signatures += bytes_of(seen.signature);
     if (has_digest(seen.kind)) digests += seen.digest.view();
   }
-  kcache_v1_ClientItem item = item_for(id, &kcache_v1_ClientItem::has_report);
-  item.report = {from_bytes(kinds), from_bytes(signatures), from_bytes(digests)};
-  return encode(kcache_v1_ClientItem_fields, &item);
+  return item(id, kcache_v1_ClientItem_report_tag, [&](Writer& out) {
+    out.bytes(kcache_v1_Report_kinds_tag, kinds);
+    out.bytes(kcache_v1_Report_signatures_tag, signatures);
+    out.bytes(kcache_v1_Report_digests_tag, digests);
+  });
 }
 
-std::string encode_file(uint64_t id, const FileAnswer& file) {
-  kcache_v1_ClientItem item = item_for(id, &kcache_v1_ClientItem::has_file);
-  item.file.kind = static_cast<kcache_v1_FileKind>(file.kind);
-  if (is_regular(file.kind)) item.file.signature = from<put_signature>(file.signature);
-  item.file.content = from_bytes(file.content);
-  item.file.absent_prefix_bytes = static_cast<uint32_t>(file.absent_prefix);
-  item.file.error = from_bytes(file.error);
-  return encode(kcache_v1_ClientItem_fields, &item);
+std::string encode_files(uint64_t id, const FileAnswers& files) {
+  return item(id, kcache_v1_ClientItem_files_tag, [&](Writer& out) {
+    if (files.wanted) out.message(kcache_v1_Files_wanted_tag, [&] { write_file(out, *files.wanted); });
+    for (const FileAnswer& file : files.guessed)
+      out.message(kcache_v1_Files_guessed_tag, [&] { write_file(out, file); });
+  });
 }
 
 std::string encode_cancel(uint64_t id) {
-  const kcache_v1_ClientItem item = item_for(id, &kcache_v1_ClientItem::has_cancel);
-  return encode(kcache_v1_ClientItem_fields, &item);
+  return item(id, kcache_v1_ClientItem_cancel_tag, [](Writer& /*out*/) {});
 }
 
 std::string encode_chunk(uint64_t id, uint64_t total_bytes, std::string_view data) {
-  kcache_v1_ClientItem item = item_for(id, &kcache_v1_ClientItem::has_chunk);
-  item.chunk = {total_bytes, from_bytes(data)};
-  return encode(kcache_v1_ClientItem_fields, &item);
+  return item(id, kcache_v1_ClientItem_chunk_tag, [&](Writer& out) {
+    out.number(kcache_v1_Chunk_total_bytes_tag, total_bytes);
+    out.bytes(kcache_v1_Chunk_data_tag, data);
+  });
 }
 
 std::string encode_message(const std::vector<std::string>& items) {
-  const kcache_v1_ClientMessage message{from_each<put_bytes>(items)};
-  return encode(kcache_v1_ClientMessage_fields, &message);
+  Writer out;
+  out.elements(kcache_v1_ClientMessage_items_tag, items);
+  return out.take();
 }
 
 }  // namespace kcache::core

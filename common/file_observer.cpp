@@ -83,6 +83,10 @@ bool is_unsettled(const FileSignature& signature, uint64_t file_system, uint64_t
   return signature.ctime_ns % second_ns == 0 && !is_among(file_system, local_file_systems);
 }
 
+FileSignature signature_of(const std::string& path) {
+  return describe(AT_FDCWD, path.c_str(), 0).signature;
+}
+
 FileObserver::FileObserver(uint64_t max_file_bytes)
     : max_file_bytes_(max_file_bytes),
       now_ns_(std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()) {}

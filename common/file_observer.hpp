@@ -15,6 +15,9 @@ namespace kcache::core {
 // `file_system` is the f_type of statfs().
 bool is_unsettled(const FileSignature& signature, uint64_t file_system, uint64_t now_ns);
 
+// All zeros unless it is a regular file.
+FileSignature signature_of(const std::string& path);
+
 // Looks at files as the calling process. It opens regular files only, so a FIFO cannot hang it.
 //
 // It remembers which directories are missing and what each mount is, so make a new one for each

@@ -70,6 +70,11 @@ void plan_name(const std::string& name, bool exact, CompilePlan& plan) {
 
 }  // namespace
 
+bool has_exact_paths(const Request& request) {
+  if (request.paths != PathMode::automatic) return request.paths == PathMode::exact;
+  return has_option(scan_options(request.options), OptionKind::debug_information);
+}
+
 Result<CompilePlan> plan_compile(const Request& request) {
   const std::vector<NvrtcOption> scanned = scan_options(request.options);
   for (const NvrtcOption& option : scanned) {
@@ -79,7 +84,7 @@ Result<CompilePlan> plan_compile(const Request& request) {
     }
   }
   const bool debug = has_option(scanned, OptionKind::debug_information);
-  const bool exact = request.paths == PathMode::exact || (request.paths == PathMode::automatic && debug);
+  const bool exact = has_exact_paths(request);
 
   CompilePlan plan;
   plan_options(request, scanned, exact, plan);

@@ -30,6 +30,9 @@ struct CompilePlan {
   PathMap paths;
 };
 
+// Whether the compiler will see real paths, and so may need the working directory.
+bool has_exact_paths(const Request& request);
+
 // For a valid request. Applies the path mode, and declines options that only work in-process.
 Result<CompilePlan> plan_compile(const Request& request);
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "common/probe.hpp"
 #include "common/units.hpp"
@@ -29,6 +31,14 @@ struct ProbesQuestion {
 struct FetchQuestion {
   std::string path;
   uint64_t max_file_bytes = 0;
+  PathList guesses;
+};
+
+inline constexpr uint64_t max_guessed_bytes = mebibyte;
+
+struct FileAnswers {
+  std::optional<FileAnswer> wanted;
+  std::vector<FileAnswer> guessed;
 };
 
 }  // namespace kcache::core

@@ -30,7 +30,7 @@ Digest request_key(const Request& request, const CompilePlan& plan, const Digest
       .field("driver", driver)
       .field("arch", plan.arch);
   for (const std::string& option : invocation.options) hasher.field("option", option);
-  hasher.field("name", invocation.name).field("source", request.source.digest);
+  hasher.field("name", invocation.name).field("source", request.source.digest());
   for (const auto& set : request.header_sets) hasher.field("headers", set->digest);
   for (const std::string& expression : request.name_expressions) hasher.field("name expression", expression);
   hasher.field("cwd", invocation.working_directory).field("pwd", invocation.pwd);

@@ -41,9 +41,9 @@ Result<PathMode> parse_path_mode(std::string_view text) {
 
 Content Content::of(std::string text) {
   Content content;
-  content.digest = content_digest(text);
   content.size = text.size();
   content.text = std::move(text);
+  if (!content.is_small()) content.known_digest = content_digest(content.text);
   return content;
 }
 

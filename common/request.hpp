@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,10 +23,14 @@ Result<PathMode> parse_path_mode(std::string_view text);
 // Source text. In the daemon it may be known by its digest alone.
 struct Content {
   static Content of(std::string text);
+
   bool present() const { return text.size() == size; }
+  // Sending it costs less than being asked for it on a miss, so a client never hashes it.
+  bool is_small() const { return present() && size <= 2048; }
+  Digest digest() const { return known_digest ? *known_digest : content_digest(text); }
 
   std::string text;
-  Digest digest;
+  std::optional<Digest> known_digest;
   uint64_t size = 0;
 };
 
@@ -63,7 +68,7 @@ struct Request {
   bool contents_present() const;
 
   std::string name;
-  Content source = Content::of("");
+  Content source;
   std::vector<std::shared_ptr<const HeaderSet>> header_sets;
   std::vector<std::string> options;
   std::vector<std::string> name_expressions;

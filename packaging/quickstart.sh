@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 # shellcheck source=packaging/setup.sh
 source packaging/setup.sh
 
-set_up
+install_packages "${build_packages[@]}"
+provide_toolkit
 build -DBUILD_TESTING=OFF
 
 scratch=$(mktemp -d)

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The set-up that quickstart.sh, tests/run.sh and .ci/run share. Source it from the top of the checkout.
 
+# shellcheck disable=SC2034 # For the scripts that source this.
 build_packages=(
   cmake g++ ninja-build pkg-config
   libcli11-dev libgrpc++-dev libnanopb-dev libnghttp2-dev libprotobuf-dev librocksdb-dev libseccomp-dev
@@ -98,10 +99,4 @@ build() {
   say "Building"
   CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING "$@"
   cmake --build build --parallel "$(nproc)"
-}
-
-# The arguments are further packages.
-set_up() {
-  install_packages "${build_packages[@]}" "$@"
-  provide_toolkit
 }

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 # shellcheck source=packaging/setup.sh
 source packaging/setup.sh
 
-set_up libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+provide_toolkit
 build -DBUILD_TESTING=ON "-DKCACHE_WERROR=${KCACHE_WERROR:-OFF}"
 ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"

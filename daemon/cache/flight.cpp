@@ -73,7 +73,8 @@ Flight::Flight(Flights& flights, Order order, std::shared_ptr<Passenger> leader)
       order_(std::move(order)),
       leader_(std::move(leader)),
       log_(order_.plan.invocation.file_times),
-      dated_(is_dated(*order_.request)) {}
+      dated_(is_dated(*order_.request)),
+      prefetcher_(order_.plan.invocation) {}
 
 void Flight::take_off(bool heavy) {
   job_ = std::make_shared<Job>(order_.toolkit, order_.request, order_.plan.invocation,
@@ -98,16 +99,37 @@ void Flight::tick(Clock::time_point now) {
 
 void Flight::on_probe(const PathList& absent, std::string path) {
   if (const auto noted = note_absent(absent); !noted) return refuse_leader(noted.error());
-  if (fetching_) return refuse_leader({ErrorCode::unsupported, "the worker asked for two files at once"});
-  std::string real_path = order_.plan.paths.to_real(path);
+  if (fetching_ || path.empty())
+    return refuse_leader({ErrorCode::unsupported, "the worker asked out of turn"});
   if (!order_.plan.paths.is_faithful(path)) {
     return refuse_leader(
-        {ErrorCode::unsupported, "the include " + in_quotes(real_path) +
+        {ErrorCode::unsupported, "the include " + in_quotes(order_.plan.paths.to_real(path)) +
                                      " goes up too many folders for portable paths. Use exact paths"});
   }
   fetching_ = std::move(path);
   asked_at_ = Clock::now();
-  leader_->fetch(std::move(real_path));
+  advance();
+}
+
+// Serves the worker if its file is here, and keeps the leader busy with the next files.
+void Flight::advance() {
+  if (auto stocked = fetching_ ? prefetcher_.take(*fetching_) : std::nullopt) serve(std::move(*stocked));
+  if (!job_ || leader_is_asked_) return;
+  const PathList guesses = prefetcher_.next_guesses();
+  if (!fetching_ && guesses.empty()) return;
+  leader_is_asked_ = true;
+  leader_->fetch(fetching_ ? order_.plan.paths.to_real(*fetching_) : "", order_.plan.paths.to_real(guesses));
+}
+
+void Flight::supply(std::optional<Fetched> wanted, std::vector<Fetched> guessed) {
+  if (!job_) return;
+  leader_is_asked_ = false;
+  prefetcher_.stock(std::move(guessed));
+  if (wanted && fetching_) {
+    prefetcher_.learn(*fetching_, wanted->file);
+    serve(std::move(*wanted));
+  }
+  advance();
 }
 
 Result<> Flight::note_absent(const PathList& absent) {
@@ -124,8 +146,7 @@ Result<> Flight::note_absent(const PathList& absent) {
 
 Result<> Flight::check(const FileAnswer& file, const std::string& real_path) const {
   const Settings& settings = flights_.settings();
-  if (file.kind == FileKind::unknown)
-    return Error{ErrorCode::unsupported, file.error.substr(0, 8 * kibibyte)};
+  if (file.kind == FileKind::unknown) return Error{ErrorCode::unsupported, file.error};
   if (file.kind == FileKind::too_large || file.content.size() > settings.max_file_size) {
     return over_limit("the file " + in_quotes(real_path), settings, &Settings::max_file_size);
   }
@@ -135,15 +156,15 @@ Result<> Flight::check(const FileAnswer& file, const std::string& real_path) con
   return {};
 }
 
-void Flight::supply(FileAnswer file, const Observation& seen) {
-  if (!job_ || !fetching_) return;
+void Flight::serve(Fetched fetched) {
+  FileAnswer& file = fetched.file;
   const std::string path = *std::exchange(fetching_, std::nullopt);
   const std::string real_path = order_.plan.paths.to_real(path);
   waited_ += Clock::now() - asked_at_;
   if (const auto checked = check(file, real_path); !checked) return refuse_leader(checked.error());
 
   probes_.add(path);
-  const Outcome& outcome = log_.add(seen);
+  const Outcome& outcome = log_.add(fetched.seen);
   ServedFile served{outcome.kind, outcome.same_as, outcome.mtime_seconds, {}, {}};
   if (is_regular(file.kind)) {
     ++files_;

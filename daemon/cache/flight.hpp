@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/keys.hpp"
+#include "daemon/cache/prefetcher.hpp"
 #include "daemon/compiler/job.hpp"
 
 namespace kcache::core {
@@ -28,8 +29,8 @@ struct Order {
 class Passenger {
  public:
   virtual ~Passenger() = default;
-  // For the leader: get this file from your client, and supply() it.
-  virtual void fetch(std::string real_path) = 0;
+  // For the leader: get these files from your client, and supply() them. The path may be empty.
+  virtual void fetch(std::string real_path, PathList real_guesses) = 0;
   // There are new probes, or the flight has landed.
   virtual void follow() = 0;
   // The flight is over without a result. `interruption` is given to the leader alone.
@@ -56,8 +57,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
   void board(std::shared_ptr<Passenger> waiter) { waiters_.push_back(std::move(waiter)); }
   void leave(const Passenger* passenger);
 
-  // `seen` describes `file`, with the digest that the daemon took of its content.
-  void supply(FileAnswer file, const Observation& seen);
+  void supply(std::optional<Fetched> wanted, std::vector<Fetched> guessed);
 
   // Shows waiters the new probes, and gives up on a leader that has stalled.
   void tick(Clock::time_point now);
@@ -77,6 +77,8 @@ class Flight : public std::enable_shared_from_this<Flight> {
   class Relay;
 
   void on_probe(const PathList& absent, std::string path);
+  void advance();
+  void serve(Fetched fetched);
   void on_end(const PathList& absent, JobEnding ending, std::chrono::milliseconds took);
   Result<> note_absent(const PathList& absent);
   Result<> check(const FileAnswer& file, const std::string& real_path) const;
@@ -101,7 +103,9 @@ class Flight : public std::enable_shared_from_this<Flight> {
   // The input mentions the date or the time, so the result is good for now only.
   bool dated_ = false;
 
-  // The path that the leader has been asked for, and when.
+  Prefetcher prefetcher_;
+  bool leader_is_asked_ = false;
+  // The path that the worker is waiting for, and since when.
   std::optional<std::string> fetching_;
   Clock::time_point asked_at_;
   Clock::duration waited_{};

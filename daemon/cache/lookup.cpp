@@ -166,21 +166,34 @@ void Lookup::miss() {
   }
 }
 
-void Lookup::fetch(std::string real_path) {
-  fetched_path_ = real_path;
-  ask(Awaited::file, FetchQuestion{std::move(real_path), settings_.max_file_size});
+void Lookup::fetch(std::string real_path, PathList real_guesses) {
+  fetch_ = {std::move(real_path), settings_.max_file_size, std::move(real_guesses)};
+  ask(Awaited::file, fetch_);
 }
 
-Result<> Lookup::on_file(FileAnswer file) {
+Result<> Lookup::on_files(FileAnswers files) {
   const auto current = accept(Awaited::file);
   if (!current) return current.error();
   if (!*current) return {};
-  // The key comes from the bytes that the worker gets, not from what the client says of them.
+  std::vector<Fetched> guessed;
+  for (const std::string_view path : fetch_.guesses) {
+    if (guessed.size() < files.guessed.size())
+      guessed.push_back(digest_of(path, std::move(files.guessed[guessed.size()])));
+  }
+  if (files.wanted.has_value() == fetch_.path.empty() || guessed.size() != files.guessed.size()) {
+    return Error{ErrorCode::invalid_argument, "the files are not those that were asked for"};
+  }
+  auto wanted = files.wanted ? std::optional(digest_of(fetch_.path, std::move(*files.wanted))) : std::nullopt;
+  std::shared_ptr(flight_)->supply(std::move(wanted), std::move(guessed));
+  return {};
+}
+
+// The key comes from the bytes that the worker gets, not from what the client says of them.
+Fetched Lookup::digest_of(std::string_view path, FileAnswer file) {
   Observation seen{file.kind, file.signature,
                    is_regular(file.kind) ? content_digest(file.content) : Digest()};
-  memo_.complete(peer_, fetched_path_, seen);
-  std::shared_ptr(flight_)->supply(std::move(file), seen);
-  return {};
+  memo_.complete(peer_, path, seen);
+  return {std::move(file), seen};
 }
 
 void Lookup::follow() {

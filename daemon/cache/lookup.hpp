@@ -24,7 +24,7 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   // The first call starts the lookup. Later ones answer a ResendQuestion.
   Result<> on_request(Request request);
   Result<> on_report(std::vector<Observation> report);
-  Result<> on_file(FileAnswer file);
+  Result<> on_files(FileAnswers files);
 
   // The caller is not called again.
   void cancel();
@@ -33,7 +33,7 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   bool awaits_request() const { return awaited_ == Awaited::request; }
   Stage stage() const;
 
-  void fetch(std::string real_path) override;
+  void fetch(std::string real_path, PathList real_guesses) override;
   void follow() override;
   void start_over(const Interruption* interruption) override;
 
@@ -50,6 +50,7 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   void leave_flight();
   void survey(const PathList& paths);
   bool may_be_shown(const PathList& paths) const;
+  Fetched digest_of(std::string_view path, FileAnswer file);
   Result<bool> accept(Awaited answer);
   void ask(Awaited answer, Question question);
   void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served);
@@ -69,7 +70,7 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   // The flight ended while a question was out. Its answer only restarts the search.
   bool question_is_stale_ = false;
   Survey survey_;
-  std::string fetched_path_;
+  FetchQuestion fetch_;
 
   Order order_;
   std::shared_ptr<Flights::Route> route_;

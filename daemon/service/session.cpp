@@ -43,9 +43,9 @@ Result<> Session::receive(v1::ClientItem& item) {
     auto report = read_report(item.report());
     return report ? lookup->on_report(std::move(*report)) : report.error();
   }
-  if (lookup && item.has_file()) {
-    auto file = read_file_answer(*item.mutable_file());
-    return file ? lookup->on_file(std::move(*file)) : file.error();
+  if (lookup && item.has_files()) {
+    auto files = read_files(*item.mutable_files());
+    return files ? lookup->on_files(std::move(*files)) : files.error();
   }
   return Error{ErrorCode::invalid_argument, "an item answers no question of its request"};
 }

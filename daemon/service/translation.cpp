@@ -52,6 +52,23 @@ Result<ToolkitFile> read_toolkit_file(const v1::ToolkitFile& message) {
                      {kind, signature_at(message.signature().data()), digest.value_or(Digest())}};
 }
 
+Result<FileAnswer> read_file_answer(v1::File& message) {
+  FileAnswer file;
+  file.kind =
+      v1::FileKind_IsValid(message.kind()) ? static_cast<FileKind>(message.kind()) : FileKind::unknown;
+  if (is_regular(file.kind)) {
+    if (!has_digest(file.kind) || message.signature_size() != signature_numbers) return malformed("a file");
+    file.signature = signature_at(message.signature().data());
+    file.content = std::move(*message.mutable_content());
+  }
+  file.absent_prefix = message.absent_prefix_bytes();
+  if (file.kind == FileKind::unknown) {
+    file.error = message.error().empty() ? "the client could not read a file"
+                                         : message.error().substr(0, 8 * kibibyte);
+  }
+  return file;
+}
+
 void write_result(const Answer& answer, v1::Result& result) {
   const CompileOutput& output = *answer.output;
   result.set_key(std::string(answer.key.view()));
@@ -152,18 +169,22 @@ Result<std::vector<Observation>> read_report(const v1::Report& message) {
   return report;
 }
 
-Result<FileAnswer> read_file_answer(v1::File& message) {
-  FileAnswer file;
-  file.kind =
-      v1::FileKind_IsValid(message.kind()) ? static_cast<FileKind>(message.kind()) : FileKind::unknown;
-  if (is_regular(file.kind)) {
-    if (!has_digest(file.kind) || message.signature_size() != signature_numbers) return malformed("a file");
-    file.signature = signature_at(message.signature().data());
-    file.content = std::move(*message.mutable_content());
+Result<FileAnswers> read_files(v1::Files& message) {
+  FileAnswers files;
+  if (message.has_wanted()) {
+    auto file = read_file_answer(*message.mutable_wanted());
+    if (!file) return file.error();
+    files.wanted = std::move(*file);
   }
-  file.absent_prefix = message.absent_prefix_bytes();
-  file.error = message.error().empty() ? "the client could not read a file" : message.error();
-  return file;
+  uint64_t bytes = 0;
+  for (v1::File& sent : *message.mutable_guessed()) {
+    auto file = read_file_answer(sent);
+    if (!file) return file.error();
+    bytes += file->content.size();
+    files.guessed.push_back(std::move(*file));
+  }
+  if (bytes > max_guessed_bytes) return malformed("an answer to guesses");
+  return files;
 }
 
 void write_question(Question question, v1::ServerItem& item) {
@@ -176,6 +197,7 @@ void write_question(Question question, v1::ServerItem& item) {
     item.mutable_probes()->set_max_file_bytes(probes->max_file_bytes);
   } else if (auto* fetch = std::get_if<FetchQuestion>(&question)) {
     item.mutable_fetch()->set_path(std::move(fetch->path));
+    item.mutable_fetch()->set_guesses(std::move(fetch->guesses).release());
     item.mutable_fetch()->set_max_file_bytes(fetch->max_file_bytes);
   }
 }

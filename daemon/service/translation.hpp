@@ -12,7 +12,7 @@ namespace kcache::core {
 
 Result<Request> read_request(v1::Request& message);
 Result<std::vector<Observation>> read_report(const v1::Report& message);
-Result<FileAnswer> read_file_answer(v1::File& message);
+Result<FileAnswers> read_files(v1::Files& message);
 
 void write_question(Question question, v1::ServerItem& item);
 void write_answer(const Result<Answer>& answer, v1::ServerItem& item);

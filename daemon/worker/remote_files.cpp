@@ -1,5 +1,7 @@
 #include "daemon/worker/remote_files.hpp"
 
+#include <stdio_ext.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
@@ -67,7 +69,10 @@ FILE* RemoteFiles::open(const char* path) {
     return nullptr;
   }
   if (file.kind != FileKind::regular) return open_unreadable_stream();
-  return fmemopen(const_cast<char*>(file.content.data()), file.content.size(), "r");
+  FILE* stream = fmemopen(const_cast<char*>(file.content.data()), file.content.size(), "r");
+  // One thread reads it, a byte at a time.
+  if (stream != nullptr) __fsetlocking(stream, FSETLOCKING_BYCALLER);
+  return stream;
 }
 
 // NVRTC looks at some paths in every compile, only to tell names apart. Answering them here lets a

@@ -27,7 +27,8 @@ std::optional<Result<Compiled>> SteppedRequest::step() {
   ServerItem item = must(stream_->receive());
   if (auto* compiled = std::get_if<Compiled>(&item.body)) return std::move(*compiled);
   if (auto* error = std::get_if<Error>(&item.body)) return std::move(*error);
-  if (auto* fetch = std::get_if<FetchQuestion>(&item.body)) unanswered_ = std::move(*fetch);
+  if (auto* fetch = std::get_if<FetchQuestion>(&item.body))
+    unanswered_ = {fetch->path, fetch->max_file_bytes, {}};
   if (const auto* probes = std::get_if<ProbesQuestion>(&item.body)) {
     for (const std::string_view path : probes->paths) {
       probed_.emplace_back(path);

@@ -10,7 +10,8 @@
 namespace kcache::testing {
 
 // A request on a stream of its own, whose client answers only when the test lets it. So a test can
-// hold a compile at a chosen file for as long as it likes. Destroying it is the client's death.
+// hold a compile at a chosen file for as long as it likes: it answers no guesses. Destroying it is the
+// client's death.
 class SteppedRequest {
  public:
   SteppedRequest(const std::string& socket, Request request);
