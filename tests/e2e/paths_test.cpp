@@ -1,0 +1,84 @@
+#include "tests/support/fixtures.hpp"
+
+namespace kcache::testing {
+namespace {
+
+class Paths : public DaemonTest {
+ protected:
+  // A kernel and its header, both of which earn a warning.
+  Request checkout(const std::string& folder, const Strings& options = {}) const {
+    write(folder + "/include/value.h", define_value(1) + "__device__ void f() { int unused_in_header; }\n");
+    write(folder + "/src/k.cu", value_kernel("#include <value.h>\n__device__ void g() { int unused; }"));
+    for (const char* file : {"/include/value.h", "/src/k.cu"})
+      fs::last_write_time(path(folder + file), checked_out_);
+    return request_for_file(path(folder + "/src/k.cu"), Strings{"-I" + path(folder + "/include")} + options);
+  }
+
+ private:
+  fs::file_time_type checked_out_ = fs::file_time_type::clock::now();
+};
+
+TEST_F(Paths, OfTwoCheckoutsShareOneCompileAndEachGetsItsOwnInTheLog) {
+  expect_served(checkout("one"), Served::compiled);
+  const Compiled hit = expect_served(checkout("another"), Served::hit);
+  EXPECT_THAT(hit.output.log, HasSubstr(path("another/include/value.h(2)")));
+  EXPECT_THAT(hit.output.log, HasSubstr(path("another/src/k.cu(2)")));
+  EXPECT_EQ(figure("compiles"), 1U);
+}
+
+TEST_F(Paths, OfIncludeDirectoriesMayBeSpeltInEveryWay) {
+  Request request = checkout("one");
+  expect_served(request, Served::compiled);
+  for (const Strings& options : {Strings{"-I", "one/include"},
+                                 {"-I=one/include"},
+                                 {"--include-path=one/include/"},
+                                 {"--include-path", "./one/include"}}) {
+    request.options = options;
+    expect_served(request, Served::hit);
+  }
+}
+
+TEST_F(Paths, AreKeyedInExactMode) {
+  for (const char* folder : {"one", "another"}) {
+    Request request = checkout(folder);
+    request.source = Content::of(request.source.text + "__device__ char file[] = __FILE__;\n");
+    request.paths = PathMode::exact;
+    EXPECT_THAT(expect_served(request, Served::compiled).output.cubin, HasSubstr(path(folder)));
+    expect_served(request, Served::hit);
+  }
+}
+
+TEST_F(Paths, AreExactWithLineInformationAndSoAreFileTimes) {
+  const Request request = checkout("one", {"-lineinfo"});
+  expect_served(request, Served::compiled);
+  expect_served(request, Served::hit);
+  expect_served(checkout("another", {"-lineinfo"}), Served::compiled);
+  fs::last_write_time("one/include/value.h",
+                      fs::last_write_time("one/include/value.h") - std::chrono::hours(1));
+  expect_served(request, Served::compiled);
+}
+
+TEST_F(Paths, StayPortableWithLineInformationOnRequest) {
+  for (const auto& [folder, served] : {std::pair("one", Served::compiled), {"another", Served::hit}}) {
+    Request request = checkout(folder, {"-lineinfo"});
+    request.paths = PathMode::portable;
+    const Compiled compiled = compile(request);
+    EXPECT_EQ(compiled.served, served);
+    EXPECT_THAT(compiled.output.cubin, Not(HasSubstr(root())));
+  }
+}
+
+TEST_F(Paths, ThatGoUpFromDifferentDirectoriesStayApart) {
+  write("a/include/a.h", "#include \"../local.h\"\n");
+  write("b/include/b.h", "#include \"../local.h\"\n");
+  write("a/local.h", "#pragma once\n#define A 1\n");
+  write("b/local.h", "#pragma once\n#define VALUE (A + 1)\n");
+  const Request request =
+      request_for("k.cu", value_kernel("#include <a.h>\n#include <b.h>"), {"-Ia/include", "-Ib/include"});
+  EXPECT_EQ(expect_served(request, Served::compiled).output.status, nvrtc_success);
+  write("b/local.h", "#pragma once\n#define VALUE (A + 2)\n");
+  expect_served(request, Served::compiled);
+}
+
+}  // namespace
+}  // namespace kcache::testing

@@ -1,0 +1,56 @@
+#include "tests/support/fixtures.hpp"
+
+namespace kcache::testing {
+
+Compiled BedTest::expect_served(Request request, Served served) const {
+  Compiled compiled = compile(request);
+  EXPECT_EQ(compiled.served, served);
+  expect_direct(request, compiled.output);
+  return compiled;
+}
+
+void BedTest::expect_direct(const Request& request, const CompileOutput& output) const {
+  const CompileOutput expected = direct(request);
+  EXPECT_EQ(output.status, expected.status);
+  EXPECT_EQ(output.log, expected.log);
+  EXPECT_EQ(output.lowered_names, expected.lowered_names);
+  const Output kind = expected.most_finished();
+  EXPECT_TRUE(output.code(kind) == expected.code(kind)) << "the code is not plain NVRTC's";
+  EXPECT_EQ(expected.code(kind).empty(), expected.status != nvrtc_success);
+}
+
+void BedTest::expect_error(Request request, ErrorCode code, const std::string& text) const {
+  const auto result = try_compile(std::move(request));
+  ASSERT_FALSE(result) << result->output.log;
+  EXPECT_EQ(name_of(result.error().code), name_of(code));
+  EXPECT_THAT(result.error().message, HasSubstr(text));
+}
+
+void BedTest::restart_daemon(const Strings& flags) {
+  const Finished stopped = stop_daemon(SIGTERM);
+  EXPECT_EQ(stopped.status, 0) << stopped.err;
+  start_daemon(flags);
+}
+
+std::string value_kernel(const std::string& prologue) {
+  return prologue + "\nextern \"C\" __global__ void store(int* out) { *out = VALUE; }\n";
+}
+
+std::string define_value(int value) {
+  return "#define VALUE " + std::to_string(value) + "\n";
+}
+
+Request endless_request() {
+  constexpr int depth = 60;
+  const auto name = [](int level) { return "level" + std::to_string(level) + ".h"; };
+  std::vector<Header> headers{{name(depth), ""}};
+  for (int level = 0; level < depth; ++level) {
+    const std::string line = "#include \"" + name(level + 1) + "\"\n";
+    headers.push_back({name(level), line + line});
+  }
+  Request request = request_for("endless.cu", "#include \"level0.h\"\n");
+  request.header_sets = {HeaderSet::of(std::move(headers))};
+  return request;
+}
+
+}  // namespace kcache::testing

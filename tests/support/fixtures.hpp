@@ -1,0 +1,44 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "tests/support/test_bed.hpp"
+
+namespace kcache::testing {
+
+namespace fs = std::filesystem;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+// A test that runs inside a test bed's folder.
+class BedTest : public ::testing::Test, public TestBed {
+ protected:
+  BedTest() { fs::current_path(root()); }
+  ~BedTest() override { fs::current_path("/"); }
+
+  // The daemon's answer must be served in this way, and be all that plain NVRTC gives now.
+  Compiled expect_served(Request request, Served served) const;
+  void expect_direct(const Request& request, const CompileOutput& output) const;
+  // The request must end with an error of this kind, whose message has `text` in it.
+  void expect_error(Request request, ErrorCode code, const std::string& text) const;
+
+  void restart_daemon(const Strings& flags = {});
+};
+
+class DaemonTest : public BedTest {
+ protected:
+  void SetUp() override { start_daemon(); }
+};
+
+// `prologue`, and then a kernel that stores the macro VALUE.
+std::string value_kernel(const std::string& prologue);
+std::string define_value(int value);
+
+// Keeps the preprocessor busy for years, in little memory.
+Request endless_request();
+
+}  // namespace kcache::testing

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "tests/support/test_bed.hpp"
+
+namespace kcache::testing {
+
+using Json = nlohmann::json;
+
+// What a command prints with --json. Throws unless it exits with `status`.
+inline Json json_report(Launch launch, int status = 0) {
+  launch.command.insert(launch.command.begin() + 1, "--json");
+  const Finished finished = run(launch);
+  if (finished.status != status) {
+    throw std::runtime_error("exit status " + std::to_string(finished.status) + ": " + finished.err);
+  }
+  return Json::parse(finished.out);
+}
+
+}  // namespace kcache::testing

@@ -1,0 +1,119 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <linux/magic.h>
+
+#include <set>
+
+#include "common/architecture.hpp"
+#include "common/file_observer.hpp"
+#include "common/include_lines.hpp"
+#include "common/keys.hpp"
+#include "common/text.hpp"
+#include "common/units.hpp"
+#include "tests/support/test_bed.hpp"
+
+namespace kcache::testing {
+namespace {
+
+using namespace std::chrono_literals;
+
+TEST(Units, AreReadAsPeopleWriteThem) {
+  for (const char* text : {"10G", "10 GiB", "10gb", " 10240M "})
+    EXPECT_EQ(must(parse_size(text)), 10 * gibibyte) << text;
+  EXPECT_EQ(must(parse_size("1.5k")), 1536U);
+  EXPECT_EQ(must(parse_duration("90s")), 90s);
+  EXPECT_EQ(must(parse_duration("30d")), 720h);
+  for (const char* text : {"", "-1", "G", "1e9", "nan", "1,5G", "10 X", "99999999999T"}) {
+    EXPECT_FALSE(parse_size(text)) << text;
+    EXPECT_FALSE(parse_duration(text)) << text;
+  }
+  EXPECT_EQ(format_size(1536), "1.5 KiB");
+  EXPECT_EQ(format_duration(600s), "10m");
+}
+
+TEST(Architectures, HaveOneSpelling) {
+  for (const char* text : {"sm_90", "SM90", "90", "9.0"}) EXPECT_EQ(canonical_arch(text), "sm_90");
+  EXPECT_EQ(canonical_arch("10.0f"), "sm_100f");
+  EXPECT_EQ(canonical_arch("compute_90a"), "compute_90a");
+  for (const char* text : {"", "sm_", "9", "hopper", "sm_90b"})
+    EXPECT_EQ(canonical_arch(text), std::nullopt) << text;
+}
+
+TEST(Text, IsMadeSafeForTerminals) {
+  EXPECT_EQ(printable("caf\xc3\xa9 \x1b[0m\xff\xc2\x9b"), "caf\xc3\xa9 \\x1b[0m\\xff\\xc2\\x9b");
+}
+
+TEST(Digests, KeepFieldsApart) {
+  EXPECT_NE(Hasher().field("a", "bc").finish(), Hasher().field("ab", "c").finish());
+  EXPECT_NE(Hasher().field("a", "b").field("a", "").finish(),
+            Hasher().field("a", "").field("a", "b").finish());
+}
+
+Digest key_of(const Request& request, const std::string& toolkit = "one",
+              const std::string& driver = "13.0") {
+  return request_key(request, must(plan_compile(request)), content_digest(toolkit), driver);
+}
+
+TEST(RequestKeys, CoverEveryPartOfARequest) {
+  const Request base = request_for("k.cu", "source", {"-DA"});
+  std::vector<Request> variants(9, base);
+  variants[1].name = "l.cu";
+  variants[2].source = Content::of("Source");
+  variants[3].arch = "sm_90a";
+  variants[4].options = {"-D", "A"};
+  variants[5].name_expressions = {"k<int>"};
+  variants[6].header_sets = {HeaderSet::of({{"a", "b"}})};
+  variants[7].header_sets = {HeaderSet::of({{"ab", ""}})};
+  variants[8].options = {"-DA", "-Iinclude"};
+  std::set<std::string> keys{key_of(base, "other").hex(), key_of(base, "one", "13.1").hex()};
+  for (const Request& variant : variants) keys.insert(key_of(variant).hex());
+  EXPECT_EQ(keys.size(), variants.size() + 2);
+}
+
+TEST(RequestKeys, LeaveOutWhatDoesNotChangeTheCode) {
+  Request other = request_for("/b/k.cu", "source", {"--include-path", "/b/include", "--pch", "-arch=sm_90"});
+  other.arch = "";
+  other.working_directory = "/b";
+  other.outputs = {Output::ptx};
+  EXPECT_EQ(key_of(request_for("/a/k.cu", "source", {"-I/a/include"})), key_of(other));
+}
+
+TEST(Options, AreNotSeenInOtherOptionsValues) {
+  EXPECT_FALSE(has_exact_paths(request_for("k.cu", "", {"-D", "-G"})));
+  EXPECT_TRUE(has_exact_paths(request_for("k.cu", "", {"-DX", "-G"})));
+}
+
+TEST(PathMaps, TellWhatStaysInsideARequestsFolders) {
+  PathMap paths;
+  const std::string stand_in = paths.hide("i0", "/project/include");
+  EXPECT_EQ(paths.to_real(stand_in + "/a/../b.h"), "/project/include/a/../b.h");
+  EXPECT_TRUE(paths.is_inside(stand_in + "/a/../b.h"));
+  for (const std::string& outside : {stand_in + "/../b.h", std::string("/etc/b.h"), std::string("../b.h")}) {
+    EXPECT_FALSE(paths.is_inside(outside)) << outside;
+  }
+}
+
+TEST(Signatures, AreNotTrustedWhereAFileCouldChangeUnseen) {
+  constexpr uint64_t second = 1'000'000'000;
+  constexpr uint64_t now = 1'800'000'000 * second;
+  const auto unsettled = [](uint64_t ctime, uint64_t file_system) {
+    return is_unsettled({0, 0, 0, 0, 0, ctime}, file_system, now);
+  };
+  EXPECT_FALSE(unsettled(now - 3 * second, EXT4_SUPER_MAGIC));
+  EXPECT_FALSE(unsettled(now - 3 * second + 1, NFS_SUPER_MAGIC));
+  EXPECT_TRUE(unsettled(now - 3 * second, NFS_SUPER_MAGIC));
+  EXPECT_TRUE(unsettled(now - 3 * second + 1, TMPFS_MAGIC));
+  EXPECT_TRUE(unsettled(now - second, EXT4_SUPER_MAGIC));
+  EXPECT_TRUE(unsettled(second, EXT4_SUPER_MAGIC));
+}
+
+TEST(IncludeLines, AreFoundInBothForms) {
+  const auto lines =
+      include_lines("# include <a.h>\n#include MACRO\n#include\t\"b/c.h\"\n#include <open\n", 10);
+  ASSERT_EQ(lines.size(), 2U);
+  EXPECT_TRUE(lines[0].name == "a.h" && !lines[0].quoted);
+  EXPECT_TRUE(lines[1].name == "b/c.h" && lines[1].quoted);
+}
+
+}  // namespace
+}  // namespace kcache::testing
