@@ -7,11 +7,14 @@ set(here "${CMAKE_CURRENT_SOURCE_DIR}")
 set(out "${CMAKE_CURRENT_BINARY_DIR}")
 set(cache "${out}/kcache/v1/cache")
 set(admin "${out}/kcache/v1/admin")
+set(lite_admin "${out}/lite/kcache/v1/admin")
 
 add_custom_command(
   OUTPUT "${cache}.pb.cc" "${cache}.pb.h" "${cache}.grpc.pb.cc" "${cache}.grpc.pb.h"
          "${admin}.pb.cc" "${admin}.pb.h" "${admin}.grpc.pb.cc" "${admin}.grpc.pb.h"
-         "${cache}.nanopb.c" "${cache}.nanopb.h"
+         "${cache}.nanopb.c" "${cache}.nanopb.h" "${lite_admin}.pb.cc" "${lite_admin}.pb.h"
+  COMMAND "${CMAKE_COMMAND}" -E make_directory "${out}/lite"
+  COMMAND protobuf::protoc -I. "--cpp_out=lite:${out}/lite" kcache/v1/admin.proto
   COMMAND protobuf::protoc -I. "--cpp_out=${out}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
           kcache/v1/cache.proto kcache/v1/admin.proto
   COMMAND protobuf::protoc -I. "--nanopb_out=${out}" "--plugin=protoc-gen-nanopb=${NANOPB_PLUGIN}"
@@ -29,6 +32,12 @@ endfunction()
 
 add_generated_library(kcache_protobuf "${cache}.pb.cc" "${admin}.pb.cc")
 target_link_libraries(kcache_protobuf PUBLIC protobuf::libprotobuf)
+
+# For cachectl, which would take milliseconds longer to start with the full runtime.
+add_generated_library(kcache_admin_lite "${lite_admin}.pb.cc")
+target_include_directories(kcache_admin_lite SYSTEM BEFORE PUBLIC "${out}/lite")
+find_library(PROTOBUF_LITE_LIBRARY NAMES libprotobuf-lite.a protobuf-lite REQUIRED)
+target_link_libraries(kcache_admin_lite PUBLIC "${PROTOBUF_LITE_LIBRARY}")
 
 add_generated_library(kcache_grpc "${cache}.grpc.pb.cc" "${admin}.grpc.pb.cc")
 target_link_libraries(kcache_grpc PUBLIC kcache_protobuf PkgConfig::grpc)

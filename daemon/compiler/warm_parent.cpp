@@ -20,9 +20,10 @@ constexpr std::chrono::seconds start_timeout(120);
 constexpr std::chrono::seconds command_timeout(20);
 
 // All of the environment. A compile fills hundreds of megabytes once and exits, so it is faster
-// with a heap that grows in large steps, on huge pages, and never shrinks.
+// with a heap that grows in large steps and never shrinks. Huge pages gain nothing, and cost half as much
+// again in a virtual machine that hands its free memory back to the host.
 constexpr const char* environment[] = {"TZ=UTC0",
-                                       "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=4194304:"
+                                       "GLIBC_TUNABLES=glibc.malloc.top_pad=4194304:"
                                        "glibc.malloc.trim_threshold=1073741824:"
                                        "glibc.malloc.mmap_threshold=33554432",
                                        nullptr};

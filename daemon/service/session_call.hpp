@@ -95,7 +95,8 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     } else if (const auto received = session_->receive(incoming_); !received) {
       return close(status_of(received.error()));
     }
-    incoming_ = {};
+    // Freed once the answer is on its way.
+    const v1::ClientMessage handled = std::move(incoming_);
     pump();
     heard_();
   }

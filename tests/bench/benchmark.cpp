@@ -79,10 +79,21 @@ std::function<double()> hits_for(const std::string& file, const Strings& options
   };
 }
 
+// Calls this short overlap the daemon's clean-up after the call before. In a row, each kind pays for its own.
+std::function<double()> mean_of_a_row(std::function<double()> call) {
+  return [call = std::move(call)] {
+    constexpr int calls = 50;
+    double total = 0;
+    for (int turn = 0; turn < calls; ++turn) total += call();
+    return total / calls;
+  };
+}
+
 void small_hit(benchmark::State& state) {
   const auto connection = must(GrpcConnection::open(shared_bed().socket()));
-  compare(state, 1.0, hits_for(sample("saxpy.cu"), {}),
-          [&] { return seconds_for([&] { must(connection->call("/kcache.v1.Admin/Ping", "")); }); });
+  compare(state, 1.0, mean_of_a_row(hits_for(sample("saxpy.cu"), {})), mean_of_a_row([&] {
+            return seconds_for([&] { must(connection->call("/kcache.v1.Admin/Ping", "")); });
+          }));
 }
 
 void cub_hit(benchmark::State& state) {
@@ -151,7 +162,7 @@ void in_turns(benchmark::internal::Benchmark* benchmark) {
   benchmark->UseManualTime()->Unit(benchmark::kMillisecond);
 }
 
-BENCHMARK(small_hit)->Apply(in_turns)->Iterations(20000);
+BENCHMARK(small_hit)->Apply(in_turns)->Iterations(500);
 BENCHMARK(cub_hit)->Apply(in_turns)->Iterations(500);
 BENCHMARK_CAPTURE(cold_miss, small, "saxpy.cu", false)->Apply(in_turns)->Iterations(41);
 BENCHMARK_CAPTURE(cold_miss, cub, "cub_reduce.cu", true)->Apply(in_turns)->Iterations(15);
