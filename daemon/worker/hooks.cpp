@@ -76,7 +76,7 @@ using kcache::core::checked;
 using kcache::core::remote_files;
 
 // The names and parameters are the C library's.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
 void* __libc_malloc(size_t size);
@@ -188,4 +188,4 @@ int get_nprocs() {
 }
 
 }  // extern "C"
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
