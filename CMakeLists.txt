@@ -3,6 +3,8 @@ project(kcache VERSION 0.1.0 DESCRIPTION "A system-wide cache of compiled CUDA k
 
 option(BUILD_TESTING "Build the tests and the benchmark" ON)
 option(KCACHE_WERROR "Treat compiler warnings as errors" OFF)
+set(KCACHE_SANITIZE "" CACHE STRING "For -fsanitize=, such as address,undefined")
+set(KCACHE_PLAIN_BUILD "${PROJECT_SOURCE_DIR}/build" CACHE PATH "Where a sanitised build takes its worker from")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -18,6 +20,8 @@ include(GNUInstallDirs)
 # The programs find each other by relative paths, so the build tree is laid out like an installed one.
 file(RELATIVE_PATH KCACHE_WORKER_DIR_FROM_BIN
   "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBEXECDIR}/kcache")
+file(RELATIVE_PATH KCACHE_LIB_DIR_FROM_BIN "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+get_filename_component(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/${KCACHE_LIB_DIR_FROM_BIN}" ABSOLUTE)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 find_package(Threads REQUIRED)
@@ -28,6 +32,9 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
 pkg_check_modules(nettle REQUIRED IMPORTED_TARGET nettle)
+pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 # Not its pkg-config file, whose flags would lower the C++ standard.
@@ -41,12 +48,28 @@ target_compile_definitions(kcache_options INTERFACE KCACHE_VERSION="${PROJECT_VE
 # GCC 12 gives false -Wrestrict warnings for std::string's operator+.
 target_compile_options(kcache_options INTERFACE -Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
   $<$<BOOL:${KCACHE_WERROR}>:-Werror>)
-target_link_options(kcache_options INTERFACE LINKER:--as-needed)
+target_compile_options(kcache_options INTERFACE -ffunction-sections -fdata-sections -fno-semantic-interposition)
+target_link_options(kcache_options INTERFACE LINKER:--as-needed,--gc-sections)
+
+if(KCACHE_SANITIZE)
+  target_compile_options(kcache_options INTERFACE -fsanitize=${KCACHE_SANITIZE} -fno-sanitize-recover=all)
+  target_link_options(kcache_options INTERFACE -fsanitize=${KCACHE_SANITIZE})
+else()
+  set(KCACHE_STATIC_RUNTIME -static-libstdc++ -static-libgcc)
+endif()
+
+# A sanitised build has its own copy of a program of the plain build.
+function(take_from_plain_build name file)
+  add_custom_target(${name} ALL COMMAND "${CMAKE_COMMAND}" -E copy_if_different
+    "${KCACHE_PLAIN_BUILD}/${file}" "${PROJECT_BINARY_DIR}/${file}")
+endfunction()
 
 add_subdirectory(proto)
 add_subdirectory(common)
 add_subdirectory(client)
 add_subdirectory(daemon)
+add_subdirectory(packaging)
+add_subdirectory(systemd)
 
 install(FILES README.md LICENSE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY docs DESTINATION "${CMAKE_INSTALL_DOCDIR}")

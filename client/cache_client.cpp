@@ -1,153 +1,144 @@
 #include "client/cache_client.hpp"
 
-#include <algorithm>
-
-#include "client/exchange.hpp"
-#include "client/personal_daemon.hpp"
+#include "client/in_process.hpp"
 #include "client/process_context.hpp"
-#include "common/file_observer.hpp"
+#include "client/silent_daemons.hpp"
 #include "common/invocation.hpp"
-#include "common/nvrtc.hpp"
 
 namespace kcache::core {
 
+// The request names its toolkit as it was last seen, and that is checked while the daemon works. So
+// the check costs a hit no time.
+Result<Compiled> CacheClient::compile(Request& request) {
+  const auto toolkit = toolkits_.find({request.tool(), request.toolkit_place});
+  if (toolkit == toolkits_.end() || !toolkit->second.is_settled())
+    return std::move(compile({&request, 1}).front());
+  if (const auto prepared = prepare(request); !prepared)
+    return fall_back(options_, request, prepared.error());
+  Result<Compiled> result;
+  bool is_current = true;
+  ask_daemons({{&request, [&](Result<Compiled> answer) { result = std::move(answer); }}},
+              {options_.patience, [&] { is_current = toolkit->second.is_current(); }});
+  if (!is_current) return std::move(compile({&request, 1}).front());
+  return fall_back(options_, request, std::move(result));
+}
+
 std::vector<Result<Compiled>> CacheClient::compile(std::span<Request> requests) {
   std::vector<Result<Compiled>> results(requests.size());
-  const auto found = find_toolkit_once();
-  if (!found) return std::vector<Result<Compiled>>(requests.size(), found.error());
-  const auto bypass = environment_bypass();
-  const Result<> toolkit = bypass ? *bypass : recall_toolkit();
-
-  std::vector<Pending> pending;
+  std::deque<Errand> errands;
   for (size_t index = 0; index < requests.size(); ++index) {
-    Request& request = requests[index];
-    const auto valid = validate(request);
-    if (!valid || !toolkit) {
-      results[index] = valid ? toolkit.error() : valid.error();
-      continue;
-    }
-    request.toolkit = toolkit_seen_;
-    if (has_exact_paths(request)) set_working_directory(request);
-    pending.push_back({&request, &results[index]});
+    errands.push_back({&requests[index],
+                       [&result = results[index]](Result<Compiled> answer) { result = std::move(answer); }});
   }
-  ask_daemons(std::move(pending));
-  if (toolkit_state_ == ToolkitState::changed) return compile(requests);
-
-  for (size_t index = 0; index < requests.size() && options_.fallback; ++index) {
-    if (results[index]) continue;
-    const Error error = results[index].error();
-    if (error.code == ErrorCode::unreachable || is_decline(error.code))
-      results[index] = compile_here(requests[index], error);
+  run(std::move(errands));
+  for (size_t index = 0; index < requests.size(); ++index) {
+    if (!results[index]) results[index] = fall_back(options_, requests[index], std::move(results[index]));
   }
   return results;
 }
 
-Result<> CacheClient::find_toolkit_once() {
-  if (toolkit_known_) return {};
-  auto toolkit = own_toolkit(options_.toolkit);
-  if (!toolkit) return toolkit.error();
-  toolkit_ = std::move(*toolkit);
-  toolkit_known_ = true;
+Result<Compiled> CacheClient::fall_back(const Options& options, const Request& request,
+                                        Result<Compiled> result) {
+  if (result || request.adds_toolkit()) return result;
+  const ErrorCode code = result.error().code;
+  const bool is_wanted = code == ErrorCode::disabled ||
+                         (options.fallback && (code == ErrorCode::unreachable || is_decline(code)));
+  return is_wanted ? compile_in_process(request, result.error()) : result;
+}
+
+void CacheClient::run(std::deque<Errand> errands, const Intake* intake) {
+  const Intake prepared{intake != nullptr ? intake->descriptor : -1, [&] { return prepare(intake->take()); }};
+  ask_daemons(prepare(std::move(errands)),
+              {options_.patience, nullptr, intake != nullptr ? &prepared : nullptr});
+}
+
+// Ends those that are not for a daemon.
+std::deque<Errand> CacheClient::prepare(std::deque<Errand> errands) {
+  std::erase_if(toolkits_, [](const auto& known) { return !known.second.is_current(); });
+  std::deque<Errand> prepared;
+  for (Errand& errand : errands) {
+    const Result<> ready = prepare(*errand.request);
+    ready ? prepared.push_back(std::move(errand)) : errand.done(ready.error());
+  }
+  return prepared;
+}
+
+Result<> CacheClient::prepare(Request& request) {
+  if (auto valid = validate(request); !valid) return valid;
+  if (auto bypass = environment_bypass()) return std::move(*bypass);
+  const Place place{request.tool(), request.toolkit_place};
+  auto toolkit = toolkits_.find(place);
+  if (toolkit == toolkits_.end()) {
+    auto found = OwnToolkit::find(place.first, place.second);
+    if (!found) return found.error();
+    toolkit = toolkits_.emplace(place, std::move(*found)).first;
+  }
+  const auto& files = toolkit->second.files();
+  if (!files) return files.error();
+  request.toolkit = *files;
+  request.offers_toolkit = true;
+  if (has_exact_paths(request)) set_working_directory(request);
   return {};
 }
 
-// Requests name the toolkit as it was last seen, and check_toolkit() looks again while the daemon
-// works. So the looking costs a hit no time.
-Result<> CacheClient::recall_toolkit() {
-  const auto is_settled = [](const ToolkitFile& file) { return file.seen.kind == FileKind::regular; };
-  const bool recalled = toolkit_state_ != ToolkitState::changed && !toolkit_seen_.empty() &&
-                        std::all_of(toolkit_seen_.begin(), toolkit_seen_.end(), is_settled);
-  toolkit_state_ = recalled ? ToolkitState::recalled : ToolkitState::current;
-  if (recalled || !toolkit_) return {};
-  toolkit_seen_.clear();
-  auto seen = observe_toolkit(*toolkit_);
-  if (!seen) return seen.error();
-  toolkit_seen_ = std::move(*seen);
-  return {};
-}
-
-void CacheClient::check_toolkit() {
-  if (toolkit_state_ != ToolkitState::recalled) return;
-  const auto is_unchanged = [](const ToolkitFile& file) {
-    return signature_of(file.path) == file.seen.signature;
-  };
-  const bool same = std::all_of(toolkit_seen_.begin(), toolkit_seen_.end(), is_unchanged);
-  toolkit_state_ = same ? ToolkitState::current : ToolkitState::changed;
-}
-
-// A request moves on to the next daemon if this one is not there or lacks its toolkit.
-void CacheClient::ask_daemons(std::vector<Pending> pending) {
+// An errand moves on to the next daemon if this one is not there or lacks its toolkit.
+void CacheClient::ask_daemons(std::deque<Errand> errands, const ExchangeTerms& terms) {
+  if (errands.empty()) return;
   if (options_.endpoints.empty()) options_.endpoints = find_endpoints();
   streams_.resize(options_.endpoints.size());
-  for (size_t endpoint = 0; endpoint < streams_.size() && !pending.empty(); ++endpoint) {
-    std::vector<Pending> passed_on;
+  for (size_t endpoint = 0; endpoint < streams_.size() && !errands.empty(); ++endpoint) {
+    std::deque<Errand> passed_on;
     const bool was_connected = streams_[endpoint] != nullptr;
     const auto start = std::chrono::steady_clock::now();
-    Result<> asked = ask(endpoint, pending, passed_on);
-    // The daemon may have been restarted since the stream was last used. A silent one gets no second chance.
-    if (!asked && was_connected && std::chrono::steady_clock::now() - start < silence_limit) {
-      asked = ask(endpoint, pending, passed_on);
+    Result<> asked = ask(endpoint, errands, terms, passed_on);
+    // The daemon may have been restarted since the stream was last used.
+    if (!asked && was_connected &&
+        std::chrono::steady_clock::now() - start < std::min(silence_limit, terms.patience)) {
+      asked = ask(endpoint, errands, terms, passed_on);
     }
-    for (const Pending& left : pending) {
-      const bool was_declined = !*left.result && left.result->error().code == ErrorCode::unknown_toolkit;
-      if (!was_declined) *left.result = asked.error();
-      passed_on.push_back(left);
+    for (Errand& left : errands) {
+      if (!left.refusal || left.refusal->code != ErrorCode::unknown_toolkit) left.refusal = asked.error();
+      passed_on.push_back(std::move(left));
     }
-    pending = std::move(passed_on);
+    errands = std::move(passed_on);
   }
+  for (Errand& left : errands) left.done(std::move(*left.refusal));
 }
 
-// Takes the requests that got an answer out of `pending`.
-Result<> CacheClient::ask(size_t endpoint, std::vector<Pending>& pending, std::vector<Pending>& passed_on) {
-  std::unique_ptr<ItemStream>& stream = streams_[endpoint];
-  if (!stream) {
-    auto connected = connect(options_.endpoints[endpoint]);
-    if (!connected) return connected.error();
-    stream = std::move(*connected);
+Result<> CacheClient::ask(size_t endpoint, std::deque<Errand>& errands, const ExchangeTerms& terms,
+                          std::deque<Errand>& passed_on) {
+  const std::string& socket = options_.endpoints[endpoint].socket;
+  if (is_silent(socket))
+    return Error{ErrorCode::unreachable, "kcached at " + socket + " has stopped answering"};
+  // Held here meanwhile, so that an exception does not leave a half-used stream behind.
+  auto stream = streams_[endpoint] ? std::move(streams_[endpoint]) : connect(options_.endpoints[endpoint]);
+  if (!stream) return stream.error();
+  Result<> exchanged = exchange(**stream, errands, terms, [&](Errand errand, Result<Compiled> result) {
+    if (result || result.error().code != ErrorCode::unknown_toolkit) return errand.done(std::move(result));
+    errand.refusal = result.error();
+    passed_on.push_back(std::move(errand));
+  });
+  if (exchanged) {
+    streams_[endpoint] = std::move(*stream);
+  } else if ((*stream)->connection().fell_silent()) {
+    note_silence(socket);
   }
-  std::vector<Request*> requests;
-  requests.reserve(pending.size());
-  for (const Pending& one : pending) requests.push_back(one.request);
-  Result<> exchanged = exchange(
-      *stream, requests, [this] { check_toolkit(); },
-      [&](size_t index, Result<Compiled> result) {
-        if (!result && result.error().code == ErrorCode::unknown_toolkit) passed_on.push_back(pending[index]);
-        *std::exchange(pending[index].result, nullptr) = std::move(result);
-      });
-  std::erase_if(pending, [](const Pending& one) { return one.result == nullptr; });
-  if (!exchanged) stream.reset();
   return exchanged;
 }
 
-Result<std::unique_ptr<ItemStream>> CacheClient::connect(const Endpoint& endpoint) const {
+Result<std::unique_ptr<ItemStream>> CacheClient::connect(const Endpoint& endpoint) {
+  const auto start = std::chrono::steady_clock::now();
   auto stream = ItemStream::open(endpoint.socket);
   if (stream) return stream;
-  if (endpoint.kind != Endpoint::Kind::personal || options_.kcached.empty()) {
+  if (std::chrono::steady_clock::now() - start > silence_limit / 2) note_silence(endpoint.socket);
+  if (endpoint.kind != Endpoint::Kind::personal || !options_.start_daemon || start < next_start_) {
     return Error{ErrorCode::unreachable, stream.error().message + ". " + advice_for(endpoint)};
   }
-  std::vector<std::string> flags;
-  if (toolkit_) flags = {"--toolkit", toolkit_->directory};
-  const auto started = start_personal_daemon(options_.kcached, endpoint.socket, flags);
-  if (!started) return Error{ErrorCode::unreachable, started.error().message};
-  return ItemStream::open(endpoint.socket);
-}
-
-Result<Compiled> CacheClient::compile_here(const Request& request, const Error& bypass) const {
-  const auto files = toolkit_ ? *toolkit_ : find_any_toolkit();
-  const auto nvrtc = files ? Nvrtc::load(files->libraries) : files.error();
-  if (!nvrtc)
-    return Error{bypass.code, bypass.message + ". Compiling in-process failed too: " + nvrtc.error().message};
-  if (!request.arch.empty()) {
-    if (const auto known = nvrtc->info().check_arch(request.arch); !known) return known.error();
+  if (const auto started = options_.start_daemon(endpoint.socket); !started) {
+    next_start_ = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    return Error{ErrorCode::unreachable, started.error().message};
   }
-  const std::vector<std::string> options = in_process_options(request);
-  NvrtcCall call;
-  call.name = request.name.c_str();
-  call.source = request.source.text.c_str();
-  for (const auto& set : request.header_sets) call.add_headers(set->headers);
-  call.options = c_strings(options);
-  call.name_expressions = c_strings(request.name_expressions);
-  return Compiled{nvrtc->compile(call), Served::local, std::nullopt, bypass};
+  return ItemStream::open(endpoint.socket);
 }
 
 }  // namespace kcache::core

@@ -1,63 +1,57 @@
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <map>
 #include <span>
-#include <string>
-#include <vector>
 
-#include "client/compiled.hpp"
 #include "client/endpoints.hpp"
-#include "client/item_stream.hpp"
-#include "common/request.hpp"
-#include "common/toolkit_files.hpp"
+#include "client/exchange.hpp"
+#include "client/own_toolkit.hpp"
 
 namespace kcache::core {
 
 // Gets requests compiled: by a daemon if one will, and otherwise in this process. It keeps its
-// streams open between calls. Not thread-safe.
+// streams open between calls. Not thread-safe, but it goes on working in a forked child.
 class CacheClient {
  public:
   struct Options {
-    // See own_toolkit().
-    std::string toolkit;
     // Empty for those of find_endpoints().
     std::vector<Endpoint> endpoints;
     bool fallback = true;
-    // If this is set, it is run as the personal daemon when none is listening.
-    std::string kcached;
+    // If this is set, it is called when the personal daemon is wanted and is not listening.
+    std::function<Result<>(const std::string& socket)> start_daemon = {};
+    // See ExchangeTerms.
+    std::chrono::milliseconds patience = std::chrono::minutes(15);
   };
 
   // Does no I/O.
   explicit CacheClient(Options options) : options_(std::move(options)) {}
 
-  // One result for each request, in order. The requests' toolkit and working directory are filled in.
+  // Both fill in the requests' toolkit and working directory. One result for each request, in order.
   std::vector<Result<Compiled>> compile(std::span<Request> requests);
-  Result<Compiled> compile(Request& request) { return std::move(compile({&request, 1}).front()); }
+  Result<Compiled> compile(Request& request);
+
+  // Without the fallback. Returns when every errand is done, also those from `intake`.
+  void run(std::deque<Errand> errands, const Intake* intake = nullptr);
+
+  // The request compiled in-process, if the result calls for that and the options allow it.
+  static Result<Compiled> fall_back(const Options& options, const Request& request, Result<Compiled> result);
 
  private:
-  struct Pending {
-    Request* request;
-    Result<Compiled>* result;
-  };
+  using Place = std::pair<Tool, std::string>;
 
-  enum class ToolkitState { current, recalled, changed };
-
-  Result<> find_toolkit_once();
-  Result<> recall_toolkit();
-  void check_toolkit();
-  void ask_daemons(std::vector<Pending> pending);
-  Result<> ask(size_t endpoint, std::vector<Pending>& pending, std::vector<Pending>& passed_on);
-  Result<std::unique_ptr<ItemStream>> connect(const Endpoint& endpoint) const;
-  Result<Compiled> compile_here(const Request& request, const Error& bypass) const;
+  std::deque<Errand> prepare(std::deque<Errand> errands);
+  Result<> prepare(Request& request);
+  void ask_daemons(std::deque<Errand> errands, const ExchangeTerms& terms);
+  Result<> ask(size_t endpoint, std::deque<Errand>& errands, const ExchangeTerms& terms,
+               std::deque<Errand>& passed_on);
+  Result<std::unique_ptr<ItemStream>> connect(const Endpoint& endpoint);
 
   Options options_;
-  bool toolkit_known_ = false;
-  std::optional<ToolkitFiles> toolkit_;
-  std::vector<ToolkitFile> toolkit_seen_;
-  ToolkitState toolkit_state_ = ToolkitState::current;
+  std::map<Place, OwnToolkit> toolkits_;
   // One for each endpoint, null while it is not connected.
   std::vector<std::unique_ptr<ItemStream>> streams_;
+  // A daemon that does not start must not cost every request the attempt.
+  std::chrono::steady_clock::time_point next_start_;
 };
 
 }  // namespace kcache::core

@@ -17,6 +17,9 @@ struct Compiled {
   std::optional<Digest> key;
   // Why it was compiled in-process.
   std::optional<Error> bypass;
+  // See Result in cache.proto.
+  std::string fitted_arch = {};
+  std::vector<Span> spans = {};
 };
 
 }  // namespace kcache::core

@@ -1,6 +1,9 @@
 #include "client/driver.hpp"
 
-#include <dlfcn.h>
+#include <memory>
+
+#include "client/fork_safety.hpp"
+#include "common/shared_library.hpp"
 
 namespace kcache::core {
 namespace {
@@ -8,31 +11,89 @@ namespace {
 constexpr int compute_capability_major = 75;
 constexpr int compute_capability_minor = 76;
 
-template <typename... Arguments>
-bool call_driver(const char* function, Arguments... arguments) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  void* address = driver != nullptr ? dlsym(driver, function) : nullptr;
-  return address != nullptr && reinterpret_cast<int (*)(Arguments...)>(address)(arguments...) == 0;
+std::unique_ptr<Driver> load() {
+  const auto library = SharedLibrary::open({"libcuda.so.1"});
+  int version = 0;
+  if (!library || library->call(-1, "cuDriverGetVersion", &version) != Driver::success) return nullptr;
+  auto driver = std::make_unique<Driver>();
+  driver->version = std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+  const auto find = [&]<typename Function>(Function*& function, const char* name) {
+    function = reinterpret_cast<Function*>(library->find(name));
+    return function != nullptr;
+  };
+  find(driver->launch_kernel_ex, "cuLaunchKernelEx");
+  find(driver->library_load_data, "cuLibraryLoadData");
+  find(driver->library_unload, "cuLibraryUnload");
+  find(driver->library_get_kernel, "cuLibraryGetKernel");
+  find(driver->library_get_global, "cuLibraryGetGlobal");
+  find(driver->kernel_get_function, "cuKernelGetFunction");
+  find(driver->kernel_get_attribute, "cuKernelGetAttribute");
+  find(driver->kernel_set_attribute, "cuKernelSetAttribute");
+  find(driver->kernel_get_param_info, "cuKernelGetParamInfo");
+  const bool whole = find(driver->init, "cuInit") && find(driver->get_error_name, "cuGetErrorName") &&
+                     find(driver->get_error_string, "cuGetErrorString") &&
+                     find(driver->device_get_attribute, "cuDeviceGetAttribute") &&
+                     find(driver->primary_context_retain, "cuDevicePrimaryCtxRetain") &&
+                     find(driver->context_get_current, "cuCtxGetCurrent") &&
+                     find(driver->context_set_current, "cuCtxSetCurrent") &&
+                     find(driver->context_get_device, "cuCtxGetDevice") &&
+                     find(driver->occupancy_block_size, "cuOccupancyMaxPotentialBlockSize") &&
+                     find(driver->launch_kernel, "cuLaunchKernel");
+  return whole ? std::move(driver) : nullptr;
 }
 
 }  // namespace
 
-std::optional<std::string> driver_version() {
-  int version = 0;
-  if (!call_driver("cuDriverGetVersion", &version)) return std::nullopt;
-  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+const Driver* Driver::open() {
+  const ForkBarrier barrier;
+  std::unique_ptr<Driver> driver = load();
+  const std::lock_guard lock(state_mutex);
+  if (!is_opened) {
+    opened = driver.release();
+    is_opened = true;
+  }
+  return opened;
 }
 
-std::optional<std::string> first_gpu_arch() {
-  int device = 0;
+Result<std::string> Driver::arch_of(int device) const {
   int major = 0;
   int minor = 0;
-  if (!call_driver("cuInit", 0U) || !call_driver("cuDeviceGet", &device, 0) ||
-      !call_driver("cuDeviceGetAttribute", &major, compute_capability_major, device) ||
-      !call_driver("cuDeviceGetAttribute", &minor, compute_capability_minor, device)) {
-    return std::nullopt;
-  }
+  int status = init(0);
+  if (status == success) status = device_get_attribute(&major, compute_capability_major, device);
+  if (status == success) status = device_get_attribute(&minor, compute_capability_minor, device);
+  if (status != success) return Error{ErrorCode::no_gpu, failure("no GPU can be used", status).message};
   return "sm_" + std::to_string(major) + std::to_string(minor);
+}
+
+Result<> Driver::need_context(int device) const {
+  void* context = nullptr;
+  int status = context_get_current(&context);
+  if (status == success && context != nullptr) return {};
+  if (status == success) status = primary_context_retain(&context, device);
+  if (status == success) status = context_set_current(context);
+  return status == success ? Result<>() : failure("cannot make a CUDA context current", status);
+}
+
+Error Driver::failure(const std::string& what, int status) const {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  const bool is_known =
+      get_error_name(status, &name) == success && get_error_string(status, &text) == success;
+  return {ErrorCode::driver_failed,
+          what + ": " +
+              (is_known ? std::string(name) + " (" + text + ")" : "CUDA error " + std::to_string(status))};
+}
+
+std::string driver_version() {
+  const Driver* driver = Driver::get();
+  return driver != nullptr ? driver->version : "";
+}
+
+Result<std::string> current_arch() {
+  const Driver* driver = Driver::get();
+  if (driver == nullptr)
+    return Error{ErrorCode::no_gpu, "no GPU can be used: there is no CUDA driver (libcuda.so.1)"};
+  return driver->arch_of(driver->current_device());
 }
 
 }  // namespace kcache::core

@@ -1,15 +1,91 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <optional>
 #include <string>
 
-// What the CUDA driver says of this machine. It is opened at run time; without it there is no answer.
+#include "common/result.hpp"
+
 namespace kcache::core {
 
-// The CUDA version that it supports, such as "13.0".
-std::optional<std::string> driver_version();
+// The few parts of the CUDA Driver API that kcache uses. The names and numbers are those of cuda.h,
+// which is not needed to build. Handles are void*.
+struct Driver {
+  static constexpr int success = 0;
+  static constexpr int invalid_value = 1;
+  static constexpr int not_found = 500;
+  static constexpr int invalid_context = 201;
 
-// That of the first visible GPU, such as "sm_90".
-std::optional<std::string> first_gpu_arch();
+  struct LaunchAttribute {
+    int id;
+    alignas(8) std::array<unsigned, 16> value;
+  };
+  struct LaunchConfig {
+    std::array<unsigned, 3> grid;
+    std::array<unsigned, 3> block;
+    unsigned shared_bytes;
+    void* stream;
+    LaunchAttribute* attributes;
+    unsigned attribute_count;
+  };
+
+  // Opened on first use, and never closed. Null on a machine without one. Thread-safe.
+  static const Driver* get() { return is_open() ? opened : open(); }
+  static bool is_open() { return is_opened.load(std::memory_order_acquire); }
+
+  // That of the current context. Without one it is the first, as for the CUDA runtime.
+  int current_device() const {
+    int device = 0;
+    return context_get_device(&device) == success ? device : 0;
+  }
+
+  // Such as "sm_90". Initialises the driver.
+  Result<std::string> arch_of(int device) const;
+
+  // Makes the device's primary context current if this thread has none, as the CUDA runtime does.
+  Result<> need_context(int device) const;
+
+  // "<what>: <the driver's name and text for the status>".
+  Error failure(const std::string& what, int status) const;
+
+  // The CUDA version that it supports, such as "13.0".
+  std::string version;
+
+  int (*init)(unsigned) = nullptr;
+  int (*get_error_name)(int, const char**) = nullptr;
+  int (*get_error_string)(int, const char**) = nullptr;
+  int (*device_get_attribute)(int*, int, int) = nullptr;
+  int (*primary_context_retain)(void**, int) = nullptr;
+  int (*context_get_current)(void**) = nullptr;
+  int (*context_set_current)(void*) = nullptr;
+  int (*context_get_device)(int*) = nullptr;
+  int (*occupancy_block_size)(int*, int*, void*, void*, size_t, int) = nullptr;
+  int (*launch_kernel)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
+                       void**, void**) = nullptr;
+  // Null before CUDA 12.0.
+  int (*launch_kernel_ex)(const LaunchConfig*, void*, void**, void**) = nullptr;
+  int (*library_load_data)(void**, const void*, void*, void*, unsigned, void*, void*, unsigned) = nullptr;
+  int (*library_unload)(void*) = nullptr;
+  int (*library_get_kernel)(void**, void*, const char*) = nullptr;
+  int (*library_get_global)(unsigned long long*, size_t*, void*, const char*) = nullptr;
+  int (*kernel_get_function)(void**, void*) = nullptr;
+  int (*kernel_get_attribute)(int*, int, void*, int) = nullptr;
+  int (*kernel_set_attribute)(int, int, void*, int) = nullptr;
+  // Null before CUDA 12.4.
+  int (*kernel_get_param_info)(void*, size_t, size_t*, size_t*) = nullptr;
+
+ private:
+  static const Driver* open();
+
+  static inline std::atomic<bool> is_opened = false;
+  static inline const Driver* opened = nullptr;
+};
+
+// Empty without a driver.
+std::string driver_version();
+
+// That of the current device. The error is `no_gpu`.
+Result<std::string> current_arch();
 
 }  // namespace kcache::core

@@ -32,6 +32,17 @@ std::vector<Endpoint> find_endpoints() {
   return endpoints;
 }
 
+std::vector<Endpoint> find_admin_endpoints() {
+  std::vector<Endpoint> endpoints = find_endpoints();
+  std::string admin = environment_value("KCACHE_ADMIN_SOCKET");
+  if (admin.empty() && endpoints.front().kind == Endpoint::Kind::system &&
+      endpoints.front().socket == system_socket_path)
+    admin = system_admin_socket_path;
+  if (!admin.empty() && access(admin.c_str(), W_OK) == 0)
+    endpoints.insert(endpoints.begin(), {Endpoint::Kind::system, admin});
+  return endpoints;
+}
+
 Result<std::string> personal_store() {
   std::filesystem::path cache = environment_value("XDG_CACHE_HOME");
   if (!cache.is_absolute()) cache = std::filesystem::path(environment_value("HOME")) / ".cache";
@@ -61,7 +72,7 @@ Result<std::string> personal_socket() {
 std::string advice_for(const Endpoint& endpoint) {
   if (endpoint.kind == Endpoint::Kind::named)
     return "Check KCACHE_SOCKET, or start a daemon there with \"cachectl start\"";
-  return "Start a daemon with \"cachectl start\"";
+  return "Start the service with \"systemctl start kcached\", or a personal daemon with \"cachectl start\"";
 }
 
 }  // namespace kcache::core

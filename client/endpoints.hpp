@@ -18,6 +18,9 @@ struct Endpoint {
 // In the order to try them: $KCACHE_SOCKET alone if it is set, else the system's, then the personal one.
 std::vector<Endpoint> find_endpoints();
 
+// For commands that manage a daemon: the admin socket first, if this user can reach one.
+std::vector<Endpoint> find_admin_endpoints();
+
 // $XDG_CACHE_HOME/kcache/<host name>: home folders are often shared by many nodes.
 Result<std::string> personal_store();
 

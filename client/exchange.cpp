@@ -1,99 +1,114 @@
 #include "client/exchange.hpp"
 
-#include <unordered_map>
+#include <map>
 
-#include "common/file_observer.hpp"
+#include "client/answers.hpp"
+#include "common/units.hpp"
 
 namespace kcache::core {
 namespace {
 
 // Well within a user's quota, and enough to keep every worker busy.
 constexpr size_t most_open_requests = 512;
+// The daemon starts on these while the next are encoded.
+constexpr size_t requests_per_message = 32;
 
-// Hashes each library once for the whole batch.
-class ToolkitDigests {
+class Exchange {
  public:
-  void fill_in(Request& request) {
-    for (ToolkitFile& file : request.toolkit) {
-      if (has_digest(file.seen.kind)) continue;
-      const auto [known, is_new] = seen_.try_emplace(file.path);
-      if (is_new) known->second = FileObserver().observe(file.path, true);
-      if (has_digest(known->second.kind)) file.seen = known->second;
+  Exchange(ItemStream& stream, std::deque<Errand>& waiting, const ExchangeTerms& terms)
+      : stream_(stream), waiting_(waiting), terms_(terms) {
+    if (terms.intake == nullptr) return;
+    stream.connection().watch(terms.intake->descriptor, [this] {
+      for (Errand& errand : terms_.intake->take()) waiting_.push_back(std::move(errand));
+      // An error shows again when the stream is next read.
+      static_cast<void>(send_waiting());
+    });
+  }
+
+  ~Exchange() {
+    stream_.connection().watch(-1, nullptr);
+    for (auto& [id, errand] : open_) waiting_.push_back(std::move(errand));
+  }
+
+  Result<> run(const std::function<void(Errand, Result<Compiled>)>& ended) {
+    if (auto sent = send_waiting(); !sent) return sent;
+    if (terms_.meanwhile) terms_.meanwhile();
+    while (!open_.empty()) {
+      auto item = stream_.receive();
+      if (!item) return item.error();
+      if (std::holds_alternative<Stage>(item->body) && !is_patient()) {
+        return stream_.broken("has not finished a request for " + format_duration(terms_.patience));
+      }
+      const auto known = open_.find(item->id);
+      if (known == open_.end()) continue;
+      auto* compiled = std::get_if<Compiled>(&item->body);
+      auto* error = std::get_if<Error>(&item->body);
+      if (compiled == nullptr && error == nullptr) {
+        answer(*item, *known->second.request);
+        continue;
+      }
+      if (compiled != nullptr && !fits(*compiled, *known->second.request))
+        return stream_.broken("sent a result that does not fit its request");
+      waiting_since_.reset();
+      ended(std::move(open_.extract(known).mapped()),
+            compiled != nullptr ? Result<Compiled>(std::move(*compiled)) : std::move(*error));
+      if (auto sent = open_.size() <= most_open_requests / 2 ? send_waiting() : Result<>(); !sent)
+        return sent;
     }
+    return {};
   }
 
  private:
-  std::unordered_map<std::string, Observation> seen_;
+  static bool fits(const Compiled& compiled, const Request& request) {
+    return compiled.output.lowered_names.size() ==
+           (compiled.output.status == nvrtc_success ? request.name_expressions.size() : 0);
+  }
+
+  bool is_patient() {
+    const auto now = std::chrono::steady_clock::now();
+    if (!waiting_since_) waiting_since_ = now;
+    return now - *waiting_since_ < terms_.patience;
+  }
+
+  Result<> send_waiting() {
+    while (!waiting_.empty() && open_.size() < most_open_requests) {
+      for (size_t count = 0; count < requests_per_message && !waiting_.empty();
+           ++count, waiting_.pop_front()) {
+        const uint64_t id = stream_.next_id();
+        stream_.send(id, encode_request(id, *waiting_.front().request, false));
+        open_.emplace(id, std::move(waiting_.front()));
+      }
+      if (auto sent = stream_.transmit(); !sent) return sent;
+    }
+    return {};
+  }
+
+  void answer(const ServerItem& item, Request& request) {
+    if (const auto* probes = std::get_if<ProbesQuestion>(&item.body)) {
+      stream_.send(item.id, answer_probes(item.id, *probes));
+    } else if (const auto* fetch = std::get_if<FetchQuestion>(&item.body)) {
+      stream_.send(item.id, answer_fetch(item.id, *fetch));
+    } else if (const auto* piece = std::get_if<ToolkitQuestion>(&item.body)) {
+      stream_.send(item.id, answer_toolkit(item.id, *piece, request));
+    } else if (const auto* resend = std::get_if<ResendQuestion>(&item.body)) {
+      if (resend->toolkit_digests) digests_.fill_in(request);
+      stream_.send(item.id, encode_request(item.id, request, resend->contents));
+    }
+  }
+
+  ItemStream& stream_;
+  std::deque<Errand>& waiting_;
+  const ExchangeTerms& terms_;
+  std::map<uint64_t, Errand> open_;
+  ToolkitDigests digests_;
+  std::optional<std::chrono::steady_clock::time_point> waiting_since_;
 };
 
 }  // namespace
 
-std::string answer_probes(uint64_t id, const ProbesQuestion& question) {
-  FileObserver observer(question.max_file_bytes);
-  std::vector<Observation> report;
-  for (const std::string_view path : question.paths)
-    report.push_back(observer.observe(path, question.want_digests));
-  return encode_report(id, report);
-}
-
-std::string answer_fetch(uint64_t id, const FetchQuestion& question) {
-  FileAnswers files;
-  if (!question.path.empty()) files.wanted = FileObserver(question.max_file_bytes).read(question.path);
-  FileObserver observer(std::min(question.max_file_bytes, max_guessed_bytes / 2));
-  uint64_t bytes = 0;
-  for (const std::string_view path : question.guesses) {
-    FileAnswer file = observer.read(path);
-    bytes += file.content.size();
-    if (bytes > max_guessed_bytes) break;
-    files.guessed.push_back(std::move(file));
-    if (bytes > max_guessed_bytes / 4) break;
-  }
-  return encode_files(id, files);
-}
-
-Result<> exchange(ItemStream& stream, std::span<Request* const> requests,
-                  const std::function<void()>& meanwhile,
-                  const std::function<void(size_t, Result<Compiled>)>& done) {
-  std::unordered_map<uint64_t, size_t> open;
-  ToolkitDigests digests;
-  for (size_t next = 0; next < requests.size() || !open.empty();) {
-    const bool is_first_turn = next == 0;
-    for (; next < requests.size() && open.size() < most_open_requests; ++next) {
-      const uint64_t id = stream.next_id();
-      open[id] = next;
-      stream.send(id, encode_request(id, *requests[next], false));
-    }
-    if (is_first_turn) {
-      if (auto sent = stream.transmit(); !sent) return sent;
-      meanwhile();
-    }
-    auto item = stream.receive();
-    if (!item) return item.error();
-    const uint64_t id = item->id;
-    const auto known = open.find(id);
-    if (known == open.end()) continue;
-    const size_t index = known->second;
-    Request& request = *requests[index];
-
-    if (auto* compiled = std::get_if<Compiled>(&item->body)) {
-      const size_t names = compiled->output.status == nvrtc_success ? request.name_expressions.size() : 0;
-      if (compiled->output.lowered_names.size() != names)
-        return stream.broken("sent a result that does not fit its request");
-      open.erase(known);
-      done(index, std::move(*compiled));
-    } else if (auto* error = std::get_if<Error>(&item->body)) {
-      open.erase(known);
-      done(index, std::move(*error));
-    } else if (const auto* probes = std::get_if<ProbesQuestion>(&item->body)) {
-      stream.send(id, answer_probes(id, *probes));
-    } else if (const auto* fetch = std::get_if<FetchQuestion>(&item->body)) {
-      stream.send(id, answer_fetch(id, *fetch));
-    } else if (const auto* resend = std::get_if<ResendQuestion>(&item->body)) {
-      if (resend->toolkit_digests) digests.fill_in(request);
-      stream.send(id, encode_request(id, request, resend->contents));
-    }
-  }
-  return {};
+Result<> exchange(ItemStream& stream, std::deque<Errand>& errands, const ExchangeTerms& terms,
+                  const std::function<void(Errand, Result<Compiled>)>& ended) {
+  return Exchange(stream, errands, terms).run(ended);
 }
 
 }  // namespace kcache::core

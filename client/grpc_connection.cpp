@@ -207,9 +207,23 @@ Result<> GrpcConnection::transmit() {
 }
 
 Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
-  if (auto sent = transmit(); !sent) return sent;
-  const short ready = wait_for(socket_.get(), frames_.empty() ? POLLIN : POLLIN | POLLOUT, silence);
-  if (ready == 0) return broken("has not answered for " + format_duration(silence));
+  fell_silent_ = false;
+  if (!socket_) return broken("was connected to by the parent process");
+  const auto deadline = std::chrono::steady_clock::now() + silence;
+  short ready = 0;
+  for (auto left = silence; ready == 0;) {
+    if (auto sent = transmit(); !sent) return sent;
+    pollfd watched[] = {{socket_.get(), static_cast<short>(frames_.empty() ? POLLIN : POLLIN | POLLOUT), 0},
+                        {watched_, POLLIN, 0}};
+    poll(watched, watched_ < 0 ? 1 : 2, static_cast<int>(left.count()));
+    if (watched[1].revents != 0) on_watched_();
+    ready = watched[0].revents;
+    if (ready == 0)
+      left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    fell_silent_ = ready == 0 && left.count() <= 0;
+    if (fell_silent_) return broken("has not answered for " + format_duration(silence));
+  }
+
   if (ready == POLLOUT) return {};
   const ssize_t count = recv(socket_.get(), arrivals_.get(), arrival_bytes, MSG_DONTWAIT);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return {};

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "client/fork_safety.hpp"
 #include "common/descriptor.hpp"
 #include "common/result.hpp"
 
@@ -42,6 +44,15 @@ class GrpcConnection {
   Result<std::string> call(std::string_view method, std::string_view request,
                            std::chrono::milliseconds silence = silence_limit);
 
+  // While receive() waits, it calls `readable` whenever the descriptor is. That may send. -1 ends this.
+  void watch(int descriptor, std::function<void()> readable) {
+    watched_ = descriptor;
+    on_watched_ = std::move(readable);
+  }
+
+  // Whether the last error was that the daemon said nothing.
+  bool fell_silent() const { return fell_silent_; }
+
   Error broken(const std::string& how) const;
 
  private:
@@ -51,7 +62,10 @@ class GrpcConnection {
   Error call_error() const;
 
   const std::string socket_path_;
-  const Descriptor socket_;
+  UninheritedDescriptor socket_;
+  int watched_ = -1;
+  std::function<void()> on_watched_;
+  bool fell_silent_ = false;
   nghttp2_session* session_ = nullptr;
   // HTTP/2 frames that the socket has yet to take, and room for those that it brings.
   std::string frames_;

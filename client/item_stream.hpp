@@ -29,6 +29,7 @@ class ItemStream {
   Result<ServerItem> receive();
 
   Error broken(const std::string& how) const { return connection_->broken(how); }
+  GrpcConnection& connection() { return *connection_; }
 
  private:
   void flush();

@@ -1,29 +1,14 @@
 #include "client/process_context.hpp"
 
-#include <link.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <climits>
 
-#include "common/file_observer.hpp"
 #include "common/text.hpp"
 
 namespace kcache::core {
 namespace {
-
-std::string loaded_nvrtc() {
-  std::string found;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t /*size*/, void* result) {
-        const std::string path = library->dlpi_name;
-        if (nvrtc_major(path.substr(path.rfind('/') + 1)).empty()) return 0;
-        *static_cast<std::string*>(result) = path;
-        return 1;
-      },
-      &found);
-  return found;
-}
 
 bool is_same_directory(const char* one, const char* other) {
   struct stat first {};
@@ -33,29 +18,6 @@ bool is_same_directory(const char* one, const char* other) {
 }
 
 }  // namespace
-
-Result<std::optional<ToolkitFiles>> own_toolkit(const std::string& directory) {
-  const std::string loaded = directory.empty() ? loaded_nvrtc() : "";
-  if (!directory.empty() || !loaded.empty()) {
-    auto files = loaded.empty() ? find_toolkit(directory) : toolkit_of_library(loaded);
-    if (!files) return files.error();
-    return std::optional(std::move(*files));
-  }
-  const std::string home = environment_value("CUDA_HOME");
-  if (home.empty()) return std::optional<ToolkitFiles>();
-  auto files = find_toolkit(home);
-  return files ? std::optional(std::move(*files)) : std::nullopt;
-}
-
-Result<std::vector<ToolkitFile>> observe_toolkit(const ToolkitFiles& toolkit) {
-  FileObserver observer;
-  std::vector<ToolkitFile> files;
-  for (const std::string& path : toolkit.libraries) {
-    files.push_back({path, observer.observe(path, false)});
-    if (!is_regular(files.back().seen.kind)) return Error{ErrorCode::unsupported, "cannot read " + path};
-  }
-  return files;
-}
 
 void set_working_directory(Request& request) {
   char directory[PATH_MAX];
@@ -74,11 +36,17 @@ Result<PathMode> default_path_mode() {
 }
 
 std::optional<Error> environment_bypass() {
+  if (is_switched_on("KCACHE_DISABLE")) return Error{ErrorCode::disabled, "KCACHE_DISABLE is set"};
   for (const char* name : {"NVRTCWIZ", "NV_NVVM_VERSION", "LLVM_OVERRIDE_PRODUCER"}) {
     if (std::getenv(name) != nullptr)
       return Error{ErrorCode::unsupported, std::string(name) + " is set, which NVRTC reads"};
   }
   return std::nullopt;
+}
+
+bool is_switched_on(const char* variable) {
+  const std::string value = lower_case(environment_value(variable));
+  return !(value.empty() || value == "0" || value == "false" || value == "no" || value == "off");
 }
 
 }  // namespace kcache::core

@@ -22,7 +22,8 @@ struct Chunk {
 struct ServerItem {
   uint64_t id = 0;
   // Nothing for a kind that this client does not know. An Error is a Declined or a Failure.
-  std::variant<std::monostate, ResendQuestion, ProbesQuestion, FetchQuestion, Stage, Compiled, Error, Chunk>
+  std::variant<std::monostate, ResendQuestion, ProbesQuestion, FetchQuestion, ToolkitQuestion, Stage,
+               Compiled, Error, Chunk>
       body;
 };
 
@@ -30,6 +31,7 @@ struct ServerItem {
 std::string encode_request(uint64_t id, const Request& request, bool with_contents);
 std::string encode_report(uint64_t id, const std::vector<Observation>& report);
 std::string encode_files(uint64_t id, const FileAnswers& files);
+std::string encode_toolkit_piece(uint64_t id, std::string_view data);
 std::string encode_cancel(uint64_t id);
 std::string encode_chunk(uint64_t id, uint64_t total_bytes, std::string_view data);
 

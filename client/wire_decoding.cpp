@@ -30,6 +30,15 @@ pb_callback_t into_bytes(std::string& bytes) {
   return into<take_bytes>(bytes);
 }
 
+bool take_span(pb_istream_t* stream, std::vector<Span>& spans) {
+  Span& span = spans.emplace_back();
+  kcache_v1_Span message{into_bytes(span.name), into_bytes(span.detail), 0, 0};
+  const bool decoded = pb_decode(stream, kcache_v1_Span_fields, &message);
+  span.start_us = message.start_microseconds;
+  span.duration_us = message.duration_microseconds;
+  return decoded;
+}
+
 ErrorCode code_of(kcache_v1_Declined_Reason reason) {
   switch (reason) {
     case kcache_v1_Declined_Reason_REASON_UNKNOWN_TOOLKIT: return ErrorCode::unknown_toolkit;
@@ -69,12 +78,18 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
   message.result.ptx = into_bytes(output.ptx);
   message.result.ltoir = into_bytes(output.ltoir);
   message.result.optixir = into_bytes(output.optixir);
+  message.result.info_log = into_bytes(output.info_log);
+  message.result.toolkit_version = into_bytes(output.toolkit_version);
+  message.result.fitted_arch = into_bytes(compiled.fitted_arch);
+  message.result.spans = into<take_span>(compiled.spans);
   if (!pb_decode_ex(stream, kcache_v1_ServerItem_fields, &message, PB_DECODE_NOINIT)) return false;
 
   ServerItem& item = items.emplace_back();
   item.id = message.id;
   if (message.has_result) {
     output.status = message.result.status;
+    output.failed_step = message.result.failed_step;
+    output.compile_ms = message.result.compile_milliseconds;
     compiled.served = served_of(message.result.served);
     compiled.key = Digest::from_bytes(text);
     item.body = std::move(compiled);
@@ -85,6 +100,9 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
         ProbesQuestion{PathList(std::move(text)), message.probes.want_digests, message.probes.max_file_bytes};
   } else if (message.has_fetch) {
     item.body = FetchQuestion{std::move(text), message.fetch.max_file_bytes, PathList(std::move(guesses))};
+  } else if (message.has_fetch_toolkit) {
+    item.body = ToolkitQuestion{message.fetch_toolkit.file, message.fetch_toolkit.offset_bytes,
+                                message.fetch_toolkit.size_bytes};
   } else if (message.has_progress) {
     item.body = static_cast<Stage>(message.progress.stage);
   } else if (message.has_declined) {

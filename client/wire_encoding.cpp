@@ -101,6 +101,17 @@ void write_compile(Writer& out, const Request& request, bool with_contents) {
   out.elements(kcache_v1_Compile_name_expressions_tag, request.name_expressions);
 }
 
+void write_link(Writer& out, const Request& request, bool with_contents) {
+  for (const LinkInput& input : request.inputs) {
+    out.message(kcache_v1_Link_inputs_tag, [&] {
+      out.number(kcache_v1_Link_Input_type_tag, static_cast<uint64_t>(input.type));
+      out.bytes(kcache_v1_Link_Input_name_tag, input.name);
+      out.message(kcache_v1_Link_Input_content_tag,
+                  [&] { write_content(out, input.content, with_contents); });
+    });
+  }
+}
+
 void write_file(Writer& out, const FileAnswer& file) {
   out.number(kcache_v1_File_kind_tag, static_cast<uint64_t>(file.kind));
   if (is_regular(file.kind)) out.bytes(kcache_v1_File_signature_tag, bytes_of(file.signature));
@@ -124,7 +135,18 @@ std::string encode_request(uint64_t id, const Request& request, bool with_conten
     out.bytes(kcache_v1_Request_pwd_tag, request.pwd);
     for (const Output output : request.outputs)
       out.number(kcache_v1_Request_outputs_tag, static_cast<uint64_t>(output));
-    out.message(kcache_v1_Request_compile_tag, [&] { write_compile(out, request, with_contents); });
+    out.number(kcache_v1_Request_ptx_if_newer_tag, request.ptx_if_newer ? 1 : 0);
+    out.number(kcache_v1_Request_trace_tag, request.trace ? 1 : 0);
+    out.number(kcache_v1_Request_offers_toolkit_tag, request.offers_toolkit ? 1 : 0);
+    if (request.adds_toolkit()) {
+      out.message(kcache_v1_Request_addition_tag, [&] {
+        out.number(kcache_v1_AddToolkit_linker_tag, request.tool() == Tool::nvjitlink ? 1 : 0);
+      });
+    } else if (request.is_link()) {
+      out.message(kcache_v1_Request_link_tag, [&] { write_link(out, request, with_contents); });
+    } else {
+      out.message(kcache_v1_Request_compile_tag, [&] { write_compile(out, request, with_contents); });
+    }
   });
 }
 
@@ -152,6 +174,11 @@ std::string encode_files(uint64_t id, const FileAnswers& files) {
     for (const FileAnswer& file : files.guessed)
       out.message(kcache_v1_Files_guessed_tag, [&] { write_file(out, file); });
   });
+}
+
+std::string encode_toolkit_piece(uint64_t id, std::string_view data) {
+  return item(id, kcache_v1_ClientItem_toolkit_piece_tag,
+              [&](Writer& out) { out.bytes(kcache_v1_ToolkitPiece_data_tag, data); });
 }
 
 std::string encode_cancel(uint64_t id) {

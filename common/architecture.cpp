@@ -48,6 +48,11 @@ std::string CompilerInfo::version() const {
 }
 
 Result<> CompilerInfo::check_arch(std::string_view arch) const {
+  // Most requests name a plain one, and every hit comes by here.
+  if (arch.starts_with("sm_") && all_digits(arch.substr(3)) && arch[3] != '0' &&
+      std::count(architectures.begin(), architectures.end(), arch_number(arch)) > 0)
+    return {};
+
   const std::vector<std::string> known = variants(*this);
   const auto canonical = canonical_arch(arch);
   if (canonical && std::count(known.begin(), known.end(), canonical->substr(canonical->find('_') + 1)) > 0) {
@@ -69,6 +74,32 @@ Result<std::string> canonical_driver(std::string_view text) {
   return Error{
       ErrorCode::invalid_argument,
       in_quotes(text) + " is not a driver version. Give the CUDA version that it supports, such as 13.0"};
+}
+
+int arch_number(std::string_view text) {
+  const auto arch = canonical_arch(text);
+  return arch ? std::stoi(arch->substr(arch->find('_') + 1)) : 0;
+}
+
+std::optional<std::string> CompilerInfo::ptx_arch_for(std::string_view arch) const {
+  const int wanted = arch_number(arch);
+  int newest = 0;
+  for (const int known : architectures) {
+    if (known <= wanted) newest = std::max(newest, known);
+  }
+  if (newest == 0 || newest == wanted) return std::nullopt;
+  return "compute_" + std::to_string(newest);
+}
+
+std::string CompilerInfo::ptx_note(std::string_view arch) const {
+  return "kcache: NVRTC " + version() + " does not know " + std::string(arch) + ", so this is PTX for " +
+         ptx_arch_for(arch).value_or("") + ", which the driver compiles when it is loaded\n";
+}
+
+int version_number(std::string_view text) {
+  const auto version = canonical_driver(text);
+  if (!version || *version == "none") return 0;
+  return 1000 * std::stoi(*version) + 10 * std::stoi(version->substr(version->find('.') + 1));
 }
 
 }  // namespace kcache::core

@@ -14,7 +14,7 @@ inline constexpr int nvrtc_out_of_memory = 1;
 inline constexpr int nvrtc_invalid_option = 5;
 inline constexpr int nvrtc_compilation_error = 6;
 
-// Everything that one compile gives. An output that it did not make is empty.
+// Everything that one compile or link gives. An output that it did not make is empty.
 struct CompileOutput {
   const std::string& code(Output output) const;
 
@@ -30,13 +30,18 @@ struct CompileOutput {
   std::string ptx;
   std::string ltoir;
   std::string optixir;
+  // For links: see Result in cache.proto.
+  std::string info_log = {};
+  uint32_t failed_step = 0;
+  std::string toolkit_version = {};
+  uint64_t compile_ms = 0;
 };
 
 // Part of the store's format.
 template <typename Archive>
 void fields(Archive& archive, CompileOutput& output) {
   archive(output.status, output.log, output.lowered_names, output.cubin, output.ptx, output.ltoir,
-          output.optixir);
+          output.optixir, output.info_log, output.failed_step, output.toolkit_version, output.compile_ms);
 }
 
 }  // namespace kcache::core

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <cstdlib>
 
 namespace kcache::core {
 
@@ -75,6 +76,14 @@ Result<> write_file(const std::string& path, std::string_view content) {
   if (file && write_all(file.get(), content) && close(file.release()) == 0) return {};
   const int cause = errno;
   return system_failure("cannot write " + path, cause);
+}
+
+Result<Descriptor> make_unnamed_file(const std::string& folder) {
+  std::string path = folder + "/unnamed-XXXXXX";
+  Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  if (!file) return system_failure("cannot create a file in " + folder, errno);
+  unlink(path.c_str());
+  return file;
 }
 
 }  // namespace kcache::core

@@ -41,4 +41,7 @@ short wait_for(int descriptor, short events, std::chrono::milliseconds timeout);
 Result<std::string> read_file(const std::string& path);
 Result<> write_file(const std::string& path, std::string_view content);
 
+// A file in the folder that has no name, and so is gone when it is closed.
+Result<Descriptor> make_unnamed_file(const std::string& folder);
+
 }  // namespace kcache::core

@@ -1,5 +1,7 @@
 #include "common/digest.hpp"
 
+#include <charconv>
+
 #include "common/record.hpp"
 
 namespace kcache::core {
@@ -59,6 +61,16 @@ std::string to_hex(std::string_view bytes) {
     text += digits[static_cast<unsigned char>(byte) & 15];
   }
   return text;
+}
+
+std::optional<std::string> from_hex(std::string_view text) {
+  std::string bytes;
+  for (; text.size() >= 2; text.remove_prefix(2)) {
+    unsigned char byte = 0;
+    if (std::from_chars(text.data(), text.data() + 2, byte, 16).ptr != text.data() + 2) break;
+    bytes += static_cast<char>(byte);
+  }
+  return text.empty() ? std::optional(bytes) : std::nullopt;
 }
 
 }  // namespace kcache::core

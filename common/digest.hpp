@@ -58,4 +58,7 @@ Digest content_digest(std::string_view content);
 
 std::string to_hex(std::string_view bytes);
 
+// Nothing unless it is pairs of hexadecimal digits.
+std::optional<std::string> from_hex(std::string_view text);
+
 }  // namespace kcache::core

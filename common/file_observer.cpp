@@ -180,4 +180,17 @@ Observation FileObserver::open_and(const char* path, Consume consume) {
   return seen;
 }
 
+std::string network_file_system(const std::string& path) {
+  constexpr std::pair<uint32_t, const char*> known[] = {
+      {NFS_SUPER_MAGIC, "NFS"}, {0xff534d42, "CIFS"},   {0xfe534d42, "SMB"},  {0x0bd00bd0, "Lustre"},
+      {0x47504653, "GPFS"},     {0x19830326, "BeeGFS"}, {0x00c36400, "Ceph"}, {AFS_FS_MAGIC, "AFS"},
+      {V9FS_MAGIC, "9P"},       {0x65735546, "FUSE"}};
+  struct statfs status {};
+  statfs(path.c_str(), &status);
+  for (const auto& [magic, name] : known) {
+    if (magic == static_cast<uint32_t>(status.f_type)) return name;
+  }
+  return "";
+}
+
 }  // namespace kcache::core

@@ -48,4 +48,7 @@ class FileObserver {
   std::unordered_set<std::string> present_directories_;
 };
 
+// Such as "NFS". Empty if the path is on a local file system.
+std::string network_file_system(const std::string& path);
+
 }  // namespace kcache::core

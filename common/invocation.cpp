@@ -37,7 +37,7 @@ void plan_options(const Request& request, const std::vector<NvrtcOption>& scanne
     plan.arch = option.value;
   }
   // However one architecture is given, it is one key. Several earn a warning, so they stay.
-  if (arch_options <= 1) options.push_back(arch_option(plan.arch));
+  if (arch_options <= 1 && request.arch != default_arch) options.push_back(arch_option(plan.arch));
 
   std::unordered_map<std::string_view, std::string> stand_ins;
   for (const NvrtcOption& option : scanned) {
@@ -56,6 +56,19 @@ void plan_options(const Request& request, const std::vector<NvrtcOption>& scanne
   }
 }
 
+Result<CompilePlan> plan_link(const Request& request) {
+  if (std::count(request.options.begin(), request.options.end(), "-time") > 0) {
+    return Error{ErrorCode::unsupported, "the option \"-time\" works only in the calling process"};
+  }
+  CompilePlan plan;
+  plan.invocation.options = in_process_options(request);
+  plan.invocation.working_directory = plan.paths.hide("cwd", "");
+  for (const NvrtcOption& option : scan_options(plan.invocation.options)) {
+    if (option.kind == OptionKind::architecture) plan.arch = option.value;
+  }
+  return plan;
+}
+
 void plan_name(const std::string& name, bool exact, CompilePlan& plan) {
   plan.invocation.name = name.empty() ? "default_program" : name;
   const size_t slash = name.rfind('/');
@@ -71,11 +84,13 @@ void plan_name(const std::string& name, bool exact, CompilePlan& plan) {
 }  // namespace
 
 bool has_exact_paths(const Request& request) {
+  if (request.is_link()) return false;
   if (request.paths != PathMode::automatic) return request.paths == PathMode::exact;
   return has_option(scan_options(request.options), OptionKind::debug_information);
 }
 
 Result<CompilePlan> plan_compile(const Request& request) {
+  if (request.is_link()) return plan_link(request);
   const std::vector<NvrtcOption> scanned = scan_options(request.options);
   for (const NvrtcOption& option : scanned) {
     if (option.kind == OptionKind::in_process_only) {
@@ -109,9 +124,11 @@ Result<CompilePlan> plan_compile(const Request& request) {
 
 std::vector<std::string> in_process_options(const Request& request) {
   std::vector<std::string> options = request.options;
-  if (!has_option(scan_options(options), OptionKind::architecture)) {
-    options.insert(options.begin(), arch_option(canonical_arch(request.arch).value_or(request.arch)));
+  if (request.arch != default_arch && !has_option(scan_options(options), OptionKind::architecture)) {
+    const std::string arch = canonical_arch(request.arch).value_or(request.arch);
+    options.insert(options.begin(), request.is_link() ? "-arch=" + arch : arch_option(arch));
   }
+
   return options;
 }
 

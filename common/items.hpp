@@ -15,6 +15,11 @@ inline constexpr size_t max_chunk_bytes = mebibyte;
 
 enum class Served { local = 0, hit = 1, compiled = 2, joined = 3 };
 
+inline const char* name_of(Served served) {
+  constexpr const char* names[] = {"local", "hit", "compiled", "joined"};
+  return names[static_cast<size_t>(served)];
+}
+
 enum class Stage { looking_up = 0, queued = 1, compiling = 2, joined = 3 };
 
 struct ResendQuestion {
@@ -35,6 +40,19 @@ struct FetchQuestion {
 };
 
 inline constexpr uint64_t max_guessed_bytes = mebibyte;
+
+struct ToolkitQuestion {
+  uint32_t file = 0;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+struct Span {
+  std::string name;
+  std::string detail;
+  uint64_t start_us = 0;
+  uint64_t duration_us = 0;
+};
 
 struct FileAnswers {
   std::optional<FileAnswer> wanted;

@@ -15,9 +15,22 @@ Hasher begin_key(std::string_view kind) {
 
 }  // namespace
 
-Digest toolkit_key(const std::vector<Digest>& libraries) {
+Digest toolkit_key(Tool tool, const std::vector<ToolkitFile>& libraries) {
   Hasher hasher = begin_key("toolkit key");
-  for (const Digest& library : libraries) hasher.field("library", library);
+  for (const ToolkitFile& library : libraries) {
+    hasher.field(&library == libraries.data() ? library_of(tool) : file_name(library.path),
+                 library.seen.digest);
+  }
+  return hasher.finish();
+}
+
+Digest prefix_key(const Request& request, const CompilePlan& plan, const Digest& toolkit,
+                  std::string_view prefix) {
+  Invocation shared = plan.invocation;
+  shared.name.resize(shared.name.rfind('/') + 1);
+  Hasher hasher = begin_key("prefix key");
+  hasher.field("toolkit", toolkit).field("invocation", encode_record(shared)).field("prefix", prefix);
+  for (const auto& set : request.header_sets) hasher.field("headers", set->digest);
   return hasher.finish();
 }
 
@@ -25,7 +38,7 @@ Digest request_key(const Request& request, const CompilePlan& plan, const Digest
                    std::string_view driver) {
   const Invocation& invocation = plan.invocation;
   Hasher hasher = begin_key("request key");
-  hasher.field("operation", "compile")
+  hasher.field("operation", request.is_link() ? "link" : "compile")
       .field("toolkit", toolkit)
       .field("driver", driver)
       .field("arch", plan.arch);
@@ -33,6 +46,11 @@ Digest request_key(const Request& request, const CompilePlan& plan, const Digest
   hasher.field("name", invocation.name).field("source", request.source.digest());
   for (const auto& set : request.header_sets) hasher.field("headers", set->digest);
   for (const std::string& expression : request.name_expressions) hasher.field("name expression", expression);
+  for (const LinkInput& input : request.inputs) {
+    hasher.field("input type", static_cast<uint64_t>(input.type))
+        .field("input name", input.name)
+        .field("input", input.content.digest());
+  }
   hasher.field("cwd", invocation.working_directory).field("pwd", invocation.pwd);
   return hasher.field("file times", invocation.file_times ? 1 : 0).finish();
 }

@@ -14,14 +14,19 @@
 // Every key is built here. A change to what one covers needs a new `key_version` in keys.cpp.
 namespace kcache::core {
 
-// A toolkit is the content of its libraries, in the order in which find_toolkit() lists them.
-Digest toolkit_key(const std::vector<Digest>& libraries);
+// A toolkit is the content of its libraries, in the order in which find_toolkit() lists them, and the
+// names by which NVRTC asks for its builtins.
+Digest toolkit_key(Tool tool, const std::vector<ToolkitFile>& libraries);
 
 // Everything that the compiler is told. `driver` is canonical.
 Digest request_key(const Request& request, const CompilePlan& plan, const Digest& toolkit,
                    std::string_view driver);
 
 Digest probe_list_key(const PathList& paths);
+
+// All that a precompiled header of this start of the source depends on, apart from files.
+Digest prefix_key(const Request& request, const CompilePlan& plan, const Digest& toolkit,
+                  std::string_view prefix);
 
 // All that the compiler can learn from one probe.
 struct Outcome {

@@ -1,16 +1,9 @@
 #include "common/nvrtc.hpp"
 
-#include <dlfcn.h>
-
 namespace kcache::core {
 namespace {
 
 constexpr int nvrtc_internal_error = 11;
-
-std::string without_final_nul(std::string text) {
-  if (text.ends_with('\0')) text.pop_back();
-  return text;
-}
 
 }  // namespace
 
@@ -21,31 +14,23 @@ void NvrtcCall::add_headers(const std::vector<Header>& headers) {
   }
 }
 
-std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<const char*> pointers;
-  pointers.reserve(strings.size());
-  for (const std::string& text : strings) pointers.push_back(text.c_str());
-  return pointers;
-}
-
 Result<Nvrtc> Nvrtc::load(const std::vector<std::string>& libraries) {
   // Builtins first. NVRTC asks for them by soname, and would otherwise search the whole system.
-  void* library = nullptr;
-  for (auto path = libraries.rbegin(); path != libraries.rend(); ++path) {
-    library = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) return Error{ErrorCode::io, std::string("cannot load NVRTC: ") + dlerror()};
-  }
-  if (library == nullptr || dlsym(library, "nvrtcGetSupportedArchs") == nullptr) {
+  const auto library = SharedLibrary::open(libraries);
+  if (!library) return Error{ErrorCode::io, "cannot load NVRTC: " + library.error().message};
+  if (library->find("nvrtcGetSupportedArchs") == nullptr) {
     return Error{ErrorCode::io, "cannot load NVRTC: the library is not that of CUDA 12 or later"};
   }
-  return Nvrtc(library);
+  return Nvrtc(*library);
 }
 
 template <typename... Arguments>
 int Nvrtc::invoke(const std::string& function, Arguments... arguments) const {
-  void* address = dlsym(library_, function.c_str());
-  return address != nullptr ? reinterpret_cast<int (*)(Arguments...)>(address)(arguments...)
-                            : nvrtc_internal_error;
+  return library_.call(nvrtc_internal_error, function, arguments...);
+}
+
+void Nvrtc::set_pch_heap_size(size_t bytes) const {
+  invoke("nvrtcSetPCHHeapSize", bytes);
 }
 
 std::string Nvrtc::output(void* program, const std::string& what) const {
@@ -63,11 +48,13 @@ CompilerInfo Nvrtc::info() const {
   invoke("nvrtcGetNumSupportedArchs", &count);
   info.architectures.resize(static_cast<size_t>(count));
   invoke("nvrtcGetSupportedArchs", info.architectures.data());
+  info.has_pch = library_.find("nvrtcSetPCHHeapSize") != nullptr;
   return info;
 }
 
 CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
   CompileOutput result;
+  result.toolkit_version = info().version();
   void* program = nullptr;
   result.status =
       invoke("nvrtcCreateProgram", &program, call.source, call.name,
@@ -91,6 +78,8 @@ CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
     invoke("nvrtcGetLoweredName", program, expression, &lowered);
     result.lowered_names.emplace_back(lowered != nullptr ? lowered : "");
   }
+  if (call.creates_pch && result.status == nvrtc_success)
+    result.status = invoke("nvrtcGetPCHCreateStatus", program);
   invoke("nvrtcDestroyProgram", &program);
   return result;
 }

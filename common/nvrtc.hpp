@@ -7,6 +7,7 @@
 #include "common/compile_output.hpp"
 #include "common/request.hpp"
 #include "common/result.hpp"
+#include "common/shared_library.hpp"
 
 namespace kcache::core {
 
@@ -20,9 +21,9 @@ struct NvrtcCall {
   std::vector<const char*> header_texts;
   std::vector<const char*> options;
   std::vector<const char*> name_expressions;
+  // The compile counts as failed unless it has made its precompiled header.
+  bool creates_pch = false;
 };
-
-std::vector<const char*> c_strings(const std::vector<std::string>& strings);
 
 // NVRTC, opened at run time. It stays loaded until the process ends, and may be used from any thread.
 class Nvrtc {
@@ -32,15 +33,16 @@ class Nvrtc {
 
   CompilerInfo info() const;
   CompileOutput compile(const NvrtcCall& call) const;
+  void set_pch_heap_size(size_t bytes) const;
 
  private:
-  explicit Nvrtc(void* library) : library_(library) {}
+  explicit Nvrtc(SharedLibrary library) : library_(library) {}
 
   template <typename... Arguments>
   int invoke(const std::string& function, Arguments... arguments) const;
   std::string output(void* program, const std::string& what) const;
 
-  void* library_;
+  SharedLibrary library_;
 };
 
 }  // namespace kcache::core

@@ -36,6 +36,7 @@ constexpr Syntax syntaxes[] = {
     {"--use-pch", "-use-pch", Value::required, OptionKind::in_process_only},
     {"--time", "-time", Value::required, OptionKind::in_process_only},
     {"--fdevice-time-trace", "-fdevice-time-trace", Value::required, OptionKind::in_process_only},
+    {"--use-bundled-headers", "-use-bundled-headers", Value::required, OptionKind::in_process_only},
     {"--define-macro", "-D", Value::attached, OptionKind::other},
     {"--undefine-macro", "-U", Value::attached, OptionKind::other},
     {"--pre-include", "-include", Value::required, OptionKind::other},

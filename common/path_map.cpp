@@ -105,4 +105,18 @@ bool PathMap::is_faithful(std::string_view path) const {
   return root != nullptr && climb(path.substr(root->seen.size())) <= padding_depth;
 }
 
+std::vector<std::string> PathMap::folders() const {
+  std::vector<std::string> folders;
+  for (const Root& root : roots_) folders.insert(folders.end(), {root.seen, root.real});
+  return folders;
+}
+
+PathMap PathMap::of_folders(const std::vector<std::string>& folders) {
+  PathMap map;
+  for (size_t index = 0; index + 1 < folders.size(); index += 2) {
+    if (!folders[index].empty()) map.roots_.push_back({folders[index], folders[index + 1]});
+  }
+  return map;
+}
+
 }  // namespace kcache::core

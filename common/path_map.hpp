@@ -30,6 +30,9 @@ class PathMap {
 
   PathList to_real(const PathList& paths) const;
   std::string to_real(std::string_view path) const;
+  // Each stand-in, followed by its folder; and a map that has only those.
+  std::vector<std::string> folders() const;
+  static PathMap of_folders(const std::vector<std::string>& folders);
 
   // The start of `path` that stands for the first `real_length` bytes of its real form, or at least
   // its stand-in.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -74,7 +75,7 @@ class PathList {
  public:
   class Iterator {
    public:
-    Iterator(const char* at, const char* end) : path_(at == end ? std::string_view(at, 0) : at), end_(end) {}
+    Iterator(const char* at, const char* end) : path_(at, at == end ? 0 : std::strlen(at)), end_(end) {}
     // The view is followed by a NUL.
     std::string_view operator*() const { return path_; }
     void operator++() { *this = Iterator(path_.data() + path_.size() + 1, end_); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/architecture.hpp"
+#include "common/link_inputs.hpp"
 #include "common/nvrtc_options.hpp"
 #include "common/text.hpp"
 
@@ -25,6 +26,9 @@ const char* part_with_nul(const Request& request) {
   if (has_nul(request.working_directory) || has_nul(request.pwd)) return "the working directory";
   for (const auto& set : request.header_sets) {
     if (set->has_nul) return "an in-memory header";
+  }
+  for (const LinkInput& input : request.inputs) {
+    if (has_nul(input.name)) return "the name of an input";
   }
   return nullptr;
 }
@@ -65,11 +69,16 @@ uint64_t Request::content_size() const {
   for (const auto& set : header_sets) {
     if (__builtin_add_overflow(size, set->size, &size)) return UINT64_MAX;
   }
+  for (const LinkInput& input : inputs) {
+    if (__builtin_add_overflow(size, input.content.size, &size)) return UINT64_MAX;
+  }
   return size;
 }
 
 bool Request::contents_present() const {
   return source.present() &&
+         std::all_of(inputs.begin(), inputs.end(),
+                     [](const auto& input) { return input.content.present(); }) &&
          std::all_of(header_sets.begin(), header_sets.end(), [](const auto& set) { return set->present(); });
 }
 
@@ -79,6 +88,12 @@ Result<> validate(const Request& request) {
                  std::string(part) + " has a NUL byte, where NVRTC would stop reading"};
   }
   if (const auto driver = canonical_driver(request.driver); !driver) return driver.error();
+  if (request.adds_toolkit()) return {};
+  if (request.is_link() && request.inputs.empty())
+    return Error{ErrorCode::invalid_argument, "a link needs an input"};
+  for (const LinkInput& input : request.inputs) {
+    if (auto whole = check_whole(input); !whole) return whole;
+  }
   bool named = !request.arch.empty();
   for (const NvrtcOption& option : scan_options(request.options)) {
     if (option.kind != OptionKind::architecture) continue;

@@ -10,12 +10,15 @@
 #include "common/digest.hpp"
 #include "common/probe.hpp"
 #include "common/result.hpp"
+#include "common/toolkit_files.hpp"
 
 namespace kcache::core {
 
 // The numbers of these two are those in cache.proto.
 enum class PathMode { automatic = 0, portable = 1, exact = 2 };
 enum class Output { cubin = 1, ptx = 2, ltoir = 3, optixir = 4 };
+
+enum class Operation { compile, link, add_nvrtc, add_nvjitlink };
 
 // "auto", "portable" or "exact".
 Result<PathMode> parse_path_mode(std::string_view text);
@@ -56,17 +59,46 @@ struct HeaderSet {
   bool has_nul = false;
 };
 
-struct ToolkitFile {
-  std::string path;
-  Observation seen;
+// The numbers are nvJitLink's.
+enum class InputType : uint32_t {
+  cubin = 1,
+  ptx = 2,
+  ltoir = 3,
+  fatbin = 4,
+  object = 5,
+  library = 6,
+  any = 10
 };
 
-// One compile. cache.proto describes the fields.
+struct LinkInput {
+  InputType type = InputType::any;
+  std::string name;
+  Content content;
+};
+
+template <typename Archive>
+void fields(Archive& archive, LinkInput& input) {
+  archive(input.type, input.name, input.content.text, input.content.size);
+}
+
+// As `arch`: leave it to the compiler.
+inline constexpr std::string_view default_arch = "default";
+
+// One compile or link. cache.proto describes the fields.
 struct Request {
-  // The source with its in-memory headers, whether they are present or not.
+  // The source with its in-memory headers, or a link's inputs, whether they are present or not.
   uint64_t content_size() const;
   bool contents_present() const;
+  bool is_link() const { return operation == Operation::link; }
+  bool adds_toolkit() const {
+    return operation == Operation::add_nvrtc || operation == Operation::add_nvjitlink;
+  }
+  Tool tool() const {
+    return is_link() || operation == Operation::add_nvjitlink ? Tool::nvjitlink : Tool::nvrtc;
+  }
 
+  Operation operation = Operation::compile;
+  std::vector<LinkInput> inputs;
   std::string name;
   Content source;
   std::vector<std::shared_ptr<const HeaderSet>> header_sets;
@@ -79,6 +111,11 @@ struct Request {
   std::string pwd;
   std::vector<ToolkitFile> toolkit;
   std::vector<Output> outputs;
+  bool ptx_if_newer = false;
+  bool trace = false;
+  bool offers_toolkit = false;
+  // The client makes `toolkit` from this: see OwnToolkit::find().
+  std::string toolkit_place;
 };
 
 // Refuses what no compiler could be given. Whether the architecture exists is the toolkit's to say.

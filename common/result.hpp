@@ -25,6 +25,11 @@ enum class ErrorCode {
   compiler_crashed,
   timed_out,
   out_of_memory,
+  // In the library only.
+  disabled,
+  compile_failed,
+  no_gpu,
+  driver_failed,
 };
 
 struct Error {

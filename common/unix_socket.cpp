@@ -23,7 +23,8 @@ Result<Descriptor> connect_to(const std::string& path, std::chrono::milliseconds
   const auto address = socket_address(path);
   if (!address) return Error{ErrorCode::unreachable, address.error().message};
   const auto deadline = std::chrono::steady_clock::now() + timeout;
-  Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  Descriptor socket(
+      ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (timeout.count() == 0 ? SOCK_NONBLOCK : 0), 0));
   if (socket) {
     set_socket_timeout(socket.get(), timeout);
     do {
@@ -32,7 +33,8 @@ Result<Descriptor> connect_to(const std::string& path, std::chrono::milliseconds
     } while (errno == EINTR && std::chrono::steady_clock::now() < deadline);
   }
   const int cause = errno;
-  return system_failure("cannot reach kcached at " + path, cause, ErrorCode::unreachable);
+  return system_failure("cannot reach kcached at " + path, cause,
+                        cause == EAGAIN && timeout.count() == 0 ? ErrorCode::busy : ErrorCode::unreachable);
 }
 
 void set_socket_timeout(int socket, std::chrono::milliseconds timeout) {

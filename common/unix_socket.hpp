@@ -11,10 +11,12 @@
 namespace kcache::core {
 
 inline constexpr const char* system_socket_path = "/run/kcache/kcached.sock";
+inline constexpr const char* system_admin_socket_path = "/run/kcache-admin/kcached.sock";
 
 Result<sockaddr_un> socket_address(const std::string& path);
 
-// Gives a blocking socket. `timeout` bounds the wait for a listener whose backlog is full.
+// `timeout` bounds the wait for a listener whose backlog is full. The socket blocks, unless the timeout
+// is zero; then a full backlog is the error `busy`.
 Result<Descriptor> connect_to(const std::string& path, std::chrono::milliseconds timeout);
 
 // Makes each blocking send, receive or connect on the socket give up after this long.

@@ -5,46 +5,71 @@
 #include <filesystem>
 
 #include "common/text.hpp"
-#include "common/unix_socket.hpp"
+#include "daemon/config_file.hpp"
 
 namespace kcache::core {
 
-std::variant<Settings, int> parse_command_line(int argc, char** argv) {
+Result<Settings> CommandLine::settings() const {
   Settings settings;
-  settings.socket = environment_value("KCACHE_SOCKET");
-  if (settings.socket.empty()) settings.socket = system_socket_path;
-  settings.store = "/var/cache/kcache";
+  if (const std::string named = environment_value("KCACHE_SOCKET"); !named.empty()) settings.socket = named;
+  if (const auto read =
+          config.empty() ? Result<>() : read_config_file(std::filesystem::path(directory) / config, settings);
+      !read)
+    return read.error();
+  for (const auto& [setting, text] : flags) static_cast<void>(setting->parse(text, settings));
+  if (!toolkits.empty()) settings.toolkits = toolkits;
+  const auto absolute = [&](const std::string& path) {
+    return path.empty() ? path : (std::filesystem::path(directory) / path).string();
+  };
+  for (std::string& folder : settings.toolkits) folder = absolute(folder);
+  for (const Setting& setting : setting_table()) {
+    if (setting.has(Setting::is_path))
+      static_cast<void>(setting.parse(absolute(setting.format(settings)), settings));
+  }
+  if (const auto checked = check_settings(settings); !checked) return checked.error();
+  return settings;
+}
 
+std::variant<CommandLine, int> parse_command_line(int argc, char** argv) {
+  CommandLine line;
+  std::error_code ignored;
+  line.directory = std::filesystem::current_path(ignored);
+  Settings defaults;
   CLI::App app("Compiles CUDA kernels once, and serves them to every process.", "kcached");
   app.set_version_flag("--version", "kcached " KCACHE_VERSION);
-  app.get_formatter()->column_width(40);
+  app.get_formatter()->column_width(44);
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  app.add_option("--socket", settings.socket, "Where to listen")->type_name("PATH")->capture_default_str();
-  app.add_option("--store", settings.store, "Where to keep entries")->type_name("DIR")->capture_default_str();
-  app.add_option("--toolkit", settings.toolkits,
+  app.add_option("--config", line.config, "A TOML file of settings. Flags override it")->type_name("FILE");
+  app.add_flag("--check", line.check, "Check the settings, and exit");
+  app.add_option("--toolkit", line.toolkits,
                  "A folder with libnvrtc.so.N, or its parent. Default: $CUDA_HOME's")
       ->type_name("DIR")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   for (const Setting& setting : setting_table()) {
     const std::string flag = "--" + std::string(setting.name);
-    const auto set = [&settings, &setting, flag](const std::string& text) {
-      if (const auto parsed = setting.parse(text, settings); !parsed)
+    const auto set = [&line, &defaults, &setting, flag](const std::string& text) {
+      if (const auto parsed = setting.parse(text, defaults); !parsed)
         throw CLI::ValidationError(flag, parsed.error().message);
+      line.flags.emplace_back(&setting, text);
     };
-    app.add_option_function<std::string>(flag, set, std::string(setting.description))
-        ->type_name(std::string(setting.type_name()))
-        ->default_str(setting.format(settings));
+    CLI::Option* option = app.add_option_function<std::string>(flag, set, std::string(setting.description));
+    option->type_name(std::string(setting.type_name()))->default_str(setting.format(defaults));
   }
   try {
-    app.parse(argc, argv);
-    if (settings.store.empty()) throw CLI::ValidationError("--store", "the path is empty");
+    // A switch alone means true.
+    std::vector<std::string> arguments(std::make_reverse_iterator(argv + argc),
+                                       std::make_reverse_iterator(argv + 1));
+    for (size_t at = 0; at < arguments.size(); ++at) {
+      const CLI::Option* option = app.get_option_no_throw(arguments[at]);
+      const bool is_switch = option != nullptr && option->get_type_name() == "true|false";
+      if (is_switch && (at == 0 || arguments[at - 1].starts_with("--"))) arguments[at] += "=true";
+    }
+    app.parse(arguments);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  std::error_code ignored;
-  settings.store = std::filesystem::absolute(settings.store, ignored);
-  return settings;
+  return line;
 }
 
 }  // namespace kcache::core

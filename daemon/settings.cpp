@@ -1,41 +1,64 @@
 #include "daemon/settings.hpp"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 
 #include "common/text.hpp"
+#include "common/unix_socket.hpp"
+#include "daemon/capacity.hpp"
 
 namespace kcache::core {
 namespace {
 
 using std::chrono::milliseconds;
 
+using enum Setting::Trait;
+
 constexpr Setting table[] = {
+    {"socket", &Settings::socket, "Where to listen", is_path | needs_restart},
+    {"admin-socket", &Settings::admin_socket, "A second socket, whose callers alone are administrators",
+     may_be_zero | is_path | needs_restart},
+    {"store", &Settings::store, "Where to keep entries", is_path | needs_restart},
     {"max-size", &Settings::max_size, "All entries together. The least recently used go first"},
-    {"memory-cache", &Settings::memory_cache, "Recently used entries that are kept in memory", true},
+    {"memory-cache", &Settings::memory_cache, "Recently used entries that are kept in memory",
+     may_be_zero | needs_restart},
+    {"pch", &Settings::pch, "Keep precompiled headers", may_be_zero},
+    {"max-pch-size", &Settings::max_pch_size, "All precompiled headers together"},
+    {"adopt", &Settings::adopt, "Who may add toolkits", may_be_zero},
+    {"max-toolkits-size", &Settings::max_toolkits_size,
+     "All toolkits together. Adopted ones go when it is full"},
     {"workers", &Settings::workers, "Compiles that run at once"},
-    {"workers-memory", &Settings::workers_memory,
-     "Memory of all compiles together. Past it, fewer run at once"},
+    {"workers-memory", &Settings::workers_memory, "Memory of all compiles together. It also bounds each one"},
     {"compile-memory", &Settings::compile_memory, "Memory of one compile"},
     {"compile-timeout", &Settings::compile_timeout, "Time of one compile"},
     {"stall-timeout", &Settings::stall_timeout,
      "How long a client may take to send a file while others wait"},
-    {"idle-exit", &Settings::idle_exit, "Exit after this long without a request. 0 is never", true},
+    {"idle-exit", &Settings::idle_exit, "Exit after this long without a request. 0 is never", may_be_zero},
+    {"stop-timeout", &Settings::stop_timeout, "How long a stop waits for running compiles", may_be_zero},
     {"trust-stat", &Settings::trust_stat, "Do not hash a file again while its inode, size and times stay",
-     true},
-    {"match-driver", &Settings::match_driver, "Make the driver version part of each key", true},
+     may_be_zero | needs_restart},
+    {"match-driver", &Settings::match_driver, "Make the driver version part of each key",
+     may_be_zero | needs_restart},
     {"max-source-size", &Settings::max_source_size, "One source with its in-memory headers"},
     {"max-file-size", &Settings::max_file_size, "One included file"},
     {"max-files", &Settings::max_files, "Files that one compile reads"},
     {"max-probes", &Settings::max_probes, "Paths that one compile probes"},
     {"max-result-size", &Settings::max_result_size, "All outputs of one compile"},
     {"max-toolkit-size", &Settings::max_toolkit_size, "The libraries of one toolkit"},
-    {"max-user-connections", &Settings::max_user_connections, "Compile streams of one user"},
+    {"max-user-connections", &Settings::max_user_connections, "Connections of one user"},
     {"max-user-requests", &Settings::max_user_requests, "Open requests of one user"},
     {"max-user-memory", &Settings::max_user_memory, "Requests and unsent results held for one user"},
+    {"metrics", &Settings::metrics, "Serve Prometheus metrics at this ADDRESS:PORT",
+     may_be_zero | needs_restart},
+    {"cluster", &Settings::cluster, "Share entries through redis://[USER@]HOST[:PORT]",
+     may_be_zero | needs_restart},
+    {"cluster-key", &Settings::cluster_key, "The file of the cluster's key: 32 bytes or more",
+     may_be_zero | is_path | needs_restart},
+    {"cluster-password", &Settings::cluster_password, "The file of the Redis password",
+     may_be_zero | is_path | needs_restart},
+    {"cluster-read-only", &Settings::cluster_read_only, "Take entries from the cluster, but give none",
+     may_be_zero | needs_restart},
+    {"cluster-timeout", &Settings::cluster_timeout, "How long one call to Redis may take", needs_restart},
 };
 
 Result<uint32_t> parse_count(std::string_view text) {
@@ -84,15 +107,36 @@ struct Type<bool> {
   static std::string format(bool on) { return on ? "true" : "false"; }
 };
 
+template <>
+struct Type<std::string> {
+  static constexpr std::string_view name = "TEXT";
+  static Result<std::string> parse(std::string_view text) {
+    if (text.find('\0') != std::string_view::npos)
+      return Error{ErrorCode::invalid_argument, "has a NUL byte"};
+    return std::string(text);
+  }
+  static std::string format(const std::string& text) { return text; }
+};
+
+template <>
+struct Type<Adopt> {
+  static constexpr std::string_view name = "administrators|anyone";
+  static std::string format(Adopt who) { return who == Adopt::anyone ? "anyone" : "administrators"; }
+  static Result<Adopt> parse(std::string_view text) {
+    for (const Adopt who : {Adopt::administrators, Adopt::anyone}) {
+      if (text == format(who)) return who;
+    }
+    return Error{ErrorCode::invalid_argument, in_quotes(text) + " is neither administrators nor anyone"};
+  }
+};
+
 }  // namespace
 
-Settings::Settings() {
-  cpu_set_t cores;
-  const bool known = sched_getaffinity(0, sizeof cores, &cores) == 0;
+Settings::Settings() : socket(system_socket_path), store("/var/cache/kcache") {
+  const Capacity capacity = own_capacity();
+  workers_memory = capacity.memory / 2;
   workers =
-      static_cast<uint32_t>(std::max<long>(known ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN), 1));
-  workers_memory =
-      static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE)) / 2;
+      static_cast<uint32_t>(std::clamp<uint64_t>(workers_memory / usual_compile_bytes, 1, capacity.cores));
 }
 
 Result<> Setting::parse(std::string_view text, Settings& into) const {
@@ -100,8 +144,9 @@ Result<> Setting::parse(std::string_view text, Settings& into) const {
       [&]<typename T>(T Settings::*member) -> Result<> {
         const Result<T> value = Type<T>::parse(text);
         if (!value) return value.error();
-        if (*value == T{} && !may_be_zero)
-          return Error{ErrorCode::invalid_argument, "must be more than zero"};
+        if (*value == T{} && !has(may_be_zero))
+          return Error{ErrorCode::invalid_argument,
+                       has(is_path) ? "must not be empty" : "must be more than zero"};
         into.*member = *value;
         return {};
       },
@@ -114,6 +159,7 @@ std::string Setting::format(const Settings& settings) const {
 }
 
 std::string_view Setting::type_name() const {
+  if (has(is_path)) return "PATH";
   return std::visit([]<typename T>(T Settings::* /*member*/) { return Type<T>::name; }, field);
 }
 
@@ -126,6 +172,21 @@ Error over_limit(const std::string& what, const Settings& settings, SettingField
                                         [&](const Setting& one) { return one.field == field; });
   return {code, what + " is over the daemon's limit: " + std::string(setting->name) + " is " +
                     setting->format(settings)};
+}
+
+std::vector<std::string> apply_reloaded(const Settings& reloaded, Settings& settings) {
+  std::vector<std::string> left;
+  for (const Setting& setting : table) {
+    std::visit(
+        [&](auto member) {
+          if (settings.*member == reloaded.*member) return;
+          setting.has(needs_restart) ? void(left.emplace_back(setting.name))
+                                     : void(settings.*member = reloaded.*member);
+        },
+        setting.field);
+  }
+  settings.toolkits = reloaded.toolkits;
+  return left;
 }
 
 }  // namespace kcache::core

@@ -13,23 +13,31 @@
 
 namespace kcache::core {
 
+enum class Adopt { administrators, anyone };
+
 // setting_table() says what each one means.
 struct Settings {
   // With the defaults that depend on the machine.
   Settings();
 
   std::string socket;
+  std::string admin_socket;
   std::string store;
   std::vector<std::string> toolkits;
 
   uint64_t max_size = 10 * gibibyte;
   uint64_t memory_cache = 32 * mebibyte;
+  bool pch = true;
+  uint64_t max_pch_size = 2 * gibibyte;
+  Adopt adopt = Adopt::administrators;
+  uint64_t max_toolkits_size = 4 * gibibyte;
   uint32_t workers = 1;
   uint64_t workers_memory = 0;
   uint64_t compile_memory = 8 * gibibyte;
   std::chrono::milliseconds compile_timeout = std::chrono::minutes(10);
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(3);
   std::chrono::milliseconds idle_exit{0};
+  std::chrono::milliseconds stop_timeout = std::chrono::seconds(30);
   bool trust_stat = true;
   bool match_driver = true;
 
@@ -42,13 +50,25 @@ struct Settings {
   uint32_t max_user_connections = 1'024;
   uint32_t max_user_requests = 10'000;
   uint64_t max_user_memory = gibibyte;
+
+  std::string metrics;
+
+  std::string cluster;
+  std::string cluster_key;
+  std::string cluster_password;
+  bool cluster_read_only = false;
+  std::chrono::milliseconds cluster_timeout{500};
 };
 
-// A size, a count, a duration or a switch.
-using SettingField = std::variant<uint64_t Settings::*, uint32_t Settings::*,
-                                  std::chrono::milliseconds Settings::*, bool Settings::*>;
+// A size, a count, a duration, a switch, a text or a choice.
+using SettingField =
+    std::variant<uint64_t Settings::*, uint32_t Settings::*, std::chrono::milliseconds Settings::*,
+                 bool Settings::*, std::string Settings::*, Adopt Settings::*>;
 
 struct Setting {
+  enum Trait { may_be_zero = 1, needs_restart = 2, is_path = 4 };
+
+  bool has(Trait trait) const { return (traits & trait) != 0; }
   Result<> parse(std::string_view text, Settings& into) const;
   std::string format(const Settings& settings) const;
   std::string_view type_name() const;
@@ -56,14 +76,17 @@ struct Setting {
   std::string_view name;
   SettingField field;
   std::string_view description;
-  bool may_be_zero = false;
+  int traits = 0;
 };
 
-// The one list that flags and messages are made from.
+// The one list that flags, the config file and messages are made from.
 std::span<const Setting> setting_table();
 
 // "<what> is over the limit: <name> is <value>".
 Error over_limit(const std::string& what, const Settings& settings, SettingField field,
                  ErrorCode code = ErrorCode::over_limit);
+
+// Takes over what can change while the daemon runs. Returns the names of other settings that differ.
+std::vector<std::string> apply_reloaded(const Settings& reloaded, Settings& settings);
 
 }  // namespace kcache::core

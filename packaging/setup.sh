@@ -1,18 +1,22 @@
 # shellcheck shell=bash
-# The set-up that quickstart.sh, tests/run.sh and .ci/run share. Source it from the top of the checkout.
+# The set-up that the scripts share. Source it from the top of the checkout.
 
 # shellcheck disable=SC2034 # For the scripts that source this.
 build_packages=(
   cmake g++ ninja-build pkg-config
   libcli11-dev libgrpc++-dev libnanopb-dev libnghttp2-dev libprotobuf-dev librocksdb-dev libseccomp-dev
   libspdlog-dev nanopb nettle-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+  grpc-proto libhiredis-dev libsystemd-dev libtomlplusplus-dev prometheus-cpp-dev
 )
 
-# NVRTC, and the headers that the sample kernels include.
+# NVRTC, nvJitLink, and the headers that the sample kernels include.
 toolkit_wheels=(
   nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-cccl==13.0.85 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88
+  nvidia-nvjitlink==13.0.88
 )
-toolkit_conda_packages=(cuda-nvrtc=13.0.88 cuda-cccl=13.0.85 cuda-cudart-dev=13.0.96 cuda-crt=13.0.88)
+toolkit_conda_packages=(
+  cuda-nvrtc-dev=13.0.88 cuda-cccl=13.0.85 cuda-cudart-dev=13.0.96 cuda-crt=13.0.88 libnvjitlink-dev=13.0.88
+)
 fetched_toolkit=$PWD/.cache/cuda-13.0.88
 
 say() {
@@ -44,17 +48,37 @@ install_packages() {
   "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Whether the folder has NVRTC 12 or later, and CUB.
+project_version() {
+  sed -n 's/^project(kcache VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt
+}
+
+# Whether the folder has CUDA 13, which the tests are written for, with nvJitLink and CUB.
 is_toolkit() {
-  { compgen -G "$1/lib64/libnvrtc.so.1[2-9]" || compgen -G "$1/lib/libnvrtc.so.1[2-9]"; } >/dev/null &&
-    [[ -f $1/include/cuda_fp16.h && (-d $1/include/cub || -d $1/include/cccl/cub) ]]
+  [[ (-e $1/lib64/libnvrtc.so.13 || -e $1/lib/libnvrtc.so.13) && -f $1/include/nvJitLink.h ]] &&
+    [[ -f $1/include/cuda_fp16.h && -d $1/include/cccl/cub ]]
+}
+
+# pip_install FOLDER ARGUMENT...
+pip_install() {
+  python3 -m pip --version &>/dev/null || install_packages python3-pip ca-certificates
+  python3 -m pip install --quiet --only-binary :all: --retries 2 --timeout 30 --target "$@" >&2
+}
+
+# provide_wheels NAME REQUIREMENT...: installs them in .cache/NAME, unless that has been done.
+provide_wheels() {
+  local folder=.cache/$1 wanted
+  wanted="$* for $(python3 --version)"
+  [[ ! -f $folder/wanted || $(<"$folder/wanted") != "$wanted" ]] || return 0
+  say "Fetching ${*:2}"
+  rm -rf "$folder"
+  pip_install "$folder" "${@:2}" || die "cannot fetch ${*:2} from PyPI"
+  ln -s "$(python3 -c 'import sys; print(sys.executable)')" "$folder/interpreter"
+  echo "$wanted" >"$folder/wanted"
 }
 
 # Each of these fills the folder $1, and prints the toolkit's path below it.
 fetch_wheels() {
-  python3 -m pip --version &>/dev/null || install_packages python3-pip ca-certificates
-  python3 -m pip install --quiet --no-deps --only-binary :all: --retries 2 --timeout 30 \
-    --target "$1" "${toolkit_wheels[@]}" >&2 && echo nvidia/cu13
+  pip_install "$1" --no-deps "${toolkit_wheels[@]}" && echo nvidia/cu13
 }
 
 fetch_conda_packages() {
@@ -69,13 +93,13 @@ fetch_toolkit() {
   local files=$fetched_toolkit.files below
   rm -rf "$files" "$fetched_toolkit"
   mkdir -p "$(dirname "$files")"
-  say "No CUDA toolkit with NVRTC 12 or later and its headers. Fetching NVIDIA's wheels from PyPI"
+  say "No CUDA 13 toolkit with its headers. Fetching NVIDIA's wheels from PyPI"
   if ! below=$(fetch_wheels "$files"); then
     say "PyPI did not answer. Trying conda-forge"
     rm -rf "$files"
     below=$(fetch_conda_packages "$files") ||
       die "cannot fetch a toolkit from PyPI, nor from conda-forge (that takes micromamba, mamba or conda)." \
-        "Install CUDA 12 or 13, and set CUDA_HOME"
+        "Install CUDA 13, and set CUDA_HOME"
   fi
   ln -s "$(basename "$files")/$below" "$fetched_toolkit"
   is_toolkit "$fetched_toolkit" || die "what was fetched to $files is not a whole toolkit"

@@ -11,7 +11,7 @@ set(lite_admin "${out}/lite/kcache/v1/admin")
 
 add_custom_command(
   OUTPUT "${cache}.pb.cc" "${cache}.pb.h" "${cache}.grpc.pb.cc" "${cache}.grpc.pb.h"
-         "${admin}.pb.cc" "${admin}.pb.h" "${admin}.grpc.pb.cc" "${admin}.grpc.pb.h"
+         "${admin}.pb.cc" "${admin}.pb.h"
          "${cache}.nanopb.c" "${cache}.nanopb.h" "${lite_admin}.pb.cc" "${lite_admin}.pb.h"
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${out}/lite"
   COMMAND protobuf::protoc -I. "--cpp_out=lite:${out}/lite" kcache/v1/admin.proto
@@ -22,7 +22,17 @@ add_custom_command(
   DEPENDS kcache/v1/cache.proto kcache/v1/admin.proto cache.options
   WORKING_DIRECTORY "${here}"
   VERBATIM)
-add_custom_target(kcache_generate DEPENDS "${cache}.pb.cc")
+# gRPC's own health checking and reflection. Its ready-made services would bring threads that take turns
+# with the daemon's event loop, so the daemon serves these itself.
+find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto /usr/local/share/grpc-proto REQUIRED)
+set(health "${out}/grpc/health/v1/health")
+set(reflection "${out}/grpc/reflection/v1/reflection")
+add_custom_command(
+  OUTPUT "${health}.pb.cc" "${health}.pb.h" "${reflection}.pb.cc" "${reflection}.pb.h"
+  COMMAND protobuf::protoc "-I${GRPC_PROTO_DIR}" "--cpp_out=${out}"
+    grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto
+  VERBATIM)
+add_custom_target(kcache_generate DEPENDS "${cache}.pb.cc" "${health}.pb.cc")
 
 function(add_generated_library name)
   add_library(${name} STATIC ${ARGN})
@@ -39,8 +49,11 @@ target_include_directories(kcache_admin_lite SYSTEM BEFORE PUBLIC "${out}/lite")
 find_library(PROTOBUF_LITE_LIBRARY NAMES libprotobuf-lite.a protobuf-lite REQUIRED)
 target_link_libraries(kcache_admin_lite PUBLIC "${PROTOBUF_LITE_LIBRARY}")
 
-add_generated_library(kcache_grpc "${cache}.grpc.pb.cc" "${admin}.grpc.pb.cc")
+add_generated_library(kcache_grpc "${cache}.grpc.pb.cc")
 target_link_libraries(kcache_grpc PUBLIC kcache_protobuf PkgConfig::grpc)
+
+add_generated_library(kcache_standard_protobuf "${health}.pb.cc" "${reflection}.pb.cc")
+target_link_libraries(kcache_standard_protobuf PUBLIC protobuf::libprotobuf)
 
 add_generated_library(kcache_nanopb "${cache}.nanopb.c")
 target_include_directories(kcache_nanopb SYSTEM PUBLIC "${NANOPB_INCLUDE_DIR}")

@@ -1,41 +1,60 @@
 find_package(GTest REQUIRED)
 find_package(benchmark REQUIRED)
-
-add_executable(nvrtc-direct support/nvrtc_direct.cpp)
-target_link_libraries(nvrtc-direct PRIVATE kcache_options ${CMAKE_DL_LIBS})
-
-add_library(gpu_driver SHARED support/gpu_driver.cpp)
-set_target_properties(gpu_driver PROPERTIES
-  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/gpu_driver")
-
-add_library(kcache_test_support STATIC
-  support/process.cpp support/scratch.cpp support/stepped_request.cpp support/test_bed.cpp)
-target_link_libraries(kcache_test_support PUBLIC kcache_client PRIVATE kcache_protobuf)
-target_compile_definitions(kcache_test_support PRIVATE
-  KCACHE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" KCACHE_KERNELS_DIR="${CMAKE_CURRENT_SOURCE_DIR}/kernels")
-add_dependencies(kcache_test_support cachectl kcached nvrtc-direct)
-
 include(GoogleTest)
+
+set(toolkit_hints "$ENV{CUDA_HOME}" /usr/local/cuda "${PROJECT_SOURCE_DIR}/.cache/cuda-13.0.88")
+find_path(CUDA_HEADERS nvJitLink.h HINTS ${toolkit_hints} PATH_SUFFIXES include)
+find_library(NVRTC_LIBRARY libnvrtc.so.13 HINTS ${toolkit_hints} PATH_SUFFIXES lib64 lib)
+find_library(NVJITLINK_LIBRARY libnvJitLink.so.13 HINTS ${toolkit_hints} PATH_SUFFIXES lib64 lib)
+if(NOT CUDA_HEADERS OR NOT NVRTC_LIBRARY OR NOT NVJITLINK_LIBRARY)
+  message(WARNING "The tests are left out, as they need a CUDA 13 toolkit. tests/run.sh fetches one.")
+  return()
+endif()
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE "${CUDA_HEADERS}")
+
+add_subdirectory(support)
+add_subdirectory(fuzz)
+add_subdirectory(../docs/examples examples)
 
 # Tests are not optimised, which halves the time that they take to build.
 function(add_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;LIBRARIES;PROPERTIES")
   add_executable(${name} ${tests_SOURCES})
   target_compile_options(${name} PRIVATE -O0)
-  target_link_libraries(${name} PRIVATE kcache_test_support GTest::gmock GTest::gtest_main ${tests_LIBRARIES})
-  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  target_link_libraries(${name} PRIVATE kcache_fixtures GTest::gtest_main ${tests_LIBRARIES})
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    PROPERTIES TIMEOUT 600 ${tests_PROPERTIES})
 endfunction()
 
+add_tests(library-tests
+  SOURCES library/compiling_test.cpp library/launching_test.cpp library/process_test.cpp
+  LIBRARIES kcache cuda_headers
+  PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/gpu_driver")
+# The same tests again, on the machine's own driver.
+gtest_discover_tests(library-tests TEST_PREFIX OnRealGpu. TEST_FILTER "Launching.*" DISCOVERY_MODE PRE_TEST)
+
+add_tests(cache-tests SOURCES unit/cache_test.cpp LIBRARIES kcache_cache)
+if(KCACHE_SANITIZE STREQUAL "thread")
+  return()
+endif()
+
 add_tests(unit-tests
-  SOURCES unit/common_test.cpp unit/scheduling_test.cpp unit/store_test.cpp
-  LIBRARIES kcache_cache kcache_database)
+  SOURCES unit/common_test.cpp unit/scheduling_test.cpp unit/store_test.cpp unit/store_model_test.cpp
+    unit/seeds_test.cpp
+  LIBRARIES kcache_cache kcache_database kcache_fuzz_targets cuda_headers)
 
 add_tests(e2e-tests
-  SOURCES support/fixtures.cpp e2e/cachectl_test.cpp e2e/daemon_test.cpp e2e/headers_test.cpp e2e/install_test.cpp
-    e2e/joining_test.cpp e2e/paths_test.cpp e2e/requests_test.cpp e2e/toolkits_test.cpp e2e/workers_test.cpp
-    e2e/stock_client_test.cpp
+  SOURCES e2e/cachectl_test.cpp e2e/cluster_test.cpp e2e/daemon_test.cpp e2e/disk_test.cpp e2e/headers_test.cpp
+    e2e/inspection_test.cpp e2e/install_test.cpp e2e/joining_test.cpp e2e/limits_test.cpp e2e/links_test.cpp
+    e2e/paths_test.cpp e2e/precompiled_test.cpp e2e/preload_test.cpp e2e/random_test.cpp e2e/requests_test.cpp
+    e2e/service_test.cpp e2e/stock_client_test.cpp e2e/toolkits_test.cpp e2e/users_test.cpp e2e/warming_test.cpp
+    e2e/workers_test.cpp
   LIBRARIES kcache_grpc nlohmann_json::nlohmann_json)
-set_source_files_properties(e2e/install_test.cpp PROPERTIES COMPILE_DEFINITIONS KCACHE_CMAKE="${CMAKE_COMMAND}")
 
-add_executable(kcache-bench bench/benchmark.cpp)
-target_link_libraries(kcache-bench PRIVATE kcache_test_support benchmark::benchmark)
+if(NOT KCACHE_SANITIZE)
+  add_executable(kcache-bench
+    bench/cluster.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp bench/store.cpp)
+  target_compile_options(kcache-bench PRIVATE -O1)
+  target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_database benchmark::benchmark)
+endif()

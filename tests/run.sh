@@ -6,7 +6,10 @@ cd "$(dirname "$0")/.."
 # shellcheck source=packaging/setup.sh
 source packaging/setup.sh
 
-install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev \
+  binutils curl python3 redis-server redis-tools systemd valgrind
 provide_toolkit
+provide_wheels cuda-12 nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-nvjitlink-cu12==12.9.86
+provide_wheels python cupy-cuda13x==14.2.0 cuda-bindings==13.5.1 cuda-core==1.3.1 cuda-pathfinder==1.10.2
 build -DBUILD_TESTING=ON "-DKCACHE_WERROR=${KCACHE_WERROR:-OFF}"
 ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"

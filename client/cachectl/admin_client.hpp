@@ -14,7 +14,17 @@ namespace kcache::core {
 class AdminClient {
  public:
   // To the first of these at which a daemon answers.
-  static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints);
+  static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints = find_admin_endpoints());
+
+  // For calls that go through the whole store.
+  static constexpr std::chrono::minutes patience{30};
+
+  // One call on a connection of its own.
+  template <typename Response>
+  static Result<Response> ask(const std::string& method, const google::protobuf::MessageLite& request) {
+    auto admin = connect();
+    return admin ? admin->call<Response>(method, request, patience) : admin.error();
+  }
 
   const std::string& socket() const { return socket_; }
 

@@ -6,57 +6,54 @@
 
 #include "client/cache_client.hpp"
 #include "client/cachectl/commands.hpp"
+#include "client/cachectl/personal_daemon.hpp"
 #include "client/cachectl/report.hpp"
 #include "client/cachectl/source_file.hpp"
 #include "client/driver.hpp"
 #include "client/process_context.hpp"
-#include "common/install_layout.hpp"
 #include "common/nvrtc_options.hpp"
 #include "common/text.hpp"
 
 namespace kcache::core {
 namespace {
 
-const char* name_of(Served served) {
-  constexpr const char* names[] = {"local", "hit", "compiled", "joined"};
-  return names[static_cast<size_t>(served)];
-}
-
 const char* name_of(Output output) {
   constexpr const char* names[] = {"", "cubin", "PTX", "LTO-IR", "OptiX IR"};
   return names[static_cast<size_t>(output)];
 }
 
-// All but the source. An error here is one of usage.
-Result<Request> request_for(const CompileArguments& arguments, bool json) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(arguments.file, arguments.output, ignored)) {
-    return Error{ErrorCode::invalid_argument, "-o would overwrite the source, " + arguments.file};
+// All but the code. An error here is one of usage.
+Result<Request> request_for(const CodeArguments& arguments, Operation operation, bool json) {
+  for (const std::string& file : arguments.files) {
+    std::error_code ignored;
+    for (const auto& [flag, output] : {std::pair("-o", arguments.output), {"--trace", arguments.trace}}) {
+      if (std::filesystem::equivalent(file, output, ignored))
+        return Error{ErrorCode::invalid_argument, flag + (" would overwrite the source, " + file)};
+    }
   }
   if (json && arguments.output == "-")
     return Error{ErrorCode::invalid_argument, "--json and -o - both want standard output"};
   Request request;
-  request.name = arguments.file == "-" ? "stdin.cu" : arguments.file;
   request.options = arguments.options;
-  request.name_expressions = arguments.name_expressions;
+  request.toolkit_place = arguments.toolkit;
+  request.trace = !arguments.trace.empty();
   const auto paths = arguments.paths ? *arguments.paths : default_path_mode();
   if (!paths) return paths.error();
   request.paths = *paths;
 
-  const std::vector<NvrtcOption> scanned = scan_options(arguments.options);
-  if (arguments.emit) request.outputs = {*arguments.emit};
-  if (arguments.emit == Output::ltoir && !has_option(scanned, OptionKind::intermediate_output))
-    request.options.emplace_back("-dlto");
   request.arch = arguments.arch;
-  if (request.arch.empty() && !has_option(scanned, OptionKind::architecture)) {
-    request.arch = first_gpu_arch().value_or("");
-    if (request.arch.empty()) {
+  if (request.arch.empty() && !has_option(scan_options(arguments.options), OptionKind::architecture)) {
+    const auto arch = current_arch();
+    if (!arch)
       return Error{ErrorCode::invalid_argument,
                    "no GPU was found to take the architecture from. Give one, such as --arch sm_90"};
-    }
+    request.arch = *arch;
+    request.ptx_if_newer = true;
   }
-  request.driver = arguments.driver ? *arguments.driver : driver_version().value_or("");
+  request.driver = arguments.driver ? *arguments.driver : driver_version();
   if (const auto valid = validate(request); !valid) return valid.error();
+  request.operation = operation;
+  if (arguments.emit) ask_for(*arguments.emit, request);
   return request;
 }
 
@@ -66,7 +63,7 @@ Json json_of(const Request& request, const Compiled& compiled, Output output) {
     names[request.name_expressions[index]] = compiled.output.lowered_names[index];
   }
   return {{"key", compiled.key ? compiled.key->hex() : ""},
-          {"served", name_of(compiled.served)},
+          {"served", kcache::core::name_of(compiled.served)},
           {"size_bytes", compiled.output.status == nvrtc_success ? compiled.output.code(output).size() : 0},
           {"lowered_names", names},
           {"log", compiled.output.log}};
@@ -87,15 +84,15 @@ void print_summary(const Request& request, const Compiled& compiled, Output outp
                    std::chrono::duration<double, std::milli> took) {
   char time[32];
   std::snprintf(time, sizeof time, "%.1f ms", took.count());
-  print_line(request.name + ": " + name_of(compiled.served) + " in " + time + ", " +
-             format_size(compiled.output.code(output).size()) + " of " + name_of(output) +
-             (compiled.key ? ", key " + compiled.key->hex().substr(0, 12) : ""));
+  print_line((request.is_link() ? "link" : request.name) + ": " + kcache::core::name_of(compiled.served) +
+             " in " + time + ", " + format_size(compiled.output.code(output).size()) + " of " +
+             name_of(output) + (compiled.key ? ", key " + compiled.key->hex().substr(0, 12) : ""));
   for (size_t index = 0; index < compiled.output.lowered_names.size(); ++index) {
     print_line("  " + request.name_expressions[index] + " is " + compiled.output.lowered_names[index]);
   }
 }
 
-Result<> write_code(const CompileArguments& arguments, const CompileOutput& compiled, Output output) {
+Result<> write_code(const CodeArguments& arguments, const CompileOutput& compiled, Output output) {
   const std::string& code = compiled.code(output);
   if (code.empty() && (arguments.emit || !arguments.output.empty())) {
     return Error{
@@ -109,27 +106,44 @@ Result<> write_code(const CompileArguments& arguments, const CompileOutput& comp
   return {};
 }
 
-}  // namespace
-
-int run_compile(const CompileArguments& arguments, bool json) {
-  auto source = read_source(arguments.file);
-  if (!source) return fail(source.error(), json, json_of_nothing());
-  auto request = request_for(arguments, json);
-  if (!request) {
-    fail(request.error(), json, json_of_nothing());
-    return exit_usage;
+// In Chrome's trace format, which Perfetto opens. The daemon's times start when the request reached it.
+Result<> write_trace(const std::string& path, const Compiled& compiled, std::chrono::microseconds took) {
+  Json events = Json::array();
+  constexpr const char* tracks[] = {"cachectl", "kcached", "file fetches"};
+  for (int track = 0; track < 3; ++track) {
+    events.push_back({{"ph", "M"},
+                      {"name", "thread_name"},
+                      {"pid", 1},
+                      {"tid", track + 1},
+                      {"args", {{"name", tracks[track]}}}});
   }
-  request->source = Content::of(std::move(*source));
+  const auto add = [&](int track, const Span& span, uint64_t offset) {
+    events.push_back({{"ph", "X"},
+                      {"name", span.name},
+                      {"pid", 1},
+                      {"tid", track},
+                      {"ts", offset + span.start_us},
+                      {"dur", span.duration_us}});
+    if (!span.detail.empty()) events.back()["args"] = {{"path", span.detail}};
+  };
+  const auto whole = static_cast<uint64_t>(took.count());
+  uint64_t in_daemon = 0;
+  for (const Span& span : compiled.spans) in_daemon = std::max(in_daemon, span.start_us + span.duration_us);
+  add(1, {std::string("request: ") + kcache::core::name_of(compiled.served), "", 0, whole}, 0);
+  for (const Span& span : compiled.spans)
+    add(span.detail.empty() ? 2 : 3, span, whole - std::min(in_daemon, whole));
+  return write_file(path, json_text({{"traceEvents", std::move(events)}, {"displayTimeUnit", "ms"}}));
+}
 
-  const auto kcached = sibling_executable("kcached");
-  CacheClient client({arguments.toolkit, {}, !arguments.no_fallback, kcached ? *kcached : ""});
+int conclude(const CodeArguments& arguments, const Request& request,
+             const std::function<Result<Compiled>()>& compile, bool json) {
   const auto start = std::chrono::steady_clock::now();
-  const auto compiled = client.compile(*request);
-  const auto took = std::chrono::steady_clock::now() - start;
+  const auto compiled = compile();
+  const auto took = std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - start);
   if (!compiled) return fail(compiled.error(), json, json_of_nothing());
 
   const Output output = arguments.emit.value_or(compiled->output.most_finished());
-  Json report = json_of(*request, *compiled, output);
+  Json report = json_of(request, *compiled, output);
   if (const auto& bypass = compiled->bypass) {
     print_note("compiled in-process, without the cache: " + bypass->message);
     report["bypass"] = {{"code", kcache::core::name_of(bypass->code)}, {"message", bypass->message}};
@@ -137,17 +151,57 @@ int run_compile(const CompileArguments& arguments, bool json) {
   const bool succeeded = compiled->output.status == nvrtc_success;
   if (!json || !succeeded) print_log(compiled->output.log);
   if (!succeeded && compiled->output.log.empty())
-    print_note("NVRTC failed with code " + std::to_string(compiled->output.status));
-  if (const auto written = succeeded ? write_code(arguments, compiled->output, output) : Result<>();
-      !written) {
-    return fail(written.error(), json, report);
-  }
+    print_note(kcache::core::name_of(request.tool()) + " failed with code " +
+               std::to_string(compiled->output.status));
+  Result<> written = request.trace ? write_trace(arguments.trace, *compiled, took) : Result<>();
+  if (written && succeeded) written = write_code(arguments, compiled->output, output);
+  if (!written) return fail(written.error(), json, report);
   if (json) {
     print_json(report);
   } else if (succeeded && arguments.output != "-") {
-    print_summary(*request, *compiled, output, took);
+    print_summary(request, *compiled, output, took);
   }
   return succeeded ? exit_done : exit_failed;
+}
+
+int refuse(const Error& error, bool json) {
+  fail(error, json, json_of_nothing());
+  return exit_usage;
+}
+
+}  // namespace
+
+int run_compile(const CodeArguments& arguments, bool json) {
+  const std::string& file = arguments.files.front();
+  auto source = read_source(file);
+  if (!source) return fail(source.error(), json, json_of_nothing());
+  auto request = request_for(arguments, Operation::compile, json);
+  if (!request) return refuse(request.error(), json);
+  request->name = file == "-" ? "stdin.cu" : file;
+  request->source = Content::of(std::move(*source));
+  request->name_expressions = arguments.name_expressions;
+  return conclude(
+      arguments, *request, [&] { return make_client(!arguments.no_fallback).compile(*request); }, json);
+}
+
+int run_link(const CodeArguments& arguments, bool json) {
+  std::vector<LinkPart> parts;
+  for (const std::string& file : arguments.files) {
+    auto part = read_link_part(file, arguments.nvrtc_options);
+    if (!part) return fail(part.error(), json, json_of_nothing());
+    parts.push_back(std::move(*part));
+  }
+  auto request = request_for(arguments, Operation::link, json);
+  if (!request) return refuse(request.error(), json);
+  if (arguments.emit == Output::ltoir)
+    return refuse({ErrorCode::invalid_argument, "a link gives a cubin or PTX"}, json);
+  for (LinkPart& part : parts) {
+    if (auto* source = std::get_if<Request>(&part)) source->paths = request->paths;
+  }
+  CacheClient client = make_client(!arguments.no_fallback);
+  const CompileAll compile_all = [&](std::vector<Request>& requests) { return client.compile(requests); };
+  return conclude(
+      arguments, *request, [&] { return link_parts(*request, std::move(parts), compile_all); }, json);
 }
 
 }  // namespace kcache::core

@@ -1,15 +1,18 @@
-// status, start and stop.
+// status, stats, start and stop.
+
+#include <pwd.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <thread>
 
 #include "client/cachectl/admin_client.hpp"
 #include "client/cachectl/commands.hpp"
+#include "client/cachectl/personal_daemon.hpp"
 #include "client/cachectl/report.hpp"
-#include "client/personal_daemon.hpp"
-#include "client/process_context.hpp"
+#include "client/cachectl/toolkit_report.hpp"
 #include "common/file_lock.hpp"
-#include "common/install_layout.hpp"
+#include "common/shared_library.hpp"
 #include "common/units.hpp"
 #include "common/unix_socket.hpp"
 
@@ -25,16 +28,26 @@ Result<Endpoint> own_endpoint() {
   return Endpoint{Endpoint::Kind::personal, *socket};
 }
 
-// The daemon runs in "/", so it is given absolute paths.
-Result<std::vector<std::string>> toolkit_flags(std::vector<std::string> directories) {
-  if (directories.empty()) directories.emplace_back();
-  std::vector<std::string> flags;
-  for (const std::string& directory : directories) {
-    const auto toolkit = own_toolkit(directory);
-    if (!toolkit) return toolkit.error();
-    if (*toolkit) flags.insert(flags.end(), {"--toolkit", (*toolkit)->directory});
-  }
-  return flags;
+std::string user_name(uid_t uid) {
+  const passwd* user = getpwuid(uid);
+  return user != nullptr ? user->pw_name : std::to_string(uid);
+}
+
+std::string counter_text(const v1::StatsResponse::Counter& counter) {
+  if (counter.name().ends_with("_bytes")) return format_size(counter.value());
+  if (counter.name().ends_with("_milliseconds"))
+    return format_duration(std::chrono::milliseconds(counter.value()));
+  return std::to_string(counter.value());
+}
+
+// A request that has joined another was spared a compile too.
+double hit_rate(const Json& counters) {
+  const double spared = counters.value("hits", 0.0) + counters.value("joined", 0.0);
+  return spared / std::max(spared + counters.value("misses", 0.0), 1.0);
+}
+
+std::string percent(double rate) {
+  return std::to_string(static_cast<int>(100 * rate)) + "%";
 }
 
 // The daemon gives up the lock on its socket last, after its store.
@@ -52,7 +65,7 @@ Result<> wait_until_gone(const std::string& socket) {
 }  // namespace
 
 int run_status(bool json) {
-  auto admin = AdminClient::connect(find_endpoints());
+  auto admin = AdminClient::connect();
   const auto status = admin ? admin->call<v1::StatusResponse>("Status", v1::StatusRequest()) : admin.error();
   if (!status) return fail(status.error(), json);
   using std::to_string;
@@ -64,14 +77,20 @@ int run_status(bool json) {
       {"workers", to_string(status->running()) + " of " + to_string(status->workers()) + " compiling, " +
                       to_string(status->queued()) + " queued, " + to_string(status->waiting()) +
                       " waiting for those"}};
-  Json toolkits = Json::array();
-  for (const auto& toolkit : status->toolkits()) {
-    const std::string digest = to_hex(toolkit.digest());
-    toolkits.push_back(
-        {{"digest", digest}, {"version", toolkit.version()}, {"directory", toolkit.directory()}});
-    rows.push_back({"toolkit", "NVRTC " + toolkit.version() + " (" + digest.substr(0, 12) + ") from " +
-                                   toolkit.directory()});
+  for (const auto& toolkit : status->toolkits()) rows.push_back({"toolkit", toolkit_text(toolkit)});
+  if (!status->store_trouble().empty())
+    rows.push_back({"trouble", "not storing: " + status->store_trouble()});
+  Json cluster;
+  if (!status->cluster().empty()) {
+    const std::string& trouble = status->cluster_trouble();
+    cluster = {{"url", status->cluster()},
+               {"up", trouble.empty()},
+               {"trouble", trouble},
+               {"read_only", status->cluster_read_only()}};
+    rows.push_back({"cluster", status->cluster() + (status->cluster_read_only() ? ", read-only, " : ", ") +
+                                   (trouble.empty() ? "up" : "down: " + trouble)});
   }
+
   const Json report{{"version", status->version()},
                     {"pid", status->pid()},
                     {"uptime_seconds", status->uptime_seconds()},
@@ -82,19 +101,77 @@ int run_status(bool json) {
                     {"running", status->running()},
                     {"queued", status->queued()},
                     {"waiting", status->waiting()},
-                    {"toolkits", toolkits}};
+                    {"toolkits", toolkits_json(*status)},
+                    {"administrator", status->caller_is_administrator()},
+                    {"store_trouble", status->store_trouble()},
+                    {"cluster", cluster}};
   json ? print_json(report) : print_table(rows);
   return exit_done;
 }
 
+int run_stats(bool json) {
+  const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", v1::StatsRequest());
+  if (!stats) return fail(stats.error(), json);
+  Json report = Json::object();
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& counter : stats->counters()) {
+    report[counter.name()] = counter.value();
+    const bool is_detail = counter.name().starts_with("miss_") || counter.name().starts_with("cluster_") ||
+                           counter.name().starts_with("pch_");
+    if (!is_detail || counter.value() > 0)
+      rows.push_back({counter.name(), counter_text(counter), counter.description()});
+  }
+  report["hit_rate"] = hit_rate(report);
+  rows.insert(rows.begin(), {"hit_rate", percent(report["hit_rate"]),
+                             "hits and joined requests, among those that were served"});
+
+  Json users = Json::array();
+  std::vector<std::vector<std::string>> user_rows{{"USER", "HIT RATE"}};
+  for (const auto& user : stats->users()) {
+    Json figures{{"uid", user.uid()}, {"name", user_name(user.uid())}};
+    std::vector<std::string> row{figures["name"], ""};
+    for (const auto& counter : user.counters()) {
+      figures[counter.name()] = counter.value();
+      row.push_back(counter_text(counter));
+      std::string title = counter.name().substr(0, counter.name().find('_'));
+      for (char& letter : title) letter = static_cast<char>(std::toupper(letter));
+      if (users.empty()) user_rows[0].push_back(title);
+    }
+    figures["hit_rate"] = hit_rate(figures);
+    row[1] = percent(figures["hit_rate"]);
+    users.push_back(std::move(figures));
+    user_rows.push_back(std::move(row));
+  }
+  report["users"] = users;
+  if (json) return print_json(report), exit_done;
+  print_table(std::move(rows));
+  if (!users.empty()) print_line(""), print_table(std::move(user_rows));
+  return exit_done;
+}
+
 int run_start(const std::vector<std::string>& toolkits, const std::vector<std::string>& daemon_flags,
-              bool json) {
+              bool foreground, bool json) {
+  std::vector<std::string> flags;
+  for (const std::string& directory : toolkits) flags.insert(flags.end(), {"--toolkit", directory});
+  flags.insert(flags.end(), daemon_flags.begin(), daemon_flags.end());
+  for (const char* other : {"--help", "-h", "--version", "--check"}) {
+    if (std::count(flags.begin(), flags.end(), other) == 0) continue;
+    fail({ErrorCode::invalid_argument,
+          std::string(other) + " starts no daemon. Run \"kcached " + other + "\""},
+         json);
+    return exit_usage;
+  }
   const auto endpoint = own_endpoint();
-  const auto kcached = endpoint ? sibling_executable("kcached") : endpoint.error();
-  auto flags = kcached ? toolkit_flags(toolkits) : kcached.error();
-  if (!flags) return fail(flags.error(), json);
-  flags->insert(flags->end(), daemon_flags.begin(), daemon_flags.end());
-  const auto started = start_personal_daemon(*kcached, endpoint->socket, *flags);
+  if (foreground) {
+    const auto command = endpoint ? personal_command(endpoint->socket, flags) : endpoint.error();
+    if (!command) return fail(command.error(), json);
+    std::vector<const char*> arguments = c_strings(*command);
+    arguments.push_back(nullptr);
+    execv(arguments[0], const_cast<char**>(arguments.data()));
+    return fail(system_failure("cannot run " + command->front(), errno), json);
+  }
+  const auto started = endpoint ? start_personal_daemon(endpoint->socket, flags) : endpoint.error();
+
   if (!started) return fail(started.error(), json);
   if (!*started && !(toolkits.empty() && daemon_flags.empty())) {
     return fail({ErrorCode::busy, "kcached is already running at " + endpoint->socket +
@@ -108,7 +185,10 @@ int run_start(const std::vector<std::string>& toolkits, const std::vector<std::s
 
 int run_stop(bool json) {
   const auto endpoint = own_endpoint();
-  auto admin = endpoint ? AdminClient::connect({*endpoint}) : endpoint.error();
+  const bool is_named = endpoint && endpoint->kind == Endpoint::Kind::named;
+  auto admin = is_named   ? AdminClient::connect()
+               : endpoint ? AdminClient::connect({*endpoint})
+                          : endpoint.error();
   const auto asked = admin ? admin->call<v1::StopResponse>("Stop", v1::StopRequest()) : admin.error();
   const auto gone = asked ? wait_until_gone(endpoint->socket) : asked.error();
   if (!gone) return fail(gone.error(), json);

@@ -1,154 +1,264 @@
-#include <CLI/CLI.hpp>
-
 #include <algorithm>
 #include <cstdio>
+#include <map>
 
 #include "client/cachectl/commands.hpp"
+#include "client/cachectl/option_parsing.hpp"
 #include "client/cachectl/report.hpp"
-#include "common/text.hpp"
-#include "common/units.hpp"
+#include "client/endpoints.hpp"
 
 namespace kcache::core {
 namespace {
 
-// An option whose text goes through `parse`, and whose error is one of usage.
-template <typename Target, typename Parse>
-CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Target& target, Parse parse,
-                        const std::string& help) {
-  const auto set = [&target, parse, flag](const std::string& text) {
-    const auto value = parse(text);
-    if (!value) throw CLI::ValidationError(flag, value.error().message);
-    target = *value;
-  };
-  return command.add_option_function<std::string>(flag, set, help);
-}
+// The commands, with their flags and what each runs.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "cachectl " KCACHE_VERSION);
+    app_.get_formatter()->column_width(36);
+    app_.require_subcommand(0, 1);
+    app_.add_flag("--json", json_, "Report as JSON");
+    describe_compiling();
+    describe_running();
+    describe_entries();
+    describe_store();
+    describe_toolkits();
+    describe_daemon();
+  }
 
-// An empty value is usually a script's unset variable, and must not read as "not given".
-Result<std::string> parse_text(const std::string& text) {
-  if (text.empty()) return Error{ErrorCode::invalid_argument, "the value is empty"};
-  return text;
-}
-
-Result<Output> parse_output(const std::string& text) {
-  if (text == "cubin") return Output::cubin;
-  if (text == "ptx") return Output::ptx;
-  if (text == "ltoir") return Output::ltoir;
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not an output. Use cubin, ptx or ltoir"};
-}
-
-Result<std::chrono::milliseconds> parse_age(const std::string& text) {
-  if (all_digits(text))
-    return Error{ErrorCode::invalid_argument, in_quotes(text) + " needs a unit, as in 30d or 12h"};
-  const auto age = parse_duration(text);
-  return age ? std::max(*age, std::chrono::milliseconds(1)) : age;
-}
-
-// One value for each use of the flag, so that it does not swallow FILE.
-CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
-                          const std::string& help) {
-  return command.add_option(flag, target, help)->allow_extra_args(false);
-}
-
-void describe_compile(CLI::App& command, CompileArguments& arguments) {
-  command.add_option("FILE", arguments.file, "CUDA source, or - for standard input")
-      ->required()
-      ->type_name("");
-  add_parsed(command, "--arch", arguments.arch, parse_text, "Such as sm_90. Default: that of the first GPU")
-      ->type_name("ARCH");
-  add_parsed(command, "--driver", arguments.driver, parse_text,
-             "Such as 13.0. Default: this machine's, or none")
-      ->type_name("VERSION");
-  add_parsed(command, "--toolkit", arguments.toolkit, parse_text,
-             "Default: $CUDA_HOME, or the daemon's choice")
-      ->type_name("DIR");
-  add_parsed(command, "-o,--output", arguments.output, parse_text,
-             "Write the code here, or - for standard output")
-      ->type_name("OUT");
-  add_parsed(command, "--emit", arguments.emit, parse_output, "Default: the most finished output")
-      ->type_name("cubin|ptx|ltoir");
-  add_repeated(command, "--name-expression", arguments.name_expressions,
-               "Instantiate this, and give its lowered name")
-      ->type_name("E");
-  add_parsed(command, "--paths", arguments.paths, parse_path_mode, "Default: $KCACHE_PATHS, or auto")
-      ->type_name("auto|portable|exact");
-  command.add_flag("--no-fallback", arguments.no_fallback, "Fail rather than compile in-process");
-  command.footer(
-      "Options for NVRTC go after --, as in: cachectl compile k.cu --arch sm_90 -- -Iinclude -DN=4");
-}
-
-void describe_purge(CLI::App& command, PurgeArguments& arguments) {
-  CLI::Option* keys = command.add_option("KEY", arguments.keys, "Keys, or their first digits")->type_name("");
-  CLI::Option* all = command.add_flag("--all", arguments.all, "Every entry")->excludes(keys);
-  CLI::Option* arch =
-      add_parsed(command, "--arch", arguments.arch, parse_text, "Entries for this architecture")
-          ->type_name("ARCH");
-  CLI::Option* age =
-      add_parsed(command, "--older-than", arguments.older_than, parse_age, "Entries not used for this long")
-          ->type_name("30d");
-  command.add_flag("--dry-run", arguments.dry_run, "Count, but remove nothing");
-  command.callback([=] {
-    if (keys->empty() && all->empty() && arch->empty() && age->empty()) {
-      throw CLI::ValidationError("say what to purge: keys, --all, --arch or --older-than");
-    }
-  });
-}
-
-int run(int argc, char** argv) {
-  char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
-  const std::vector<std::string> passed_on(std::min(dashes + 1, argv + argc), argv + argc);
-
-  CLI::App app("Compiles CUDA kernels through kcached, and manages its cache.", "cachectl");
-  app.set_version_flag("--version", "cachectl " KCACHE_VERSION);
-  app.get_formatter()->column_width(36);
-  app.require_subcommand(0, 1);
-  bool json = false;
-  const auto add_command = [&](const std::string& name, const std::string& help) -> CLI::App& {
-    CLI::App* command = app.add_subcommand(name, help);
-    command->add_flag("--json", json, "Report as JSON");
-    return *command;
-  };
-  CompileArguments compile_arguments;
-  PurgeArguments purge_arguments;
-  std::vector<std::string> toolkits;
-  CLI::App& compile = add_command("compile", "Compile a kernel, or get it from the cache");
-  describe_compile(compile, compile_arguments);
-  const CLI::App& status = add_command("status", "Show the daemon and what it is doing");
-  const CLI::App& stats = add_command("stats", "Show hits, misses and the size of the store");
-  const CLI::App& list = add_command("list", "List entries, most recently used first");
-  CLI::App& purge = add_command("purge", "Remove entries");
-  describe_purge(purge, purge_arguments);
-  CLI::App& start = add_command("start", "Start a personal daemon");
-  add_repeated(start, "--toolkit", toolkits, "A toolkit to serve. Default: $CUDA_HOME")->type_name("DIR");
-  start.footer("Flags for kcached go after --, as in: cachectl start -- --max-size 50GiB");
-  add_command("stop", "Stop the personal daemon, or the one at $KCACHE_SOCKET");
-  app.add_flag("--json", json, "Report as JSON");
-
-  try {
-    app.parse(static_cast<int>(dashes - argv), argv);
-    if (app.get_subcommands().empty()) {
-      std::fputs(app.help().c_str(), stderr);
+  int run(int argc, char** argv) {
+    char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
+    passed_on_.assign(std::min(dashes + 1, argv + argc), argv + argc);
+    CLI::App* command = &app_;
+    try {
+      app_.parse(static_cast<int>(dashes - argv), argv);
+      while (!command->get_subcommands().empty()) command = command->get_subcommands().front();
+      if (!passed_on_.empty() && command->get_footer().empty()) throw CLI::ExtrasError(passed_on_);
+      if (command->get_name() == "run" && passed_on_.empty())
+        throw CLI::ValidationError("give the command after --, as in: cachectl run -- python train.py");
+    } catch (const CLI::Success& done) {
+      return app_.exit(done);
+    } catch (const CLI::ParseError& error) {
+      const bool is_extra =
+          dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && !app_.get_subcommands().empty();
+      const std::string footer = is_extra ? app_.get_subcommands().front()->get_footer() : "";
+      fail({ErrorCode::invalid_argument, error.what() + (". " + (footer.empty() ? "See --help" : footer))},
+           json_);
       return exit_usage;
     }
-    if (!passed_on.empty() && !compile && !start) throw CLI::ExtrasError(passed_on);
-  } catch (const CLI::Success& done) {
-    return app.exit(done);
-  } catch (const CLI::ParseError& error) {
-    const bool is_extra = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
-    fail({ErrorCode::invalid_argument,
-          error.what() +
-              std::string(compile && is_extra ? ". Options for NVRTC go after --" : ". See --help")},
-         json);
-    return exit_usage;
+    if (!actions_.contains(command)) {
+      std::fputs(command->help().c_str(), stderr);
+      return exit_usage;
+    }
+    if (personal_) {
+      const auto socket = personal_socket();
+      if (!socket) return fail(socket.error(), json_);
+      setenv("KCACHE_SOCKET", socket->c_str(), 1);
+      unsetenv("KCACHE_ADMIN_SOCKET");
+    }
+    code_.options = running_.command = passed_on_;
+    return actions_[command]();
   }
-  compile_arguments.options = passed_on;
-  if (compile) return run_compile(compile_arguments, json);
-  if (status) return run_status(json);
-  if (stats) return run_stats(json);
-  if (list) return run_list(json);
-  if (purge) return run_purge(purge_arguments, json);
-  if (start) return run_start(toolkits, passed_on, json);
-  return run_stop(json);
-}
+
+ private:
+  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help,
+                std::function<int()> action) {
+    CLI::App* command = parent.add_subcommand(name, help);
+    command->footer("")->add_flag("--json", json_, "Report as JSON");
+    actions_[command] = std::move(action);
+    return *command;
+  }
+
+  // For a command that asks a running daemon.
+  CLI::App& add_query(CLI::App& parent, const std::string& name, const std::string& help,
+                      std::function<int()> action) {
+    CLI::App& command = add(parent, name, help, std::move(action));
+    command.add_flag("--personal", personal_, "Ask the personal daemon, not the system's");
+    return command;
+  }
+
+  void add_code_flags(CLI::App& command, const std::string& outputs) {
+    add_parsed(command, "--arch", code_.arch, parse_text, "Such as sm_90. Default: that of the first GPU")
+        ->type_name("ARCH");
+    add_parsed(command, "--driver", code_.driver, parse_driver,
+               "Such as 13.0. Default: this machine's, or none")
+        ->type_name("VERSION");
+    add_parsed(command, "--toolkit", code_.toolkit, parse_text, "Default: $CUDA_HOME, or the daemon's choice")
+        ->type_name("DIR");
+    add_parsed(command, "-o,--output", code_.output, parse_text,
+               "Write the code here, or - for standard output")
+        ->type_name("OUT");
+    add_parsed(command, "--emit", code_.emit, parse_output, "Default: the most finished output")
+        ->type_name(outputs);
+    add_parsed(command, "--paths", code_.paths, parse_path_mode, "Default: $KCACHE_PATHS, or auto")
+        ->type_name("auto|portable|exact");
+    add_parsed(command, "--trace", code_.trace, parse_text, "Write a trace that Perfetto opens")
+        ->type_name("FILE");
+    command.add_flag("--no-fallback", code_.no_fallback, "Fail rather than compile in-process");
+  }
+
+  void describe_compiling() {
+    CLI::App& compile = add(app_, "compile", "Compile a kernel, or get it from the cache", [this] {
+      code_.files = {operand_};
+      return run_compile(code_, json_);
+    });
+    compile.add_option("FILE", operand_, "CUDA source, or - for standard input")->required()->type_name("");
+    add_code_flags(compile, "cubin|ptx|ltoir");
+    add_repeated(compile, "--name-expression", code_.name_expressions,
+                 "Instantiate this, and give its lowered name")
+        ->type_name("E");
+    compile.footer(
+        "Options for NVRTC go after --, as in: cachectl compile k.cu --arch sm_90 -- -Iinclude -DN=4");
+
+    CLI::App& link = add(app_, "link", "Link with nvJitLink, or get the result from the cache",
+                         [this] { return run_link(code_, json_); });
+    link.add_option("INPUT", code_.files, "A .cu file, LTO-IR, PTX, a cubin or a fatbin")
+        ->required()
+        ->type_name("");
+    add_code_flags(link, "cubin|ptx");
+    add_repeated(link, "--nvrtc-option", code_.nvrtc_options,
+                 "For the .cu files, as in --nvrtc-option=-Iinclude")
+        ->type_name("OPTION");
+    link.footer("Options for nvJitLink go after --, as in: cachectl link a.cu b.ltoir --arch sm_90 -- -O3");
+  }
+
+  void describe_running() {
+    CLI::App& run = add(app_, "run", "Run an unmodified program with the cache",
+                        [this] { return run_under_cache(running_, json_); });
+    run.add_flag("--summary", running_.summary, "Afterwards, print hits, misses and bypasses");
+    add_parsed(run, "--record", running_.record, parse_text,
+               "Write what it compiled to a manifest for \"warm\"")
+        ->type_name("MANIFEST");
+    run.footer("The command goes after --, as in: cachectl run -- python train.py");
+
+    CLI::App& warm = add(app_, "warm", "Compile what a manifest lists, ahead of a job",
+                         [this] { return run_warm(warm_, json_); });
+    warm.add_option("MANIFEST", warm_.manifest, "A TOML file")->required()->type_name("");
+    add_repeated(warm, "--arch", warm_.archs, "Default: the manifest's, or the first GPU's")
+        ->delimiter(',')
+        ->transform(each(parse_arch))
+        ->type_name("ARCH,...");
+    add_repeated(warm, "--driver", warm_.drivers, "Default: the manifest's, or this machine's")
+        ->delimiter(',')
+        ->transform(each(parse_driver))
+        ->type_name("VERSION,...");
+    add_parsed(warm, "--toolkit", warm_.toolkit, parse_text, "Default: the manifest's, or $CUDA_HOME")
+        ->type_name("DIR");
+  }
+
+  void describe_entries() {
+    CLI::App& list = add_query(app_, "list", "List entries", [this] { return run_list(list_, json_); });
+    list.add_option("--sort", list_.sort, "Default: used")
+        ->check(CLI::IsMember({"used", "created", "size", "time", "name"}));
+    list.add_flag("--reverse", list_.reverse, "Oldest or smallest first");
+    add_parsed(list, "--arch", list_.arch, parse_arch, "Only entries for this architecture")
+        ->type_name("ARCH");
+    list.add_option("--name", list_.name, "Only entries with this text in their name");
+    list.add_option_function<uint32_t>(
+            "--limit", [this](uint32_t limit) { list_.limit = limit; },
+            "Entries on a page. Default: 50 at a terminal, else all")
+        ->check(CLI::Range(1U, UINT32_MAX).description(""));
+    list.add_option("--page", list_.page, "From 1")->check(CLI::Range(1U, UINT32_MAX).description(""));
+
+    CLI::App& show =
+        add_query(app_, "show", "Show an entry's kernels: registers, memory, spills and occupancy",
+                  [this] { return run_show(operand_, json_); });
+    CLI::App& explain = add_query(app_, "explain", "Say why an entry had to be compiled",
+                                  [this] { return run_explain(operand_, json_); });
+    for (CLI::App* command : {&show, &explain})
+      command->add_option("KEY", operand_, "A key, or its first digits")
+          ->required()
+          ->check(each(parse_key))
+          ->type_name("");
+  }
+
+  void describe_store() {
+    CLI::App& purge = add_query(app_, "purge", "Remove entries", [this] { return run_purge(purge_, json_); });
+    CLI::Option* keys = purge.add_option("KEY", purge_.keys, "Keys, or their first digits")
+                            ->check(each(parse_key))
+                            ->type_name("");
+    purge.add_flag("--all", purge_.all, "Every entry")->excludes(keys);
+    add_parsed(purge, "--arch", purge_.arch, parse_arch, "Entries for this architecture")->type_name("ARCH");
+    add_parsed(purge, "--older-than", purge_.older_than, parse_age, "Entries not used for this long")
+        ->type_name("30d");
+    CLI::Option* stale =
+        purge.add_flag("--stale", purge_.stale, "Entries of a toolkit that is gone, or for an older driver");
+    add_parsed(purge, "--driver", purge_.driver, parse_driver, "The current one. Default: this machine's")
+        ->needs(stale)
+        ->type_name("VERSION");
+    purge.add_flag("--cluster", purge_.cluster, "From the cluster too");
+    purge.add_flag("--dry-run", purge_.dry_run, "Count, but remove nothing");
+    purge.callback([this] {
+      if (purge_.keys.empty() && !purge_.all && purge_.arch.empty() && purge_.older_than.count() == 0 &&
+          !purge_.stale) {
+        throw CLI::ValidationError("say what to purge: keys, --all, --arch, --older-than or --stale");
+      }
+    });
+
+    add_query(app_, "verify", "Check every entry's checksum, and remove those that fail",
+              [this] { return run_verify(json_); });
+    CLI::App& to_file = add_query(app_, "export", "Write the entries to a bundle",
+                                  [this] { return run_export(operand_, list_.arch, json_); });
+    add_parsed(to_file, "--arch", list_.arch, parse_arch, "Only entries for this architecture")
+        ->type_name("ARCH");
+    CLI::App& from_file = add_query(app_, "import", "Add the entries of a bundle",
+                                    [this] { return run_import(operand_, json_); });
+    for (CLI::App* command : {&to_file, &from_file})
+      command->add_option("FILE", operand_, "The bundle, or - for a pipe")
+          ->required()
+          ->check(each(parse_text))
+          ->type_name("");
+  }
+
+  void describe_toolkits() {
+    CLI::App& toolkit = *app_.add_subcommand("toolkit", "List, add or remove the daemon's toolkits");
+    toolkit.require_subcommand(0, 1)->add_flag("--json", json_, "Report as JSON");
+    add_query(toolkit, "list", "List them", [this] { return run_toolkit_list(json_); });
+    add_query(toolkit, "add", "Send one to the daemon, which keeps a copy",
+              [this] { return run_toolkit_add(operand_, json_); })
+        .add_option("DIR", operand_, "A folder with libnvrtc.so.N, or its parent")
+        ->required()
+        ->check(each(parse_text))
+        ->type_name("");
+    add_query(toolkit, "remove", "Remove one that was added or adopted",
+              [this] { return run_toolkit_remove(operand_, json_); })
+        .add_option("WHICH", operand_, "The first digits of its digest, or its folder")
+        ->required()
+        ->check(each(parse_text))
+        ->type_name("");
+  }
+
+  void describe_daemon() {
+    add_query(app_, "status", "Show the daemon and what it is doing", [this] { return run_status(json_); });
+    add_query(app_, "stats", "Show hits, misses, time saved and the size of the store",
+              [this] { return run_stats(json_); });
+    add_query(app_, "doctor", "Check the set-up, and say how to fix it",
+              [this] { return run_doctor(json_); });
+    CLI::App& start = add(app_, "start", "Start a personal daemon",
+                          [this] { return run_start(toolkits_, passed_on_, foreground_, json_); });
+    add_repeated(start, "--toolkit", toolkits_, "A toolkit to serve. Default: $CUDA_HOME")->type_name("DIR");
+    start.add_flag("--foreground", foreground_, "Stay in the foreground, as under systemd");
+start.footer("Flags for kcached go after --, as in: cachectl start -- --max-size 50GiB");
+    add(app_, "stop", "Stop the personal daemon, or the one at $KCACHE_SOCKET",
+        [this] { return run_stop(json_); });
+  }
+
+  CLI::App app_{"Compiles CUDA kernels through kcached, and manages its cache.", "cachectl"};
+  std::map<const CLI::App*, std::function<int()>> actions_;
+  // What follows "--", for the commands whose footer says so.
+  std::vector<std::string> passed_on_;
+
+  bool json_ = false;
+  bool personal_ = false;
+bool foreground_ = false;
+  std::string operand_;
+  std::vector<std::string> toolkits_;
+  CodeArguments code_;
+  RunArguments running_;
+  WarmArguments warm_;
+  ListArguments list_;
+  PurgeArguments purge_;
+};
 
 }  // namespace
 }  // namespace kcache::core
@@ -156,7 +266,7 @@ int run(int argc, char** argv) {
 int main(int argc, char** argv) {
   using namespace kcache::core;
   try {
-    const int status = run(argc, argv);
+    const int status = CommandLine().run(argc, argv);
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
     print_note("cannot write to standard output");
   } catch (const std::exception& error) {

@@ -1,17 +1,27 @@
 #include "client/cachectl/report.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "common/text.hpp"
 
 namespace kcache::core {
 
-void print_json(const Json& report) {
-  std::puts(report.dump(2, ' ', true, Json::error_handler_t::replace).c_str());
+std::string json_text(const Json& report) {
+  return report.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
-void print_table(const std::vector<std::vector<std::string>>& rows) {
+void print_json(const Json& report, FILE* stream) {
+  std::fputs(json_text(report).c_str(), stream);
+}
+
+void print_table(std::vector<std::vector<std::string>> rows) {
+  for (auto& row : rows) {
+    for (std::string& cell : row) cell = printable(cell);
+  }
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -41,6 +51,22 @@ int fail(const Error& error, bool json, Json report) {
   report["error"] = {{"code", name_of(error.code)}, {"message", error.message}};
   if (json) print_json(report);
   return error.code == ErrorCode::unreachable ? exit_unreachable : exit_failed;
+}
+
+void Progress::show(const std::string& state) {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_ || isatty(STDERR_FILENO) == 0) return;
+  next_ = now + std::chrono::milliseconds(100);
+  is_shown_ = true;
+  std::fprintf(stderr, "\r%s: %s\x1b[K", what_.c_str(), state.c_str());
+}
+
+void Progress::clear() {
+  if (std::exchange(is_shown_, false)) std::fputs("\r\x1b[K", stderr);
+}
+
+std::string counted(uint64_t count, const std::string& one, const std::string& many) {
+  return std::to_string(count) + " " + (count == 1 ? one : many);
 }
 
 }  // namespace kcache::core

@@ -6,6 +6,8 @@
 #include <cerrno>
 
 #include "common/descriptor.hpp"
+#include "common/link_inputs.hpp"
+#include "common/text.hpp"
 
 namespace kcache::core {
 namespace {
@@ -44,6 +46,23 @@ Result<std::string> read_source(const std::string& path) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   if (text->starts_with(byte_order_mark)) text->erase(0, byte_order_mark.size());
   return text;
+}
+
+Result<LinkPart> read_link_part(const std::string& path, const std::vector<std::string>& options) {
+  const std::string name = lower_case(path);
+  const bool is_source = name.ends_with(".cu");
+  auto bytes = is_source || name.ends_with(".ptx") ? read_source(path) : read_file(path);
+  if (!bytes) return bytes.error();
+  if (is_source) {
+    Request source;
+    source.name = path;
+    source.source = Content::of(std::move(*bytes));
+    source.options = options;
+    return LinkPart(std::move(source));
+  }
+  const InputType binary = binary_type_of(*bytes);
+  const InputType type = binary == InputType::any && name.ends_with(".ptx") ? InputType::ptx : binary;
+  return LinkPart(LinkInput{type, file_name(path), Content::of(std::move(*bytes))});
 }
 
 }  // namespace kcache::core

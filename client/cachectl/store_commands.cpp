@@ -1,85 +1,74 @@
-// stats, list and purge.
+// purge, verify, export and import.
 
-#include <algorithm>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <future>
 
 #include "client/cachectl/admin_client.hpp"
 #include "client/cachectl/commands.hpp"
 #include "client/cachectl/report.hpp"
+#include "client/driver.hpp"
+#include "common/digest.hpp"
 #include "common/units.hpp"
 
 namespace kcache::core {
 namespace {
 
-// For calls that go through the whole store.
-constexpr std::chrono::minutes patience(30);
+std::string entries_text(uint64_t count) {
+  return counted(count, "entry", "entries");
+}
 
-Result<std::vector<v1::EntryInfo>> all_entries() {
-  auto admin = AdminClient::connect(find_endpoints());
+// For one call that may take long.
+template <typename Call>
+auto with_progress(const std::string& what, Call call) {
+  Progress progress(what);
+  auto result = std::async(std::launch::async, call);
+  for (int tenths = 0; result.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready; ++tenths)
+    progress.show(std::to_string(tenths / 10) + "s");
+  return result.get();
+}
+
+Result<v1::ExportResponse> export_to(int file, const std::string& name, const std::string& arch,
+                                     uint64_t& bytes) {
+  auto admin = AdminClient::connect();
   if (!admin) return admin.error();
-  std::vector<v1::EntryInfo> entries;
-  v1::ListRequest request;
+  Progress progress("exporting");
+  v1::ExportRequest request;
+  request.set_arch(arch);
   for (;;) {
-    const auto page = admin->call<v1::ListResponse>("List", request, patience);
-    if (!page) return page.error();
-    entries.insert(entries.end(), page->entries().begin(), page->entries().end());
-    if (!page->more() || entries.empty()) return entries;
-    request.set_after_key(entries.back().key());
+    auto piece = admin->call<v1::ExportResponse>("Export", request, AdminClient::patience);
+    if (!piece) return piece;
+    if (!write_all(file, piece->data())) return system_failure("cannot write " + name, errno);
+    progress.show(entries_text(piece->entries()) + ", " + format_size(bytes += piece->data().size()));
+    if (piece->done()) return piece;
+    request.set_transfer(piece->transfer());
   }
 }
 
-std::string time_since(uint64_t unix_seconds) {
-  const auto then = std::chrono::system_clock::time_point(std::chrono::seconds(unix_seconds));
-  const auto age = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now() - then);
-  return age.count() <= 0 ? "now" : format_duration(age) + " ago";
+Result<v1::ImportResponse> import_from(int file, const std::string& name) {
+  auto admin = AdminClient::connect();
+  if (!admin) return admin.error();
+  Progress progress("sending");
+  v1::ImportRequest request;
+  const auto send = [&] { return admin->call<v1::ImportResponse>("Import", request, AdminClient::patience); };
+  for (uint64_t bytes = 0;;) {
+    std::string& data = *request.mutable_data();
+    data.resize(mebibyte);
+    const ssize_t count = TEMP_FAILURE_RETRY(read(file, data.data(), data.size()));
+    if (count < 0) return system_failure("cannot read " + name, errno);
+    data.resize(static_cast<size_t>(count));
+    request.set_done(count == 0);
+    if (request.done()) return progress.clear(), with_progress("checking and storing", send);
+    const auto taken = send();
+    if (!taken) return taken.error();
+    request.set_transfer(taken->transfer());
+    progress.show(format_size(bytes += data.size()));
+  }
 }
 
 }  // namespace
-
-int run_stats(bool json) {
-  auto admin = AdminClient::connect(find_endpoints());
-  const auto stats = admin ? admin->call<v1::StatsResponse>("Stats", v1::StatsRequest()) : admin.error();
-  if (!stats) return fail(stats.error(), json);
-  Json report = Json::object();
-  std::vector<std::vector<std::string>> rows;
-  for (const auto& counter : stats->counters()) {
-    report[counter.name()] = counter.value();
-    const bool is_size = counter.name().ends_with("_bytes");
-    rows.push_back({counter.name(), is_size ? format_size(counter.value()) : std::to_string(counter.value()),
-                    counter.description()});
-  }
-  json ? print_json(report) : print_table(rows);
-  return exit_done;
-}
-
-int run_list(bool json) {
-  auto entries = all_entries();
-  if (!entries) return fail(entries.error(), json);
-  std::stable_sort(entries->begin(), entries->end(), [](const auto& one, const auto& other) {
-    return one.used_unix_seconds() > other.used_unix_seconds();
-  });
-  Json listed = Json::array();
-  std::vector<std::vector<std::string>> rows{{"KEY", "ARCH", "SIZE", "USED", "NAME"}};
-  for (const v1::EntryInfo& entry : *entries) {
-    const std::string key = to_hex(entry.key());
-    if (!json) {
-      rows.push_back({key.substr(0, 12), entry.arch(), format_size(entry.size_bytes()),
-                      time_since(entry.used_unix_seconds()),
-                      entry.name() + (entry.failed() ? " (does not compile)" : "")});
-      continue;
-    }
-    listed.push_back({{"key", key},
-                      {"name", entry.name()},
-                      {"arch", entry.arch()},
-                      {"driver", entry.driver()},
-                      {"size_bytes", entry.size_bytes()},
-                      {"failed", entry.failed()},
-                      {"created_unix_seconds", entry.created_unix_seconds()},
-                      {"used_unix_seconds", entry.used_unix_seconds()},
-                      {"compile_milliseconds", entry.compile_milliseconds()}});
-  }
-  json ? print_json({{"entries", std::move(listed)}}) : print_table(rows);
-  return exit_done;
-}
 
 int run_purge(const PurgeArguments& arguments, bool json) {
   v1::PurgeRequest request;
@@ -87,18 +76,96 @@ int run_purge(const PurgeArguments& arguments, bool json) {
   request.set_all(arguments.all);
   request.set_arch(arguments.arch);
   request.set_unused_for_milliseconds(static_cast<uint64_t>(arguments.older_than.count()));
+  request.set_stale(arguments.stale);
+  if (arguments.stale) request.set_driver(arguments.driver ? *arguments.driver : driver_version());
+  request.set_cluster(arguments.cluster);
   request.set_dry_run(arguments.dry_run);
-  auto admin = AdminClient::connect(find_endpoints());
-  const auto purged = admin ? admin->call<v1::PurgeResponse>("Purge", request, patience) : admin.error();
+  const auto purged =
+      with_progress("purging", [&] { return AdminClient::ask<v1::PurgeResponse>("Purge", request); });
   if (!purged) return fail(purged.error(), json);
+
+  const std::string& trouble = purged->cluster_trouble();
   if (json) {
     print_json({{"entries", purged->entries()},
                 {"size_bytes", purged->size_bytes()},
-                {"dry_run", arguments.dry_run}});
+                {"dry_run", arguments.dry_run},
+                {"removed_from_cluster", purged->removed_from_cluster()},
+                {"left_in_cluster", purged->left_in_cluster()},
+                {"cluster_trouble", trouble}});
   } else {
-    print_line((arguments.dry_run ? "would remove " : "removed ") + std::to_string(purged->entries()) +
-               (purged->entries() == 1 ? " entry, " : " entries, ") + format_size(purged->size_bytes()));
+    print_line((arguments.dry_run ? "would remove " : "removed ") + entries_text(purged->entries()) + ", " +
+               format_size(purged->size_bytes()) +
+               (arguments.cluster ? ", and " + std::to_string(purged->removed_from_cluster()) +
+                                        " from the cluster. Other nodes keep their own copies"
+                                  : ""));
+    if (purged->left_in_cluster() > 0) {
+      print_line("the cluster still holds " + std::to_string(purged->left_in_cluster()) +
+                 " of them, and will serve them again. An administrator removes those with --cluster");
+    }
   }
+  if (!trouble.empty()) print_note("the cluster may still hold them: " + trouble);
+  return arguments.cluster && !trouble.empty() ? exit_failed : exit_done;
+}
+
+int run_verify(bool json) {
+  auto admin = AdminClient::connect();
+  if (!admin) return fail(admin.error(), json);
+  uint64_t entries = 0;
+  Json damaged = Json::array();
+  Progress progress("verifying");
+  v1::VerifyRequest request;
+  do {
+    const auto page = admin->call<v1::VerifyResponse>("Verify", request, AdminClient::patience);
+    if (!page) return progress.clear(), fail(page.error(), json);
+    for (const v1::EntryInfo& entry : page->damaged()) {
+      damaged.push_back({{"key", to_hex(entry.key())}, {"name", entry.name()}});
+      progress.clear();
+      if (!json)
+        print_line("damaged, and removed: " + to_hex(entry.key()).substr(0, 12) + " " + entry.name());
+    }
+    progress.show(entries += page->entries(), page->all_entries());
+    request.set_after_key(page->last_key());
+  } while (!request.after_key().empty());
+  progress.clear();
+  json ? print_json({{"entries", entries}, {"damaged", damaged}})
+       : print_line("checked " + entries_text(entries) + ", " + std::to_string(damaged.size()) + " damaged");
+  return damaged.empty() ? exit_done : exit_failed;
+}
+
+// A file that is there already is replaced only by a whole bundle. It is private, as it holds users' code.
+int run_export(const std::string& file, const std::string& arch, bool json) {
+  struct stat status {};
+  const bool is_stream = file == "-" || (stat(file.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
+  std::string draft = file + ".XXXXXX";
+  const Descriptor output(file == "-" ? dup(STDOUT_FILENO)
+                          : is_stream ? open(file.c_str(), O_WRONLY | O_CLOEXEC)
+                                      : mkostemp(draft.data(), O_CLOEXEC));
+  if (!output) return fail(system_failure("cannot write " + file, errno), json);
+  uint64_t bytes = 0;
+  auto exported = export_to(output.get(), file, arch, bytes);
+  if (exported && !is_stream && (fsync(output.get()) != 0 || rename(draft.c_str(), file.c_str()) != 0))
+    exported = system_failure("cannot write " + file, errno);
+  if (!exported && !is_stream) unlink(draft.c_str());
+  if (!exported) return fail(exported.error(), json);
+  if (file == "-") return exit_done;
+  json ? print_json({{"entries", exported->entries()}, {"size_bytes", bytes}})
+       : print_line("exported " + entries_text(exported->entries()) + ", " + format_size(bytes));
+  return exit_done;
+}
+
+int run_import(const std::string& file, bool json) {
+  const Descriptor input(file == "-" ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  const auto imported = input ? import_from(input.get(), file) : system_failure("cannot read " + file, errno);
+  if (!imported) return fail(imported.error(), json);
+  json ? print_json({{"entries", imported->entries()},
+                     {"without_toolkit", imported->without_toolkit()},
+                     {"too_large", imported->too_large()}})
+       : print_line("imported " + entries_text(imported->entries()));
+  if (imported->without_toolkit() > 0)
+    print_note(std::to_string(imported->without_toolkit()) +
+               " of them will hit only once the daemon has their toolkit");
+  if (imported->too_large() > 0)
+    print_note("left out " + entries_text(imported->too_large()) + " larger than max-size");
   return exit_done;
 }
 

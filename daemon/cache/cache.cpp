@@ -2,33 +2,52 @@
 
 namespace kcache::core {
 
-Cache::Cache(const Settings& settings, Store& store, Toolkits toolkits, Executor& loop)
+Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SharedStore* shared, Executor& loop)
     : store_(store),
-      toolkits_(std::move(toolkits)),
+      settings_(settings),
+      toolkits_(toolkits),
       memo_(settings.trust_stat),
       entries_(store, loop),
       pool_(settings),
-      flights_(settings, loop, pool_, entries_, counters_) {}
-
-std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  return std::make_shared<Lookup>(flights_, memo_, toolkits_, caller, peer, id);
+      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, *shared, loop) : nullptr),
+      adoptions_(settings, toolkits, loop),
+      precompiled_(settings, loop, pool_, counters_),
+      flights_(settings, loop, pool_, entries_, counters_, precompiled_, cluster_.get()) {
+  precompiled_.on_built = [this](const Digest& prefix) { flights_.on_precompiled(prefix); };
 }
 
-void Cache::count(const Result<Answer>& answer) {
-  if (!answer) {
-    ++(is_decline(answer.error().code) ? counters_.declined : counters_.errors);
-  } else if (answer->served == Served::hit) {
-    ++counters_.hits;
-  } else {
-    ++(answer->served == Served::joined ? counters_.joined : counters_.misses);
+void Cache::settings_changed() {
+  pool_.set_settings(settings_);
+  store_.set_max_size(settings_.max_size);
+}
+
+std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uint64_t id) {
+  return std::make_shared<Lookup>(flights_, memo_, toolkits_, adoptions_, caller, peer, id);
+}
+
+void Cache::count(uid_t user, const Result<Answer>& answer) {
+  // An answer to AddToolkit has no outputs.
+  if (answer && answer->wanted.empty()) return;
+  for (Counters* counters : {&counters_, &by_user_[user]}) {
+    if (!answer) {
+      ++(is_decline(answer.error().code) ? counters->declined : counters->errors);
+    } else if (answer->served == Served::compiled) {
+      ++counters->misses;
+    } else {
+      ++(answer->served == Served::hit ? counters->hits : counters->joined);
+      counters->saved_milliseconds += answer->output->compile_ms;
+    }
   }
 }
 
 void Cache::tick(std::chrono::steady_clock::time_point now) {
   flights_.tick(now);
+  adoptions_.tick(now);
+  if (cluster_) cluster_->tick(now);
   if (now < next_upkeep_) return;
   next_upkeep_ = now + std::chrono::milliseconds(900);
   entries_.maintain();
+  precompiled_.maintain();
 }
 
 Counters Cache::counters() const {
@@ -38,12 +57,30 @@ Counters Cache::counters() const {
   counters.damaged = figures.damaged;
   counters.entries = figures.totals.entries;
   counters.size_bytes = figures.totals.bytes;
+  const Cluster::Figures shared = cluster_ ? cluster_->figures() : Cluster::Figures();
+  counters.cluster_published = shared.published;
+  counters.cluster_errors = shared.errors;
+  counters.cluster_rejected = shared.rejected;
+  counters.cluster_read_bytes = shared.bytes_read;
+  counters.cluster_written_bytes = shared.bytes_written;
   return counters;
+}
+
+std::map<uid_t, Counters> Cache::counters_by_user() const {
+  std::map<uid_t, Counters> by_user = by_user_;
+  const Store::Figures figures = store_.figures();
+  for (const auto& [user, totals] : figures.by_payer) {
+    by_user[user].entries = totals.entries;
+    by_user[user].size_bytes = totals.bytes;
+  }
+  return by_user;
 }
 
 void Cache::stop() {
   pool_.stop();
+  adoptions_.stop();
   entries_.stop();
+  if (cluster_) cluster_->stop();
 }
 
 }  // namespace kcache::core

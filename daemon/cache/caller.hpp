@@ -22,7 +22,7 @@ struct Peer {
   uint64_t view = 0;
 };
 
-using Question = std::variant<ResendQuestion, ProbesQuestion, FetchQuestion>;
+using Question = std::variant<ResendQuestion, ProbesQuestion, FetchQuestion, ToolkitQuestion>;
 
 struct Answer {
   Digest key;
@@ -31,6 +31,8 @@ struct Answer {
   // With this caller's paths.
   std::string log;
   std::vector<Output> wanted;
+  std::string fitted_arch = {};
+  std::vector<Span> spans = {};
 };
 
 // The way back to a client, which the service implements. Neither call may call into the cache.

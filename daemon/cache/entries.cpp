@@ -33,14 +33,25 @@ void Entries::get_output(const Digest& key, std::function<void(std::shared_ptr<c
   hand_over(readers_, load, std::move(done));
 }
 
-void Entries::put(const Digest& key, EntryInfo info, PathList probes,
-                  std::shared_ptr<const CompileOutput> output, std::function<void(bool)> done) {
-  auto write = [this, key, info = std::move(info), probes = std::move(probes), output = std::move(output)] {
-    const Result<> written = store_.put(key, info, probes, output);
-    note(written);
-    return static_cast<bool>(written);
+void Entries::put(Order order, std::vector<Outcome> outcomes, Entry entry, std::function<void(Stored)> done) {
+  auto write = [this, order = std::move(order), outcomes = std::move(outcomes),
+                entry = std::make_shared<Entry>(std::move(entry))] {
+    record_provenance(order, outcomes, *entry);
+    const auto reason = reason_for_miss(entry->info, store_.made_from(entry->info.source));
+    return Stored{entry, note(store_.put(*entry, order.user)), reason};
   };
   hand_over(writer_, std::move(write), std::move(done));
+}
+
+void Entries::put(std::shared_ptr<const Entry> entry, uid_t owner, std::function<void(bool)> done) {
+  hand_over(
+      writer_, [this, entry = std::move(entry), owner] { return note(store_.put(*entry, owner)); },
+      std::move(done));
+}
+
+std::string Entries::trouble() const {
+  const std::lock_guard lock(trouble_mutex_);
+  return trouble_;
 }
 
 void Entries::maintain() {
@@ -60,13 +71,13 @@ void Entries::stop() {
 }
 
 // One line when writes start to fail, and one when they work again.
-void Entries::note(const Result<>& write) {
-  if (failing_.exchange(!write) == !write) return;
-  if (write) {
-    spdlog::info("storing again");
-  } else {
+bool Entries::note(const Result<>& write) {
+  const std::lock_guard lock(trouble_mutex_);
+  if (write && !trouble_.empty()) spdlog::info("storing again");
+  if (!write && trouble_.empty())
     spdlog::warn("cannot store, but still serving: {}", printable(write.error().message));
-  }
+  trouble_ = write ? "" : write.error().message;
+  return static_cast<bool>(write);
 }
 
 }  // namespace kcache::core

@@ -3,29 +3,24 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "daemon/cache/dating.hpp"
 #include "daemon/cache/flights.hpp"
 
 namespace kcache::core {
 namespace {
 
-bool mentions_time(std::string_view text) {
-  return contains(text, "__DATE__") ||
-         (contains(text, "__TIME") && (contains(text, "__TIME__") || contains(text, "__TIMESTAMP__")));
+bool is_same_file(const Observation& one, const Observation& other) {
+  if (!is_regular(one.kind) || !is_regular(other.kind)) return one.kind == other.kind;
+  return one.digest == other.digest && one.signature.device == other.signature.device &&
+         one.signature.inode == other.signature.inode;
 }
 
-bool is_dated(const Request& request) {
-  const auto in_header = [](const Header& header) { return mentions_time(header.text); };
-  const auto in_set = [&](const auto& set) {
-    return std::any_of(set->headers.begin(), set->headers.end(), in_header);
-  };
-  return mentions_time(request.source.text) ||
-         std::any_of(request.options.begin(), request.options.end(), mentions_time) ||
-         std::any_of(request.name_expressions.begin(), request.name_expressions.end(), mentions_time) ||
-         std::any_of(request.header_sets.begin(), request.header_sets.end(), in_set);
-}
-
-// NVRTC's other codes tell of its own state, not of the input.
-bool is_repeatable(int status) {
+// The other codes tell of the tool's own state, not of the input. nvJitLink gives its code for an
+// internal error also for a duplicate symbol, so that failure is not stored.
+bool is_repeatable(int status, bool is_link) {
+  constexpr int nvjitlink_internal_error = 6;
+  constexpr int nvjitlink_thread_pool_error = 7;
+  if (is_link) return status != nvjitlink_internal_error && status != nvjitlink_thread_pool_error;
   return status == nvrtc_success || status == nvrtc_invalid_option || status == nvrtc_compilation_error;
 }
 
@@ -37,8 +32,10 @@ class Flight::Relay final : public Job::Listener {
   Relay(Executor& loop, std::weak_ptr<Flight> flight) : loop_(loop), flight_(std::move(flight)) {}
 
   void started() override {
-    relay([](Flight& flight) {
+    relay([at = Clock::now(), date = std::chrono::system_clock::now()](Flight& flight) {
       flight.started_ = true;
+      flight.started_at_ = at;
+      flight.start_date_ = date;
       ++flight.flights_.counters().compiles;
     });
   }
@@ -47,6 +44,10 @@ class Flight::Relay final : public Job::Listener {
     relay([absent = std::move(absent), path = std::move(path)](Flight& flight) {
       flight.on_probe(absent, path);
     });
+  }
+
+  void timed(std::string phases) override {
+    relay([phases = std::move(phases)](Flight& flight) { flight.phases_ = phases; });
   }
 
   void ended(PathList absent, JobEnding ending, std::chrono::milliseconds took) override {
@@ -73,26 +74,39 @@ Flight::Flight(Flights& flights, Order order, std::shared_ptr<Passenger> leader)
       order_(std::move(order)),
       leader_(std::move(leader)),
       log_(order_.plan.invocation.file_times),
-      dated_(is_dated(*order_.request)),
+      dated_(any_text_of(*order_.request, mentions_time)),
       prefetcher_(order_.plan.invocation) {}
 
-void Flight::take_off(bool heavy) {
+void Flight::take_off(Outfit outfit) {
   job_ = std::make_shared<Job>(order_.toolkit, order_.request, order_.plan.invocation,
                                std::make_unique<Relay>(flights_.loop(), weak_from_this()));
-  flights_.pool().submit(order_.user, job_, heavy);
+  prefix_ = outfit.prefix;
+  pch_ = std::move(outfit.pch);
+  if (pch_) {
+    job_->set_pch(PchUse::use, pch_->file);
+    probes_ = pch_->probes;
+    for (const std::string_view path : pch_->probes) {
+      const size_t index = outcomes().size();
+      pch_probes_[path] = {index, outfit.pch_files.at(index)};
+      files_ += log_.add(outfit.pch_files[index]).kind == FileKind::regular ? 1 : 0;
+    }
+  } else if (prefix_) {
+    recording_ = flights_.precompiled().note_compile(*prefix_, order_);
+  }
+  flights_.pool().submit(order_.user, job_, outfit.heavy);
 }
 
 void Flight::leave(const Passenger* passenger) {
   std::erase_if(waiters_, [&](const auto& waiter) { return waiter.get() == passenger; });
   if (leader_.get() != passenger) return;
   leader_.reset();
-  if (job_) abandon({false, "the client left"});
+  if (job_) interrupt({false, "the client left"});
 }
 
 void Flight::tick(Clock::time_point now) {
   const bool stalled = fetching_ && now - asked_at_ > flights_.settings().stall_timeout;
   if (stalled && (!waiters_.empty() || flights_.pool().backlogged())) {
-    return abandon({false, "this client took longer than stall-timeout to send a file"});
+    return interrupt({false, "this client took longer than stall-timeout to send a file"});
   }
   for (const auto& waiter : std::vector(waiters_)) waiter->follow();
 }
@@ -138,6 +152,7 @@ Result<> Flight::note_absent(const PathList& absent) {
                      [&](const std::string& directory) { return path.starts_with(directory); })) {
       return Error{ErrorCode::unsupported, "the worker took a file for absent without asking"};
     }
+    if (pch_probes_.contains(path)) continue;
     probes_.add(path);
     log_.add({FileKind::absent, {}, {}});
   }
@@ -163,11 +178,18 @@ void Flight::serve(Fetched fetched) {
   waited_ += Clock::now() - asked_at_;
   if (const auto checked = check(file, real_path); !checked) return refuse_leader(checked.error());
 
-  probes_.add(path);
-  const Outcome& outcome = log_.add(fetched.seen);
+  if (order_.request->trace) timeline_.add("fetch", real_path, asked_at_);
+  if (recording_ && !recording_->add(path, fetched)) recording_.reset();
+
+  const auto earlier = pch_probes_.find(path);
+  const bool is_new = earlier == pch_probes_.end();
+  if (!is_new && !is_same_file(earlier->second.second, fetched.seen))
+    return interrupt({false, "a header changed during the compile", true});
+  if (is_new) probes_.add(path);
+  const Outcome& outcome = is_new ? log_.add(fetched.seen) : outcomes()[earlier->second.first];
   ServedFile served{outcome.kind, outcome.same_as, outcome.mtime_seconds, {}, {}};
   if (is_regular(file.kind)) {
-    ++files_;
+    files_ += is_new ? 1 : 0;
     dated_ = dated_ || mentions_time(file.content);
     // The worker learns nothing that is not in the key, unless the result will not be stored.
     if (dated_) served.mtime_seconds = file.signature.mtime_seconds();
@@ -178,12 +200,33 @@ void Flight::serve(Fetched fetched) {
       absent_directories_.size() < most_absent_directories) {
     served.absent_directory = order_.plan.paths.prefix_of(path, cut + 1);
     absent_directories_.insert(served.absent_directory);
+    if (recording_) recording_->absent_directories.push_back(served.absent_directory);
   }
   job_->supply(served);
 }
 
+// A log must be that of a plain compile, and the precompiled header itself may be what is wrong.
+bool Flight::must_redo(const JobEnding& ending) {
+  const auto* output = std::get_if<CompileOutput>(&ending);
+  const auto* error = std::get_if<Error>(&ending);
+  if (!pch_ || (error != nullptr && error->code == ErrorCode::timed_out)) return false;
+  const bool is_clean = output != nullptr && output->status == nvrtc_success && output->log.empty();
+  is_clean ? flights_.precompiled().note_use(pch_) : void(++pch_->wasted);
+  return !is_clean;
+}
+
 void Flight::on_end(const PathList& absent, JobEnding ending, std::chrono::milliseconds took) {
-  if (const auto* interruption = std::get_if<Interruption>(&ending)) return abandon(*interruption);
+  if (const auto* interruption = std::get_if<Interruption>(&ending)) return interrupt(*interruption);
+  if (must_redo(ending)) return interrupt({false, "", true});
+  if (order_.request->trace) {
+    const auto end = started_at_ + took;
+    timeline_.add("queue", "", queued_at_, started_at_);
+    timeline_.add(order_.request->is_link() ? "link"
+                  : pch_                    ? "compile, with a precompiled header"
+                                            : "compile",
+                  "", started_at_, std::min(end, Clock::now()));
+    timeline_.add_phases(phases_, started_at_, std::min(end, Clock::now()));
+  }
   if (const auto noted = note_absent(absent); !noted) return refuse_leader(noted.error());
   if (const auto* error = std::get_if<Error>(&ending)) {
     const auto waited = waited_ + (fetching_ ? Clock::now() - asked_at_ : Clock::duration());
@@ -199,6 +242,8 @@ void Flight::on_end(const PathList& absent, JobEnding ending, std::chrono::milli
     return refuse_leader({ErrorCode::unsupported, "the worker's result does not fit the request"});
   }
   job_.reset();
+  dated_ = dated_ || shows_time(output, start_date_);
+  if (recording_) flights_.precompiled().build(order_, std::move(recording_));
   store(std::move(output), took);
 }
 
@@ -209,19 +254,27 @@ void Flight::store(CompileOutput output, std::chrono::milliseconds took) {
   info.probe_list = probe_list_key(probes_);
   info.toolkit = order_.toolkit->key();
   info.name = order_.request->name;
+  for (const LinkInput& input : order_.request->inputs) {
+    if (info.name.size() < 256) info.name += (info.name.empty() ? "" : " + ") + input.name;
+  }
   info.arch = order_.plan.arch;
   info.driver = order_.driver;
-  info.owners = {order_.user};
   info.failed = output.status != nvrtc_success;
-  info.compile_ms = static_cast<uint64_t>(took.count());
+  info.compile_ms = output.compile_ms = static_cast<uint64_t>(took.count());
   const Landing landing{result_key(info.request, info.probe_list, outcomes()),
                         std::make_shared<const CompileOutput>(std::move(output))};
-  auto done = [self = shared_from_this(), landing](bool stored) {
-    if (!stored) ++self->flights_.counters().not_stored;
-    self->land(landing, stored);
+  auto done = [self = shared_from_this(), landing, start = Clock::now()](const Entries::Stored& stored) {
+    Flights& flights = self->flights_;
+    if (!stored.is_kept) ++flights.counters().not_stored;
+    if (stored.reason != nullptr) ++(flights.counters().*stored.reason);
+    if (stored.entry && flights.cluster() != nullptr)
+      flights.cluster()->publish(stored.entry, self->order_.user);
+    if (self->order_.request->trace) self->timeline_.add("store", "", start);
+    self->land(landing, stored.is_kept);
   };
-  if (dated_ || !is_repeatable(landing.output->status)) return done(false);
-  flights_.entries().put(landing.key, std::move(info), probes_, landing.output, std::move(done));
+  if (dated_ || !is_repeatable(landing.output->status, order_.request->is_link())) return done({});
+  flights_.entries().put(order_, outcomes(), {landing.key, std::move(info), probes_, {}, landing.output},
+                         std::move(done));
 }
 
 void Flight::land(Result<Landing> landing, bool stored) {
@@ -240,16 +293,17 @@ void Flight::refuse_leader(Error error) {
   for (const auto& waiter : waiters) waiter->start_over(nullptr);
 }
 
-void Flight::abandon(const Interruption& interruption) {
+void Flight::abandon(const Interruption* interruption) {
   const auto self = shared_from_this();
   close(false);
-  if (const auto leader = std::exchange(leader_, nullptr)) leader->start_over(&interruption);
+  if (const auto leader = std::exchange(leader_, nullptr)) leader->start_over(interruption);
   for (const auto& waiter : std::exchange(waiters_, {})) waiter->start_over(nullptr);
 }
 
 void Flight::close(bool stored) {
   if (const auto job = std::exchange(job_, nullptr)) flights_.pool().cancel(order_.user, job);
   fetching_.reset();
+  recording_.reset();
   flights_.remove(*this, stored);
 }
 

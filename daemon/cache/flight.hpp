@@ -8,22 +8,14 @@
 #include <vector>
 
 #include "common/keys.hpp"
+#include "daemon/cache/precompiled_headers.hpp"
 #include "daemon/cache/prefetcher.hpp"
+#include "daemon/cache/timeline.hpp"
 #include "daemon/compiler/job.hpp"
 
 namespace kcache::core {
 
 class Flights;
-
-// What a request has been resolved to: all that is needed to compile it and to store the result.
-struct Order {
-  std::shared_ptr<const Request> request;
-  CompilePlan plan;
-  std::shared_ptr<Toolkit> toolkit;
-  std::string driver;
-  Digest key;
-  uid_t user = 0;
-};
 
 // A request on board a flight. These calls may board or leave any flight.
 class Passenger {
@@ -51,9 +43,21 @@ class Flight : public std::enable_shared_from_this<Flight> {
     std::shared_ptr<const CompileOutput> output;
   };
 
+  struct Outfit {
+    // See WorkerPool.
+    bool heavy = false;
+    std::optional<Digest> prefix;
+    // With what the leader has at each of its probes, which is what it was built from.
+    std::shared_ptr<Pch> pch;
+    std::vector<Observation> pch_files;
+  };
+
   Flight(Flights& flights, Order order, std::shared_ptr<Passenger> leader);
 
-  void take_off(bool heavy);
+  void take_off(Outfit outfit);
+  // Everyone starts over. The leader is told the interruption, if there is one.
+  void abandon(const Interruption* interruption);
+  bool could_use(const Digest& prefix) const { return !started_ && !pch_ && prefix_ == prefix; }
   void board(std::shared_ptr<Passenger> waiter) { waiters_.push_back(std::move(waiter)); }
   void leave(const Passenger* passenger);
 
@@ -63,6 +67,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
   void tick(Clock::time_point now);
 
   const Order& order() const { return order_; }
+  const Timeline& timeline() const { return timeline_; }
   bool started() const { return started_; }
   size_t waiters() const { return waiters_.size(); }
 
@@ -84,7 +89,8 @@ class Flight : public std::enable_shared_from_this<Flight> {
   Result<> check(const FileAnswer& file, const std::string& real_path) const;
   void store(CompileOutput output, std::chrono::milliseconds took);
   void land(Result<Landing> landing, bool stored);
-  void abandon(const Interruption& interruption);
+  void interrupt(const Interruption& interruption) { abandon(&interruption); }
+  bool must_redo(const JobEnding& ending);
   void refuse_leader(Error error);
   void close(bool stored);
 
@@ -105,6 +111,18 @@ class Flight : public std::enable_shared_from_this<Flight> {
 
   Prefetcher prefetcher_;
   bool leader_is_asked_ = false;
+
+  std::optional<Digest> prefix_;
+  std::shared_ptr<Recording> recording_;
+  // Its probes are the first of this flight. The worker may come to them again.
+  std::shared_ptr<Pch> pch_;
+  std::unordered_map<std::string_view, std::pair<size_t, Observation>> pch_probes_;
+
+  Timeline timeline_;
+  std::string phases_;
+  Clock::time_point queued_at_ = Clock::now();
+  Clock::time_point started_at_;
+  std::chrono::system_clock::time_point start_date_;
   // The path that the worker is waiting for, and since when.
   std::optional<std::string> fetching_;
   Clock::time_point asked_at_;

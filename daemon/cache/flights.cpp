@@ -15,12 +15,13 @@ std::shared_ptr<Flights::Route> Flights::route(const Digest& request) {
   return route;
 }
 
-std::shared_ptr<Flight> Flights::start(Order order, std::shared_ptr<Passenger> leader, bool heavy) {
+std::shared_ptr<Flight> Flights::start(Order order, std::shared_ptr<Passenger> leader,
+                                       Flight::Outfit outfit) {
   std::shared_ptr<Route>& flown = flown_[order.key];
   flown = route(order.key);
   auto flight = std::make_shared<Flight>(*this, std::move(order), std::move(leader));
   flown->flights.push_back(flight);
-  flight->take_off(heavy);
+  flight->take_off(std::move(outfit));
   return flight;
 }
 
@@ -51,6 +52,15 @@ void Flights::tick(Flight::Clock::time_point now) {
                  [](const auto& flight) { return flight->started(); });
   }
   for (const auto& flight : running) flight->tick(now);
+}
+
+void Flights::on_precompiled(const Digest& prefix) {
+  std::vector<std::shared_ptr<Flight>> queued;
+  for (const auto& [request, route] : flown_) {
+    std::copy_if(route->flights.begin(), route->flights.end(), std::back_inserter(queued),
+                 [&](const auto& flight) { return flight->could_use(prefix); });
+  }
+  for (const auto& flight : queued) flight->abandon(nullptr);
 }
 
 size_t Flights::waiters() const {

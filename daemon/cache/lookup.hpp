@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/cache/adoptions.hpp"
 #include "daemon/cache/caller.hpp"
 #include "daemon/cache/flights.hpp"
 #include "daemon/cache/survey.hpp"
@@ -12,19 +13,24 @@ namespace kcache::core {
 
 // One request on its way to an answer:
 //
-//   resolve it -> try each probe list of earlier compiles -> wait for an equal compile -> compile
+//   resolve it -> try each probe list of earlier compiles -> wait for an equal compile
+//     -> ask the cluster -> find a precompiled header -> compile
+//
+// Each step after the first miss ends by calling miss() again, which takes the next. lookup.cpp has the
+// search, lookup_request.cpp the first step, lookup_flight.cpp the last, and lookup_cluster.cpp its own.
 //
 // It asks its caller one question at a time. The on_ calls bring the answers; their error means
 // that the client has broken the protocol. It ends with Caller::finish() or cancel().
-class Lookup final : public Passenger, public std::enable_shared_from_this<Lookup> {
+class Lookup final : public Passenger, public Donor, public std::enable_shared_from_this<Lookup> {
  public:
-  Lookup(Flights& flights, StatMemo& memo, const Toolkits& toolkits, Caller& caller, const Peer& peer,
-         uint64_t id);
+  Lookup(Flights& flights, StatMemo& memo, const Toolkits& toolkits, Adoptions& adoptions, Caller& caller,
+         const Peer& peer, uint64_t id);
 
   // The first call starts the lookup. Later ones answer a ResendQuestion.
   Result<> on_request(Request request);
   Result<> on_report(std::vector<Observation> report);
   Result<> on_files(FileAnswers files);
+  Result<> on_toolkit_piece(std::string piece);
 
   // The caller is not called again.
   void cancel();
@@ -36,19 +42,31 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   void fetch(std::string real_path, PathList real_guesses) override;
   void follow() override;
   void start_over(const Interruption* interruption) override;
+  void fetch_piece(const ToolkitQuestion& question) override;
+  void adopted(const Result<>& outcome) override;
 
  private:
-  enum class Awaited { nothing, request, report, file };
+  enum class Awaited { nothing, request, report, file, piece };
+  using Continuation = void (Lookup::*)(const std::vector<Observation>&);
 
-  Result<> resolve(Request request);
-  Result<std::shared_ptr<Toolkit>> choose_toolkit(std::vector<ToolkitFile>& files);
+  void resolve(Request request);
+  Result<> try_resolve(Request request);
+  Result<> offer_toolkit(const Digest& key, Request request);
+
   void search();
   void try_next_list();
   void try_entry(const std::vector<Observation>& observations);
   void miss();
   void compare(const std::vector<Observation>& observations);
   void leave_flight();
-  void survey(const PathList& paths);
+  void take_off();
+  void try_pch(const std::vector<Observation>& observations);
+
+  void search_cluster();
+  void try_cluster_entry(const Digest& key);
+  void after_cluster_search();
+
+  void survey(const PathList& paths, Continuation then);
   bool may_be_shown(const PathList& paths) const;
   Fetched digest_of(std::string_view path, FileAnswer file);
   Result<bool> accept(Awaited answer);
@@ -59,6 +77,7 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   Flights& flights_;
   StatMemo& memo_;
   const Toolkits& toolkits_;
+  Adoptions& adoptions_;
   const Settings& settings_;
   // Null once it has ended.
   Caller* caller_;
@@ -70,6 +89,7 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   // The flight ended while a question was out. Its answer only restarts the search.
   bool question_is_stale_ = false;
   Survey survey_;
+  Continuation after_survey_ = nullptr;
   FetchQuestion fetch_;
 
   Order order_;
@@ -78,6 +98,23 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   int searches_ = 0;
   std::shared_ptr<const ProbeLists> lists_;
   size_t next_list_ = 0;
+  bool lists_are_the_clusters_ = false;
+
+  // While its toolkit is being adopted.
+  std::optional<std::pair<Digest, Request>> offered_;
+  bool has_offered_ = false;
+
+  bool is_done_with_cluster_ = false;
+  int cluster_waits_ = 0;
+  std::shared_ptr<Cluster::Lease> lease_;
+
+  // Those that are yet to be tried, last first. Nothing before the first look.
+  std::optional<std::vector<std::shared_ptr<Pch>>> pchs_;
+  Flight::Outfit outfit_;
+  bool avoids_pch_ = false;
+
+  const Flight::Clock::time_point arrived_ = Flight::Clock::now();
+  std::optional<Flight::Clock::time_point> boarded_;
 
   std::shared_ptr<Flight> flight_;
   bool leading_ = false;
@@ -86,7 +123,6 @@ class Lookup final : public Passenger, public std::enable_shared_from_this<Looku
   size_t shown_bytes_ = 0;
   std::vector<std::weak_ptr<Flight>> left_;
   int interruptions_ = 0;
-  bool heavy_ = false;
 };
 
 }  // namespace kcache::core

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <sstream>
 
+#include "common/text.hpp"
+
 namespace kcache::core {
 namespace {
 
@@ -35,7 +37,7 @@ Error out_of_memory(const Settings& settings) {
                     ErrorCode::out_of_memory);
 }
 
-JobEnding explain_death(std::optional<int> status) {
+JobEnding explain_death(std::optional<int> status, bool is_link) {
   if (!status) return Interruption{false, "the workers' parent died"};
   if (WIFEXITED(*status)) {
     return Error{ErrorCode::compiler_crashed,
@@ -47,6 +49,9 @@ JobEnding explain_death(std::optional<int> status) {
   switch (signal) {
     case SIGSYS: return Error{ErrorCode::unsupported, "the compiler made a system call that workers may not"};
     case SIGSEGV:
+      if (is_link)
+        return Error{ErrorCode::compiler_crashed,
+                     "nvJitLink crashed with SIGSEGV. An input that is damaged can do that"};
       return Error{
           ErrorCode::compiler_crashed,
           "the compiler crashed with SIGSEGV. Code that is nested too deeply can overflow its stack"};
@@ -78,7 +83,11 @@ Job::Job(std::shared_ptr<Toolkit> toolkit, std::shared_ptr<const Request> reques
 
 void Job::run(const Settings& settings, const MemoryWatch& watch) {
   const auto parent = toolkit_->parent();
-  auto worker = parent ? (*parent)->fork_worker(memory_limit(settings)) : parent.error();
+  if (parent && pch_use_ == PchUse::create) pch_->parent = *parent;
+  if (parent && pch_ && pch_->parent.lock() != *parent)
+    return listener_->ended({}, Interruption{false, "the workers' parent died", true}, {});
+  auto worker =
+      parent ? (*parent)->fork_worker(memory_limit(settings), pch_ ? pch_->file.get() : -1) : parent.error();
   if (!worker) return listener_->ended({}, Interruption{false, worker.error().message}, {});
 
   const auto start = steady_clock::now();
@@ -88,7 +97,9 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
       attached ? attend(worker->pid, settings, watch) : Interruption{false, attached.error().message};
   // Giving back a worker's memory takes milliseconds, so the caller hears first where it can.
   const bool died = !ending;
-  if (died) ending = explain_death((*parent)->reap(worker->pid));
+  if (died) ending = explain_death((*parent)->reap(worker->pid), request_->is_link());
+  if (auto* error = std::get_if<Error>(&*ending); error != nullptr && !printed_.empty())
+    error->message += ". It said: " + std::string(trimmed(printed_));
   listener_->ended(std::move(absent_), std::move(*ending),
                    std::chrono::ceil<milliseconds>(steady_clock::now() - start));
   if (!died) (*parent)->reap(worker->pid);
@@ -128,12 +139,19 @@ std::optional<JobEnding> Job::read_frames(const Settings& settings) {
     if (header->type == FrameType::output) {
       auto output = decode_record<CompileOutput>(*record);
       if (!output) return garbled();
-      if (output->status == nvrtc_out_of_memory) return out_of_memory(settings);
+      if (output->status == nvrtc_out_of_memory && !request_->is_link()) return out_of_memory(settings);
+      if (output->status == nvrtc_success && !printed_.empty())
+        return Error{ErrorCode::unsupported, "the linker wants to print"};
+      output->log.insert(0, printed_);
+      output->toolkit_version.resize(std::min<size_t>(output->toolkit_version.size(), 16));
       return std::move(*output);
     }
     auto text = decode_record<std::string>(*record);
     if (!text || text->find('\0') != std::string::npos) return garbled();
     if (header->type == FrameType::declined) return Error{ErrorCode::unsupported, std::move(*text)};
+    if (header->type == FrameType::printed && printed_.size() < longest_short_frame) printed_ += *text;
+    if (header->type == FrameType::phases) listener_->timed(*text);
+    if (header->type == FrameType::printed || header->type == FrameType::phases) continue;
     probe_bytes_ += text->size();
     if (++probes_ > settings.max_probes ||
         probe_bytes_ > longest_short_frame + bytes_per_probe * settings.max_probes) {
@@ -155,6 +173,11 @@ WorkerInput Job::input() const {
   for (const auto& set : request_->header_sets) {
     input.headers.insert(input.headers.end(), set->headers.begin(), set->headers.end());
   }
+  input.link_inputs = request_->inputs;
+  input.pch = pch_use_;
+  input.pch_bytes = pch_ ? pch_->size : 0;
+  input.pch_has_files = pch_use_ == PchUse::use && pch_->has_files;
+  input.wants_phases = request_->trace && !request_->is_link();
   return input;
 }
 

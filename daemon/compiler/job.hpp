@@ -22,10 +22,22 @@ struct Interruption {
   // It was stopped to make room in memory for older compiles.
   bool for_memory = false;
   std::string reason;
+  // It has to be run without a precompiled header.
+  bool for_pch = false;
 };
 
 // A worker's death is one of these, like its success.
 using JobEnding = std::variant<CompileOutput, Error, Interruption>;
+
+// A precompiled header to create or to use.
+struct PchFile {
+  Descriptor file;
+  // For one that is to be created, the most that it may take.
+  uint64_t size = 0;
+  bool has_files = false;
+  // It works only in workers of the parent that made it. Set when it is created.
+  std::weak_ptr<WarmParent> parent;
+};
 
 // One run of the compiler in one worker.
 class Job {
@@ -38,6 +50,8 @@ class Job {
     // The compiler has passed over the paths in `absent`, all below directories that it was told
     // are absent, and now waits for supply() with the file at `path`.
     virtual void probed(PathList absent, std::string path) = 0;
+    // The table of NVRTC's --time, for a request that is traced.
+    virtual void timed(std::string /*phases*/) {}
     virtual void ended(PathList absent, JobEnding ending, std::chrono::milliseconds took) = 0;
   };
 
@@ -46,6 +60,12 @@ class Job {
 
   Job(std::shared_ptr<Toolkit> toolkit, std::shared_ptr<const Request> request, Invocation invocation,
       std::unique_ptr<Listener> listener);
+
+  // Before it is submitted.
+  void set_pch(PchUse use, std::shared_ptr<PchFile> file) {
+    pch_use_ = use;
+    pch_ = std::move(file);
+  }
 
   // These two never block, and may be called from any thread.
   void supply(const ServedFile& file) { channel_.send(frame(FrameType::file, file)); }
@@ -64,6 +84,9 @@ class Job {
   const Invocation invocation_;
   const std::unique_ptr<Listener> listener_;
   WorkerChannel channel_;
+  PchUse pch_use_ = PchUse::none;
+  std::shared_ptr<PchFile> pch_;
+  std::string printed_;
   PathList absent_;
   uint64_t probes_ = 0;
   uint64_t probe_bytes_ = 0;

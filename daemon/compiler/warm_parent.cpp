@@ -16,13 +16,13 @@ namespace kcache::core {
 namespace {
 
 // Loading reads a hundred megabytes, perhaps over a network.
-constexpr std::chrono::seconds start_timeout(120);
+constexpr std::chrono::seconds start_timeout(60);
 constexpr std::chrono::seconds command_timeout(20);
 
 // All of the environment. A compile fills hundreds of megabytes once and exits, so it is faster
 // with a heap that grows in large steps and never shrinks. Huge pages gain nothing, and cost half as much
 // again in a virtual machine that hands its free memory back to the host.
-constexpr const char* environment[] = {"TZ=UTC0",
+constexpr const char* environment[] = {"TZ=UTC0", "TMPDIR=/.kcache/tmp",
                                        "GLIBC_TUNABLES=glibc.malloc.top_pad=4194304:"
                                        "glibc.malloc.trim_threshold=1073741824:"
                                        "glibc.malloc.mmap_threshold=33554432",
@@ -68,11 +68,13 @@ Result<pid_t> spawn(const std::vector<std::string>& command, int socket) {
 
 }  // namespace
 
-Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executable, const Digest& key,
+Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executable, Tool tool,
+                                                      bool is_trusted, const Digest& key,
                                                       const std::vector<std::string>& libraries) {
   auto ends = socket_pair(SOCK_SEQPACKET);
   if (!ends) return ends.error();
-  std::vector<std::string> command{executable, key.hex()};
+  std::vector<std::string> command{executable, name_of(tool), is_trusted ? "trusted" : "untrusted",
+                                   key.hex()};
   command.insert(command.end(), libraries.begin(), libraries.end());
   const auto pid = spawn(command, Descriptor(std::move(ends->second)).get());
   if (!pid) return pid.error();
@@ -81,7 +83,7 @@ Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executa
   auto parent = std::make_shared<WarmParent>(*pid, std::move(ends->first));
   set_socket_timeout(socket, start_timeout);
   auto ready = decode_record<ParentReady>(receive_packet(socket));
-  if (!ready) return Error{ErrorCode::io, executable + " died while loading NVRTC"};
+  if (!ready) return Error{ErrorCode::io, executable + " died while loading " + name_of(tool)};
   if (ready->version != KCACHE_VERSION) {
     return Error{ErrorCode::io, executable + " is of version " + ready->version + ". Restart kcached"};
   }
@@ -92,7 +94,7 @@ Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executa
 }
 
 WarmParent::~WarmParent() {
-  kill(pid_, SIGKILL);
+  kill(-pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
 
@@ -101,26 +103,27 @@ bool WarmParent::alive() {
   return socket_ && wait_for(socket_.get(), POLLIN, std::chrono::milliseconds(0)) == 0;
 }
 
-Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit) {
+Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit, int pch) {
   auto ends = socket_pair(SOCK_STREAM);
   if (!ends) return ends.error();
-  const auto pid = ask({memory_limit, 0}, ends->second.get());
+  const auto pid = ask({memory_limit, 0}, {ends->second.get(), pch});
   if (!pid) return Error{ErrorCode::io, "the workers' parent has died"};
   if (*pid < 0) return system_failure("cannot start a worker", static_cast<int>(-*pid));
   return Worker{static_cast<pid_t>(*pid), std::move(ends->first)};
 }
 
 std::optional<int> WarmParent::reap(pid_t worker) {
-  return ask({0, worker}, -1);
+  if (worker > 0 && getpgid(worker) == pid_) kill(worker, SIGKILL);
+  return ask({0, worker}, {});
 }
 
-std::optional<int64_t> WarmParent::ask(const ParentCommand& command, int attached) {
+std::optional<int64_t> WarmParent::ask(const ParentCommand& command, std::vector<int> attached) {
   const std::lock_guard lock(mutex_);
-  if (socket_ && send_packet(socket_.get(), bytes_of(command), attached)) {
+  if (socket_ && send_packet(socket_.get(), bytes_of(command), std::move(attached))) {
     if (const auto answer = decode_record<int64_t>(receive_packet(socket_.get()))) return answer;
   }
   socket_ = Descriptor();
-  kill(pid_, SIGKILL);
+  kill(-pid_, SIGKILL);
   return std::nullopt;
 }
 

@@ -16,7 +16,8 @@
 namespace kcache::core {
 
 // Owns one kcache-worker process that has a toolkit loaded and forks workers. Its workers die with
-// it. Thread-safe; every call blocks, for a bounded time.
+// it. Thread-safe; every call blocks, for a bounded time. It may run a user's library, so its answers are not
+// trusted.
 class WarmParent {
  public:
   struct Worker {
@@ -25,7 +26,8 @@ class WarmParent {
   };
 
   // The parent checks `libraries` against `key` before it loads them.
-  static Result<std::shared_ptr<WarmParent>> start(const std::string& executable, const Digest& key,
+  static Result<std::shared_ptr<WarmParent>> start(const std::string& executable, Tool tool, bool is_trusted,
+                                                   const Digest& key,
                                                    const std::vector<std::string>& libraries);
 
   WarmParent(pid_t pid, Descriptor socket) : pid_(pid), socket_(std::move(socket)) {}
@@ -34,13 +36,13 @@ class WarmParent {
   const CompilerInfo& compiler() const { return compiler_; }
   bool alive();
 
-  Result<Worker> fork_worker(uint64_t memory_limit);
+  Result<Worker> fork_worker(uint64_t memory_limit, int pch);
 
   // Kills the worker if it still runs, and gives its wait status. Nothing if the parent has died.
   std::optional<int> reap(pid_t worker);
 
  private:
-  std::optional<int64_t> ask(const ParentCommand& command, int attached);
+  std::optional<int64_t> ask(const ParentCommand& command, std::vector<int> attached);
 
   const pid_t pid_;
   CompilerInfo compiler_;

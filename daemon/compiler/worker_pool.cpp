@@ -2,23 +2,29 @@
 
 #include <algorithm>
 
+#include "daemon/capacity.hpp"
+
 namespace kcache::core {
-namespace {
-
-// What a compile that has just started is expected to grow to: about that of a kernel over CUB.
-constexpr uint64_t usual_compile = 256 * mebibyte;
-
-}  // namespace
-
 WorkerPool::WorkerPool(const Settings& settings) : settings_(settings) {}
+
+void WorkerPool::set_settings(const Settings& settings) {
+  const std::lock_guard lock(mutex_);
+  settings_ = settings;
+  add_threads();
+  changed_.notify_all();
+}
+
+void WorkerPool::add_threads() {
+  while (!stopping_ && threads_.size() < std::min<size_t>(settings_.workers, running_.size() + queue_.size()))
+    threads_.emplace_back([this] { serve(); });
+}
 
 void WorkerPool::submit(uid_t user, std::shared_ptr<Job> job, bool heavy) {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   queue_.push(user, {std::move(job), heavy, 0});
-  if (threads_.size() < std::min<size_t>(settings_.workers, running_.size() + queue_.size())) {
-    threads_.emplace_back([this] { serve(); });
-  }
+  add_threads();
+
   changed_.notify_one();
 }
 
@@ -58,8 +64,9 @@ void WorkerPool::serve() {
     if (stopping_) return;
     const auto slot = running_.insert(running_.end(), queue_.pop());
     if (can_start()) changed_.notify_one();
+    const Settings settings = settings_;
     lock.unlock();
-    slot->job->run(settings_, [&](uint64_t resident) { return may_go_on(*slot, resident); });
+    slot->job->run(settings, [&](uint64_t resident) { return may_go_on(*slot, resident); });
     lock.lock();
     running_.erase(slot);
   }
@@ -71,9 +78,9 @@ uint64_t WorkerPool::claim(const Slot& slot, uint64_t least) const {
 }
 
 bool WorkerPool::can_start() const {
-  if (queue_.empty()) return false;
-  uint64_t claimed = claim(queue_.front(), usual_compile);
-  for (const Slot& slot : running_) claimed += claim(slot, usual_compile);
+  if (queue_.empty() || running_.size() >= settings_.workers) return false;
+  uint64_t claimed = claim(queue_.front(), usual_compile_bytes);
+  for (const Slot& slot : running_) claimed += claim(slot, usual_compile_bytes);
   return running_.empty() || claimed <= settings_.workers_memory;
 }
 

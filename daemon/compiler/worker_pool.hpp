@@ -28,6 +28,9 @@ class WorkerPool {
   explicit WorkerPool(const Settings& settings);
   ~WorkerPool() { stop(); }
 
+  // For jobs that start from now on.
+  void set_settings(const Settings& settings);
+
   void submit(uid_t user, std::shared_ptr<Job> job, bool heavy);
 
   // A job that had not started never reports.
@@ -50,12 +53,13 @@ class WorkerPool {
     uint64_t resident = 0;
   };
 
+  void add_threads();
   void serve();
   bool can_start() const;
   bool may_go_on(Slot& slot, uint64_t resident);
   uint64_t claim(const Slot& slot, uint64_t least) const;
 
-  const Settings& settings_;
+  Settings settings_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   FairQueue<Slot> queue_;

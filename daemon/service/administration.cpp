@@ -1,21 +1,16 @@
 #include "daemon/service/administration.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <unordered_set>
 
+#include "common/occupancy.hpp"
 #include "common/text.hpp"
+#include "daemon/cache/provenance.hpp"
 
 namespace kcache::core {
 namespace {
 
 constexpr uint64_t second_ns = 1'000'000'000;
 constexpr size_t shortest_key_prefix = 4;
-
-bool is_visible(const EntryInfo& info, const Peer& peer) {
-  return peer.administrator || std::count(info.owners.begin(), info.owners.end(), peer.uid) > 0;
-}
 
 // The lowest key that starts with these hexadecimal digits.
 std::string lowest_key(const std::string& prefix) {
@@ -26,124 +21,190 @@ std::string lowest_key(const std::string& prefix) {
   return bytes;
 }
 
+void describe(const Digest& key, const EntryInfo& info, v1::EntryInfo& entry) {
+  entry.set_key(std::string(key.view()));
+  entry.set_name(info.name.substr(0, 8 * kibibyte));
+  entry.set_arch(printable(info.arch.substr(0, 64)));
+  entry.set_driver(printable(info.driver));
+  entry.set_size_bytes(info.size);
+  entry.set_failed(info.failed);
+  entry.set_created_unix_seconds(info.created_ns / second_ns);
+  entry.set_used_unix_seconds(info.used_ns / second_ns);
+  entry.set_compile_milliseconds(info.compile_ms);
+}
+
+void describe(const KernelFigures& figures, const Multiprocessor* multiprocessor,
+              v1::ShowResponse::Kernel& kernel) {
+  kernel.set_name(figures.name);
+  kernel.set_registers(figures.registers);
+  kernel.set_shared_bytes(figures.shared_bytes);
+  kernel.set_local_bytes(figures.local_bytes);
+  kernel.set_constant_bytes(figures.constant_bytes);
+  kernel.set_parameter_bytes(figures.parameter_bytes);
+  kernel.set_spill_store_bytes(figures.spill_store_bytes);
+  kernel.set_spill_load_bytes(figures.spill_load_bytes);
+  const Occupancy best = multiprocessor != nullptr ? best_occupancy(*multiprocessor, figures) : Occupancy();
+  kernel.set_best_block_size(static_cast<uint32_t>(best.block_size));
+  kernel.set_blocks_per_multiprocessor(static_cast<uint32_t>(best.blocks));
+  kernel.set_occupancy(best.fraction);
+}
+
+Result<> check_cursor(const std::string& after) {
+  return after.empty() || after.size() == Digest::size
+             ? Result<>()
+             : Error{ErrorCode::invalid_argument, "after_key is not a key"};
+}
+
 }  // namespace
 
-Result<v1::StatusResponse> Administration::status() const {
-  v1::StatusResponse status;
-  status.set_version(KCACHE_VERSION);
-  status.set_pid(static_cast<uint32_t>(getpid()));
-  status.set_uptime_seconds(
-      std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_).count());
-  status.set_store(settings_.store);
-  status.set_max_size_bytes(settings_.max_size);
-  for (const auto& toolkit : cache_.toolkits()) {
-    v1::StatusResponse::Toolkit& described = *status.add_toolkits();
-    described.set_digest(std::string(toolkit->key().view()));
-    described.set_version(toolkit->compiler().version());
-    described.set_directory(toolkit->directory());
-  }
-  const Cache::Load load = cache_.load();
-  status.set_workers(settings_.workers);
-  status.set_running(static_cast<uint32_t>(load.workers.running));
-  status.set_queued(static_cast<uint32_t>(load.workers.queued));
-  status.set_waiting(static_cast<uint32_t>(load.waiting));
-  return status;
+bool is_visible(const EntryInfo& info, const Peer& peer) {
+  return peer.administrator || std::count(info.owners.begin(), info.owners.end(), peer.uid) > 0;
 }
 
-Result<v1::StatsResponse> Administration::stats() const {
-  const Counters counters = cache_.counters();
-  v1::StatsResponse stats;
-  for (const CounterInfo& info : counter_table) {
-    v1::StatsResponse::Counter& counter = *stats.add_counters();
-    counter.set_name(std::string(info.name));
-    counter.set_description(std::string(info.description));
-    counter.set_value(counters.*info.value);
-  }
-  return stats;
+Result<> need_administrator(const Peer& peer, const std::string& deed) {
+  if (peer.administrator) return {};
+  return Error{ErrorCode::permission_denied,
+               "only an administrator may " + deed +
+                   ": a caller on the daemon's admin socket, or, if it has none, root or its own user"};
 }
 
-Result<v1::ListResponse> Administration::list(const Peer& peer, const v1::ListRequest& request) const {
-  const std::string& after = request.after_key();
-  if (!after.empty() && after.size() != Digest::size)
-    return Error{ErrorCode::invalid_argument, "after_key is not a key"};
-  v1::ListResponse page;
-  size_t page_bytes = 0;
-  const auto scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
-    if (key.view() == after || !is_visible(info, peer)) return true;
-    page.set_more(page_bytes > 256 * kibibyte);
-    if (page.more()) return false;
-    v1::EntryInfo& entry = *page.add_entries();
-    entry.set_key(std::string(key.view()));
-    entry.set_name(info.name.substr(0, 8 * kibibyte));
-    entry.set_arch(printable(info.arch.substr(0, 64)));
-    entry.set_driver(info.driver);
-    entry.set_size_bytes(info.size);
-    entry.set_failed(info.failed);
-    entry.set_created_unix_seconds(info.created_ns / second_ns);
-    entry.set_used_unix_seconds(info.used_ns / second_ns);
-    entry.set_compile_milliseconds(info.compile_ms);
-    page_bytes += entry.ByteSizeLong();
-    return true;
-  });
-  if (!scanned) return scanned.error();
-  return page;
+Result<std::optional<std::string>> arch_filter(const std::string& text) {
+  const auto arch = canonical_arch(text);
+  if (arch || text.empty()) return arch;
+  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not an architecture. Write it like sm_90"};
 }
 
-Result<v1::PurgeResponse> Administration::purge(const Peer& peer, const v1::PurgeRequest& request) const {
-  const uint64_t unused_ms = request.unused_for_milliseconds();
-  if (request.keys().empty() && !request.all() && request.arch().empty() && unused_ms == 0) {
-    return Error{ErrorCode::invalid_argument, "say what to purge: keys, --all, --arch or --older-than"};
-  }
-  const auto arch = canonical_arch(request.arch());
-  if (!request.arch().empty() && !arch) {
-    return Error{ErrorCode::invalid_argument,
-                 in_quotes(request.arch()) + " is not an architecture. Write it like sm_90"};
-  }
-
-  const uint64_t now_ns = Store::system_time();
-  std::unordered_set<Digest, DigestHash> chosen;
-  Totals totals;
-  const auto consider = [&](const Digest& key, const EntryInfo& info) {
-    const bool is_old = (now_ns - std::min(info.used_ns, now_ns)) / 1'000'000 >= unused_ms;
-    if (is_visible(info, peer) && is_old && (!arch || info.arch == *arch) && chosen.insert(key).second) {
-      totals.entries += 1;
-      totals.bytes += info.size;
-    }
-    return true;
-  };
-  Result<> scanned = request.keys().empty() ? store_.scan("", consider) : Result<>();
-  for (const std::string& prefix : request.keys()) {
-    if (scanned) scanned = visit_key(peer, lower_case(prefix), consider);
-  }
-  if (!scanned) return scanned.error();
-
-  if (!request.dry_run() && !chosen.empty()) {
-    const auto removed = store_.remove({chosen.begin(), chosen.end()});
-    if (!removed) return removed.error();
-    totals = *removed;
-    if (const auto reclaimed = store_.reclaim(); !reclaimed) return reclaimed.error();
-  }
-  v1::PurgeResponse response;
-  response.set_entries(totals.entries);
-  response.set_size_bytes(totals.bytes);
-  return response;
-}
-
-Result<> Administration::visit_key(const Peer& peer, const std::string& prefix,
-                                   const Store::Visitor& visit) const {
+Result<Entry> Administration::find(const Peer& peer, const std::string& key_prefix) const {
+  const std::string prefix = lower_case(key_prefix);
   if (prefix.size() < shortest_key_prefix || prefix.size() > 2 * Digest::size ||
       prefix.find_first_not_of("0123456789abcdef") != std::string::npos) {
     return Error{ErrorCode::invalid_argument,
                  in_quotes(prefix) + " is not a key: that takes 4 to 64 hexadecimal digits"};
   }
-  int matches = 0;
-  auto scanned = store_.scan(lowest_key(prefix), [&](const Digest& key, const EntryInfo& info) {
+  std::vector<Entry> matches;
+  const auto scanned = store_.scan(lowest_key(prefix), [&](const Digest& key, const EntryInfo& info) {
     if (!key.hex().starts_with(prefix)) return false;
-    return !is_visible(info, peer) || (++matches == 1 && visit(key, info));
+    if (is_visible(info, peer)) matches.push_back({key, info, {}, {}, {}});
+    return matches.size() < 2;
   });
-  if (!scanned || matches == 1) return scanned;
-  if (matches == 0) return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix};
-  return Error{ErrorCode::invalid_argument, "several keys start with " + prefix + ". Give more digits"};
+  if (!scanned) return scanned.error();
+  if (matches.empty()) return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix};
+  if (matches.size() > 1)
+    return Error{ErrorCode::invalid_argument, "several keys start with " + prefix + ". Give more digits"};
+  return matches.front();
+}
+
+Result<v1::ListResponse> Administration::list(const Peer& peer, const v1::ListRequest& request) const {
+  const std::string& after = request.after_key();
+  v1::ListResponse page;
+  size_t page_bytes = 0;
+  Result<> scanned = check_cursor(after);
+  if (scanned)
+    scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
+      if (key.view() == after || !is_visible(info, peer)) return true;
+      page.set_more(page_bytes > mebibyte);
+      if (page.more()) return false;
+      describe(key, info, *page.add_entries());
+      page_bytes += page.entries().rbegin()->ByteSizeLong();
+      return true;
+    });
+  if (!scanned) return scanned.error();
+  page.set_all_entries(store_.figures().totals.entries);
+  return page;
+}
+
+Result<v1::ShowResponse> Administration::show(const Peer& peer, const v1::ShowRequest& request) const {
+  const auto entry = find(peer, request.key());
+  if (!entry) return entry.error();
+  const auto output = store_.load_output(entry->key);
+  if (!output) return Error{ErrorCode::not_found, "the entry is damaged or has just been removed"};
+  v1::ShowResponse shown;
+  describe(entry->key, entry->info, *shown.mutable_entry());
+  shown.set_toolkit_version(output->toolkit_version);
+  shown.set_cubin_bytes(output->cubin.size());
+  shown.set_ptx_bytes(output->ptx.size());
+  shown.set_ltoir_bytes(output->ltoir.size());
+  const Provenance provenance = store_.load_provenance(entry->key);
+  const PathMap paths = PathMap::of_folders(provenance.folders);
+  shown.set_log(paths.restore_in(output->log).substr(0, 64 * kibibyte));
+  size_t bytes = 0;
+  for (const std::string& option : provenance.invocation.options) {
+    if ((bytes += option.size()) < 256 * kibibyte) shown.add_options(with_real_folder(paths, option));
+  }
+  const CubinFigures cubin = read_cubin(output->cubin).value_or(CubinFigures());
+  for (const KernelFigures& kernel : cubin.kernels) {
+    shown.set_more_kernels((bytes += kernel.name.size() + 64) > 3 * mebibyte);
+    if (!shown.more_kernels()) describe(kernel, multiprocessor_of(cubin.arch), *shown.add_kernels());
+  }
+  return shown;
+}
+
+Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
+                                                    const v1::ExplainRequest& request) const {
+  auto entry = find(peer, request.key());
+  if (!entry) return entry.error();
+  const EntryInfo& own = entry->info;
+  // It is what was there at the time that explains a miss, and of that the latest.
+  const auto rank = [&](const EntryInfo& info) {
+    return std::tuple(info.created_ns > own.created_ns, distance(own, info), ~info.created_ns);
+  };
+  std::optional<Entry> nearest;
+  const auto scanned = store_.scan("", [&](const Digest& key, const EntryInfo& info) {
+    const bool is_related =
+        key != entry->key && (info.source == own.source || file_name(info.name) == file_name(own.name));
+    if (is_related && is_visible(info, peer) && (!nearest || rank(info) < rank(nearest->info)))
+      nearest = {key, info, {}, {}, {}};
+    return true;
+  });
+  if (!scanned) return scanned.error();
+
+  v1::ExplainResponse explained;
+  describe(entry->key, own, *explained.mutable_entry());
+  if (!nearest) return explained;
+  describe(nearest->key, nearest->info, *explained.mutable_nearest());
+  for (Entry* one : {&*entry, &*nearest}) {
+    one->provenance = store_.load_provenance(one->key);
+    one->probes = store_.load_probes(one->info).value_or(PathList());
+  }
+  for (const Difference& difference : differences(*entry, *nearest, *toolkits_.list())) {
+    v1::ExplainResponse::Difference& written = *explained.add_differences();
+    written.set_what(difference.what);
+    written.set_detail(difference.detail);
+  }
+  return explained;
+}
+
+Result<v1::VerifyResponse> Administration::verify(const Peer& peer, const v1::VerifyRequest& request) const {
+  const std::string& after = request.after_key();
+  v1::VerifyResponse page;
+  std::vector<Digest> damaged;
+  uint64_t bytes = 0;
+  Result<> scanned = check_cursor(after);
+  if (scanned)
+    scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
+      if (key.view() == after || !is_visible(info, peer)) return true;
+      page.set_entries(page.entries() + 1);
+      if (store_.is_damaged(key)) describe(damaged.emplace_back(key), info, *page.add_damaged());
+      bytes += info.size;
+      if (bytes > 64 * mebibyte || damaged.size() == 256) page.set_last_key(std::string(key.view()));
+      return page.last_key().empty();
+    });
+  const auto removed = scanned ? store_.remove(damaged) : scanned.error();
+  if (!removed) return removed.error();
+  page.set_all_entries(store_.figures().totals.entries);
+  return page;
+}
+
+Result<v1::RemoveToolkitResponse> Administration::remove_toolkit(
+    const Peer& peer, const v1::RemoveToolkitRequest& request) const {
+  if (const auto allowed = need_administrator(peer, "remove a toolkit"); !allowed) return allowed.error();
+  const auto list = toolkits_.list();
+  for (const auto& toolkit : *list) {
+    if (toolkit->key().view() != request.digest()) continue;
+    if (const auto removed = toolkits_.remove(toolkit->key()); !removed) return removed.error();
+    return v1::RemoveToolkitResponse();
+  }
+  return Error{ErrorCode::not_found, "the daemon has no such toolkit"};
 }
 
 }  // namespace kcache::core

@@ -1,6 +1,6 @@
 #include "daemon/service/listener.hpp"
 
-#include <poll.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,10 +9,11 @@
 #include <filesystem>
 
 #include "common/unix_socket.hpp"
+#include "daemon/service/peer.hpp"
 
 namespace kcache::core {
 
-Result<std::unique_ptr<Listener>> Listener::claim(const std::string& path) {
+Result<std::unique_ptr<Listener>> Listener::claim(const std::string& path, mode_t mode) {
   if (const auto address = socket_address(path); !address) return address.error();
   std::error_code error;
   const std::filesystem::path folder = std::filesystem::path(path).parent_path();
@@ -33,38 +34,28 @@ Result<std::unique_ptr<Listener>> Listener::claim(const std::string& path) {
     }
     unlink(path.c_str());
   }
-  return std::make_unique<Listener>(path, std::move(*lock));
+  return std::make_unique<Listener>(path, std::move(*lock), mode);
+}
+
+Listener::Listener(Descriptor socket) : path_(address_of(socket.get())), socket_(std::move(socket)) {
+  fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
 }
 
 Result<> Listener::listen() {
+  if (socket_) return {};
+
   const sockaddr_un address = *socket_address(path_);
   socket_ = Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (socket_ && bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
-      chmod(path_.c_str(), 0666) == 0 && ::listen(socket_.get(), SOMAXCONN) == 0) {
+      chmod(path_.c_str(), mode_) == 0 && ::listen(socket_.get(), SOMAXCONN) == 0) {
     return {};
   }
   const int cause = errno;
   return system_failure("cannot listen on " + path_, cause);
 }
 
-void Listener::accept_until(int stop, const std::function<void(Descriptor)>& serve) {
-  for (;;) {
-    pollfd watched[] = {{socket_.get(), POLLIN, 0}, {stop, POLLIN, 0}};
-    poll(watched, 2, -1);
-    if (watched[1].revents != 0) return;
-    Descriptor connection(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (connection) {
-      serve(std::move(connection));
-    } else if (errno != EAGAIN && errno != EINTR) {
-      // Out of descriptors. The connection stays queued, so do not spin on it.
-      wait_for(stop, POLLIN, std::chrono::milliseconds(50));
-    }
-  }
-}
-
 void Listener::close() {
-  if (!socket_) return;
-  unlink(path_.c_str());
+  if (socket_ && lock_) unlink(path_.c_str());
   socket_ = Descriptor();
 }
 

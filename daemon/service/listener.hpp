@@ -1,34 +1,38 @@
 #pragma once
 
-#include <functional>
+#include <sys/types.h>
+
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "common/descriptor.hpp"
 #include "common/file_lock.hpp"
 
 namespace kcache::core {
 
-// The daemon's socket. Anyone who can reach its folder may connect.
+// A socket of the daemon. Anyone who can reach it may connect.
 class Listener {
  public:
   // Makes sure that no other daemon has the path, and removes a stale socket. Does not listen yet.
-  static Result<std::unique_ptr<Listener>> claim(const std::string& path);
+  static Result<std::unique_ptr<Listener>> claim(const std::string& path, mode_t mode);
 
-  Listener(std::string path, FileLock lock) : path_(std::move(path)), lock_(std::move(lock)) {}
+  Listener(std::string path, FileLock lock, mode_t mode)
+      : path_(std::move(path)), lock_(std::move(lock)), mode_(mode) {}
+  // For one that systemd has made, and that stays when the daemon goes.
+  explicit Listener(Descriptor socket);
   ~Listener() { close(); }
 
   Result<> listen();
-
-  // Hands over each connection, non-blocking, until `stop` is readable.
-  void accept_until(int stop, const std::function<void(Descriptor)>& serve);
+  int descriptor() const { return socket_.get(); }
+  const std::string& path() const { return path_; }
 
   // Removes the socket. The path stays claimed.
   void close();
 
  private:
   std::string path_;
-  FileLock lock_;
+  std::optional<FileLock> lock_;
+  mode_t mode_ = 0;
   Descriptor socket_;
 };
 

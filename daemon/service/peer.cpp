@@ -2,14 +2,24 @@
 
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <charconv>
+#include <cstring>
 
 namespace kcache::core {
 
-Result<Peer> identify_peer(std::string_view name) {
+std::string address_of(int socket) {
+  sockaddr_un address{};
+  socklen_t size = sizeof address;
+  if (getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size) != 0 || address.sun_family != AF_UNIX)
+    return "";
+  return {address.sun_path, strnlen(address.sun_path, sizeof address.sun_path)};
+}
+
+Result<Peer> identify_peer(std::string_view name, const std::string& admin_address) {
   constexpr std::string_view prefix = "fd:";
   int socket = -1;
   if (name.starts_with(prefix))
@@ -30,7 +40,10 @@ Result<Peer> identify_peer(std::string_view name) {
   stat(("/proc/" + std::to_string(process.pid) + "/ns/mnt").c_str(), &mounts);
   const Digest view =
       Hasher().field("group", process.gid).field("groups", groups).field("mounts", mounts.st_ino).finish();
-  return Peer{process.uid, process.uid == 0 || process.uid == geteuid(), DigestHash()(view)};
+  // Root in a container looks like root, so with an admin socket the user counts for nothing.
+  const bool is_administrator = admin_address.empty() ? process.uid == 0 || process.uid == geteuid()
+                                                      : address_of(socket) == admin_address;
+  return Peer{process.uid, is_administrator, DigestHash()(view)};
 }
 
 }  // namespace kcache::core

@@ -3,9 +3,11 @@
 namespace kcache::core {
 
 Result<Share> Quotas::take(uid_t user, Resource resource, uint64_t amount) {
+  if (is_closed_ && resource == Resource::requests) return Error{ErrorCode::busy, "kcached is stopping"};
   uint64_t& used = used_[user].at(static_cast<size_t>(resource));
   const auto within = [&](const char* what, auto limit) -> Result<Share> {
-    if (amount > settings_.*limit - used) return over_limit(what, settings_, limit);
+    if (used > settings_.*limit || amount > settings_.*limit - used)
+      return over_limit(what, settings_, limit);
     return Share(used, amount);
   };
   switch (resource) {
@@ -13,6 +15,10 @@ Result<Share> Quotas::take(uid_t user, Resource resource, uint64_t amount) {
       return within("this user's number of connections", &Settings::max_user_connections);
     case Resource::requests:
       return within("this user's number of open requests", &Settings::max_user_requests);
+    case Resource::slow_calls:
+      // So that one user's listings cannot keep all others' waiting.
+      if (used < 64) return Share(used, amount);
+      return Error{ErrorCode::over_limit, "this user already has 64 administrative calls under way"};
     case Resource::memory: break;
   }
   return within("the memory held for this user", &Settings::max_user_memory);

@@ -11,7 +11,7 @@
 
 namespace kcache::core {
 
-enum class Resource { connections, requests, memory };
+enum class Resource { connections, requests, slow_calls, memory };
 
 // An amount of a user's quota, given back when this goes.
 class Share {
@@ -41,9 +41,13 @@ class Quotas {
   // The error names the limit.
   Result<Share> take(uid_t user, Resource resource, uint64_t amount = 1);
 
+  // There are no more requests for anyone.
+  void close() { is_closed_ = true; }
+
  private:
   const Settings& settings_;
-  std::unordered_map<uid_t, std::array<uint64_t, 3>> used_;
+  bool is_closed_ = false;
+  std::unordered_map<uid_t, std::array<uint64_t, 4>> used_;
 };
 
 }  // namespace kcache::core

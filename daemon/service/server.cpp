@@ -9,18 +9,21 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <future>
 #include <unordered_set>
 
 #include "daemon/service/administration.hpp"
+#include "daemon/service/method_call.hpp"
 #include "daemon/service/peer.hpp"
+#include "daemon/service/reports.hpp"
 #include "daemon/service/session_call.hpp"
+#include "daemon/service/standard_calls.hpp"
 #include "kcache/v1/admin.grpc.pb.h"
 
 namespace kcache::core {
 namespace {
 
 using Clock = EventLoop::Clock;
-using Admin = v1::Admin::AsyncService;
 
 constexpr std::chrono::milliseconds busy_tick(100);
 
@@ -36,15 +39,22 @@ std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& buil
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(const Settings& settings, Store& store, Toolkits toolkits)
+  GrpcServer(const Settings& settings, Store& store, Toolkits& toolkits, SharedStore* shared,
+             std::string admin_address)
       : settings_(settings),
+        admin_address_(std::move(admin_address)),
+        toolkits_(toolkits),
         loop_(configure(builder_)),
-        quotas_(settings),
-        cache_(settings, store, std::move(toolkits), loop_),
-        administration_(settings, cache_, store),
-        server_(builder_.RegisterService(&cache_service_).RegisterService(&admin_service_).BuildAndStart()) {
+        quotas_(settings_),
+        cache_(settings_, store, toolkits, shared, loop_),
+        administration_(settings_, store, toolkits, shared),
+        transfers_(settings_, store, toolkits),
+        server_(builder_.RegisterService(&cache_service_)
+                    .RegisterAsyncGenericService(&other_services_)
+                    .BuildAndStart()) {
     await_session();
-    await_admin_calls();
+    add_methods();
+    MethodCall::await({loop_, other_services_, methods_, admin_threads_, quotas_, admin_address_});
     thread_ = std::thread([this] { loop_.run([this](Clock::time_point now) { tick(now); }); });
   }
 
@@ -64,6 +74,38 @@ class GrpcServer final : public Server {
     grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
   }
 
+  void reload(const Settings& settings) override {
+    loop_.post([this, settings] {
+      apply_reloaded(settings, settings_);
+      cache_.settings_changed();
+    });
+  }
+
+  void drain() override {
+    loop_.post([this] {
+      stopping_ = true;
+      quotas_.close();
+      loop_.tick_within({});
+    });
+  }
+
+  bool is_drained() const override { return is_drained_; }
+  bool is_alive() const override { return Clock::now() - last_tick_.load() < std::chrono::seconds(5); }
+
+  std::optional<Readings> readings() override {
+    const auto read = std::make_shared<std::promise<Readings>>();
+    auto result = read->get_future();
+    loop_.post([this, read] {
+      const Cache::Load load = cache_.load();
+      const auto is_up =
+          settings_.cluster.empty() ? std::nullopt : std::optional(cache_.cluster_trouble().empty());
+      read->set_value({cache_.counters(), cache_.counters_by_user(), load.workers.running,
+                       load.workers.queued, load.waiting, settings_.max_size, is_up});
+    });
+    return result.wait_for(std::chrono::seconds(2)) == std::future_status::ready ? std::optional(result.get())
+                                                                                 : std::nullopt;
+  }
+
  private:
   using Sessions = std::unordered_set<std::shared_ptr<SessionCall>>;
 
@@ -73,7 +115,7 @@ class GrpcServer final : public Server {
     std::make_shared<SessionCall>(loop_)->await(
         cache_service_, [this](const std::shared_ptr<SessionCall>& call) {
           await_session();
-          const auto peer = stopping_ ? stopping_error() : identify_peer(call->peer());
+          const auto peer = stopping_ ? stopping_error() : identify_peer(call->peer(), admin_address_);
           auto connection = peer ? quotas_.take(peer->uid, Resource::connections) : peer.error();
           if (!connection) return call->close(status_of(connection.error()));
           sessions_.insert(call);
@@ -86,58 +128,41 @@ class GrpcServer final : public Server {
         });
   }
 
-  // `handle` runs on `threads`, or on the loop if that is null.
-  template <typename Service, typename In, typename Out, typename Handler>
-  void await_unary(void (Service::*request)(grpc::ServerContext*, In*, grpc::ServerAsyncResponseWriter<Out>*,
-                                            grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*),
-                   Executor* threads, Handler handle) {
-    struct Call {
-      grpc::ServerContext context;
-      In in;
-      grpc::ServerAsyncResponseWriter<Out> responder{&context};
-    };
-    const auto call = std::make_shared<Call>();
-    const auto respond = [call, handle] {
-      const Result<Out> out = handle(call->context, call->in);
-      void* done = EventLoop::tag([call](bool /*ok*/) {});
-      out ? call->responder.Finish(*out, grpc::Status::OK, done)
-          : call->responder.FinishWithError(status_of(out.error()), done);
-    };
-    void* arrived = EventLoop::tag([=, this](bool ok) {
-      if (!ok) return;
-      threads != nullptr ? threads->post(respond) : respond();
-      await_unary(request, threads, handle);
+  void add_methods() {
+    add_store_methods(methods_, administration_, transfers_);
+    methods_["/kcache.v1.Admin/Ping"] = {[](auto&, auto&) { return std::string(); }, false, false, true};
+    methods_["/kcache.v1.Admin/Status"] = method<v1::StatusRequest>(false, [this](const Peer& peer, auto&) {
+      return report_status(settings_, cache_, toolkits_, peer,
+                           std::chrono::floor<std::chrono::seconds>(Clock::now() - started_));
     });
-    (admin_service_.*request)(&call->context, &call->in, &call->responder, loop_.queue(), loop_.queue(),
-                              arrived);
-  }
-
-  void await_admin_calls() {
-    await_unary(&Admin::RequestPing, nullptr, [](auto&, auto&) { return v1::PingResponse(); });
-    await_unary(&Admin::RequestStatus, nullptr, [this](auto&, auto&) { return administration_.status(); });
-    await_unary(&Admin::RequestStats, nullptr, [this](auto&, auto&) { return administration_.stats(); });
-    await_unary(&Admin::RequestList, &admin_threads_, [this](auto& context, auto& request) {
-      const auto peer = identify_peer(context.peer());
-      return peer ? administration_.list(*peer, request) : peer.error();
-    });
-    await_unary(&Admin::RequestPurge, &admin_threads_, [this](auto& context, auto& request) {
-      const auto peer = identify_peer(context.peer());
-      return peer ? administration_.purge(*peer, request) : peer.error();
-    });
-    await_unary(&Admin::RequestStop, nullptr, [](auto& context, auto&) -> Result<v1::StopResponse> {
-      const auto peer = identify_peer(context.peer());
-      if (!peer || !peer->administrator) {
-        return Error{ErrorCode::permission_denied, "only root and the daemon's own user may stop it"};
-      }
-      kill(getpid(), SIGTERM);
-      return v1::StopResponse();
-    });
+    methods_["/kcache.v1.Admin/Stats"] = method<v1::StatsRequest>(
+        false, [this](const Peer& peer, auto&) { return report_stats(cache_, peer); });
+    methods_["/kcache.v1.Admin/Stop"] =
+        method<v1::StopRequest>(false, [](const Peer& peer, auto&) -> Result<v1::StopResponse> {
+          if (const auto allowed = need_administrator(peer, "stop the daemon"); !allowed)
+            return allowed.error();
+          kill(getpid(), SIGTERM);
+          return v1::StopResponse();
+        });
+    methods_["/grpc.health.v1.Health/Check"] = {
+        [this](auto&, auto& request) { return check_health(request, !stopping_); }, false, false, true};
+    for (const std::string version : {"v1", "v1alpha"}) {
+      methods_["/grpc.reflection." + version + ".ServerReflection/ServerReflectionInfo"] = {
+          [](auto&, auto& request) { return reflect(request); }, false, true, true};
+    }
   }
 
   void tick(Clock::time_point now) {
+    last_tick_ = now;
     cache_.tick(now);
+    transfers_.maintain();
     bool busy = false;
     for (const auto& call : sessions_) busy = call->tick(now) || busy;
+    if (stopping_) {
+      is_drained_ =
+          std::none_of(sessions_.begin(), sessions_.end(), [](const auto& call) { return call->has_work(); });
+      return loop_.tick_within(std::chrono::milliseconds(10));
+    }
     if (busy) {
       last_active_ = now;
       return loop_.tick_within(busy_tick);
@@ -149,18 +174,26 @@ class GrpcServer final : public Server {
     if (settings_.idle_exit.count() > 0 && now - last_active_ > settings_.idle_exit) kill(getpid(), SIGTERM);
   }
 
-  const Settings& settings_;
+  // It changes on the loop only.
+  Settings settings_;
+  const std::string admin_address_;
+  const Toolkits& toolkits_;
   v1::Cache::AsyncService cache_service_;
-  Admin admin_service_;
+  grpc::AsyncGenericService other_services_;
   grpc::ServerBuilder builder_;
   EventLoop loop_;
   Quotas quotas_;
   Cache cache_;
   Administration administration_;
-  TaskThreads admin_threads_{2};
+  Transfers transfers_;
+  Methods methods_;
+  TaskThreads admin_threads_{4};
   const std::unique_ptr<grpc::Server> server_;
   Sessions sessions_;
   bool stopping_ = false;
+  std::atomic<bool> is_drained_ = false;
+  const Clock::time_point started_ = Clock::now();
+  std::atomic<Clock::time_point> last_tick_ = started_;
   Clock::time_point last_active_ = Clock::now();
   // Freed memory goes back to the system once after each spell of work.
   Clock::time_point trimmed_for_;
@@ -169,8 +202,9 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-std::unique_ptr<Server> Server::start(const Settings& settings, Store& store, Toolkits toolkits) {
-  return std::make_unique<GrpcServer>(settings, store, std::move(toolkits));
+std::unique_ptr<Server> Server::start(const Settings& settings, Store& store, Toolkits& toolkits,
+                                      SharedStore* shared, std::string admin_address) {
+  return std::make_unique<GrpcServer>(settings, store, toolkits, shared, std::move(admin_address));
 }
 
 }  // namespace kcache::core

@@ -43,6 +43,8 @@ Result<> Session::receive(v1::ClientItem& item) {
     auto report = read_report(item.report());
     return report ? lookup->on_report(std::move(*report)) : report.error();
   }
+  if (lookup && item.has_toolkit_piece())
+    return lookup->on_toolkit_piece(std::move(*item.mutable_toolkit_piece()->mutable_data()));
   if (lookup && item.has_files()) {
     auto files = read_files(*item.mutable_files());
     return files ? lookup->on_files(std::move(*files)) : files.error();
@@ -149,7 +151,7 @@ void Session::finish(uint64_t id, const Result<Answer>& answer) {
     if (!memory) return finish(id, memory.error());
     held = std::move(*memory);
   }
-  cache_.count(answer);
+  cache_.count(peer_.uid, answer);
   v1::ServerItem item;
   write_answer(answer, item);
   send(id, std::move(item), std::move(held));

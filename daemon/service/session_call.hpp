@@ -43,6 +43,10 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     return session_ && session_->has_requests();
   }
 
+  bool has_work() const {
+    return session_ && (writing_ || session_->has_requests() || !session_->outbox().empty());
+  }
+
   void close(const grpc::Status& status) {
     if (status_) return;
     const auto self = shared_from_this();

@@ -41,14 +41,43 @@ Result<std::shared_ptr<const HeaderSet>> read_headers(v1::HeaderSet& message) {
   return std::make_shared<const HeaderSet>(HeaderSet{{}, *digest, message.size_bytes(), false});
 }
 
-Result<ToolkitFile> read_toolkit_file(const v1::ToolkitFile& message) {
+Result<> read_compile(v1::Compile& compile, Request& request) {
+  auto source = read_content(*compile.mutable_source());
+  if (!source) return source.error();
+  request.source = std::move(*source);
+  for (v1::HeaderSet& sent : *compile.mutable_header_sets()) {
+    auto set = read_headers(sent);
+    if (!set) return set.error();
+    request.header_sets.push_back(std::move(*set));
+  }
+  request.name = std::move(*compile.mutable_name());
+  request.name_expressions = take_strings(*compile.mutable_name_expressions());
+  return {};
+}
+
+Result<> read_operation(v1::Request& message, Request& request) {
+  if (message.has_compile()) return read_compile(*message.mutable_compile(), request);
+  if (message.has_addition()) {
+    request.operation = message.addition().linker() ? Operation::add_nvjitlink : Operation::add_nvrtc;
+    return {};
+  }
+  request.operation = Operation::link;
+  for (v1::Link::Input& input : *message.mutable_link()->mutable_inputs()) {
+    auto content = read_content(*input.mutable_content());
+    if (!content) return content.error();
+    request.inputs.push_back({static_cast<InputType>(input.type()), input.name(), std::move(*content)});
+  }
+  return {};
+}
+
+Result<ToolkitFile> read_toolkit_file(v1::ToolkitFile& message) {
   const auto digest = Digest::from_bytes(message.digest());
   const bool needs_digest = message.unsettled() || !message.digest().empty();
   if (message.signature_size() != signature_numbers || (needs_digest && !digest))
     return malformed("a toolkit file");
   FileKind kind = digest ? FileKind::hashed : FileKind::regular;
   if (message.unsettled()) kind = FileKind::unsettled;
-  return ToolkitFile{message.path(),
+  return ToolkitFile{std::move(*message.mutable_path()),
                      {kind, signature_at(message.signature().data()), digest.value_or(Digest())}};
 }
 
@@ -75,6 +104,18 @@ void write_result(const Answer& answer, v1::Result& result) {
   result.set_served(static_cast<v1::Result::Served>(answer.served));
   result.set_status(output.status);
   result.set_log(answer.log);
+  if (!output.info_log.empty()) result.set_info_log(output.info_log);
+  if (!answer.fitted_arch.empty()) result.set_fitted_arch(answer.fitted_arch);
+  result.set_failed_step(output.failed_step);
+  result.set_compile_milliseconds(output.compile_ms);
+  result.set_toolkit_version(output.toolkit_version);
+  for (const Span& span : answer.spans) {
+    v1::Span& written = *result.add_spans();
+    written.set_name(span.name);
+    written.set_detail(span.detail);
+    written.set_start_microseconds(span.start_us);
+    written.set_duration_microseconds(span.duration_us);
+  }
   for (const std::string& name : output.lowered_names) result.add_lowered_names(name);
   for (const Output wanted : answer.wanted) {
     switch (wanted) {
@@ -110,7 +151,7 @@ void write_error(const Error& error, v1::ServerItem& item) {
 }  // namespace
 
 Result<Request> read_request(v1::Request& message) {
-  if (!message.has_compile() || !v1::PathMode_IsValid(message.paths())) {
+  if (message.operation_case() == v1::Request::OPERATION_NOT_SET || !v1::PathMode_IsValid(message.paths())) {
     return Error{ErrorCode::unsupported, "this kcached does not know the request's operation or path mode"};
   }
   Request request;
@@ -122,22 +163,17 @@ Result<Request> read_request(v1::Request& message) {
     if (std::count(request.outputs.begin(), request.outputs.end(), wanted) == 0)
       request.outputs.push_back(wanted);
   }
-  for (const v1::ToolkitFile& sent : message.toolkit()) {
+  request.toolkit.reserve(static_cast<size_t>(message.toolkit_size()));
+  for (v1::ToolkitFile& sent : *message.mutable_toolkit()) {
     auto file = read_toolkit_file(sent);
     if (!file) return file.error();
     request.toolkit.push_back(std::move(*file));
   }
-  v1::Compile& compile = *message.mutable_compile();
-  auto source = read_content(*compile.mutable_source());
-  if (!source) return source.error();
-  request.source = std::move(*source);
-  for (v1::HeaderSet& sent : *compile.mutable_header_sets()) {
-    auto set = read_headers(sent);
-    if (!set) return set.error();
-    request.header_sets.push_back(std::move(*set));
-  }
-  request.name = compile.name();
-  request.name_expressions = take_strings(*compile.mutable_name_expressions());
+  if (const auto read = read_operation(message, request); !read) return read.error();
+  request.ptx_if_newer = message.ptx_if_newer();
+  request.trace = message.trace();
+  request.offers_toolkit = message.offers_toolkit();
+
   request.options = take_strings(*message.mutable_options());
   request.arch = message.arch();
   request.driver = message.driver();
@@ -195,6 +231,10 @@ void write_question(Question question, v1::ServerItem& item) {
     item.mutable_probes()->set_paths(std::move(probes->paths).release());
     item.mutable_probes()->set_want_digests(probes->want_digests);
     item.mutable_probes()->set_max_file_bytes(probes->max_file_bytes);
+  } else if (const auto* piece = std::get_if<ToolkitQuestion>(&question)) {
+    item.mutable_fetch_toolkit()->set_file(piece->file);
+    item.mutable_fetch_toolkit()->set_offset_bytes(piece->offset);
+    item.mutable_fetch_toolkit()->set_size_bytes(piece->size);
   } else if (auto* fetch = std::get_if<FetchQuestion>(&question)) {
     item.mutable_fetch()->set_path(std::move(fetch->path));
     item.mutable_fetch()->set_guesses(std::move(fetch->guesses).release());

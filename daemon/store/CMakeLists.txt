@@ -1,4 +1,4 @@
-add_library(kcache_store STATIC records.cpp store.cpp)
+add_library(kcache_store STATIC bundle.cpp eviction.cpp records.cpp store.cpp)
 target_link_libraries(kcache_store PUBLIC kcache_common)
 
 add_library(kcache_database STATIC database.cpp store_directory.cpp)

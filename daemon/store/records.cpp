@@ -2,6 +2,8 @@
 
 #include <endian.h>
 
+#include "common/keys.hpp"
+
 namespace kcache::core {
 namespace {
 
@@ -15,8 +17,52 @@ std::string info_row(const Digest& key) {
   return std::string(info_prefix).append(key.view());
 }
 
-std::string use_row(uint64_t used_ns, const Digest& key) {
-  return std::string(use_prefix).append(bytes_of(htobe64(used_ns))).append(key.view());
+std::string provenance_row(const Digest& key) {
+  return std::string("x").append(key.view());
+}
+
+std::string source_rows(const Digest& source) {
+  return std::string("s").append(source.view());
+}
+
+std::string use_rows(uid_t payer) {
+  return std::string(use_prefix).append(bytes_of(htobe32(payer)));
+}
+
+std::string use_row(const EntryInfo& info, const Digest& key) {
+  return use_rows(payer_of(info)).append(bytes_of(htobe64(info.used_ns))).append(key.view());
+}
+
+std::string totals_row(uid_t payer) {
+  return std::string(totals_prefix).append(bytes_of(htobe32(payer)));
+}
+
+uid_t payer_in_row(std::string_view row) {
+  uint32_t payer = 0;
+  row.copy(reinterpret_cast<char*>(&payer), sizeof payer, 1);
+  return be32toh(payer);
+}
+
+uid_t payer_of(const EntryInfo& info) {
+  return info.owners.empty() ? 0 : info.owners.front();
+}
+
+std::string encode_entry(const Entry& entry) {
+  RecordWriter writer;
+  writer(entry.key, entry.info, entry.probes.packed(), entry.provenance, *entry.output);
+  return writer.take();
+}
+
+std::optional<Entry> decode_entry(std::string_view bytes) {
+  Entry entry;
+  std::string probes;
+  CompileOutput output;
+  RecordReader reader(bytes);
+  reader(entry.key, entry.info, probes, entry.provenance, output);
+  entry.probes = PathList(std::move(probes));
+  if (!reader.complete() || probe_list_key(entry.probes) != entry.info.probe_list) return std::nullopt;
+  entry.output = std::make_shared<const CompileOutput>(std::move(output));
+  return entry;
 }
 
 std::string request_row(const Digest& request) {

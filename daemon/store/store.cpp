@@ -40,16 +40,14 @@ Store::Store(std::unique_ptr<Database> database, uint64_t max_size, uint64_t mem
       clock_(std::move(clock)),
       hot_lists_(memory_budget / 4),
       hot_outputs_(memory_budget - memory_budget / 4) {
-  const auto totals = read<Totals>(std::string(totals_row));
-  if (totals && *totals) {
-    figures_.totals = **totals;
-    return;
-  }
-  static_cast<void>(database_->scan(use_prefix, "", [&](std::string_view /*row*/, std::string_view size) {
-    figures_.totals.entries += 1;
-    figures_.totals.bytes += decode_record<uint64_t>(size).value_or(0);
-    return true;
-  }));
+  static_cast<void>(
+      watch(database_->scan(totals_prefix, "", [&](std::string_view row, std::string_view value) {
+        const Totals totals = figures_.by_payer[payer_in_row(row)] =
+            decode_record<Totals>(value).value_or(Totals());
+        figures_.totals.entries += totals.entries;
+        figures_.totals.bytes += totals.bytes;
+        return true;
+      })));
 }
 
 Store::~Store() {
@@ -106,16 +104,59 @@ std::shared_ptr<const CompileOutput> Store::load_output(const Digest& key) {
   return output;
 }
 
-Result<> Store::put(const Digest& key, EntryInfo info, const PathList& probes,
-                    const std::shared_ptr<const CompileOutput>& output) {
+bool Store::is_damaged(const Digest& key) {
+  const auto value = database_->get(Table::outputs, key.view());
+  if (!value) return value.error().code == ErrorCode::damaged;
+  if (*value) return !unseal(key, **value);
+  // It may have been evicted just now.
+  const auto info = read<EntryInfo>(info_row(key));
+  return info && *info;
+}
+
+Provenance Store::load_provenance(const Digest& key) {
+  const auto value = database_->get(Table::outputs, provenance_row(key));
+  return (value && *value ? decode_record<Provenance>(**value) : std::nullopt).value_or(Provenance());
+}
+
+std::optional<PathList> Store::load_probes(const EntryInfo& info) {
+  auto packed = database_->get(Table::index, list_row(info.request, info.probe_list));
+  if (!packed || !*packed) return std::nullopt;
+  PathList paths(std::move(**packed));
+  return probe_list_key(paths) == info.probe_list ? std::optional(std::move(paths)) : std::nullopt;
+}
+
+std::optional<Entry> Store::load_entry(const Digest& key) {
+  const auto info = read<EntryInfo>(info_row(key));
+  auto probes = info && *info ? load_probes(**info) : std::nullopt;
+  auto output = probes ? load_output(key) : nullptr;
+  if (!output) return std::nullopt;
+  return Entry{key, **info, std::move(*probes), load_provenance(key), std::move(output)};
+}
+
+std::vector<EntryInfo> Store::made_from(const Digest& source) {
+  std::vector<EntryInfo> infos;
+  size_t rows = 0;
+  static_cast<void>(
+      database_->scan(source_rows(source), "", [&](std::string_view row, std::string_view /*value*/) {
+        const auto info = read<EntryInfo>(info_row(key_in_row(row).value_or(Digest())));
+        if (info && *info) infos.push_back(**info);
+        return ++rows < 64;
+      }));
+  return infos;
+}
+
+Result<> Store::put(Entry entry, uid_t owner) {
+  auto& [key, info, probes, provenance, output] = entry;
   std::string sealed = seal(key, *output);
-  info.size = sealed.size() + probes.packed().size() + info.name.size() + index_bytes;
-  if (info.size > max_size_) {
+  std::string made_by = encode_record(provenance);
+  info.owners = {owner};
+  info.size = sealed.size() + made_by.size() + probes.packed().size() + info.name.size() + index_bytes;
+  const uint64_t max_size = max_size_;
+  if (info.size > max_size)
     return Error{ErrorCode::over_limit, "an entry of " + format_size(info.size) + " is larger than max-size"};
-  }
-  const uid_t owner = info.owners.at(0);
+
   const std::lock_guard lock(write_mutex_);
-  if (auto evicted = evict_down_to(max_size_ - info.size); !evicted) return evicted;
+  if (auto evicted = evict_down_to(max_size - info.size); !evicted) return evicted;
   const auto earlier = read<EntryInfo>(info_row(key));
   if (!earlier) return earlier.error();
 
@@ -128,16 +169,18 @@ Result<> Store::put(const Digest& key, EntryInfo info, const PathList& probes,
     is_new_for_owner = !has(old->owners, owner);
     info.owners = old->owners;
     if (is_new_for_owner) info.owners.push_back(owner);
-    batch.erase(Table::index, use_row(old->used_ns, key));
+    batch.erase(Table::index, use_row(*old, key));
   }
   const auto note_use = [&](std::vector<ListUse>& uses) {
-    add_use(uses, info.probe_list, owner, is_new_for_owner);
+    add_use(uses, entry.info.probe_list, owner, is_new_for_owner);
   };
   if (auto changed = change_list_uses(info, note_use, batch); !changed) return changed;
   batch.put(Table::index, list_row(info.request, info.probe_list), probes.packed());
   batch.put(Table::outputs, std::string(key.view()), std::move(sealed));
+  batch.put(Table::outputs, provenance_row(key), std::move(made_by));
+  batch.put(Table::index, source_rows(info.source).append(key.view()), "");
   index_use(key, info, batch);
-  if (auto written = commit(batch, {1, info.size}, replaced); !written) return written;
+  if (auto written = commit(batch, payer_of(info), {1, info.size}, replaced); !written) return written;
 
   hot_lists_.erase(info.request);
   hot_outputs_.erase(key);
@@ -158,7 +201,7 @@ Result<> Store::scan(std::string_view from, const Visitor& visit) {
     const auto info = decode_record<EntryInfo>(value);
     return !key || !info || visit(*key, *info);
   };
-  return database_->scan(info_prefix, std::string(info_prefix).append(from), each_row);
+  return watch(database_->scan(info_prefix, std::string(info_prefix).append(from), each_row));
 }
 
 Result<Totals> Store::remove(const std::vector<Digest>& keys) {
@@ -175,7 +218,7 @@ Result<Totals> Store::remove(const std::vector<Digest>& keys) {
 
 Result<> Store::reclaim() {
   unreclaimed_ = 0;
-  return database_->compact();
+  return watch(database_->compact());
 }
 
 bool Store::wants_reclaim() const {
@@ -196,128 +239,11 @@ Result<> Store::maintain() {
   return evict_down_to(max_size_);
 }
 
-// A row that is damaged reads as missing, so that writing it again mends it.
-template <typename T>
-Result<std::optional<T>> Store::read(const std::string& row) {
-  const auto value = database_->get(Table::index, row);
-  if (!value && value.error().code != ErrorCode::damaged) return value.error();
-  return value && *value ? decode_record<T>(**value) : std::nullopt;
-}
-
 // Never the same twice, so uses have an order however coarse the clock is.
 uint64_t Store::stamp() {
   const uint64_t now = clock_();
   const std::lock_guard lock(state_mutex_);
   return last_stamp_ = std::max(now, last_stamp_ + 1);
-}
-
-Result<> Store::write_touches() {
-  decltype(touches_) touches;
-  {
-    const std::lock_guard lock(state_mutex_);
-    touches.swap(touches_);
-  }
-  Batch batch;
-  for (const auto& [key, used_ns] : touches) {
-    auto info = read<EntryInfo>(info_row(key));
-    if (!info || !*info) continue;
-    batch.erase(Table::index, use_row((*info)->used_ns, key));
-    (*info)->used_ns = used_ns;
-    index_use(key, **info, batch);
-  }
-  return batch.changes.empty() ? Result<>() : database_->write(batch);
-}
-
-Result<> Store::evict_down_to(uint64_t bytes) {
-  while (figures().totals.bytes > bytes) {
-    if (auto written = write_touches(); !written) return written;
-    std::string row;
-    uint64_t size = 0;
-    auto scanned =
-        database_->scan(use_prefix, oldest_use_, [&](std::string_view first, std::string_view value) {
-          row = first;
-          size = decode_record<uint64_t>(value).value_or(0);
-          return false;
-        });
-    if (!scanned) return scanned;
-    Batch batch;
-    // Totals with no entries behind them can only come from damage.
-    if (row.empty()) return commit(batch, {}, figures().totals);
-    const Digest key = key_in_row(row).value_or(Digest());
-    const auto removed = remove_entry(key);
-    if (!removed) return removed.error();
-    if (removed->entries == 0) {
-      batch.erase(Table::index, row);
-      if (auto written = commit(batch, {}, {1, size}); !written) return written;
-    }
-    oldest_use_ = row;
-    const std::lock_guard lock(state_mutex_);
-    ++figures_.evicted;
-  }
-  return {};
-}
-
-Result<Totals> Store::remove_entry(const Digest& key) {
-  const auto found = read<EntryInfo>(info_row(key));
-  if (!found) return found.error();
-  Batch batch;
-  batch.erase(Table::outputs, std::string(key.view()));
-  batch.erase(Table::index, info_row(key));
-  Totals removed;
-  if (const std::optional<EntryInfo>& info = *found) {
-    removed = {1, info->size};
-    batch.erase(Table::index, use_row(info->used_ns, key));
-    const auto drop_use = [&](std::vector<ListUse>& uses) {
-      for (ListUse& use : uses)
-        use.entries -= use.list == info->probe_list && has(info->owners, use.owner) ? 1 : 0;
-      std::erase_if(uses, [](const ListUse& use) { return use.entries == 0; });
-    };
-    if (const auto changed = change_list_uses(*info, drop_use, batch); !changed) return changed.error();
-  }
-  if (const auto written = commit(batch, {}, removed); !written) return written.error();
-  if (*found) hot_lists_.erase((*found)->request);
-  hot_outputs_.erase(key);
-  unreclaimed_ += removed.bytes;
-  return removed;
-}
-
-// Also erases each list that the change leaves unused.
-Result<> Store::change_list_uses(const EntryInfo& info,
-                                 const std::function<void(std::vector<ListUse>&)>& change, Batch& batch) {
-  const auto stored = read<std::vector<ListUse>>(request_row(info.request));
-  if (!stored) return stored.error();
-  const std::vector<ListUse> before = stored->value_or(std::vector<ListUse>());
-  std::vector<ListUse> after = before;
-  change(after);
-  for (const ListUse& old : before) {
-    if (std::none_of(after.begin(), after.end(), [&](const ListUse& use) { return use.list == old.list; })) {
-      batch.erase(Table::index, list_row(info.request, old.list));
-    }
-  }
-  if (after.empty()) {
-    batch.erase(Table::index, request_row(info.request));
-  } else {
-    batch.put(Table::index, request_row(info.request), encode_record(after));
-  }
-  return {};
-}
-
-Result<> Store::commit(Batch& batch, const Totals& added, const Totals& removed) {
-  Totals totals = figures().totals;
-  totals.entries += added.entries - std::min(removed.entries, totals.entries);
-  totals.bytes += added.bytes - std::min(removed.bytes, totals.bytes);
-  batch.put(Table::index, std::string(totals_row), encode_record(totals));
-  if (auto written = database_->write(batch); !written) return written;
-  const std::lock_guard lock(state_mutex_);
-  figures_.totals = totals;
-  return {};
-}
-
-void Store::index_use(const Digest& key, const EntryInfo& info, Batch& batch) {
-  std::string row = use_row(info.used_ns, key);
-  oldest_use_ = std::min(oldest_use_, row);
-  batch.put(Table::index, info_row(key), encode_record(info));
-  batch.put(Table::index, std::move(row), encode_record(info.size));
 }
 
 }  // namespace kcache::core

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -36,6 +37,7 @@ class Store {
 
   struct Figures {
     Totals totals;
+    std::map<uid_t, Totals> by_payer;
     // Since the store was opened.
     uint64_t evicted = 0;
     uint64_t damaged = 0;
@@ -59,10 +61,20 @@ class Store {
   std::shared_ptr<const ProbeLists> load_lists(const Digest& request);
   std::shared_ptr<const CompileOutput> load_output(const Digest& key);
 
-  // `info` has one owner; its size and times are filled in here. Evicts to make room. Putting a key
-  // again replaces its output and adds the owner.
-  Result<> put(const Digest& key, EntryInfo info, const PathList& probes,
-               const std::shared_ptr<const CompileOutput>& output);
+  // Nothing if it could not hit: it is damaged, or its list of probes has been dropped.
+  std::optional<Entry> load_entry(const Digest& key);
+  Provenance load_provenance(const Digest& key);
+  // Reads it from the disk, whatever is in memory.
+  bool is_damaged(const Digest& key);
+  std::optional<PathList> load_probes(const EntryInfo& info);
+  // Some of the entries that were made from this source.
+  std::vector<EntryInfo> made_from(const Digest& source);
+
+  // Its owner, size and times are set here. Putting a key again replaces its output and adds the owner.
+  //
+  // Makes room by evicting the least recently used entries, but none of a user who has less than half
+  // of an equal share. So one user's flood cannot push out all of another's.
+  Result<> put(Entry entry, uid_t owner);
 
   // In the order of the keys, from the first whose bytes are not below `from`.
   Result<> scan(std::string_view from, const Visitor& visit);
@@ -70,6 +82,11 @@ class Store {
   // Returns what it removed. The disk space comes back with reclaim().
   Result<Totals> remove(const std::vector<Digest>& keys);
   Result<> reclaim();
+
+  // It takes effect with maintain().
+  void set_max_size(uint64_t bytes) { max_size_ = bytes; }
+  // The database has been found damaged beyond single entries, and must be set aside.
+  bool is_lost() const { return is_lost_; }
 
   // Call every second or so: writes down the touches, and enforces the cap.
   Result<> maintain();
@@ -88,18 +105,21 @@ class Store {
   Result<Totals> remove_entry(const Digest& key);
   Result<> change_list_uses(const EntryInfo& info, const std::function<void(std::vector<ListUse>&)>& change,
                             Batch& batch);
-  Result<> commit(Batch& batch, const Totals& added, const Totals& removed);
+  Result<> commit(Batch& batch, uid_t payer, const Totals& added, const Totals& removed);
+  Result<> evict_one();
+  Result<> watch(Result<> done);
   void index_use(const Digest& key, const EntryInfo& info, Batch& batch);
 
   const std::unique_ptr<Database> database_;
-  const uint64_t max_size_;
+  std::atomic<uint64_t> max_size_;
+  std::atomic<bool> is_lost_ = false;
   const Clock clock_;
   MemoryCache<ProbeLists> hot_lists_;
   MemoryCache<CompileOutput> hot_outputs_;
 
   std::mutex write_mutex_;
-  // No "u" row is below this. Starting here skips the tombstones of earlier evictions.
-  std::string oldest_use_;
+  // No "u" row of each payer is below this. Starting here skips the tombstones of earlier evictions.
+  std::map<uid_t, std::string> oldest_use_;
   std::atomic<uint64_t> unreclaimed_ = 0;
 
   // Never held during I/O.
@@ -110,5 +130,13 @@ class Store {
   // Found by readers, and removed by maintain().
   std::vector<Digest> damaged_;
 };
+
+// A row that is damaged reads as missing, so that writing it again mends it.
+template <typename T>
+Result<std::optional<T>> Store::read(const std::string& row) {
+  const auto value = database_->get(Table::index, row);
+  if (!value && value.error().code != ErrorCode::damaged) return value.error();
+  return value && *value ? decode_record<T>(**value) : std::nullopt;
+}
 
 }  // namespace kcache::core

@@ -85,9 +85,14 @@ Result<> StoreDirectory::set_database_aside(const std::string& why) const {
   fs::remove_all(aside, error);
   fs::rename(location, aside, error);
   if (error) return system_failure("cannot move the damaged store to " + aside, error.value());
-  spdlog::warn("{}", printable("the store cannot be opened: " + why + ". Set it aside as " + aside +
+  spdlog::warn("{}", printable("the store cannot be used: " + why + ". Set it aside as " + aside +
                                ", and starting empty"));
   return {};
+}
+
+bool StoreDirectory::is_present() const {
+  std::error_code error;
+  return fs::exists(path_ + "/rocksdb/CURRENT", error) || error;
 }
 
 }  // namespace kcache::core

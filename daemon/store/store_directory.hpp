@@ -15,6 +15,8 @@ namespace kcache::core {
 //   rocksdb/          The entries: see records.hpp.
 //   rocksdb.damaged/  The last database that could not be opened.
 //   toolkits/KEY/     The private copy of each toolkit.
+//
+// Precompiled headers and arriving bundles take room there too, in files that have no name.
 class StoreDirectory {
  public:
   static constexpr int format_version = 1;
@@ -29,9 +31,11 @@ class StoreDirectory {
   // A damaged database is set aside, and an empty one started.
   Result<std::unique_ptr<Database>> open_database() const;
 
- private:
   Result<> set_database_aside(const std::string& why) const;
+  // False once someone has removed the folder.
+  bool is_present() const;
 
+ private:
   std::string path_;
   FileLock lock_;
 };

@@ -1,10 +1,16 @@
 add_library(kcache_worker_messages STATIC messages.cpp)
 target_link_libraries(kcache_worker_messages PUBLIC kcache_common)
 
-add_library(kcache_sandbox STATIC daemon_link.cpp sandbox.cpp)
+add_library(kcache_sandbox STATIC call_filter.cpp confinement.cpp daemon_link.cpp sandbox.cpp)
 target_link_libraries(kcache_sandbox PUBLIC kcache_worker_messages PRIVATE PkgConfig::seccomp)
 
-add_executable(kcache-worker hooks.cpp main.cpp remote_files.cpp)
+# A sanitiser's runtime would not get past the worker's filter.
+if(KCACHE_SANITIZE)
+  take_from_plain_build(kcache-worker libexec/kcache/kcache-worker)
+  return()
+endif()
+
+add_executable(kcache-worker hooks.cpp main.cpp remote_files.cpp scratch_files.cpp task.cpp)
 target_link_libraries(kcache-worker PRIVATE kcache_sandbox)
 target_link_options(kcache-worker PRIVATE "LINKER:--dynamic-list=${CMAKE_CURRENT_SOURCE_DIR}/hooks.list")
 set_target_properties(kcache-worker PROPERTIES

@@ -22,6 +22,7 @@ namespace kcache::core {
 namespace {
 
 RemoteFiles* remote_files = nullptr;
+ScratchFiles* scratch_files = nullptr;
 
 // By file name. Never freed: libraries call dlopen() while they shut down.
 std::map<std::string, void*>* allowed_libraries = nullptr;
@@ -35,8 +36,13 @@ Function* original(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
-std::string file_name(const std::string& path) {
-  return path.substr(path.rfind('/') + 1);
+bool is_scratch(const char* path) {
+  return scratch_files != nullptr && scratch_files->has(path);
+}
+
+int remove_file(const char* path) {
+  if (remote_files != nullptr && !is_scratch(path)) decline("the compiler wants to remove ", path);
+  return 0;
 }
 
 void* checked(void* memory, size_t size) {
@@ -46,11 +52,13 @@ void* checked(void* memory, size_t size) {
 
 int status_of(const char* path, void* into) {
   auto* status = static_cast<struct stat*>(into);
+  if (is_scratch(path)) return scratch_files->status(path, *status);
   return remote_files != nullptr ? remote_files->status(path, *status) : fstatat(AT_FDCWD, path, status, 0);
 }
 
 FILE* open_stream(const char* path, const char* mode) {
   if (remote_files == nullptr) return original<FILE*(const char*, const char*)>("fopen")(path, mode);
+  if (is_scratch(path)) return scratch_files->open(path);
   if (std::strpbrk(mode, "wa+") != nullptr) decline("the compiler wants to write ", path);
   return remote_files->open(path);
 }
@@ -62,18 +70,23 @@ void restrict_libraries(const std::vector<std::string>& libraries) {
   for (const std::string& path : libraries)
     (*allowed)[file_name(path)] = dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
   allowed_libraries = allowed;
+}
+
+void count_processors() {
   processors_online = sysconf(_SC_NPROCESSORS_ONLN);
   processors_configured = sysconf(_SC_NPROCESSORS_CONF);
 }
 
-void serve_files_from(RemoteFiles& files) {
+void serve_files_from(RemoteFiles& files, ScratchFiles& scratch) {
   remote_files = &files;
+  scratch_files = &scratch;
 }
 
 }  // namespace kcache::core
 
 using kcache::core::checked;
 using kcache::core::remote_files;
+using kcache::core::scratch_files;
 
 // The names and parameters are the C library's.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
@@ -83,7 +96,8 @@ void* __libc_malloc(size_t size);
 void* __libc_calloc(size_t count, size_t size);
 void* __libc_realloc(void* memory, size_t size);
 void* __libc_memalign(size_t alignment, size_t size);
-long __sysconf(int name) noexcept;
+long __sysconf(
+    int name) noexcept;  // NOLINT(readability-redundant-declaration): only some C libraries declare it.
 
 void* malloc(size_t size) {
   return checked(__libc_malloc(size), size);
@@ -107,7 +121,9 @@ int posix_memalign(void** memory, size_t alignment, size_t size) {
 }
 
 void* mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
-  void* memory = mmap64(address, size, protection, flags, file, offset);
+  const auto own =
+      scratch_files != nullptr ? scratch_files->map(address, size, protection, flags, file) : std::nullopt;
+  void* memory = own ? *own : mmap64(address, size, protection, flags, file, offset);
   if (memory == MAP_FAILED && errno == ENOMEM) checked(nullptr, size);
   return memory;
 }
@@ -154,6 +170,24 @@ int open(const char* path, int flags, ...) {
   return openat(AT_FDCWD, path, flags, mode);
 }
 
+int fileno(FILE* stream) {
+  const auto own = scratch_files != nullptr ? scratch_files->descriptor_of(stream) : std::nullopt;
+  return own ? *own : fileno_unlocked(stream);
+}
+
+int unlink(const char* path) {
+  return kcache::core::remove_file(path);
+}
+
+int remove(const char* path) {
+  return kcache::core::remove_file(path);
+}
+
+// No signal may be sent, not even to itself.
+void abort() {
+  __builtin_trap();
+}
+
 char* getcwd(char* into, size_t size) {
   const char* directory = remote_files != nullptr ? remote_files->working_directory().c_str() : "/";
   if (into == nullptr) return strdup(directory);
@@ -178,8 +212,10 @@ int dlclose(void* /*library*/) {
 }
 
 long sysconf(int name) {
-  if (remote_files != nullptr && name == _SC_NPROCESSORS_ONLN) return kcache::core::processors_online;
-  if (remote_files != nullptr && name == _SC_NPROCESSORS_CONF) return kcache::core::processors_configured;
+  if (kcache::core::processors_configured != 0 && name == _SC_NPROCESSORS_ONLN)
+    return kcache::core::processors_online;
+  if (kcache::core::processors_configured != 0 && name == _SC_NPROCESSORS_CONF)
+    return kcache::core::processors_configured;
   return __sysconf(name);
 }
 

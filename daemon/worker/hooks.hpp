@@ -4,18 +4,22 @@
 #include <vector>
 
 #include "daemon/worker/remote_files.hpp"
+#include "daemon/worker/scratch_files.hpp"
 
 // The worker executable defines some functions of the C library, and so NVRTC calls those. They
 // keep the compiler working inside the sandbox. They are not the sandbox: a call that gets past
 // them meets the seccomp filter.
 namespace kcache::core {
 
+// Call while /sys can still be read.
+void count_processors();
+
 // From now on dlopen() gives these libraries, which are loaded already, and no other. In particular
 // not the driver: with it, NVRTC would keep a cache of its own.
 void restrict_libraries(const std::vector<std::string>& libraries);
 
-// From now on all files come from `files`, and a failed allocation ends the worker. NVRTC would
+// From now on all files come from these two, and a failed allocation ends the worker. NVRTC would
 // report it like a syntax error.
-void serve_files_from(RemoteFiles& files);
+void serve_files_from(RemoteFiles& files, ScratchFiles& scratch);
 
 }  // namespace kcache::core

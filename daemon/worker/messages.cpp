@@ -9,7 +9,7 @@
 namespace kcache::core {
 namespace {
 
-// The parts of a sendmsg() or recvmsg() call with room for one descriptor.
+// The parts of a sendmsg() or recvmsg() call with room for two descriptors.
 struct Packet {
   Packet(const char* data, size_t size) : bytes{const_cast<char*>(data), size} {
     header.msg_iov = &bytes;
@@ -19,38 +19,41 @@ struct Packet {
   }
 
   iovec bytes;
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  alignas(cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = {};
   msghdr header{};
 };
 
 }  // namespace
 
-bool send_packet(int socket, std::string_view bytes, int attached) {
+bool send_packet(int socket, std::string_view bytes, std::vector<int> attached) {
   Packet packet(bytes.data(), bytes.size());
-  if (attached >= 0) {
+  std::erase(attached, -1);
+  if (!attached.empty()) {
     cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(sizeof attached);
-    std::memcpy(CMSG_DATA(rights), &attached, sizeof attached);
+    rights->cmsg_len = CMSG_LEN(attached.size() * sizeof(int));
+    std::memcpy(CMSG_DATA(rights), attached.data(), attached.size() * sizeof(int));
   } else {
     packet.header.msg_controllen = 0;
   }
   return TEMP_FAILURE_RETRY(sendmsg(socket, &packet.header, MSG_NOSIGNAL)) >= 0;
 }
 
-std::string receive_packet(int socket, Descriptor* attached) {
+std::string receive_packet(int socket, std::vector<Descriptor>* attached) {
   std::string bytes(8192, '\0');
   Packet packet(bytes.data(), bytes.size());
   if (attached == nullptr) packet.header.msg_controllen = 0;
   const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &packet.header, MSG_CMSG_CLOEXEC));
   if (size <= 0) return {};
   const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header);
-  if (attached != nullptr && rights != nullptr) {
+  for (size_t at = 0; attached != nullptr && rights != nullptr && CMSG_LEN(at) < rights->cmsg_len;
+       at += sizeof(int)) {
     int number = -1;
-    std::memcpy(&number, CMSG_DATA(rights), sizeof number);
-    *attached = Descriptor(number);
+    std::memcpy(&number, CMSG_DATA(rights) + at, sizeof number);
+    attached->emplace_back(number);
   }
+
   bytes.resize(static_cast<size_t>(size));
   return bytes;
 }

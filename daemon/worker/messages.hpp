@@ -18,6 +18,8 @@ namespace kcache::core {
 
 // A warm parent and each worker find their one socket here.
 inline constexpr int worker_socket = 3;
+// And a worker its precompiled header, if it has one.
+inline constexpr int worker_pch = 4;
 
 // --- The warm parent: one packet each way for each command. ---
 
@@ -33,18 +35,18 @@ void fields(Archive& archive, ParentReady& ready) {
   archive(ready.version, ready.error, ready.compiler);
 }
 
-// With a socket attached: fork a worker on it, and answer with its process id or minus errno.
-// Without: kill this worker if it still runs, and answer with its wait status. Until then the
-// process id cannot be reused.
+// With a socket attached, and perhaps a precompiled header: fork a worker on those, and answer with its
+// process id or minus errno. Without: wait for this worker, and answer with its wait status. Until then
+// the process id cannot be reused.
 struct ParentCommand {
   uint64_t memory_limit = 0;
   int64_t worker = 0;
 };
 
-bool send_packet(int socket, std::string_view bytes, int attached = -1);
+bool send_packet(int socket, std::string_view bytes, std::vector<int> attached = {});
 
 // Empty at the end, on an error and on a timeout.
-std::string receive_packet(int socket, Descriptor* attached = nullptr);
+std::string receive_packet(int socket, std::vector<Descriptor>* attached = nullptr);
 
 // --- A worker: a stream of frames. A frame is its header, then a record. ---
 
@@ -56,6 +58,9 @@ enum class FrameType : uint64_t {
   // the worker was told is absent.
   probe,
   absent,
+  // From the worker, with text: what a link writes to standard error, and the table of NVRTC's --time.
+  printed,
+  phases,
   // From the worker, last: a CompileOutput, the reason as text, or nothing.
   output,
   declined,
@@ -73,16 +78,25 @@ std::string frame(FrameType type, const T& value) {
   return std::string(bytes_of(FrameHeader{type, record.size()})) + record;
 }
 
+enum class PchUse { none, create, use };
+
 struct WorkerInput {
   Invocation invocation;
   std::string source;
   std::vector<Header> headers;
   std::vector<std::string> name_expressions;
+  std::vector<LinkInput> link_inputs = {};
+  PchUse pch = PchUse::none;
+  // For creating one, the most that it may take.
+  uint64_t pch_bytes = 0;
+  bool pch_has_files = false;
+  bool wants_phases = false;
 };
 
 template <typename Archive>
 void fields(Archive& archive, WorkerInput& input) {
-  archive(input.invocation, input.source, input.headers, input.name_expressions);
+  archive(input.invocation, input.source, input.headers, input.name_expressions, input.link_inputs, input.pch,
+          input.pch_bytes, input.pch_has_files, input.wants_phases);
 }
 
 struct ServedFile {

@@ -14,6 +14,11 @@ namespace {
 
 constexpr ino_t first_directory_inode = ino_t{1} << 31;
 
+// The same in every worker, as a precompiled header remembers it.
+ino_t directory_inode(const std::string& path) {
+  return first_directory_inode + (std::hash<std::string>()(path) >> 1);
+}
+
 void describe(mode_t type, ino_t inode, struct stat& into) {
   into = {};
   into.st_dev = 1;
@@ -41,6 +46,10 @@ RemoteFiles::RemoteFiles(const WorkerInput& input)
                              .parent_path()),
       wants_program_time_(invocation_.file_times || contains(input.source, "__TIMESTAMP__")) {
   for (const Header& header : input.headers) header_names_.insert(header.name);
+  // The compile that made the precompiled header may have called any of those names absent.
+  found_a_file_ = input.pch_has_files;
+  if (input.pch == PchUse::use && !found_a_file_)
+    assumed_absent_.assign(header_names_.begin(), header_names_.end());
 }
 
 int RemoteFiles::status(const char* path, struct stat& into) {
@@ -93,10 +102,6 @@ bool RemoteFiles::answer_alone(const std::string& path, struct stat& into) {
   into = {};
   errno = ENOENT;
   return is_own || is_program || is_header;
-}
-
-ino_t RemoteFiles::directory_inode(const std::string& path) {
-  return directories_.try_emplace(path, first_directory_inode + directories_.size()).first->second;
 }
 
 const ServedFile& RemoteFiles::fetch(const std::string& path) {

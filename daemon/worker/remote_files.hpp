@@ -31,7 +31,6 @@ class RemoteFiles {
  private:
   const ServedFile& fetch(const std::string& path);
   bool answer_alone(const std::string& path, struct stat& into);
-  ino_t directory_inode(const std::string& path);
 
   const Invocation& invocation_;
   std::string program_directory_;
@@ -40,7 +39,7 @@ class RemoteFiles {
 
   std::mutex mutex_;
   std::unordered_map<std::string, ServedFile> files_;
-  std::unordered_map<std::string, ino_t> directories_;
+
   std::vector<std::string> absent_directories_;
   // Names of in-memory headers that were called absent without asking. Sorted out in finish().
   std::vector<std::string> assumed_absent_;

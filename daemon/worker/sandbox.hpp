@@ -10,7 +10,7 @@ namespace kcache::core {
 // call takes a path, makes a descriptor or reaches another process. Any other call declines the
 // request: had it merely failed, the compiler could take a file for absent.
 //
-// `memory_limit` is on top of what the process has mapped already.
+// `memory_limit` is that of its whole address space.
 Result<> enter_sandbox(uint64_t memory_limit);
 
 }  // namespace kcache::core

@@ -6,18 +6,8 @@
 namespace kcache::testing {
 namespace {
 
-class Cachectl : public DaemonTest {
+class Cachectl : public ReportTest {
  protected:
-  Json report(const Strings& arguments, int status = 0) const {
-    return json_report(cachectl_launch(arguments), status);
-  }
-
-  void expect_refusal(const Strings& arguments, int status, const std::string& text) const {
-    const Finished finished = cachectl(arguments);
-    EXPECT_EQ(finished.status, status) << text;
-    EXPECT_THAT(finished.err, HasSubstr(text));
-  }
-
   const std::string source_ = value_kernel(define_value(1));
   const std::string file_ = write("k.cu", source_);
   const Strings compile_{"compile", "k.cu", "--arch", "sm_90"};
@@ -74,6 +64,10 @@ TEST_F(Cachectl, NamesTheCauseOfBadInputAndLosesNothing) {
   expect_refusal(compile_ + Strings{"--driver", "new"}, 2, "not a driver version");
   expect_refusal({"purge"}, 2, "say what to purge");
   expect_refusal({"purge", "0000"}, 1, "no entry");
+  expect_refusal({"purge", "zz"}, 2, "is not a key");
+  // A stored failure must not hide the list of architectures.
+  expect_refusal({"compile", "k.cu", "--", "-arch=sm_91"}, 1, "--gpu-architecture");
+  expect_refusal({"compile", "k.cu", "--arch", "sm_91"}, 1, "sm_89, sm_90");
   write("huge.cu", std::string(65 << 20, ' '));
   expect_refusal({"compile", "huge.cu", "--arch", "sm_90", "--no-fallback"}, 1, "max-source-size is 64 MiB");
   EXPECT_EQ(report(compile_)["served"], "hit");
@@ -91,7 +85,7 @@ TEST_F(Cachectl, DropsAByteOrderMarkAndNamesUtf16) {
 
 TEST_F(Cachectl, TakesTheArchitectureAndDriverFromTheGpu) {
   Launch launch = cachectl_launch({"compile", "k.cu"});
-  launch.environment["LD_LIBRARY_PATH"] = built("../tests/gpu_driver");
+  launch.environment.insert({{"LD_LIBRARY_PATH", built("../tests/gpu_driver")}, {"STAND_IN_DRIVER", "12080"}});
   json_report(launch);
   const Json entry = report({"list"})["entries"][0];
   EXPECT_EQ(entry["arch"], "sm_86");
@@ -170,6 +164,33 @@ TEST_F(PersonalDaemon, IsNotStartedWhileTheSystemsServes) {
   json_report(unconfigured(compile_));
   EXPECT_EQ(figure("compiles"), 1U);
   EXPECT_FALSE(fs::exists("cache"));
+}
+
+TEST_F(PersonalDaemon, TakesRelativePathsFromTheCallersFolder) {
+  json_report(unconfigured({"start", "--", "--store", "here"}));
+  EXPECT_EQ(json_report(unconfigured({"status", "--personal"}))["store"], path("here"));
+}
+
+TEST_F(PersonalDaemon, AdoptsTheToolkitThatTheSystemsDeclines) {
+  start_daemon();
+  const Strings own = compile_ + Strings{"--toolkit", patched_copy("own", "1")};
+  EXPECT_EQ(json_report(unconfigured(own))["served"], "compiled");
+  EXPECT_EQ(json_report(unconfigured(own))["served"], "hit");
+  EXPECT_EQ(figure("compiles"), 0U);
+}
+
+TEST_F(PersonalDaemon, IsStartedByTheLibraryIfAskedAndUnderRun) {
+  Launch program = unconfigured({});
+  program.command = {built("library-user"), "timed"};
+  EXPECT_EQ(run(program).status, 0);
+  EXPECT_FALSE(fs::exists("cache"));
+  program.command = {built("call-sequences"), "0", "1"};
+  EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("2 misses"));
+  json_report(unconfigured({"stop"}));
+  program.command = {built("library-user"), "launch"};
+  program.environment["LD_LIBRARY_PATH"] = built("../tests/gpu_driver");
+  EXPECT_EQ(run(program).out, "2\n");
+  EXPECT_EQ(run(program).out, "1\n");
 }
 
 TEST_F(PersonalDaemon, SaysWhyItDidNotStart) {

@@ -3,10 +3,7 @@
 namespace kcache::testing {
 namespace {
 
-class Daemon : public DaemonTest {
- protected:
-  static Request numbered(int value) { return request_for("k.cu", value_kernel(define_value(value))); }
-};
+using Daemon = DaemonTest;
 
 TEST_F(Daemon, KeepsServingWhenASecondWantsItsSocketOrStore) {
   compile(numbered(1));

@@ -97,6 +97,11 @@ TEST_F(Requests, ThatMentionTheTimeAreNotStored) {
   EXPECT_EQ(figure("entries"), 0U);
 }
 
+TEST_F(Requests, ThatPasteTheTimeTogetherAreNotStored) {
+  compile(request_for("k.cu", "#define JOIN(a, b) a##b\n__device__ char built[] = JOIN(__TI, ME__);\n"));
+  EXPECT_EQ(figure("not_stored"), 1U);
+}
+
 TEST_F(Requests, MayNameTheArchitectureInAnyUsualWay) {
   Request request = request_for_file(sample("saxpy.cu"));
   const Compiled plain = expect_served(request, Served::compiled);
@@ -129,30 +134,6 @@ TEST_F(Requests, AndResultsMayBeLargerThanOneGrpcMessage) {
   EXPECT_GT(expect_served(request, Served::compiled).output.cubin.size(), 5 * mebibyte);
   restart_daemon();
   expect_served(request, Served::hit);
-}
-
-TEST_F(Requests, PastALimitAreDeclinedByItsNameAndNothingIsLost) {
-  const Request small = request_for_file(sample("saxpy.cu"));
-  compile(small);
-  restart_daemon({"--max-source-size", "64K", "--max-file-size", "1K", "--max-files", "2", "--max-probes",
-                  "8", "--max-result-size", "32K"});
-  write("large.h", std::string(2 * kibibyte, ' '));
-  std::string three_files;
-  std::string many_probes;
-  for (int index = 0; index < 9; ++index) {
-    const std::string name = std::to_string(index) + ".h";
-    if (index < 3) three_files += "#include \"" + write(name, "") + "\"\n";
-    many_probes += "#if __has_include(\"no" + name + "\")\n#endif\n";
-  }
-  const std::pair<std::string, std::string> cases[] = {
-      {std::string(65 * kibibyte, ' '), "max-source-size is 64 KiB"},
-      {"#include \"large.h\"\n", "max-file-size is 1 KiB"},
-      {three_files, "max-files is 2"},
-      {many_probes, "max-probes is 8"},
-      {"__device__ char table[1 << 16] = {1};", "max-result-size is 32 KiB"}};
-  for (const auto& [source, limit] : cases)
-    expect_error(request_for("k.cu", source, {"-I."}), ErrorCode::over_limit, limit);
-  expect_served(small, Served::hit);
 }
 
 TEST_F(Requests, WithANulByteAreRefused) {

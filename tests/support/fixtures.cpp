@@ -2,7 +2,7 @@
 
 namespace kcache::testing {
 
-Compiled BedTest::expect_served(Request request, Served served) const {
+Compiled BedTest::expect_served(const Request& request, Served served) const {
   Compiled compiled = compile(request);
   EXPECT_EQ(compiled.served, served);
   expect_direct(request, compiled.output);
@@ -51,6 +51,24 @@ Request endless_request() {
   Request request = request_for("endless.cu", "#include \"level0.h\"\n");
   request.header_sets = {HeaderSet::of(std::move(headers))};
   return request;
+}
+
+void BedTest::expect_refusal(const Launch& launch, int status, const std::string& text) const {
+  const Finished finished = run(launch);
+  EXPECT_EQ(finished.status, status) << text;
+  EXPECT_THAT(finished.err, HasSubstr(text));
+}
+
+std::string BedTest::patched_copy(const std::string& folder, const std::string& patch) const {
+  for (const std::string& library : toolkit().libraries) {
+    const std::string name = folder + "/" + file_name(library);
+    fs::rename(write(name + ".new", must(read_file(library)) + (library == toolkit().libraries.front() ? patch : "")), path(name));
+  }
+  return path(folder);
+}
+
+Request numbered(int value) {
+  return request_for("k.cu", value_kernel(define_value(value)));
 }
 
 }  // namespace kcache::testing

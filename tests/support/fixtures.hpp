@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "tests/support/test_bed.hpp"
+#include <unistd.h>
 
 namespace kcache::testing {
 
@@ -21,12 +22,19 @@ class BedTest : public ::testing::Test, public TestBed {
   ~BedTest() override { fs::current_path("/"); }
 
   // The daemon's answer must be served in this way, and be all that plain NVRTC gives now.
-  Compiled expect_served(Request request, Served served) const;
+  Compiled expect_served(const Request& request, Served served) const;
   void expect_direct(const Request& request, const CompileOutput& output) const;
   // The request must end with an error of this kind, whose message has `text` in it.
   void expect_error(Request request, ErrorCode code, const std::string& text) const;
 
   void restart_daemon(const Strings& flags = {});
+
+  // cachectl must end with this status, and say this.
+  void expect_refusal(const Launch& launch, int status, const std::string& text) const;
+  void expect_refusal(const Strings& arguments, int status, const std::string& text) const { expect_refusal(cachectl_launch(arguments), status, text); }
+
+  // A working toolkit with the same version and soname, but other bytes: as a patch release is.
+  std::string patched_copy(const std::string& folder, const std::string& patch) const;
 };
 
 class DaemonTest : public BedTest {
@@ -40,5 +48,13 @@ std::string define_value(int value);
 
 // Keeps the preprocessor busy for years, in little memory.
 Request endless_request();
+
+// A kernel that stores this value.
+Request numbered(int value);
+
+
+
+#define SKIP_UNLESS_ROOT() \
+  if (geteuid() != 0) GTEST_SKIP() << "acting as other users needs root"
 
 }  // namespace kcache::testing

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tests/support/test_bed.hpp"
+#include "tests/support/fixtures.hpp"
 
 namespace kcache::testing {
 
@@ -17,5 +17,10 @@ inline Json json_report(Launch launch, int status = 0) {
   }
   return Json::parse(finished.out);
 }
+
+class ReportTest : public DaemonTest {
+ protected:
+  Json report(const Strings& arguments, int status = 0) const { return json_report(cachectl_launch(arguments), status); }
+};
 
 }  // namespace kcache::testing

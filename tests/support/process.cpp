@@ -12,6 +12,7 @@
 
 #include "common/nvrtc.hpp"
 #include "common/text.hpp"
+#include <sstream>
 
 namespace kcache::testing {
 namespace {
@@ -31,7 +32,10 @@ Process::Process(const Launch& launch)
   Strings variables;
   for (const auto& [name, value] : launch.environment)
     variables.push_back(std::string(name).append("=").append(value));
-  std::vector<const char*> arguments = c_strings(launch.command);
+  for (const std::string name : {"ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
+    if (const std::string value = environment_value(name.c_str()); !value.empty()) variables.push_back((name + '=').append(value));
+  }
+std::vector<const char*> arguments = c_strings(launch.command);
   std::vector<const char*> environment = c_strings(variables);
   arguments.push_back(nullptr);
   environment.push_back(nullptr);
@@ -48,6 +52,7 @@ Process::Process(const Launch& launch)
     _exit(126);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (chdir(launch.directory.c_str()) == 0) {
+    execve(arguments[0], const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
     fexecve(program, const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
   }
   _exit(127);
@@ -95,6 +100,14 @@ std::string status_field(pid_t process, const std::string& name) {
   if (line == std::string::npos) return "";
   const size_t start = line + name.size() + 2;
   return std::string(trimmed(std::string_view(*status).substr(start, status->find('\n', start) - start)));
+}
+
+std::string on_path(const std::string& program) {
+  std::istringstream folders(environment_value("PATH") + ":/usr/sbin");
+  for (std::string path; std::getline(folders, path, ':');) {
+    if (access(path.append("/").append(program).c_str(), X_OK) == 0) return path;
+  }
+  throw std::runtime_error(program + " is not installed. tests/run.sh installs what the tests need");
 }
 
 }  // namespace kcache::testing

@@ -59,4 +59,7 @@ std::vector<pid_t> children_of(pid_t parent);
 // A line of /proc/PID/status, without its name and colon. Empty if the process has gone.
 std::string status_field(pid_t process, const std::string& name);
 
+// Throws if the program is not on this process's $PATH.
+std::string on_path(const std::string& program);
+
 }  // namespace kcache::testing

@@ -1,6 +1,6 @@
 #include "tests/support/stepped_request.hpp"
 
-#include "client/exchange.hpp"
+#include "client/answers.hpp"
 
 namespace kcache::testing {
 

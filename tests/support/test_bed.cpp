@@ -7,6 +7,8 @@
 
 #include "client/cachectl/admin_client.hpp"
 #include "common/unix_socket.hpp"
+#include "common/text.hpp"
+#include <random>
 
 namespace kcache::testing {
 
@@ -23,11 +25,29 @@ Strings toolkit_options() {
 }
 
 std::string sample(const std::string& name) {
-  return KCACHE_KERNELS_DIR "/" + name;
+  return source_file("tests/kernels/" + name);
 }
 
 std::string built(const std::string& program) {
   return KCACHE_BIN_DIR "/" + program;
+}
+
+std::string source_file(const std::string& path) {
+  return KCACHE_SOURCE_DIR "/" + path;
+}
+
+std::string linker_library() {
+  return must(find_toolkit(toolkit().directory, Tool::nvjitlink)).libraries.front();
+}
+
+std::string fetched(const std::string& name) {
+  std::string path = source_file(".cache/" + name);
+  if (!fs::exists(path)) throw std::runtime_error(path + " is missing. tests/run.sh fetches it");
+  return path;
+}
+
+int test_scale() {
+  return std::max(std::atoi(environment_value("KCACHE_TEST_SCALE").c_str()), 1);
 }
 
 Request request_for(const std::string& name, std::string source, Strings options) {
@@ -36,6 +56,7 @@ Request request_for(const std::string& name, std::string source, Strings options
   request.source = Content::of(std::move(source));
   request.options = std::move(options);
   request.arch = "sm_90";
+  request.toolkit_place = toolkit().directory;
   return request;
 }
 
@@ -43,9 +64,15 @@ Request request_for_file(const std::string& path, Strings options) {
   return request_for(path, must(read_file(path)), std::move(options));
 }
 
+Request bulky(unsigned seed, size_t bytes) {
+  std::mt19937_64 random(seed);
+  std::string text = "__device__ unsigned long long table[] = {";
+  for (size_t word = 0; word < bytes / 8; ++word) text += std::to_string(random()) + "u,";
+  return request_for("bulky.cu", text + "};");
+}
+
 Launch TestBed::daemon_launch(const Strings& flags) const {
-  return {Strings{built("kcached"), "--socket", socket(), "--store", path("store"), "--toolkit",
-                  toolkit().directory} +
+  return {Strings{built("kcached"), "--socket", socket(), "--store", path("store"), "--toolkit", toolkit().directory, "--stop-timeout", "0"} +
           flags};
 }
 
@@ -73,7 +100,41 @@ std::vector<pid_t> TestBed::workers() const {
 }
 
 Launch TestBed::cachectl_launch(const Strings& arguments) const {
-  return {Strings{built("cachectl")} + arguments,
+  return launch(Strings{built("cachectl")} + arguments);
+}
+
+Launch TestBed::under_cache(Launch launch, const Strings& flags) {
+  launch.command = Strings{built("cachectl"), "run"} + flags + Strings{"--"} + launch.command;
+  return launch;
+}
+
+Launch TestBed::python_client(const Strings& arguments) const {
+  const std::string packages = fetched("python");
+  Launch client = launch(Strings{packages + "/interpreter", source_file("tests/clients/client.py")} + arguments);
+  fs::remove_all(path("cupy"));
+  client.environment["CUDA_HOME"] = fs::path(toolkit().directory).parent_path();
+  client.environment.insert({{"PYTHONPATH", packages}, {"CUPY_CACHE_DIR", path("cupy")}, {"HOME", root()}, {"PATH", "/usr/bin:/bin:/usr/sbin:/sbin"}});
+  return client;
+}
+
+Launch TestBed::as_user(uid_t user, const Strings& arguments) const {
+  Launch launch = cachectl_launch(arguments);
+  launch.environment.erase("CUDA_HOME");
+  launch.user = user;
+  return launch;
+}
+
+std::string TestBed::copy_programs() const {
+  for (const std::string file : {"bin/cachectl", "bin/kcached", "libexec/kcache/kcache-worker", "lib/libkcache.so.1", "lib/libkcache-preload.so"}) {
+    const fs::path copy = path("prefix/" + file);
+    fs::create_directories(copy.parent_path());
+    fs::copy_file(built("../" + file), copy, fs::copy_options::skip_existing);
+  }
+  return path("prefix");
+}
+
+Launch TestBed::launch(const Strings& command) const {
+  return {command,
           {{"KCACHE_SOCKET", socket()},
            {"KCACHE_SYSTEM_SOCKET", socket()},
            {"XDG_CACHE_HOME", path("cache")},
@@ -98,8 +159,8 @@ void TestBed::wait_for_figure(const std::string& name, uint64_t value) const {
   wait_until(name + " is " + std::to_string(value), [&] { return figure(name) == value; });
 }
 
-CacheClient TestBed::client(const std::string& toolkit_directory) const {
-  return CacheClient({toolkit_directory, {{Endpoint::Kind::named, socket()}}, false, ""});
+CacheClient TestBed::client() const {
+  return CacheClient({{{Endpoint::Kind::named, socket()}}, false});
 }
 
 Launch TestBed::direct_launch(const Request& request, const ToolkitFiles& files) const {

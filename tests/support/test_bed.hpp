@@ -17,10 +17,21 @@ Strings toolkit_options();
 
 std::string sample(const std::string& name);
 std::string built(const std::string& program);
+// A file of the checkout.
+std::string source_file(const std::string& path);
+std::string linker_library();
 
-// A request for sm_90.
+// What tests/run.sh has fetched: "cuda-12", or "python". Throws if it has not.
+std::string fetched(const std::string& name);
+
+// How much longer than usual the long tests run: $KCACHE_TEST_SCALE, or 1.
+int test_scale();
+
+// A request for sm_90, with that toolkit.
 Request request_for(const std::string& name, std::string source, Strings options = {});
 Request request_for_file(const std::string& path, Strings options = {});
+// Its cubin has this many bytes that do not compress.
+Request bulky(unsigned seed, size_t bytes);
 
 // A scratch folder with a daemon of its own, and the programs to run against it. Everything that it
 // starts is pointed at sockets and stores inside that folder.
@@ -40,13 +51,23 @@ class TestBed : public Scratch {
   // Runs in the scratch folder.
   Launch cachectl_launch(const Strings& arguments) const;
   Finished cachectl(const Strings& arguments) const { return run(cachectl_launch(arguments)); }
+// Another program with the same environment, and that program under "cachectl run".
+  Launch launch(const Strings& command) const;
+  static Launch under_cache(Launch launch, const Strings& flags = {});
+// tests/clients/client.py, with CuPy's own cache empty.
+  Launch python_client(const Strings& arguments) const;
+  // cachectl as another user, who names no toolkit. Needs root.
+  Launch as_user(uid_t user, const Strings& arguments) const;
+
+  // Copies the programs and libraries to a prefix in the scratch folder, which any user can read.
+  std::string copy_programs() const;
 
   // A counter of "stats", or "running", "queued" or "waiting" of "status".
   uint64_t figure(const std::string& name) const;
   void wait_for_figure(const std::string& name, uint64_t value) const;
 
   // Without fallback.
-  CacheClient client(const std::string& toolkit_directory = toolkit().directory) const;
+  CacheClient client() const;
   Result<Compiled> try_compile(Request request) const { return client().compile(request); }
   Compiled compile(Request request) const { return must(try_compile(std::move(request))); }
 

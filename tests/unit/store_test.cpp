@@ -27,10 +27,10 @@ class StoreTest : public ::testing::Test {
     if (!probe.empty()) probes.add(probe);
     EntryInfo info;
     info.probe_list = probe_list_key(probes);
-    info.owners = {owner};
+
     auto output = std::make_shared<CompileOutput>();
     output->cubin = std::string(10'000, static_cast<char>(number));
-    return store_->put(key(number), info, probes, output);
+    return store_->put({key(number), info, probes, {}, output}, owner);
   }
 
   bool has(int number) { return store_->load_output(key(number)) != nullptr; }

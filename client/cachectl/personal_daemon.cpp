@@ -1,10 +1,11 @@
-#include "client/personal_daemon.hpp"
+#include "client/cachectl/personal_daemon.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <thread>
@@ -12,6 +13,7 @@
 #include "client/endpoints.hpp"
 #include "client/grpc_connection.hpp"
 #include "common/file_lock.hpp"
+#include "common/install_layout.hpp"
 #include "common/nvrtc.hpp"
 #include "common/text.hpp"
 #include "common/units.hpp"
@@ -53,7 +55,7 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
     if (close_range(4, ~0U, 0) != 0) {
       for (int number = 4; number < most_descriptors; ++number) close(number);
     }
-    if (chdir("/") == 0) execv(arguments.front(), const_cast<char**>(arguments.data()));
+    execv(arguments.front(), const_cast<char**>(arguments.data()));
     _exit(127);
   }
   TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
@@ -88,25 +90,44 @@ Result<bool> launch(const std::vector<std::string>& command, const std::string& 
 
 }  // namespace
 
-Result<bool> start_personal_daemon(const std::string& kcached, const std::string& socket,
-                                   const std::vector<std::string>& flags) {
+Result<std::vector<std::string>> personal_command(const std::string& socket, const std::vector<std::string>& flags) {
   if (const auto address = socket_address(socket); !address) return address.error();
-  const auto store = personal_store();
+  const auto kcached = installed_file(Folder::bin, "kcached");
+  const auto store = kcached ? personal_store() : kcached.error();
   if (!store) return store.error();
   std::error_code error;
   if (fs::create_directories(*store, error)) fs::permissions(*store, fs::perms::owner_all, error);
   if (error) return system_failure("cannot create " + *store, error.value());
-  std::vector<std::string> command{kcached,       "--socket", fs::absolute(socket, error), "--store", *store,
-                                   "--idle-exit", "3h"};
+  std::vector<std::string> command{*kcached,  "--socket", fs::absolute(socket, error),
+                                   "--store", *store,     "--idle-exit",
+                                   "3h",      "--adopt",  "anyone"};
+  // Flags override a config file, so the file gets the last word on what is only a default here.
+  if (std::any_of(flags.begin(), flags.end(),
+                  [](const std::string& flag) { return flag.starts_with("--config"); }))
+    command.resize(5);
   command.insert(command.end(), flags.begin(), flags.end());
 
+  return command;
+}
+
+Result<bool> start_personal_daemon(const std::string& socket, const std::vector<std::string>& flags) {
+  const auto command = personal_command(socket, flags);
+  const auto store = command ? personal_store() : command.error();
+  if (!store) return store.error();
   const auto deadline = Clock::now() + start_timeout;
   for (;; std::this_thread::sleep_for(poll_period)) {
     const auto turn = FileLock::acquire(*store + "/start.lock");
     if (is_listening(socket)) return false;
-    if (turn) return launch(command, socket, *store + "/kcached.log", deadline);
+    if (turn) return launch(*command, socket, *store + "/kcached.log", deadline);
     if (turn.error().code != ErrorCode::busy || Clock::now() > deadline) return turn.error();
   }
+}
+
+CacheClient make_client(bool fallback) {
+  return CacheClient({{}, fallback, [](const std::string& socket) {
+                        const auto started = start_personal_daemon(socket, {});
+                        return started ? Result<>() : started.error();
+                      }});
 }
 
 }  // namespace kcache::core

@@ -1,0 +1,183 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "client/cache_client.hpp"
+#include "client/cachectl/commands.hpp"
+#include "client/cachectl/toolkit_report.hpp"
+#include "client/driver.hpp"
+#include "client/process_context.hpp"
+#include "common/architecture.hpp"
+#include "common/install_layout.hpp"
+#include "common/text.hpp"
+#include "common/unix_socket.hpp"
+
+namespace kcache::core {
+namespace {
+
+class Doctor {
+ public:
+  void examine() {
+    check_environment();
+    auto admin = AdminClient::connect(find_endpoints());
+    const auto status =
+        admin ? admin->call<v1::StatusResponse>("Status", v1::StatusRequest()) : admin.error();
+    if (status) {
+      ok("socket", "kcached " + status->version() + " answers at " + admin->socket());
+      if (status->version() != KCACHE_VERSION)
+        warn("socket", "this command is of version " KCACHE_VERSION, "Restart the daemon after an upgrade");
+      check_folder(admin->socket());
+      check_compile(admin->socket(), *status);
+      check_store(*status);
+      check_cluster(*status);
+    } else {
+      is_unreachable = true;
+      problem("socket", status.error().message, "Until then programs compile for themselves");
+      check_access();
+    }
+    check_driver(status ? *status : v1::StatusResponse());
+  }
+
+  Json checks = Json::array();
+  bool has_problem = false;
+  bool is_unreachable = false;
+
+ private:
+  void add(const char* name, const char* state, const std::string& detail, const std::string& fix) {
+    checks.push_back({{"name", name}, {"status", state}, {"detail", detail}, {"fix", fix}});
+  }
+  void ok(const char* name, const std::string& detail) { add(name, "ok", detail, ""); }
+  void warn(const char* name, const std::string& detail, const std::string& fix) {
+    add(name, "warning", detail, fix);
+  }
+  void problem(const char* name, const std::string& detail, const std::string& fix) {
+    has_problem = true;
+    add(name, "problem", detail, fix);
+  }
+
+  void check_environment() {
+    const auto paths = default_path_mode();
+    if (const auto bypass = paths ? environment_bypass() : paths.error())
+      problem("environment", bypass->message, "Unset it");
+    if (const auto preload = installed_file(Folder::lib, "libkcache-preload.so"); !preload) {
+      warn("installation", preload.error().message,
+           "Install kcache's libraries, which \"cachectl run\" needs");
+    }
+  }
+
+  void check_access() {
+    for (const Endpoint& endpoint : find_endpoints()) {
+      if (access(endpoint.socket.c_str(), W_OK) != 0 && errno == EACCES) {
+        problem("permissions", "this user may not open " + endpoint.socket,
+                "Give it search permission on the folders above, and write permission on the socket");
+      }
+    }
+    const auto toolkit = find_any_toolkit();
+    toolkit ? ok("toolkit", "NVRTC in " + toolkit->directory)
+            : warn("toolkit", toolkit.error().message, "Programs that bring their own need none");
+  }
+
+  // Whoever can replace the socket can supply every client's code.
+  void check_folder(const std::string& socket) {
+    const std::string folder = std::filesystem::absolute(socket).parent_path();
+    struct stat status {};
+    if (stat(folder.c_str(), &status) == 0 && (status.st_mode & S_IWOTH) != 0) {
+      return problem("permissions", "anyone can write to " + folder + ", and so pose as the daemon",
+                     "Put the socket in a folder that only the daemon's user can write to");
+    }
+    ok("permissions", "this user can use the daemon, and others cannot replace its socket");
+  }
+
+  // It mentions the time, so it always goes to a worker and is never stored.
+  void check_compile(const std::string& socket, const v1::StatusResponse& status) {
+    Request request;
+    request.name = "doctor.cu";
+    request.source = Content::of("// __TIME__\n__global__ void doctor() {}\n");
+    request.arch = default_arch;
+    request.driver = driver_version();
+    const auto compiled = CacheClient({{{Endpoint::Kind::named, socket}}, false}).compile(request);
+    const std::string own = request.toolkit.empty() ? "the daemon's choice" : request.toolkit.front().path;
+    if (!compiled && compiled.error().code == ErrorCode::disabled) return;
+    if (!compiled && compiled.error().code == ErrorCode::unknown_toolkit) {
+      return problem(
+          "toolkit", compiled.error().message,
+          "Add it, set adopt = \"anyone\", or point CUDA_HOME at one that \"cachectl toolkit list\" shows");
+    }
+    if (!compiled || compiled->output.status != nvrtc_success) {
+      return problem(
+          "sandbox",
+          "a worker cannot compile: " + (compiled ? compiled->output.log : compiled.error().message),
+          "See the daemon's log. Workers need seccomp filters, fork(), and a store that is not mounted "
+          "noexec");
+    }
+    ok("toolkit", "NVRTC " + compiled->output.toolkit_version + ", " + own);
+    if (status.can_confine_toolkits())
+      return ok("sandbox", "a worker has compiled a kernel under seccomp, and the kernel has Landlock");
+    warn("sandbox",
+         "workers run under seccomp, but the kernel has no Landlock, so only administrators can add toolkits",
+         "Use Linux 5.13 or later, with landlock in lsm=");
+  }
+
+  void check_store(const v1::StatusResponse& status) {
+    const std::string room = format_size(status.store_free_bytes()) + " is free for " + status.store();
+    const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", v1::StatsRequest());
+    uint64_t used = 0;
+    for (int index = 0; stats && index < stats->counters_size(); ++index) {
+      if (stats->counters(index).name() == "size_bytes") used = stats->counters(index).value();
+    }
+    if (!status.store_trouble().empty()) {
+      problem("disk", "entries are not being stored: " + status.store_trouble(),
+              "Make room on the disk. Storing then resumes by itself");
+    } else if (status.store_free_bytes() + used < status.max_size_bytes()) {
+      warn("disk", room + ", and it may grow to " + format_size(status.max_size_bytes()),
+           "Lower max_size, or move the store");
+    } else {
+      ok("disk", room);
+    }
+    if (!status.store_network_file_system().empty()) {
+      warn("disk", "the store is on a network file system (" + status.store_network_file_system() + ")",
+           "Put it on a local disk: with --store, or for a personal daemon with XDG_CACHE_HOME");
+    }
+  }
+
+  void check_cluster(const v1::StatusResponse& status) {
+    if (status.cluster().empty()) return;
+    if (status.cluster_trouble().empty()) return ok("cluster", status.cluster() + " answers");
+    problem("cluster", status.cluster_trouble(),
+            "Check the server at " + status.cluster() +
+                " and the password file. This node works without it meanwhile");
+  }
+
+  void check_driver(const v1::StatusResponse& status) {
+    const std::string driver = driver_version();
+    const auto arch = current_arch();
+    if (!arch)
+      return warn(
+          "driver", arch.error().message,
+          "Compiling works with --arch. To warm the cache for nodes that have one, give --driver too");
+    ok("driver", "CUDA " + driver + ", " + *arch);
+    for (const auto& toolkit : status.toolkits()) {
+      if (version_number(toolkit.version()) / 1000 <= version_number(driver) / 1000) continue;
+      warn("driver", "it cannot load the code of " + toolkit_text(toolkit),
+           "Upgrade the driver, or use a toolkit of CUDA " + driver + " or earlier");
+    }
+  }
+};
+
+}  // namespace
+
+int run_doctor(bool json) {
+  Doctor doctor;
+  doctor.examine();
+  std::vector<std::vector<std::string>> rows;
+  for (const Json& check : doctor.checks) {
+    rows.push_back({check["status"], check["name"], check["detail"]});
+    if (!check["fix"].get<std::string>().empty())
+      rows.push_back({"", "", "-> " + check["fix"].get<std::string>()});
+  }
+  json ? print_json({{"ok", !doctor.has_problem}, {"checks", doctor.checks}}) : print_table(std::move(rows));
+  return doctor.is_unreachable ? exit_unreachable : doctor.has_problem ? exit_failed : exit_done;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,181 @@
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <map>
+#include <sstream>
+
+#include "client/cachectl/commands.hpp"
+#include "client/cachectl/manifest.hpp"
+#include "client/cachectl/report.hpp"
+#include "common/descriptor.hpp"
+#include "common/install_layout.hpp"
+#include "common/record.hpp"
+#include "common/shared_library.hpp"
+#include "common/text.hpp"
+#include "common/units.hpp"
+
+namespace kcache::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Last, as some libraries insist on being first.
+void append_to(const char* variable, const std::string& value) {
+  const std::string earlier = environment_value(variable);
+  if (!contains(earlier, value))
+    setenv(variable, (earlier.empty() ? value : earlier + ":" + value).c_str(), 1);
+}
+
+// Without the library, the command still runs.
+void set_up_environment() {
+  const auto preload = installed_file(Folder::lib, "libkcache-preload.so");
+  if (!preload) return print_note("running without the cache: " + preload.error().message);
+  if (contains(*preload, ":"))
+    return print_note("running without the cache: the dynamic linker cannot take the colon in " + *preload);
+  // It splits LD_PRELOAD at spaces too.
+  if (contains(*preload, " ")) append_to("LD_LIBRARY_PATH", fs::path(*preload).parent_path());
+  append_to("LD_PRELOAD", contains(*preload, " ") ? file_name(*preload) : *preload);
+  setenv("KCACHE_START_DAEMON", "1", 0);
+}
+
+// Returns only if it fails, with the status that a shell would give.
+int become(const std::vector<std::string>& command) {
+  std::vector<const char*> arguments = c_strings(command);
+  arguments.push_back(nullptr);
+  execvp(arguments[0], const_cast<char**>(arguments.data()));
+  const int cause = errno;
+  print_note(system_failure("cannot run " + command[0], cause).message);
+  return cause == ENOENT ? 127 : 126;
+}
+
+// Returns the wait status. A signal from the terminal reaches the child by itself.
+Result<int> supervise(const std::vector<std::string>& command) {
+  sigset_t passed;
+  sigset_t usual;
+  sigemptyset(&passed);
+  for (const int number :
+       {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCONT, SIGWINCH, SIGXCPU, SIGCHLD})
+    sigaddset(&passed, number);
+  sigprocmask(SIG_BLOCK, &passed, &usual);
+  const auto on_child = std::signal(SIGCHLD, SIG_DFL);
+  const pid_t child = fork();
+  if (child < 0) return system_failure("cannot run " + command[0], errno);
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    std::signal(SIGCHLD, on_child);
+    sigprocmask(SIG_SETMASK, &usual, nullptr);
+    _exit(become(command));
+  }
+  int status = 0;
+  for (siginfo_t signal{}; waitpid(child, &status, WNOHANG) != child;) {
+    if (sigwaitinfo(&passed, &signal) > 0 && signal.si_signo != SIGCHLD &&
+        (signal.si_code <= 0 || signal.si_signo == SIGHUP))
+      kill(child, signal.si_signo);
+  }
+  return status;
+}
+
+// As the command ended, for whoever waits for this process.
+int end_like(int status) {
+  if (WIFEXITED(status)) return WEXITSTATUS(status);
+  const rlimit none{0, 0};
+  setrlimit(RLIMIT_CORE, &none);
+  sigset_t nothing;
+  sigemptyset(&nothing);
+  std::signal(WTERMSIG(status), SIG_DFL);
+  raise(WTERMSIG(status));
+  sigprocmask(SIG_SETMASK, &nothing, nullptr);
+  return 128 + WTERMSIG(status);
+}
+
+// On standard error, as standard output is the command's.
+void print_summary(const std::string& events, bool json) {
+  std::map<std::string, uint64_t> served;
+  std::map<std::pair<std::string, std::string>, uint64_t> bypasses;
+  uint64_t saved = 0;
+  std::istringstream lines(events);
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line);
+    std::string how;
+    uint64_t milliseconds = 0;
+    std::pair<std::string, std::string> reason;
+    std::getline(words >> how >> milliseconds >> reason.first >> std::ws, reason.second);
+    ++served[how];
+    saved += milliseconds;
+    if (how == "local") ++bypasses[reason];
+  }
+  Json reasons = Json::array();
+  for (const auto& [reason, count] : bypasses)
+    reasons.push_back({{"code", reason.first}, {"message", reason.second}, {"count", count}});
+  if (json) {
+    return print_json({{"hits", served["hit"]},
+                       {"misses", served["compiled"]},
+                       {"joined", served["joined"]},
+                       {"bypassed", served["local"]},
+                       {"saved_milliseconds", saved},
+                       {"bypasses", reasons}},
+                      stderr);
+  }
+  if (events.empty())
+    return print_note(
+        "no NVRTC call was seen. The program compiled nothing, has a warm cache of its own, or has NVRTC "
+        "linked in statically");
+  print_note(counted(served["hit"], "hit", "hits") + ", " + counted(served["compiled"], "miss", "misses") +
+             ", " + std::to_string(served["joined"]) + " joined, " + std::to_string(served["local"]) +
+             " bypassed; " + format_duration(std::chrono::milliseconds(saved)) + " of compiling saved");
+  for (const auto& [reason, count] : bypasses)
+    print_note("  " + std::to_string(count) + " bypassed: " + reason.second);
+}
+
+Result<> write_manifest(const std::string& folder, const std::string& path) {
+  std::vector<RecordedRequest> requests;
+  std::error_code error;
+  for (const auto& file : fs::directory_iterator(folder, error)) {
+    const auto bytes = read_file(file.path());
+    if (auto request =
+            bytes && !file.path().has_extension() ? decode_record<RecordedRequest>(*bytes) : std::nullopt)
+      requests.push_back(std::move(*request));
+  }
+  return write_file(path, manifest_text(requests));
+}
+
+}  // namespace
+
+int run_under_cache(const RunArguments& arguments, bool json) {
+  set_up_environment();
+  if (!arguments.summary && arguments.record.empty()) return become(arguments.command);
+
+  // Found out now, and not after a long run.
+  const fs::path manifest = arguments.record.empty() ? "" : fs::absolute(arguments.record);
+  if (!manifest.empty() &&
+      (fs::is_directory(manifest) ||
+       access((fs::exists(manifest) ? manifest : manifest.parent_path()).c_str(), W_OK) != 0)) {
+    return fail(
+        system_failure("cannot write " + arguments.record, fs::is_directory(manifest) ? EISDIR : errno),
+        json);
+  }
+  std::error_code error;
+  const fs::path temporary = fs::temp_directory_path(error);
+  std::string folder = fs::absolute(error ? "/tmp" : temporary) / "kcache-run-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return fail(system_failure("cannot create " + folder, errno), json);
+  static_cast<void>(write_file(folder + run_events_file, ""));
+  if (!manifest.empty()) mkdir((folder + run_requests_folder).c_str(), 0700);
+  setenv(run_folder_variable, folder.c_str(), 1);
+
+  const auto status = supervise(arguments.command);
+  const auto events = read_file(folder + run_events_file);
+  if (status && arguments.summary) print_summary(events ? *events : "", json);
+  const Result<> written = !status            ? status.error()
+                           : manifest.empty() ? Result<>()
+                                              : write_manifest(folder + run_requests_folder, manifest);
+  fs::remove_all(folder, error);
+  if (!written) print_note(written.error().message);
+  return !written && (!status || *status == 0) ? exit_failed : end_like(*status);
+}
+
+}  // namespace kcache::core

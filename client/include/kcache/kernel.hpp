@@ -1,0 +1,116 @@
+#pragma once
+
+#include <kcache/error.hpp>
+
+#include <atomic>
+#include <memory>
+#include <type_traits>
+
+namespace kcache {
+
+// From one to three numbers, or from a dim3.
+struct Dim {
+  constexpr Dim(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
+      : x(width), y(height), z(depth) {}
+  template <typename T, typename = decltype(std::declval<T>().z)>
+  constexpr Dim(const T& other) : x(other.x), y(other.y), z(other.z) {}
+
+  unsigned x;
+  unsigned y;
+  unsigned z;
+};
+
+// The shape of a launch. The modifiers give a changed copy.
+class Config {
+ public:
+  Config(Dim grid, Dim block)
+      : config_{sizeof config_, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, 0, 0, {}, 0} {}
+
+  [[nodiscard]] Config shared_bytes(unsigned bytes) const {
+    Config changed = *this;
+    changed.config_.shared_bytes = bytes;
+    return changed;
+  }
+  [[nodiscard]] Config cooperative() const {
+    Config changed = *this;
+    changed.config_.flags |= KCACHE_LAUNCH_COOPERATIVE;
+    return changed;
+  }
+  [[nodiscard]] Config cluster(Dim blocks) const {
+    Config changed = *this;
+    changed.config_.cluster[0] = blocks.x;
+    changed.config_.cluster[1] = blocks.y;
+    changed.config_.cluster[2] = blocks.z;
+    return changed;
+  }
+
+  Dim grid() const { return {config_.grid[0], config_.grid[1], config_.grid[2]}; }
+  Dim block() const { return {config_.block[0], config_.block[1], config_.block[2]}; }
+
+ private:
+  friend class Kernel;
+  kcache_launch_config config_;
+};
+
+// A loaded kernel. It keeps its code for as long as it lives, and copies share that.
+class Kernel {
+ public:
+  Kernel() = default;
+  // Takes over the handle.
+  explicit Kernel(kcache_kernel* kernel) noexcept : kernel_(kernel) {}
+  Kernel(const Kernel& other) : kernel_(other.kernel_) {}
+  Kernel(Kernel&& other) noexcept : kernel_(std::move(other.kernel_)) {}
+  Kernel& operator=(Kernel other) noexcept {
+    kernel_ = std::move(other.kernel_);
+    checked_.store(nullptr, std::memory_order_relaxed);
+    return *this;
+  }
+
+  explicit operator bool() const noexcept { return handle() != nullptr; }
+
+  // At least this many threads in one dimension, in blocks of the size with the best occupancy.
+  Config config_for(uint64_t threads) const {
+    Config config(1, 1);
+    detail::check(kcache_kernel_config_for(handle(), threads, &config.config_));
+    return config;
+  }
+
+  // `stream` is a CUstream or a cudaStream_t. The arguments are not converted: their number and sizes
+  // must be the kernel's, which is checked once for each list of types.
+  template <typename... Arguments>
+  void launch(const Config& config, CUstream_st* stream, const Arguments&... arguments) const {
+    static_assert((std::is_trivially_copy_constructible_v<Arguments> && ...),
+                  "a kernel's arguments are copied as bytes, and cannot be arrays");
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the size of a pointer is meant.
+    static constexpr size_t sizes[] = {sizeof(Arguments)..., 0};
+    if (checked_.load(std::memory_order_relaxed) != sizes) {
+      detail::check(kcache_kernel_check_arguments(handle(), sizeof...(Arguments), sizes));
+      checked_.store(sizes, std::memory_order_relaxed);
+    }
+    void* pointers[] = {const_cast<void*>(static_cast<const void*>(std::addressof(arguments)))..., nullptr};
+    detail::check(kcache_kernel_launch(handle(), &config.config_, stream, pointers));
+  }
+
+  kcache_kernel_attributes attributes() const {
+    kcache_kernel_attributes attributes{};
+    attributes.size = sizeof attributes;
+    detail::check(kcache_kernel_get_attributes(handle(), &attributes));
+    return attributes;
+  }
+
+  // The CUkernel, and the CUfunction of the current context.
+  CUkern_st* native() const noexcept { return kcache_kernel_native(handle()); }
+  CUfunc_st* function() const {
+    CUfunc_st* function = nullptr;
+    detail::check(kcache_kernel_function(handle(), &function));
+    return function;
+  }
+
+  kcache_kernel* handle() const noexcept { return kernel_.get(); }
+
+ private:
+  detail::Handle<kcache_kernel, kcache_kernel_release, kcache_kernel_retain> kernel_;
+  mutable std::atomic<const size_t*> checked_{nullptr};
+};
+
+}  // namespace kcache

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <kcache/kernel.hpp>
+#include <kcache/source.hpp>
+
+#include <string>
+#include <string_view>
+
+namespace kcache {
+
+enum class Served {
+  local = KCACHE_SERVED_LOCAL,
+  hit = KCACHE_SERVED_HIT,
+  compiled = KCACHE_SERVED_COMPILED,
+  joined = KCACHE_SERVED_JOINED
+};
+
+// A __device__ or __constant__ variable.
+struct Global {
+  // A CUdeviceptr.
+  unsigned long long address = 0;
+  size_t size = 0;
+
+  // For the CUDA runtime.
+  void* pointer() const noexcept {
+    return reinterpret_cast<void*>(address);
+  }  // NOLINT(performance-no-int-to-ptr)
+};
+
+// What a compile or a link gave. Copies share it, and views into it are valid while one lives. If it
+// is not ok(), all that needs code throws.
+class Program {
+ public:
+  Program() = default;
+  // Takes over the handle.
+  explicit Program(kcache_program* program) noexcept : program_(program) {}
+
+  bool ok() const noexcept { return kcache_program_status(handle()) == KCACHE_OK; }
+  // Throws why it is not ok().
+  void check() const { check(kcache_program_status(handle())); }
+
+  std::string log() const { return kcache_program_log(handle()); }
+  Served served() const noexcept { return static_cast<Served>(kcache_program_served(handle())); }
+  std::string key() const { return kcache_program_key(handle()); }
+
+  // Empty if that output was not made or not asked for.
+  std::string_view cubin() const { return output(Output::cubin); }
+  std::string_view ptx() const { return output(Output::ptx); }
+  std::string_view ltoir() const { return output(Output::ltoir); }
+  std::string_view output(Output output) const {
+    const char* data = nullptr;
+    size_t size = 0;
+    check(kcache_program_output(handle(), static_cast<kcache_output>(output), &data, &size));
+    return {data, size};
+  }
+
+  std::string lowered_name(const std::string& expression) const {
+    const char* name = nullptr;
+    check(kcache_program_lowered_name(handle(), expression.c_str(), &name));
+    return name;
+  }
+
+  // By name expression, symbol or plain name, for the current device.
+  Kernel kernel(const std::string& name) const {
+    kcache_kernel* kernel = nullptr;
+    check(kcache_program_kernel(handle(), name.c_str(), &kernel));
+    return Kernel(kernel);
+  }
+
+  Global global(const std::string& name) const {
+    Global global;
+    check(kcache_program_global(handle(), name.c_str(), &global.address, &global.size));
+    return global;
+  }
+
+  // The CUlibrary.
+  CUlib_st* native() const {
+    CUlib_st* library = nullptr;
+    check(kcache_program_native(handle(), &library));
+    return library;
+  }
+
+  kcache_program* handle() const noexcept { return program_.get(); }
+
+ private:
+  friend class Client;
+  friend class Pending;
+
+  void check(kcache_status status) const {
+    if (status != KCACHE_OK) throw Error(status, kcache_last_error(), log());
+  }
+
+  detail::Handle<kcache_program, kcache_program_release, kcache_program_retain> program_;
+};
+
+}  // namespace kcache

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <kcache/kcache.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "common/result.hpp"
+
+namespace kcache::core {
+
+// Where the C interface meets the inside.
+
+// Makes it this thread's last error.
+kcache_status report(const Error& error) noexcept;
+kcache_status report_exception() noexcept;
+
+// Runs `work`, which returns a Result<>, unless an argument is null. No exception gets out.
+template <typename Work, typename... Pointers>
+kcache_status guarded(Work work, Pointers... required) noexcept {
+  try {
+    if (((required == nullptr) || ...))
+      return report({ErrorCode::invalid_argument, "a handle or an argument is null"});
+    const Result<> done = work();
+    return done ? KCACHE_OK : report(done.error());
+  } catch (...) {
+    return report_exception();
+  }
+}
+
+inline Error unsized_struct() {
+  return {ErrorCode::invalid_argument, "the struct's `size` is not set"};
+}
+
+// Fills as much of a caller's struct as both its release and this one know.
+template <typename Struct>
+Result<> fill_struct(Struct* theirs, Struct ours) {
+  if (theirs->size <= sizeof theirs->size) return unsized_struct();
+  ours.size = theirs->size;
+  std::memcpy(theirs, &ours, std::min(theirs->size, sizeof ours));
+  return {};
+}
+
+inline Result<std::string> bytes_from(const void* data, size_t size) {
+  if (data == nullptr && size > 0) return Error{ErrorCode::invalid_argument, "a text is null"};
+  return size > 0 ? std::string(static_cast<const char*>(data), size) : "";
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,78 @@
+#include "client/library/daemon_starter.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/descriptor.hpp"
+#include "common/install_layout.hpp"
+#include "common/text.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Longer than the command itself waits.
+constexpr std::chrono::seconds patience(40);
+
+std::string find_cachectl() {
+  Dl_info self{};
+  if (dladdr(reinterpret_cast<void*>(&find_cachectl), &self) == 0) return "cachectl";
+  const auto installed = installed_file(Folder::bin, "cachectl", Folder::lib, self.dli_fname);
+  return installed ? *installed : "cachectl";
+}
+
+int spawn(pid_t& child, const std::string& program, int errors) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
+  posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  const char* arguments[] = {program.c_str(), "start", nullptr};
+  const int failure =
+      posix_spawnp(&child, program.c_str(), &actions, &attributes, const_cast<char**>(arguments), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return failure;
+}
+
+}  // namespace
+
+Result<> start_daemon_by_command() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
+  const Descriptor errors(ends[0]);
+  const std::string program = find_cachectl();
+  pid_t child = 0;
+  if (const int failure = spawn(child, program, Descriptor(ends[1]).get()))
+    return system_failure("cannot run " + program, failure);
+
+  // It says nothing unless it fails. A child that another thread has forked may hold the pipe open,
+  // so its end is not waited for.
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  std::string said;
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() > deadline) kill(child, SIGKILL);
+    poll(nullptr, 0, 5);
+  }
+  if ((wait_for(errors.get(), POLLIN, {}) & POLLIN) != 0) {
+    said.resize(4096);
+    said.resize(static_cast<size_t>(std::max<ssize_t>(read(errors.get(), said.data(), said.size()), 0)));
+  }
+  if (status == 0) return {};
+  return Error{ErrorCode::unreachable,
+               said.empty() ? "\"cachectl start\" failed" : std::string(trimmed(said))};
+}
+
+}  // namespace kcache::core

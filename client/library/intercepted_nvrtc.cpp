@@ -1,0 +1,150 @@
+#include <algorithm>
+
+#include "client/library/interception.hpp"
+#include "common/nvrtc_options.hpp"
+
+namespace kcache::core {
+namespace {
+
+struct Program {
+  enum class Stage {
+    fresh,
+    // The cache has answered, and the real program has not been compiled.
+    cached,
+    // The real one has been compiled too. Outputs still come from the cache: their sizes may have been given
+    // out.
+    both,
+    real,
+  };
+
+  // For a call that only the real library can answer.
+  void make_real() {
+    if (stage != Stage::cached) return;
+    stage = Stage::both;
+    note_bypass(request,
+                "the program made a call that the cache cannot answer, so its kernel was compiled again");
+    library.call("CompileProgram", handle, static_cast<int>(request.options.size()),
+                 c_strings(request.options).data());
+  }
+
+  RealLibrary library;
+  void* handle = nullptr;
+  Request request;
+  Stage stage = Stage::fresh;
+  // A call before the compile that may change it.
+  std::string unknown_call;
+  CompileOutput output;
+};
+
+using Programs = Handles<Program>;
+using Stage = Program::Stage;
+
+int create(const Call& call) {
+  const int status = call.pass_on_for_status();
+  if (status != nvrtc_success) return status;
+  void* handle = *call.argument<void**>(0);
+  Programs::all().set(handle, nullptr);
+  const auto* source = call.argument<const char*>(1);
+  const auto* name = call.argument<const char*>(2);
+  auto texts = strings_from(call.argument<const char**>(4), call.argument<int>(3));
+  auto names = strings_from(call.argument<const char**>(5), call.argument<int>(3));
+  auto library = RealLibrary::of(call);
+  if (source == nullptr || !texts || !names || !library) return status;
+
+  auto program = std::make_shared<Program>();
+  program->library = std::move(*library);
+  program->handle = handle;
+  program->request.name = name != nullptr ? name : "";
+  program->request.source = Content::of(source);
+  std::vector<Header> headers;
+  for (size_t index = 0; index < names->size(); ++index)
+    headers.push_back({std::move((*names)[index]), std::move((*texts)[index])});
+  if (!headers.empty()) program->request.header_sets = {HeaderSet::of(std::move(headers))};
+  Programs::all().set(handle, std::move(program));
+  return status;
+}
+
+int compile(const Call& call, Program& program) {
+  auto options = strings_from(call.argument<const char**>(2), call.argument<int>(1));
+  if (program.stage == Stage::fresh && options && program.unknown_call.empty()) {
+    Request& request = program.request;
+    request.options = std::move(*options);
+    if (!has_option(scan_options(request.options), OptionKind::architecture)) request.arch = default_arch;
+    auto output = ask_cache(request, program.library);
+    // Other failures come at once, and leave the real program in states of their own.
+    if (output && (output->status == nvrtc_success || output->status == nvrtc_compilation_error)) {
+      program.output = std::move(*output);
+      program.stage = Stage::cached;
+      return program.output.status;
+    }
+  } else {
+    program.make_real();
+    note_bypass(program.request, !options ? "an option is null"
+                                 : program.stage != Stage::fresh
+                                     ? "a program was compiled twice"
+                                     : "the program called nvrtc" + program.unknown_call);
+  }
+  const int status = call.pass_on_for_status();
+  // A call that is refused for its arguments changes nothing.
+  if (options || program.stage == Stage::fresh) program.stage = Stage::real;
+  return status;
+}
+
+std::optional<std::string_view> output_for(std::string_view function, const CompileOutput& output) {
+  const auto with_nul = [](const std::string& text) {
+    return std::string_view(text.c_str(), text.size() + 1);
+  };
+  if (function.ends_with("Size")) function.remove_suffix(4);
+  if (function == "GetProgramLog") return with_nul(output.log);
+  if (function == "GetPTX") return with_nul(output.ptx);
+  if (function == "GetCUBIN") return output.cubin;
+  if (function == "GetLTOIR" || function == "GetNVVM") return output.ltoir;
+  if (function == "GetOptiXIR") return output.optixir;
+  return std::nullopt;
+}
+
+bool give_lowered_name(const Call& call, const Program& program) {
+  const auto* expression = call.argument<const char*>(1);
+  if (expression == nullptr || call.arguments[2] == 0) return false;
+  const std::vector<std::string>& expressions = program.request.name_expressions;
+  const auto index = static_cast<size_t>(std::find(expressions.begin(), expressions.end(), expression) -
+                                         expressions.begin());
+  if (index >= program.output.lowered_names.size() || program.output.lowered_names[index].empty())
+    return false;
+  *call.argument<const char**>(2) = program.output.lowered_names[index].c_str();
+  return true;
+}
+
+intptr_t use(const Call& call, Program& program) {
+  if (call.function == "CompileProgram") return compile(call, program);
+  const auto output = output_for(call.function, program.output);
+  const bool asks_name = call.function == "GetLoweredName";
+  if (program.stage == Stage::cached || program.stage == Stage::both) {
+    if (output ? give_output(call, *output) : asks_name && give_lowered_name(call, program))
+      return nvrtc_success;
+    program.make_real();
+  }
+  const intptr_t result = call.pass_on();
+  if (program.stage != Stage::fresh || output || asks_name) return result;
+  if (call.function != "AddNameExpression") {
+    program.unknown_call = call.function;
+  } else if (static_cast<int>(result) == nvrtc_success) {
+    program.request.name_expressions.emplace_back(call.argument<const char*>(1));
+  }
+  return result;
+}
+
+}  // namespace
+
+intptr_t intercept_nvrtc(const Call& call) {
+  if (call.function == "CreateProgram") return create(call);
+  if (call.function == "DestroyProgram") {
+    // Forgotten first: another thread may be given the same address as soon as it is free.
+    if (call.arguments[0] != 0) Programs::all().set(*call.argument<void**>(0), nullptr);
+    return call.pass_on();
+  }
+  const auto program = Programs::all().find(call.arguments[0]);
+  return program ? use(call, *program) : call.pass_on();
+}
+
+}  // namespace kcache::core

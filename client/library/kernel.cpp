@@ -1,0 +1,218 @@
+#include <climits>
+
+#include "client/library/boundary.hpp"
+#include "client/library/program.hpp"
+
+using namespace kcache::core;
+
+namespace {
+
+// The numbers of cuda.h.
+enum FunctionAttribute {
+  max_threads_per_block = 0,
+  shared_size_bytes = 1,
+  const_size_bytes = 2,
+  local_size_bytes = 3,
+  register_count = 4,
+  max_dynamic_shared_size_bytes = 8,
+  non_portable_cluster_size_allowed = 14,
+};
+constexpr int device_shared_bytes_with_opt_in = 97;
+constexpr int launch_cooperative = 2;
+constexpr int launch_cluster_dimension = 4;
+
+constexpr int shared_bytes_without_opt_in = 48 * 1024;
+constexpr unsigned portable_cluster_size = 8;
+
+// The attribute is set for the device and not for a context, so it outlasts a reset.
+int opt_in(kcache_kernel& kernel, std::atomic<uint64_t>& devices, FunctionAttribute attribute, int value) {
+  const int device = kernel.driver->current_device();
+  const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
+  if ((devices.load(std::memory_order_acquire) & bit) != 0) return Driver::success;
+  const int status = kernel.driver->kernel_set_attribute(attribute, value, kernel.native, device);
+  if (status == Driver::success) devices |= bit;
+  return status;
+}
+
+int launch_with_attributes(kcache_kernel& kernel, const kcache_launch_config& config, CUstream_st* stream,
+                           void** arguments) {
+  Driver::LaunchAttribute attributes[2];
+  unsigned count = 0;
+  if ((config.flags & KCACHE_LAUNCH_COOPERATIVE) != 0) attributes[count++] = {launch_cooperative, {1}};
+  const unsigned* cluster = config.cluster;
+  if (cluster[0] != 0) attributes[count++] = {launch_cluster_dimension, {cluster[0], cluster[1], cluster[2]}};
+
+  int status = Driver::success;
+  if (config.shared_bytes > kernel.plain_shared_bytes) {
+    status = opt_in(kernel, kernel.large_shared_devices, max_dynamic_shared_size_bytes,
+                    kernel.attributes.max_dynamic_shared_bytes);
+  }
+  if (status == Driver::success && cluster[0] * cluster[1] * cluster[2] > portable_cluster_size) {
+    status = opt_in(kernel, kernel.large_cluster_devices, non_portable_cluster_size_allowed, 1);
+  }
+  const Driver::LaunchConfig launch{std::to_array(config.grid),
+                                    std::to_array(config.block),
+                                    config.shared_bytes,
+                                    stream,
+                                    attributes,
+                                    count};
+  return status == Driver::success
+             ? kernel.driver->launch_kernel_ex(&launch, kernel.native, arguments, nullptr)
+             : status;
+}
+
+std::string shape(const unsigned (&sizes)[3]) {
+  return std::to_string(sizes[0]) + "x" + std::to_string(sizes[1]) + "x" + std::to_string(sizes[2]);
+}
+
+// `status` is that of a plain launch, if one was tried.
+[[gnu::noinline]] kcache_status launch_carefully(kcache_kernel* kernel, const kcache_launch_config* config,
+                                                 CUstream_st* stream, void** arguments, int status) {
+  return guarded(
+      [&]() -> Result<> {
+        if (config->size < sizeof *config) return unsized_struct();
+        if ((config->flags & ~KCACHE_LAUNCH_COOPERATIVE) != 0)
+          return Error{ErrorCode::invalid_argument, "unknown launch flags"};
+        if (config->shared_bytes > static_cast<unsigned>(kernel->attributes.max_dynamic_shared_bytes)) {
+          return Error{ErrorCode::invalid_argument,
+                       kernel->name + " can have " +
+                           std::to_string(kernel->attributes.max_dynamic_shared_bytes) +
+                           " bytes of dynamic shared memory on this device, not " +
+                           std::to_string(config->shared_bytes)};
+        }
+        if (status == Driver::success) status = launch_with_attributes(*kernel, *config, stream, arguments);
+        if (status == Driver::invalid_context && kernel->driver->need_context(kernel->device)) {
+          status = launch_with_attributes(*kernel, *config, stream, arguments);
+        }
+        if (status == Driver::success) return {};
+        return kernel->driver->failure("cannot launch " + kernel->name + " of device " +
+                                           std::to_string(kernel->device) + " as " + shape(config->grid) +
+                                           " blocks of " + shape(config->block) + " threads",
+                                       status);
+      },
+      kernel, config);
+}
+
+std::string list_of(const size_t* sizes, size_t count) {
+  std::string text;
+  for (size_t index = 0; index < count; ++index)
+    text += (index > 0 ? ", " : "") + std::to_string(sizes[index]);
+  return "(" + text + ")";
+}
+
+}  // namespace
+
+Result<> kcache::core::describe(kcache_kernel& kernel) {
+  const Driver& driver = *kernel.driver;
+  kcache_kernel_attributes& figures = kernel.attributes;
+  // This is where a driver that loads lazily finds that the code does not suit the device.
+  void* function = nullptr;
+  int status = driver.kernel_get_function(&function, kernel.native);
+  for (const auto& [figure, attribute] : {std::pair(&figures.registers, register_count),
+                                          {&figures.shared_bytes, shared_size_bytes},
+                                          {&figures.local_bytes, local_size_bytes},
+                                          {&figures.constant_bytes, const_size_bytes},
+                                          {&figures.max_block_size, max_threads_per_block}}) {
+    if (status == Driver::success)
+      status = driver.kernel_get_attribute(figure, attribute, kernel.native, kernel.device);
+  }
+  int most_shared = 0;
+  if (status == Driver::success)
+    status = driver.device_get_attribute(&most_shared, device_shared_bytes_with_opt_in, kernel.device);
+  if (status == Driver::success)
+    status = driver.occupancy_block_size(&figures.full_grid_size, &figures.best_block_size, function, nullptr,
+                                         0, 0);
+  if (status != Driver::success) return driver.failure("cannot load the kernel " + kernel.name, status);
+  kernel.plain_shared_bytes =
+      static_cast<unsigned>(std::max(shared_bytes_without_opt_in - figures.shared_bytes, 0));
+  figures.max_dynamic_shared_bytes =
+      std::max(most_shared, shared_bytes_without_opt_in) - figures.shared_bytes;
+
+  if (driver.kernel_get_param_info == nullptr) return {};
+  std::vector<size_t> sizes;
+  size_t offset = 0;
+  size_t size = 0;
+  while ((status = driver.kernel_get_param_info(kernel.native, sizes.size(), &offset, &size)) ==
+         Driver::success)
+    sizes.push_back(size);
+  if (status == Driver::invalid_value) kernel.parameter_sizes = std::move(sizes);
+  return {};
+}
+
+kcache_kernel* kcache_kernel_retain(kcache_kernel* kernel) {
+  if (kernel != nullptr) kernel->program->references.fetch_add(1, std::memory_order_relaxed);
+  return kernel;
+}
+
+void kcache_kernel_release(kcache_kernel* kernel) {
+  if (kernel != nullptr) kcache_program_release(kernel->program);
+}
+
+kcache_status kcache_kernel_get_attributes(const kcache_kernel* kernel,
+                                           kcache_kernel_attributes* attributes) {
+  return guarded([&] { return fill_struct(attributes, kernel->attributes); }, kernel, attributes);
+}
+
+CUkern_st* kcache_kernel_native(const kcache_kernel* kernel) {
+  return kernel != nullptr ? static_cast<CUkern_st*>(kernel->native) : nullptr;
+}
+
+kcache_status kcache_kernel_function(const kcache_kernel* kernel, CUfunc_st** function) {
+  return guarded(
+      [&]() -> Result<> {
+        if (auto current = kernel->driver->need_context(kernel->device); !current) return current;
+        void* found = nullptr;
+        const int status = kernel->driver->kernel_get_function(&found, kernel->native);
+        *function = static_cast<CUfunc_st*>(found);
+        return status == Driver::success
+                   ? Result<>()
+                   : kernel->driver->failure("cannot load the kernel " + kernel->name, status);
+      },
+      kernel, function);
+}
+
+kcache_status kcache_kernel_config_for(const kcache_kernel* kernel, uint64_t threads,
+                                       kcache_launch_config* config) {
+  return guarded(
+      [&]() -> Result<> {
+        if (config->size < sizeof *config) return unsized_struct();
+        const auto block = static_cast<unsigned>(std::max(kernel->attributes.best_block_size, 1));
+        const uint64_t blocks = threads == 0 ? 1 : (threads - 1) / block + 1;
+        if (blocks > INT_MAX)
+          return Error{ErrorCode::invalid_argument,
+                       std::to_string(threads) + " threads do not fit into one grid"};
+        config->grid[0] = static_cast<unsigned>(blocks);
+        config->block[0] = block;
+        config->grid[1] = config->grid[2] = config->block[1] = config->block[2] = 1;
+        return {};
+      },
+      kernel, config);
+}
+
+kcache_status kcache_kernel_check_arguments(const kcache_kernel* kernel, size_t count, const size_t* sizes) {
+  return guarded(
+      [&]() -> Result<> {
+        const auto& wanted = kernel->parameter_sizes;
+        if (count > 0 && sizes == nullptr) return Error{ErrorCode::invalid_argument, "the sizes are null"};
+        if (!wanted || std::equal(sizes, sizes + count, wanted->begin(), wanted->end())) return {};
+        return Error{ErrorCode::invalid_argument, kernel->name + " takes arguments of " +
+                                                      list_of(wanted->data(), wanted->size()) +
+                                                      " bytes, and was given " + list_of(sizes, count)};
+      },
+      kernel);
+}
+
+kcache_status kcache_kernel_launch(kcache_kernel* kernel, const kcache_launch_config* config,
+                                   CUstream_st* stream, void** arguments) {
+  int status = Driver::success;
+  if (kernel != nullptr && config != nullptr && config->size >= sizeof *config &&
+      (config->flags | config->cluster[0]) == 0 && config->shared_bytes <= kernel->plain_shared_bytes)
+      [[likely]] {
+    status = kernel->driver->launch_kernel(kernel->native, config->grid[0], config->grid[1], config->grid[2],
+                                           config->block[0], config->block[1], config->block[2],
+                                           config->shared_bytes, stream, arguments, nullptr);
+    if (status == Driver::success) [[likely]]
+      return KCACHE_OK;
+  }
+  return launch_carefully(kernel, config, stream, arguments, status);
+}

@@ -1,0 +1,279 @@
+#include "client/library/program.hpp"
+
+#include "client/fork_safety.hpp"
+#include "client/library/boundary.hpp"
+#include "common/architecture.hpp"
+#include "common/cubin.hpp"
+#include "common/text.hpp"
+
+using namespace kcache::core;
+
+namespace {
+
+const std::string* lowered(const kcache_program& program, std::string_view expression) {
+  for (const auto& [known, name] : program.lowered_names) {
+    if (known == expression) return &name;
+  }
+  return nullptr;
+}
+
+// The driver's own words name neither the architectures nor the versions.
+Error explain(const kcache_program& program, Error error) {
+  const std::string& made_by = program.output.toolkit_version;
+  if (version_number(made_by) > version_number(driver_version())) {
+    error.message += ". It was compiled with CUDA " + made_by + ", and the driver supports only CUDA " +
+                     driver_version() + ": upgrade the driver, or use an older toolkit";
+  }
+  const auto cubin = read_cubin(program.output.cubin);
+  const auto arch = current_arch();
+  if (cubin && arch && cubin->arch != arch_number(*arch)) {
+    error.message += ". It was compiled for sm_" + std::to_string(cubin->arch) +
+                     ", and the current device is " + *arch + ": compile it with that device current";
+  }
+  return error;
+}
+
+std::vector<std::string> kernel_symbols(const CompileOutput& output) {
+  std::vector<std::string> symbols;
+  if (const auto cubin = read_cubin(output.cubin)) {
+    for (const KernelFigures& kernel : cubin->kernels) symbols.push_back(kernel.name);
+    return symbols;
+  }
+  constexpr std::string_view entry = ".entry ";
+  for (size_t at = output.ptx.find(entry); at != std::string::npos; at = output.ptx.find(entry, at)) {
+    at += entry.size();
+    symbols.push_back(output.ptx.substr(at, output.ptx.find_first_of("( \n", at) - at));
+  }
+  return symbols;
+}
+
+// A C++ kernel's symbol, by its plain name.
+Result<std::string> find_symbol(const kcache_program& program, const std::string& name) {
+  std::vector<std::string> matches;
+  std::string all;
+  for (const std::string& symbol : kernel_symbols(program.output)) {
+    const std::string full = demangled(symbol);
+    if (full.starts_with(name + '(')) matches.push_back(symbol);
+    if (all.size() < 1024) all += (all.empty() ? ". It has " : ", ") + full;
+  }
+  if (matches.size() == 1) return matches.front();
+  return Error{ErrorCode::not_found,
+               program.name + (matches.empty() ? " has no kernel " : " has several kernels ") +
+                   in_quotes(name) + all + ". A template or an overload needs a name expression"};
+}
+
+kcache_kernel* known_kernel(kcache_program& program, int device, const char* name) {
+  for (kcache_kernel& kernel : program.kernels) {
+    if (kernel.device == device && kernel.name == name) return &kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+ProgramHandle kcache::core::make_program(const Request& request, Result<Compiled> result) {
+  ProgramHandle program(new kcache_program);
+  program->name = request.is_link() ? "the link" : request.name.empty() ? "default_program" : request.name;
+  if (!result) {
+    program->error = result.error();
+    return program;
+  }
+  program->served = result->served;
+  if (result->key) program->key = result->key->hex();
+  CompileOutput& output = program->output = std::move(result->output);
+  if (output.status != nvrtc_success) {
+    program->error = {ErrorCode::compile_failed, printable(program->name) + " failed with status " +
+                                                     std::to_string(output.status) + ":\n" + output.log};
+  }
+  for (size_t index = 0; index < output.lowered_names.size(); ++index) {
+    program->lowered_names.emplace_back(request.name_expressions[index],
+                                        std::move(output.lowered_names[index]));
+  }
+  // A compile in this process has every output. What a program offers must not depend on that.
+  const Output finished = output.most_finished();
+  for (const auto& [kind, code] : {std::pair(Output::cubin, &output.cubin),
+                                   {Output::ptx, &output.ptx},
+                                   {Output::ltoir, &output.ltoir}}) {
+    if (kind != finished && std::count(request.outputs.begin(), request.outputs.end(), kind) == 0)
+      std::string().swap(*code);
+  }
+  return program;
+}
+
+Result<> kcache::core::hand_over(ProgramHandle program, kcache_program** out) {
+  *out = program.release();
+  return (*out)->error ? *(*out)->error : Result<>();
+}
+
+Result<Output> kcache::core::output_of(kcache_output output) {
+  if (output < KCACHE_OUTPUT_CUBIN || output > KCACHE_OUTPUT_OPTIXIR)
+    return Error{ErrorCode::invalid_argument, "no such output"};
+  return static_cast<Output>(output);
+}
+
+// A driver that has shut down refuses the call, which is as good. A forked child may not call it at all.
+kcache_program::~kcache_program() {
+  if (library != nullptr && loaded_in_generation == fork_generation()) Driver::get()->library_unload(library);
+}
+
+Result<void*> kcache_program::load() {
+  if (error) return *error;
+  const std::string& code = output.cubin.empty() ? output.ptx : output.cubin;
+  if (code.empty())
+    return Error{ErrorCode::invalid_argument,
+                 name + " has neither a cubin nor PTX to load. LTO-IR must be linked first"};
+  if (const auto arch = current_arch(); !arch) return arch.error();
+  const Driver& driver = *Driver::get();
+  if (driver.library_load_data == nullptr)
+    return explain(*this,
+                   {ErrorCode::driver_failed, "cannot load " + name + " with a driver before CUDA 12.0"});
+  if (const auto current = driver.need_context(0); !current) return current.error();
+  std::unique_lock lock(state_mutex);
+  if (library != nullptr) return library;
+  lock.unlock();
+
+  void* loaded = nullptr;
+  const int status =
+      driver.library_load_data(&loaded, code.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+  if (status != Driver::success) return explain(*this, driver.failure("cannot load " + name, status));
+  lock.lock();
+  if (library == nullptr) {
+    library = std::exchange(loaded, nullptr);
+    loaded_in_generation = fork_generation();
+  }
+  void* kept = library;
+  lock.unlock();
+  if (loaded != nullptr) driver.library_unload(loaded);
+  return kept;
+}
+
+Result<kcache_kernel*> kcache_program::kernel(const char* wanted) {
+  const Driver* driver = Driver::get();
+  if (driver != nullptr) {
+    const int device = driver->current_device();
+    const std::lock_guard lock(state_mutex);
+    if (kcache_kernel* known = known_kernel(*this, device, wanted)) return known;
+  }
+  const auto loaded = load();
+  if (!loaded || driver == nullptr) return loaded.error();
+
+  std::list<kcache_kernel> made(1);
+  kcache_kernel& kernel = made.front();
+  kernel.program = this;
+  kernel.driver = driver;
+  kernel.device = driver->current_device();
+  kernel.name = wanted;
+  const std::string* symbol = lowered(*this, wanted);
+  int status =
+      driver->library_get_kernel(&kernel.native, *loaded, symbol != nullptr ? symbol->c_str() : wanted);
+  if (status == Driver::not_found) {
+    const auto found = find_symbol(*this, wanted);
+    if (!found) return found.error();
+    status = driver->library_get_kernel(&kernel.native, *loaded, found->c_str());
+  }
+  const Result<> described = status == Driver::success
+                                 ? describe(kernel)
+                                 : driver->failure("cannot load the kernel " + kernel.name, status);
+  if (!described) return explain(*this, described.error());
+
+  const std::lock_guard lock(state_mutex);
+  if (kcache_kernel* known = known_kernel(*this, kernel.device, wanted)) return known;
+  kernels.splice(kernels.end(), made);
+  return &kernel;
+}
+
+kcache_program* kcache_program_retain(kcache_program* program) {
+  if (program != nullptr) program->references.fetch_add(1, std::memory_order_relaxed);
+  return program;
+}
+
+void kcache_program_release(kcache_program* program) {
+  if (program != nullptr && program->references.fetch_sub(1, std::memory_order_acq_rel) == 1) delete program;
+}
+
+kcache_status kcache_program_status(const kcache_program* program) {
+  return guarded([&] { return program->error ? *program->error : Result<>(); }, program);
+}
+
+const char* kcache_program_log(const kcache_program* program) {
+  return program != nullptr ? program->output.log.c_str() : "";
+}
+
+kcache_served kcache_program_served(const kcache_program* program) {
+  return program != nullptr ? static_cast<kcache_served>(program->served) : KCACHE_SERVED_LOCAL;
+}
+
+const char* kcache_program_key(const kcache_program* program) {
+  return program != nullptr ? program->key.c_str() : "";
+}
+
+kcache_status kcache_program_output(const kcache_program* program, kcache_output output, const char** data,
+                                    size_t* size) {
+  return guarded(
+      [&]() -> Result<> {
+        const auto kind = program->error ? *program->error : output_of(output);
+        if (!kind) return kind.error();
+        *data = program->output.code(*kind).c_str();
+        *size = program->output.code(*kind).size();
+        return {};
+      },
+      program, data, size);
+}
+
+kcache_status kcache_program_lowered_name(const kcache_program* program, const char* expression,
+                                          const char** name) {
+  return guarded(
+      [&]() -> Result<> {
+        if (program->error) return *program->error;
+        const std::string* found = lowered(*program, expression);
+        if (found == nullptr)
+          return Error{ErrorCode::not_found,
+                       in_quotes(expression) + " is not a name expression of " + program->name};
+        *name = found->c_str();
+        return {};
+      },
+      program, expression, name);
+}
+
+kcache_status kcache_program_kernel(kcache_program* program, const char* name, kcache_kernel** kernel) {
+  return guarded(
+      [&]() -> Result<> {
+        const auto found = program->kernel(name);
+        if (!found) return found.error();
+        *kernel = kcache_kernel_retain(*found);
+        return {};
+      },
+      program, name, kernel);
+}
+
+kcache_status kcache_program_global(kcache_program* program, const char* name, unsigned long long* address,
+                                    size_t* size) {
+  return guarded(
+      [&]() -> Result<> {
+        const auto library = program->load();
+        if (!library) return library.error();
+        const std::string* symbol = lowered(*program, name);
+        if (symbol == nullptr) symbol = lowered(*program, '&' + std::string(name));
+        const int status = Driver::get()->library_get_global(address, size, *library,
+                                                             symbol != nullptr ? symbol->c_str() : name);
+        if (status == Driver::success) return {};
+        if (status != Driver::not_found)
+          return explain(*program,
+                         Driver::get()->failure("cannot load the global " + in_quotes(name), status));
+        return Error{ErrorCode::not_found,
+                     program->name + " has no global " + in_quotes(name) +
+                         ". One in a namespace needs a name expression, such as \"&space::name\""};
+      },
+      program, name, address);
+}
+
+kcache_status kcache_program_native(kcache_program* program, CUlib_st** library) {
+  return guarded(
+      [&]() -> Result<> {
+        const auto loaded = program->load();
+        if (!loaded) return loaded.error();
+        *library = static_cast<CUlib_st*>(*loaded);
+        return {};
+      },
+      program, library);
+}

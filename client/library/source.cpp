@@ -1,0 +1,252 @@
+#include "client/library/source.hpp"
+
+#include "client/driver.hpp"
+#include "client/library/boundary.hpp"
+#include "client/library/program.hpp"
+#include "client/process_context.hpp"
+#include "common/nvrtc_options.hpp"
+
+using namespace kcache::core;
+
+namespace {
+
+template <typename Handle, typename Change, typename... Pointers>
+kcache_status change(Handle* handle, Change make, Pointers... required) {
+  return guarded([&] { return make(*handle), Result<>(); }, handle, required...);
+}
+
+// An empty value is usually a mistake, and must not read as "not given".
+kcache_status set_text(kcache_source* source, std::string Request::*field, const char* what,
+                       const char* value) {
+  return guarded(
+      [&]() -> Result<> {
+        if (*value == '\0') return Error{ErrorCode::invalid_argument, std::string(what) + " is empty"};
+        source->request.*field = value;
+        return {};
+      },
+      source, value);
+}
+
+kcache_source* settings_of(kcache_link* link) {
+  return link != nullptr ? &link->settings : nullptr;
+}
+
+}  // namespace
+
+Result<Request> kcache_source::to_request() const {
+  Request made = request;
+  if (!headers.empty()) made.header_sets.push_back(HeaderSet::of(headers));
+  const auto mode = paths ? *paths : default_path_mode();
+  if (!mode) return mode.error();
+  made.paths = *mode;
+  if (made.driver.empty()) made.driver = driver_version();
+  return made;
+}
+
+Result<> kcache::core::aim_at_device(Request& request) {
+  if (!request.arch.empty() || has_option(scan_options(request.options), OptionKind::architecture)) return {};
+  const auto arch = current_arch();
+  if (!arch)
+    return Error{arch.error().code, arch.error().message + ". To compile without one, give an architecture"};
+  request.arch = *arch;
+  request.ptx_if_newer = true;
+  return {};
+}
+
+kcache_status kcache_header_set_create(size_t count, const char* const* names, const char* const* texts,
+                                       const size_t* sizes, kcache_header_set** set) {
+  return guarded(
+      [&]() -> Result<> {
+        std::vector<Header> headers;
+        for (size_t index = 0; index < count; ++index) {
+          if (names == nullptr || texts == nullptr || names[index] == nullptr ||
+              (texts[index] == nullptr && sizes == nullptr)) {
+            return Error{ErrorCode::invalid_argument, "the name or the text of a header is null"};
+          }
+          auto text = bytes_from(texts[index], sizes != nullptr ? sizes[index] : std::strlen(texts[index]));
+          if (!text) return text.error();
+          headers.push_back({names[index], std::move(*text)});
+        }
+        *set = new kcache_header_set{HeaderSet::of(std::move(headers))};
+        return {};
+      },
+      set);
+}
+
+void kcache_header_set_release(kcache_header_set* set) {
+  delete set;
+}
+
+kcache_status kcache_source_create(const char* name, const char* text, size_t size, kcache_source** source) {
+  return guarded(
+      [&]() -> Result<> {
+        auto bytes = bytes_from(text, size);
+        if (!bytes) return bytes.error();
+        auto made = std::make_unique<kcache_source>();
+        made->request.name = name != nullptr ? name : "";
+        made->request.source = Content::of(std::move(*bytes));
+        *source = made.release();
+        return {};
+      },
+      source);
+}
+
+kcache_status kcache_source_copy(const kcache_source* source, kcache_source** copy) {
+  return change(
+      copy, [&](auto& made) { made = new kcache_source(*source); }, source);
+}
+
+void kcache_source_release(kcache_source* source) {
+  delete source;
+}
+
+kcache_status kcache_source_add_option(kcache_source* source, const char* option) {
+  return change(
+      source, [&](auto& changed) { changed.request.options.emplace_back(option); }, option);
+}
+
+kcache_status kcache_source_add_name_expression(kcache_source* source, const char* expression) {
+  return change(
+      source, [&](auto& changed) { changed.request.name_expressions.emplace_back(expression); }, expression);
+}
+
+kcache_status kcache_source_add_header(kcache_source* source, const char* name, const char* text,
+                                       size_t size) {
+  return guarded(
+      [&]() -> Result<> {
+        auto bytes = bytes_from(text, size);
+        if (!bytes) return bytes.error();
+        source->headers.push_back({name, std::move(*bytes)});
+        return {};
+      },
+      source, name);
+}
+
+kcache_status kcache_source_add_headers(kcache_source* source, const kcache_header_set* set) {
+  return change(
+      source,
+      [&](kcache_source& changed) {
+        auto& sets = changed.request.header_sets;
+        if (!changed.headers.empty()) sets.push_back(HeaderSet::of(std::exchange(changed.headers, {})));
+        if (!set->headers->headers.empty()) sets.push_back(set->headers);
+      },
+      set);
+}
+
+kcache_status kcache_source_set_arch(kcache_source* source, const char* arch) {
+  return set_text(source, &Request::arch, "the architecture", arch);
+}
+
+kcache_status kcache_source_set_driver(kcache_source* source, const char* version) {
+  return set_text(source, &Request::driver, "the driver version", version);
+}
+
+kcache_status kcache_source_set_toolkit(kcache_source* source, const char* directory) {
+  return set_text(source, &Request::toolkit_place, "the toolkit's folder", directory);
+}
+
+kcache_status kcache_source_set_paths(kcache_source* source, kcache_paths paths) {
+  return guarded(
+      [&]() -> Result<> {
+        if (static_cast<unsigned>(paths) > KCACHE_PATHS_EXACT)
+          return Error{ErrorCode::invalid_argument, "no such path mode"};
+        source->paths = static_cast<PathMode>(paths);
+        return {};
+      },
+      source);
+}
+
+kcache_status kcache_source_emit(kcache_source* source, kcache_output output) {
+  return guarded(
+      [&]() -> Result<> {
+        const auto wanted = output_of(output);
+        if (!wanted) return wanted.error();
+        if (source->request.is_link() && *wanted != Output::cubin && *wanted != Output::ptx) {
+          return Error{ErrorCode::invalid_argument, "a link gives a cubin or PTX"};
+        }
+        ask_for(Output::cubin, source->request);
+        ask_for(*wanted, source->request);
+        return {};
+      },
+      source);
+}
+
+kcache_status kcache_source_bypass_cache(kcache_source* source) {
+  return change(source, [](auto& changed) { changed.bypasses_cache = true; });
+}
+
+kcache_status kcache_link_create(kcache_link** link) {
+  return change(link, [](auto& made) {
+    made = new kcache_link;
+    made->settings.request.operation = Operation::link;
+  });
+}
+
+kcache_status kcache_link_copy(const kcache_link* link, kcache_link** copy) {
+  return change(
+      copy, [&](auto& made) { made = new kcache_link(*link); }, link);
+}
+
+void kcache_link_release(kcache_link* link) {
+  delete link;
+}
+
+kcache_status kcache_link_add_source(kcache_link* link, const kcache_source* source) {
+  return change(
+      link, [&](auto& changed) { changed.parts.emplace_back(*source); }, source);
+}
+
+kcache_status kcache_link_add_program(kcache_link* link, const kcache_program* program) {
+  return guarded(
+      [&]() -> Result<> {
+        if (program->error) return *program->error;
+        const CompileOutput& output = program->output;
+        const Output kind = !output.ltoir.empty()  ? Output::ltoir
+                            : output.cubin.empty() ? Output::ptx
+                                                   : Output::cubin;
+        // The two lists have the same numbers.
+        link->parts.emplace_back(LinkInput{static_cast<InputType>(kind), file_name(program->name),
+                                           Content::of(output.code(kind))});
+        link->lowered_names.insert(link->lowered_names.end(), program->lowered_names.begin(),
+                                   program->lowered_names.end());
+        return {};
+      },
+      link, program);
+}
+
+kcache_status kcache_link_add_data(kcache_link* link, kcache_input type, const char* name, const void* data,
+                                   size_t size) {
+  return guarded(
+      [&]() -> Result<> {
+        auto bytes = bytes_from(data, size);
+        if (!bytes) return bytes.error();
+        link->parts.emplace_back(LinkInput{static_cast<InputType>(type), name != nullptr ? name : "",
+                                           Content::of(std::move(*bytes))});
+        return {};
+      },
+      link);
+}
+
+kcache_status kcache_link_add_option(kcache_link* link, const char* option) {
+  return kcache_source_add_option(settings_of(link), option);
+}
+
+kcache_status kcache_link_set_arch(kcache_link* link, const char* arch) {
+  return kcache_source_set_arch(settings_of(link), arch);
+}
+
+kcache_status kcache_link_set_driver(kcache_link* link, const char* version) {
+  return kcache_source_set_driver(settings_of(link), version);
+}
+
+kcache_status kcache_link_set_toolkit(kcache_link* link, const char* directory) {
+  return kcache_source_set_toolkit(settings_of(link), directory);
+}
+
+kcache_status kcache_link_bypass_cache(kcache_link* link) {
+  return kcache_source_bypass_cache(settings_of(link));
+}
+
+kcache_status kcache_link_emit(kcache_link* link, kcache_output output) {
+  return kcache_source_emit(settings_of(link), output);
+}

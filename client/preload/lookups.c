@@ -1,0 +1,86 @@
+/* For programs that open NVRTC or nvJitLink with dlopen(): dlsym() gives them a thunk. There is one for
+ * each real address, so a process may have several toolkits open. */
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+#include "client/preload/forward.h"
+
+enum { slot_count = 512, longest_name = 56 };
+
+typedef struct {
+  /* Set last. */
+  _Atomic(void*) real;
+  char name[longest_name];
+} Slot;
+
+static Slot slots[slot_count];
+static atomic_int slots_taken;
+
+/* clang-format off */
+#define EIGHT(make, n) make(n##0) make(n##1) make(n##2) make(n##3) make(n##4) make(n##5) make(n##6) make(n##7)
+#define SIXTY_FOUR(make, n) \
+  EIGHT(make, n##0) EIGHT(make, n##1) EIGHT(make, n##2) EIGHT(make, n##3) \
+  EIGHT(make, n##4) EIGHT(make, n##5) EIGHT(make, n##6) EIGHT(make, n##7)
+/* The numbers are octal. */
+#define EVERY_SLOT(make) \
+  SIXTY_FOUR(make, 00) SIXTY_FOUR(make, 01) SIXTY_FOUR(make, 02) SIXTY_FOUR(make, 03) \
+  SIXTY_FOUR(make, 04) SIXTY_FOUR(make, 05) SIXTY_FOUR(make, 06) SIXTY_FOUR(make, 07)
+
+#define THUNK(n) static intptr_t thunk_##n(PARAMETERS) { return forward(slots[n].name, slots[n].real, ARGUMENTS); }
+EVERY_SLOT(THUNK)
+
+/* A table of addresses would have to be relocated in every process. */
+#define CASE(n) case n: return (void*)thunk_##n;
+static void* thunk_at(int slot) {
+  switch (slot) {
+    EVERY_SLOT(CASE)
+    default: return NULL;
+  }
+}
+/* clang-format on */
+
+static void* thunk_for(const char* name, void* real) {
+  for (int slot = 0; slot < slots_taken && slot < slot_count; ++slot) {
+    if (slots[slot].real == real && strcmp(slots[slot].name, name) == 0) return thunk_at(slot);
+  }
+  const int slot = slots_taken < slot_count ? slots_taken++ : slot_count;
+  if (slot >= slot_count) return real;
+  strncpy(slots[slot].name, name, longest_name - 1);
+  slots[slot].real = real;
+  return thunk_at(slot);
+}
+
+static bool has_prefix(const char* name, const char* prefix) {
+  const size_t length = strlen(prefix);
+  return strncmp(name, prefix, length) == 0 && name[length] >= 'A' && name[length] <= 'Z';
+}
+
+static bool is_of_the_toolkit(const char* name) {
+  const char* bare = name[0] == '_' && name[1] == '_' ? name + 2 : name;
+  return bare[0] == 'n' && (has_prefix(bare, "nvrtc") || has_prefix(bare, "nvJitLink")) &&
+         strlen(name) < longest_name;
+}
+
+/* RTLD_DEFAULT takes in the caller's own dependencies, which need not be global. */
+__attribute__((noinline)) static void* find_thunk(void* handle, const char* name, const void* caller) {
+  void* real = real_dlsym()(handle, name);
+  Dl_info place;
+  if (real == NULL && handle == RTLD_DEFAULT && dladdr(caller, &place) != 0) {
+    void* library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    if (library != NULL) real = real_dlsym()(library, name);
+  }
+  return real != NULL ? thunk_for(name, real) : NULL;
+}
+
+/* The last call must be compiled as a jump: the C library takes RTLD_NEXT to mean "after whoever called me".
+ */
+__attribute__((visibility("default"))) void* dlsym(void* handle, const char* name) {
+  if (handle != RTLD_NEXT && is_of_the_toolkit(name)) {
+    void* thunk = find_thunk(handle, name, __builtin_return_address(0));
+    if (thunk != NULL) return thunk;
+  }
+  return real_dlsym()(handle, name);
+}

@@ -1,0 +1,123 @@
+#include "common/cubin.hpp"
+
+#include <cxxabi.h>
+#include <elf.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <memory>
+
+#include "common/elf_file.hpp"
+
+namespace kcache::core {
+namespace {
+
+// NVIDIA does not document this format. The tests compare what is read here with ptxas's own report.
+constexpr uint8_t entry_point = 0x10;
+constexpr uint64_t reserved_shared_bytes = 1024;
+
+enum Attribute : uint8_t {
+  max_threads = 0x05,
+  frame_size = 0x11,
+  stack_size = 0x12,
+  parameter_size = 0x19,
+  register_count = 0x2f,
+  annotations = 0x55,
+};
+
+// Zero past the end.
+uint32_t word(std::string_view bytes, uint64_t index) {
+  uint32_t value = 0;
+  if (index < bytes.size() / sizeof value)
+    std::memcpy(&value, bytes.data() + index * sizeof value, sizeof value);
+  return value;
+}
+
+// An attribute is a format byte, its kind, and 16 bits that are its value or, in format 4, its length.
+template <typename Visit>
+void for_each_attribute(std::string_view section, Visit visit) {
+  while (section.size() >= 4) {
+    const uint32_t head = word(section, 0);
+    const std::string_view payload = section.substr(4, (head & 0xff) == 4 ? head >> 16 : 0);
+    visit(static_cast<uint8_t>(head >> 8), head >> 16, payload);
+    section.remove_prefix(4 + payload.size());
+  }
+}
+
+// Annotations of kind 1 give the offsets of spilling instructions, whose own bits give their widths.
+void count_spills(std::string_view marks, std::string_view code, KernelFigures& kernel) {
+  constexpr uint32_t store_local = 0x387;
+  constexpr uint32_t load_local = 0x983;
+  constexpr uint64_t widths[] = {1, 1, 2, 2, 4, 8, 16, 16};
+  for (uint64_t mark = 0; word(marks, mark) == 1; mark += 2) {
+    const uint64_t instruction = word(marks, mark + 1) / 4;
+    const uint32_t opcode = word(code, instruction) & 0xfff;
+    const uint64_t width = widths[word(code, instruction + 2) >> 9 & 7];
+    if (opcode == store_local) kernel.spill_store_bytes += width;
+    if (opcode == load_local) kernel.spill_load_bytes += width;
+  }
+}
+
+}  // namespace
+
+std::optional<CubinFigures> read_cubin(std::string_view bytes) {
+  const auto file = ElfFile::read(bytes);
+  if (!file) return std::nullopt;
+  std::map<std::string_view, ElfFile::Section> sections;
+  for (const ElfFile::Section& section : file->sections) sections[section.name] = section;
+  const auto section = [&](const std::string& name) {
+    const auto found = sections.find(name);
+    return found != sections.end() ? found->second : ElfFile::Section();
+  };
+
+  CubinFigures cubin{static_cast<int>((file->abi_version >= 8 ? file->flags >> 8 : file->flags) & 0xff), {}};
+  std::map<uint64_t, KernelFigures> by_symbol;
+  // Names that overlap in the file could otherwise add up to far more than it.
+  uint64_t work = 0;
+  for (uint64_t index = 0; index < file->symbols.size(); ++index) {
+    const ElfFile::Symbol& symbol = file->symbols[index];
+    if (symbol.type != STT_FUNC || (symbol.other & entry_point) == 0) continue;
+    KernelFigures& kernel = by_symbol[index];
+    kernel.name = symbol.name;
+    kernel.constant_bytes = section(".nv.constant3").size;
+    kernel.shared_bytes = section(".nv.shared." + kernel.name).size;
+    if (cubin.arch >= 90 && file->is_linked)
+      kernel.shared_bytes -= std::min(kernel.shared_bytes, reserved_shared_bytes);
+    const std::string_view attributes = section(".nv.info." + kernel.name).bytes;
+    const std::string_view code = section(".text." + kernel.name).bytes;
+    work += kernel.name.size() + attributes.size();
+    if (work > bytes.size()) return std::nullopt;
+    for_each_attribute(attributes, [&](uint8_t kind, uint32_t value, std::string_view payload) {
+      if (kind == parameter_size) kernel.parameter_bytes = value;
+      if (kind == max_threads) kernel.max_block_size = word(payload, 0) * word(payload, 1) * word(payload, 2);
+      if (kind == annotations) count_spills(payload, code, kernel);
+    });
+  }
+  for_each_attribute(section(".nv.info").bytes,
+                     [&](uint8_t kind, uint32_t /*value*/, std::string_view payload) {
+                       const auto kernel = by_symbol.find(word(payload, 0));
+                       const uint32_t value = word(payload, 1);
+                       // All ones is the stack size of a recursive kernel.
+                       if (kernel == by_symbol.end() || value == UINT32_MAX) return;
+                       if (kind == register_count) kernel->second.registers = value;
+                       if (kind == frame_size || kind == stack_size)
+                         kernel->second.local_bytes = std::max<uint64_t>(kernel->second.local_bytes, value);
+                     });
+  for (auto& [symbol, kernel] : by_symbol) cubin.kernels.push_back(std::move(kernel));
+  std::sort(cubin.kernels.begin(), cubin.kernels.end(),
+            [](const auto& one, const auto& other) { return one.name < other.name; });
+  return cubin;
+}
+
+std::string demangled(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return symbol;
+  const std::unique_ptr<char, decltype(&std::free)> text(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  const std::string name = text ? text.get() : symbol;
+  constexpr std::string_view returns = "void ";
+  return name.starts_with(returns) ? name.substr(returns.size()) : name;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,226 @@
+#include "daemon/compiler/toolkits.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "common/file_observer.hpp"
+#include "common/keys.hpp"
+#include "common/text.hpp"
+
+namespace kcache::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::hours idle_parent_life(1);
+
+std::shared_ptr<Toolkit> find_in(const Toolkits::List& list, const Digest& key) {
+  const auto found =
+      std::find_if(list.begin(), list.end(), [&](const auto& toolkit) { return toolkit->key() == key; });
+  return found != list.end() ? *found : nullptr;
+}
+
+bool is_made_from(const Toolkit& toolkit, const ToolkitFiles& files) {
+  return std::equal(files.libraries.begin(), files.libraries.end(), toolkit.originals().begin(),
+                    toolkit.originals().end(), [](const std::string& path, const ToolkitFile& original) {
+                      return path == original.path && signature_of(path) == original.seen.signature;
+                    });
+}
+
+// Each NVRTC, followed by its nvJitLink if it has one.
+Result<std::vector<ToolkitFiles>> find_configured(const Settings& settings) {
+  std::vector<std::string> folders = settings.toolkits;
+  if (const auto usual = folders.empty() ? find_any_toolkit() : Error()) folders.push_back(usual->directory);
+  std::vector<ToolkitFiles> found;
+  for (const std::string& folder : folders) {
+    const auto nvrtc = find_toolkit(folder, Tool::nvrtc);
+    const auto linker = find_toolkit(folder, Tool::nvjitlink);
+    if (!nvrtc && !linker) return nvrtc.error();
+    if (nvrtc) found.push_back(*nvrtc);
+    if (linker) found.push_back(*linker);
+  }
+  return found;
+}
+
+}  // namespace
+
+Toolkits::Toolkits(std::string folder, std::string worker_executable)
+    : folder_(std::move(folder)), worker_executable_(std::move(worker_executable)) {
+  std::error_code error;
+  for (fs::directory_iterator copy(folder_, error), end; !error && copy != end; copy.increment(error)) {
+    const auto key = Digest::from_bytes(from_hex(copy->path().filename().string()).value_or(""));
+    const auto record = read_file(copy->path() / "INFO");
+    const auto info = key && record ? decode_record<ToolkitInfo>(*record) : std::nullopt;
+    std::error_code ignored;
+    if (info && !info->names.empty())
+      kept_.push_back(std::make_shared<Toolkit>(*key, *info, std::vector<ToolkitFile>(), copy->path(),
+                                                worker_executable_));
+    if (copy->path().filename().string().starts_with("draft-")) fs::remove_all(copy->path(), ignored);
+  }
+  std::sort(kept_.begin(), kept_.end(),
+            [](const auto& one, const auto& other) { return one->key().view() < other->key().view(); });
+  list_ = std::make_shared<const List>(kept_);
+}
+
+std::shared_ptr<const Toolkits::List> Toolkits::list() const {
+  const std::lock_guard lock(list_mutex_);
+  return list_;
+}
+
+Result<> Toolkits::configure(const Settings& settings) {
+  const auto found = find_configured(settings);
+  if (!found) return found.error();
+  const std::lock_guard lock(change_mutex_);
+  List configured;
+  for (const ToolkitFiles& files : *found) {
+    const auto known = std::find_if(configured_.begin(), configured_.end(),
+                                    [&](const auto& one) { return is_made_from(*one, files); });
+    const bool follows_nvrtc = &files != found->data() && (&files)[-1].tool == Tool::nvrtc;
+    const auto toolkit =
+        known != configured_.end()
+            ? *known
+            : open_configured(files, settings,
+                              follows_nvrtc ? configured.back()->compiler() : CompilerInfo());
+    if (!toolkit) return toolkit.error();
+    configured.push_back(*toolkit);
+  }
+  if (configured == configured_ && !configured.empty()) return {};
+  configured_ = std::move(configured);
+  publish();
+  return {};
+}
+
+// Many daemons never link, so a linker's copy and parent wait for its first use. Its version is
+// taken to be that of the NVRTC beside it.
+Result<std::shared_ptr<Toolkit>> Toolkits::open_configured(const ToolkitFiles& files,
+                                                           const Settings& settings,
+                                                           const CompilerInfo& beside) const {
+  std::vector<ToolkitFile> originals;
+  for (const std::string& path : files.libraries) {
+    const Observation seen = FileObserver().observe(path, true);
+    if (!has_digest(seen.kind))
+      return system_failure("cannot read " + path,
+                            errno_of_kind(seen.kind) != 0 ? errno_of_kind(seen.kind) : EIO);
+    originals.push_back({path, seen});
+  }
+  auto info = describe_toolkit(files.tool, originals, settings);
+  if (!info) return info.error();
+  info->compiler = {beside.major, beside.minor, {}, false};
+  const Digest key = toolkit_key(files.tool, originals);
+  const auto toolkit =
+      std::make_shared<Toolkit>(key, *info, std::move(originals), copy_of(key), worker_executable_);
+  if (files.tool == Tool::nvrtc || beside.major == 0) {
+    if (const auto started = toolkit->learn_compiler(); !started) return started.error();
+  }
+  spdlog::info("{} {} from {}", name_of(files.tool), toolkit->compiler().version(),
+               printable(files.directory));
+  return toolkit;
+}
+
+Result<std::string> Toolkits::make_draft() const {
+  std::string path = folder_ + "/draft-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) return system_failure("cannot create " + path, errno);
+  return path;
+}
+
+Result<> Toolkits::admit(const Digest& key, const ToolkitInfo& info, const std::string& draft,
+                         const Settings& settings) {
+  // Tried out first, and without the lock: it may hang, and nothing is dropped for one that is no good.
+  Toolkit trial(key, info, {}, draft, worker_executable_);
+  if (auto started = trial.learn_compiler(); !started) return started;
+
+  const std::lock_guard lock(change_mutex_);
+  if (find_in(*list(), key)) return {};
+  List kept = kept_;
+  std::map<uid_t, uint64_t> adopted_by;
+  uint64_t total = info.size;
+  for (const auto& toolkit : *list()) total += toolkit->info().size;
+  for (const auto& toolkit : kept)
+    adopted_by[toolkit->info().owner] += toolkit->info().origin == Origin::adopted ? toolkit->info().size : 0;
+  adopted_by[info.owner] += info.size;
+  // The least recently used of whoever has the most goes first, so one user cannot push out the others'.
+  const auto rank = [&](const std::shared_ptr<Toolkit>& one) {
+    return std::tuple(one->info().origin != Origin::adopted, ~adopted_by[one->info().owner], one->used());
+  };
+  while (total > settings.max_toolkits_size) {
+    const auto first = std::min_element(kept.begin(), kept.end(), [&](const auto& one, const auto& other) {
+      return rank(one) < rank(other);
+    });
+    if (first == kept.end() || (*first)->info().origin != Origin::adopted)
+      return over_limit("the size of all toolkits", settings, &Settings::max_toolkits_size);
+    total -= (*first)->info().size;
+    adopted_by[(*first)->info().owner] -= (*first)->info().size;
+    kept.erase(first);
+  }
+  std::error_code error;
+  fs::remove_all(copy_of(key), error);
+  fs::rename(draft, copy_of(key), error);
+  if (error) return system_failure("cannot create " + copy_of(key), error.value());
+  kept_ = std::move(kept);
+  spdlog::info("{} {} from {}, sent by user {}", name_of(info.tool), trial.compiler().version(),
+               printable(info.directory), info.owner);
+  return keep(key, trial.info());
+}
+
+Result<> Toolkits::promote(const Digest& key) {
+  const std::lock_guard lock(change_mutex_);
+  const auto toolkit = find_in(kept_, key);
+  if (!toolkit || toolkit->info().origin != Origin::adopted) return {};
+  ToolkitInfo info = toolkit->info();
+  info.origin = Origin::added;
+  info.from_administrator = true;
+  std::erase(kept_, toolkit);
+  return keep(key, info);
+}
+
+Result<> Toolkits::keep(const Digest& key, const ToolkitInfo& info) {
+  Result<> written = write_file(copy_of(key) + "/INFO", encode_record(info));
+  if (written)
+    kept_.push_back(
+        std::make_shared<Toolkit>(key, info, std::vector<ToolkitFile>(), copy_of(key), worker_executable_));
+  publish();
+  return written;
+}
+
+Result<> Toolkits::remove(const Digest& key) {
+  const std::lock_guard lock(change_mutex_);
+  if (const auto toolkit = find_in(configured_, key)) {
+    return Error{ErrorCode::permission_denied, "the toolkit in " + toolkit->info().directory +
+                                                   " is one of the daemon's settings. Change those"};
+  }
+  std::erase(kept_, find_in(kept_, key));
+  publish();
+  return {};
+}
+
+void Toolkits::maintain() {
+  const auto toolkits = list();
+  for (const auto& toolkit : *toolkits) {
+    if (toolkit->is_broken()) static_cast<void>(remove(toolkit->key()));
+    if (toolkit != toolkits->front() && Toolkit::Clock::now() - toolkit->used() > idle_parent_life)
+      toolkit->stop_parent();
+  }
+}
+
+// Also removes the copies of all others.
+void Toolkits::publish() {
+  auto list = std::make_shared<List>();
+  for (const List* some : {&configured_, &kept_}) {
+    std::copy_if(some->begin(), some->end(), std::back_inserter(*list),
+                 [&](const auto& one) { return !find_in(*list, one->key()); });
+  }
+  std::error_code error;
+  for (fs::directory_iterator copy(folder_, error), end; !error && copy != end; copy.increment(error)) {
+    const auto key = Digest::from_bytes(from_hex(copy->path().filename().string()).value_or(""));
+    std::error_code ignored;
+    if (key && !find_in(*list, *key)) fs::remove_all(copy->path(), ignored);
+  }
+  std::shared_ptr<const List> published = std::move(list);
+  const std::lock_guard lock(list_mutex_);
+  list_.swap(published);
+}
+
+}  // namespace kcache::core

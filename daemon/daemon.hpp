@@ -1,0 +1,10 @@
+#pragma once
+
+#include "daemon/command_line.hpp"
+
+namespace kcache::core {
+
+// Serves until it is told to stop. SIGHUP reloads the settings. Call it before any thread is started.
+Result<> run_daemon(const CommandLine& command_line, Settings settings);
+
+}  // namespace kcache::core

@@ -1,0 +1,72 @@
+#include "daemon/worker/confinement.hpp"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "daemon/worker/call_filter.hpp"
+#include "daemon/worker/messages.hpp"
+
+namespace kcache::core {
+namespace {
+
+// All that the first version of Landlock can withhold.
+constexpr uint64_t every_access = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1;
+
+Result<> confine_reading(const std::string& folder) {
+  landlock_ruleset_attr handled{};
+  handled.handled_access_fs = every_access;
+  const Descriptor rules(
+      static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled.handled_access_fs, 0)));
+  bool confined = static_cast<bool>(rules);
+  for (const char* path : {folder.c_str(), "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"}) {
+    const Descriptor place(open(path, O_PATH | O_CLOEXEC));
+    const landlock_path_beneath_attr rule{LANDLOCK_ACCESS_FS_READ_FILE, place.get()};
+    if (confined && place)
+      confined = syscall(SYS_landlock_add_rule, rules.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
+  }
+  if (confined && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+      syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0)
+    return {};
+  return system_failure("cannot confine the toolkit with Landlock", errno);
+}
+
+// Its workers inherit this filter, and add their own.
+Result<> confine_calls() {
+  constexpr auto equals = CallFilter::equals;
+  CallFilter filter(SCMP_ACT_ERRNO(EPERM));
+  for (const int call :
+       {SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(close),
+        SCMP_SYS(dup2), SCMP_SYS(dup3), SCMP_SYS(fstat), SCMP_SYS(newfstatat), SCMP_SYS(wait4),
+        SCMP_SYS(getppid), SCMP_SYS(rt_sigaction), SCMP_SYS(seccomp)}) {
+    filter.allow(call);
+  }
+  filter.allow(SCMP_SYS(openat), {CallFilter::has_bits(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
+  filter.allow(SCMP_SYS(recvmsg), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(sendmsg), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0)});
+  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_PDEATHSIG)});
+  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NO_NEW_PRIVS)});
+  constexpr uint64_t escapes = CLONE_PARENT | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET |
+                               CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+  filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, escapes, 0)});
+  return filter.load();
+}
+
+}  // namespace
+
+bool can_confine_reading() {
+  static const bool available =
+      syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
+  return available;
+}
+
+Result<> confine_parent(const std::string& folder, bool is_trusted) {
+  if (auto confined = confine_reading(folder); !confined && !is_trusted) return confined;
+  return confine_calls();
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,114 @@
+#include "daemon/worker/scratch_files.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/worker/daemon_link.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr std::string_view pch_path = "/.kcache/precompiled.pch";
+constexpr std::string_view times_path = "/.kcache/times.csv";
+// The heap's file is only ever mapped privately, so plain memory does as well. This number is never open.
+constexpr int heap_descriptor = worker_pch + 1;
+
+void* heap = nullptr;
+
+ScratchFiles& files_of(void* cookie) {
+  return *static_cast<ScratchFiles*>(cookie);
+}
+
+}  // namespace
+
+void ScratchFiles::reserve_heap() {
+  heap = mmap(nullptr, heap_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+std::vector<std::string> ScratchFiles::options() const {
+  std::vector<std::string> options;
+  if (input_.wants_phases) options.push_back(std::string("--time=").append(times_path));
+  if (input_.pch == PchUse::none) return options;
+  options.push_back(
+      std::string(input_.pch == PchUse::create ? "--create-pch=" : "--use-pch=").append(pch_path));
+  // With templates instantiated in it, an overload that is declared after the includes would be ignored.
+  options.insert(options.end(), {"--instantiate-templates-in-pch=false", "--pch-messages=false"});
+  return options;
+}
+
+bool ScratchFiles::has(std::string_view path) const {
+  if (path == times_path) return input_.wants_phases;
+  return input_.pch != PchUse::none && (path == pch_path || path.starts_with(temporary_folder));
+}
+
+int ScratchFiles::status(std::string_view path, struct stat& into) const {
+  into = {};
+  into.st_mode = S_IFREG | 0600;
+  into.st_size = input_.pch == PchUse::use ? static_cast<off_t>(input_.pch_bytes) : 0;
+  if (path == pch_path && (input_.pch == PchUse::use || pch_is_open_)) return 0;
+  errno = ENOENT;
+  return -1;
+}
+
+FILE* ScratchFiles::open(std::string_view path) {
+  cookie_io_functions_t functions{};
+  functions.seek = [](void* /*cookie*/, off64_t* /*offset*/, int /*whence*/) { return 0; };
+  if (path == times_path) {
+    functions.write = [](void* cookie, const char* bytes, size_t size) {
+      files_of(cookie).times_.append(bytes, size);
+      return static_cast<ssize_t>(size);
+    };
+    return fopencookie(this, "w+", functions);
+  }
+  if (path != pch_path) {
+    functions.write = [](void* /*cookie*/, const char* /*bytes*/, size_t size) {
+      return static_cast<ssize_t>(size);
+    };
+    return heap_stream_ = fopencookie(this, "w+", functions);
+  }
+  functions.read = [](void* cookie, char* into, size_t size) {
+    const ssize_t count = pread(worker_pch, into, size, files_of(cookie).pch_position_);
+    if (count < 0) decline("the precompiled header cannot be read");
+    files_of(cookie).pch_position_ += count;
+    return count;
+  };
+  functions.write = [](void* cookie, const char* bytes, size_t size) {
+    ScratchFiles& files = files_of(cookie);
+    const auto count = static_cast<ssize_t>(size);
+    if (files.pch_position_ + size > files.input_.pch_bytes ||
+        pwrite(worker_pch, bytes, size, files.pch_position_) != count) {
+      decline("there is no room for the precompiled header");
+    }
+    files.pch_position_ += count;
+    return count;
+  };
+  functions.seek = [](void* cookie, off64_t* offset, int whence) {
+    off64_t& position = files_of(cookie).pch_position_;
+    if (whence == SEEK_END) decline("the compiler seeks from the end of the precompiled header");
+    *offset = position = *offset + (whence == SEEK_CUR ? position : 0);
+    return 0;
+  };
+  functions.close = [](void* cookie) {
+    files_of(cookie).pch_stream_ = nullptr;
+    return 0;
+  };
+  pch_position_ = 0;
+  pch_is_open_ = true;
+  return pch_stream_ = fopencookie(this, input_.pch == PchUse::create ? "w" : "r", functions);
+}
+
+std::optional<int> ScratchFiles::descriptor_of(const FILE* stream) const {
+  if (stream == pch_stream_) return worker_pch;
+  return stream == heap_stream_ ? std::optional(heap_descriptor) : std::nullopt;
+}
+
+std::optional<void*> ScratchFiles::map(void* address, size_t size, int protection, int flags,
+                                       int file) const {
+  if (input_.pch == PchUse::none) return std::nullopt;
+  if (address == nullptr && size == heap_bytes && heap != MAP_FAILED)
+    return mmap64(heap, size, protection, flags | MAP_FIXED | MAP_NORESERVE, -1, 0);
+  if (file == heap_descriptor) return mmap64(address, size, protection, flags | MAP_ANONYMOUS, -1, 0);
+  return std::nullopt;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,79 @@
+"""client.py CLIENT [ARGUMENT]: compiles as an unmodified Python program would, and prints a digest of the code."""
+
+import ctypes
+import hashlib
+import os
+import sys
+import time
+
+SOURCE = 'extern "C" __global__ void scale(float* x) { x[threadIdx.x] *= FACTOR; }'
+OPTIONS = [b"--gpu-architecture=sm_90", b"-DFACTOR=3"]
+
+
+def with_ctypes(*paths):
+    """Each library in turn. After each line it waits for the file $GO_ON, if that is set."""
+    for library in [ctypes.CDLL(path) for path in paths]:
+        program, size = ctypes.c_void_p(), ctypes.c_size_t()
+        library.nvrtcCreateProgram(ctypes.byref(program), SOURCE.encode(), None, 0, None, None)
+        assert library.nvrtcCompileProgram(program, 2, (ctypes.c_char_p * 2)(*OPTIONS)) == 0
+        library.nvrtcGetCUBINSize(program, ctypes.byref(size))
+        cubin = ctypes.create_string_buffer(size.value)
+        library.nvrtcGetCUBIN(program, cubin)
+        library.nvrtcDestroyProgram(ctypes.byref(program))
+        yield cubin.raw
+        if "GO_ON" in os.environ:
+            print("waiting", file=sys.stderr, flush=True)
+            while not os.path.exists(os.environ["GO_ON"]):
+                time.sleep(0.01)
+
+
+def with_bindings():
+    from cuda.bindings import nvrtc
+
+    _, program = nvrtc.nvrtcCreateProgram(SOURCE.encode(), b"scale.cu", 0, [], [])
+    assert nvrtc.nvrtcCompileProgram(program, len(OPTIONS), OPTIONS) == (0,)
+    cubin = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
+    nvrtc.nvrtcGetCUBIN(program, cubin)
+    yield cubin
+
+
+def with_core():
+    from cuda.core import Linker, LinkerOptions, Program, ProgramOptions
+
+    sources = [
+        'extern __device__ float twice(float); extern "C" __global__ void k(float* x) { *x = twice(*x); }',
+        "__device__ float twice(float x) { return 2 * x; }",
+    ]
+    for kind, lto in [("ltoir", True), ("ptx", False)]:
+        options = ProgramOptions(arch="sm_90", relocatable_device_code=True, link_time_optimization=lto or None)
+        parts = [Program(source, "c++", options).compile(kind) for source in sources]
+        linker = Linker(*parts, options=LinkerOptions(arch="sm_90", link_time_optimization=lto or None))
+        yield bytes(linker.link("cubin").code)
+
+
+def with_cupy():
+    """A module of cupyx.scipy, through CuPy's own compile path. The seconds go to standard error."""
+    from cupy._core import core
+    from cupy.cuda import compiler
+    from cupyx.scipy.signal import _iir_utils
+
+    class Module:
+        def load(self, cubin):
+            self.cubin = cubin
+
+        def _set_mapping(self, mapping):
+            self.mapping = mapping
+
+    compiler.function = type("function", (), {"Module": Module})
+    kernels = _iir_utils.IIR_SOS_MODULE
+    options = core.assemble_cupy_compiler_options(tuple(kernels.options))
+    start = time.perf_counter()
+    module = compiler._compile_with_cache_cuda(kernels.code, options, "90", name_expressions=kernels.name_expressions)
+    print(time.perf_counter() - start, file=sys.stderr)
+    yield module.cubin + repr(sorted(module.mapping.items())).encode()
+
+
+if __name__ == "__main__":
+    for code in globals()["with_" + sys.argv[1]](*sys.argv[2:]):
+        assert code.startswith(b"\x7fELF")
+        print(hashlib.sha256(code).hexdigest(), flush=True)

@@ -1,0 +1,199 @@
+#include <future>
+#include <list>
+
+#include "common/text.hpp"
+#include "tests/support/redis_server.hpp"
+#include "tests/support/json_report.hpp"
+#include "tests/support/fixtures.hpp"
+#include "tests/support/stepped_request.hpp"
+
+namespace kcache::testing {
+namespace {
+
+// The parameter is whether Redis is a cluster of three. This bed is the first node.
+class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
+ protected:
+  void SetUp() override {
+    Strings nodes;
+    for (int index = 0; index < (GetParam() ? 3 : 1); ++index) {
+      const Strings flags{"--cluster-enabled", GetParam() ? "yes" : "no", "--cluster-port", std::to_string(free_port())};
+      nodes.push_back(servers_.emplace_back(*this, flags, password_).node());
+    }
+    if (GetParam()) servers_.front().command(Strings{"--cluster", "create"} + nodes + Strings{"--cluster-yes"});
+    for (const RedisServer& server : servers_) wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
+    start_daemon(flags());
+  }
+
+  Strings flags() const { return cluster_flags(*this, servers_.front()) + Strings{"--cluster-password", write("password", password_ + "\n"), "--cluster-timeout", "1s"}; }
+
+  TestBed& new_node(const Strings& more = {}) {
+    nodes_.emplace_back().start_daemon(flags() + more);
+    return nodes_.back();
+  }
+
+  std::string command(const Strings& words) const { return servers_.front().command(Strings{"-c"} + words); }
+
+  void on_each_server(const Strings& words) const {
+    for (const RedisServer& server : servers_) server.command(words);
+  }
+
+  Strings names(const std::string& pattern) const {
+    Strings all;
+    for (const RedisServer& server : servers_) {
+      std::istringstream lines(server.command({"keys", pattern}));
+      for (std::string name; std::getline(lines, name);) all.push_back(name);
+    }
+    return all;
+  }
+
+  void publish(const Request& request) const {
+    const uint64_t published = figure("cluster_published");
+    expect_served(request, Served::compiled);
+    wait_for_figure("cluster_published", published + 1);
+    wait_until("the lease is dropped", [&] { return names("*:lease:*").empty(); });
+  }
+
+  void expect_on(const TestBed& node, const Request& request, Served served) const {
+    const Compiled compiled = node.compile(request);
+    EXPECT_EQ(compiled.served, served);
+    expect_direct(request, compiled.output);
+  }
+
+  bool is_up() const { return json_report(cachectl_launch({"status"}))["cluster"]["up"]; }
+
+  const std::string password_ = "open sesame";
+  const std::string header_ = write("include/value.h", define_value(1));
+  const Request including_ = request_for("private_name.cu", value_kernel("#include <value.h>"), {"-Iinclude"});
+  std::list<RedisServer> servers_;
+  std::list<TestBed> nodes_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Redis, Cluster, ::testing::Bool(), [](const auto& kind) { return kind.param ? "ThreeNodes" : "Alone"; });
+
+TEST_P(Cluster, ServesAnEmptyNodeWhichCompilesOnlyForAChangedHeader) {
+  for (int value = 0; value < 4; ++value) publish(numbered(value));
+  publish(including_);
+  const TestBed& second = new_node();
+  for (int value = 0; value < 4; ++value) expect_on(second, numbered(value), Served::hit);
+  expect_on(second, including_, Served::hit);
+  EXPECT_EQ(second.figure("compiles"), 0U);
+  EXPECT_EQ(second.figure("entries"), 5U);
+  write("include/value.h", define_value(2));
+  expect_on(second, including_, Served::compiled);
+}
+
+TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheLeasesHolder) {
+  restart_daemon(flags() + Strings{"--stall-timeout", "1h"});
+  for (int index = 1; index < 8; ++index) new_node();
+  for (const bool holder_dies : {false, true}) {
+    write("include/value.h", define_value(holder_dies ? 2 : 3));
+    SteppedRequest holder(socket(), including_);
+    holder.run_until_fetch("value.h");
+    on_each_server({"config", "resetstat"});
+    std::vector<std::future<Compiled>> others;
+    for (const TestBed& node : nodes_) others.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
+    // Past the lease's first life, so it has been renewed.
+    EXPECT_EQ(others.back().wait_for(std::chrono::milliseconds(holder_dies ? 500 : 3500)), std::future_status::timeout);
+    holder_dies ? void(stop_daemon(SIGKILL)) : void(must(holder.finish()));
+    for (auto& other : others) EXPECT_TRUE(other.get().output.cubin == direct(including_).cubin);
+    uint64_t compiles = 0;
+    for (const TestBed& node : nodes_) compiles += node.figure("compiles");
+    EXPECT_EQ(compiles, holder_dies ? 1U : 0U);
+  }
+}
+
+TEST_P(Cluster, IsOnlyReadByAReadOnlyNodeAndNotAtAllUnderAnotherKey) {
+  publish(numbered(1));
+  const TestBed& reader = new_node({"--cluster-read-only"});
+  expect_on(reader, numbered(1), Served::hit);
+  expect_on(reader, numbered(2), Served::compiled);
+  publish(numbered(2));
+  expect_on(new_node({"--cluster-key", write("other.key", std::string(32, 'o'))}), numbered(1), Served::compiled);
+}
+
+TEST_P(Cluster, CountsForgedSwappedTruncatedAndForeignValuesAsMisses) {
+  publish(numbered(0));
+  const std::string other = names("*:entry:*").at(0);
+  const std::string others_bytes = command({"--no-raw", "get", other});
+  publish(including_);
+  std::string name;
+  for (const std::string& one : names("*:entry:*")) name = one == other ? name : one;
+  const std::vector<Strings> faults{{"eval", "redis.call('set', KEYS[1], redis.call('getrange', KEYS[1], 0, -2))", "1", name},
+                                    {"setrange", name, "100", "flipped"},
+                                    {"--quoted-input", "set", name, others_bytes},
+                                    {"set", name, "foreign"},
+                                    {"eval", "redis.call('del', KEYS[1]) redis.call('lpush', KEYS[1], 'x')", "1", name}};
+  for (const Strings& fault : faults) {
+    ASSERT_EQ(cachectl({"purge", "--all"}).status, 0);
+    const uint64_t rejected = figure("cluster_rejected");
+    command(fault);
+    publish(including_);
+    EXPECT_GT(figure("cluster_rejected"), rejected) << fault[0];
+  }
+}
+
+TEST_P(Cluster, IsNotKeptWaitingByAForgedLease) {
+  SteppedRequest holder(socket(), including_);
+  holder.run_until_fetch("value.h");
+  const std::string lease = names("*:lease:*").at(0);
+  stop_daemon(SIGKILL);
+  command({"persist", lease});
+  expect_on(new_node(), including_, Served::compiled);
+  on_each_server({"flushall"});
+  command({"set", lease, "forged"});
+  expect_on(new_node(), including_, Served::compiled);
+}
+
+TEST_P(Cluster, ThatIsFrozenDeadFlushedOrFullCostsNoRequestAndIsUsedAgain) {
+  publish(numbered(0));
+  int value = 0;
+  for (const int signal : {SIGSTOP, SIGKILL}) {
+    for (RedisServer& server : servers_) server.process().signal(signal);
+    expect_served(numbered(0), Served::hit);
+    expect_served(numbered(++value), Served::compiled);
+    EXPECT_FALSE(is_up());
+    const uint64_t errors = figure("cluster_errors");
+    expect_served(numbered(++value), Served::compiled);
+    EXPECT_EQ(figure("cluster_errors"), errors);
+    EXPECT_EQ(cachectl({"doctor"}).status, 1);
+
+    for (RedisServer& server : servers_) signal == SIGSTOP ? server.process().signal(SIGCONT) : (server.stop(), server.start());
+    for (const RedisServer& server : servers_) wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
+    wait_until("the cluster is back", [&] { return is_up(); });
+    publish(numbered(++value));
+  }
+  on_each_server({"flushall"});
+  on_each_server({"config", "set", "maxmemory", "1"});
+  expect_served(numbered(++value), Served::compiled);
+  wait_until("the refusal is logged", [&] { return contains(daemon().err(), "OOM"); });
+}
+
+TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
+  for (const int value : {1, 2, 3}) publish(numbered(value));
+  const std::string key = compile(numbered(1)).key->hex();
+  EXPECT_THAT(cachectl({"purge", key}).out, HasSubstr("the cluster still holds 1 of them"));
+  expect_served(numbered(1), Served::hit);
+  EXPECT_EQ(json_report(cachectl_launch({"purge", key, "--cluster"}))["removed_from_cluster"], 1);
+  publish(numbered(1));
+  EXPECT_EQ(json_report(new_node().cachectl_launch({"purge", "--all", "--cluster"}))["removed_from_cluster"], 3);
+  EXPECT_THAT(names("*"), ::testing::IsEmpty());
+}
+
+TEST_P(Cluster, LearnsNothingOfTheSourceAndSecretsStayOutOfSight) {
+  publish(including_);
+  const std::string key = compile(including_).key->hex();
+  for (const std::string& name : names("*")) {
+    const std::string held = name + command({contains(name, ":lists:") ? "hgetall" : "get", name});
+    for (const std::string& clue : {key.substr(0, 16), std::string("private_name"), std::string("value.h"), std::string(".nv.info")}) EXPECT_FALSE(contains(held, clue)) << clue;
+  }
+  TestBed& refused = new_node({"--cluster-password", write("wrong", "wrong secret")});
+  expect_on(refused, including_, Served::compiled);
+  const std::string shown = refused.daemon().err() + refused.cachectl({"doctor"}).out + daemon().err() + cachectl({"status"}).out;
+  EXPECT_THAT(shown, HasSubstr("the password was refused"));
+  for (const char* secret : {"sesame", "wrong secret", "kkkkkkkk"}) EXPECT_THAT(shown, Not(HasSubstr(secret)));
+  const Finished inline_password = run(daemon_launch(flags() + Strings{"--socket", path("s"), "--cluster", "redis://:sesame@" + servers_.front().node()}));
+  EXPECT_THAT(inline_password.err, ::testing::AllOf(HasSubstr("must not have a password"), Not(HasSubstr("sesame"))));
+}
+
+}  // namespace
+}  // namespace kcache::testing

@@ -1,0 +1,80 @@
+#include "tests/support/json_report.hpp"
+#include "tests/support/fixtures.hpp"
+
+namespace kcache::testing {
+namespace {
+
+using Warming = ReportTest;
+
+TEST_F(Warming, CompilesAManifestForEachArchitectureAndDriver) {
+  write("project/include/value.h", define_value(1));
+  write("project/k.cu", value_kernel("#include <value.h>"));
+  write("project/kernels.toml", "[[kernel]]\nfile = \"k.cu\"\noptions = [\"-Iinclude\"]\n\n[[link]]\ninputs = [\"k.cu\"]\nnvrtc_options = [\"-Iinclude\"]\n");
+  expect_refusal({"warm", "project/kernels.toml", "--driver", "13.0"}, 2, "Give --arch");
+  expect_refusal({"warm", "project/kernels.toml", "--arch", "90"}, 2, "Give --driver");
+  const Strings warm{"warm", "project/kernels.toml", "--arch", "sm_80,9.0", "--driver", "12.8", "--driver", "13.0"};
+  EXPECT_EQ(report(warm)["compiled"], 8);
+  EXPECT_EQ(report(warm)["hits"], 8);
+  fs::current_path("project");
+  Request request = request_for_file("k.cu", {"-Iinclude"});
+  request.driver = "12.8";
+  EXPECT_EQ(compile(request).served, Served::hit);
+}
+
+TEST_F(Warming, NamesTheLineOfAMistakeAndEachKernelThatFails) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"\n[[kernel]]\nsorce = \"\"\n", "m.toml:3: unknown key \"sorce\". Did you mean source?"},
+      {"[[kernel]]\nfile = \"missing.cu\"\n", "m.toml:2: cannot read"},
+      {"archs = [\"hopper\"]\n", "m.toml:1: \"hopper\" is not an architecture"},
+      {"[kernel]\nsource = \"\"\n", "m.toml:1: kernel takes a list"},
+      {"[[kernel]]\nsource = \"nonsense\"\nname = \"bad.cu\"\n[[kernel]]\nsource = \"\"\n", "m.toml:1 (bad.cu) for sm_90"}};
+  for (const auto& [text, message] : cases) expect_refusal({"warm", write("m.toml", text), "--arch", "90", "--driver", "none"}, 1, message);
+  EXPECT_EQ(figure("entries"), 2U);
+}
+
+TEST_F(Warming, FromARecordedRunLeavesThatRunNothingToCompile) {
+  write("value.h", define_value(1));
+  Request odd = request_for("odd.cu", value_kernel("// caf\xe9 \"\"\" \\\\ \r\n#include \"value.h\""), {"-I.", "-DQ=\"'\""});
+  const std::vector<Launch> programs{launch({built("call-sequences"), "0", "1"}), direct_launch(odd)};
+  for (size_t index = 0; index < programs.size(); ++index) {
+    Launch program = programs[index];
+    program.environment["KCACHE_SOCKET"] = socket();
+    ASSERT_EQ(run(under_cache(program, {"--record", "run.toml"})).status, 0);
+    report({"purge", "--all"});
+    EXPECT_EQ(report({"warm", "run.toml", "--driver", "none"})["compiled"], 2 - index);
+    EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("0 misses, 0 joined, 0 bypassed"));
+  }
+  EXPECT_EQ(report({"warm", "run.toml", "--driver", "none", "--arch", "80,86"})["compiled"], 2);
+}
+
+TEST_F(Warming, ABundleMovesEntriesToAnotherNode) {
+  write("include/value.h", define_value(1));
+  const Request including = request_for("k.cu", value_kernel("#include <value.h>"), {"-Iinclude"});
+  const Request large = request_for("large.cu", "__device__ char table[5 << 20] = {1};");
+  compile(including);
+  compile(large);
+  EXPECT_EQ(report({"export", "all.bundle"})["entries"], 2);
+  EXPECT_EQ(report({"export", "none.bundle", "--arch", "80"})["entries"], 0);
+  restart_daemon({"--store", path("other")});
+  EXPECT_EQ(report({"import", "all.bundle"})["entries"], 2);
+  expect_served(including, Served::hit);
+  expect_served(large, Served::hit);
+  write("include/value.h", define_value(2));
+  expect_served(including, Served::compiled);
+}
+
+TEST_F(Warming, ADamagedBundleChangesNothing) {
+  for (const int value : {1, 2}) compile(numbered(value));
+  report({"export", "good"});
+  report({"purge", "--all"});
+  const std::string good = read("good");
+  std::string flipped = good;
+  flipped[good.size() - 500] ^= 1;
+  const std::pair<std::string, std::string> cases[] = {{flipped, "damaged"}, {good.substr(0, good.size() - 100), "truncated"}, {good + "x", "damaged"},
+                                                       {"", "is not one"}, {"kcache bundle 2\n" + good.substr(16), "has the format 2"}};
+  for (const auto& [bytes, message] : cases) expect_refusal({"import", write("bad", bytes)}, 1, message);
+  EXPECT_EQ(figure("entries"), 0U);
+}
+
+}  // namespace
+}  // namespace kcache::testing

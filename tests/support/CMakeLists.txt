@@ -1,0 +1,40 @@
+# The programs and libraries that stand for other people's are never sanitised.
+function(add_outsider name)
+  cmake_parse_arguments(PARSE_ARGV 1 outsider "LIBRARY" "" "SOURCES;LIBRARIES")
+  if(outsider_LIBRARY)
+    add_library(${name} SHARED ${outsider_SOURCES})
+    set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  else()
+    add_executable(${name} ${outsider_SOURCES})
+  endif()
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(${name} PRIVATE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-restrict $<$<BOOL:${KCACHE_WERROR}>:-Werror>)
+  target_link_libraries(${name} PRIVATE ${outsider_LIBRARIES})
+endfunction()
+
+add_outsider(nvrtc-direct SOURCES nvrtc_direct.cpp)
+add_outsider(link-direct SOURCES link_direct.cpp)
+add_outsider(call-sequences SOURCES call_sequences.c LIBRARIES cuda_headers "${NVRTC_LIBRARY}" "${NVJITLINK_LIBRARY}")
+add_outsider(interposer LIBRARY SOURCES interposer.c)
+add_outsider(prying_nvrtc LIBRARY SOURCES prying_nvrtc.c)
+add_outsider(gpu_driver LIBRARY SOURCES gpu_driver.cpp LIBRARIES cuda_headers)
+set_target_properties(gpu_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/gpu_driver")
+
+add_executable(library-user library_user.cpp)
+target_link_libraries(library-user PRIVATE kcache kcache_options PkgConfig::nettle)
+set_target_properties(library-user PROPERTIES CXX_STANDARD 17)
+
+add_library(kcache_test_support STATIC process.cpp redis_server.cpp scratch.cpp stepped_request.cpp test_bed.cpp)
+target_link_libraries(kcache_test_support PUBLIC kcache_client PRIVATE kcache_protobuf)
+target_compile_options(kcache_test_support PRIVATE -O1)
+target_compile_definitions(kcache_test_support
+  PUBLIC KCACHE_CMAKE="${CMAKE_COMMAND}"
+  PRIVATE KCACHE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" KCACHE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_dependencies(kcache_test_support
+  cachectl call-sequences gpu_driver interposer kcached library-user link-direct nvrtc-direct prying_nvrtc)
+
+add_library(kcache_fixtures STATIC fixtures.cpp)
+target_compile_options(kcache_fixtures PRIVATE -O0)
+target_link_libraries(kcache_fixtures PUBLIC kcache_test_support GTest::gmock)

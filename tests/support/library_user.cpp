@@ -1,0 +1,162 @@
+// library-user MODE ARGUMENT...: a program that links libkcache, for the tests and the benchmark.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <nettle/sha2.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+#include <kcache/kcache.hpp>
+#include <map>
+#include <random>
+
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+// It is destroyed after the driver has shut down.
+kcache::Kernel kept_kernel;
+
+std::string numbered_text(int number) {
+  return "extern \"C\" __global__ void saxpy(float a, const float* x, float* y, int n) {\n"
+         "  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += blockDim.x * gridDim.x) {\n"
+         "    y[i] += a * x[i] + " + std::to_string(number) + ";\n  }\n}\n";
+}
+
+kcache::Source numbered(int number) {
+  return kcache::Source("saxpy.cu", numbered_text(number)).arch("sm_90");
+}
+
+std::string read_whole(const std::string& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  std::string bytes(static_cast<size_t>(std::max<off_t>(lseek(file, 0, SEEK_END), 0)), '\0');
+  if (pread(file, bytes.data(), bytes.size(), 0) <= 0) throw std::runtime_error("cannot read " + path);
+  close(file);
+  return bytes;
+}
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::runtime_error(what);
+}
+
+std::vector<kcache::Program> compile_first(const kcache::Client& client, int count) {
+  if (count == 1) return {client.compile(numbered(0))};
+  std::vector<kcache::Source> sources;
+  for (int number = 0; number < count; ++number) sources.push_back(numbered(number));
+  return client.compile_all(sources);
+}
+
+// COUNT: writes 0.cubin and so on.
+void save(const Arguments& arguments) {
+  int number = 0;
+  for (const auto& program : compile_first({}, std::stoi(arguments[0]))) std::ofstream(std::to_string(number++) + ".cubin") << program.cubin();
+}
+
+// COUNT
+void hits(const Arguments& arguments) {
+  for (const auto& program : compile_first({}, std::stoi(arguments[0]))) require(program.served() == kcache::Served::hit && !program.cubin().empty(), "not a hit");
+}
+
+// COUNT
+void files(const Arguments& arguments) {
+  std::vector<std::string> cubins;
+  for (int number = 0, count = std::stoi(arguments[0]); number < count; ++number) {
+    const std::string& cubin = cubins.emplace_back(read_whole(std::to_string(number) + ".cubin"));
+    sha256_ctx hash{};
+    uint8_t digest[SHA256_DIGEST_SIZE];
+    sha256_init(&hash);
+    sha256_update(&hash, cubin.size(), reinterpret_cast<const uint8_t*>(cubin.data()));
+    sha256_digest(&hash, sizeof digest, digest);
+  }
+}
+
+// LIBRARY
+void nvrtc(const Arguments& arguments) {
+  void* library = dlopen(arguments[0].c_str(), RTLD_LAZY);
+  const auto call = [&](const char* name, auto... values) { require(reinterpret_cast<int (*)(decltype(values)...)>(dlsym(library, name))(values...) == 0, name); };
+  void* program = nullptr;
+  size_t size = 0;
+  const char* option = "--gpu-architecture=sm_90";
+  call("nvrtcCreateProgram", &program, numbered_text(0).c_str(), "saxpy.cu", 0, nullptr, nullptr);
+  call("nvrtcCompileProgram", program, 1, &option);
+  call("nvrtcGetCUBINSize", program, &size);
+  call("nvrtcGetCUBIN", program, std::string(size, '\0').data());
+}
+
+// Prints the seconds that each of three compiles takes.
+void timed(const Arguments& /*arguments*/) {
+  const kcache::Client client;
+  for (int number = 0; number < 3; ++number) {
+    const auto start = std::chrono::steady_clock::now();
+    client.compile(numbered(number));
+    std::printf("%f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+}
+
+// For the current device, with the daemon's choice of toolkit unless the environment names one.
+void launch(const Arguments& /*arguments*/) {
+  kcache::Options options;
+  options.start_daemon = true;
+  const kcache::Program program = kcache::Client(options).compile({"saxpy.cu", numbered_text(0)});
+  kept_kernel = program.kernel("saxpy");
+  kept_kernel.launch(kept_kernel.config_for(1), nullptr, 2.0F, nullptr, nullptr, 0);
+  std::printf("%d\n", static_cast<int>(program.served()));
+}
+
+[[gnu::noinline]] void measured_launch(const kcache::Kernel& kernel, const kcache::Config& config, float* data, int count) {
+  kernel.launch(config, nullptr, 2.0F, data, data, count);
+}
+
+[[gnu::noinline]] kcache::Kernel measured_memo_hit(const kcache::Client& client, std::string_view signature) {
+  return client.kernel(signature, "saxpy", [] { return kcache::Source("saxpy.cu", numbered_text(0)); });
+}
+
+// COUNT: calls the two functions above this often, after one call each that is not theirs.
+void repeat(const Arguments& arguments) {
+  const kcache::Client client;
+  const auto signature = [](int number) { return "saxpy<float, 256>/" + std::to_string(100 + number % 100); };
+  kcache::Kernel kernel;
+  for (int number = 0; number < 100; ++number) kernel = client.kernel(signature(number), "saxpy", [] { return kcache::Source("saxpy.cu", numbered_text(0)); });
+  const kcache::Config config = kernel.config_for(1);
+  float* data = nullptr;
+  kernel.launch(config, nullptr, 2.0F, data, data, 0);
+  for (int turn = 0, count = std::stoi(arguments[0]); turn < count; ++turn) {
+    measured_launch(kernel, config, data, turn);
+    measured_memo_hit(client, signature(turn));
+  }
+}
+
+// COUNT SEED: asks for kernels at random, some of which do not compile, and compares them with the files of save().
+// With a third argument, some are misses.
+void churn(const Arguments& arguments) {
+  const kcache::Client client;
+  std::minstd_rand random(std::stoul(arguments[1]));
+  for (int turn = 0, count = std::stoi(arguments[0]); turn < count; ++turn) {
+    const int number = static_cast<int>(random() % 8);
+    if (random() % 8 == 0) {
+      const auto failed = client.compile_all({kcache::Source("bad.cu", "nonsense").arch("sm_90")});
+      require(!failed[0].ok() && failed[0].log().find("bad.cu(1)") != std::string::npos, "bad source did not fail with its log");
+      continue;
+    }
+    // The driver is in the key, and not in the code.
+    const bool is_new = arguments.size() > 2 && random() % 16 == 0;
+    const auto source = numbered(number).driver(is_new ? std::to_string(random() % 100) + "." + std::to_string(random() % 100) : "none");
+    const kcache::Program program = random() % 4 == 0 ? client.start(source).get() : client.compile(source);
+    require(program.cubin() == read_whole(std::to_string(number) + ".cubin"), "a wrong cubin");
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, void (*)(const Arguments&)> modes{
+      {"save", save}, {"hits", hits}, {"files", files}, {"nvrtc", nvrtc}, {"timed", timed}, {"launch", launch}, {"repeat", repeat}, {"churn", churn}};
+  try {
+    modes.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
