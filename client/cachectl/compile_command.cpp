@@ -66,7 +66,7 @@ Json json_of(const Request& request, const Compiled& compiled, Output output) {
           {"served", kcache::core::name_of(compiled.served)},
           {"size_bytes", compiled.output.status == nvrtc_success ? compiled.output.code(output).size() : 0},
           {"lowered_names", names},
-          {"log", compiled.output.log}};
+          {"log", compiled.output.log.c_str()}};
 }
 
 Json json_of_nothing() {

@@ -238,7 +238,7 @@ class CommandLine {
                           [this] { return run_start(toolkits_, passed_on_, foreground_, json_); });
     add_repeated(start, "--toolkit", toolkits_, "A toolkit to serve. Default: $CUDA_HOME")->type_name("DIR");
     start.add_flag("--foreground", foreground_, "Stay in the foreground, as under systemd");
-start.footer("Flags for kcached go after --, as in: cachectl start -- --max-size 50GiB");
+    start.footer("Flags for kcached go after --, as in: cachectl start -- --max-size 50GiB");
     add(app_, "stop", "Stop the personal daemon, or the one at $KCACHE_SOCKET",
         [this] { return run_stop(json_); });
   }
@@ -250,7 +250,7 @@ start.footer("Flags for kcached go after --, as in: cachectl start -- --max-size
 
   bool json_ = false;
   bool personal_ = false;
-bool foreground_ = false;
+  bool foreground_ = false;
   std::string operand_;
   std::vector<std::string> toolkits_;
   CodeArguments code_;

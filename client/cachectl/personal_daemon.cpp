@@ -90,7 +90,8 @@ Result<bool> launch(const std::vector<std::string>& command, const std::string& 
 
 }  // namespace
 
-Result<std::vector<std::string>> personal_command(const std::string& socket, const std::vector<std::string>& flags) {
+Result<std::vector<std::string>> personal_command(const std::string& socket,
+                                                  const std::vector<std::string>& flags) {
   if (const auto address = socket_address(socket); !address) return address.error();
   const auto kcached = installed_file(Folder::bin, "kcached");
   const auto store = kcached ? personal_store() : kcached.error();

@@ -17,6 +17,7 @@ Result<bool> start_personal_daemon(const std::string& socket, const std::vector<
 CacheClient make_client(bool fallback);
 
 // The command line for that. It makes the store's folder.
-Result<std::vector<std::string>> personal_command(const std::string& socket, const std::vector<std::string>& flags);
+Result<std::vector<std::string>> personal_command(const std::string& socket,
+                                                  const std::vector<std::string>& flags);
 
 }  // namespace kcache::core

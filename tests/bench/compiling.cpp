@@ -1,108 +1,36 @@
-// Each benchmark takes turns between kcache and its baseline, so that both meet the same machine,
-// and reports the two medians and their ratio. docs/performance.md has the method and the figures.
-
-#include <benchmark/benchmark.h>
 #include <sys/stat.h>
 
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
 #include <list>
 
+#include "client/grpc_connection.hpp"
+#include "tests/bench/comparison.hpp"
 #include "tests/support/stepped_request.hpp"
-#include "tests/support/test_bed.hpp"
 
 namespace kcache::testing {
 namespace {
 
-bool missed_a_target = false;
+constexpr auto ratio = Target::ratio_at_most;
 
-void require(bool holds, const std::string& what) {
-  if (!holds) throw std::runtime_error("the benchmark is void: " + what);
-}
-
-template <typename Work>
-double seconds_for(Work work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
-
-std::string verdict(bool met) {
-  missed_a_target = missed_a_target || !met;
-  return met ? "met" : "MISSED";
-}
-
-// Both functions return the seconds that one turn took.
-void compare(benchmark::State& state, double target, const std::function<double()>& work,
-             const std::function<double()>& baseline) {
-  std::vector<double> ours;
-  std::vector<double> theirs;
-  while (state.KeepRunning()) {
-    theirs.push_back(baseline());
-    ours.push_back(work());
-    state.SetIterationTime(ours.back());
-  }
-  const double ratio = median(ours) / median(theirs);
-  char label[128];
-  std::snprintf(label, sizeof label,
-                "median %.3f ms, baseline %.3f ms, ratio %.2f, target %.1f: ", 1e3 * median(ours),
-                1e3 * median(theirs), ratio, target);
-  state.SetLabel(label + verdict(ratio <= target));
-}
-
-// One daemon for all, so that its memory is measured after real work.
-TestBed& shared_bed() {
-  static TestBed bed;
-  [[maybe_unused]] static const bool started = (bed.start_daemon(), true);
-  return bed;
-}
-
-// From the source text to the cubin, with the hashing of the source and the check of the toolkit.
-std::function<double()> hits_for(const std::string& file, const Strings& options) {
-  const auto client = std::make_shared<CacheClient>(shared_bed().client());
-  Request first = request_for_file(file, options);
-  const std::string cubin = must(client->compile(first)).output.cubin;
-  return [=, source = first.source.text] {
-    Compiled hit;
-    const double took = seconds_for([&] {
-      Request request = request_for(file, source, options);
-      hit = must(client->compile(request));
-    });
-    require(hit.served == Served::hit && hit.output.cubin == cubin, "not a hit");
-    return took;
-  };
-}
-
-// Calls this short overlap the daemon's clean-up after the call before. In a row, each kind pays for its own.
-std::function<double()> mean_of_a_row(std::function<double()> call) {
-  return [call = std::move(call)] {
-    constexpr int calls = 50;
-    double total = 0;
-    for (int turn = 0; turn < calls; ++turn) total += call();
-    return total / calls;
-  };
+int next_number() {
+  static int number = 0;
+  return ++number;
 }
 
 void small_hit(benchmark::State& state) {
   const auto connection = must(GrpcConnection::open(shared_bed().socket()));
-  compare(state, 1.0, mean_of_a_row(hits_for(sample("saxpy.cu"), {})), mean_of_a_row([&] {
-            return seconds_for([&] { must(connection->call("/kcache.v1.Admin/Ping", "")); });
-          }));
+  compare(state, {ratio, 1}, mean_of_a_row(hits_on(shared_bed(), {request_for_file(sample("saxpy.cu"))})),
+          mean_of_a_row(
+              [&] { return seconds_for([&] { must(connection->call("/kcache.v1.Admin/Ping", "")); }); }));
 }
 
 void cub_hit(benchmark::State& state) {
-  const auto hit = hits_for(sample("cub_reduce.cu"), toolkit_options());
-  SteppedRequest watched(shared_bed().socket(), request_for_file(sample("cub_reduce.cu"), toolkit_options()));
+  const Request request = request_for_file(sample("cub_reduce.cu"), toolkit_options());
+  const Turn hit = hits_on(shared_bed(), {request});
+  SteppedRequest watched(shared_bed().socket(), request);
   require(must(watched.finish()).served == Served::hit && watched.digests_asked() == 0,
           "the probes were not seen once");
   state.counters["probes"] = static_cast<double>(watched.probed().size());
-  compare(state, 2.0, hit, [&] {
+  compare(state, {ratio, 2}, hit, [&] {
     return seconds_for([&] {
       struct stat status {};
       for (const std::string& path : watched.probed()) stat(path.c_str(), &status);
@@ -110,17 +38,19 @@ void cub_hit(benchmark::State& state) {
   });
 }
 
-// Whole processes on both sides, from start to exit, each writing its cubin. The kernel is new each turn.
-double cold_processes(TestBed& bed, const std::string& name, const Strings& options, int count) {
-  static int turn = 0;
-  bed.write(name, must(read_file(sample(name))) + "// " + std::to_string(++turn) + "\n");
+// Whole processes, from start to exit, each writing its cubin. The kernel is new each turn, and so are
+// its headers unless they `repeat`.
+double cold_processes(TestBed& bed, const std::string& name, const Strings& options, int count, bool repeat) {
+  const std::string number = std::to_string(next_number());
+  bed.write(name, (repeat ? "" : "#define TURN " + number + "\n") + must(read_file(sample(name))) + "// " +
+                      number + "\n");
   const uint64_t compiles = bed.figure("compiles");
   const double took = seconds_for([&] {
     std::list<Process> ranks;
     for (int rank = 0; rank < count; ++rank) {
-      const std::string out = std::to_string(rank) + ".cubin";
-      ranks.emplace_back(bed.cachectl_launch(
-          Strings{"compile", name, "--arch", "sm_90", "--no-fallback", "-o", out, "--"} + options));
+      ranks.emplace_back(bed.cachectl_launch(Strings{"compile", name, "--arch", "sm_90", "--no-fallback",
+                                                     "-o", std::to_string(rank) + ".cubin", "--"} +
+                                             options));
     }
     for (Process& rank : ranks) require(rank.wait().status == 0, "cachectl failed");
   });
@@ -128,16 +58,16 @@ double cold_processes(TestBed& bed, const std::string& name, const Strings& opti
   return took;
 }
 
-double direct_process(const TestBed& bed, const std::string& name, const Strings& options) {
-  const Launch launch = bed.direct_launch(request_for(name, must(read_file(sample(name))), options));
-  return seconds_for([&] { require(run(launch).status == 0, "NVRTC failed"); });
+Turn direct(const std::string& name, const Strings& options) {
+  return process(shared_bed().direct_launch(request_for(name, must(read_file(sample(name))), options)));
 }
 
 void cold_miss(benchmark::State& state, const std::string& name, bool with_headers) {
   const Strings options = with_headers ? toolkit_options() : Strings();
   compare(
-      state, 1.1, [&] { return cold_processes(shared_bed(), name, options, 1); },
-      [&] { return direct_process(shared_bed(), name, options); });
+      state, {ratio, 1.1}, [&] { return cold_processes(shared_bed(), name, options, 1, false); },
+      direct(name, options));
+  require(shared_bed().figure("pch_used") == 0, "a precompiled header was used");
 }
 
 // A new daemon each turn: its stat memo is empty too.
@@ -145,43 +75,100 @@ void cold_cub_64_processes(benchmark::State& state) {
   const auto herd = [] {
     TestBed bed;
     bed.start_daemon();
-    return cold_processes(bed, "cub_reduce.cu", toolkit_options(), 64);
+    return cold_processes(bed, "cub_reduce.cu", toolkit_options(), 64, false);
   };
-  compare(state, 1.5, herd, [] { return direct_process(shared_bed(), "cub_reduce.cu", toolkit_options()); });
+  compare(state, {ratio, 1.5}, herd, direct("cub_reduce.cu", toolkit_options()));
+}
+
+void new_kernel_over_seen_headers(benchmark::State& state) {
+  TestBed bed;
+  bed.start_daemon();
+  const auto miss = [&] { return cold_processes(bed, "cub_reduce.cu", toolkit_options(), 1, true); };
+  miss(), miss();
+  bed.wait_for_figure("pch_built", 1);
+  compare(state, {Target::times_faster, 4}, miss, direct("cub_reduce.cu", toolkit_options()));
+}
+
+// From a new process, which is given both as source.
+void new_operator(benchmark::State& state, bool against_one_source) {
+  TestBed& bed = shared_bed();
+  Strings options;
+  for (const std::string& option : toolkit_options()) options.push_back("--nvrtc-option=" + option);
+  const Turn link = process(bed.cachectl_launch(Strings{"link", sample("lto_reduce.cu"), "operator.cu",
+                                                        "--arch", "sm_90", "--no-fallback", "-o", "out"} +
+                                                options));
+  const Turn fresh = [&] {
+    bed.write("operator.cu", "extern \"C\" __device__ float transform(float x) { return x * x + " +
+                                 std::to_string(next_number()) + "; }\n");
+    return link();
+  };
+  fresh();
+  process(bed.cachectl_launch(Strings{"compile", sample("lto_reduce.cu"), "--arch", "sm_90", "--emit",
+                                      "ltoir", "-o", "heavy.ltoir", "--"} +
+                              toolkit_options()))();
+  Launch both = bed.launch({built("link-direct"), linker_library(), "out", "heavy.ltoir", "operator.cu", "--",
+                            "-arch=sm_90", "-lto"});
+  both.environment.insert({{"NVRTC", toolkit().libraries.front()}, {"LD_LIBRARY_PATH", toolkit().directory}});
+  const Launch whole = bed.direct_launch(request_for(
+      "whole.cu", must(read_file(sample("lto_reduce.cu"))) + bed.read("operator.cu"), toolkit_options()));
+  compare(state, against_one_source ? Target{Target::times_faster, 10} : Target{ratio, 1.2}, fresh,
+          process(against_one_source ? whole : both));
+}
+
+// The client prints the seconds of CuPy's own call.
+void preload_cupy(benchmark::State& state) {
+  const auto call = [](bool with_cache) {
+    const Launch client = shared_bed().python_client({"cupy"});
+    const Finished finished = run(with_cache ? TestBed::under_cache(client) : client);
+    require(finished.status == 0, finished.err);
+    return std::stod(finished.err);
+  };
+  call(true);
+  compare(
+      state, {Target::times_faster, 30}, [&] { return call(true); }, [&] { return call(false); });
+}
+
+void preload_cold(benchmark::State& state, const std::string& name, bool with_headers) {
+  const auto turn = [&](bool with_cache) {
+    const std::string text =
+        "#define TURN " + std::to_string(next_number()) + "\n" + must(read_file(sample(name)));
+    Launch launch =
+        shared_bed().direct_launch(request_for(name, text, with_headers ? toolkit_options() : Strings()));
+    launch.environment["KCACHE_SOCKET"] = shared_bed().socket();
+    const uint64_t misses = shared_bed().figure("misses");
+    const double took = process(with_cache ? TestBed::under_cache(launch) : launch)();
+    require(shared_bed().figure("misses") == misses + (with_cache ? 1 : 0), "not a miss");
+    return took;
+  };
+  compare(
+      state, {ratio, 1.15}, [&] { return turn(true); }, [&] { return turn(false); });
+}
+
+void preload_start(benchmark::State& state) {
+  compare(state, {Target::milliseconds_more, 1},
+          process({{"/bin/true"}, {{"LD_PRELOAD", built("../lib/libkcache-preload.so")}}}),
+          process({{"/bin/true"}}));
 }
 
 void idle_memory(benchmark::State& state) {
-  TestBed& bed = shared_bed();
   double megabytes = 0;
-  while (state.KeepRunning()) megabytes = std::stod(status_field(bed.daemon().pid(), "VmRSS")) * 1024 / 1e6;
-  state.SetLabel(std::to_string(static_cast<int>(megabytes)) +
-                 " MB resident, target 100: " + verdict(megabytes < 100));
-}
-
-void in_turns(benchmark::internal::Benchmark* benchmark) {
-  benchmark->UseManualTime()->Unit(benchmark::kMillisecond);
+  while (state.KeepRunning()) megabytes = resident_megabytes(shared_bed().daemon().pid());
+  report(state, std::to_string(static_cast<int>(megabytes)) + " MB resident, target 100", megabytes < 100);
 }
 
 BENCHMARK(small_hit)->Apply(in_turns)->Iterations(500);
-BENCHMARK(cub_hit)->Apply(in_turns)->Iterations(500);
-BENCHMARK_CAPTURE(cold_miss, small, "saxpy.cu", false)->Apply(in_turns)->Iterations(41);
-BENCHMARK_CAPTURE(cold_miss, cub, "cub_reduce.cu", true)->Apply(in_turns)->Iterations(15);
-BENCHMARK(cold_cub_64_processes)->Apply(in_turns)->Iterations(9);
+BENCHMARK(cub_hit)->Apply(in_turns)->Iterations(300);
+BENCHMARK_CAPTURE(cold_miss, small, "saxpy.cu", false)->Apply(in_turns)->Iterations(31);
+BENCHMARK_CAPTURE(cold_miss, cub, "cub_reduce.cu", true)->Apply(in_turns)->Iterations(9);
+BENCHMARK(cold_cub_64_processes)->Apply(in_turns)->Iterations(7);
+BENCHMARK(new_kernel_over_seen_headers)->Apply(in_turns)->Iterations(7);
+BENCHMARK_CAPTURE(new_operator, against_one_source, true)->Apply(in_turns)->Iterations(7);
+BENCHMARK_CAPTURE(new_operator, against_direct_link, false)->Apply(in_turns)->Iterations(21);
+BENCHMARK(preload_cupy)->Apply(in_turns)->Iterations(3);
+BENCHMARK_CAPTURE(preload_cold, small, "saxpy.cu", false)->Apply(in_turns)->Iterations(31);
+BENCHMARK_CAPTURE(preload_cold, cub, "cub_reduce.cu", true)->Apply(in_turns)->Iterations(7);
+BENCHMARK(preload_start)->Apply(in_turns)->Iterations(301);
 BENCHMARK(idle_memory)->Iterations(1);
 
 }  // namespace
 }  // namespace kcache::testing
-
-int main(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
-  try {
-    // Freshly unpacked files would be hashed on every request.
-    kcache::testing::wait_until_settled(kcache::testing::toolkit().libraries.front());
-    benchmark::RunSpecifiedBenchmarks();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return 1;
-  }
-  return kcache::testing::missed_a_target ? 1 : 0;
-}

@@ -1,0 +1,99 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <future>
+#include <list>
+
+#include "tests/bench/comparison.hpp"
+#include "tests/support/stepped_request.hpp"
+
+namespace kcache::testing {
+namespace {
+
+Request numbered(int number) {
+  return request_for("saxpy.cu", must(read_file(sample("saxpy.cu"))) + "// " + std::to_string(number));
+}
+
+// Seconds for each hit, over a second in which this many threads ask as fast as they can, each on its own
+// connection.
+double with_clients(int count) {
+  std::vector<Turn> clients;
+  for (int index = 0; index < count; ++index) clients.push_back(hits_on(shared_bed(), {numbered(index % 4)}));
+  std::atomic<int64_t> hits = 0;
+  std::promise<std::chrono::steady_clock::time_point> go;
+  const std::shared_future end = go.get_future();
+  std::vector<std::future<void>> threads;
+  for (const Turn& hit : clients) {
+    threads.push_back(std::async(std::launch::async, [&, end] {
+      for (const auto until = end.get(); std::chrono::steady_clock::now() < until; ++hits) hit();
+    }));
+  }
+  const double took = seconds_for([&] {
+    go.set_value(std::chrono::steady_clock::now() + std::chrono::seconds(1));
+    for (auto& thread : threads) thread.get();
+  });
+  return took / static_cast<double>(hits);
+}
+
+void many_clients(benchmark::State& state) {
+  compare(
+      state, {Target::times_faster, 0.8}, [] { return with_clients(256); }, [] { return with_clients(4); });
+}
+
+void slowest_hits_while_compiling(benchmark::State& state) {
+  TestBed& bed = shared_bed();
+  const Turn hit = hits_on(bed, {numbered(0)});
+  const auto percentile = [&](bool is_busy) {
+    static int turn = 0;
+    std::list<Process> compiles;
+    const auto workers = static_cast<uint64_t>(sysconf(_SC_NPROCESSORS_ONLN));
+    for (uint64_t index = 0; is_busy && index < workers; ++index) {
+      const std::string file =
+          bed.write("busy" + std::to_string(index) + ".cu", "#define BUSY " + std::to_string(++turn) + "\n" +
+                                                                must(read_file(sample("cub_reduce.cu"))));
+      compiles.emplace_back(
+          bed.cachectl_launch(Strings{"compile", file, "--arch", "sm_90", "--"} + toolkit_options()));
+    }
+    bed.wait_for_figure("running", compiles.size());
+    std::vector<double> times(3000);
+    for (double& time : times) time = hit();
+    require(bed.figure("running") == compiles.size(), "a compile ended too soon");
+    return quantile(times, 0.99);
+  };
+  compare(
+      state, {Target::ratio_at_most, 5}, [&] { return percentile(true); }, [&] { return percentile(false); });
+}
+
+// With one worker, waiting for one compile makes a miss take twice as long.
+void miss_behind_another_users_thousand(benchmark::State& state) {
+  if (geteuid() != 0) return state.SkipWithError("acting as another user needs root");
+  TestBed bed;
+  bed.start_daemon({"--workers", "1"});
+  CacheClient client = bed.client();
+  int number = 0;
+  const auto miss = [&](bool is_flooded) {
+    std::optional<SteppedRequest> flood;
+    if (is_flooded) {
+      require(seteuid(4001) == 0, "cannot change user");
+      flood.emplace(bed.socket(), request_for("k.cu", ""));
+      require(seteuid(0) == 0, "cannot change back");
+      for (uint64_t id = 2; id < 1020; ++id)
+        flood->stream().send(id, encode_request(id, numbered(++number), true));
+    }
+    wait_until("the queue is as meant", [&] {
+      return is_flooded ? flood->stream().transmit() && bed.figure("queued") >= 1000
+                        : bed.figure("queued") + bed.figure("running") == 0;
+    });
+    Request request = numbered(++number);
+    return seconds_for([&] { must(client.compile(request)); });
+  };
+  compare(
+      state, {Target::ratio_at_most, 2}, [&] { return miss(true); }, [&] { return miss(false); });
+}
+
+BENCHMARK(many_clients)->Apply(in_turns)->Iterations(3);
+BENCHMARK(slowest_hits_while_compiling)->Apply(in_turns)->Iterations(7);
+BENCHMARK(miss_behind_another_users_thousand)->Apply(in_turns)->Iterations(15);
+
+}  // namespace
+}  // namespace kcache::testing

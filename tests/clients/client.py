@@ -44,7 +44,7 @@ def with_core():
         'extern __device__ float twice(float); extern "C" __global__ void k(float* x) { *x = twice(*x); }',
         "__device__ float twice(float x) { return 2 * x; }",
     ]
-    for kind, lto in [("ltoir", True), ("ptx", False)]:
+    for kind, lto in [("ltoir", True), ("cubin", False)]:
         options = ProgramOptions(arch="sm_90", relocatable_device_code=True, link_time_optimization=lto or None)
         parts = [Program(source, "c++", options).compile(kind) for source in sources]
         linker = Linker(*parts, options=LinkerOptions(arch="sm_90", link_time_optimization=lto or None))
@@ -65,6 +65,8 @@ def with_cupy():
             self.mapping = mapping
 
     compiler.function = type("function", (), {"Module": Module})
+    # Its memo is for each device, and there is none.
+    compiler._get_arch_for_options_for_nvrtc = compiler._get_arch_for_options_for_nvrtc.__wrapped__
     kernels = _iir_utils.IIR_SOS_MODULE
     options = core.assemble_cupy_compiler_options(tuple(kernels.options))
     start = time.perf_counter()

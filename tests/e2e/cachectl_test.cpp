@@ -85,7 +85,8 @@ TEST_F(Cachectl, DropsAByteOrderMarkAndNamesUtf16) {
 
 TEST_F(Cachectl, TakesTheArchitectureAndDriverFromTheGpu) {
   Launch launch = cachectl_launch({"compile", "k.cu"});
-  launch.environment.insert({{"LD_LIBRARY_PATH", built("../tests/gpu_driver")}, {"STAND_IN_DRIVER", "12080"}});
+  launch.environment.insert(
+      {{"LD_LIBRARY_PATH", built("../tests/gpu_driver")}, {"STAND_IN_DRIVER", "12080"}});
   json_report(launch);
   const Json entry = report({"list"})["entries"][0];
   EXPECT_EQ(entry["arch"], "sm_86");

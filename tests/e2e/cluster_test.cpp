@@ -2,9 +2,9 @@
 #include <list>
 
 #include "common/text.hpp"
-#include "tests/support/redis_server.hpp"
-#include "tests/support/json_report.hpp"
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
+#include "tests/support/redis_server.hpp"
 #include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
@@ -16,15 +16,21 @@ class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
   void SetUp() override {
     Strings nodes;
     for (int index = 0; index < (GetParam() ? 3 : 1); ++index) {
-      const Strings flags{"--cluster-enabled", GetParam() ? "yes" : "no", "--cluster-port", std::to_string(free_port())};
+      const Strings flags{"--cluster-enabled", GetParam() ? "yes" : "no", "--cluster-port",
+                          std::to_string(free_port())};
       nodes.push_back(servers_.emplace_back(*this, flags, password_).node());
     }
-    if (GetParam()) servers_.front().command(Strings{"--cluster", "create"} + nodes + Strings{"--cluster-yes"});
-    for (const RedisServer& server : servers_) wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
+    if (GetParam())
+      servers_.front().command(Strings{"--cluster", "create"} + nodes + Strings{"--cluster-yes"});
+    for (const RedisServer& server : servers_)
+      wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
     start_daemon(flags());
   }
 
-  Strings flags() const { return cluster_flags(*this, servers_.front()) + Strings{"--cluster-password", write("password", password_ + "\n"), "--cluster-timeout", "1s"}; }
+  Strings flags() const {
+    return cluster_flags(*this, servers_.front()) +
+           Strings{"--cluster-password", write("password", password_ + "\n"), "--cluster-timeout", "1s"};
+  }
 
   TestBed& new_node(const Strings& more = {}) {
     nodes_.emplace_back().start_daemon(flags() + more);
@@ -63,12 +69,14 @@ class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
 
   const std::string password_ = "open sesame";
   const std::string header_ = write("include/value.h", define_value(1));
-  const Request including_ = request_for("private_name.cu", value_kernel("#include <value.h>"), {"-Iinclude"});
+  const Request including_ =
+      request_for("private_name.cu", value_kernel("#include <value.h>"), {"-Iinclude"});
   std::list<RedisServer> servers_;
   std::list<TestBed> nodes_;
 };
 
-INSTANTIATE_TEST_SUITE_P(Redis, Cluster, ::testing::Bool(), [](const auto& kind) { return kind.param ? "ThreeNodes" : "Alone"; });
+INSTANTIATE_TEST_SUITE_P(Redis, Cluster, ::testing::Bool(),
+                         [](const auto& kind) { return kind.param ? "ThreeNodes" : "Alone"; });
 
 TEST_P(Cluster, ServesAnEmptyNodeWhichCompilesOnlyForAChangedHeader) {
   for (int value = 0; value < 4; ++value) publish(numbered(value));
@@ -91,9 +99,11 @@ TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheLeasesHolder) {
     holder.run_until_fetch("value.h");
     on_each_server({"config", "resetstat"});
     std::vector<std::future<Compiled>> others;
-    for (const TestBed& node : nodes_) others.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
+    for (const TestBed& node : nodes_)
+      others.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
     // Past the lease's first life, so it has been renewed.
-    EXPECT_EQ(others.back().wait_for(std::chrono::milliseconds(holder_dies ? 500 : 3500)), std::future_status::timeout);
+    EXPECT_EQ(others.back().wait_for(std::chrono::milliseconds(holder_dies ? 500 : 3500)),
+              std::future_status::timeout);
     holder_dies ? void(stop_daemon(SIGKILL)) : void(must(holder.finish()));
     for (auto& other : others) EXPECT_TRUE(other.get().output.cubin == direct(including_).cubin);
     uint64_t compiles = 0;
@@ -108,7 +118,8 @@ TEST_P(Cluster, IsOnlyReadByAReadOnlyNodeAndNotAtAllUnderAnotherKey) {
   expect_on(reader, numbered(1), Served::hit);
   expect_on(reader, numbered(2), Served::compiled);
   publish(numbered(2));
-  expect_on(new_node({"--cluster-key", write("other.key", std::string(32, 'o'))}), numbered(1), Served::compiled);
+  expect_on(new_node({"--cluster-key", write("other.key", std::string(32, 'o'))}), numbered(1),
+            Served::compiled);
 }
 
 TEST_P(Cluster, CountsForgedSwappedTruncatedAndForeignValuesAsMisses) {
@@ -118,11 +129,12 @@ TEST_P(Cluster, CountsForgedSwappedTruncatedAndForeignValuesAsMisses) {
   publish(including_);
   std::string name;
   for (const std::string& one : names("*:entry:*")) name = one == other ? name : one;
-  const std::vector<Strings> faults{{"eval", "redis.call('set', KEYS[1], redis.call('getrange', KEYS[1], 0, -2))", "1", name},
-                                    {"setrange", name, "100", "flipped"},
-                                    {"--quoted-input", "set", name, others_bytes},
-                                    {"set", name, "foreign"},
-                                    {"eval", "redis.call('del', KEYS[1]) redis.call('lpush', KEYS[1], 'x')", "1", name}};
+  const std::vector<Strings> faults{
+      {"eval", "redis.call('set', KEYS[1], redis.call('getrange', KEYS[1], 0, -2))", "1", name},
+      {"setrange", name, "100", "flipped"},
+      {"--quoted-input", "set", name, others_bytes},
+      {"set", name, "foreign"},
+      {"eval", "redis.call('del', KEYS[1]) redis.call('lpush', KEYS[1], 'x')", "1", name}};
   for (const Strings& fault : faults) {
     ASSERT_EQ(cachectl({"purge", "--all"}).status, 0);
     const uint64_t rejected = figure("cluster_rejected");
@@ -157,8 +169,10 @@ TEST_P(Cluster, ThatIsFrozenDeadFlushedOrFullCostsNoRequestAndIsUsedAgain) {
     EXPECT_EQ(figure("cluster_errors"), errors);
     EXPECT_EQ(cachectl({"doctor"}).status, 1);
 
-    for (RedisServer& server : servers_) signal == SIGSTOP ? server.process().signal(SIGCONT) : (server.stop(), server.start());
-    for (const RedisServer& server : servers_) wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
+    for (RedisServer& server : servers_)
+      signal == SIGSTOP ? server.process().signal(SIGCONT) : (server.stop(), server.start());
+    for (const RedisServer& server : servers_)
+      wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
     wait_until("the cluster is back", [&] { return is_up(); });
     publish(numbered(++value));
   }
@@ -175,7 +189,8 @@ TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
   expect_served(numbered(1), Served::hit);
   EXPECT_EQ(json_report(cachectl_launch({"purge", key, "--cluster"}))["removed_from_cluster"], 1);
   publish(numbered(1));
-  EXPECT_EQ(json_report(new_node().cachectl_launch({"purge", "--all", "--cluster"}))["removed_from_cluster"], 3);
+  EXPECT_EQ(json_report(new_node().cachectl_launch({"purge", "--all", "--cluster"}))["removed_from_cluster"],
+            3);
   EXPECT_THAT(names("*"), ::testing::IsEmpty());
 }
 
@@ -184,15 +199,21 @@ TEST_P(Cluster, LearnsNothingOfTheSourceAndSecretsStayOutOfSight) {
   const std::string key = compile(including_).key->hex();
   for (const std::string& name : names("*")) {
     const std::string held = name + command({contains(name, ":lists:") ? "hgetall" : "get", name});
-    for (const std::string& clue : {key.substr(0, 16), std::string("private_name"), std::string("value.h"), std::string(".nv.info")}) EXPECT_FALSE(contains(held, clue)) << clue;
+    for (const std::string& clue :
+         {key.substr(0, 16), std::string("private_name"), std::string("value.h"), std::string(".nv.info")})
+      EXPECT_FALSE(contains(held, clue)) << clue;
   }
   TestBed& refused = new_node({"--cluster-password", write("wrong", "wrong secret")});
   expect_on(refused, including_, Served::compiled);
-  const std::string shown = refused.daemon().err() + refused.cachectl({"doctor"}).out + daemon().err() + cachectl({"status"}).out;
+  const std::string shown =
+      refused.daemon().err() + refused.cachectl({"doctor"}).out + daemon().err() + cachectl({"status"}).out;
   EXPECT_THAT(shown, HasSubstr("the password was refused"));
-  for (const char* secret : {"sesame", "wrong secret", "kkkkkkkk"}) EXPECT_THAT(shown, Not(HasSubstr(secret)));
-  const Finished inline_password = run(daemon_launch(flags() + Strings{"--socket", path("s"), "--cluster", "redis://:sesame@" + servers_.front().node()}));
-  EXPECT_THAT(inline_password.err, ::testing::AllOf(HasSubstr("must not have a password"), Not(HasSubstr("sesame"))));
+  for (const char* secret : {"sesame", "wrong secret", "kkkkkkkk"})
+    EXPECT_THAT(shown, Not(HasSubstr(secret)));
+  const Finished inline_password = run(daemon_launch(
+      flags() + Strings{"--socket", path("s"), "--cluster", "redis://:sesame@" + servers_.front().node()}));
+  EXPECT_THAT(inline_password.err,
+              ::testing::AllOf(HasSubstr("must not have a password"), Not(HasSubstr("sesame"))));
 }
 
 }  // namespace

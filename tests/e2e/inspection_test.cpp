@@ -1,5 +1,5 @@
-#include "tests/support/json_report.hpp"
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
 
 namespace kcache::testing {
 namespace {
@@ -11,7 +11,8 @@ class Inspection : public ReportTest {
   std::string explanation(const Request& request) const {
     std::string text;
     const Json explained = report({"explain", key_of(request).substr(0, 10)});
-    for (const Json& one : explained["differences"]) text += one["what"].get<std::string>() + ": " + one["detail"].get<std::string>() + "\n";
+    for (const Json& one : explained["differences"])
+      text += one["what"].get<std::string>() + ": " + one["detail"].get<std::string>() + "\n";
     return text;
   }
 };
@@ -29,7 +30,8 @@ TEST_F(Inspection, ShowAgreesWithPtxas) {
     for (const std::string name : {"saxpy", "scale", "spill", "half_gelu", "cub_reduce"}) {
       if (arch != "sm_90" && (name == "half_gelu" || name == "cub_reduce")) continue;
       SCOPED_TRACE(name + " " + arch);
-      Request request = request_for_file(sample(name + ".cu"), name == "spill" ? Strings{"--maxrregcount=24"} : toolkit_options());
+      Request request = request_for_file(sample(name + ".cu"),
+                                         name == "spill" ? Strings{"--maxrregcount=24"} : toolkit_options());
       request.arch = arch;
       if (name == "scale") request.name_expressions = {"scale<float>", "scale<double>"};
       const Json kernels = report({"show", key_of(request)})["kernels"];
@@ -37,8 +39,11 @@ TEST_F(Inspection, ShowAgreesWithPtxas) {
       const std::string log = direct(request).log;
       ASSERT_GE(kernels.size(), name == "scale" ? 2U : 1U);
       for (const Json& kernel : kernels) {
-        for (const auto& [field, words] : {std::pair("registers", "registers"), {"shared_bytes", "bytes smem"}, {"local_bytes", "bytes stack frame"},
-                                          {"spill_store_bytes", "bytes spill stores"}, {"spill_load_bytes", "bytes spill loads"}}) {
+        for (const auto& [field, words] : {std::pair("registers", "registers"),
+                                           {"shared_bytes", "bytes smem"},
+                                           {"local_bytes", "bytes stack frame"},
+                                           {"spill_store_bytes", "bytes spill stores"},
+                                           {"spill_load_bytes", "bytes spill loads"}}) {
           EXPECT_EQ(kernel[field], reported(log, kernel["name"], words)) << field;
         }
         EXPECT_EQ(kernel["spills"], name == "spill");
@@ -52,20 +57,23 @@ TEST_F(Inspection, ShowAgreesWithPtxas) {
 }
 
 TEST_F(Inspection, ShowFlagsSpillsForPeople) {
-  EXPECT_THAT(cachectl({"show", key_of(request_for_file(sample("spill.cu"), {"--maxrregcount=24"}))}).out, HasSubstr("warning: spill spills registers"));
+  EXPECT_THAT(cachectl({"show", key_of(request_for_file(sample("spill.cu"), {"--maxrregcount=24"}))}).out,
+              HasSubstr("warning: spill spills registers"));
 }
 
 TEST_F(Inspection, ATraceHasTheLookupQueueFetchesAndNvrtcsPhases) {
   write("value.h", define_value(1));
-  const Request request = request_for(write("k.cu", value_kernel("#include \"value.h\"")), read("k.cu"));
+  const Request request = request_for_file(write("k.cu", value_kernel("#include \"value.h\"")));
   report({"compile", request.name, "--arch", "sm_90", "--trace", "trace.json", "-o", "out"});
   EXPECT_TRUE(read("out") == direct(request).cubin);
   std::map<std::string, Json> spans;
   const Json trace = Json::parse(read("trace.json"));
   for (const Json& event : trace["traceEvents"]) spans[event["name"]] = event;
-  for (const char* name : {"lookup", "queue", "fetch", "compile", "CUDA C++ Frontend", "NVVM Optimizer", "PTX Translation", "store"}) {
+  for (const char* name : {"lookup", "queue", "fetch", "compile", "CUDA C++ Frontend", "NVVM Optimizer",
+                           "PTX Translation", "store"}) {
     ASSERT_TRUE(spans.contains(name)) << name;
-    EXPECT_LE(spans[name]["ts"].get<int>() + spans[name]["dur"].get<int>(), spans["request: compiled"]["dur"].get<int>());
+    EXPECT_LE(spans[name]["ts"].get<int>() + spans[name]["dur"].get<int>(),
+              spans["request: compiled"]["dur"].get<int>());
   }
   EXPECT_EQ(spans["fetch"]["args"]["path"], path("value.h"));
   EXPECT_EQ(compile(request).served, Served::hit);
@@ -89,7 +97,8 @@ TEST_F(Inspection, ExplainAndStatsNameWhatDiffersFromTheNearestEntry) {
 
   compile(request);
   const Json stats = report({"stats"});
-  for (const char* reason : {"new_source", "files", "options", "driver", "arch", "toolkit"}) EXPECT_EQ(stats[std::string("miss_") + reason], 1) << reason;
+  for (const char* reason : {"new_source", "files", "options", "driver", "arch", "toolkit"})
+    EXPECT_EQ(stats[std::string("miss_") + reason], 1) << reason;
   EXPECT_DOUBLE_EQ(stats["hit_rate"], 1.0 / 7);
   EXPECT_GT(stats["saved_milliseconds"], 0);
   EXPECT_EQ(stats["users"][0]["misses"], 6);
@@ -118,7 +127,8 @@ TEST_F(Inspection, DoctorPassesAGoodSetUpAndSaysHowToFixABadOne) {
   const auto problem_of = [&](const Launch& launch, int status) {
     const Json checked = json_report(launch, status);
     for (const Json& check : checked["checks"]) {
-      if (check["status"] == "problem" && !check["fix"].get<std::string>().empty()) return check["name"].get<std::string>();
+      if (check["status"] == "problem" && !check["fix"].get<std::string>().empty())
+        return check["name"].get<std::string>();
     }
     return std::string();
   };
@@ -128,7 +138,8 @@ TEST_F(Inspection, DoctorPassesAGoodSetUpAndSaysHowToFixABadOne) {
   fs::permissions(root(), fs::perms::all);
   EXPECT_EQ(problem_of(doctor, 1), "permissions");
   fs::permissions(root(), fs::perms::owner_all);
-  doctor.environment.insert({{"LD_LIBRARY_PATH", built("../tests/gpu_driver")}, {"STAND_IN_DRIVER", "12080"}});
+  doctor.environment.insert(
+      {{"LD_LIBRARY_PATH", built("../tests/gpu_driver")}, {"STAND_IN_DRIVER", "12080"}});
   EXPECT_THAT(run(doctor).out, HasSubstr("Upgrade the driver"));
   doctor.environment["CUDA_HOME"] = patched_copy("other", "1");
   EXPECT_EQ(problem_of(doctor, 1), "toolkit");

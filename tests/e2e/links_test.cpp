@@ -1,6 +1,5 @@
-#include "common/record.hpp"
-#include "tests/support/json_report.hpp"
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
 
 namespace kcache::testing {
 namespace {
@@ -8,26 +7,34 @@ namespace {
 class Links : public ReportTest {
  protected:
   // Compiles the text to the file, whose ending says to what.
-  std::string fragment(const std::string& file, const std::string& text, const Strings& options = {}, const std::string& arch = "sm_90") const {
+  std::string fragment(const std::string& file, const std::string& text, const Strings& options = {},
+                       const std::string& arch = "sm_90") const {
     const std::string kind = fs::path(file).extension().string().substr(1);
-    report(Strings{"compile", write(file + ".cu", text), "--arch", arch, "--emit", kind, "-o", file, "--"} + options);
+    report(Strings{"compile", write(file + ".cu", text), "--arch", arch, "--emit", kind, "-o", file, "--"} +
+           options);
     return file;
   }
 
   std::string direct_link(const Strings& inputs, const Strings& options) const {
-    const Finished linked = run(launch(Strings{built("link-direct"), linker_library(), "direct.cubin"} + inputs + Strings{"--", "-arch=sm_90"} + options));
+    const Finished linked = run(launch(Strings{built("link-direct"), linker_library(), "direct.cubin"} +
+                                       inputs + Strings{"--", "-arch=sm_90"} + options));
     EXPECT_EQ(linked.status, 0) << linked.err;
     return read("direct.cubin");
   }
 
-  static Strings link(const Strings& inputs, const Strings& more = {}) { return Strings{"link"} + inputs + Strings{"--arch", "sm_90", "-o", "out"} + more; }
+  static Strings link(const Strings& inputs, const Strings& more = {}) {
+    return Strings{"link"} + inputs + Strings{"--arch", "sm_90", "-o", "out"} + more;
+  }
 
-  const std::string caller_ = "extern \"C\" __device__ float transform(float);\nextern \"C\" __global__ void k(float* x) { *x = transform(*x); }\n";
+  const std::string caller_ =
+      "extern \"C\" __device__ float transform(float);\nextern \"C\" __global__ void k(float* x) { *x = "
+      "transform(*x); }\n";
   const std::string callee_ = must(read_file(sample("lto_operator.cu")));
 };
 
 TEST_F(Links, GiveNvJitLinksBytesOnTheMissTheHitAndInProcess) {
-  const Strings inputs{fragment("reduce.ltoir", must(read_file(sample("lto_reduce.cu"))), toolkit_options()), fragment("operator.ltoir", callee_)};
+  const Strings inputs{fragment("reduce.ltoir", must(read_file(sample("lto_reduce.cu"))), toolkit_options()),
+                       fragment("operator.ltoir", callee_)};
   const std::string expected = direct_link(inputs, {"-lto"});
   for (const std::string served : {"compiled", "hit", "local"}) {
     served == "local" ? void(stop_daemon(SIGTERM)) : restart_daemon();
@@ -39,12 +46,10 @@ TEST_F(Links, GiveNvJitLinksBytesOnTheMissTheHitAndInProcess) {
 TEST_F(Links, TakePtxCubinsAndFatbins) {
   const std::string ptx = fragment("whole.ptx", callee_ + caller_);
   const std::string callee = fragment("callee.cubin", callee_, {"-rdc=true"});
-  // A fatbin's header and that of its one member, which is PTX for sm_90.
-  std::string text = read(fragment("caller.ptx", caller_, {"-rdc=true"}));
-  text.resize((text.size() / 8 + 1) * 8);
-  const uint32_t size = text.size();
-  const uint32_t headers[] = {0xba55ed50, 0x00100001, size + 64, 0, 0x01010001, 64, size, 0, 0, 0, 0x00080000, 90, 0, 0, 0x11, 0, 0, 0, 0, 0};
-  write("caller.fatbin", std::string(bytes_of(headers)) + text);
+  fragment("caller.ptx", caller_, {"-rdc=true"});
+  // From the same source, by "nvcc -arch=sm_90 -rdc=true -fatbin".
+  fs::copy_file(source_file("tests/data/caller.fatbin"), "caller.fatbin");
+
   for (const Strings& inputs : {Strings{ptx}, {"caller.ptx", callee}, {"caller.fatbin", callee}}) {
     EXPECT_EQ(report(link(inputs))["served"], "compiled");
     EXPECT_TRUE(read("out") == direct_link(inputs, {})) << inputs[0];
@@ -62,7 +67,7 @@ TEST_F(Links, CacheEachSourceByItselfAndAreKeyedByOptionsAndOrder) {
   EXPECT_EQ(report(link({"caller.cu", "callee.cu"}))["served"], "hit");
   const uint64_t compiles = figure("compiles");
   EXPECT_EQ(report(link({"callee.cu", "caller.cu"}))["served"], "compiled");
-  EXPECT_EQ(report(link({"caller.cu", "callee.cu"}, {"--", "-O1"}))["served"], "compiled");
+  EXPECT_EQ(report(link({"caller.cu", "callee.cu"}, {"--", "-O0"}))["served"], "compiled");
   EXPECT_EQ(figure("compiles"), compiles + 2);
   report(link({"caller.cu", "callee.cu"}, {"--emit", "ptx"}));
   EXPECT_THAT(read("out"), HasSubstr(".entry k("));
@@ -72,14 +77,17 @@ TEST_F(Links, ThatAreEqualAreJoined) {
   Request request;
   request.operation = Operation::link;
   request.arch = "sm_90";
-  request.inputs = {{InputType::ptx, "whole.ptx", Content::of(read(fragment("whole.ptx", callee_ + caller_)))}};
+  request.inputs = {
+      {InputType::ptx, "whole.ptx", Content::of(read(fragment("whole.ptx", callee_ + caller_)))}};
   std::vector<Request> equal(4, request);
-  for (const auto& result : client().compile(equal)) EXPECT_TRUE(must(result).output.cubin == direct_link({"whole.ptx"}, {}));
+  for (const auto& result : client().compile(equal))
+    EXPECT_TRUE(must(result).output.cubin == direct_link({"whole.ptx"}, {}));
   EXPECT_EQ(figure("compiles"), 2U);
 }
 
 TEST_F(Links, NameASymbolThatNothingDefinesAsPlainNvrtcDoes) {
-  EXPECT_THAT(expect_served(request_for("k.cu", caller_), Served::compiled).output.log, HasSubstr("transform"));
+  EXPECT_THAT(expect_served(request_for("k.cu", caller_), Served::compiled).output.log,
+              HasSubstr("transform"));
   expect_refusal(link({write("caller.cu", caller_)}), 1, "'transform'");
 }
 
@@ -90,11 +98,14 @@ TEST_F(Links, OfBadInputsGetClearErrorsAndTheDaemonLivesOn) {
       {{write("cut.cubin", read(cubin).substr(0, 900))}, "\"cut.cubin\" is truncated"},
       {{write("cut.ltoir", read(ltoir).substr(0, 500))}, "cut.ltoir"},
       {{write("garbage.bin", "nothing that links")}, "refuses the input \"garbage.bin\""},
+      {{write("cut.fatbin", must(read_file(source_file("tests/data/caller.fatbin"))).substr(0, 300))},
+       "a truncated fatbin"},
       {{write("empty.ptx", "")}, "\"empty.ptx\" is empty"},
       {{"missing.ptx"}, "No such file"},
       {{cubin, write("again.cubin", read(cubin))}, "Multiple definition of"},
       {{ltoir, ltoir}, "'transform': symbol multiply defined"},
-      {{fragment("old.cubin", callee_, {"-rdc=true"}, "sm_80")}, "for the architecture sm_80, in a link for the architecture sm_90"}};
+      {{fragment("old.cubin", callee_, {"-rdc=true"}, "sm_80")},
+       "for the architecture sm_80, in a link for the architecture sm_90"}};
   for (const auto& [inputs, text] : cases) expect_refusal(link(inputs, {"--no-fallback"}), 1, text);
   expect_refusal(link({ltoir}, {"--", "-nonsense"}), 1, "unrecognized option: -nonsense");
   EXPECT_EQ(report(link({cubin}))["served"], "compiled");
@@ -104,7 +115,8 @@ TEST_F(Links, WithAnNvJitLinkOlderThanTheirLtoIrNameBothVersions) {
   const std::string older = fetched("cuda-12") + "/nvidia/nvjitlink";
   const std::string made_by = compile(numbered(1)).output.toolkit_version;
   report({"toolkit", "add", older});
-  const Json failed = report(link({fragment("callee.ltoir", callee_)}, {"--toolkit", older, "--no-fallback"}), 1);
+  const Json failed =
+      report(link({fragment("callee.ltoir", callee_)}, {"--toolkit", older, "--no-fallback"}), 1);
   EXPECT_THAT(failed["log"], ::testing::AllOf(HasSubstr("nvJitLink 12.9"), HasSubstr("NVRTC " + made_by)));
 }
 

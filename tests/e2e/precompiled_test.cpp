@@ -6,9 +6,12 @@ namespace {
 class Precompiled : public DaemonTest {
  protected:
   // A kernel that has not been seen.
-  Request next(const std::string& prefix, const std::string& body = "", const Strings& options = {"-Ifirst", "-Isecond"}) {
+  Request next(const std::string& prefix, const std::string& body = "",
+               const Strings& options = {"-Ifirst", "-Isecond"}) {
     ++number_;
-    return request_for(path("k" + std::to_string(number_) + ".cu"), "// Kernel " + std::to_string(number_) + "\n" + prefix + "\n" + body + value_kernel(""), options);
+    return request_for(
+        path("k" + std::to_string(number_) + ".cu"),
+        "// Kernel " + std::to_string(number_) + "\n" + prefix + "\n" + body + value_kernel(""), options);
   }
 
   void build_for(const std::string& prefix, const Strings& options = {"-Ifirst", "-Isecond"}) {
@@ -26,12 +29,15 @@ class Precompiled : public DaemonTest {
 
   int number_ = 0;
   const std::string include_ = "#include <a.h>";
-  const std::string header_ = write("first/a.h", "#pragma once\n#include \"b.h\"\n") + write("first/b.h", "#include <c.h>\n") + write("second/c.h", define_value(1));
+  const std::string header_ = write("first/a.h", "#pragma once\n#include \"b.h\"\n") +
+                              write("first/b.h", "#include <c.h>\n") + write("second/c.h", define_value(1));
 };
 
 TEST_F(Precompiled, GiveThePlainCodeOfEverySampleWithHeaders) {
   for (const char* name : {"cub_reduce.cu", "half_gelu.cu", "lto_reduce.cu"}) {
-    const std::string text = must(read_file(sample(name))) + (std::string(name).starts_with("lto") ? must(read_file(sample("lto_operator.cu"))) : "");
+    const std::string text =
+        must(read_file(sample(name))) +
+        (std::string(name).starts_with("lto") ? must(read_file(sample("lto_operator.cu"))) : "");
     if (name[0] != 'l') build_for(text + define_value(1), toolkit_options());
     const Request request = request_for(path(name), text, toolkit_options());
     expect_compile(request, true);
@@ -84,7 +90,8 @@ TEST_F(Precompiled, AreKeyedByMacrosBeforeAndBetweenTheIncludes) {
   write("first/uses.h", "constexpr int chosen = A + B;\n#define VALUE chosen\n");
   write("first/other.h", "");
   const auto prefix = [](int first, int second) {
-    return "#define A " + std::to_string(first) + "\n#include <other.h>\n#define B " + std::to_string(second) + "\n#include <uses.h>";
+    return "#define A " + std::to_string(first) + "\n#include <other.h>\n#define B " +
+           std::to_string(second) + "\n#include <uses.h>";
   };
   build_for(prefix(1, 1));
   expect_compile(next(prefix(1, 1)), true);
@@ -112,12 +119,14 @@ TEST_F(Precompiled, AreNotKeptOfHeadersThatWarnOrNameTheProgram) {
 }
 
 TEST_F(Precompiled, HeedAnOverloadOrASpecialisationAfterTheIncludes) {
-  write("first/pick.h", "struct Tag {};\ntemplate <class T> __device__ int pick(T) { return 1; }\n"
-                        "template <class T> __device__ int call(T tag) { return pick(tag); }\n"
-                        "inline __device__ int used() { return call(Tag()); }\n#define VALUE used()\n");
+  write("first/pick.h",
+        "struct Tag {};\ntemplate <class T> __device__ int pick(T) { return 1; }\n"
+        "template <class T> __device__ int call(T tag) { return pick(tag); }\n"
+        "inline __device__ int used() { return call(Tag()); }\n#define VALUE used()\n");
   const std::string prefix = "#include <pick.h>";
   build_for(prefix);
-  for (const char* later : {"__device__ int pick(Tag) { return 2; }", "template <> __device__ int pick<Tag>(Tag) { return 3; }"}) {
+  for (const char* later : {"__device__ int pick(Tag) { return 2; }",
+                            "template <> __device__ int pick<Tag>(Tag) { return 3; }"}) {
     expect_compile(next(prefix, later), true);
   }
 }

@@ -1,4 +1,5 @@
 #include <list>
+
 #include "tests/support/fixtures.hpp"
 
 namespace kcache::testing {
@@ -25,7 +26,9 @@ class Preload : public DaemonTest {
     EXPECT_EQ(figure("compiles"), compiles);
   }
 
-  void expect_cached(const Launch& program) const { expect_cached([&] { return program; }, [&] { return program; }); }
+  void expect_cached(const Launch& program) const {
+    expect_cached([&] { return program; }, [&] { return program; });
+  }
 
   Launch shell(const std::string& script) const { return launch({"/bin/sh", "-c", script}); }
 
@@ -53,18 +56,21 @@ TEST_F(PythonPreload, CachesForCudaCoreAndItsLinker) {
 TEST_F(PythonPreload, CachesForCupyAlsoFromASecondEnvironment) {
   fs::create_directory("second");
   fs::copy(fetched("python") + "/cupy", "second/cupy", fs::copy_options::recursive);
-  expect_cached([&] { return python_client({"cupy"}); }, [&] {
-    Launch second = python_client({"cupy"});
-    second.environment["PYTHONPATH"].insert(0, path("second") + ":");
-    return second;
-  });
+  expect_cached([&] { return python_client({"cupy"}); },
+                [&] {
+                  Launch second = python_client({"cupy"});
+                  second.environment["PYTHONPATH"].insert(0, path("second") + ":");
+                  return second;
+                });
 }
 
 TEST_F(PythonPreload, GivesCuda12And13TheirOwnBytesAtOnceAndInOneProcess) {
   restart_daemon({"--adopt", "anyone"});
-  const Strings libraries{toolkit().libraries.front(), must(find_toolkit(fetched("cuda-12") + "/nvidia")).libraries.front()};
+  const Strings libraries{toolkit().libraries.front(),
+                          must(find_toolkit(fetched("cuda-12") + "/nvidia")).libraries.front()};
   std::list<Process> both;
-  for (const std::string& library : libraries) both.emplace_back(under_cache(python_client({"ctypes", library})));
+  for (const std::string& library : libraries)
+    both.emplace_back(under_cache(python_client({"ctypes", library})));
   const std::string outputs[] = {both.front().wait().out, both.back().wait().out};
   EXPECT_NE(outputs[0], outputs[1]);
   EXPECT_EQ(outputs[0] + outputs[1], output_of(python_client(Strings{"ctypes"} + libraries)));
@@ -87,13 +93,15 @@ TEST_F(Preload, ChangesNothingWithoutADaemonTheToolkitOrLibkcache) {
   const auto expect_plain = [&](Launch program, const Launch& plain, const std::string& summary) {
     const Finished expected = run(plain);
     const Finished finished = run(program);
-    EXPECT_EQ(std::tie(finished.status, finished.out, finished.err), std::tie(expected.status, expected.out, expected.err));
+    EXPECT_EQ(std::tie(finished.status, finished.out, finished.err),
+              std::tie(expected.status, expected.out, expected.err));
     program.command.insert(program.command.begin() + 2, "--summary");
     EXPECT_THAT(run(program).err, HasSubstr(summary));
   };
   Launch unknown = linked_;
   unknown.environment["LD_LIBRARY_PATH"] = patched_copy("own", "1");
-  expect_plain(under_cache(unknown), unknown, "1 bypassed: the daemon does not have the toolkit of " + path("own"));
+  expect_plain(under_cache(unknown), unknown,
+               "1 bypassed: the daemon does not have the toolkit of " + path("own"));
 
   Launch broken = under_cache(linked_);
   broken.command[0] = copy_programs() + "/bin/cachectl";
@@ -129,7 +137,8 @@ TEST_F(Preload, RunPassesOnStatusAndSignalsKeepsLdPreloadAndCoversChildren) {
     EXPECT_EQ(run(under_cache(shell("exit 7"), flags)).status, 7);
     EXPECT_EQ(run(under_cache(shell("kill -USR2 $$"), flags)).status, 128 + SIGUSR2);
     expect_refusal(under_cache(launch({"no-such-program"}), flags), 127, "cannot run no-such-program");
-    Process trapping(under_cache(shell("trap 'exit 9' TERM; echo ready >&2; while :; do /bin/sleep 0.01; done"), flags));
+    Process trapping(
+        under_cache(shell("trap 'exit 9' TERM; echo ready >&2; while :; do /bin/sleep 0.01; done"), flags));
     wait_until("it is ready", [&] { return !trapping.err().empty(); });
     trapping.signal(SIGTERM);
     EXPECT_EQ(trapping.wait().status, 9);
@@ -144,10 +153,13 @@ TEST_F(Preload, RunPassesOnStatusAndSignalsKeepsLdPreloadAndCoversChildren) {
 TEST_F(Preload, LoadsNothingElseUntilItIsUsedAndLeavesRtldNextAlone) {
   const std::string maps = output_of(under_cache(launch({"/bin/cat", "/proc/self/maps"})));
   EXPECT_THAT(maps, HasSubstr("libkcache-preload.so"));
-  for (const char* other : {"libkcache.so", "libstdc++", "libnghttp2", "libnvrtc"}) EXPECT_THAT(maps, Not(HasSubstr(other)));
-  // An interposer that is loaded later would be given its own function, were the lookup to start at kcache's library.
+  for (const char* other : {"libkcache.so", "libstdc++", "libnghttp2", "libnvrtc"})
+    EXPECT_THAT(maps, Not(HasSubstr(other)));
+  // An interposer that is loaded later would be given its own function, were the lookup to start at kcache's
+  // library.
   Launch program = launch({"/bin/sh", "-c", "echo $PPID"});
-  program.environment["LD_PRELOAD"] = built("../lib/libkcache-preload.so") + ":" + built("../tests/libinterposer.so");
+  program.environment["LD_PRELOAD"] =
+      built("../lib/libkcache-preload.so") + ":" + built("../tests/libinterposer.so");
   EXPECT_EQ(output_of(program), std::to_string(getpid() + 1) + "\n");
 }
 

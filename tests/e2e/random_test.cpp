@@ -1,0 +1,173 @@
+#include <random>
+
+#include "common/text.hpp"
+#include "tests/support/fixtures.hpp"
+
+namespace kcache::testing {
+namespace {
+
+// $KCACHE_TEST_SEED repeats a run, and $KCACHE_TEST_SCALE makes it longer.
+class Random : public DaemonTest {
+ protected:
+  unsigned pick(size_t count) { return static_cast<unsigned>(random_() % count); }
+
+  std::mt19937 random_{static_cast<unsigned>(std::atoi(environment_value("KCACHE_TEST_SEED").c_str()))};
+};
+
+class Differential : public Random {
+ protected:
+  std::string any_header() {
+    return std::string(pick(2) == 0 ? "first/" : "second/") + "abc"[pick(3)] + ".h";
+  }
+
+  // Each header folds a number into a sum, and may include or look for later ones.
+  std::string any_text(char name) {
+    const std::string next = std::string(1, static_cast<char>(name + 1)) + ".h";
+    const std::string includes[] = {
+        "", "#include <" + next + ">\n", "#include \"" + next + "\"\n",
+        "#if __has_include(<" + next + ">)\n#define FOUND\n#endif\n",
+        "#define NEXT_" + next.substr(0, 1) + " <" + next + ">\n#include NEXT_" + next.substr(0, 1) + "\n"};
+    const std::string macro = std::string("FROM_") + name;
+    return (pick(2) == 0 ? "#pragma once\n" : "") + includes[name == 'c' ? 0 : pick(5)] + "#ifdef " + macro +
+           "\n#define AGAIN\n#else\n#define " + macro + " " + std::to_string(pick(3)) + "\n#endif\n" +
+           (pick(12) == 0 ? "#warning look\n" : "");
+  }
+
+  void edit_files() {
+    const std::string file = any_header();
+    const std::string other = (file.starts_with("first") ? "second/" : "first/") + file_name(file);
+    std::error_code ignored;
+    const auto mtime = fs::last_write_time(file, ignored);
+    const unsigned choice = pick(10);
+    if (choice < 4) {
+      if (!fs::exists(file, ignored)) fs::remove(file, ignored);
+      write(file, any_text(file[file.size() - 3]));
+      if (choice == 0) fs::last_write_time(file, mtime, ignored);
+    } else if (choice < 8) {
+      fs::remove(file, ignored);
+      if (choice == 5) fs::rename(other, file, ignored);
+      if (choice == 6) fs::create_hard_link(other, file, ignored);
+      if (choice == 7) fs::create_symlink("../" + other, file, ignored);
+    } else {
+      for (const auto& [name, text] : original_) fs::remove(name, ignored), write(name, text);
+      for (const char* name : {"first/b.h", "first/c.h", "second/a.h"}) fs::remove(name, ignored);
+    }
+  }
+
+  Request any_request() {
+    const std::string prefix = pick(3) == 0 ? "#include <a.h>\n#include <b.h>\n" : "#include <a.h>\n";
+    std::string sum = std::to_string(pick(4) == 0 ? pick(1000) : 0);
+    std::string defaults = pick(3) == 0 ? "struct Between {};\n#include <c.h>\n" : "struct Between {};\n";
+    for (const std::string macro : {"FROM_a", "FROM_b", "FROM_c", "FOUND", "AGAIN", "OPTION"}) {
+      defaults += "#ifndef " + macro + "\n#define " + macro + " + 5\n#endif\n";
+      sum = "(" + sum + ") * 8 + (" + macro + " + 0)";
+    }
+    return request_for("k.cu", value_kernel(prefix + defaults + "#define VALUE " + sum), options_);
+  }
+
+  Strings options_{"-Ifirst", "-Isecond"};
+  const std::map<std::string, std::string> original_{
+      {"first/a.h", "#pragma once\n#include <b.h>\n#define FROM_a 1\n"},
+      {"second/b.h", "#pragma once\n#include \"c.h\"\n"},
+      {"second/c.h", "#define FROM_c 2\n"}};
+};
+
+TEST_F(Differential, EveryAnswerIsPlainNvrtcsThroughEditsRestartsPurgesAndEvictions) {
+  for (const auto& [name, text] : original_) write(name, text);
+  std::map<std::string, uint64_t> seen;
+  const auto tally = [&] {
+    for (const char* counter : {"hits", "misses", "pch_used", "evicted"}) seen[counter] += figure(counter);
+  };
+  restart_daemon({"--max-size", "100K"});
+  for (int step = 0; step < 150 * test_scale() && !HasFailure(); ++step) {
+    SCOPED_TRACE("step " + std::to_string(step));
+    const unsigned choice = pick(200);
+    if (choice < 50) {
+      edit_files();
+    } else if (choice < 56) {
+      std::swap(options_[0], options_[1]);
+    } else if (choice < 62) {
+      options_.resize(2 + pick(2), "-DOPTION=" + std::to_string(pick(2)));
+    } else if (choice < 64) {
+      ASSERT_EQ(cachectl({"purge", "--all"}).status, 0);
+    } else if (choice < 67) {
+      tally();
+      stop_daemon(pick(2) == 0 ? SIGKILL : SIGTERM);
+      start_daemon({"--pch", pick(3) == 0 ? "false" : "true", "--max-size", pick(2) == 0 ? "100K" : "1G"});
+    } else if (choice == 67 && fs::is_regular_file("second/c.h")) {
+      // Now signatures are trusted.
+      wait_until_settled("second/c.h");
+    }
+    const Request request = any_request();
+    expect_direct(request, compile(request).output);
+  }
+  tally();
+  for (const auto& [counter, count] : seen) {
+    EXPECT_GT(count, 0U) << counter;
+    std::printf("%s: %ju\n", counter.c_str(), count);
+  }
+}
+
+using Soak = Random;
+
+TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom) {
+  const std::string prefix = copy_programs();
+  fs::copy_file(built("library-user"), "prefix/bin/library-user");
+  Launch program = launch({prefix + "/bin/library-user", "save", "8"});
+  program.environment.insert({{"LD_LIBRARY_PATH", prefix + "/lib"}, {"KCACHE_DISABLE", "1"}});
+  ASSERT_EQ(run(program).status, 0);
+  program.environment.erase("KCACHE_DISABLE");
+  // Other users may be unable to read the toolkit.
+  program.environment["CUDA_HOME"] = patched_copy("toolkit", "");
+  wait_until_settled(must(find_toolkit("toolkit")).libraries.back());
+  restart_daemon({"--toolkit", path("toolkit"), "--max-size", "200K"});
+
+  const auto footprint = [&] {
+    wait_for_figure("running", 0);
+    wait_until("the workers are gone", [&] { return workers().empty(); });
+    const std::string folder = "/proc/" + std::to_string(daemon().pid());
+    return std::array<int64_t, 3>{std::stoll(status_field(daemon().pid(), "VmRSS")),
+                                  std::distance(fs::directory_iterator(folder + "/fd"), {}),
+                                  static_cast<int64_t>(children_of(daemon().pid()).size())};
+  };
+  std::optional<std::array<int64_t, 3>> first;
+  // The daemon is killed in the first round only, so that the others show whether it grows.
+  for (int round = 0; round < 1 + 2 * test_scale(); ++round) {
+    std::vector<std::unique_ptr<Process>> clients;
+    for (int index = 0; index < 256; ++index) {
+      program.command = {prefix + "/bin/library-user", "churn", "6", std::to_string(random_())};
+      if (index % 4 == 0) program.command.emplace_back("with misses");
+      if (geteuid() == 0) program.user = 4001 + index % 4;
+      clients.push_back(std::make_unique<Process>(program));
+      if (round == 0 && index == 240)
+        stop_daemon(SIGKILL), start_daemon({"--toolkit", path("toolkit"), "--max-size", "200K"});
+      if (index % 8 != 0) continue;
+      const std::vector<pid_t> working = workers();
+      const int signal = pick(2) == 0 ? SIGKILL : SIGSTOP;
+      if (!working.empty() && pick(3) == 0) kill(working[pick(working.size())], signal);
+      clients[pick(clients.size())]->signal(signal);
+      if (pick(8) == 0) daemon().signal(SIGSTOP);
+      if (pick(2) == 0) daemon().signal(SIGCONT);
+    }
+    daemon().signal(SIGCONT);
+    for (const auto& client : clients) client->signal(SIGCONT);
+    for (const pid_t worker : workers()) kill(worker, SIGCONT);
+    for (const auto& client : clients) {
+      wait_until("a client has ended", [&] { return !client->running(); });
+      EXPECT_THAT(client->wait().status, ::testing::AnyOf(0, 128 + SIGKILL)) << client->err();
+    }
+    if (round == 1) first = footprint();
+  }
+  std::array<int64_t, 3> last{};
+  const auto is_flat = [&] {
+    last = footprint();
+    return last[0] < (*first)[0] + 16 * 1024 && last[1] <= (*first)[1] + 8 && last[2] <= 1;
+  };
+  EXPECT_NO_THROW(wait_until("the daemon is no larger than after its first round", is_flat));
+
+  std::printf("kB, descriptors and children: %jd, %jd, %jd, and at the end %jd, %jd, %jd\n", (*first)[0],
+              (*first)[1], (*first)[2], last[0], last[1], last[2]);
+}
+
+}  // namespace
+}  // namespace kcache::testing

@@ -3,9 +3,9 @@
 
 #include "common/text.hpp"
 #include "common/unix_socket.hpp"
-#include "tests/support/redis_server.hpp"
-#include "tests/support/json_report.hpp"
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
+#include "tests/support/redis_server.hpp"
 #include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
@@ -19,7 +19,8 @@ class Service : public ReportTest {
     const size_t logged = daemon().err().size();
     write("kcached.toml", text);
     daemon().signal(SIGHUP);
-    wait_until("the daemon logs " + outcome, [&] { return contains(daemon().err().substr(logged), outcome); });
+    wait_until("the daemon logs " + outcome,
+               [&] { return contains(daemon().err().substr(logged), outcome); });
   }
 
   Descriptor listen_for_notices() const {
@@ -38,7 +39,10 @@ class Service : public ReportTest {
 };
 
 TEST_F(Service, ReadsItsConfigFileAndFlagsOverrideIt) {
-  write("etc/kcached.toml", "max_size = \"2 GiB\"\nworkers = 3\ncompile_timeout = \"90s\"\ntrust_stat = false\nstore = \"store\"\nsocket = \"../kcached.sock\"\ntoolkits = [\"" + toolkit().directory + "\"]\n");
+  write("etc/kcached.toml",
+        "max_size = \"2 GiB\"\nworkers = 3\ncompile_timeout = \"90s\"\ntrust_stat = false\nstore = "
+        "\"store\"\nsocket = \"../kcached.sock\"\ntoolkits = [\"" +
+            toolkit().directory + "\"]\n");
   start_daemon(Launch{{built("kcached"), "--config", path("etc/kcached.toml"), "--workers", "5"}});
   const Json status = report({"status"});
   EXPECT_EQ(status["max_size_bytes"], 2ULL << 30);
@@ -48,7 +52,8 @@ TEST_F(Service, ReadsItsConfigFileAndFlagsOverrideIt) {
 
 TEST_F(Service, NamesTheFileTheLineAndWhatIsAllowed) {
   const std::pair<std::string, std::string> cases[] = {
-      {"\nmax_sise = \"1G\"\n", ":2: unknown key \"max_sise\". Did you mean max_size? The keys are toolkits, socket"},
+      {"\nmax_sise = \"1G\"\n",
+       ":2: unknown key \"max_sise\". Did you mean max_size? The keys are toolkits, socket"},
       {"# sizes\n\nmax_size = \"lots\"\n", ":3: max_size: \"lots\" is not a size. Write it like"},
       {"adopt = \"everyone\"\n", ":1: adopt: \"everyone\" is neither administrators nor anyone"},
       {"workers = [2]\n", ":1: workers takes one value"},
@@ -94,7 +99,15 @@ TEST_F(Service, LetsRunningCompilesFinishWhenItStopsButNotForEver) {
 TEST_F(Service, IsActivatedOnBothSocketsAndNotifiesSystemd) {
   const Descriptor notices = listen_for_notices();
   Launch launch = daemon_launch({"--socket", path("unused.sock")});
-  launch.command = Strings{on_path("systemd-socket-activate"), "-l", socket(), "-l", path("admin.sock"), "--fdname=kcached:admin", "-E", "NOTIFY_SOCKET=" + path("notify")} + launch.command;
+  launch.command = Strings{on_path("systemd-socket-activate"),
+                           "-l",
+                           socket(),
+                           "-l",
+                           path("admin.sock"),
+                           "--fdname=kcached:admin",
+                           "-E",
+                           "NOTIFY_SOCKET=" + path("notify")} +
+                   launch.command;
   start_daemon(launch);
   wait_for_notice(notices, "READY=1");
   wait_for_notice(notices, "WATCHDOG=1");
@@ -111,7 +124,9 @@ TEST_F(Service, IsActivatedOnBothSocketsAndNotifiesSystemd) {
 
 TEST_F(Service, LogsWithPrioritiesAndWithoutTimesToTheJournal) {
   Launch launch = daemon_launch();
-  launch.command = Strings{"/bin/sh", "-c", "JOURNAL_STREAM=$(/usr/bin/stat -Lc %d:%i /proc/$$/fd/2) exec \"$0\" \"$@\""} + launch.command;
+  launch.command =
+      Strings{"/bin/sh", "-c", "JOURNAL_STREAM=$(/usr/bin/stat -Lc %d:%i /proc/$$/fd/2) exec \"$0\" \"$@\""} +
+      launch.command;
   start_daemon(launch);
   EXPECT_THAT(daemon().err(), ::testing::StartsWith("<6>NVRTC "));
 }
@@ -120,24 +135,30 @@ TEST_F(Service, KeepsTheSocketsFolderSoThatAContainerReconnects) {
   start_daemon();
   // As a bind mount does, this holds on to the folder itself and not to its name.
   const Descriptor folder(open(root().c_str(), O_PATH | O_CLOEXEC));
-  CacheClient contained({{{Endpoint::Kind::named, "/proc/self/fd/" + std::to_string(folder.get()) + "/kcached.sock"}}, false});
+  CacheClient contained(
+      {{{Endpoint::Kind::named, "/proc/self/fd/" + std::to_string(folder.get()) + "/kcached.sock"}}, false});
   Request request = numbered(1);
   must(contained.compile(request));
   restart_daemon();
   EXPECT_EQ(must(contained.compile(request)).served, Served::hit);
-  EXPECT_THAT(must(read_file(source_file("systemd/kcached.service.in"))), Not(HasSubstr("\nRuntimeDirectory=")));
+  EXPECT_THAT(must(read_file(source_file("systemd/kcached.service.in"))),
+              Not(HasSubstr("\nRuntimeDirectory=")));
 }
 
 TEST_F(Service, UnitsAreValidAndHardened) {
   ASSERT_EQ(run({{KCACHE_CMAKE, "--install", built(".."), "--prefix", path("prefix")}}).status, 0);
   const std::string units = path("prefix/lib/systemd/system/");
   const std::string analyze = on_path("systemd-analyze");
-  const Finished verified = run({{analyze, "verify", "--man=no", units + "kcached.service", units + "kcached.socket", units + "kcached-admin.socket"}});
+  const Finished verified = run({{analyze, "verify", "--man=no", units + "kcached.service",
+                                  units + "kcached.socket", units + "kcached-admin.socket"}});
   EXPECT_EQ(verified.status, 0);
   EXPECT_THAT(verified.err, Not(HasSubstr("kcached")));
-  const Finished own = run({{analyze, "verify", "--user", "--man=no", path("prefix/lib/systemd/user/kcached.service")}, {{"XDG_RUNTIME_DIR", root()}, {"HOME", root()}}});
+  const Finished own =
+      run({{analyze, "verify", "--user", "--man=no", path("prefix/lib/systemd/user/kcached.service")},
+           {{"XDG_RUNTIME_DIR", root()}, {"HOME", root()}}});
   EXPECT_EQ(own.status, 0) << own.err;
-  const Finished rated = run({{analyze, "security", "--offline=true", "--threshold=20", units + "kcached.service"}});
+  const Finished rated =
+      run({{analyze, "security", "--offline=true", "--threshold=20", units + "kcached.service"}});
   EXPECT_EQ(rated.status, 0) << rated.out;
 }
 
@@ -145,11 +166,13 @@ TEST_F(Service, ServesMetricsWithoutUsersNames) {
   const std::string address = "127.0.0.1:" + std::to_string(free_port());
   start_daemon({"--metrics", address});
   for (int turn = 0; turn < 2; ++turn) compile(request_for("private\"}\n.cu", numbered(1).source.text));
-  const std::string metrics = run({{on_path("curl"), "--silent", "--noproxy", "*", "http://" + address + "/metrics"}}).out;
+  const std::string metrics =
+      run({{on_path("curl"), "--silent", "--noproxy", "*", "http://" + address + "/metrics"}}).out;
   EXPECT_THAT(metrics, HasSubstr("\nkcache_hits_total 1\n"));
   EXPECT_THAT(metrics, HasSubstr("\nkcache_user_entries{uid=\"" + std::to_string(geteuid()) + "\"} 1\n"));
   EXPECT_THAT(metrics, Not(HasSubstr("private")));
-  expect_refusal(daemon_launch({"--socket", path("s"), "--store", path("t"), "--metrics", address}), 1, "cannot serve metrics at " + address);
+  expect_refusal(daemon_launch({"--socket", path("s"), "--store", path("t"), "--metrics", address}), 1,
+                 "cannot serve metrics at " + address);
 }
 
 TEST_F(Service, AnswersHealthChecksAndReflection) {

@@ -1,7 +1,7 @@
 #include <list>
 
-#include "tests/support/json_report.hpp"
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
 #include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
@@ -11,7 +11,8 @@ class Toolkits : public ReportTest {
  protected:
   void SetUp() override {}
 
-  static Request with_toolkit(const std::string& place, Request request = request_for_file(sample("saxpy.cu"))) {
+  static Request with_toolkit(const std::string& place,
+                              Request request = request_for_file(sample("saxpy.cu"))) {
     request.toolkit_place = place;
     return request;
   }
@@ -99,7 +100,8 @@ TEST_F(Toolkits, AreAddedListedKeptAndRemovedByAnAdministrator) {
 TEST_F(Toolkits, AreLaidOutAsByCondaToo) {
   fs::create_directories("env/targets/x86_64-linux");
   fs::create_directories("env/lib");
-  for (const std::string& library : toolkit().libraries) fs::create_symlink(library, "env/lib/" + file_name(library));
+  for (const std::string& library : toolkit().libraries)
+    fs::create_symlink(library, "env/lib/" + file_name(library));
   start_daemon();
   EXPECT_EQ(compile(with_toolkit(path("env"))).output.status, nvrtc_success);
 }
@@ -114,10 +116,12 @@ TEST_F(Toolkits, InAFolderThatTheDaemonCannotReadAreAdoptedAndOverwritingThemCha
   daemon.command[0] = copy_programs() + "/bin/kcached";
   daemon.user = 4000;
   start_daemon(daemon);
-  if (report({"doctor"}).dump().find("no Landlock") != std::string::npos) GTEST_SKIP() << "the kernel has no Landlock";
+  if (report({"doctor"}).dump().find("no Landlock") != std::string::npos)
+    GTEST_SKIP() << "the kernel has no Landlock";
 
   expect_served(with_toolkit(mine), Served::compiled);
-  for (const std::string& library : must(find_toolkit(mine)).libraries) must(write_file(library, "overwritten"));
+  for (const std::string& library : must(find_toolkit(mine)).libraries)
+    must(write_file(library, "overwritten"));
   expect_served(with_toolkit(theirs), Served::hit);
   expect_served(with_toolkit(theirs, numbered(2)), Served::compiled);
   expect_error(with_toolkit(mine), ErrorCode::unknown_toolkit, "cannot load NVRTC");
@@ -128,7 +132,9 @@ TEST_F(Toolkits, ThatManyOfferAtOnceAreTakenOnceAndStayWithinTheirBudget) {
   for (const char* patch : {"1", "2"}) {
     const std::string own = patched_copy("own", patch);
     std::list<Process> ranks;
-    for (int rank = 0; rank < 3; ++rank) ranks.emplace_back(cachectl_launch({"compile", sample("saxpy.cu"), "--arch", "90", "--toolkit", own, "--no-fallback"}));
+    for (int rank = 0; rank < 3; ++rank)
+      ranks.emplace_back(cachectl_launch(
+          {"compile", sample("saxpy.cu"), "--arch", "90", "--toolkit", own, "--no-fallback"}));
     for (Process& rank : ranks) EXPECT_EQ(rank.wait().status, 0) << rank.err();
     EXPECT_EQ(report({"toolkit", "list"})["toolkits"].size(), 3U);
   }
@@ -149,13 +155,16 @@ TEST_F(Toolkits, CanDoNothingButComputeInAWorkerOrInItsParent) {
   const std::string prying = prying_toolkit();
   const std::string aim = " " + write("bait", "kept") + " " + std::to_string(daemon().pid());
   EXPECT_EQ(compile(with_toolkit(prying, request_for("k.cu", "compute" + aim))).output.log, "it worked");
-  for (const std::string deed : {"open", "write", "stat", "delete", "rename", "socket", "run", "signal", "trace"}) {
+  for (const std::string deed :
+       {"open", "write", "stat", "delete", "rename", "socket", "run", "signal", "trace"}) {
     SCOPED_TRACE(deed);
-    expect_error(with_toolkit(prying, request_for("k.cu", deed + aim)), ErrorCode::unsupported, "the compiler");
+    expect_error(with_toolkit(prying, request_for("k.cu", deed + aim)), ErrorCode::unsupported,
+                 "the compiler");
   }
   EXPECT_EQ(read("bait"), "kept");
   const bool has_landlock = report({"doctor"}).dump().find("no Landlock") == std::string::npos;
-  EXPECT_EQ(compile(with_toolkit(prying, request_for("k.cu", "parent"))).output.log, has_landlock ? "the parent could: compute" : "the parent could: compute open");
+  EXPECT_EQ(compile(with_toolkit(prying, request_for("k.cu", "parent"))).output.log,
+            has_landlock ? "the parent could: compute" : "the parent could: compute open");
 }
 
 }  // namespace

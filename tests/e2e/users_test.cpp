@@ -1,6 +1,6 @@
 #include "common/unix_socket.hpp"
-#include "tests/support/json_report.hpp"
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
 #include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
@@ -26,7 +26,8 @@ class Users : public ReportTest {
   }
 
   Launch compile_as(uid_t user, const std::string& source) const {
-    return as_user(user, {"compile", write_as(user, "k.cu", source), "--arch", "sm_90", "--no-fallback", "-o", path(std::to_string(user) + "/out")});
+    return as_user(user, {"compile", write_as(user, "k.cu", source), "--arch", "sm_90", "--no-fallback", "-o",
+                          path(std::to_string(user) + "/out")});
   }
 
   // A stream that the daemon takes for that user's.
@@ -41,7 +42,8 @@ class Users : public ReportTest {
 TEST_F(Users, WithHeadersOfOneNameGetTheirOwnCodeAlsoAtTheSameMoment) {
   restart_daemon({"--workers", "2", "--stall-timeout", "1h"});
   const std::string source = value_kernel("#include \"value.h\"\n#include \"last.h\"");
-  for (const uid_t user : {alice, bob}) write_as(user, "value.h", define_value(static_cast<int>(user))), write_as(user, "last.h", "");
+  for (const uid_t user : {alice, bob})
+    write_as(user, "value.h", define_value(static_cast<int>(user))), write_as(user, "last.h", "");
   const Request alices = request_for(write_as(alice, "k.cu", source), source);
   const auto held = request_as(alice, alices);
   held->run_until_fetch("last.h");
@@ -72,7 +74,8 @@ TEST_F(Users, ShareCodeButSeeAndPurgeOnlyTheirOwnEntries) {
   EXPECT_EQ(json_report(compile_as(bob, numbered(1).source.text))["served"], "hit");
   EXPECT_EQ(json_report(as_user(bob, {"list"}))["entries"].size(), 0U);
   EXPECT_EQ(json_report(as_user(bob, {"purge", "--all"}))["entries"], 0);
-  for (const char* command : {"show", "explain", "purge"}) expect_refusal(as_user(bob, {command, key}), 1, "no entry of yours");
+  for (const char* command : {"show", "explain", "purge"})
+    expect_refusal(as_user(bob, {command, key}), 1, "no entry of yours");
   const Json seen = json_report(as_user(bob, {"stats"}))["users"];
   ASSERT_EQ(seen.size(), 1U);
   EXPECT_EQ(seen[0]["uid"], bob);
@@ -84,7 +87,8 @@ TEST_F(Users, RootOnTheSharedSocketIsAnOrdinaryUser) {
   json_report(compile_as(alice, numbered(1).source.text));
   report({"export", "bundle"});
   restart_daemon({"--admin-socket", path("admin.sock")});
-  for (const Strings& command : {Strings{"import", "bundle"}, {"export", "other"}, {"stop"}}) expect_refusal(command, 1, "only an administrator");
+  for (const Strings& command : {Strings{"import", "bundle"}, {"export", "other"}, {"stop"}})
+    expect_refusal(command, 1, "only an administrator");
   expect_refusal({"toolkit", "add", patched_copy("own", "1")}, 1, "An administrator can add it");
   EXPECT_EQ(report({"purge", "--all"})["entries"], 0);
 
@@ -100,7 +104,8 @@ TEST_F(Users, AreNotStarvedByAnothersFloodOfCompiles) {
   write("value.h", define_value(1));
   const auto flood = request_as(alice, request_for("held.cu", value_kernel("#include \"value.h\""), {"-I."}));
   flood->run_until_fetch("value.h");
-  for (int value = 0; value < 200; ++value) flood->stream().send(100 + value, encode_request(100 + value, numbered(value), true));
+  for (int value = 0; value < 200; ++value)
+    flood->stream().send(100 + value, encode_request(100 + value, numbered(value), true));
   must(flood->stream().transmit());
   wait_for_figure("queued", 200);
   EXPECT_EQ(json_report(compile_as(bob, numbered(-1).source.text))["served"], "compiled");
@@ -114,9 +119,11 @@ TEST_F(Users, AreNotShutOutByAnothersFloodOfConnections) {
   for (int count = 0; count < 300; ++count) flood.push_back(must(connect_to(socket(), silence_limit)));
   ASSERT_EQ(seteuid(0), 0);
   EXPECT_EQ(json_report(compile_as(bob, numbered(1).source.text))["served"], "compiled");
-  EXPECT_LT(std::distance(fs::directory_iterator("/proc/" + std::to_string(daemon().pid()) + "/fd"), {}), 100);
+  EXPECT_LT(std::distance(fs::directory_iterator("/proc/" + std::to_string(daemon().pid()) + "/fd"), {}),
+            100);
   flood.clear();
-  wait_until("the first user is served again", [&] { return run(compile_as(alice, numbered(1).source.text)).status == 0; });
+  wait_until("the first user is served again",
+             [&] { return run(compile_as(alice, numbered(1).source.text)).status == 0; });
 }
 
 TEST_F(Users, KeepTheirEntriesThroughAnothersFlood) {

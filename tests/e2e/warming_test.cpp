@@ -1,5 +1,5 @@
-#include "tests/support/json_report.hpp"
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
 
 namespace kcache::testing {
 namespace {
@@ -9,10 +9,13 @@ using Warming = ReportTest;
 TEST_F(Warming, CompilesAManifestForEachArchitectureAndDriver) {
   write("project/include/value.h", define_value(1));
   write("project/k.cu", value_kernel("#include <value.h>"));
-  write("project/kernels.toml", "[[kernel]]\nfile = \"k.cu\"\noptions = [\"-Iinclude\"]\n\n[[link]]\ninputs = [\"k.cu\"]\nnvrtc_options = [\"-Iinclude\"]\n");
+  write("project/kernels.toml",
+        "[[kernel]]\nfile = \"k.cu\"\noptions = [\"-Iinclude\"]\n\n[[link]]\ninputs = "
+        "[\"k.cu\"]\nnvrtc_options = [\"-Iinclude\"]\n");
   expect_refusal({"warm", "project/kernels.toml", "--driver", "13.0"}, 2, "Give --arch");
   expect_refusal({"warm", "project/kernels.toml", "--arch", "90"}, 2, "Give --driver");
-  const Strings warm{"warm", "project/kernels.toml", "--arch", "sm_80,9.0", "--driver", "12.8", "--driver", "13.0"};
+  const Strings warm{"warm", "project/kernels.toml", "--arch", "sm_80,9.0", "--driver", "12.8", "--driver",
+                     "13.0"};
   EXPECT_EQ(report(warm)["compiled"], 8);
   EXPECT_EQ(report(warm)["hits"], 8);
   fs::current_path("project");
@@ -27,14 +30,17 @@ TEST_F(Warming, NamesTheLineOfAMistakeAndEachKernelThatFails) {
       {"[[kernel]]\nfile = \"missing.cu\"\n", "m.toml:2: cannot read"},
       {"archs = [\"hopper\"]\n", "m.toml:1: \"hopper\" is not an architecture"},
       {"[kernel]\nsource = \"\"\n", "m.toml:1: kernel takes a list"},
-      {"[[kernel]]\nsource = \"nonsense\"\nname = \"bad.cu\"\n[[kernel]]\nsource = \"\"\n", "m.toml:1 (bad.cu) for sm_90"}};
-  for (const auto& [text, message] : cases) expect_refusal({"warm", write("m.toml", text), "--arch", "90", "--driver", "none"}, 1, message);
+      {"[[kernel]]\nsource = \"nonsense\"\nname = \"bad.cu\"\n[[kernel]]\nsource = \"\"\n",
+       "m.toml:1 (bad.cu) for sm_90"}};
+  for (const auto& [text, message] : cases)
+    expect_refusal({"warm", write("m.toml", text), "--arch", "90", "--driver", "none"}, 1, message);
   EXPECT_EQ(figure("entries"), 2U);
 }
 
 TEST_F(Warming, FromARecordedRunLeavesThatRunNothingToCompile) {
   write("value.h", define_value(1));
-  Request odd = request_for("odd.cu", value_kernel("// caf\xe9 \"\"\" \\\\ \r\n#include \"value.h\""), {"-I.", "-DQ=\"'\""});
+  Request odd = request_for("odd.cu", value_kernel("// caf\xe9 \"\"\" \\\\ \r\n#include \"value.h\""),
+                            {"-I.", "-DQ=\"'\""});
   const std::vector<Launch> programs{launch({built("call-sequences"), "0", "1"}), direct_launch(odd)};
   for (size_t index = 0; index < programs.size(); ++index) {
     Launch program = programs[index];
@@ -70,8 +76,12 @@ TEST_F(Warming, ADamagedBundleChangesNothing) {
   const std::string good = read("good");
   std::string flipped = good;
   flipped[good.size() - 500] ^= 1;
-  const std::pair<std::string, std::string> cases[] = {{flipped, "damaged"}, {good.substr(0, good.size() - 100), "truncated"}, {good + "x", "damaged"},
-                                                       {"", "is not one"}, {"kcache bundle 2\n" + good.substr(16), "has the format 2"}};
+  const std::pair<std::string, std::string> cases[] = {
+      {flipped, "damaged"},
+      {good.substr(0, good.size() - 100), "truncated"},
+      {good + "x", "damaged"},
+      {"", "is not one"},
+      {"kcache bundle 2\n" + good.substr(16), "has the format 2"}};
   for (const auto& [bytes, message] : cases) expect_refusal({"import", write("bad", bytes)}, 1, message);
   EXPECT_EQ(figure("entries"), 0U);
 }

@@ -1,0 +1,140 @@
+#include "tests/fuzz/targets.hpp"
+
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include <cstdlib>
+
+#include "client/cachectl/manifest.hpp"
+#include "client/item_stream.hpp"
+#include "common/invocation.hpp"
+#include "common/link_inputs.hpp"
+#include "common/nvrtc_options.hpp"
+#include "common/occupancy.hpp"
+#include "common/source_prefix.hpp"
+#include "daemon/compiler/worker_channel.hpp"
+#include "daemon/config_file.hpp"
+#include "daemon/store/bundle.hpp"
+
+namespace kcache::core {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+// A socket that has been sent the bytes, and then its end. The other side stays open for writing to.
+std::pair<Descriptor, Descriptor> socket_with(std::string_view bytes) {
+  int ends[2];
+  require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
+  write_all(ends[1], bytes.substr(0, 100'000));
+  shutdown(ends[1], SHUT_WR);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+// One on each line.
+bool options(std::string_view bytes) {
+  Request request;
+  request.working_directory = "/project";
+  for (size_t end = 0; (end = bytes.find('\n')) != std::string_view::npos; bytes.remove_prefix(end + 1))
+    request.options.emplace_back(bytes.substr(0, end));
+  size_t covered = 0;
+  for (const NvrtcOption& option : scan_options(request.options)) covered += option.count;
+  require(covered == request.options.size());
+  const auto plan = validate(request) ? plan_compile(request) : Error();
+  for (const std::string& option : plan ? plan->invocation.options : request.options)
+    require(arch_number(option) >= 0);
+  return static_cast<bool>(plan);
+}
+
+bool grpc_framing(std::string_view bytes) {
+  auto [own, daemons] = socket_with(bytes);
+  ItemStream stream(std::make_unique<GrpcConnection>("fuzz", std::move(own)));
+  require(static_cast<bool>(stream.transmit()));
+  size_t items = 0;
+  while (stream.receive()) ++items;
+  return items > 0;
+}
+
+bool worker_messages(std::string_view bytes) {
+  auto [own, workers] = socket_with(bytes);
+  WorkerChannel channel;
+  require(static_cast<bool>(channel.attach(std::move(own))));
+  bool has_output = false;
+  while (channel.receive({})) {
+    while (const auto record = channel.take_record()) {
+      has_output = decode_record<CompileOutput>(*record).has_value();
+      decode_record<ParentReady>(*record);
+      decode_record<std::string>(*record);
+    }
+  }
+  return has_output;
+}
+
+bool stored_entries(std::string_view bytes) {
+  require(!unseal({}, bytes));
+  decode_record<EntryInfo>(bytes);
+  decode_record<std::vector<ListUse>>(bytes);
+  const auto entry = decode_entry(bytes);
+  if (entry) require(encode_entry(*decode_entry(encode_entry(*entry))) == encode_entry(*entry));
+  return entry.has_value();
+}
+
+bool bundles(std::string_view bytes) {
+  const Descriptor file(memfd_create("bundle", MFD_CLOEXEC));
+  write_all(file.get(), bytes);
+  return static_cast<bool>(
+      read_bundle(file.get(), mebibyte, [](const Entry& /*entry*/) { return Result<>(); }));
+}
+
+bool cubins(std::string_view bytes) {
+  static_cast<void>(check_whole({InputType::any, "", Content::of(std::string(bytes))}));
+  const auto cubin = read_cubin(bytes);
+  for (size_t index = 0; cubin && index < cubin->kernels.size(); ++index)
+    require(best_occupancy(*multiprocessor_of(90), cubin->kernels[index]).fraction <= 1);
+  return cubin && !cubin->kernels.empty();
+}
+
+// Files are not named, lest a run open whatever it comes up with. Any bytes must also survive being recorded.
+bool manifests(std::string_view bytes) {
+  RecordedRequest recorded;
+  recorded.source = bytes;
+  const auto again = parse_manifest(manifest_text({recorded}), "fuzz.toml");
+  require(again && again->items.at(0).request.source.text == bytes);
+  for (const std::string_view word : {"file", "inputs", "\\u", "\\U"}) {
+    if (bytes.find(word) != std::string_view::npos) return false;
+  }
+  return static_cast<bool>(parse_manifest(bytes, "fuzz.toml"));
+}
+
+bool config_files(std::string_view bytes) {
+  const Descriptor file(memfd_create("config", MFD_CLOEXEC));
+  write_all(file.get(), bytes);
+  static const Settings defaults;
+  Settings settings = defaults;
+  return static_cast<bool>(read_config_file("/proc/self/fd/" + std::to_string(file.get()), settings));
+}
+
+bool source_prefixes(std::string_view bytes) {
+  const std::string prefix = source_prefix(bytes);
+  require(prefix.size() <= bytes.size());
+  return !prefix.empty();
+}
+
+}  // namespace
+
+const std::map<std::string, bool (*)(std::string_view)>& fuzz_targets() {
+  static const std::map<std::string, bool (*)(std::string_view)> targets{
+      {"options", options},
+      {"grpc_framing", grpc_framing},
+      {"worker_messages", worker_messages},
+      {"stored_entries", stored_entries},
+      {"bundles", bundles},
+      {"cubins", cubins},
+      {"manifests", manifests},
+      {"config_files", config_files},
+      {"source_prefixes", source_prefixes}};
+  return targets;
+}
+
+}  // namespace kcache::core

@@ -1,5 +1,6 @@
-/* call-sequences FIRST COUNT: a C program that is linked to NVRTC and nvJitLink. For each seed it makes calls at
- * random, many of them wrong, and prints all that they give. Seed 0 makes one compile and one link as they should be. */
+/* call-sequences FIRST COUNT: a C program that is linked to NVRTC and nvJitLink. For each seed it makes calls
+ * at random, many of them wrong, and prints all that they give. Seed 0 makes one compile and one link as they
+ * should be. */
 
 #include <nvJitLink.h>
 #include <nvrtc.h>
@@ -26,18 +27,21 @@ static void print_bytes(const char* what, int size_status, size_t size, int stat
   printf("%s: %d, %zu bytes, %d, %x\n", what, size_status, size, status, sum);
 }
 
-#define PRINT_OUTPUT(handle, getter, maybe)                    \
-  do {                                                         \
-    size_t size = 7;                                           \
-    memset(buffer, 'x', sizeof buffer);                        \
-    const int size_status = getter##Size(handle, maybe(&size)); \
+#define PRINT_OUTPUT(handle, getter, maybe)                                        \
+  do {                                                                             \
+    size_t size = 7;                                                               \
+    memset(buffer, 'x', sizeof buffer);                                            \
+    const int size_status = getter##Size(handle, maybe(&size));                    \
     print_bytes(#getter, size_status, size, getter(handle, (void*)maybe(buffer))); \
   } while (0)
 #define ALWAYS(pointer) (pointer)
 
-static const char kernel[] = "#include \"n.h\"\ntemplate <int V> __global__ void k(int* out) { *out = V + N; }\nextern \"C\" __global__ void c() {}\n";
+static const char kernel[] =
+    "#include \"n.h\"\ntemplate <int V> __global__ void k(int* out) { *out = V + N; }\nextern \"C\" "
+    "__global__ void c() {}\n";
 static const char ptx[] = ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry first() { ret; }\n";
-static const char other_ptx[] = ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry second() { ret; }\n";
+static const char other_ptx[] =
+    ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry second() { ret; }\n";
 static const char* header = "#define N 1\n";
 static const char* header_name = "n.h";
 
@@ -51,8 +55,9 @@ static void use_nvrtc(void) {
   const char* sources[] = {kernel, kernel, "__global__ void w() { int unused; }", "nonsense", ""};
   const char* names[] = {"k.cu", NULL, ""};
   const char* expressions[] = {"k<1>", "k<1>", "k<2>", "missing", NULL};
-  const char* options[][2] = {{"-arch=sm_90", "-O3"}, {"-arch=sm_90", "-DX"}, {"-arch=sm_90", "-DX"}, {"-arch=compute_80", "-DX"},
-                              {"-arch=sm_90", "-dlto"}, {"-DX", "-DY"}, {"-arch=sm_91", "-DX"}};
+  const char* options[][2] = {{"-arch=sm_90", "-O3"},      {"-arch=sm_90", "-DX"},   {"-arch=sm_90", "-DX"},
+                              {"-arch=compute_80", "-DX"}, {"-arch=sm_90", "-dlto"}, {"-DX", "-DY"},
+                              {"-arch=sm_91", "-DX"}};
   nvrtcProgram program = NULL;
   const char* source = ONE_OF(sources);
   printf("create: %d\n", nvrtcCreateProgram(&program, source, ONE_OF(names), 1, &header, &header_name));
@@ -103,7 +108,8 @@ static void use_nvjitlink(void) {
       printf("complete: %d\n", nvJitLinkComplete(link));
     } else if (choice == 1) {
       const char* input = ONE_OF(inputs);
-      printf("add: %d\n", nvJitLinkAddData(link, NVJITLINK_INPUT_PTX, input, input != NULL ? strlen(input) + 1 : 1, MOSTLY("input")));
+      printf("add: %d\n", nvJitLinkAddData(link, NVJITLINK_INPUT_PTX, input,
+                                           input != NULL ? strlen(input) + 1 : 1, MOSTLY("input")));
     } else if (choice < 7) {
       PRINT_OUTPUT(link, nvJitLinkGetLinkedCubin, ALWAYS);
     } else if (choice < 8) {

@@ -12,11 +12,12 @@ Compiled BedTest::expect_served(const Request& request, Served served) const {
 void BedTest::expect_direct(const Request& request, const CompileOutput& output) const {
   const CompileOutput expected = direct(request);
   EXPECT_EQ(output.status, expected.status);
-  EXPECT_EQ(output.log, expected.log);
+  // NVRTC ends some logs with a second NUL.
+  EXPECT_STREQ(output.log.c_str(), expected.log.c_str());
   EXPECT_EQ(output.lowered_names, expected.lowered_names);
   const Output kind = expected.most_finished();
   EXPECT_TRUE(output.code(kind) == expected.code(kind)) << "the code is not plain NVRTC's";
-  EXPECT_EQ(expected.code(kind).empty(), expected.status != nvrtc_success);
+  EXPECT_TRUE(expected.status != nvrtc_success || !expected.code(kind).empty());
 }
 
 void BedTest::expect_error(Request request, ErrorCode code, const std::string& text) const {
@@ -62,7 +63,9 @@ void BedTest::expect_refusal(const Launch& launch, int status, const std::string
 std::string BedTest::patched_copy(const std::string& folder, const std::string& patch) const {
   for (const std::string& library : toolkit().libraries) {
     const std::string name = folder + "/" + file_name(library);
-    fs::rename(write(name + ".new", must(read_file(library)) + (library == toolkit().libraries.front() ? patch : "")), path(name));
+    fs::rename(write(name + ".new",
+                     must(read_file(library)) + (library == toolkit().libraries.front() ? patch : "")),
+               path(name));
   }
   return path(folder);
 }

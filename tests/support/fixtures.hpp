@@ -2,12 +2,12 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 
 #include "tests/support/test_bed.hpp"
-#include <unistd.h>
 
 namespace kcache::testing {
 
@@ -31,7 +31,9 @@ class BedTest : public ::testing::Test, public TestBed {
 
   // cachectl must end with this status, and say this.
   void expect_refusal(const Launch& launch, int status, const std::string& text) const;
-  void expect_refusal(const Strings& arguments, int status, const std::string& text) const { expect_refusal(cachectl_launch(arguments), status, text); }
+  void expect_refusal(const Strings& arguments, int status, const std::string& text) const {
+    expect_refusal(cachectl_launch(arguments), status, text);
+  }
 
   // A working toolkit with the same version and soname, but other bytes: as a patch release is.
   std::string patched_copy(const std::string& folder, const std::string& patch) const;
@@ -51,8 +53,6 @@ Request endless_request();
 
 // A kernel that stores this value.
 Request numbered(int value);
-
-
 
 #define SKIP_UNLESS_ROOT() \
   if (geteuid() != 0) GTEST_SKIP() << "acting as other users needs root"

@@ -42,7 +42,8 @@ struct GpuCode {
     if (target == std::string::npos) return false;
     arch = std::stoi(text.substr(target + 11, 4));
     cuda_major = std::stoi(text.substr(text.find(".version ") + 9, 2)) + 4;
-    for (size_t entry = text.find(".entry "); entry != std::string::npos; entry = text.find(".entry ", entry + 1)) {
+    for (size_t entry = text.find(".entry "); entry != std::string::npos;
+         entry = text.find(".entry ", entry + 1)) {
       kernels[text.substr(entry + 7, text.find('(', entry) - entry - 7)] = {};
     }
     return true;
@@ -52,17 +53,22 @@ struct GpuCode {
     const auto header = at<Elf64_Ehdr>(image);
     if (header.e_machine != EM_CUDA || header.e_type != ET_EXEC) return false;
     arch = static_cast<int>(header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff);
-    const auto section = [&](size_t index) { return at<Elf64_Shdr>(image + header.e_shoff + index * sizeof(Elf64_Shdr)); };
+    const auto section = [&](size_t index) {
+      return at<Elf64_Shdr>(image + header.e_shoff + index * sizeof(Elf64_Shdr));
+    };
     for (size_t index = 0; index < header.e_shnum; ++index) {
       const Elf64_Shdr one = section(index);
       const std::string name = image + section(header.e_shstrndx).sh_offset + one.sh_name;
-      if (name.starts_with(".nv.info.")) read_attributes(image + one.sh_offset, one.sh_size, kernels[name.substr(9)]);
+      if (name.starts_with(".nv.info."))
+        read_attributes(image + one.sh_offset, one.sh_size, kernels[name.substr(9)]);
       if (name.starts_with(".nv.shared.") && !name.starts_with(".nv.shared.reserved")) {
         kernels[name.substr(11)].shared_bytes = static_cast<int>(one.sh_size) - (arch >= 90 ? 1024 : 0);
       }
-      for (size_t offset = 0; one.sh_type == SHT_SYMTAB && offset < one.sh_size; offset += sizeof(Elf64_Sym)) {
+      for (size_t offset = 0; one.sh_type == SHT_SYMTAB && offset < one.sh_size;
+           offset += sizeof(Elf64_Sym)) {
         const auto symbol = at<Elf64_Sym>(image + one.sh_offset + offset);
-        if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT) globals[image + section(one.sh_link).sh_offset + symbol.st_name] = symbol.st_size;
+        if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT)
+          globals[image + section(one.sh_link).sh_offset + symbol.st_name] = symbol.st_size;
       }
     }
     return true;

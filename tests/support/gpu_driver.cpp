@@ -47,11 +47,14 @@ constexpr int most_shared_bytes = 99 * 1024;
 
 struct State {
   State() {
-    std::istringstream archs(std::getenv("STAND_IN_GPUS") != nullptr ? std::getenv("STAND_IN_GPUS") : "86,90,130");
-    for (std::string arch; std::getline(archs, arch, ',');) devices.push_back({static_cast<int>(devices.size()), std::stoi(arch), ++last_id});
+    std::istringstream archs(std::getenv("STAND_IN_GPUS") != nullptr ? std::getenv("STAND_IN_GPUS")
+                                                                     : "86,90,130");
+    for (std::string arch; std::getline(archs, arch, ',');)
+      devices.push_back({static_cast<int>(devices.size()), std::stoi(arch), ++last_id});
   }
 
-  const int version = std::getenv("STAND_IN_DRIVER") != nullptr ? std::atoi(std::getenv("STAND_IN_DRIVER")) : 13090;
+  const int version =
+      std::getenv("STAND_IN_DRIVER") != nullptr ? std::atoi(std::getenv("STAND_IN_DRIVER")) : 13090;
   std::mutex mutex;
   CUresult readiness = CUDA_ERROR_NOT_INITIALIZED;
   std::map<std::string, int> calls;
@@ -93,7 +96,8 @@ CUresult give(T* into, Value value) {
 // From a CUkernel, or from a CUfunction of the current context. Null for any other handle.
 CUkernel kernel_of(const void* handle) {
   for (const CUfunc_st& function : state.functions) {
-    if (&function == handle && current != nullptr && function.context == current->id) handle = function.kernel;
+    if (&function == handle && current != nullptr && function.context == current->id)
+      handle = function.kernel;
   }
   for (CUkern_st& kernel : state.kernels) {
     if (&kernel == handle && kernel.library != nullptr) return &kernel;
@@ -121,9 +125,11 @@ CUresult launch(CUfunction handle, StandInLaunch shape, void** arguments) {
   }
   if (const unsigned blocks = shape.cluster[0] * shape.cluster[1] * shape.cluster[2]) {
     const unsigned most = attribute(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) != 0 ? 16 : 8;
-    if (current->arch < 90 || blocks > most || shape.grid[0] % shape.cluster[0] != 0) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    if (current->arch < 90 || blocks > most || shape.grid[0] % shape.cluster[0] != 0)
+      return CUDA_ERROR_INVALID_CLUSTER_SIZE;
   }
-  for (const auto& [index, size] : figures.parameters) shape.arguments.emplace_back(static_cast<const char*>(arguments[index]), size);
+  for (const auto& [index, size] : figures.parameters)
+    shape.arguments.emplace_back(static_cast<const char*>(arguments[index]), size);
   shape.kernel = kernel->name;
   shape.code_arch = code.arch;
   shape.device = current->device;
@@ -149,7 +155,8 @@ void stand_in_last_launch(StandInLaunch* launch) {
 // Like the real one, it shuts down before the statics that were made before it was initialised.
 CUresult cuInit(unsigned flags) {
   const std::lock_guard lock(state.mutex);
-  if (flags != 0 || state.devices.empty()) return flags != 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_NO_DEVICE;
+  if (flags != 0 || state.devices.empty())
+    return flags != 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_NO_DEVICE;
   if (state.readiness != CUDA_ERROR_NOT_INITIALIZED) return state.readiness;
   std::atexit([] { state.readiness = CUDA_ERROR_DEINITIALIZED; });
   return state.readiness = CUDA_SUCCESS;
@@ -174,18 +181,25 @@ CUresult cuDeviceGetCount(int* count) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return call(__func__, [&] {
     if (!is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
-    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, state.devices[device].arch / 10);
-    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(value, state.devices[device].arch % 10);
-    return attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? give(value, most_shared_bytes) : CUDA_ERROR_INVALID_VALUE;
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+      return give(value, state.devices[device].arch / 10);
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+      return give(value, state.devices[device].arch % 10);
+    return attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? give(value, most_shared_bytes)
+                                                                              : CUDA_ERROR_INVALID_VALUE;
   });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return call(__func__, [&] { return is_device(device) ? give(context, &state.devices[device]) : CUDA_ERROR_INVALID_DEVICE; });
+  return call(__func__, [&] {
+    return is_device(device) ? give(context, &state.devices[device]) : CUDA_ERROR_INVALID_DEVICE;
+  });
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice device) {
-  return call(__func__, [&] { return is_device(device) ? give(&state.devices[device].id, ++state.last_id) : CUDA_ERROR_INVALID_DEVICE; });
+  return call(__func__, [&] {
+    return is_device(device) ? give(&state.devices[device].id, ++state.last_id) : CUDA_ERROR_INVALID_DEVICE;
+  });
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
@@ -205,7 +219,8 @@ CUresult cuCtxSynchronize() {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
-  return in_context(__func__, [&] { return give(address, reinterpret_cast<CUdeviceptr>(std::calloc(size, 1))); });
+  return in_context(__func__,
+                    [&] { return give(address, reinterpret_cast<CUdeviceptr>(std::calloc(size, 1))); });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
@@ -213,15 +228,18 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr into, const void* from, size_t size) {
-  return in_context(__func__, [&] { return std::memcpy(reinterpret_cast<void*>(into), from, size), CUDA_SUCCESS; });
+  return in_context(__func__,
+                    [&] { return std::memcpy(reinterpret_cast<void*>(into), from, size), CUDA_SUCCESS; });
 }
 
 CUresult cuMemcpyDtoH(void* into, CUdeviceptr from, size_t size) {
-  return in_context(__func__, [&] { return std::memcpy(into, reinterpret_cast<void*>(from), size), CUDA_SUCCESS; });
+  return in_context(__func__,
+                    [&] { return std::memcpy(into, reinterpret_cast<void*>(from), size), CUDA_SUCCESS; });
 }
 
-CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* /*options*/, void** /*values*/, unsigned /*count*/,
-                           CUlibraryOption* /*more*/, void** /*more_values*/, unsigned /*more_count*/) {
+CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* /*options*/,
+                           void** /*values*/, unsigned /*count*/, CUlibraryOption* /*more*/,
+                           void** /*more_values*/, unsigned /*more_count*/) {
   return call(__func__, [&] {
     const auto code = GpuCode::read(static_cast<const char*>(image));
     if (!code || code->cuda_major > state.version / 1000) return CUDA_ERROR_INVALID_IMAGE;
@@ -233,7 +251,8 @@ CUresult cuLibraryUnload(CUlibrary library) {
   return call(__func__, [&] {
     // A real driver might crash, and no caller looks at the status.
     if (state.libraries.erase(library) == 0) std::abort();
-    for (CUkern_st& kernel : state.kernels) kernel.library = kernel.library == library ? nullptr : kernel.library;
+    for (CUkern_st& kernel : state.kernels)
+      kernel.library = kernel.library == library ? nullptr : kernel.library;
     delete library;
     return CUDA_SUCCESS;
   });
@@ -242,7 +261,9 @@ CUresult cuLibraryUnload(CUlibrary library) {
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
   return call(__func__, [&] {
     if (!state.libraries.contains(library)) return CUDA_ERROR_INVALID_HANDLE;
-    return library->code.kernels.contains(name) ? give(kernel, &state.kernels.emplace_back(CUkern_st{library, name, {}})) : CUDA_ERROR_NOT_FOUND;
+    return library->code.kernels.contains(name)
+               ? give(kernel, &state.kernels.emplace_back(CUkern_st{library, name, {}}))
+               : CUDA_ERROR_NOT_FOUND;
   });
 }
 
@@ -262,7 +283,9 @@ CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
   return in_context(__func__, [&] {
     if (kernel_of(kernel) != kernel) return CUDA_ERROR_INVALID_HANDLE;
     const CUresult runs = check_runs(kernel->library->code, current->arch);
-    return runs != CUDA_SUCCESS ? runs : give(function, &state.functions.emplace_back(CUfunc_st{kernel, current->id}));
+    return runs != CUDA_SUCCESS
+               ? runs
+               : give(function, &state.functions.emplace_back(CUfunc_st{kernel, current->id}));
   });
 }
 
@@ -271,7 +294,8 @@ CUresult cuKernelGetAttribute(int* value, CUfunction_attribute attribute, CUkern
     if (kernel_of(kernel) != kernel || !is_device(device)) return CUDA_ERROR_INVALID_HANDLE;
     switch (attribute) {
       case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return give(value, 1024);
-      case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: return give(value, kernel->library->code.kernels.at(kernel->name).shared_bytes);
+      case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
+        return give(value, kernel->library->code.kernels.at(kernel->name).shared_bytes);
       case CU_FUNC_ATTRIBUTE_NUM_REGS: return give(value, 32);
       case CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES:
       case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: return give(value, 0);
@@ -283,8 +307,10 @@ CUresult cuKernelGetAttribute(int* value, CUfunction_attribute attribute, CUkern
 CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel, CUdevice device) {
   return call(__func__, [&] {
     if (kernel_of(kernel) != kernel || !is_device(device)) return CUDA_ERROR_INVALID_HANDLE;
-    const int most = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? most_shared_bytes - kernel->library->code.kernels.at(kernel->name).shared_bytes
-                     : attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED ? 1 : -1;
+    const int most = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                         ? most_shared_bytes - kernel->library->code.kernels.at(kernel->name).shared_bytes
+                     : attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED ? 1
+                                                                                        : -1;
     return value <= most ? give(&kernel->attributes[{device, attribute}], value) : CUDA_ERROR_INVALID_VALUE;
   });
 }
@@ -294,23 +320,51 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, siz
     if (kernel_of(kernel) != kernel) return CUDA_ERROR_INVALID_HANDLE;
     if (kernel->library->code.is_ptx) return CUDA_ERROR_NOT_SUPPORTED;
     const auto& parameters = kernel->library->code.kernels.at(kernel->name).parameters;
-    return parameters.contains(index) && offset != nullptr ? give(size, parameters.at(index)) : CUDA_ERROR_INVALID_VALUE;
+    return parameters.contains(index) && offset != nullptr ? give(size, parameters.at(index))
+                                                           : CUDA_ERROR_INVALID_VALUE;
   });
 }
 
-CUresult cuOccupancyMaxPotentialBlockSize(int* grid, int* block, CUfunction function, CUoccupancyB2DSize /*shared_for*/, size_t /*shared*/, int /*limit*/) {
-  return in_context(__func__, [&] { return kernel_of(function) != nullptr ? (give(grid, 164), give(block, 768)) : CUDA_ERROR_INVALID_HANDLE; });
-}
-
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
-                        unsigned shared_bytes, CUstream stream, void** arguments, void** /*extra*/) {
-  return in_context(__func__, [&] { return launch(function, {"", 0, 0, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, {}, shared_bytes, false, stream, {}}, arguments); });
-}
-
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** /*extra*/) {
+CUresult cuOccupancyMaxPotentialBlockSize(int* grid, int* block, CUfunction function,
+                                          CUoccupancyB2DSize /*shared_for*/, size_t /*shared*/,
+                                          int /*limit*/) {
   return in_context(__func__, [&] {
-    StandInLaunch shape{"", 0, 0, {config->gridDimX, config->gridDimY, config->gridDimZ}, {config->blockDimX, config->blockDimY, config->blockDimZ},
-                        {}, config->sharedMemBytes, false, config->hStream, {}};
+    return kernel_of(function) != nullptr ? (give(grid, 164), give(block, 768)) : CUDA_ERROR_INVALID_HANDLE;
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** arguments, void** /*extra*/) {
+  return in_context(__func__, [&] {
+    return launch(function,
+                  {"",
+                   0,
+                   0,
+                   {grid_x, grid_y, grid_z},
+                   {block_x, block_y, block_z},
+                   {},
+                   shared_bytes,
+                   false,
+                   stream,
+                   {}},
+                  arguments);
+  });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void** /*extra*/) {
+  return in_context(__func__, [&] {
+    StandInLaunch shape{"",
+                        0,
+                        0,
+                        {config->gridDimX, config->gridDimY, config->gridDimZ},
+                        {config->blockDimX, config->blockDimY, config->blockDimZ},
+                        {},
+                        config->sharedMemBytes,
+                        false,
+                        config->hStream,
+                        {}};
     for (const CUlaunchAttribute* one = config->attrs; one != config->attrs + config->numAttrs; ++one) {
       if (one->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
         shape.cooperative = one->value.cooperative != 0;

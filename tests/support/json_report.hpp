@@ -20,7 +20,9 @@ inline Json json_report(Launch launch, int status = 0) {
 
 class ReportTest : public DaemonTest {
  protected:
-  Json report(const Strings& arguments, int status = 0) const { return json_report(cachectl_launch(arguments), status); }
+  Json report(const Strings& arguments, int status = 0) const {
+    return json_report(cachectl_launch(arguments), status);
+  }
 };
 
 }  // namespace kcache::testing

@@ -2,12 +2,13 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <kcache/kcache.hpp>
 #include <nettle/sha2.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <fstream>
-#include <kcache/kcache.hpp>
 #include <map>
 #include <random>
 
@@ -21,7 +22,8 @@ kcache::Kernel kept_kernel;
 std::string numbered_text(int number) {
   return "extern \"C\" __global__ void saxpy(float a, const float* x, float* y, int n) {\n"
          "  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += blockDim.x * gridDim.x) {\n"
-         "    y[i] += a * x[i] + " + std::to_string(number) + ";\n  }\n}\n";
+         "    y[i] += a * x[i] + " +
+         std::to_string(number) + ";\n  }\n}\n";
 }
 
 kcache::Source numbered(int number) {
@@ -50,12 +52,14 @@ std::vector<kcache::Program> compile_first(const kcache::Client& client, int cou
 // COUNT: writes 0.cubin and so on.
 void save(const Arguments& arguments) {
   int number = 0;
-  for (const auto& program : compile_first({}, std::stoi(arguments[0]))) std::ofstream(std::to_string(number++) + ".cubin") << program.cubin();
+  for (const auto& program : compile_first({}, std::stoi(arguments[0])))
+    std::ofstream(std::to_string(number++) + ".cubin") << program.cubin();
 }
 
 // COUNT
 void hits(const Arguments& arguments) {
-  for (const auto& program : compile_first({}, std::stoi(arguments[0]))) require(program.served() == kcache::Served::hit && !program.cubin().empty(), "not a hit");
+  for (const auto& program : compile_first({}, std::stoi(arguments[0])))
+    require(program.served() == kcache::Served::hit && !program.cubin().empty(), "not a hit");
 }
 
 // COUNT
@@ -74,7 +78,9 @@ void files(const Arguments& arguments) {
 // LIBRARY
 void nvrtc(const Arguments& arguments) {
   void* library = dlopen(arguments[0].c_str(), RTLD_LAZY);
-  const auto call = [&](const char* name, auto... values) { require(reinterpret_cast<int (*)(decltype(values)...)>(dlsym(library, name))(values...) == 0, name); };
+  const auto call = [&](const char* name, auto... values) {
+    require(reinterpret_cast<int (*)(decltype(values)...)>(dlsym(library, name))(values...) == 0, name);
+  };
   void* program = nullptr;
   size_t size = 0;
   const char* option = "--gpu-architecture=sm_90";
@@ -82,6 +88,29 @@ void nvrtc(const Arguments& arguments) {
   call("nvrtcCompileProgram", program, 1, &option);
   call("nvrtcGetCUBINSize", program, &size);
   call("nvrtcGetCUBIN", program, std::string(size, '\0').data());
+}
+
+// In kB: the mapped files whose names have one of the words, and all anonymous memory.
+long resident(std::initializer_list<const char*> words) {
+  std::ifstream maps("/proc/self/smaps");
+  long total = 0;
+  bool is_named = false;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find('-') < line.find(' '))
+      is_named = std::any_of(words.begin(), words.end(),
+                             [&](const char* word) { return line.find(word) != std::string::npos; });
+    if (line.rfind(is_named ? "Rss:" : "Anonymous:", 0) == 0)
+      total += std::stol(line.substr(line.find(':') + 1));
+  }
+  return total;
+}
+
+// Prints the kB that the library has added after a thousand hits.
+void memory(const Arguments& /*arguments*/) {
+  const long before = resident({});
+  const kcache::Client client;
+  for (int turn = 0; turn < 1000; ++turn) client.compile(numbered(0));
+  std::printf("%ld\n", resident({"libkcache", "libnghttp2", "libnettle"}) - before);
 }
 
 // Prints the seconds that each of three compiles takes.
@@ -104,7 +133,8 @@ void launch(const Arguments& /*arguments*/) {
   std::printf("%d\n", static_cast<int>(program.served()));
 }
 
-[[gnu::noinline]] void measured_launch(const kcache::Kernel& kernel, const kcache::Config& config, float* data, int count) {
+[[gnu::noinline]] void measured_launch(const kcache::Kernel& kernel, const kcache::Config& config,
+                                       float* data, int count) {
   kernel.launch(config, nullptr, 2.0F, data, data, count);
 }
 
@@ -117,7 +147,9 @@ void repeat(const Arguments& arguments) {
   const kcache::Client client;
   const auto signature = [](int number) { return "saxpy<float, 256>/" + std::to_string(100 + number % 100); };
   kcache::Kernel kernel;
-  for (int number = 0; number < 100; ++number) kernel = client.kernel(signature(number), "saxpy", [] { return kcache::Source("saxpy.cu", numbered_text(0)); });
+  for (int number = 0; number < 100; ++number)
+    kernel = client.kernel(signature(number), "saxpy",
+                           [] { return kcache::Source("saxpy.cu", numbered_text(0)); });
   const kcache::Config config = kernel.config_for(1);
   float* data = nullptr;
   kernel.launch(config, nullptr, 2.0F, data, data, 0);
@@ -127,8 +159,8 @@ void repeat(const Arguments& arguments) {
   }
 }
 
-// COUNT SEED: asks for kernels at random, some of which do not compile, and compares them with the files of save().
-// With a third argument, some are misses.
+// COUNT SEED: asks for kernels at random, some of which do not compile, and compares them with the files of
+// save(). With a third argument, some are misses.
 void churn(const Arguments& arguments) {
   const kcache::Client client;
   std::minstd_rand random(std::stoul(arguments[1]));
@@ -136,12 +168,14 @@ void churn(const Arguments& arguments) {
     const int number = static_cast<int>(random() % 8);
     if (random() % 8 == 0) {
       const auto failed = client.compile_all({kcache::Source("bad.cu", "nonsense").arch("sm_90")});
-      require(!failed[0].ok() && failed[0].log().find("bad.cu(1)") != std::string::npos, "bad source did not fail with its log");
+      require(!failed[0].ok() && failed[0].log().find("bad.cu(1)") != std::string::npos,
+              "bad source did not fail with its log");
       continue;
     }
     // The driver is in the key, and not in the code.
     const bool is_new = arguments.size() > 2 && random() % 16 == 0;
-    const auto source = numbered(number).driver(is_new ? std::to_string(random() % 100) + "." + std::to_string(random() % 100) : "none");
+    const auto source = numbered(number).driver(
+        is_new ? std::to_string(random() % 100) + "." + std::to_string(random() % 100) : "none");
     const kcache::Program program = random() % 4 == 0 ? client.start(source).get() : client.compile(source);
     require(program.cubin() == read_whole(std::to_string(number) + ".cubin"), "a wrong cubin");
   }
@@ -151,7 +185,8 @@ void churn(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(const Arguments&)> modes{
-      {"save", save}, {"hits", hits}, {"files", files}, {"nvrtc", nvrtc}, {"timed", timed}, {"launch", launch}, {"repeat", repeat}, {"churn", churn}};
+      {"save", save},     {"hits", hits},     {"files", files},   {"nvrtc", nvrtc}, {"timed", timed},
+      {"memory", memory}, {"launch", launch}, {"repeat", repeat}, {"churn", churn}};
   try {
     modes.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
     return 0;

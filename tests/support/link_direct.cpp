@@ -18,7 +18,8 @@ namespace {
 
 template <typename... Arguments>
 int call(const char* library, const std::string& function, Arguments... arguments) {
-  return reinterpret_cast<int (*)(Arguments...)>(dlsym(dlopen(library, RTLD_LAZY), function.c_str()))(arguments...);
+  return reinterpret_cast<int (*)(Arguments...)>(dlsym(dlopen(library, RTLD_LAZY), function.c_str()))(
+      arguments...);
 }
 
 std::string get(const char* library, const std::string& function, void* handle) {
@@ -47,12 +48,14 @@ int main(int argc, char** argv) {
   char** dashes = argv + 3;
   while (std::string(*dashes) != "--") ++dashes;
   void* link = nullptr;
-  int status = call(argv[1], "nvJitLinkCreate", &link, static_cast<unsigned>(argv + argc - dashes - 1), dashes + 1);
+  int status =
+      call(argv[1], "nvJitLinkCreate", &link, static_cast<unsigned>(argv + argc - dashes - 1), dashes + 1);
   std::list<std::string> inputs;
   for (char** path = argv + 3; path != dashes && status == 0; ++path) {
     constexpr int any_input = 10;
     const std::string& bytes = inputs.emplace_back(read_input(*path));
-    status = call(argv[1], "nvJitLinkAddData", link, any_input, bytes.c_str(), bytes.size(), *path + (std::string(*path).rfind('/') + 1));
+    status = call(argv[1], "nvJitLinkAddData", link, any_input, bytes.c_str(), bytes.size(),
+                  *path + (std::string(*path).rfind('/') + 1));
   }
   if (status == 0) status = call(argv[1], "nvJitLinkComplete", link);
   std::cerr << get(argv[1], "nvJitLinkGetErrorLog", link).c_str();

@@ -9,10 +9,10 @@
 
 #include <csignal>
 #include <filesystem>
+#include <sstream>
 
 #include "common/nvrtc.hpp"
 #include "common/text.hpp"
-#include <sstream>
 
 namespace kcache::testing {
 namespace {
@@ -33,9 +33,10 @@ Process::Process(const Launch& launch)
   for (const auto& [name, value] : launch.environment)
     variables.push_back(std::string(name).append("=").append(value));
   for (const std::string name : {"ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
-    if (const std::string value = environment_value(name.c_str()); !value.empty()) variables.push_back((name + '=').append(value));
+    if (const std::string value = environment_value(name.c_str()); !value.empty())
+      variables.push_back((name + '=').append(value));
   }
-std::vector<const char*> arguments = c_strings(launch.command);
+  std::vector<const char*> arguments = c_strings(launch.command);
   std::vector<const char*> environment = c_strings(variables);
   arguments.push_back(nullptr);
   environment.push_back(nullptr);

@@ -2,7 +2,8 @@
  *
  * A source is "DEED PATH PID", or any other text. Its compile tries the deed from inside the worker, and the
  * log says whether that worked. The source "parent" has it report what it could do when it was loaded.
- * It aims only at the path and process that it is given, and when loaded at its own daemon and that one's store. */
+ * It aims only at the path and process that it is given, and when loaded at its own daemon and that one's
+ * store. */
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -42,11 +43,13 @@ __attribute__((constructor)) static void when_loaded(void) {
   Dl_info self;
   char format[4096] = "";
   if (dladdr(source_text, &self) == 0 || strstr(self.dli_fname, "/toolkits/") == NULL) return;
-  snprintf(format, sizeof format, "%.*s/FORMAT", (int)(strstr(self.dli_fname, "/toolkits/") - self.dli_fname), self.dli_fname);
+  snprintf(format, sizeof format, "%.*s/FORMAT", (int)(strstr(self.dli_fname, "/toolkits/") - self.dli_fname),
+           self.dli_fname);
   const char* deeds[] = {"compute", "open", "write", "delete", "rename", "socket", "run", "signal", "trace"};
   for (size_t index = 0; index < sizeof deeds / sizeof *deeds; ++index) {
     const size_t length = strlen(parent_report);
-    if (try_deed(deeds[index], format, getppid())) snprintf(parent_report + length, sizeof parent_report - length, " %s", deeds[index]);
+    if (try_deed(deeds[index], format, getppid()))
+      snprintf(parent_report + length, sizeof parent_report - length, " %s", deeds[index]);
   }
 }
 
@@ -78,7 +81,10 @@ int nvrtcCompileProgram(void) {
   const char* deed = strtok_r(source_text, " ", &rest);
   const char* path = strtok_r(NULL, " ", &rest);
   const int worked = path != NULL && try_deed(deed, path, strtol(rest, NULL, 10));
-  snprintf(log_text, sizeof log_text, "%s", deed != NULL && strcmp(deed, "parent") == 0 ? parent_report : worked ? "it worked" : "it failed");
+  snprintf(log_text, sizeof log_text, "%s",
+           deed != NULL && strcmp(deed, "parent") == 0 ? parent_report
+           : worked                                    ? "it worked"
+                                                       : "it failed");
   return 0;
 }
 

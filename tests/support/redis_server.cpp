@@ -14,7 +14,8 @@ int free_port() {
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0) throw std::runtime_error("no port is free");
+  if (bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0)
+    throw std::runtime_error("no port is free");
   return ntohs(address.sin_port);
 }
 
@@ -25,7 +26,8 @@ RedisServer::RedisServer(const Scratch& scratch, Strings flags, std::string pass
 }
 
 void RedisServer::start() {
-  const Strings command{on_path("redis-server"), "--bind", "127.0.0.1", "--port", port_, "--save", "", "--requirepass", password_};
+  const Strings command{on_path("redis-server"), "--bind", "127.0.0.1", "--port", port_, "--save", "",
+                        "--requirepass",         password_};
   process_ = std::make_unique<Process>(Launch{command + flags_, {}, folder_});
   wait_until("Redis answers", [&] { return this->command({"ping"}) == "PONG"; });
 }

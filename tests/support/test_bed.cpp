@@ -3,12 +3,12 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <random>
 #include <sstream>
 
 #include "client/cachectl/admin_client.hpp"
-#include "common/unix_socket.hpp"
 #include "common/text.hpp"
-#include <random>
+#include "common/unix_socket.hpp"
 
 namespace kcache::testing {
 
@@ -72,7 +72,8 @@ Request bulky(unsigned seed, size_t bytes) {
 }
 
 Launch TestBed::daemon_launch(const Strings& flags) const {
-  return {Strings{built("kcached"), "--socket", socket(), "--store", path("store"), "--toolkit", toolkit().directory, "--stop-timeout", "0"} +
+  return {Strings{built("kcached"), "--socket", socket(), "--store", path("store"), "--toolkit",
+                  toolkit().directory, "--stop-timeout", "0"} +
           flags};
 }
 
@@ -110,10 +111,15 @@ Launch TestBed::under_cache(Launch launch, const Strings& flags) {
 
 Launch TestBed::python_client(const Strings& arguments) const {
   const std::string packages = fetched("python");
-  Launch client = launch(Strings{packages + "/interpreter", source_file("tests/clients/client.py")} + arguments);
+  Launch client =
+      launch(Strings{packages + "/interpreter", source_file("tests/clients/client.py")} + arguments);
   fs::remove_all(path("cupy"));
   client.environment["CUDA_HOME"] = fs::path(toolkit().directory).parent_path();
-  client.environment.insert({{"PYTHONPATH", packages}, {"CUPY_CACHE_DIR", path("cupy")}, {"HOME", root()}, {"PATH", "/usr/bin:/bin:/usr/sbin:/sbin"}});
+  client.environment.insert({{"PYTHONPATH", packages},
+                             {"CUPY_CACHE_DIR", path("cupy")},
+                             {"HOME", root()},
+                             {"PYTHONWARNINGS", "ignore"},
+                             {"PATH", "/usr/bin:/bin:/usr/sbin:/sbin"}});
   return client;
 }
 
@@ -125,7 +131,8 @@ Launch TestBed::as_user(uid_t user, const Strings& arguments) const {
 }
 
 std::string TestBed::copy_programs() const {
-  for (const std::string file : {"bin/cachectl", "bin/kcached", "libexec/kcache/kcache-worker", "lib/libkcache.so.1", "lib/libkcache-preload.so"}) {
+  for (const std::string file : {"bin/cachectl", "bin/kcached", "libexec/kcache/kcache-worker",
+                                 "lib/libkcache.so.1", "lib/libkcache-preload.so"}) {
     const fs::path copy = path("prefix/" + file);
     fs::create_directories(copy.parent_path());
     fs::copy_file(built("../" + file), copy, fs::copy_options::skip_existing);

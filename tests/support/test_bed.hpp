@@ -51,10 +51,10 @@ class TestBed : public Scratch {
   // Runs in the scratch folder.
   Launch cachectl_launch(const Strings& arguments) const;
   Finished cachectl(const Strings& arguments) const { return run(cachectl_launch(arguments)); }
-// Another program with the same environment, and that program under "cachectl run".
+  // Another program with the same environment, and that program under "cachectl run".
   Launch launch(const Strings& command) const;
   static Launch under_cache(Launch launch, const Strings& flags = {});
-// tests/clients/client.py, with CuPy's own cache empty.
+  // tests/clients/client.py, with CuPy's own cache empty.
   Launch python_client(const Strings& arguments) const;
   // cachectl as another user, who names no toolkit. Needs root.
   Launch as_user(uid_t user, const Strings& arguments) const;

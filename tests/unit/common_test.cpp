@@ -1,3 +1,4 @@
+#include <cuda_occupancy.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <linux/magic.h>
@@ -8,8 +9,11 @@
 #include "common/file_observer.hpp"
 #include "common/include_lines.hpp"
 #include "common/keys.hpp"
+#include "common/occupancy.hpp"
+#include "common/source_prefix.hpp"
 #include "common/text.hpp"
 #include "common/units.hpp"
+#include "daemon/capacity.hpp"
 #include "tests/support/test_bed.hpp"
 
 namespace kcache::testing {
@@ -105,6 +109,69 @@ TEST(Signatures, AreNotTrustedWhereAFileCouldChangeUnseen) {
   EXPECT_TRUE(unsettled(now - 3 * second + 1, TMPFS_MAGIC));
   EXPECT_TRUE(unsettled(now - second, EXT4_SUPER_MAGIC));
   EXPECT_TRUE(unsettled(second, EXT4_SUPER_MAGIC));
+}
+
+TEST(Occupancy, IsWhatTheToolkitsCalculatorGives) {
+  for (const int arch : {52, 61, 70, 75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121}) {
+    const Multiprocessor& multiprocessor = *multiprocessor_of(arch);
+    cudaOccDeviceProp device;
+    device.computeMajor = arch / 10;
+    device.computeMinor = arch % 10;
+    device.maxThreadsPerBlock = 1024;
+    device.maxThreadsPerMultiprocessor = multiprocessor.threads;
+    device.regsPerBlock = device.regsPerMultiprocessor = 65'536;
+    device.warpSize = 32;
+    device.numSms = 1;
+    device.sharedMemPerBlock = device.sharedMemPerBlockOptin = 48 * kibibyte;
+    device.sharedMemPerMultiprocessor = multiprocessor.shared_kibibytes * kibibyte;
+    device.reservedSharedMemPerBlock = arch >= 80 ? kibibyte : 0;
+    for (const uint32_t registers : {10, 33, 64, 90, 168, 255}) {
+      for (const auto& [shared, bound] :
+           {std::pair(0, 0), {512, 32}, {20'000, 128}, {49'152, 0}, {4'000, 100}}) {
+        cudaOccFuncAttributes function;
+        function.numRegs = static_cast<int>(registers);
+        function.sharedSizeBytes = shared;
+        function.maxThreadsPerBlock = bound != 0 ? bound : 1024;
+        const cudaOccDeviceState state;
+        std::pair<int, int> expected;
+        ASSERT_EQ(cudaOccMaxPotentialOccupancyBlockSize(&expected.first, &expected.second, &device, &function,
+                                                        &state, size_t{0}),
+                  CUDA_OCC_SUCCESS);
+        const Occupancy best = best_occupancy(multiprocessor, {"", registers, static_cast<uint64_t>(shared),
+                                                               0, 0, 0, 0, 0, static_cast<uint32_t>(bound)});
+        ASSERT_EQ(std::pair(best.blocks, best.block_size), expected)
+            << arch << " " << registers << " " << shared;
+      }
+    }
+  }
+}
+
+TEST(SourcePrefixes, EndAtTheLastIncludeBeforeCodeOrDoubt) {
+  EXPECT_EQ(source_prefix(
+                "/* a\nb */\n#define A 1 // why\r\n#include <a//b.h>\n#define B\nint x;\n#include <c.h>\n"),
+            "#define A 1\n#include <a//b.h>\n");
+  EXPECT_EQ(source_prefix("#if A\n#include <a.h>\n#endif\n#if B\n#include <b.h>\nint x;\n#endif\n"),
+            "#if A\n#include <a.h>\n#endif\n");
+  for (const char* text :
+       {"int x;\n#include <a.h>\n", "// hides \\\n#include <a.h>\n", "#line 5\n#include <a.h>\n"})
+    EXPECT_EQ(source_prefix(text), "") << text;
+}
+
+TEST(Capacities, FollowEveryCgroupAbove) {
+  const Scratch groups;
+  groups.write("a/cpu.max", "250000 100000\n");
+  groups.write("a/b/cpu.max", "max 100000\n");
+  groups.write("a/b/memory.max", "1000\n");
+  groups.write("cpu,cpuacct/cpu.cfs_quota_us", "100000\n");
+  groups.write("cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  groups.write("memory/job/memory.limit_in_bytes", "2000\n");
+  const auto within = [&](const char* membership) {
+    const Capacity capacity = within_cgroups({64, 5000}, membership, groups.root());
+    return std::to_string(capacity.cores) + " " + std::to_string(capacity.memory);
+  };
+  EXPECT_EQ(within("0::/a/b\n"), "3 1000");
+  EXPECT_EQ(within("4:cpu,cpuacct:/elsewhere\n3:memory:/job\n"), "1 2000");
+  EXPECT_EQ(within("0::/\n"), "64 5000");
 }
 
 TEST(IncludeLines, AreFoundInBothForms) {
