@@ -73,11 +73,10 @@ void plan_name(const std::string& name, bool exact, CompilePlan& plan) {
   plan.invocation.name = name.empty() ? "default_program" : name;
   const size_t slash = name.rfind('/');
   if (slash == std::string::npos) return;
-  const std::string directory = name.substr(0, slash + 1);
   if (exact) {
-    plan.paths.show(directory);
+    plan.paths.show(name.substr(0, slash + 1));
   } else {
-    plan.invocation.name = plan.paths.hide("src", directory) + name.substr(slash);
+    plan.invocation.name = plan.paths.hide_program(name);
   }
 }
 

@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::string_view padding = "/_/_/_/_";
 constexpr int padding_depth = padding.size() / 2;
+constexpr size_t shortest_digest = 32;
+constexpr const char* hidden_digest = ".kcache-digest";
 
 std::string with_slash(std::string_view directory) {
   std::string text(directory);
@@ -44,6 +46,16 @@ std::string PathMap::hide(std::string_view label, std::string_view directory) {
   roots_.push_back({stand_in + '/', with_slash(directory)});
   hides_working_directory_ = hides_working_directory_ || directory.empty();
   return stand_in;
+}
+
+std::string PathMap::hide_program(std::string_view path) {
+  const size_t start = path.rfind('/') + 1;
+  const size_t end = std::min(path.find_first_not_of("0123456789abcdef", start), path.size());
+  const std::string folder = hide("src", path.substr(0, start)) + '/';
+  if (end - start < shortest_digest) return folder + std::string(path.substr(start));
+  // The first root that matches is taken.
+  roots_.insert(roots_.end() - 1, {folder + hidden_digest, std::string(path.substr(0, end))});
+  return folder + hidden_digest + std::string(path.substr(end));
 }
 
 void PathMap::show(std::string_view directory) {

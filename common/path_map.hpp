@@ -25,6 +25,10 @@ class PathMap {
   // Returns the stand-in for `directory`. An empty one is the working directory.
   std::string hide(std::string_view label, std::string_view directory);
 
+  // Returns the stand-in for the program's own path, which has a slash. If the file's name starts with
+  // a digest, that is hidden too: CuPy's is one of its options, and so of the folder it is installed in.
+  std::string hide_program(std::string_view path);
+
   // For a directory that the compiler sees by its real name.
   void show(std::string_view directory);
 
@@ -49,7 +53,8 @@ class PathMap {
 
  private:
   struct Root {
-    // Both end in a slash, unless `real` is the working directory and so is empty.
+    // Both end in a slash, unless they are the program's digest, or `real` is the working directory
+    // and so is empty.
     std::string seen;
     std::string real;
   };

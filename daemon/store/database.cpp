@@ -36,6 +36,8 @@ rocksdb::DBOptions database_options() {
   options.max_log_file_size = mebibyte;
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
+  // Or each file would carry the host's name into images.
+  options.db_host_id = "";
   return options;
 }
 

@@ -40,6 +40,10 @@ bool is_scratch(const char* path) {
   return scratch_files != nullptr && scratch_files->has(path);
 }
 
+bool is_times(int file) {
+  return scratch_files != nullptr && scratch_files->is_times(file);
+}
+
 int remove_file(const char* path) {
   if (remote_files != nullptr && !is_scratch(path)) decline("the compiler wants to remove ", path);
   return 0;
@@ -173,6 +177,16 @@ int open(const char* path, int flags, ...) {
 int fileno(FILE* stream) {
   const auto own = scratch_files != nullptr ? scratch_files->descriptor_of(stream) : std::nullopt;
   return own ? *own : fileno_unlocked(stream);
+}
+
+ssize_t write(int file, const void* bytes, size_t size) {
+  if (!kcache::core::is_times(file)) return syscall(SYS_write, file, bytes, size);
+  scratch_files->times().append(static_cast<const char*>(bytes), size);
+  return static_cast<ssize_t>(size);
+}
+
+off64_t lseek64(int file, off64_t offset, int whence) {
+  return kcache::core::is_times(file) ? 0 : syscall(SYS_lseek, file, offset, whence);
 }
 
 int unlink(const char* path) {

@@ -12,6 +12,8 @@ constexpr std::string_view pch_path = "/.kcache/precompiled.pch";
 constexpr std::string_view times_path = "/.kcache/times.csv";
 // The heap's file is only ever mapped privately, so plain memory does as well. This number is never open.
 constexpr int heap_descriptor = worker_pch + 1;
+// Nor is this. The table is written by a C++ stream, which goes round its FILE.
+constexpr int times_descriptor = worker_pch + 2;
 
 void* heap = nullptr;
 
@@ -54,12 +56,13 @@ FILE* ScratchFiles::open(std::string_view path) {
   cookie_io_functions_t functions{};
   functions.seek = [](void* /*cookie*/, off64_t* /*offset*/, int /*whence*/) { return 0; };
   if (path == times_path) {
-    functions.write = [](void* cookie, const char* bytes, size_t size) {
-      files_of(cookie).times_.append(bytes, size);
-      return static_cast<ssize_t>(size);
+    functions.close = [](void* cookie) {
+      files_of(cookie).times_stream_ = nullptr;
+      return 0;
     };
-    return fopencookie(this, "w+", functions);
+    return times_stream_ = fopencookie(this, "w+", functions);
   }
+
   if (path != pch_path) {
     functions.write = [](void* /*cookie*/, const char* /*bytes*/, size_t size) {
       return static_cast<ssize_t>(size);
@@ -99,7 +102,12 @@ FILE* ScratchFiles::open(std::string_view path) {
 
 std::optional<int> ScratchFiles::descriptor_of(const FILE* stream) const {
   if (stream == pch_stream_) return worker_pch;
+  if (stream == times_stream_) return times_descriptor;
   return stream == heap_stream_ ? std::optional(heap_descriptor) : std::nullopt;
+}
+
+bool ScratchFiles::is_times(int file) const {
+  return file == times_descriptor && input_.wants_phases;
 }
 
 std::optional<void*> ScratchFiles::map(void* address, size_t size, int protection, int flags,

@@ -25,7 +25,8 @@ class ScratchFiles {
   explicit ScratchFiles(const WorkerInput& input) : input_(input) {}
 
   std::vector<std::string> options() const;
-  const std::string& times() const { return times_; }
+  std::string& times() { return times_; }
+  bool is_times(int file) const;
 
   bool has(std::string_view path) const;
   // As the C library's, for a path that it has.
@@ -40,6 +41,7 @@ class ScratchFiles {
   std::string times_;
   FILE* pch_stream_ = nullptr;
   FILE* heap_stream_ = nullptr;
+  FILE* times_stream_ = nullptr;
   off64_t pch_position_ = 0;
   bool pch_is_open_ = false;
 };

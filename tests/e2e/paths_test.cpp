@@ -38,6 +38,17 @@ TEST_F(Paths, OfIncludeDirectoriesMayBeSpeltInEveryWay) {
   }
 }
 
+TEST_F(Paths, OfProgramsThatAreNamedForADigestShareOneCompile) {
+  const auto named = [&](const std::string& stem) {
+    return request_for(path(stem + ".cubin.cu"), value_kernel(define_value(1) + "#warning look\n"));
+  };
+  expect_served(named(std::string(40, 'a')), Served::compiled);
+  EXPECT_THAT(expect_served(named(std::string(40, 'b')), Served::hit).output.log,
+              HasSubstr(path(std::string(40, 'b') + ".cubin.cu(2)")));
+  expect_served(named("facade"), Served::compiled);
+  expect_served(named("decade"), Served::compiled);
+}
+
 TEST_F(Paths, AreKeyedInExactMode) {
   for (const char* folder : {"one", "another"}) {
     Request request = checkout(folder);

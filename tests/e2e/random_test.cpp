@@ -161,7 +161,7 @@ TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom
   std::array<int64_t, 3> last{};
   const auto is_flat = [&] {
     last = footprint();
-    return last[0] < (*first)[0] + 16 * 1024 && last[1] <= (*first)[1] + 8 && last[2] <= 1;
+    return last[0] < (*first)[0] + 16 * 1024 && last[1] <= (*first)[1] + 8 && last[2] <= (*first)[2];
   };
   EXPECT_NO_THROW(wait_until("the daemon is no larger than after its first round", is_flat));
 

@@ -153,6 +153,11 @@ void stand_in_last_launch(StandInLaunch* launch) {
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)
 
 // Like the real one, it shuts down before the statics that were made before it was initialised.
+// NVRTC asks for this of any driver that it finds, for a cache of its own.
+CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuInit(unsigned flags) {
   const std::lock_guard lock(state.mutex);
   if (flags != 0 || state.devices.empty())
