@@ -28,6 +28,7 @@ constexpr Setting table[] = {
     {"max-toolkits-size", &Settings::max_toolkits_size,
      "All toolkits together. Adopted ones go when it is full"},
     {"workers", &Settings::workers, "Compiles that run at once"},
+    {"worker-nice", &Settings::worker_nice, "How much nicer than the daemon a compile runs, so that hits go first", may_be_zero},
     {"workers-memory", &Settings::workers_memory, "Memory of all compiles together. It also bounds each one"},
     {"compile-memory", &Settings::compile_memory, "Memory of one compile"},
     {"compile-timeout", &Settings::compile_timeout, "Time of one compile"},

@@ -32,6 +32,7 @@ struct Settings {
   Adopt adopt = Adopt::administrators;
   uint64_t max_toolkits_size = 4 * gibibyte;
   uint32_t workers = 1;
+  uint32_t worker_nice = 10;
   uint64_t workers_memory = 0;
   uint64_t compile_memory = 8 * gibibyte;
   std::chrono::milliseconds compile_timeout = std::chrono::minutes(10);

@@ -96,22 +96,33 @@ Result<ProgramHandle> from_memo(kcache_client& client, const Memo::Key& key, boo
   return program;
 }
 
-[[gnu::noinline]] kcache_status load_into_memo(kcache_client* client, const void* signature, size_t size,
-                                               unsigned flags, kcache_source_callback build, void* context,
-                                               const char* name, kcache_kernel** kernel) {
+struct KernelCall {
+  kcache_client* client;
+  const void* signature;
+  size_t size;
+  unsigned flags;
+  kcache_source_callback build;
+  void* context;
+  const char* name;
+  kcache_kernel** kernel;
+};
+
+// Given a reference, the caller keeps nothing in registers for this.
+[[gnu::cold, gnu::noinline]] kcache_status load_into_memo(const KernelCall& call) {
   return guarded(
       [&]() -> Result<> {
-        const Memo::Key key = memo_key(signature, size);
-        const auto program = from_memo(*client, key, uses_memo(*client, flags), build, context);
-        const auto found = program ? (*program)->kernel(name) : program.error();
+        const Memo::Key key = memo_key(call.signature, call.size);
+        const bool use = uses_memo(*call.client, call.flags);
+        const auto program = from_memo(*call.client, key, use, call.build, call.context);
+        const auto found = program ? (*program)->kernel(call.name) : program.error();
         if (!found) return found.error();
-        *kernel = kcache_kernel_retain(*found);
+        *call.kernel = kcache_kernel_retain(*found);
         const std::lock_guard lock(state_mutex);
-        Memo::Item* item = uses_memo(*client, flags) ? client->memo.find(key) : nullptr;
+        Memo::Item* item = use ? call.client->memo.find(key) : nullptr;
         if (item != nullptr && item->program == *program) item->kernel = *found;
         return {};
       },
-      client, build, name, kernel);
+      call.client, call.build, call.name, call.kernel);
 }
 
 }  // namespace
@@ -229,6 +240,7 @@ kcache_status kcache_memo_program(kcache_client* client, const void* signature, 
 kcache_status kcache_memo_kernel(kcache_client* client, const void* signature, size_t size, unsigned flags,
                                  kcache_source_callback build, void* context, const char* name,
                                  kcache_kernel** kernel) {
+  const KernelCall call{client, signature, size, flags, build, context, name, kernel};
   // Only the first call of Driver::get() can throw, and that is made below.
   if (client != nullptr && signature != nullptr && name != nullptr && kernel != nullptr && flags == 0 &&
       Driver::is_open()) {
@@ -242,5 +254,5 @@ kcache_status kcache_memo_kernel(kcache_client* client, const void* signature, s
       return KCACHE_OK;
     }
   }
-  return load_into_memo(client, signature, size, flags, build, context, name, kernel);
+  return load_into_memo(call);
 }

@@ -65,9 +65,18 @@ std::string shape(const unsigned (&sizes)[3]) {
   return std::to_string(sizes[0]) + "x" + std::to_string(sizes[1]) + "x" + std::to_string(sizes[2]);
 }
 
-// `status` is that of a plain launch, if one was tried.
-[[gnu::noinline]] kcache_status launch_carefully(kcache_kernel* kernel, const kcache_launch_config* config,
-                                                 CUstream_st* stream, void** arguments, int status) {
+struct LaunchCall {
+  kcache_kernel* kernel;
+  const kcache_launch_config* config;
+  CUstream_st* stream;
+  void** arguments;
+};
+
+// `status` is that of a plain launch, if one was tried. Given a reference, the caller saves no registers for
+// this.
+[[gnu::cold, gnu::noinline]] kcache_status launch_carefully(const LaunchCall& call, int status) {
+  kcache_kernel* kernel = call.kernel;
+  const kcache_launch_config* config = call.config;
   return guarded(
       [&]() -> Result<> {
         if (config->size < sizeof *config) return unsized_struct();
@@ -80,9 +89,10 @@ std::string shape(const unsigned (&sizes)[3]) {
                            " bytes of dynamic shared memory on this device, not " +
                            std::to_string(config->shared_bytes)};
         }
-        if (status == Driver::success) status = launch_with_attributes(*kernel, *config, stream, arguments);
+        if (status == Driver::success)
+          status = launch_with_attributes(*kernel, *config, call.stream, call.arguments);
         if (status == Driver::invalid_context && kernel->driver->need_context(kernel->device)) {
-          status = launch_with_attributes(*kernel, *config, stream, arguments);
+          status = launch_with_attributes(*kernel, *config, call.stream, call.arguments);
         }
         if (status == Driver::success) return {};
         return kernel->driver->failure("cannot launch " + kernel->name + " of device " +
@@ -204,15 +214,14 @@ kcache_status kcache_kernel_check_arguments(const kcache_kernel* kernel, size_t 
 
 kcache_status kcache_kernel_launch(kcache_kernel* kernel, const kcache_launch_config* config,
                                    CUstream_st* stream, void** arguments) {
-  int status = Driver::success;
-  if (kernel != nullptr && config != nullptr && config->size >= sizeof *config &&
-      (config->flags | config->cluster[0]) == 0 && config->shared_bytes <= kernel->plain_shared_bytes)
-      [[likely]] {
-    status = kernel->driver->launch_kernel(kernel->native, config->grid[0], config->grid[1], config->grid[2],
-                                           config->block[0], config->block[1], config->block[2],
-                                           config->shared_bytes, stream, arguments, nullptr);
-    if (status == Driver::success) [[likely]]
-      return KCACHE_OK;
+  const LaunchCall call{kernel, config, stream, arguments};
+  if (kernel == nullptr || config == nullptr || config->size < sizeof *config ||
+      (config->flags | config->cluster[0]) != 0 || config->shared_bytes > kernel->plain_shared_bytes)
+      [[unlikely]] {
+    return launch_carefully(call, Driver::success);
   }
-  return launch_carefully(kernel, config, stream, arguments, status);
+  const int status = kernel->driver->launch_kernel(
+      kernel->native, config->grid[0], config->grid[1], config->grid[2], config->block[0], config->block[1],
+      config->block[2], config->shared_bytes, stream, arguments, nullptr);
+  return status == Driver::success ? KCACHE_OK : launch_carefully(call, status);
 }

@@ -87,7 +87,7 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
   if (parent && pch_ && pch_->parent.lock() != *parent)
     return listener_->ended({}, Interruption{false, "the workers' parent died", true}, {});
   auto worker =
-      parent ? (*parent)->fork_worker(memory_limit(settings), pch_ ? pch_->file.get() : -1) : parent.error();
+      parent ? (*parent)->fork_worker(memory_limit(settings), settings.worker_nice, pch_ ? pch_->file.get() : -1) : parent.error();
   if (!worker) return listener_->ended({}, Interruption{false, worker.error().message}, {});
 
   const auto start = steady_clock::now();

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -103,13 +104,16 @@ bool WarmParent::alive() {
   return socket_ && wait_for(socket_.get(), POLLIN, std::chrono::milliseconds(0)) == 0;
 }
 
-Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit, int pch) {
+Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit, uint32_t nice, int pch) {
   auto ends = socket_pair(SOCK_STREAM);
   if (!ends) return ends.error();
   const auto pid = ask({memory_limit, 0}, {ends->second.get(), pch});
   if (!pid) return Error{ErrorCode::io, "the workers' parent has died"};
   if (*pid < 0) return system_failure("cannot start a worker", static_cast<int>(-*pid));
-  return Worker{static_cast<pid_t>(*pid), std::move(ends->first)};
+  const auto worker = static_cast<pid_t>(*pid);
+  if (getpgid(worker) == pid_)
+    setpriority(PRIO_PROCESS, static_cast<id_t>(worker), getpriority(PRIO_PROCESS, 0) + static_cast<int>(std::min(nice, 40U)));
+  return Worker{worker, std::move(ends->first)};
 }
 
 std::optional<int> WarmParent::reap(pid_t worker) {

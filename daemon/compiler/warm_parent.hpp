@@ -36,7 +36,7 @@ class WarmParent {
   const CompilerInfo& compiler() const { return compiler_; }
   bool alive();
 
-  Result<Worker> fork_worker(uint64_t memory_limit, int pch);
+  Result<Worker> fork_worker(uint64_t memory_limit, uint32_t nice, int pch);
 
   // Kills the worker if it still runs, and gives its wait status. Nothing if the parent has died.
   std::optional<int> reap(pid_t worker);

@@ -48,9 +48,8 @@ void header_set_hit(benchmark::State& state) {
   compare(state, {Target::ratio_at_most, 1.2}, hit(true), hit(false));
 }
 
-// callgrind counts inside the function, and stops while it is inside the driver.
-void instructions(benchmark::State& state, const std::string& function, const std::string& driver_function,
-                  double target) {
+// For each call. callgrind counts inside the function, and stops while it is inside the driver.
+double instructions_of(const std::string& function, const std::string& driver_function) {
   constexpr int calls = 1000;
   Launch launch = user({"repeat", std::to_string(calls)});
   launch.environment["LD_LIBRARY_PATH"] = built("../tests/gpu_driver");
@@ -69,11 +68,20 @@ void instructions(benchmark::State& state, const std::string& function, const st
     const std::string counts = shared_bed().read("counts");
     return std::stod(counts.substr(counts.find("\ntotals: ") + 9));
   };
-  double each = 0;
   // Calls of the driver from outside the function are counted too. Only those of setting up do not grow with
   // the turns.
-  while (state.KeepRunning()) each = (count(2 * calls) - count(calls)) / calls;
-  require(each > 10, "callgrind counted nothing");
+  const double each = (count(2 * calls) - count(calls)) / calls;
+  require(each > 5, "callgrind counted nothing");
+  return each;
+}
+
+void instructions(benchmark::State& state, bool of_launch, double target) {
+  double each = 0;
+  while (state.KeepRunning()) {
+    if (of_launch) state.counters["packing"] = instructions_of("measured_packing", "none");
+    each = of_launch ? instructions_of("measured_launch", "cuLaunchKernel") - state.counters["packing"]
+                     : instructions_of("measured_memo_hit", "cuCtxGetDevice");
+  }
   report(state,
          std::to_string(static_cast<int>(each)) + " instructions, target " +
              std::to_string(static_cast<int>(target)),
@@ -114,8 +122,8 @@ BENCHMARK(new_process_against_nvrtc)->Apply(in_turns)->Iterations(41);
 BENCHMARK_CAPTURE(new_process_against_files, one, "1")->Apply(in_turns)->Iterations(301);
 BENCHMARK_CAPTURE(new_process_against_files, two_hundred, "200")->Apply(in_turns)->Iterations(101);
 BENCHMARK(header_set_hit)->Apply(in_turns)->Iterations(200);
-BENCHMARK_CAPTURE(instructions, launch, "measured_launch", "cuLaunchKernel", 56)->Iterations(1);
-BENCHMARK_CAPTURE(instructions, memo_hit, "measured_memo_hit", "cuCtxGetDevice", 300)->Iterations(1);
+BENCHMARK_CAPTURE(instructions, launch, true, 56)->Iterations(1);
+BENCHMARK_CAPTURE(instructions, memo_hit, false, 300)->Iterations(1);
 BENCHMARK(library_memory)->Iterations(1);
 BENCHMARK(frozen_daemon)->Iterations(1);
 

@@ -77,11 +77,12 @@ void miss_behind_another_users_thousand(benchmark::State& state) {
       require(seteuid(4001) == 0, "cannot change user");
       flood.emplace(bed.socket(), request_for("k.cu", ""));
       require(seteuid(0) == 0, "cannot change back");
-      for (uint64_t id = 2; id < 1020; ++id)
+      for (uint64_t id = 2; id < 1100; ++id)
         flood->stream().send(id, encode_request(id, numbered(++number), true));
     }
     wait_until("the queue is as meant", [&] {
-      return is_flooded ? flood->stream().transmit() && bed.figure("queued") >= 1000
+      // The daemon's leave to send more has to be read.
+      return is_flooded ? flood->stream().receive() && bed.figure("queued") >= 1000
                         : bed.figure("queued") + bed.figure("running") == 0;
     });
     Request request = numbered(++number);

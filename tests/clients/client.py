@@ -1,4 +1,4 @@
-"""client.py CLIENT [ARGUMENT]: compiles as an unmodified Python program would, and prints a digest of the code."""
+"""client.py CLIENT [ARGUMENT]: compiles as an unmodified program would, and prints a digest of the code."""
 
 import ctypes
 import hashlib
@@ -45,7 +45,9 @@ def with_core():
         "__device__ float twice(float x) { return 2 * x; }",
     ]
     for kind, lto in [("ltoir", True), ("cubin", False)]:
-        options = ProgramOptions(arch="sm_90", relocatable_device_code=True, link_time_optimization=lto or None)
+        options = ProgramOptions(
+            arch="sm_90", relocatable_device_code=True, link_time_optimization=lto or None
+        )
         parts = [Program(source, "c++", options).compile(kind) for source in sources]
         linker = Linker(*parts, options=LinkerOptions(arch="sm_90", link_time_optimization=lto or None))
         yield bytes(linker.link("cubin").code)
@@ -70,7 +72,9 @@ def with_cupy():
     kernels = _iir_utils.IIR_SOS_MODULE
     options = core.assemble_cupy_compiler_options(tuple(kernels.options))
     start = time.perf_counter()
-    module = compiler._compile_with_cache_cuda(kernels.code, options, "90", name_expressions=kernels.name_expressions)
+    module = compiler._compile_with_cache_cuda(
+        kernels.code, options, "90", name_expressions=kernels.name_expressions
+    )
     print(time.perf_counter() - start, file=sys.stderr)
     yield module.cubin + repr(sorted(module.mapping.items())).encode()
 

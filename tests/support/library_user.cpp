@@ -138,11 +138,18 @@ void launch(const Arguments& /*arguments*/) {
   kernel.launch(config, nullptr, 2.0F, data, data, count);
 }
 
+// The same arguments, packed for no launch.
+[[gnu::noinline]] void measured_packing(float* data, int count) {
+  const float factor = 2.0F;
+  const void* pointers[] = {&factor, &data, &data, &count};
+  asm volatile("" : : "r"(pointers) : "memory");
+}
+
 [[gnu::noinline]] kcache::Kernel measured_memo_hit(const kcache::Client& client, std::string_view signature) {
   return client.kernel(signature, "saxpy", [] { return kcache::Source("saxpy.cu", numbered_text(0)); });
 }
 
-// COUNT: calls the two functions above this often, after one call each that is not theirs.
+// COUNT: calls the three functions above this often, after one call each that is not theirs.
 void repeat(const Arguments& arguments) {
   const kcache::Client client;
   const auto signature = [](int number) { return "saxpy<float, 256>/" + std::to_string(100 + number % 100); };
@@ -155,6 +162,7 @@ void repeat(const Arguments& arguments) {
   kernel.launch(config, nullptr, 2.0F, data, data, 0);
   for (int turn = 0, count = std::stoi(arguments[0]); turn < count; ++turn) {
     measured_launch(kernel, config, data, turn);
+    measured_packing(data, turn);
     measured_memo_hit(client, signature(turn));
   }
 }

@@ -25,6 +25,23 @@ int status_of(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
+[[noreturn]] void become(const Launch& launch, std::vector<const char*>& arguments,
+                         std::vector<const char*>& environment, int out, int err) {
+  // Opened first, as the other user may not be able to reach the build folder.
+  const int program = open(arguments[0], O_RDONLY | O_CLOEXEC);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(out, STDOUT_FILENO);
+  dup2(err, STDERR_FILENO);
+  if (launch.user && (setgroups(0, nullptr) != 0 || setgid(*launch.user) != 0 || setuid(*launch.user) != 0))
+    _exit(126);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (chdir(launch.directory.c_str()) == 0) {
+    execve(arguments[0], const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
+    fexecve(program, const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
+  }
+  _exit(127);
+}
+
 }  // namespace
 
 Process::Process(const Launch& launch)
@@ -40,23 +57,12 @@ Process::Process(const Launch& launch)
   std::vector<const char*> environment = c_strings(variables);
   arguments.push_back(nullptr);
   environment.push_back(nullptr);
-  pid_ = fork();
-  if (pid_ < 0) throw std::runtime_error("cannot fork");
-  if (pid_ > 0) return;
-
-  // Opened first, as the other user may not be able to reach the build folder.
-  const int program = open(arguments[0], O_RDONLY | O_CLOEXEC);
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  dup2(out_.get(), STDOUT_FILENO);
-  dup2(err_.get(), STDERR_FILENO);
-  if (launch.user && (setgroups(0, nullptr) != 0 || setgid(*launch.user) != 0 || setuid(*launch.user) != 0))
-    _exit(126);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (chdir(launch.directory.c_str()) == 0) {
-    execve(arguments[0], const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
-    fexecve(program, const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
-  }
-  _exit(127);
+  // fork() would add a millisecond to what the benchmark times, but a change of user needs it.
+  // NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork)
+  const pid_t child = launch.user ? fork() : vfork();
+  if (child == 0) become(launch, arguments, environment, out_.get(), err_.get());
+  if (child < 0) throw std::runtime_error("cannot fork");
+  pid_ = child;
 }
 
 Process::~Process() {

@@ -115,12 +115,8 @@ class Client {
     const kcache_status status =
         kcache_memo_kernel(handle(), signature.data(), signature.size(), static_cast<unsigned>(memo),
                            builder.call, &builder, name, &kernel);
-    if (status == KCACHE_OK) return Kernel(kernel);
-    if (builder.thrown) std::rethrow_exception(builder.thrown);
-    // That message is one line, and then the log.
-    const std::string message = kcache_last_error();
-    throw Error(status, message,
-                status == KCACHE_COMPILE_FAILED ? message.substr(message.find('\n') + 1) : "");
+    if (status != KCACHE_OK) fail(status, builder.thrown);
+    return Kernel(kernel);
   }
 
   kcache_client* handle() const noexcept { return client_.get(); }
@@ -143,6 +139,14 @@ class Client {
     Build& build;
     std::exception_ptr thrown;
   };
+
+  [[noreturn, gnu::cold]] static void fail(kcache_status status, const std::exception_ptr& thrown) {
+    if (thrown) std::rethrow_exception(thrown);
+    // That message is one line, and then the log.
+    const std::string message = kcache_last_error();
+    throw Error(status, message,
+                status == KCACHE_COMPILE_FAILED ? message.substr(message.find('\n') + 1) : "");
+  }
 
   static void call_log(void* log, const char* line) noexcept {
     try {

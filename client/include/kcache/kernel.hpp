@@ -83,12 +83,10 @@ class Kernel {
                   "a kernel's arguments are copied as bytes, and cannot be arrays");
     // NOLINTNEXTLINE(bugprone-sizeof-expression): the size of a pointer is meant.
     static constexpr size_t sizes[] = {sizeof(Arguments)..., 0};
-    if (checked_.load(std::memory_order_relaxed) != sizes) {
-      detail::check(kcache_kernel_check_arguments(handle(), sizeof...(Arguments), sizes));
-      checked_.store(sizes, std::memory_order_relaxed);
-    }
     void* pointers[] = {const_cast<void*>(static_cast<const void*>(std::addressof(arguments)))..., nullptr};
-    detail::check(kcache_kernel_launch(handle(), &config.config_, stream, pointers));
+    detail::check(checked_.load(std::memory_order_relaxed) == sizes
+                      ? kcache_kernel_launch(handle(), &config.config_, stream, pointers)
+                      : check_and_launch(config, stream, pointers, sizeof...(Arguments), sizes));
   }
 
   kcache_kernel_attributes attributes() const {
@@ -109,6 +107,14 @@ class Kernel {
   kcache_kernel* handle() const noexcept { return kernel_.get(); }
 
  private:
+  [[gnu::cold, gnu::noinline]] kcache_status check_and_launch(const Config& config, CUstream_st* stream,
+                                                              void** pointers, size_t count,
+                                                              const size_t* sizes) const {
+    detail::check(kcache_kernel_check_arguments(handle(), count, sizes));
+    checked_.store(sizes, std::memory_order_relaxed);
+    return kcache_kernel_launch(handle(), &config.config_, stream, pointers);
+  }
+
   detail::Handle<kcache_kernel, kcache_kernel_release, kcache_kernel_retain> kernel_;
   mutable std::atomic<const size_t*> checked_{nullptr};
 };
