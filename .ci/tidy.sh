@@ -1,29 +1,52 @@
 #!/usr/bin/env bash
-# .ci/tidy.sh FILE: runs clang-tidy on one source, unless it has passed before with the same text,
-# headers, flags, checks and clang-tidy. Run it from the top of the checkout, after a build.
+# .ci/tidy.sh [TARGET]...: runs clang-tidy on those CMake targets, or on all. It passes over one that has passed
+# before with the same text, headers, flags, checks and clang-tidy. Run it from the top of the checkout, after a build.
+#
+# A target's sources are checked as one file, as most of the time goes into the libraries' headers.
 set -euo pipefail
 
-file=$1
 root=$(pwd -P)
 passed=${XDG_CACHE_HOME:-$HOME/.cache}/kcache-tidy
-entry=$(jq --arg file "/$file" 'first(.[] | select(.file | endswith($file)))' build/compile_commands.json)
-if [[ -z $entry ]]; then
-  echo "$file is not part of the build" >&2
-  exit 1
+# What is compiled of this project, less generated code.
+entries=$(jq 'map(.target = (.command | capture(" -o \\S*CMakeFiles/(?<name>[^/]*)\\.dir/").name)
+  | select(.directory + "/proto/" as $generated | .file | startswith($generated) | not))' build/compile_commands.json)
+
+if (($# != 1)); then
+  targets=("$@")
+  if (($# == 0)); then
+    mapfile -t targets < <(jq -r 'group_by(.target) | sort_by(-length)[][0].target' <<<"$entries")
+    unbuilt=$(comm -23 <(git ls-files '*.c' '*.cpp' | sort) \
+      <(jq -r '.[].file' <<<"$entries" | sed "s|^$root/||" | cat - <(find build -name 'unity_*.cxx' -exec cat {} + |
+        sed -n "s|^#include \"$root/\(.*\)\"|\1|p") | sort -u))
+    [[ -z $unbuilt ]] || { echo "not part of the build: $unbuilt" >&2 && exit 1; }
+  fi
+  printf '%s\0' "${targets[@]}" | xargs -0 -n 1 -P "$(nproc)" "$0"
+  exit
 fi
-command=$(jq -r .command <<<"$entry")
+
+mapfile -t files < <(jq -r --arg target "$1" '.[] | select(.target == $target).file' <<<"$entries")
+command=$(jq -r --arg target "$1" 'first(.[] | select(.target == $target)).command' <<<"$entries")
+object=${command##* -o }
+config=$(clang-tidy --dump-config "${object%%CMakeFiles/*}any.cpp" --)
+# The static analyzer takes what a file of this name includes for the file's own code.
+whole=$root/build/tidy/$1/UnifiedSource.${files[0]##*.}
+mkdir -p "$(dirname "$whole")"
+printf '#include "%s" // NOLINT(bugprone-suspicious-include)\n' "${files[@]}" >"$whole"
+command=${command% -o *}
+jq -n --arg file "$whole" --arg command "$command -c '$whole'" --arg folder "$root/build" \
+  '[{file: $file, command: $command, directory: $folder}]' >"$(dirname "$whole")/compile_commands.json"
 
 # The checkout's own path is left out, so that a new clone starts warm.
 inputs() {
   clang-tidy --version
-  clang-tidy --dump-config "$file" --
-  echo "$command"
-  (cd "$(jq -r .directory <<<"$entry")" && sh -c "${command% -o *} -E -C -dD \"\$0\"" "$root/$file")
+  echo "$config" "$command"
+  (cd build && sh -c "$command -E -C -dD \"\$0\"" "$whole")
 }
 digest=$(inputs | sed "s|$root||g" | sha256sum | cut -d ' ' -f 1)
 [[ ! -e $passed/$digest ]] || exit 0
 
-if ! findings=$(clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option "$file" 2>&1); then
+if ! findings=$(clang-tidy -p "$(dirname "$whole")" --quiet --config="$config" \
+  --extra-arg=-Wno-unknown-warning-option "$whole" 2>&1); then
   echo "$findings" >&2
   exit 1
 fi

@@ -52,6 +52,13 @@ void CacheClient::run(std::deque<Errand> errands, const Intake* intake) {
               {options_.patience, nullptr, intake != nullptr ? &prepared : nullptr});
 }
 
+bool CacheClient::is_connected_to(Endpoint::Kind kind) const {
+  for (size_t index = 0; index < streams_.size(); ++index) {
+    if (streams_[index] && options_.endpoints[index].kind == kind) return true;
+  }
+  return false;
+}
+
 // Ends those that are not for a daemon.
 std::deque<Errand> CacheClient::prepare(std::deque<Errand> errands) {
   std::erase_if(toolkits_, [](const auto& known) { return !known.second.is_current(); });
@@ -88,6 +95,7 @@ void CacheClient::ask_daemons(std::deque<Errand> errands, const ExchangeTerms& t
   streams_.resize(options_.endpoints.size());
   for (size_t endpoint = 0; endpoint < streams_.size() && !errands.empty(); ++endpoint) {
     std::deque<Errand> passed_on;
+    if (streams_[endpoint] && !streams_[endpoint]->connection().has_socket()) streams_[endpoint].reset();
     const bool was_connected = streams_[endpoint] != nullptr;
     const auto start = std::chrono::steady_clock::now();
     Result<> asked = ask(endpoint, errands, terms, passed_on);

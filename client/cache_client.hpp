@@ -33,6 +33,8 @@ class CacheClient {
   // Without the fallback. Returns when every errand is done, also those from `intake`.
   void run(std::deque<Errand> errands, const Intake* intake = nullptr);
 
+  bool is_connected_to(Endpoint::Kind kind) const;
+
   // The request compiled in-process, if the result calls for that and the options allow it.
   static Result<Compiled> fall_back(const Options& options, const Request& request, Result<Compiled> result);
 

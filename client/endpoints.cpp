@@ -1,5 +1,6 @@
 #include "client/endpoints.hpp"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,6 +22,15 @@ bool claim_folder(const std::string& path) {
          (status.st_mode & 0077) == 0;
 }
 
+// Its process id, or -1.
+pid_t listener_at(const std::string& path) {
+  const auto connection = connect_to(path, std::chrono::seconds(1));
+  ucred peer{-1, 0, 0};
+  socklen_t size = sizeof peer;
+  if (connection) getsockopt(connection->get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid;
+}
+
 }  // namespace
 
 std::vector<Endpoint> find_endpoints() {
@@ -35,10 +45,10 @@ std::vector<Endpoint> find_endpoints() {
 std::vector<Endpoint> find_admin_endpoints() {
   std::vector<Endpoint> endpoints = find_endpoints();
   std::string admin = environment_value("KCACHE_ADMIN_SOCKET");
-  if (admin.empty() && endpoints.front().kind == Endpoint::Kind::system &&
-      endpoints.front().socket == system_socket_path)
-    admin = system_admin_socket_path;
-  if (!admin.empty() && access(admin.c_str(), W_OK) == 0)
+  const Endpoint& first = endpoints.front();
+  if (admin.empty() && first.socket == system_socket_path) admin = system_admin_socket_path;
+  if (!admin.empty() && access(admin.c_str(), W_OK) == 0 &&
+      (first.kind != Endpoint::Kind::named || listener_at(admin) == listener_at(first.socket)))
     endpoints.insert(endpoints.begin(), {Endpoint::Kind::system, admin});
   return endpoints;
 }

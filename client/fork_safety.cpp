@@ -1,6 +1,7 @@
 #include "client/fork_safety.hpp"
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 #include <unordered_set>
 
@@ -13,8 +14,14 @@ pthread_rwlock_t barrier = open_barrier;
 
 std::mutex descriptors_mutex;
 // Never freed: handles may be destroyed after this file's statics.
-std::unordered_set<Descriptor*>* descriptors = nullptr;
+std::unordered_set<UninheritedDescriptor*>* descriptors = nullptr;
 unsigned generation = 0;
+
+std::pair<uint64_t, uint64_t> inode_of(int descriptor) {
+  struct stat status {};
+  fstat(descriptor, &status);
+  return {status.st_dev, status.st_ino};
+}
 
 void before_fork() {
   pthread_rwlock_wrlock(&barrier);
@@ -30,7 +37,7 @@ void in_parent() {
 
 void in_child() {
   if (descriptors != nullptr) {
-    for (Descriptor* descriptor : *descriptors) *descriptor = Descriptor();
+    for (UninheritedDescriptor* descriptor : *descriptors) descriptor->close();
   }
   ++generation;
   descriptors_mutex.unlock();
@@ -54,15 +61,25 @@ ForkBarrier::~ForkBarrier() {
   pthread_rwlock_unlock(&barrier);
 }
 
-UninheritedDescriptor::UninheritedDescriptor(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
+UninheritedDescriptor::UninheritedDescriptor(Descriptor descriptor)
+    : descriptor_(std::move(descriptor)), inode_(inode_of(get())) {
   const std::lock_guard lock(descriptors_mutex);
-  if (descriptors == nullptr) descriptors = new std::unordered_set<Descriptor*>;
-  descriptors->insert(&descriptor_);
+  if (descriptors == nullptr) descriptors = new std::unordered_set<UninheritedDescriptor*>;
+  descriptors->insert(this);
 }
 
 UninheritedDescriptor::~UninheritedDescriptor() {
   const std::lock_guard lock(descriptors_mutex);
-  descriptors->erase(&descriptor_);
+  descriptors->erase(this);
+  close();
+}
+
+bool UninheritedDescriptor::is_still_ours() const {
+  return descriptor_ && inode_of(get()) == inode_;
+}
+
+void UninheritedDescriptor::close() {
+  if (!is_still_ours()) descriptor_.release();
   descriptor_ = Descriptor();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <mutex>
 
 #include "common/descriptor.hpp"
@@ -35,8 +36,13 @@ class UninheritedDescriptor {
   explicit operator bool() const { return static_cast<bool>(descriptor_); }
   int get() const { return descriptor_.get(); }
 
+  // Programs close descriptors that they do not know of, and the number may be one of their files by now.
+  bool is_still_ours() const;
+  void close();
+
  private:
   Descriptor descriptor_;
+  std::pair<uint64_t, uint64_t> inode_;
 };
 
 // Changes in a child, in which the parent's other threads do not exist.

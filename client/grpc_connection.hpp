@@ -50,6 +50,8 @@ class GrpcConnection {
     on_watched_ = std::move(readable);
   }
 
+  bool has_socket() const { return socket_.is_still_ours(); }
+
   // Whether the last error was that the daemon said nothing.
   bool fell_silent() const { return fell_silent_; }
 

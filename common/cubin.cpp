@@ -8,6 +8,7 @@
 #include <cstring>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "common/elf_file.hpp"
 
@@ -60,6 +61,21 @@ void count_spills(std::string_view marks, std::string_view code, KernelFigures& 
   }
 }
 
+// Those that are compiled apart, and that this one calls at any depth. The graph is pairs of symbols.
+std::set<uint32_t> callees_of(uint32_t caller, const std::multimap<uint32_t, uint32_t>& calls,
+                              uint64_t& budget) {
+  std::set<uint32_t> reached{caller};
+  for (std::vector<uint32_t> next{caller}; !next.empty();) {
+    const auto [first, last] = calls.equal_range(next.back());
+    next.pop_back();
+    for (auto call = first; call != last && budget > 0; ++call, --budget) {
+      if (reached.insert(call->second).second) next.push_back(call->second);
+    }
+  }
+  reached.erase(caller);
+  return reached;
+}
+
 }  // namespace
 
 std::optional<CubinFigures> read_cubin(std::string_view bytes) {
@@ -105,6 +121,23 @@ std::optional<CubinFigures> read_cubin(std::string_view bytes) {
                        if (kind == frame_size || kind == stack_size)
                          kernel->second.local_bytes = std::max<uint64_t>(kernel->second.local_bytes, value);
                      });
+  std::multimap<uint32_t, uint32_t> calls;
+  const std::string_view graph = section(".nv.callgraph").bytes;
+  // Other tables follow, each after a pair of zero and its negative number.
+  for (uint64_t at = 2; word(graph, at) != 0; at += 2) calls.emplace(word(graph, at), word(graph, at + 1));
+  uint64_t budget = bytes.size();
+  for (auto& [symbol, figures] : by_symbol) {
+    KernelFigures& kernel = figures;
+    for (const uint32_t callee : callees_of(static_cast<uint32_t>(symbol), calls, budget)) {
+      if (callee >= file->symbols.size() || budget == 0) continue;
+      const std::string name(file->symbols[callee].name);
+      const std::string_view attributes = section(".nv.info." + name).bytes;
+      budget -= std::min<uint64_t>(budget, name.size() + attributes.size());
+      for_each_attribute(attributes, [&](uint8_t kind, uint32_t /*value*/, std::string_view payload) {
+        if (kind == annotations) count_spills(payload, section(".text." + name).bytes, kernel);
+      });
+    }
+  }
   for (auto& [symbol, kernel] : by_symbol) cubin.kernels.push_back(std::move(kernel));
   std::sort(cubin.kernels.begin(), cubin.kernels.end(),
             [](const auto& one, const auto& other) { return one.name < other.name; });

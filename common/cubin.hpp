@@ -19,7 +19,7 @@ struct KernelFigures {
   // The __constant__ variables, which all kernels of a cubin share.
   uint64_t constant_bytes = 0;
   uint64_t parameter_bytes = 0;
-  // Summed over the instructions, not over a run.
+  // Summed over its instructions and those of the functions that it calls, not over a run.
   uint64_t spill_store_bytes = 0;
   uint64_t spill_load_bytes = 0;
   // From __launch_bounds__, or zero.

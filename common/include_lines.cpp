@@ -5,7 +5,7 @@
 namespace kcache::core {
 namespace {
 
-constexpr size_t longest_name = 256;
+constexpr size_t longest_include = 256;
 
 void skip_blanks(std::string_view& text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -25,7 +25,7 @@ std::vector<IncludeLine> include_lines(std::string_view text, size_t most) {
     skip_blanks(text);
     const bool quoted = text.starts_with('"');
     if (!quoted && !text.starts_with('<')) continue;
-    const size_t end = text.substr(0, longest_name).find_first_of("\">\n\0"sv, 1);
+    const size_t end = text.substr(0, longest_include).find_first_of("\">\n\0"sv, 1);
     if (end != std::string_view::npos && end > 1 && text[end] == (quoted ? '"' : '>')) {
       lines.push_back({text.substr(1, end - 1), quoted});
     }

@@ -1,11 +1,6 @@
 #include "common/nvjitlink.hpp"
 
 namespace kcache::core {
-namespace {
-
-constexpr int nvjitlink_internal_error = 6;
-
-}  // namespace
 
 Result<NvJitLink> NvJitLink::load(const std::vector<std::string>& libraries) {
   const auto library = SharedLibrary::open(libraries);

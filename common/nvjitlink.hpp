@@ -9,6 +9,8 @@
 
 namespace kcache::core {
 
+inline constexpr int nvjitlink_internal_error = 6;
+
 // nvJitLink, opened at run time. It stays loaded until the process ends, and may be used from any thread.
 class NvJitLink {
  public:

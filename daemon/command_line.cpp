@@ -11,12 +11,14 @@ namespace kcache::core {
 
 Result<Settings> CommandLine::settings() const {
   Settings settings;
+  settings.workers = 0;
   if (const std::string named = environment_value("KCACHE_SOCKET"); !named.empty()) settings.socket = named;
   if (const auto read =
           config.empty() ? Result<>() : read_config_file(std::filesystem::path(directory) / config, settings);
       !read)
     return read.error();
   for (const auto& [setting, text] : flags) static_cast<void>(setting->parse(text, settings));
+  if (settings.workers == 0) settings.workers = settings.usual_workers();
   if (!toolkits.empty()) settings.toolkits = toolkits;
   const auto absolute = [&](const std::string& path) {
     return path.empty() ? path : (std::filesystem::path(directory) / path).string();
@@ -40,7 +42,7 @@ std::variant<CommandLine, int> parse_command_line(int argc, char** argv) {
   app.get_formatter()->column_width(44);
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.add_option("--config", line.config, "A TOML file of settings. Flags override it")->type_name("FILE");
-  app.add_flag("--check", line.check, "Check the settings, and exit");
+  app.add_flag("--check", line.check, "Check the settings and the files that they name, and exit");
   app.add_option("--toolkit", line.toolkits,
                  "A folder with libnvrtc.so.N, or its parent. Default: $CUDA_HOME's")
       ->type_name("DIR")

@@ -41,6 +41,8 @@ Result<> read_value(const std::string& file, const TomlValue& value, Settings& s
         (takes_text || (value.kind != Kind::number && value.kind != Kind::boolean))) {
       return toml_error(file, value, value.key + " takes one value: " + std::string(setting.type_name()));
     }
+    if (setting.has(Setting::is_path) && value.text.starts_with('~'))
+      return toml_error(file, value, value.key + ": only a shell knows ~. Give the whole path");
     const Result<> parsed =
         setting.parse(setting.has(Setting::is_path) ? beside(file, value.text) : value.text, settings);
     return parsed ? parsed : toml_error(file, value, value.key + ": " + parsed.error().message);

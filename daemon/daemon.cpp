@@ -43,6 +43,14 @@ void allow_many_connections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+Result<> find_toolkits(const Settings& settings) {
+  for (const std::string& folder : settings.toolkits) {
+    if (const auto found = find_toolkit(folder); !found && !find_toolkit(folder, Tool::nvjitlink))
+      return Error{found.error().code, "toolkits: " + found.error().message};
+  }
+  return {};
+}
+
 class Daemon {
  public:
   Daemon(const CommandLine& command_line, Settings settings)
@@ -160,10 +168,7 @@ class Daemon {
   // Toolkits take a while to load, so that is left to the upkeep. Whether they are there is checked here.
   void reload(Server& server, Toolkits& toolkits, TaskThreads& upkeep) {
     auto reloaded = command_line_.settings();
-    for (const std::string& folder : reloaded ? reloaded->toolkits : std::vector<std::string>()) {
-      if (const auto found = find_toolkit(folder); !found && !find_toolkit(folder, Tool::nvjitlink))
-        reloaded = found.error();
-    }
+    if (const auto found = reloaded ? find_toolkits(*reloaded) : Result<>(); !found) reloaded = found.error();
     if (!reloaded) return spdlog::error("keeping the old settings: {}", printable(reloaded.error().message));
     for (const std::string& name : apply_reloaded(*reloaded, settings_))
       spdlog::warn("{} changes only with a restart", name);
@@ -205,6 +210,11 @@ class Daemon {
 };
 
 }  // namespace
+
+Result<> check_named_files(const Settings& settings) {
+  const auto shared = Cluster::open_store(settings);
+  return shared ? find_toolkits(settings) : shared.error();
+}
 
 Result<> run_daemon(const CommandLine& command_line, Settings settings) {
   return Daemon(command_line, std::move(settings)).run();

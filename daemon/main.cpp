@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
   set_up_logging();
   const auto settings = command_line->settings();
   const Result<> ran = !settings             ? settings.error()
-                       : command_line->check ? Result<>()
+                       : command_line->check ? check_named_files(*settings)
                                              : run_daemon(*command_line, *settings);
   if (!ran) spdlog::error("{}", printable(ran.error().message));
   return ran ? 0 : settings ? 1 : 2;

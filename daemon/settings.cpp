@@ -19,18 +19,20 @@ constexpr Setting table[] = {
     {"admin-socket", &Settings::admin_socket, "A second socket, whose callers alone are administrators",
      may_be_zero | is_path | needs_restart},
     {"store", &Settings::store, "Where to keep entries", is_path | needs_restart},
-    {"max-size", &Settings::max_size, "All entries together. The least recently used go first"},
+    {"max-size", &Settings::max_size, "All entries together. The least recently used go first", needs_unit},
     {"memory-cache", &Settings::memory_cache, "Recently used entries that are kept in memory",
      may_be_zero | needs_restart},
     {"pch", &Settings::pch, "Keep precompiled headers", may_be_zero},
-    {"max-pch-size", &Settings::max_pch_size, "All precompiled headers together"},
+    {"max-pch-size", &Settings::max_pch_size, "All precompiled headers together", needs_unit},
     {"adopt", &Settings::adopt, "Who may add toolkits", may_be_zero},
     {"max-toolkits-size", &Settings::max_toolkits_size,
-     "All toolkits together. Adopted ones go when it is full"},
+     "All toolkits together. Adopted ones go when it is full", needs_unit},
     {"workers", &Settings::workers, "Compiles that run at once"},
-    {"worker-nice", &Settings::worker_nice, "How much nicer than the daemon a compile runs, so that hits go first", may_be_zero},
-    {"workers-memory", &Settings::workers_memory, "Memory of all compiles together. It also bounds each one"},
-    {"compile-memory", &Settings::compile_memory, "Memory of one compile"},
+    {"worker-nice", &Settings::worker_nice,
+     "How much nicer than the daemon a compile runs, so that hits go first", may_be_zero},
+    {"workers-memory", &Settings::workers_memory, "Memory of all compiles together. It also bounds each one",
+     needs_unit},
+    {"compile-memory", &Settings::compile_memory, "Memory of one compile", needs_unit},
     {"compile-timeout", &Settings::compile_timeout, "Time of one compile"},
     {"stall-timeout", &Settings::stall_timeout,
      "How long a client may take to send a file while others wait"},
@@ -131,13 +133,34 @@ struct Type<Adopt> {
   }
 };
 
+// What a value's type does not tell. A URL is not repeated, as it may have a password in it.
+Result<> check_form(const Setting& setting, std::string_view text) {
+  const auto refuse = [](std::string why) { return Error{ErrorCode::invalid_argument, std::move(why)}; };
+  if (text.empty()) return {};
+  if (setting.has(needs_unit) && all_digits(text) && text.size() < 5)
+    return refuse(in_quotes(text) + " would be bytes. Give a unit, as in 512M or 10G");
+  // A bare port would listen on every interface.
+  const size_t colon = text.rfind(':');
+  if (setting.name == "metrics" &&
+      (colon == 0 || colon == std::string_view::npos || !all_digits(text.substr(colon + 1))))
+    return refuse("must be like 127.0.0.1:9464, not " + in_quotes(text));
+  if (setting.name == "cluster" && text.starts_with("rediss://"))
+    return refuse("cannot use TLS. Put a tunnel in front, and give its redis:// address");
+  if (setting.name == "cluster" && !text.starts_with("redis://"))
+    return refuse("must be like redis://HOST:PORT");
+  return {};
+}
+
 }  // namespace
 
 Settings::Settings() : socket(system_socket_path), store("/var/cache/kcache") {
-  const Capacity capacity = own_capacity();
-  workers_memory = capacity.memory / 2;
-  workers =
-      static_cast<uint32_t>(std::clamp<uint64_t>(workers_memory / usual_compile_bytes, 1, capacity.cores));
+  workers_memory = own_capacity().memory / 2;
+  workers = usual_workers();
+}
+
+uint32_t Settings::usual_workers() const {
+  return static_cast<uint32_t>(
+      std::clamp<uint64_t>(workers_memory / usual_compile_bytes, 1, own_capacity().cores));
 }
 
 Result<> Setting::parse(std::string_view text, Settings& into) const {
@@ -148,6 +171,7 @@ Result<> Setting::parse(std::string_view text, Settings& into) const {
         if (*value == T{} && !has(may_be_zero))
           return Error{ErrorCode::invalid_argument,
                        has(is_path) ? "must not be empty" : "must be more than zero"};
+        if (auto fit = check_form(*this, text); !fit) return fit;
         into.*member = *value;
         return {};
       },

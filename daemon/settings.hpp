@@ -19,6 +19,8 @@ enum class Adopt { administrators, anyone };
 struct Settings {
   // With the defaults that depend on the machine.
   Settings();
+  // As many as the cores and workers_memory allow.
+  uint32_t usual_workers() const;
 
   std::string socket;
   std::string admin_socket;
@@ -67,7 +69,7 @@ using SettingField =
                  bool Settings::*, std::string Settings::*, Adopt Settings::*>;
 
 struct Setting {
-  enum Trait { may_be_zero = 1, needs_restart = 2, is_path = 4 };
+  enum Trait { may_be_zero = 1, needs_restart = 2, is_path = 4, needs_unit = 8 };
 
   bool has(Trait trait) const { return (traits & trait) != 0; }
   Result<> parse(std::string_view text, Settings& into) const;

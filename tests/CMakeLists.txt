@@ -17,11 +17,12 @@ add_subdirectory(support)
 add_subdirectory(fuzz)
 add_subdirectory(../docs/examples examples)
 
-# Tests are not optimised, which halves the time that they take to build.
+# Tests are not optimised, and several are compiled as one: each of those halves the time that they take to build.
 function(add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;LIBRARIES;PROPERTIES")
   add_executable(${name} ${tests_SOURCES})
   target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
   target_link_libraries(${name} PRIVATE kcache_fixtures GTest::gtest_main ${tests_LIBRARIES})
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES TIMEOUT 600 ${tests_PROPERTIES})

@@ -26,6 +26,9 @@ class AdminClient {
     return admin ? admin->call<Response>(method, request, patience) : admin.error();
   }
 
+  // One of "stats". Zero if it cannot be had.
+  static uint64_t counter(std::string_view name);
+
   const std::string& socket() const { return socket_; }
 
   // `silence` is how long the call may take.
@@ -61,6 +64,14 @@ inline Result<AdminClient> AdminClient::connect(const std::vector<Endpoint>& end
     return client;
   }
   return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
+}
+
+inline uint64_t AdminClient::counter(std::string_view name) {
+  const auto stats = ask<v1::StatsResponse>("Stats", v1::StatsRequest());
+  for (int index = 0; stats && index < stats->counters_size(); ++index) {
+    if (stats->counters(index).name() == name) return stats->counters(index).value();
+  }
+  return 0;
 }
 
 }  // namespace kcache::core

@@ -85,6 +85,7 @@ int run_status(bool json) {
     const std::string& trouble = status->cluster_trouble();
     cluster = {{"url", status->cluster()},
                {"up", trouble.empty()},
+               {"refusal", status->cluster_refusal()},
                {"trouble", trouble},
                {"read_only", status->cluster_read_only()}};
     rows.push_back({"cluster", status->cluster() + (status->cluster_read_only() ? ", read-only, " : ", ") +

@@ -28,6 +28,9 @@ class Doctor {
       if (status->version() != KCACHE_VERSION)
         warn("socket", "this command is of version " KCACHE_VERSION, "Restart the daemon after an upgrade");
       check_folder(admin->socket());
+      if (const Endpoint first = find_admin_endpoints().front();
+          first.socket != find_endpoints().front().socket)
+        check_folder(first.socket);
       check_compile(admin->socket(), *status);
       check_store(*status);
       check_cluster(*status);
@@ -82,11 +85,16 @@ class Doctor {
   void check_folder(const std::string& socket) {
     const std::string folder = std::filesystem::absolute(socket).parent_path();
     struct stat status {};
-    if (stat(folder.c_str(), &status) == 0 && (status.st_mode & S_IWOTH) != 0) {
-      return problem("permissions", "anyone can write to " + folder + ", and so pose as the daemon",
-                     "Put the socket in a folder that only the daemon's user can write to");
-    }
-    ok("permissions", "this user can use the daemon, and others cannot replace its socket");
+    const char* fix = "Put the socket in a folder that only the daemon's user can write to";
+    if (stat(folder.c_str(), &status) == 0 && (status.st_mode & S_IWOTH) != 0)
+      return problem("permissions", "anyone can write to " + folder + ", and so pose as the daemon", fix);
+    if ((status.st_mode & S_IWGRP) != 0)
+      return warn("permissions",
+                  "group " + std::to_string(status.st_gid) + " can write to " + folder +
+                      ", and so pose as the daemon",
+                  fix);
+    ok("permissions", "this user can use " + socket + ", and only user " + std::to_string(status.st_uid) +
+                          " can replace it");
   }
 
   // It mentions the time, so it always goes to a worker and is never stored.
@@ -121,14 +129,12 @@ class Doctor {
 
   void check_store(const v1::StatusResponse& status) {
     const std::string room = format_size(status.store_free_bytes()) + " is free for " + status.store();
-    const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", v1::StatsRequest());
-    uint64_t used = 0;
-    for (int index = 0; stats && index < stats->counters_size(); ++index) {
-      if (stats->counters(index).name() == "size_bytes") used = stats->counters(index).value();
-    }
+    const uint64_t used = AdminClient::counter("size_bytes");
     if (!status.store_trouble().empty()) {
       problem("disk", "entries are not being stored: " + status.store_trouble(),
-              "Make room on the disk. Storing then resumes by itself");
+              contains(status.store_trouble(), "max-size")
+                  ? "Raise max_size"
+                  : "Make room on the disk. Storing then resumes by itself");
     } else if (status.store_free_bytes() + used < status.max_size_bytes()) {
       warn("disk", room + ", and it may grow to " + format_size(status.max_size_bytes()),
            "Lower max_size, or move the store");
@@ -143,6 +149,10 @@ class Doctor {
 
   void check_cluster(const v1::StatusResponse& status) {
     if (status.cluster().empty()) return;
+    if (status.cluster_trouble().empty() && !status.cluster_refusal().empty()) {
+      return problem("cluster", "it refuses commands: " + status.cluster_refusal(),
+                     "If it is full, set maxmemory-policy allkeys-lru. If not, check the user's permissions");
+    }
     if (status.cluster_trouble().empty()) return ok("cluster", status.cluster() + " answers");
     problem("cluster", status.cluster_trouble(),
             "Check the server at " + status.cluster() +

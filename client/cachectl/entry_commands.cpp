@@ -145,10 +145,10 @@ int run_list(const ListArguments& arguments, bool json) {
                                                           limit * (arguments.page - 1), entries->size())));
 
   Json listed = Json::array();
-  std::vector<std::vector<std::string>> rows{{"KEY", "ARCH", "SIZE", "USED", "NAME"}};
+  std::vector<std::vector<std::string>> rows{{"KEY", "ARCH", "DRIVER", "SIZE", "USED", "NAME"}};
   for (const v1::EntryInfo& entry : *entries) {
     json ? listed.push_back(json_of(entry))
-         : rows.push_back({short_key(entry), entry.arch(), format_size(entry.size_bytes()),
+         : rows.push_back({short_key(entry), entry.arch(), entry.driver(), format_size(entry.size_bytes()),
                            time_since(entry.used_unix_seconds()),
                            entry.name() + (entry.failed() ? " (does not compile)" : "")});
   }
@@ -164,11 +164,12 @@ int run_show(const std::string& key, bool json) {
   const auto shown = AdminClient::ask<v1::ShowResponse>("Show", request);
   if (!shown) return fail(shown.error(), json);
   const v1::EntryInfo& entry = shown->entry();
+  const std::string log = shown->log().substr(0, shown->log().find_last_not_of('\0') + 1);
   if (json) {
     Json report = json_of(entry);
     report.update({{"toolkit_version", shown->toolkit_version()},
                    {"options", std::vector(shown->options().begin(), shown->options().end())},
-                   {"log", shown->log()},
+                   {"log", log},
                    {"cubin_bytes", shown->cubin_bytes()},
                    {"ptx_bytes", shown->ptx_bytes()},
                    {"ltoir_bytes", shown->ltoir_bytes()},
@@ -190,7 +191,7 @@ int run_show(const std::string& key, bool json) {
        {"used", time_since(entry.used_unix_seconds())}});
   print_line("");
   print_kernels(*shown);
-  if (!shown->log().empty()) std::printf("\n%s", printable(shown->log(), "\n\t").c_str());
+  if (!log.empty()) std::printf("\n%s", printable(log, "\n\t").c_str());
   return exit_done;
 }
 

@@ -24,6 +24,10 @@ class Reader {
   Result<Manifest> read(const TomlValue& document) {
     const Table top = table(document, {"archs", "drivers", "header_sets", "kernel", "link"});
     Manifest manifest{archs(top), texts(top, "drivers"), {}};
+    for (const TomlValue& driver :
+         top.contains("drivers") ? top.at("drivers")->items : std::vector<TomlValue>()) {
+      if (driver.kind == Kind::number) fail(driver, R"(write a driver version in quotes, as in "12.10")");
+    }
     for (const std::string& driver : manifest.drivers) take(canonical_driver(driver), *top.at("drivers"));
     for (const TomlValue& set : items(top, "header_sets", Kind::table)) sets_[set.key] = headers(set);
     for (const TomlValue& value : items(top, "kernel", Kind::array)) manifest.items.push_back(kernel(value));
@@ -111,6 +115,8 @@ class Reader {
     item.title = path_ + ":" + std::to_string(value.line);
     item.directory = folder_ / text(fields, "directory");
     item.archs = archs(fields);
+    if (fields.contains("fails") && fields.at("fails")->kind != Kind::boolean)
+      fail(*fields.at("fails"), "fails takes true or false");
     item.fails = fields.contains("fails") && fields.at("fails")->text == "true";
     item.request.options = texts(fields, "options");
     if (fields.contains("toolkit")) item.request.toolkit_place = folder_ / text(fields, "toolkit");

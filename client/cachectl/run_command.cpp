@@ -1,10 +1,7 @@
-#include <sys/prctl.h>
-#include <sys/resource.h>
+#include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <filesystem>
 #include <map>
 #include <sstream>
@@ -12,10 +9,10 @@
 #include "client/cachectl/commands.hpp"
 #include "client/cachectl/manifest.hpp"
 #include "client/cachectl/report.hpp"
+#include "client/cachectl/supervisor.hpp"
 #include "common/descriptor.hpp"
 #include "common/install_layout.hpp"
 #include "common/record.hpp"
-#include "common/shared_library.hpp"
 #include "common/text.hpp"
 #include "common/units.hpp"
 
@@ -41,56 +38,8 @@ void set_up_environment() {
   if (contains(*preload, " ")) append_to("LD_LIBRARY_PATH", fs::path(*preload).parent_path());
   append_to("LD_PRELOAD", contains(*preload, " ") ? file_name(*preload) : *preload);
   setenv("KCACHE_START_DAEMON", "1", 0);
-}
-
-// Returns only if it fails, with the status that a shell would give.
-int become(const std::vector<std::string>& command) {
-  std::vector<const char*> arguments = c_strings(command);
-  arguments.push_back(nullptr);
-  execvp(arguments[0], const_cast<char**>(arguments.data()));
-  const int cause = errno;
-  print_note(system_failure("cannot run " + command[0], cause).message);
-  return cause == ENOENT ? 127 : 126;
-}
-
-// Returns the wait status. A signal from the terminal reaches the child by itself.
-Result<int> supervise(const std::vector<std::string>& command) {
-  sigset_t passed;
-  sigset_t usual;
-  sigemptyset(&passed);
-  for (const int number :
-       {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCONT, SIGWINCH, SIGXCPU, SIGCHLD})
-    sigaddset(&passed, number);
-  sigprocmask(SIG_BLOCK, &passed, &usual);
-  const auto on_child = std::signal(SIGCHLD, SIG_DFL);
-  const pid_t child = fork();
-  if (child < 0) return system_failure("cannot run " + command[0], errno);
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    std::signal(SIGCHLD, on_child);
-    sigprocmask(SIG_SETMASK, &usual, nullptr);
-    _exit(become(command));
-  }
-  int status = 0;
-  for (siginfo_t signal{}; waitpid(child, &status, WNOHANG) != child;) {
-    if (sigwaitinfo(&passed, &signal) > 0 && signal.si_signo != SIGCHLD &&
-        (signal.si_code <= 0 || signal.si_signo == SIGHUP))
-      kill(child, signal.si_signo);
-  }
-  return status;
-}
-
-// As the command ended, for whoever waits for this process.
-int end_like(int status) {
-  if (WIFEXITED(status)) return WEXITSTATUS(status);
-  const rlimit none{0, 0};
-  setrlimit(RLIMIT_CORE, &none);
-  sigset_t nothing;
-  sigemptyset(&nothing);
-  std::signal(WTERMSIG(status), SIG_DFL);
-  raise(WTERMSIG(status));
-  sigprocmask(SIG_SETMASK, &nothing, nullptr);
-  return 128 + WTERMSIG(status);
+  // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
+  setenv("ASAN_OPTIONS", ("verify_asan_link_order=0:" + environment_value("ASAN_OPTIONS")).c_str(), 1);
 }
 
 // On standard error, as standard output is the command's.
@@ -123,8 +72,8 @@ void print_summary(const std::string& events, bool json) {
   }
   if (events.empty())
     return print_note(
-        "no NVRTC call was seen. The program compiled nothing, has a warm cache of its own, or has NVRTC "
-        "linked in statically");
+        "no NVRTC call was seen. The program compiled nothing, has a warm cache of its own, has NVRTC linked "
+        "in statically, or could not load libkcache.so.1");
   print_note(counted(served["hit"], "hit", "hits") + ", " + counted(served["compiled"], "miss", "misses") +
              ", " + std::to_string(served["joined"]) + " joined, " + std::to_string(served["local"]) +
              " bypassed; " + format_duration(std::chrono::milliseconds(saved)) + " of compiling saved");
@@ -140,6 +89,11 @@ Result<> write_manifest(const std::string& folder, const std::string& path) {
     if (auto request =
             bytes && !file.path().has_extension() ? decode_record<RecordedRequest>(*bytes) : std::nullopt)
       requests.push_back(std::move(*request));
+  }
+  if (requests.empty()) {
+    print_note("nothing was recorded, and " + path +
+               " is left as it was. A program that has a cache of its own must start with that empty");
+    return {};
   }
   return write_file(path, manifest_text(requests));
 }
@@ -165,10 +119,15 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   if (mkdtemp(folder.data()) == nullptr) return fail(system_failure("cannot create " + folder, errno), json);
   static_cast<void>(write_file(folder + run_events_file, ""));
   if (!manifest.empty()) mkdir((folder + run_requests_folder).c_str(), 0700);
+  const std::string outer_folder = environment_value(run_folder_variable);
   setenv(run_folder_variable, folder.c_str(), 1);
 
   const auto status = supervise(arguments.command);
   const auto events = read_file(folder + run_events_file);
+  if (events && !outer_folder.empty())
+    write_all(
+        Descriptor(open((outer_folder + run_events_file).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)).get(),
+        *events);
   if (status && arguments.summary) print_summary(events ? *events : "", json);
   const Result<> written = !status            ? status.error()
                            : manifest.empty() ? Result<>()

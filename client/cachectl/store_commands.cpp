@@ -100,9 +100,13 @@ int run_purge(const PurgeArguments& arguments, bool json) {
                                   : ""));
     if (purged->left_in_cluster() > 0) {
       print_line("the cluster still holds " + std::to_string(purged->left_in_cluster()) +
-                 " of them, and will serve them again. An administrator removes those with --cluster");
+                 " of them, and will serve them again. An administrator removes those with --cluster, and "
+                 "--all or their whole keys");
     }
   }
+  if (arguments.cluster && (!arguments.arch.empty() || arguments.stale || arguments.older_than.count() > 0))
+    print_note(
+        "a filter reaches only the entries that this node has. The cluster may hold others that match");
   if (!trouble.empty()) print_note("the cluster may still hold them: " + trouble);
   return arguments.cluster && !trouble.empty() ? exit_failed : exit_done;
 }
@@ -155,6 +159,7 @@ int run_export(const std::string& file, const std::string& arch, bool json) {
 
 int run_import(const std::string& file, bool json) {
   const Descriptor input(file == "-" ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  const uint64_t evicted = AdminClient::counter("evicted");
   const auto imported = input ? import_from(input.get(), file) : system_failure("cannot read " + file, errno);
   if (!imported) return fail(imported.error(), json);
   json ? print_json({{"entries", imported->entries()},
@@ -166,7 +171,9 @@ int run_import(const std::string& file, bool json) {
                " of them will hit only once the daemon has their toolkit");
   if (imported->too_large() > 0)
     print_note("left out " + entries_text(imported->too_large()) + " larger than max-size");
-  return exit_done;
+  if (const uint64_t now = AdminClient::counter("evicted"); now > evicted)
+    print_note(entries_text(now - evicted) + " had to go to stay within max-size");
+  return imported->entries() == 0 && imported->too_large() > 0 ? exit_failed : exit_done;
 }
 
 }  // namespace kcache::core

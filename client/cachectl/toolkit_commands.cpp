@@ -21,7 +21,10 @@ Result<std::vector<v1::StatusResponse::Toolkit>> select(const v1::StatusResponse
     if (which.size() >= 4 && to_hex(toolkit.digest()).starts_with(lower_case(which)))
       by_digest.push_back(toolkit);
     if (toolkit.directory().empty()) continue;
-    if (normal(toolkit.directory()) == normal(which) || normal(toolkit.directory() + "/..") == normal(which))
+    const auto there =
+        find_toolkit(which, toolkit.tool() == name_of(Tool::nvrtc) ? Tool::nvrtc : Tool::nvjitlink);
+    const auto folder = normal(toolkit.directory());
+    if (folder == normal(there ? there->directory : which) || normal(folder / "..") == normal(which))
       by_folder.push_back(toolkit);
   }
   if (by_digest.size() > 1)

@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include "client/cachectl/admin_client.hpp"
 #include "client/cachectl/commands.hpp"
 #include "client/cachectl/manifest.hpp"
 #include "client/cachectl/personal_daemon.hpp"
@@ -30,7 +31,10 @@ Result<Strings> archs_for(const Manifest::Item& item, const Manifest& manifest,
   const bool has_code = std::any_of(item.parts.begin(), item.parts.end(), [](const LinkPart& part) {
     return std::holds_alternative<LinkInput>(part);
   });
-  if (has_option(scan_options(item.request.options), OptionKind::architecture)) return Strings{""};
+  if (has_option(scan_options(item.request.options), OptionKind::architecture)) {
+    if (!arguments.archs.empty()) print_note(item.title + " keeps the architecture that its options name");
+    return Strings{""};
+  }
   if (!item.archs.empty() && (arguments.archs.empty() || has_code || item.archs[0] == default_arch))
     return item.archs;
   Strings archs = arguments.archs.empty() ? manifest.archs : arguments.archs;
@@ -106,6 +110,8 @@ int run_warm(const WarmArguments& arguments, bool json) {
   const auto text = read_file(arguments.manifest);
   const auto manifest = text ? parse_manifest(*text, arguments.manifest) : text.error();
   if (!manifest) return fail(manifest.error(), json);
+  if (manifest->items.empty())
+    return fail({ErrorCode::not_found, arguments.manifest + " has no [[kernel]] and no [[link]]"}, json);
   auto tasks = plan(*manifest, arguments);
   if (!tasks) return fail(tasks.error(), json), exit_usage;
 
@@ -117,6 +123,8 @@ int run_warm(const WarmArguments& arguments, bool json) {
       setenv(variable, std::filesystem::absolute(path).c_str(), 1);
   }
   CacheClient client = make_client(false);
+  const uint64_t not_stored = AdminClient::counter("not_stored");
+  const uint64_t evicted = AdminClient::counter("evicted");
   for (auto& [directory, some] : *tasks) {
     // A recorded run's folder need not exist here, and then its kernels had better not need it.
     if (chdir(directory.c_str()) != 0 && chdir(home.c_str()) != 0)
@@ -134,9 +142,22 @@ int run_warm(const WarmArguments& arguments, bool json) {
     }
   }
   tally.progress.clear();
+  if (const uint64_t now = AdminClient::counter("not_stored"); now > not_stored)
+    print_note(counted(now - not_stored, "result was", "results were") +
+               " not stored: too large, mentioning the time, or for want of disk");
+  if (const uint64_t now = AdminClient::counter("evicted"); now > evicted)
+    print_note(counted(now - evicted, "entry", "entries") + " had to go to stay within max-size");
+  const Endpoint first = find_endpoints().front();
+  const bool is_personal = client.is_connected_to(Endpoint::Kind::personal);
+  if (is_personal && access(first.socket.c_str(), F_OK) == 0) {
+    print_note(
+        "this user's personal daemon was warmed, which serves nobody else: the system's is down, or lacks "
+        "the toolkit. See \"cachectl toolkit add\"");
+  }
   json ? print_json({{"requests", tally.all},
                      {"compiled", tally.compiled},
                      {"hits", tally.hits},
+                     {"personal_daemon", is_personal},
                      {"failed", tally.failures.size()},
                      {"failures", tally.failures}})
        : print_line(std::to_string(tally.compiled) + " compiled, " + std::to_string(tally.hits) +

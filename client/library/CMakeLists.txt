@@ -9,7 +9,8 @@ target_include_directories(kcache PUBLIC
 target_link_libraries(kcache PRIVATE kcache_client Threads::Threads)
 # It brings its own C++ runtime and shows none of it. It is never unloaded, as it may have a thread running.
 target_link_options(kcache PRIVATE ${KCACHE_STATIC_RUNTIME}
-  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete,-Bsymbolic-functions)
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:--exclude-libs,ALL
+  LINKER:-z,nodelete,-Bsymbolic-functions)
 set_target_properties(kcache PROPERTIES
   VERSION "1.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}" SOVERSION 1
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

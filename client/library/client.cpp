@@ -112,14 +112,11 @@ struct KernelCall {
   return guarded(
       [&]() -> Result<> {
         const Memo::Key key = memo_key(call.signature, call.size);
-        const bool use = uses_memo(*call.client, call.flags);
-        const auto program = from_memo(*call.client, key, use, call.build, call.context);
+        const auto program =
+            from_memo(*call.client, key, uses_memo(*call.client, call.flags), call.build, call.context);
         const auto found = program ? (*program)->kernel(call.name) : program.error();
         if (!found) return found.error();
         *call.kernel = kcache_kernel_retain(*found);
-        const std::lock_guard lock(state_mutex);
-        Memo::Item* item = use ? call.client->memo.find(key) : nullptr;
-        if (item != nullptr && item->program == *program) item->kernel = *found;
         return {};
       },
       call.client, call.build, call.name, call.kernel);
@@ -192,9 +189,9 @@ kcache_status kcache_start(kcache_client* client, const kcache_source* source, k
         auto request = request_of(*source);
         if (!request) return request.error();
         auto made = std::make_unique<kcache_pending>();
-        made->compile = std::make_shared<EarlyCompile>(client->engine, std::move(*request));
-        if (auto started = client->early.start(made->compile, source->bypasses_cache); !started)
-          return started;
+        made->compile =
+            std::make_shared<EarlyCompile>(client->engine, std::move(*request), source->bypasses_cache);
+        if (auto started = client->early.start(made->compile); !started) return started;
         *pending = made.release();
         return {};
       },
@@ -217,7 +214,6 @@ kcache_status kcache_pending_wait(const kcache_pending* pending, kcache_program*
 }
 
 void kcache_pending_release(kcache_pending* pending) {
-  if (pending != nullptr) pending->compile->abandon();
   delete pending;
 }
 
@@ -247,10 +243,10 @@ kcache_status kcache_memo_kernel(kcache_client* client, const void* signature, s
     const Memo::Key key = memo_key(signature, size);
     const std::lock_guard lock(state_mutex);
     const Memo::Item* item = client->memo.find(key);
-    if (item != nullptr && item->kernel != nullptr && std::strcmp(item->kernel->name.c_str(), name) == 0) {
+    if (kcache_kernel* known = item != nullptr ? item->program->known_kernel(key.device, name) : nullptr) {
       ++counters.memo_hits;
       item->program->references.fetch_add(1, std::memory_order_relaxed);
-      *kernel = item->kernel;
+      *kernel = known;
       return KCACHE_OK;
     }
   }

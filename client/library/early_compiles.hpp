@@ -8,40 +8,47 @@
 
 namespace kcache::core {
 
-// One compile that was started early.
+// One compile that was started early. The helper thread only talks to the daemon, and whoever waits does the
+// rest: NVRTC crashes if the process exits while a thread is inside it, and would hold up the helper's other
+// work.
 class EarlyCompile {
  public:
-  EarlyCompile(std::shared_ptr<Engine> engine, Request request)
-      : engine_(std::move(engine)), request_(std::move(request)), sent_(request_) {}
+  EarlyCompile(std::shared_ptr<Engine> engine, Request request, bool bypasses_cache);
 
   // In a forked child there is nothing to wait for.
-  bool is_ready() const { return stage_ == ready || generation_ != fork_generation(); }
-  // In a forked child, where the helper thread is gone, this does the work itself.
+  bool is_ready() const { return stage_ != asked || generation_ != fork_generation(); }
+  // In a forked child, where the helper thread is gone, this asks again. Null if memory ran out.
   ProgramHandle wait();
-  // Nobody will wait. A compile in this process is not begun, and is waited for if it has been: the
-  // process may be about to exit, and NVRTC would crash.
-  void abandon();
 
   // With the daemon's answer. Only the first call counts.
   void finish(Result<Compiled> answer);
 
  private:
   friend class EarlyCompiles;
-  enum Stage : int { waiting, concluding, ready, abandoned };
+  enum Stage : int { asked, answered, concluding, concluded };
+
+  Result<Compiled> conclude(std::optional<Result<Compiled>> answer);
+  Result<> check_directory() const;
 
   const std::shared_ptr<Engine> engine_;
   const Request request_;
-  const unsigned generation_ = fork_generation();
+  const bool bypasses_cache_;
+  // Empty if the request has no relative path to look for files in.
+  std::string directory_;
   // The helper thread's own.
   Request sent_;
-  std::atomic<Stage> stage_ = waiting;
+
+  // These change under state_mutex.
+  std::atomic<unsigned> generation_ = fork_generation();
+  std::atomic<Stage> stage_ = asked;
+  std::optional<Result<Compiled>> answer_;
   ProgramHandle program_;
 };
 
 // The helper thread of one client. It runs while there is work, with all signals blocked.
 class EarlyCompiles {
  public:
-  Result<> start(const std::shared_ptr<EarlyCompile>& compile, bool bypasses_cache);
+  Result<> start(const std::shared_ptr<EarlyCompile>& compile);
 
  private:
   struct Shift;

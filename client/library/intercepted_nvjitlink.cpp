@@ -8,33 +8,32 @@ namespace {
 constexpr int success = 0;
 
 struct Link {
-  // Gives the real link the inputs that were held back. Returns the first failure.
+  // Gives the real link the inputs that were held back: as data, since a file may have changed. Returns the
+  // first failure.
   int catch_up() {
     int status = success;
     for (; added < request.inputs.size() && status == success; ++added) {
       const LinkInput& input = request.inputs[added];
       const std::string& bytes = input.content.text;
       const char* name = input.name.empty() ? nullptr : input.name.c_str();
-      status = from_file[added]
-                   ? library.call("AddFile", handle, input.type, name)
-                   : library.call("AddData", handle, input.type, bytes.c_str(), bytes.size(), name);
+      status = library.call("AddData", handle, input.type, bytes.c_str(), bytes.size(), name);
     }
     return status;
   }
 
   // From now on the real link is all that the program has asked for.
-  int make_real() {
+  int make_real(const Call& call) {
     if (std::exchange(is_real, true)) return success;
     const int status = catch_up();
     if (!output || status != success) return status;
-    note_bypass(request, "the program made a call that the cache cannot answer, so its link was done again");
+    note_bypass(request, "the cache could not answer a call of nvJitLink" + std::string(call.function) +
+                             ", so the link was done again");
     return library.call("Complete", handle);
   }
 
   RealLibrary library;
   void* handle = nullptr;
   Request request;
-  std::vector<bool> from_file;
   // How many inputs the real link has.
   size_t added = 0;
   bool is_real = false;
@@ -97,13 +96,12 @@ int add(const Call& call, Link& link) {
     if (!tried || (tried->status != success && tried->failed_step < 2)) input.reset();
   }
   if (!input) {
-    const int status = link.make_real();
+    const int status = link.make_real(call);
     return status != success ? status : call.pass_on_for_status();
   }
   const int status = is_cheap ? call.pass_on_for_status() : success;
   link.is_real = status != success;
   link.request.inputs.push_back(std::move(*input));
-  link.from_file.push_back(call.function == "AddFile");
   link.added += is_cheap ? 1 : 0;
   return status;
 }
@@ -115,7 +113,7 @@ int complete(const Call& call, Link& link) {
     if (link.output && link.output->status == success) return success;
   }
   link.output = link.output && link.output->status == success ? std::move(link.output) : std::nullopt;
-  const int status = link.make_real();
+  const int status = link.make_real(call);
   link.output.reset();
   return status != success ? status : call.pass_on_for_status();
 }
@@ -150,7 +148,7 @@ intptr_t intercept_nvjitlink(const Call& call) {
   if (output && output->empty() && !call.function.ends_with("Size") && give_output(call, {"", 1}))
     return success;
   if (output && give_output(call, *output)) return success;
-  link->make_real();
+  link->make_real(call);
   return call.pass_on();
 }
 

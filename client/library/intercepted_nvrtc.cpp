@@ -18,11 +18,11 @@ struct Program {
   };
 
   // For a call that only the real library can answer.
-  void make_real() {
+  void make_real(const Call& call) {
     if (stage != Stage::cached) return;
     stage = Stage::both;
-    note_bypass(request,
-                "the program made a call that the cache cannot answer, so its kernel was compiled again");
+    note_bypass(request, "the cache could not answer a call of nvrtc" + std::string(call.function) +
+                             ", so the kernel was compiled again");
     library.call("CompileProgram", handle, static_cast<int>(request.options.size()),
                  c_strings(request.options).data());
   }
@@ -39,7 +39,7 @@ struct Program {
 using Programs = Handles<Program>;
 using Stage = Program::Stage;
 
-int create(const Call& call) {
+int create_program(const Call& call) {
   const int status = call.pass_on_for_status();
   if (status != nvrtc_success) return status;
   void* handle = *call.argument<void**>(0);
@@ -78,7 +78,7 @@ int compile(const Call& call, Program& program) {
       return program.output.status;
     }
   } else {
-    program.make_real();
+    program.make_real(call);
     note_bypass(program.request, !options ? "an option is null"
                                  : program.stage != Stage::fresh
                                      ? "a program was compiled twice"
@@ -90,7 +90,7 @@ int compile(const Call& call, Program& program) {
   return status;
 }
 
-std::optional<std::string_view> output_for(std::string_view function, const CompileOutput& output) {
+std::optional<std::string_view> program_output(std::string_view function, const CompileOutput& output) {
   const auto with_nul = [](const std::string& text) {
     return std::string_view(text.c_str(), text.size() + 1);
   };
@@ -117,12 +117,12 @@ bool give_lowered_name(const Call& call, const Program& program) {
 
 intptr_t use(const Call& call, Program& program) {
   if (call.function == "CompileProgram") return compile(call, program);
-  const auto output = output_for(call.function, program.output);
+  const auto output = program_output(call.function, program.output);
   const bool asks_name = call.function == "GetLoweredName";
   if (program.stage == Stage::cached || program.stage == Stage::both) {
     if (output ? give_output(call, *output) : asks_name && give_lowered_name(call, program))
       return nvrtc_success;
-    program.make_real();
+    program.make_real(call);
   }
   const intptr_t result = call.pass_on();
   if (program.stage != Stage::fresh || output || asks_name) return result;
@@ -137,7 +137,7 @@ intptr_t use(const Call& call, Program& program) {
 }  // namespace
 
 intptr_t intercept_nvrtc(const Call& call) {
-  if (call.function == "CreateProgram") return create(call);
+  if (call.function == "CreateProgram") return create_program(call);
   if (call.function == "DestroyProgram") {
     // Forgotten first: another thread may be given the same address as soon as it is free.
     if (call.arguments[0] != 0) Programs::all().set(*call.argument<void**>(0), nullptr);

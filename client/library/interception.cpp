@@ -8,6 +8,7 @@
 
 #include "client/driver.hpp"
 #include "client/process_context.hpp"
+#include "common/nvjitlink.hpp"
 
 namespace kcache::core {
 namespace {
@@ -96,7 +97,6 @@ extern "C" intptr_t kcache_intercept(const char* symbol, void* real, const uintp
   try {
     return is_nvrtc ? intercept_nvrtc(call) : intercept_nvjitlink(call);
   } catch (const std::bad_alloc&) {
-    constexpr int nvjitlink_internal_error = 6;
     return is_nvrtc ? nvrtc_out_of_memory : nvjitlink_internal_error;
   }
 }

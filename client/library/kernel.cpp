@@ -25,8 +25,8 @@ constexpr int shared_bytes_without_opt_in = 48 * 1024;
 constexpr unsigned portable_cluster_size = 8;
 
 // The attribute is set for the device and not for a context, so it outlasts a reset.
-int opt_in(kcache_kernel& kernel, std::atomic<uint64_t>& devices, FunctionAttribute attribute, int value) {
-  const int device = kernel.driver->current_device();
+int opt_in(kcache_kernel& kernel, std::atomic<uint64_t>& devices, int device, FunctionAttribute attribute,
+           int value) {
   const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
   if ((devices.load(std::memory_order_acquire) & bit) != 0) return Driver::success;
   const int status = kernel.driver->kernel_set_attribute(attribute, value, kernel.native, device);
@@ -34,8 +34,8 @@ int opt_in(kcache_kernel& kernel, std::atomic<uint64_t>& devices, FunctionAttrib
   return status;
 }
 
-int launch_with_attributes(kcache_kernel& kernel, const kcache_launch_config& config, CUstream_st* stream,
-                           void** arguments) {
+int launch_with_attributes(kcache_kernel& kernel, int device, const kcache_launch_config& config,
+                           CUstream_st* stream, void** arguments) {
   Driver::LaunchAttribute attributes[2];
   unsigned count = 0;
   if ((config.flags & KCACHE_LAUNCH_COOPERATIVE) != 0) attributes[count++] = {launch_cooperative, {1}};
@@ -43,12 +43,16 @@ int launch_with_attributes(kcache_kernel& kernel, const kcache_launch_config& co
   if (cluster[0] != 0) attributes[count++] = {launch_cluster_dimension, {cluster[0], cluster[1], cluster[2]}};
 
   int status = Driver::success;
-  if (config.shared_bytes > kernel.plain_shared_bytes) {
-    status = opt_in(kernel, kernel.large_shared_devices, max_dynamic_shared_size_bytes,
-                    kernel.attributes.max_dynamic_shared_bytes);
+  const kcache_kernel_attributes& figures = kernel.attributes;
+  if (config.shared_bytes > 0 &&
+      static_cast<int>(config.shared_bytes) + figures.shared_bytes > shared_bytes_without_opt_in) {
+    status = opt_in(kernel, kernel.large_shared_devices, device, max_dynamic_shared_size_bytes,
+                    figures.max_dynamic_shared_bytes);
+    if (status == Driver::success && device == kernel.device)
+      kernel.plain_shared_bytes = static_cast<unsigned>(figures.max_dynamic_shared_bytes);
   }
   if (status == Driver::success && cluster[0] * cluster[1] * cluster[2] > portable_cluster_size) {
-    status = opt_in(kernel, kernel.large_cluster_devices, non_portable_cluster_size_allowed, 1);
+    status = opt_in(kernel, kernel.large_cluster_devices, device, non_portable_cluster_size_allowed, 1);
   }
   const Driver::LaunchConfig launch{std::to_array(config.grid),
                                     std::to_array(config.block),
@@ -89,11 +93,15 @@ struct LaunchCall {
                            " bytes of dynamic shared memory on this device, not " +
                            std::to_string(config->shared_bytes)};
         }
-        if (status == Driver::success)
-          status = launch_with_attributes(*kernel, *config, call.stream, call.arguments);
-        if (status == Driver::invalid_context && kernel->driver->need_context(kernel->device)) {
-          status = launch_with_attributes(*kernel, *config, call.stream, call.arguments);
-        }
+        const auto launch = [&](int device) {
+          return launch_with_attributes(*kernel, device, *config, call.stream, call.arguments);
+        };
+        // The stream says where it runs, which is usually on the kernel's own device.
+        if (status == Driver::success) status = launch(kernel->device);
+        if (status == Driver::invalid_context && kernel->driver->need_context(kernel->device))
+          status = launch(kernel->device);
+        if (status != Driver::success && kernel->driver->current_device() != kernel->device)
+          status = launch(kernel->driver->current_device());
         if (status == Driver::success) return {};
         return kernel->driver->failure("cannot launch " + kernel->name + " of device " +
                                            std::to_string(kernel->device) + " as " + shape(config->grid) +

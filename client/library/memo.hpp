@@ -23,8 +23,6 @@ class Memo {
     std::string signature;
     int device = 0;
     ProgramHandle program;
-    // The one that was asked for last, or null.
-    kcache_kernel* kernel = nullptr;
 
     uint64_t hash = 0;
     Item* next_in_bucket = nullptr;
@@ -47,7 +45,7 @@ class Memo {
   ProgramHandle add(const Key& key, ProgramHandle program) {
     if (2 * items_.size() >= buckets_.size()) grow();
     items_.push_front(
-        {std::string(key.signature), key.device, std::move(program), nullptr, hash_of(key), nullptr, {}});
+        {std::string(key.signature), key.device, std::move(program), hash_of(key), nullptr, {}});
     items_.front().place = items_.begin();
     enter(items_.front());
     if (items_.size() <= capacity_) return nullptr;

@@ -53,20 +53,15 @@ Result<std::string> find_symbol(const kcache_program& program, const std::string
   std::string all;
   for (const std::string& symbol : kernel_symbols(program.output)) {
     const std::string full = demangled(symbol);
-    if (full.starts_with(name + '(')) matches.push_back(symbol);
+    if (!name.empty() &&
+        (full.starts_with(name + '(') || full.starts_with("(anonymous namespace)::" + name + '(')))
+      matches.push_back(symbol);
     if (all.size() < 1024) all += (all.empty() ? ". It has " : ", ") + full;
   }
   if (matches.size() == 1) return matches.front();
   return Error{ErrorCode::not_found,
                program.name + (matches.empty() ? " has no kernel " : " has several kernels ") +
                    in_quotes(name) + all + ". A template or an overload needs a name expression"};
-}
-
-kcache_kernel* known_kernel(kcache_program& program, int device, const char* name) {
-  for (kcache_kernel& kernel : program.kernels) {
-    if (kernel.device == device && kernel.name == name) return &kernel;
-  }
-  return nullptr;
 }
 
 }  // namespace
@@ -152,7 +147,7 @@ Result<kcache_kernel*> kcache_program::kernel(const char* wanted) {
   if (driver != nullptr) {
     const int device = driver->current_device();
     const std::lock_guard lock(state_mutex);
-    if (kcache_kernel* known = known_kernel(*this, device, wanted)) return known;
+    if (kcache_kernel* known = known_kernel(device, wanted)) return known;
   }
   const auto loaded = load();
   if (!loaded || driver == nullptr) return loaded.error();
@@ -177,7 +172,7 @@ Result<kcache_kernel*> kcache_program::kernel(const char* wanted) {
   if (!described) return explain(*this, described.error());
 
   const std::lock_guard lock(state_mutex);
-  if (kcache_kernel* known = known_kernel(*this, kernel.device, wanted)) return known;
+  if (kcache_kernel* known = known_kernel(kernel.device, wanted)) return known;
   kernels.splice(kernels.end(), made);
   return &kernel;
 }

@@ -3,6 +3,7 @@
 #include <kcache/kcache.h>
 
 #include <atomic>
+#include <cstring>
 #include <list>
 #include <memory>
 
@@ -14,8 +15,8 @@ struct kcache_kernel {
   kcache_program* program = nullptr;
   const kcache::core::Driver* driver = nullptr;
   void* native = nullptr;
-  // The most dynamic shared memory that needs no opt-in.
-  unsigned plain_shared_bytes = 0;
+  // The most dynamic shared memory that needs no opt-in, or none that has not been made.
+  std::atomic<unsigned> plain_shared_bytes = 0;
   int device = 0;
   std::string name;
   kcache_kernel_attributes attributes{};
@@ -33,6 +34,13 @@ struct kcache_program {
   kcache::core::Result<void*> load();
   // The kernel does not come with a count of its own.
   kcache::core::Result<kcache_kernel*> kernel(const char* wanted);
+  // One that has been loaded, or null. It needs state_mutex.
+  kcache_kernel* known_kernel(int device, const char* wanted) {
+    for (kcache_kernel& one : kernels) {
+      if (one.device == device && std::strcmp(one.name.c_str(), wanted) == 0) return &one;
+    }
+    return nullptr;
+  }
 
   std::atomic<uint64_t> references = 1;
   std::optional<kcache::core::Error> error;

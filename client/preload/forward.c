@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef intptr_t (*Interceptor)(const char* name, void* real, const uintptr_t* arguments);
@@ -22,16 +23,19 @@ static intptr_t pass_on(const char* name, void* real, const uintptr_t* arguments
                                          word[7]);
 }
 
-/* Only the one beside this library, which is of the same release. */
-static Interceptor find_interceptor(void) {
+/* Only the one beside this library, which is of the same release. The dynamic linker knows where a relative
+ * path led, but does not follow links. */
+static void* open_library(void) {
   Dl_info self;
-  char path[PATH_MAX];
-  const char* slash = dladdr(library_name, &self) != 0 ? strrchr(self.dli_fname, '/') : NULL;
-  const size_t folder = slash != NULL ? (size_t)(slash - self.dli_fname) + 1 : 0;
-  if (folder + sizeof library_name > sizeof path) return pass_on;
-  for (size_t at = 0; at < folder + sizeof library_name; ++at)
-    path[at] = at < folder ? self.dli_fname[at] : library_name[at - folder];
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  char path[PATH_MAX + sizeof library_name];
+  if (dladdr(library_name, &self) == 0 || self.dli_fname[0] != '/' || realpath(self.dli_fname, path) == NULL)
+    return dlopen("$ORIGIN/libkcache.so.1", RTLD_NOW | RTLD_LOCAL);
+  memcpy(strrchr(path, '/') + 1, library_name, sizeof library_name);
+  return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+static Interceptor find_interceptor(void) {
+  void* library = open_library();
   const Interceptor found = library != NULL ? (Interceptor)real_dlsym()(library, "kcache_intercept") : NULL;
   if (found != NULL) return found;
   /* The failure is none of the program's. */

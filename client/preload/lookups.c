@@ -58,6 +58,12 @@ static bool has_prefix(const char* name, const char* prefix) {
   return strncmp(name, prefix, length) == 0 && name[length] >= 'A' && name[length] <= 'Z';
 }
 
+/* Programs find their toolkit's folder from the address of such a function. */
+static bool takes_no_handle(const char* name) {
+  return strstr(name, "Version") != NULL || strstr(name, "ErrorString") != NULL ||
+         strstr(name, "SupportedArchs") != NULL;
+}
+
 static bool is_of_the_toolkit(const char* name) {
   const char* bare = name[0] == '_' && name[1] == '_' ? name + 2 : name;
   return bare[0] == 'n' && (has_prefix(bare, "nvrtc") || has_prefix(bare, "nvJitLink")) &&
@@ -72,7 +78,7 @@ __attribute__((noinline)) static void* find_thunk(void* handle, const char* name
     void* library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     if (library != NULL) real = real_dlsym()(library, name);
   }
-  return real != NULL ? thunk_for(name, real) : NULL;
+  return real == NULL || takes_no_handle(name) ? real : thunk_for(name, real);
 }
 
 /* The last call must be compiled as a jump: the C library takes RTLD_NEXT to mean "after whoever called me".

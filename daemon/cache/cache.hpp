@@ -35,6 +35,7 @@ class Cache {
   // Why entries are not being stored, and why the cluster is not being used. Empty if all is well.
   std::string store_trouble() const { return entries_.trouble(); }
   std::string cluster_trouble() const { return cluster_ ? cluster_->figures().trouble : ""; }
+  std::string cluster_refusal() const { return cluster_ ? cluster_->figures().refusal : ""; }
   Load load() const { return {pool_.load(), flights_.waiters()}; }
 
   // Ends all workers and threads. From another thread, while the loop still runs.

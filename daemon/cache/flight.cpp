@@ -46,7 +46,7 @@ class Flight::Relay final : public Job::Listener {
     });
   }
 
-  void timed(std::string phases) override {
+  void timed(const std::string& phases) override {
     relay([phases = std::move(phases)](Flight& flight) { flight.phases_ = phases; });
   }
 

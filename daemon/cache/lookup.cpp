@@ -112,6 +112,7 @@ Result<bool> Lookup::accept(Awaited answer) {
   if (awaited_ != answer)
     return Error{ErrorCode::invalid_argument, "an item answers no question of its request"};
   awaited_ = Awaited::nothing;
+  if (lease_) lease_->questions.erase(this);
   if (!std::exchange(question_is_stale_, false)) return true;
   miss();
   return false;
@@ -119,6 +120,7 @@ Result<bool> Lookup::accept(Awaited answer) {
 
 void Lookup::ask(Awaited answer, Question question) {
   awaited_ = answer;
+  if (lease_) lease_->questions[this] = Flight::Clock::now();
   caller_->ask(id_, std::move(question));
 }
 
@@ -150,6 +152,7 @@ void Lookup::finish(const Result<Answer>& result) {
 
 void Lookup::cancel() {
   caller_ = nullptr;
+  if (lease_) lease_->questions.erase(this);
   lease_.reset();
   if (const auto offered = std::exchange(offered_, std::nullopt)) adoptions_.leave(offered->first, this);
   if (const auto flight = std::exchange(flight_, nullptr)) flight->leave(this);

@@ -1,5 +1,6 @@
 // The part of Lookup that asks the cluster.
 
+#include "daemon/cache/dating.hpp"
 #include "daemon/cache/lookup.hpp"
 
 namespace kcache::core {
@@ -39,7 +40,8 @@ void Lookup::after_cluster_search() {
     lookup.is_done_with_cluster_ = true;
     ++lookup.flights_.counters().cluster_misses;
   };
-  if (lease_ || cluster_waits_ == most_waits) {
+  // What mentions the time will not be stored, so nobody gains by waiting for it.
+  if (lease_ || cluster_waits_ == most_waits || mentions_time(order_.request->source.text)) {
     give_up(*this);
     return miss();
   }

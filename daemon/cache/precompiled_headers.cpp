@@ -27,6 +27,10 @@ bool names_program(std::string_view text) {
   return contains(text, "__BASE_FILE__");
 }
 
+bool is_worth_trying(const Pch& pch) {
+  return pch.wasted < pch.uses + 4;
+}
+
 }  // namespace
 
 bool Recording::add(const std::string& path, const Fetched& fetched) {
@@ -98,7 +102,7 @@ std::vector<std::shared_ptr<Pch>> PrecompiledHeaders::find(const Digest& prefix,
   const std::string own_name = '/' + file_name(order.plan.invocation.name) + '\0';
   std::vector<std::shared_ptr<Pch>> found;
   std::copy_if(kept_.begin(), kept_.end(), std::back_inserter(found), [&](const std::shared_ptr<Pch>& pch) {
-    return pch->prefix == prefix && !pch->file->parent.expired() && pch->wasted < pch->uses + 4 &&
+    return pch->prefix == prefix && !pch->file->parent.expired() && is_worth_trying(*pch) &&
            !contains(pch->probes.packed(), own_name);
   });
   return found;
@@ -164,7 +168,8 @@ void PrecompiledHeaders::keep(std::shared_ptr<Pch> pch) {
 void PrecompiledHeaders::maintain() {
   uint64_t size = 0;
   kept_.remove_if([&](const std::shared_ptr<Pch>& pch) {
-    if (!settings_.pch || pch->file->parent.expired() || size + pch->file->size > settings_.max_pch_size)
+    if (!settings_.pch || !is_worth_trying(*pch) || pch->file->parent.expired() ||
+        size + pch->file->size > settings_.max_pch_size)
       return true;
     size += pch->file->size;
     return false;

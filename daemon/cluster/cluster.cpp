@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <future>
 
 #include "common/descriptor.hpp"
@@ -13,6 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint64_t most_unpublished_bytes = 256 * mebibyte;
+constexpr auto longest_pause = 30s;
 
 // Adds the callback, and returns whether it is the first for its key.
 template <typename Map, typename Done>
@@ -33,6 +35,9 @@ Result<std::unique_ptr<SharedStore>> Cluster::open_store(const Settings& setting
   auto address = RedisAddress::parse(settings.cluster);
   auto vault = address ? Vault::open(settings.cluster_key) : address.error();
   if (!vault) return vault.error();
+  if (!address->user.empty() && settings.cluster_password.empty())
+    return Error{ErrorCode::invalid_argument,
+                 "cluster has a user in it, and so needs the file cluster-password"};
   if (!settings.cluster_password.empty()) {
     const auto text = read_file(settings.cluster_password);
     if (!text) return text.error();
@@ -46,7 +51,11 @@ Result<std::unique_ptr<SharedStore>> Cluster::open_store(const Settings& setting
 }
 
 Cluster::Cluster(const Settings& settings, SharedStore& store, Executor& loop)
-    : settings_(settings), timeout_(settings.cluster_timeout), store_(store), loop_(loop) {
+    : settings_(settings),
+      timeout_(settings.cluster_timeout),
+      is_read_only_(settings.cluster_read_only),
+      store_(store),
+      loop_(loop) {
   // A freshly started node's first requests are the ones that gain most.
   const auto probed = std::make_shared<std::promise<void>>();
   figures_.trouble = "it has not answered yet";
@@ -58,11 +67,12 @@ Cluster::Cluster(const Settings& settings, SharedStore& store, Executor& loop)
 }
 
 void Cluster::probe() {
-  const Result<> probed = store_.probe();
+  const Result<> probed = store_.probe(!is_read_only_);
   const std::lock_guard lock(figures_mutex_);
   const std::string trouble = probed ? "" : probed.error().message;
   if (probed) {
     spdlog::info("the cluster answers");
+    up_since_ = Clock::now();
   } else if (trouble != figures_.trouble) {
     spdlog::warn("going on without the cluster: {}", printable(trouble));
   }
@@ -77,8 +87,13 @@ bool Cluster::note(const Result<T>& result) {
   ++figures_.errors;
   if (result.error().code == ErrorCode::unreachable && is_up_.exchange(false)) {
     figures_.trouble = result.error().message;
+    pause_ = Clock::now() - up_since_ < longest_pause
+                 ? std::clamp<Clock::duration>(2 * pause_, 500ms, longest_pause)
+                 : Clock::duration();
+    next_probe_ = Clock::now() + pause_;
     spdlog::warn("going on without the cluster: {}", printable(figures_.trouble));
-  } else if (result.error().code == ErrorCode::io && !std::exchange(is_refusing_, true)) {
+  } else if (result.error().code == ErrorCode::io &&
+             std::exchange(figures_.refusal, result.error().message).empty()) {
     spdlog::warn("the cluster refuses a command: {}", printable(result.error().message));
   }
   return false;
@@ -121,7 +136,7 @@ void Cluster::take_turn(const Digest& request, std::function<void(Turn)> done) {
   Contest& contest = contests_[request];
   contest.waiters.push_back(std::move(done));
   if (contest.waiters.size() > 1) return;
-  if (settings_.cluster_read_only) return look_at(request);
+  if (is_read_only_) return look_at(request);
   ask<bool>(
       [this, request] { return store_.take_lease(request); },
       [this, request](std::optional<bool> taken) {
@@ -140,7 +155,7 @@ void Cluster::look_at(const Digest& request) {
         if (!state) return settle(request, {});
         const bool is_new = contest.seen.holder.empty();
         if (state->holder.empty() || (!is_new && state->holder != contest.seen.holder))
-          return settle(request, {nullptr, !is_new || !settings_.cluster_read_only});
+          return settle(request, {nullptr, !is_new || !is_read_only_});
         if (state->stamp != contest.seen.stamp) contest.changed = now;
         if (now - contest.changed > SharedStore::lease_life + 1s ||
             now - contest.since > settings_.compile_timeout)
@@ -157,7 +172,7 @@ void Cluster::settle(const Digest& request, const Turn& turn) {
 }
 
 std::shared_ptr<Cluster::Lease> Cluster::make_lease(const Digest& request) {
-  std::shared_ptr<Lease> lease(new Lease{request}, [this](Lease* ended) {
+  std::shared_ptr<Lease> lease(new Lease{request, {}}, [this](Lease* ended) {
     leases_.erase(ended->request);
     writer_.post([this, request = ended->request] {
       if (is_up_) note(store_.drop_lease(request));
@@ -170,14 +185,14 @@ std::shared_ptr<Cluster::Lease> Cluster::make_lease(const Digest& request) {
 
 void Cluster::publish(std::shared_ptr<const Entry> entry, uid_t owner) {
   const uint64_t size = entry->output->size();
-  if (settings_.cluster_read_only || !is_up_ || unpublished_bytes_ > most_unpublished_bytes) return;
+  if (is_read_only_ || !is_up_ || unpublished_bytes_ > most_unpublished_bytes) return;
   unpublished_bytes_ += size;
   writer_.post([this, entry = std::move(entry), owner, size] {
     const bool published = is_up_ && note(store_.put(*entry, owner));
     unpublished_bytes_ -= size;
     const std::lock_guard lock(figures_mutex_);
     figures_.published += published ? 1 : 0;
-    is_refusing_ = is_refusing_ && !published;
+    if (published) figures_.refusal.clear();
   });
 }
 
@@ -188,9 +203,15 @@ void Cluster::tick(Clock::time_point now) {
   if (now < next_upkeep_ || in_upkeep_.exchange(true)) return;
   next_upkeep_ = now + 800ms;
   std::vector<Digest> held;
-  for (const auto& [request, lease] : leases_) held.push_back(request);
+  for (const auto& [request, lease] : leases_) {
+    const auto& questions = lease.lock()->questions;
+    const auto stalled = std::count_if(questions.begin(), questions.end(), [&](const auto& question) {
+      return now - question.second > settings_.stall_timeout;
+    });
+    if (stalled < lease.use_count()) held.push_back(request);
+  }
   upkeep_.post([this, held = std::move(held)] {
-    if (!is_up_) probe();
+    if (!is_up_ && Clock::now() >= next_probe_.load()) probe();
     for (const Digest& request : held) {
       if (is_up_) note(store_.renew_lease(request));
     }

@@ -14,9 +14,12 @@ class Cluster {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // This node is compiling a request for all. The lease is renewed until the last holder lets go.
+  // This node is compiling a request for all. The lease is renewed until the last holder lets go, but not
+  // while the clients of all have stalled.
   struct Lease {
     Digest request;
+    // When each holder asked its client something that is still unanswered.
+    std::unordered_map<const void*, Clock::time_point> questions;
   };
   struct Turn {
     std::shared_ptr<Lease> lease;
@@ -27,6 +30,8 @@ class Cluster {
   struct Figures {
     // Empty while it answers.
     std::string trouble;
+    // What it last refused a command with, unless it has taken an entry since.
+    std::string refusal;
     uint64_t published = 0;
     uint64_t errors = 0;
     uint64_t rejected = 0;
@@ -79,6 +84,7 @@ class Cluster {
 
   const Settings& settings_;
   const std::chrono::milliseconds timeout_;
+  const bool is_read_only_;
   SharedStore& store_;
   Executor& loop_;
 
@@ -94,7 +100,10 @@ class Cluster {
   std::atomic<uint64_t> unpublished_bytes_ = 0;
   mutable std::mutex figures_mutex_;
   Figures figures_;
-  bool is_refusing_ = false;
+  // One that fails again soon after a probe is left alone for twice as long.
+  Clock::duration pause_{};
+  Clock::time_point up_since_;
+  std::atomic<Clock::time_point> next_probe_ = Clock::time_point();
 
   TaskThreads readers_{4};
   // One, so that a lease is dropped only after its entry is there.

@@ -20,6 +20,8 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t largest_reply = 80 * mebibyte;
 constexpr size_t most_nodes = 1024;
+constexpr size_t most_elements = 1 << 18;
+constexpr size_t least_megabytes_per_second = 8;
 
 uint16_t slot_of(std::string_view key) {
   uint16_t crc = 0;
@@ -69,6 +71,26 @@ RedisReply copy_of(const redisReply& reply) {
   return copy;
 }
 
+// hiredis allocates an array as soon as it reads its length. This counts that against the reader's budget.
+void bound_arrays(redisReader& reader) {
+  static redisReplyObjectFunctions* const usual = reader.fn;
+  static redisReplyObjectFunctions bounded = [] {
+    redisReplyObjectFunctions functions = *usual;
+    functions.createArray = [](const redisReadTask* task, auto count) -> void* {
+      size_t& elements = *static_cast<size_t*>(task->privdata);
+      elements += std::min(static_cast<size_t>(count), most_elements + 1);
+      return elements <= most_elements ? usual->createArray(task, count) : nullptr;
+    };
+    return functions;
+  }();
+  reader.fn = &bounded;
+}
+
+// What is large may take longer, if it keeps coming at this rate.
+Clock::duration time_to_move(size_t bytes) {
+  return std::chrono::microseconds(bytes / least_megabytes_per_second);
+}
+
 // hiredis's own timeouts are for each read, which a server that sends a byte at a time would never meet.
 Result<RedisReply> converse(redisContext& connection, const Redis::Command& command,
                             Clock::time_point deadline) {
@@ -77,18 +99,26 @@ Result<RedisReply> converse(redisContext& connection, const Redis::Command& comm
   for (const std::string_view word : command) {
     words.push_back(word.data());
     sizes.push_back(word.size());
+    deadline += time_to_move(word.size());
   }
   redisAppendCommandArgv(&connection, static_cast<int>(words.size()), words.data(), sizes.data());
+  size_t elements = 0;
+  connection.reader->privdata = &elements;
+  size_t received = 0;
   void* answer = nullptr;
   for (int is_sent = 0; answer == nullptr;) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline + time_to_move(received) - Clock::now());
     if (left.count() <= 0 || wait_for(connection.fd, is_sent != 0 ? POLLIN : POLLOUT, left) == 0)
       return Error{ErrorCode::unreachable, "no answer in time"};
-    const int status = is_sent != 0 ? redisBufferRead(&connection) : redisBufferWrite(&connection, &is_sent);
-    if (status != REDIS_OK || redisGetReplyFromReader(&connection, &answer) != REDIS_OK)
+    const size_t unread = connection.reader->len - connection.reader->pos;
+    if ((is_sent != 0 ? redisBufferRead(&connection) : redisBufferWrite(&connection, &is_sent)) != REDIS_OK)
       return Error{ErrorCode::unreachable, connection.errstr};
-    if (answer == nullptr && connection.reader->len > largest_reply)
-      return Error{ErrorCode::unreachable, "an answer that is too large"};
+    received += connection.reader->len - connection.reader->pos - unread;
+    if (received > largest_reply || redisGetReplyFromReader(&connection, &answer) != REDIS_OK) {
+      const bool is_large = received > largest_reply || elements > most_elements;
+      return Error{ErrorCode::unreachable, is_large ? "an answer that is too large" : connection.errstr};
+    }
   }
   const std::unique_ptr<redisReply, void (*)(void*)> reply(static_cast<redisReply*>(answer), freeReplyObject);
   if (reply->type == REDIS_REPLY_ERROR)
@@ -103,8 +133,6 @@ Result<RedisAddress> RedisAddress::parse(const std::string& url) {
     return Error{ErrorCode::invalid_argument, "cluster " + why};
   };
   constexpr std::string_view scheme = "redis://";
-  if (url.starts_with("rediss://"))
-    return refuse("cannot use TLS. Put a tunnel in front, and give its redis:// address");
   if (!url.starts_with(scheme)) return refuse("must be like redis://HOST:PORT");
   RedisAddress address;
   std::string rest = url.substr(scheme.size());
@@ -158,6 +186,9 @@ Result<RedisReply> Redis::call_at(const std::string& node, const Command& comman
 Result<RedisReply> Redis::call_at(const std::string& node, const Command& command, bool is_asked,
                                   Clock::time_point deadline) {
   const auto named = [&](const Error& error) {
+    if (!address_.password.empty() && contains(error.message, address_.password.substr(0, 32)) &&
+        error.code == ErrorCode::io && !error.message.starts_with("MOVED "))
+      return Error{error.code, "an error that repeats the password"};
     return error.code == ErrorCode::io ? error : Error{error.code, node + ": " + error.message};
   };
   Result<Connection> connection = Connection(nullptr, redisFree);
@@ -180,6 +211,7 @@ Result<Redis::Connection> Redis::connect(const std::string& node, Clock::time_po
   Connection connection(redisConnectNonBlock(host_of(node).c_str(), std::stoi(port_of(node))), redisFree);
   if (!connection || connection->err != 0)
     return Error{ErrorCode::unreachable, connection ? connection->errstr : "out of memory"};
+  bound_arrays(*connection->reader);
   if (!address_.password.empty()) {
     const auto accepted = converse(*connection,
                                    address_.user.empty() ? Command{"AUTH", address_.password}

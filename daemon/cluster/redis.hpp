@@ -32,7 +32,7 @@ struct RedisReply {
 };
 
 // One server, or a Redis Cluster, whose redirections it follows. Thread-safe. Every call blocks, for no
-// longer than the timeout; only probe() may wait longer, for DNS.
+// longer than the timeout and a second for each 8 MB, apart from looking up a host name.
 //
 // The error is `unreachable` if a server did not answer, and `io` if it refused the command.
 class Redis {

@@ -8,7 +8,7 @@ namespace kcache::core {
 namespace {
 
 constexpr size_t most_lists = 16;
-// A larger one could not travel within the timeout.
+// It bounds the wait for one.
 constexpr size_t largest_entry = 64 * mebibyte;
 
 struct SharedList {
@@ -31,10 +31,24 @@ Result<bool> is_one(const Result<RedisReply>& reply) {
 
 }  // namespace
 
+Result<> SharedStore::probe(bool with_write) {
+  if (auto answered = redis_.probe(); !answered) return answered;
+  std::unique_lock lock(mutex_);
+  const std::string name = suspect_;
+  lock.unlock();
+  if (auto read = done(redis_.call({"EXISTS", name})); !read || !with_write) return read;
+  const Result<> written = done(redis_.call({"HDEL", name, "no such field"}));
+  return written || written.error().code == ErrorCode::io ? Result<>() : written;
+}
+
 // A name that holds a value of another type has been tampered with.
 Result<RedisReply> SharedStore::call(const Redis::Command& command) {
   for (const std::string_view word : command) bytes_written += word.size();
   auto reply = redis_.call(command);
+  if (!reply && reply.error().code == ErrorCode::unreachable) {
+    const std::lock_guard lock(mutex_);
+    suspect_ = command[1];
+  }
   if (reply || !reply.error().message.starts_with("WRONGTYPE")) return reply;
   ++rejected;
   if (command.front() != "HSET") return RedisReply();
@@ -130,7 +144,7 @@ Result<bool> SharedStore::remove(const Digest& key) {
   return is_one(call({"DEL", vault_.name("entry", key)}));
 }
 
-Result<uint64_t> SharedStore::remove_all() {
+Result<uint64_t> SharedStore::remove_all(bool only_counts) {
   const auto nodes = redis_.primaries();
   if (!nodes) return nodes.error();
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(20);
@@ -141,9 +155,9 @@ Result<uint64_t> SharedStore::remove_all() {
           redis_.call_at(node, {"SCAN", cursor, "MATCH", vault_.prefix() + "*", "COUNT", "1000"});
       if (!page) return page.error();
       if (page->items.size() != 2 || std::chrono::steady_clock::now() > deadline)
-        return Error{ErrorCode::io, node + " does not finish its list of keys"};
+        return Error{ErrorCode::io, "the keys of " + node + " were not done in time. Purge again"};
       for (const RedisReply& name : page->items[1].items) {
-        const auto removed = is_one(call({"DEL", name.text.value_or("")}));
+        const auto removed = only_counts ? Result<bool>(true) : is_one(call({"DEL", name.text.value_or("")}));
         if (!removed) return removed.error();
         entries += *removed && contains(name.text.value_or(""), ":entry:") ? 1 : 0;
       }

@@ -30,7 +30,9 @@ class SharedStore {
   SharedStore(RedisAddress address, Vault vault, std::chrono::milliseconds timeout)
       : redis_(std::move(address), timeout), vault_(std::move(vault)) {}
 
-  Result<> probe() { return redis_.probe(); }
+  // Tries the name at which a call last went unanswered: a server may answer PING and nothing else, or be one
+  // of several. A write that is refused counts as answered.
+  Result<> probe(bool with_write);
 
   Result<ProbeLists> get_lists(const Digest& request);
   Result<std::optional<Entry>> get_entry(const Digest& key);
@@ -46,7 +48,7 @@ class SharedStore {
   Result<bool> has(const Digest& key);
   Result<bool> remove(const Digest& key);
   // All that is under this cluster key. Returns the number of entries.
-  Result<uint64_t> remove_all();
+  Result<uint64_t> remove_all(bool only_counts);
 
   std::atomic<uint64_t> rejected = 0;
   std::atomic<uint64_t> bytes_read = 0;
@@ -60,6 +62,8 @@ class SharedStore {
   Redis redis_;
   const Vault vault_;
   const std::string node_ = random_bytes(16);
+  std::mutex mutex_;
+  std::string suspect_ = vault_.name("lists", {});
 };
 
 }  // namespace kcache::core

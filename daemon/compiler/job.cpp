@@ -7,6 +7,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "common/nvjitlink.hpp"
 #include "common/text.hpp"
 
 namespace kcache::core {
@@ -19,6 +20,15 @@ constexpr milliseconds watch_period(50);
 // On average. It bounds the memory that a list of probes can take.
 constexpr uint64_t bytes_per_probe = 256;
 constexpr uint64_t longest_short_frame = 64 * kibibyte;
+
+// How nvJitLink begins an error that it prints.
+constexpr std::string_view error_mark = "@E@";
+
+std::string without_marks(std::string text) {
+  for (size_t at = 0; (at = text.find(error_mark, at)) != std::string::npos;)
+    text.erase(at, error_mark.size());
+  return text;
+}
 
 // Without the pages of NVRTC itself, which all workers share.
 uint64_t resident_bytes(pid_t worker) {
@@ -86,8 +96,9 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
   if (parent && pch_use_ == PchUse::create) pch_->parent = *parent;
   if (parent && pch_ && pch_->parent.lock() != *parent)
     return listener_->ended({}, Interruption{false, "the workers' parent died", true}, {});
-  auto worker =
-      parent ? (*parent)->fork_worker(memory_limit(settings), settings.worker_nice, pch_ ? pch_->file.get() : -1) : parent.error();
+  auto worker = parent ? (*parent)->fork_worker(memory_limit(settings), settings.worker_nice,
+                                                pch_ ? pch_->file.get() : -1)
+                       : parent.error();
   if (!worker) return listener_->ended({}, Interruption{false, worker.error().message}, {});
 
   const auto start = steady_clock::now();
@@ -99,7 +110,7 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
   const bool died = !ending;
   if (died) ending = explain_death((*parent)->reap(worker->pid), request_->is_link());
   if (auto* error = std::get_if<Error>(&*ending); error != nullptr && !printed_.empty())
-    error->message += ". It said: " + std::string(trimmed(printed_));
+    error->message += ". It said: " + std::string(trimmed(without_marks(printed_)));
   listener_->ended(std::move(absent_), std::move(*ending),
                    std::chrono::ceil<milliseconds>(steady_clock::now() - start));
   if (!died) (*parent)->reap(worker->pid);
@@ -140,9 +151,15 @@ std::optional<JobEnding> Job::read_frames(const Settings& settings) {
       auto output = decode_record<CompileOutput>(*record);
       if (!output) return garbled();
       if (output->status == nvrtc_out_of_memory && !request_->is_link()) return out_of_memory(settings);
+      // After "Multiple definition", nvJitLink may report success for code with either of the two.
+      if (output->status == nvrtc_success && printed_.starts_with(error_mark)) {
+        output->status = nvjitlink_internal_error;
+        output->failed_step = static_cast<uint32_t>(request_->inputs.size() + 1);
+        output->cubin = output->ptx = "";
+      }
       if (output->status == nvrtc_success && !printed_.empty())
-        return Error{ErrorCode::unsupported, "the linker wants to print"};
-      output->log.insert(0, printed_);
+        return Error{ErrorCode::unsupported, "the linker prints something"};
+      output->log.insert(0, without_marks(printed_));
       output->toolkit_version.resize(std::min<size_t>(output->toolkit_version.size(), 16));
       return std::move(*output);
     }

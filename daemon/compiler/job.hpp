@@ -51,7 +51,7 @@ class Job {
     // are absent, and now waits for supply() with the file at `path`.
     virtual void probed(PathList absent, std::string path) = 0;
     // The table of NVRTC's --time, for a request that is traced.
-    virtual void timed(std::string /*phases*/) {}
+    virtual void timed(const std::string& /*phases*/) {}
     virtual void ended(PathList absent, JobEnding ending, std::chrono::milliseconds took) = 0;
   };
 

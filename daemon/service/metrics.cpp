@@ -76,12 +76,6 @@ struct Endpoint {
 
 Result<std::shared_ptr<void>> serve_metrics(const std::string& address,
                                             std::function<std::optional<Readings>()> read) {
-  // A bare port would listen on every interface.
-  const size_t colon = address.rfind(':');
-  if (colon == 0 || colon == std::string::npos || !all_digits(address.substr(colon + 1))) {
-    return Error{ErrorCode::invalid_argument,
-                 "metrics must be like 127.0.0.1:9464, not " + in_quotes(address)};
-  }
   try {
     std::shared_ptr<Endpoint> endpoint(
         new Endpoint{std::make_shared<Collector>(std::move(read)), prometheus::Exposer(address, 2)});

@@ -70,11 +70,11 @@ Result<v1::PurgeResponse> Administration::purge(const Peer& peer, const v1::Purg
 
 void Administration::purge_cluster(const std::vector<Digest>& keys, const v1::PurgeRequest& request,
                                    v1::PurgeResponse& response) const {
-  if (const auto up = shared_->probe(); !up) return response.set_cluster_trouble(up.error().message);
+  if (const auto up = shared_->probe(false); !up) return response.set_cluster_trouble(up.error().message);
   const bool removes = request.cluster() && !request.dry_run();
-  if (removes && request.all() && request.arch().empty() && request.unused_for_milliseconds() == 0 &&
-      !request.stale()) {
-    const auto removed = shared_->remove_all();
+  if (request.cluster() && request.all() && request.arch().empty() &&
+      request.unused_for_milliseconds() == 0 && !request.stale()) {
+    const auto removed = shared_->remove_all(request.dry_run());
     return removed ? response.set_removed_from_cluster(*removed)
                    : response.set_cluster_trouble(removed.error().message);
   }

@@ -58,6 +58,7 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
 
   status.set_cluster(settings.cluster);
   status.set_cluster_trouble(cache.cluster_trouble());
+  status.set_cluster_refusal(cache.cluster_refusal());
   status.set_cluster_read_only(settings.cluster_read_only);
   return status;
 }

@@ -77,7 +77,7 @@ Turn hits_on(const TestBed& bed, std::vector<Request> requests) {
       request.source = Content::of(std::move(request.source.text));
       hit = must(client->compile(request));
     });
-    require(hit.served == Served::hit && hit.output.cubin == cubins[index], "not a hit");
+    require(hit.served == core::Served::hit && hit.output.cubin == cubins[index], "not a hit");
     return took;
   };
 }

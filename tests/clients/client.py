@@ -3,6 +3,8 @@
 import ctypes
 import hashlib
 import os
+import shutil
+import signal
 import sys
 import time
 
@@ -25,6 +27,43 @@ def with_ctypes(*paths):
             print("waiting", file=sys.stderr, flush=True)
             while not os.path.exists(os.environ["GO_ON"]):
                 time.sleep(0.01)
+
+
+def with_closing(path):
+    """As a program that makes itself a daemon."""
+    yield from with_ctypes(path)
+    os.closerange(3, 256)
+    with open("own", "wb", buffering=0) as own:
+        yield from with_ctypes(path)
+        own.write(b"written")
+    with open("own", "rb") as own:
+        yield own.read()
+
+
+def with_files(path, *inputs):
+    """Links files that are gone once they have been added, and prints what nvJitLink says."""
+    library, link, size = ctypes.CDLL(path), ctypes.c_void_p(), ctypes.c_size_t()
+    library.nvJitLinkCreate(ctypes.byref(link), 1, (ctypes.c_char_p * 1)(b"-arch=sm_90"))
+    for name in inputs:
+        shutil.copy(name, "passing.ptx")
+        assert library.nvJitLinkAddFile(link, 2, b"passing.ptx") == 0
+        os.remove("passing.ptx")
+    status = library.nvJitLinkComplete(link)
+    library.nvJitLinkGetErrorLogSize(link, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value + 1)
+    library.nvJitLinkGetErrorLog(link, log)
+    yield b"%d %s" % (status, log.value)
+
+
+def with_signals():
+    """Counts the signals that come before the second kind. Real-time ones are never merged."""
+    awaited = {signal.SIGRTMIN, signal.SIGRTMIN + 1}
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    print("waiting", file=sys.stderr, flush=True)
+    count = 0
+    while signal.sigwaitinfo(awaited).si_signo == signal.SIGRTMIN:
+        count += 1
+    sys.exit(count)
 
 
 def with_bindings():

@@ -112,6 +112,41 @@ TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheLeasesHolder) {
   }
 }
 
+TEST_P(Cluster, CompilesOnceWhenEightNodesRace) {
+  for (int index = 0; index < 8; ++index) new_node();
+  std::vector<std::future<Compiled>> racers;
+  for (const TestBed& node : nodes_)
+    racers.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
+  const std::string expected = direct(including_).cubin;
+  for (auto& racer : racers) EXPECT_TRUE(racer.get().output.cubin == expected);
+  uint64_t compiles = 0;
+  for (const TestBed& node : nodes_) compiles += node.figure("compiles");
+  EXPECT_EQ(compiles, 1U);
+}
+
+TEST_P(Cluster, IsNotKeptWaitingByAnotherNodesSuspendedProgram) {
+  restart_daemon(flags() + Strings{"--stall-timeout", "100ms"});
+  SteppedRequest suspended(socket(), including_);
+  suspended.run_until_fetch("value.h");
+  ASSERT_EQ(names("*:lease:*").size(), 1U);
+  wait_until("the lease has ended", [&] { return names("*:lease:*").empty(); });
+  expect_on(new_node(), including_, Served::compiled);
+}
+
+TEST_P(Cluster, ThatAnswersPingsButTakesNoWritesIsLeftAloneUntilItDoes) {
+  const RedisServer& slow = servers_.back();
+  slow.command({"client", "pause", "600000", "write"});
+  int value = 0;
+  while (is_up()) expect_served(numbered(++value), Served::compiled);
+  const auto clients = [&] { return slow.command({"info", "clients"}); };
+  wait_until("the write that failed has gone", [&] { return contains(clients(), "blocked_clients:0"); });
+  wait_until("a probe is held", [&] { return contains(clients(), "blocked_clients:1") || is_up(); });
+  EXPECT_FALSE(is_up());
+  slow.command({"client", "unpause"});
+  wait_until("the cluster is back", [&] { return is_up(); });
+  publish(numbered(++value));
+}
+
 TEST_P(Cluster, IsOnlyReadByAReadOnlyNodeAndNotAtAllUnderAnotherKey) {
   publish(numbered(1));
   const TestBed& reader = new_node({"--cluster-read-only"});
@@ -129,11 +164,18 @@ TEST_P(Cluster, CountsForgedSwappedTruncatedAndForeignValuesAsMisses) {
   publish(including_);
   std::string name;
   for (const std::string& one : names("*:entry:*")) name = one == other ? name : one;
+  const TestBed& stranger = new_node({"--cluster-key", write("other.key", std::string(32, 'o'))});
+  stranger.compile(including_);
+  stranger.wait_for_figure("cluster_published", 1);
+  std::string foreign;
+  for (const std::string& one : names("*:entry:*")) foreign = one == other || one == name ? foreign : one;
+  const std::string foreign_bytes = command({"--no-raw", "get", foreign});
   const std::vector<Strings> faults{
+      {"--quoted-input", "set", name, foreign_bytes},
       {"eval", "redis.call('set', KEYS[1], redis.call('getrange', KEYS[1], 0, -2))", "1", name},
       {"setrange", name, "100", "flipped"},
       {"--quoted-input", "set", name, others_bytes},
-      {"set", name, "foreign"},
+      {"set", name, "forged"},
       {"eval", "redis.call('del', KEYS[1]) redis.call('lpush', KEYS[1], 'x')", "1", name}};
   for (const Strings& fault : faults) {
     ASSERT_EQ(cachectl({"purge", "--all"}).status, 0);
@@ -142,6 +184,16 @@ TEST_P(Cluster, CountsForgedSwappedTruncatedAndForeignValuesAsMisses) {
     publish(including_);
     EXPECT_GT(figure("cluster_rejected"), rejected) << fault[0];
   }
+}
+
+TEST_P(Cluster, RefusesAListOfAbsurdLength) {
+  publish(numbered(1));
+  command({"eval", "for field = 1, 140000 do redis.call('hset', KEYS[1], field, '') end", "1",
+           names("*:lists:*").at(0)});
+  const TestBed& node = new_node();
+  expect_on(node, numbered(1), Served::compiled);
+  EXPECT_EQ(node.figure("cluster_rejected"), 0U);
+  EXPECT_GT(node.figure("cluster_errors"), 0U);
 }
 
 TEST_P(Cluster, IsNotKeptWaitingByAForgedLease) {
@@ -177,9 +229,14 @@ TEST_P(Cluster, ThatIsFrozenDeadFlushedOrFullCostsNoRequestAndIsUsedAgain) {
     publish(numbered(++value));
   }
   on_each_server({"flushall"});
+  expect_on(new_node(), numbered(value), Served::compiled);
   on_each_server({"config", "set", "maxmemory", "1"});
   expect_served(numbered(++value), Served::compiled);
   wait_until("the refusal is logged", [&] { return contains(daemon().err(), "OOM"); });
+  EXPECT_THAT(cachectl({"doctor"}).out, HasSubstr("allkeys-lru"));
+  on_each_server({"config", "set", "maxmemory", "0"});
+  publish(numbered(++value));
+  EXPECT_EQ(cachectl({"doctor"}).status, 0);
 }
 
 TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
@@ -189,8 +246,11 @@ TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
   expect_served(numbered(1), Served::hit);
   EXPECT_EQ(json_report(cachectl_launch({"purge", key, "--cluster"}))["removed_from_cluster"], 1);
   publish(numbered(1));
-  EXPECT_EQ(json_report(new_node().cachectl_launch({"purge", "--all", "--cluster"}))["removed_from_cluster"],
-            3);
+  const TestBed& empty = new_node();
+  for (const Strings& flags : {Strings{"--dry-run"}, Strings()})
+    EXPECT_EQ(json_report(empty.cachectl_launch(Strings{"purge", "--all", "--cluster"} +
+                                                flags))["removed_from_cluster"],
+              3);
   EXPECT_THAT(names("*"), ::testing::IsEmpty());
 }
 

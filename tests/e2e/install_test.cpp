@@ -37,6 +37,7 @@ TEST_F(Installation, HasALibraryThatCannotClashWithAProgramsOwnProtobufOrGrpc) {
                                  .out);
   const Strings exported(std::istream_iterator<std::string>(symbols), {});
   EXPECT_THAT(exported, ::testing::Contains("kcache_compile@@KCACHE_1"));
+  EXPECT_THAT(exported, ::testing::Each(Not(HasSubstr("kcache_v1_"))));
   EXPECT_THAT(exported, ::testing::Each(::testing::MatchesRegex("kcache_.*|KCACHE_1")));
   const auto needs = [&](const std::string& library) {
     std::istringstream lines(run({{on_path("readelf"), "--dynamic", path("a prefix/lib/" + library)}}).out);

@@ -111,6 +111,29 @@ TEST_F(Links, OfBadInputsGetClearErrorsAndTheDaemonLivesOn) {
   EXPECT_EQ(report(link({cubin}))["served"], "compiled");
 }
 
+TEST_F(Links, FailForADuplicateSymbolThoughNvJitLinkWouldGoOn) {
+  const Strings inputs{fragment("caller.ptx", caller_, {"-rdc=true"}),
+                       fragment("one.ptx", callee_, {"-rdc=true"}),
+                       fragment("two.ptx", callee_, {"-rdc=true"})};
+  expect_refusal(link(inputs), 1, "Multiple definition of 'transform'");
+  EXPECT_FALSE(fs::exists("out"));
+}
+
+TEST_F(Links, ShowTheSpillsOfAFunctionThatWasCompiledApart) {
+  const std::string heavy =
+      "extern \"C\" __device__ float transform(float x) {\n  float v[64];\n"
+      "#pragma unroll\n  for (int i = 0; i < 64; ++i) v[i] = __ldcv((float*)(size_t)x + i);\n"
+      "#pragma unroll\n  for (int i = 0; i < 256; ++i) v[i % 64] = v[i % 64] * v[(i * 7 + 1) % 64] + v[(i + "
+      "33) % 64];\n"
+      "#pragma unroll\n  for (int i = 0; i < 64; ++i) x += v[i];\n  return x;\n}\n";
+  const Strings tight{"-rdc=true", "--maxrregcount=32"};
+  const std::string caller = fragment("caller.cubin", caller_, tight);
+  for (const bool spills : {true, false}) {
+    const Json linked = report(link({caller, fragment("callee.cubin", spills ? heavy : callee_, tight)}));
+    EXPECT_EQ(report({"show", linked["key"].get<std::string>()})["kernels"][0]["spills"], spills);
+  }
+}
+
 TEST_F(Links, WithAnNvJitLinkOlderThanTheirLtoIrNameBothVersions) {
   const std::string older = fetched("cuda-12") + "/nvidia/nvjitlink";
   const std::string made_by = compile(numbered(1)).output.toolkit_version;

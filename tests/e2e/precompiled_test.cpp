@@ -65,7 +65,8 @@ TEST_F(Precompiled, AreNotUsedOnceADeepHeaderIsEditedWithSizeAndMtimeUnchanged) 
 }
 
 TEST_F(Precompiled, FollowAHeaderThatIsIncludedThroughAMacro) {
-  const std::string prefix = "#define CHOSEN <c.h>\n#include CHOSEN";
+  write("first/chooses.h", "#include CHOSEN\n");
+  const std::string prefix = "#define CHOSEN <c.h>\n#include <chooses.h>";
   build_for(prefix);
   const Request request = next(prefix);
   expect_compile(request, true);
@@ -159,6 +160,26 @@ TEST_F(Precompiled, AreTakenUpByTheRestOfABatch) {
   const auto results = client().compile(batch);
   expect_direct(batch.back(), must(results.back()).output);
   EXPECT_GT(figure("pch_used"), 4U);
+}
+
+TEST_F(Precompiled, KeepWhatCommentsLineNumbersAndTheProgramsNameDo) {
+  const std::string by_line = "#define L __LINE__\n#if L > 5\n#include <a.h>\n#else\n#define VALUE 9\n#endif";
+  build_for(by_line);
+  expect_compile(next(by_line), true);
+  expect_compile(next("\n\n\n\n" + by_line), false);
+
+  build_for(include_);
+  EXPECT_THAT(expect_compile(next("/* uses first/*.h */\n" + include_), false).output.log,
+              HasSubstr("nested comment"));
+  const std::string twice =
+      "#ifndef AGAIN\n#define AGAIN\n#include __FILE__\n#define DONE\n#endif\n#ifndef DONE\n#define VALUE "
+      "3\n#else";
+  for (int turn = 0; turn < 3; ++turn) {
+    Request request = next(twice);
+    request.source = Content::of(request.source.text + "\n#endif\n");
+    expect_compile(request, false);
+    wait_for_figure("running", 0);
+  }
 }
 
 }  // namespace

@@ -163,5 +163,39 @@ TEST_F(Preload, LoadsNothingElseUntilItIsUsedAndLeavesRtldNextAlone) {
   EXPECT_EQ(output_of(program), std::to_string(getpid() + 1) + "\n");
 }
 
+TEST_F(PythonPreload, LeavesAloneAFileThatHasTakenTheNumberOfItsSocket) {
+  expect_cached(python_client({"closing", toolkit().libraries.front()}));
+}
+
+TEST_F(PythonPreload, LinksFilesAsTheyWereWhenTheyWereAdded) {
+  write("k.cu", "extern __device__ int missing();\n__global__ void k(int* x) { *x = missing(); }");
+  ASSERT_EQ(
+      cachectl({"compile", "k.cu", "--arch", "90", "--emit", "ptx", "-o", "k.ptx", "--", "-rdc=true"}).status,
+      0);
+  const Launch failing = python_client({"files", linker_library(), "k.ptx"});
+  EXPECT_EQ(output_of(under_cache(failing)), output_of(failing));
+}
+
+TEST_F(PythonPreload, GetsEachSignalOnceWhetherItIsForRunOrForTheGroup) {
+  Launch program = under_cache(python_client({"signals"}), {"--summary"});
+  program.command.insert(program.command.begin(), on_path("setsid"));
+  Process counting(program);
+  wait_until("it is ready",
+             [&] { return !counting.err().empty() && children_of(counting.pid()).size() == 2; });
+  for (const pid_t target : {-counting.pid(), counting.pid()}) kill(target, SIGRTMIN);
+  counting.signal(SIGRTMIN + 1);
+  EXPECT_EQ(counting.wait().status, 2);
+}
+
+TEST_F(Preload, WorksThroughALinkAndCountsForEveryRunAround) {
+  fs::create_symlink(built("../lib/libkcache-preload.so"), "link.so");
+  Launch program = linked_;
+  program.environment["LD_PRELOAD"] = path("link.so");
+  output_of(program);
+  EXPECT_EQ(figure("misses"), 2U);
+  EXPECT_THAT(run(under_cache(under_cache(linked_, {"--summary"}), {"--summary"})).err,
+              Not(HasSubstr("no NVRTC call")));
+}
+
 }  // namespace
 }  // namespace kcache::testing

@@ -56,6 +56,9 @@ TEST_F(Service, NamesTheFileTheLineAndWhatIsAllowed) {
        ":2: unknown key \"max_sise\". Did you mean max_size? The keys are toolkits, socket"},
       {"# sizes\n\nmax_size = \"lots\"\n", ":3: max_size: \"lots\" is not a size. Write it like"},
       {"adopt = \"everyone\"\n", ":1: adopt: \"everyone\" is neither administrators nor anyone"},
+      {"max_size = 10\n", ":1: max_size: \"10\" would be bytes"},
+      {"metrics = \"9464\"\n", ":1: metrics: must be like 127.0.0.1:9464"},
+      {"cluster = \"http://redis\"\n", ":1: cluster: must be like redis://"},
       {"workers = [2]\n", ":1: workers takes one value"},
       {"max_size = 10G\n", "goes in straight double quotes"}};
   for (const auto& [text, message] : cases) {
@@ -185,6 +188,21 @@ TEST_F(Service, AnswersHealthChecksAndReflection) {
     EXPECT_THAT(must(connection->call(method, "\x22\x0fkcache.v1.Cache")), HasSubstr("ClientMessage"));
   }
   EXPECT_FALSE(connection->call("/kcache.v1.Admin/NoSuchMethod", ""));
+}
+
+TEST_F(Service, ChecksTheFilesThatItsSettingsNameAndFitsItsWorkersToTheirMemory) {
+  expect_refusal(daemon_launch({"--check", "--toolkit", path("none")}), 1, path("none"));
+  start_daemon({"--workers-memory", "300M"});
+  EXPECT_EQ(report({"status"})["workers"], 1);
+}
+
+TEST_F(Service, IsNotAdministeredThroughTheSocketOfAnother) {
+  TestBed other;
+  other.start_daemon({"--admin-socket", other.path("admin.sock")});
+  start_daemon();
+  Launch status = cachectl_launch({"status"});
+  status.environment["KCACHE_ADMIN_SOCKET"] = other.path("admin.sock");
+  EXPECT_EQ(json_report(status)["store"], path("store"));
 }
 
 }  // namespace

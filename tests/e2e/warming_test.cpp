@@ -86,5 +86,16 @@ TEST_F(Warming, ADamagedBundleChangesNothing) {
   EXPECT_EQ(figure("entries"), 0U);
 }
 
+TEST_F(Warming, SaysWhatWasNotKeptAndAnEmptyRecordingReplacesNothing) {
+  const std::string text = "[[kernel]]\nsource = \"// __TIME__\"\n";
+  const Strings warm{"warm", write("m.toml", text), "--arch", "90", "--driver", "none"};
+  EXPECT_THAT(cachectl(warm).err, HasSubstr("1 result was not stored"));
+  EXPECT_THAT(cachectl({"run", "--record", "m.toml", "--", "/bin/true"}).err,
+              HasSubstr("nothing was recorded"));
+  EXPECT_EQ(read("m.toml"), text);
+  write("m.toml", "");
+  expect_refusal(warm, 1, "has no [[kernel]]");
+}
+
 }  // namespace
 }  // namespace kcache::testing

@@ -37,6 +37,9 @@ TEST_F(Workers, ThatAreAllBusyDoNotHoldUpHits) {
   must(queued.stream().transmit());
   wait_for_figure("queued", 1);
   expect_served(small_, Served::hit);
+  wait_until("the worker has started", [&] { return !workers().empty(); });
+  EXPECT_EQ(getpriority(PRIO_PROCESS, static_cast<id_t>(workers()[0])),
+            std::min(getpriority(PRIO_PROCESS, 0) + 10, 19));
   EXPECT_EQ(figure("queued"), 1U);
 }
 

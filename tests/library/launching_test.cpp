@@ -164,6 +164,19 @@ TEST_F(Launching, WorksOnAThreadWithoutAContextAndAfterEvictionFromTheMemo) {
   expect_stored(1);
 }
 
+TEST_F(StandIn, KeepsCodeLoadedForAGlobalAndOptsInOnce) {
+  const int unloads = calls("cuLibraryUnload");
+  const api::Global global = client_.compile(api::Source("g.cu", "__device__ int g;")).global("g");
+  EXPECT_EQ(calls("cuLibraryUnload"), unloads);
+  const api::Kernel kernel = client_.compile(for_device(1)).kernel("store");
+  const api::Config large = api::Config(size_t{1}, 1).shared_bytes(64 << 10);
+  kernel.launch(large, nullptr, out_);
+  const int before = calls();
+  kernel.launch(large, nullptr, out_);
+  EXPECT_EQ(calls() - before, 1);
+  error_of(KCACHE_DRIVER_FAILED, [&] { kernel.launch({(uint64_t{1} << 32) + 1, 1}, nullptr, out_); });
+}
+
 TEST_F(StandIn, IsAskedOnlyToLaunchOnceAKernelIsLoadedAndUnloadsWithTheLastHandle) {
   const int unloads = calls("cuLibraryUnload");
   {

@@ -165,5 +165,33 @@ TEST_F(InAProcess, WithoutAGpuTheErrorSaysWhatToDo) {
   EXPECT_THAT(run(program).err, HasSubstr("To compile without one, give an architecture"));
 }
 
+TEST_F(InAProcess, AnEarlyCompileInProcessIsLeftToWhoeverWaitsAlsoInAChild) {
+  client_.compile(source(1));
+  const uint64_t before = api::counters().local;
+  const api::Pending own = client_.start(source(1).bypass_cache());
+  expect_code(client_.start(source(1)).get(), 1);
+  EXPECT_EQ(api::counters().local, before);
+  const pid_t child = fork();
+  if (child == 0) {
+    const api::Program first = own.get();
+    _exit(first.served() == Served::local && own.get().handle() == first.handle() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(InAProcess, AnEarlyCompileDoesNotTakeTheHeadersOfALaterWorkingDirectory) {
+  write("value.h", define_value(1));
+  write("other/value.h", define_value(2));
+  daemon().signal(SIGSTOP);
+  const api::Pending pending =
+      client_.start(api::Source("k.cu", value_kernel("#include <value.h>")).arch("sm_90").option("-I."));
+  fs::current_path("other");
+  daemon().signal(SIGCONT);
+  EXPECT_THAT(error_of(KCACHE_INVALID_ARGUMENT, [&] { pending.get(); }),
+              HasSubstr("the working directory has changed"));
+}
+
 }  // namespace
 }  // namespace kcache::lib_tests

@@ -152,8 +152,8 @@ TEST(SourcePrefixes, EndAtTheLastIncludeBeforeCodeOrDoubt) {
             "#define A 1\n#include <a//b.h>\n");
   EXPECT_EQ(source_prefix("#if A\n#include <a.h>\n#endif\n#if B\n#include <b.h>\nint x;\n#endif\n"),
             "#if A\n#include <a.h>\n#endif\n");
-  for (const char* text :
-       {"int x;\n#include <a.h>\n", "// hides \\\n#include <a.h>\n", "#line 5\n#include <a.h>\n"})
+  for (const char* text : {"int x;\n#include <a.h>\n", "// hides \\\n#include <a.h>\n",
+                           "#line 5\n#include <a.h>\n", "#include NAME\n", "/* a/*.h */\n#include <a.h>\n"})
     EXPECT_EQ(source_prefix(text), "") << text;
 }
 

@@ -119,6 +119,12 @@ class Client {
     return Kernel(kernel);
   }
 
+  template <typename Build>
+  Kernel kernel(std::string_view signature, const std::string& name, Build&& build,
+                Memo memo = Memo::use) const {
+    return kernel(signature, name.c_str(), build, memo);
+  }
+
   kcache_client* handle() const noexcept { return client_.get(); }
 
  private:

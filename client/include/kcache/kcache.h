@@ -70,11 +70,12 @@ typedef struct kcache_client_options {
   const char* socket;
   /* Fail rather than compile in-process. */
   int no_fallback;
-  /* Start a personal daemon when one is wanted and none is running. */
+  /* Start a personal daemon when one is wanted and none is running. Not if a socket is named. */
   int start_daemon;
   /* How many programs the memo keeps. Zero: 5,000. */
   size_t memo_capacity;
-  /* How long a living daemon may go without finishing a request. Zero: 15 minutes. */
+  /* How long a living daemon may go without finishing a request, before it counts as unreachable. Zero: 15
+   * minutes. */
   uint64_t timeout_milliseconds;
   kcache_log_callback log;
   void* log_context;
@@ -137,7 +138,8 @@ kcache_status kcache_compile_all(kcache_client* client, size_t count, const kcac
                                  kcache_program** programs);
 
 /* Returns at once. One helper thread for each client attends to all that were started, until the last ends.
- */
+ * Included files are read later: keep them, and for relative paths the working directory, as they are until
+ * the wait. What no daemon compiles is compiled by the first wait, which also counts and logs the request. */
 kcache_status kcache_start(kcache_client* client, const kcache_source* source, kcache_pending** pending);
 int kcache_pending_is_ready(const kcache_pending* pending);
 /* May be called more than once. */

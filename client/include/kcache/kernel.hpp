@@ -10,14 +10,23 @@ namespace kcache {
 
 // From one to three numbers, or from a dim3.
 struct Dim {
-  constexpr Dim(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
-      : x(width), y(height), z(depth) {}
+  constexpr Dim() = default;
+  template <typename X, typename Y = int, typename Z = int,
+            typename = std::enable_if_t<std::is_integral_v<X>>>
+  constexpr Dim(X width, Y height = 1, Z depth = 1) : x(extent(width)), y(extent(height)), z(extent(depth)) {}
   template <typename T, typename = decltype(std::declval<T>().z)>
   constexpr Dim(const T& other) : x(other.x), y(other.y), z(other.z) {}
 
-  unsigned x;
-  unsigned y;
-  unsigned z;
+  unsigned x = 1;
+  unsigned y = 1;
+  unsigned z = 1;
+
+ private:
+  // A number that is negative or too large makes the launch fail, and does not wrap around.
+  template <typename Number>
+  static constexpr unsigned extent(Number number) {
+    return static_cast<uint64_t>(number) > ~0U ? ~0U : static_cast<unsigned>(number);
+  }
 };
 
 // The shape of a launch. The modifiers give a changed copy.

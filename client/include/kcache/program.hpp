@@ -15,16 +15,20 @@ enum class Served {
   joined = KCACHE_SERVED_JOINED
 };
 
-// A __device__ or __constant__ variable.
-struct Global {
+// A __device__ or __constant__ variable in one context. It keeps its program loaded.
+class Global {
+ public:
+  // For the CUDA runtime.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  void* pointer() const noexcept { return reinterpret_cast<void*>(address); }
+
   // A CUdeviceptr.
   unsigned long long address = 0;
   size_t size = 0;
 
-  // For the CUDA runtime.
-  void* pointer() const noexcept {
-    return reinterpret_cast<void*>(address);
-  }  // NOLINT(performance-no-int-to-ptr)
+ private:
+  friend class Program;
+  detail::Handle<kcache_program, kcache_program_release, kcache_program_retain> program_;
 };
 
 // What a compile or a link gave. Copies share it, and views into it are valid while one lives. If it
@@ -70,6 +74,7 @@ class Program {
   Global global(const std::string& name) const {
     Global global;
     check(kcache_program_global(handle(), name.c_str(), &global.address, &global.size));
+    global.program_ = program_;
     return global;
   }
 
