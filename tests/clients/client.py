@@ -37,7 +37,7 @@ def with_closing(path):
         yield from with_ctypes(path)
         own.write(b"written")
     with open("own", "rb") as own:
-        yield own.read()
+        assert own.read() == b"written"
 
 
 def with_files(path, *inputs):
@@ -52,7 +52,8 @@ def with_files(path, *inputs):
     library.nvJitLinkGetErrorLogSize(link, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value + 1)
     library.nvJitLinkGetErrorLog(link, log)
-    yield b"%d %s" % (status, log.value)
+    print(status, log.value)
+    return []
 
 
 def with_signals():

@@ -119,7 +119,9 @@ CUresult launch(CUfunction handle, StandInLaunch shape, void** arguments) {
   const auto attribute = [&](int which) { return kernel->attributes[{current->device, which}]; };
   const int opted = attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   const unsigned threads = shape.block[0] * shape.block[1] * shape.block[2];
-  if (threads == 0 || threads > 1024 || shape.grid[0] * shape.grid[1] * shape.grid[2] == 0 ||
+  const bool is_grid =
+      shape.grid[0] - 1 < INT32_MAX && shape.grid[1] - 1 < 65535 && shape.grid[2] - 1 < 65535;
+  if (threads == 0 || threads > 1024 || !is_grid ||
       static_cast<int>(shape.shared_bytes) > (opted != 0 ? opted : 48 * 1024 - figures.shared_bytes)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
