@@ -7,6 +7,8 @@ add_library(kcache::kcache ALIAS kcache)
 target_include_directories(kcache PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_link_libraries(kcache PRIVATE kcache_client Threads::Threads)
+# For the memo's few calls of libc. Elsewhere, binding lazily starts a process faster.
+set_source_files_properties(client.cpp PROPERTIES COMPILE_OPTIONS -fno-plt)
 # It brings its own C++ runtime and shows none of it. It is never unloaded, as it may have a thread running.
 target_link_options(kcache PRIVATE ${KCACHE_STATIC_RUNTIME}
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:--exclude-libs,ALL

@@ -69,6 +69,17 @@ std::string shape(const unsigned (&sizes)[3]) {
   return std::to_string(sizes[0]) + "x" + std::to_string(sizes[1]) + "x" + std::to_string(sizes[2]);
 }
 
+// Flags or a cluster, in one comparison.
+bool has_attributes(const kcache_launch_config& config) {
+  constexpr size_t place = offsetof(kcache_launch_config, flags);
+  static_assert(offsetof(kcache_launch_config, cluster) == place + sizeof config.flags);
+  uint64_t both = 0;
+  std::memcpy(&both, reinterpret_cast<const char*>(&config) + place, sizeof both);
+  return both != 0;
+}
+
+constexpr int untried = -1;
+
 struct LaunchCall {
   kcache_kernel* kernel;
   const kcache_launch_config* config;
@@ -76,7 +87,7 @@ struct LaunchCall {
   void** arguments;
 };
 
-// `status` is that of a plain launch, if one was tried. Given a reference, the caller saves no registers for
+// `status` is that of a plain launch, or `untried`. Given a reference, the caller saves no registers for
 // this.
 [[gnu::cold, gnu::noinline]] kcache_status launch_carefully(const LaunchCall& call, int status) {
   kcache_kernel* kernel = call.kernel;
@@ -97,7 +108,7 @@ struct LaunchCall {
           return launch_with_attributes(*kernel, device, *config, call.stream, call.arguments);
         };
         // The stream says where it runs, which is usually on the kernel's own device.
-        if (status == Driver::success) status = launch(kernel->device);
+        if (status == untried) status = launch(kernel->device);
         if (status == Driver::invalid_context && kernel->driver->need_context(kernel->device))
           status = launch(kernel->device);
         if (status != Driver::success && kernel->driver->current_device() != kernel->device)
@@ -122,6 +133,7 @@ std::string list_of(const size_t* sizes, size_t count) {
 
 Result<> kcache::core::describe(kcache_kernel& kernel) {
   const Driver& driver = *kernel.driver;
+  kernel.launch = driver.launch_kernel;
   kcache_kernel_attributes& figures = kernel.attributes;
   // This is where a driver that loads lazily finds that the code does not suit the device.
   void* function = nullptr;
@@ -222,14 +234,15 @@ kcache_status kcache_kernel_check_arguments(const kcache_kernel* kernel, size_t 
 
 kcache_status kcache_kernel_launch(kcache_kernel* kernel, const kcache_launch_config* config,
                                    CUstream_st* stream, void** arguments) {
-  const LaunchCall call{kernel, config, stream, arguments};
-  if (kernel == nullptr || config == nullptr || config->size < sizeof *config ||
-      (config->flags | config->cluster[0]) != 0 || config->shared_bytes > kernel->plain_shared_bytes)
-      [[unlikely]] {
-    return launch_carefully(call, Driver::success);
+  LaunchCall call{kernel, config, stream, arguments};
+  // Makes the compiler take the last two from memory again, which leaves it enough registers to save none.
+  asm("" : "+m"(call));
+  int status = untried;
+  if (kernel != nullptr && config != nullptr && config->size >= sizeof *config && !has_attributes(*config) &&
+      config->shared_bytes <= kernel->plain_shared_bytes) [[likely]] {
+    status = kernel->launch(kernel->native, config->grid[0], config->grid[1], config->grid[2],
+                            config->block[0], config->block[1], config->block[2], config->shared_bytes,
+                            call.stream, call.arguments, nullptr);
   }
-  const int status = kernel->driver->launch_kernel(
-      kernel->native, config->grid[0], config->grid[1], config->grid[2], config->block[0], config->block[1],
-      config->block[2], config->shared_bytes, stream, arguments, nullptr);
   return status == Driver::success ? KCACHE_OK : launch_carefully(call, status);
 }

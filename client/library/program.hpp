@@ -14,6 +14,7 @@
 struct kcache_kernel {
   kcache_program* program = nullptr;
   const kcache::core::Driver* driver = nullptr;
+  decltype(kcache::core::Driver::launch_kernel) launch = nullptr;
   void* native = nullptr;
   // The most dynamic shared memory that needs no opt-in, or none that has not been made.
   std::atomic<unsigned> plain_shared_bytes = 0;

@@ -92,7 +92,8 @@ class Kernel {
                   "a kernel's arguments are copied as bytes, and cannot be arrays");
     // NOLINTNEXTLINE(bugprone-sizeof-expression): the size of a pointer is meant.
     static constexpr size_t sizes[] = {sizeof(Arguments)..., 0};
-    void* pointers[] = {const_cast<void*>(static_cast<const void*>(std::addressof(arguments)))..., nullptr};
+    void* pointers[sizeof...(Arguments) + (sizeof...(Arguments) == 0)] = {
+        const_cast<void*>(static_cast<const void*>(std::addressof(arguments)))...};
     detail::check(checked_.load(std::memory_order_relaxed) == sizes
                       ? kcache_kernel_launch(handle(), &config.config_, stream, pointers)
                       : check_and_launch(config, stream, pointers, sizeof...(Arguments), sizes));
