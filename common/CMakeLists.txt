@@ -4,8 +4,8 @@ add_library(kcache_common STATIC
   nvrtc.cpp nvrtc_options.cpp occupancy.cpp path_map.cpp probe.cpp request.cpp result.cpp shared_library.cpp
   source_prefix.cpp text.cpp toolkit_files.cpp units.cpp unix_socket.cpp)
 target_link_libraries(kcache_common PUBLIC kcache_options PkgConfig::nettle ${CMAKE_DL_LIBS})
-set_source_files_properties(install_layout.cpp PROPERTIES COMPILE_DEFINITIONS
-  "KCACHE_BINDIR=\"${CMAKE_INSTALL_FULL_BINDIR}\";KCACHE_LIBDIR=\"${CMAKE_INSTALL_FULL_LIBDIR}\";KCACHE_LIBEXECDIR=\"${CMAKE_INSTALL_FULL_LIBEXECDIR}\"")
+target_compile_definitions(kcache_common PRIVATE KCACHE_BINDIR="${CMAKE_INSTALL_FULL_BINDIR}"
+  KCACHE_LIBDIR="${CMAKE_INSTALL_FULL_LIBDIR}" KCACHE_LIBEXECDIR="${CMAKE_INSTALL_FULL_LIBEXECDIR}")
 
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 add_library(kcache_toml STATIC toml_document.cpp)

@@ -20,8 +20,7 @@ kcache_status report_exception() noexcept;
 template <typename Work, typename... Pointers>
 kcache_status guarded(Work work, Pointers... required) noexcept {
   try {
-    if (((required == nullptr) || ...))
-      return report({ErrorCode::invalid_argument, "a handle or an argument is null"});
+    if ((!required || ...)) return report({ErrorCode::invalid_argument, "a handle or an argument is null"});
     const Result<> done = work();
     return done ? KCACHE_OK : report(done.error());
   } catch (...) {

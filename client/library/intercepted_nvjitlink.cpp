@@ -145,7 +145,8 @@ intptr_t intercept_nvjitlink(const Call& call) {
   if (call.function == "Complete") return complete(call, *link);
   const auto output = link->output ? output_for(call.function, *link->output) : std::nullopt;
   // An empty log has the size zero, and is written as a NUL all the same.
-  if (output && output->empty() && !call.function.ends_with("Size") && give_output(call, {"", 1}))
+  if (output && output->empty() && !call.function.ends_with("Size") &&
+      give_output(call, std::string(1, '\0')))
     return success;
   if (output && give_output(call, *output)) return success;
   link->make_real(call);

@@ -47,7 +47,7 @@ class Flight::Relay final : public Job::Listener {
   }
 
   void timed(const std::string& phases) override {
-    relay([phases = std::move(phases)](Flight& flight) { flight.phases_ = phases; });
+    relay([phases](Flight& flight) { flight.phases_ = phases; });
   }
 
   void ended(PathList absent, JobEnding ending, std::chrono::milliseconds took) override {

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
@@ -100,8 +101,8 @@ void* __libc_malloc(size_t size);
 void* __libc_calloc(size_t count, size_t size);
 void* __libc_realloc(void* memory, size_t size);
 void* __libc_memalign(size_t alignment, size_t size);
-long __sysconf(
-    int name) noexcept;  // NOLINT(readability-redundant-declaration): only some C libraries declare it.
+// NOLINTNEXTLINE(readability-redundant-declaration): only some C libraries declare it.
+long __sysconf(int name) noexcept;
 
 void* malloc(size_t size) {
   return checked(__libc_malloc(size), size);

@@ -29,7 +29,7 @@ TEST_F(Inspection, ShowAgreesWithPtxas) {
   for (const std::string arch : {"sm_75", "sm_90", "sm_120"}) {
     for (const std::string name : {"saxpy", "scale", "spill", "half_gelu", "cub_reduce"}) {
       if (arch != "sm_90" && (name == "half_gelu" || name == "cub_reduce")) continue;
-      SCOPED_TRACE(name + " " + arch);
+      SCOPED_TRACE(::testing::Message() << name << " " << arch);
       Request request = request_for_file(sample(name + ".cu"),
                                          name == "spill" ? Strings{"--maxrregcount=24"} : toolkit_options());
       request.arch = arch;

@@ -59,8 +59,8 @@ class Differential : public Random {
     std::string sum = std::to_string(pick(4) == 0 ? pick(1000) : 0);
     std::string defaults = pick(3) == 0 ? "struct Between {};\n#include <c.h>\n" : "struct Between {};\n";
     for (const std::string macro : {"FROM_a", "FROM_b", "FROM_c", "FOUND", "AGAIN", "OPTION"}) {
-      defaults += "#ifndef " + macro + "\n#define " + macro + " + 5\n#endif\n";
-      sum = "(" + sum + ") * 8 + (" + macro + " + 0)";
+      defaults.append("#ifndef " + macro).append("\n#define " + macro).append(" + 5\n#endif\n");
+      sum.insert(0, "(").append(") * 8 + (" + macro).append(" + 0)");
     }
     return request_for("k.cu", value_kernel(prefix + defaults + "#define VALUE " + sum), options_);
   }
