@@ -1,3 +1,6 @@
+# Generated files use the same names for their own ends.
+set(CMAKE_UNITY_BUILD OFF)
+
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 find_program(NANOPB_PLUGIN protoc-gen-nanopb REQUIRED)
 find_library(NANOPB_LIBRARY NAMES libprotobuf-nanopb.a protobuf-nanopb REQUIRED)
