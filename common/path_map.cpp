@@ -1,6 +1,11 @@
 #include "common/path_map.hpp"
 
 #include <algorithm>
+#include <filesystem>
+#include <unordered_map>
+
+#include "common/keys.hpp"
+#include "common/text.hpp"
 
 namespace kcache::core {
 namespace {
@@ -52,10 +57,11 @@ std::string PathMap::hide_program(std::string_view path) {
   const size_t start = path.rfind('/') + 1;
   const size_t end = std::min(path.find_first_not_of("0123456789abcdef", start), path.size());
   const std::string folder = hide("src", path.substr(0, start)) + '/';
-  if (end - start < shortest_digest) return folder + std::string(path.substr(start));
+  program_ending_ = path.substr(start - 1);
+  if (end - start < shortest_digest) return program_ = folder + std::string(path.substr(start));
   // The first root that matches is taken.
   roots_.insert(roots_.end() - 1, {folder + hidden_digest, std::string(path.substr(0, end))});
-  return folder + hidden_digest + std::string(path.substr(end));
+  return program_ = folder + hidden_digest + std::string(path.substr(end));
 }
 
 void PathMap::show(std::string_view directory) {
@@ -115,6 +121,34 @@ bool PathMap::is_faithful(std::string_view path) const {
   if (!path.starts_with(stand_in_prefix)) return true;
   const Root* root = root_of(path);
   return root != nullptr && climb(path.substr(root->seen.size())) <= padding_depth;
+}
+
+bool PathMap::may_name_program(std::string_view name) const {
+  return !program_.empty() && name.ends_with(program_ending_) && name != program_;
+}
+
+std::optional<std::string> PathMap::namesake_in(const PathList& probes,
+                                                std::span<const Outcome> outcomes) const {
+  bool hides = false;
+  bool climbs = contains(probes.packed(), "../");
+  for (const Root& root : roots_) {
+    hides = hides || (root.seen != root.real && !root.real.empty());
+    climbs = climbs || contains(root.real, "../");
+  }
+  if (!hides || (!climbs && program_.empty())) return std::nullopt;
+  // Behind a link, ".." leads elsewhere than its text says.
+  std::unordered_map<std::string, uint32_t> file_named;
+  size_t index = 0;
+  for (const std::string_view path : probes) {
+    const Outcome& outcome = outcomes[index++];
+    if (may_name_program(path)) return to_real(path);
+    if (!climbs || outcome.kind != FileKind::regular) continue;
+    std::string name = to_real(path);
+    if (contains(name, "./") || contains(name, "//")) name = std::filesystem::path(name).lexically_normal();
+    if (file_named.try_emplace(std::move(name), outcome.same_as).first->second != outcome.same_as)
+      return to_real(path);
+  }
+  return std::nullopt;
 }
 
 std::vector<std::string> PathMap::folders() const {

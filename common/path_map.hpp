@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,8 @@
 #include "common/probe.hpp"
 
 namespace kcache::core {
+
+struct Outcome;
 
 // Translates between one caller's directories and the names that the compiler sees for them.
 //
@@ -51,6 +54,13 @@ class PathMap {
   // Whether the compiler can be trusted to tell this path from the paths below other stand-ins.
   bool is_faithful(std::string_view path) const;
 
+  // Whether the name of a header could be that of the program, which NVRTC takes from memory.
+  bool may_name_program(std::string_view name) const;
+
+  // NVRTC also knows files by their names. Gives a probed path that it might take for the program, or for
+  // another file, if it saw this caller's real names.
+  std::optional<std::string> namesake_in(const PathList& probes, std::span<const Outcome> outcomes) const;
+
  private:
   struct Root {
     // Both end in a slash, unless they are the program's digest, or `real` is the working directory
@@ -63,6 +73,9 @@ class PathMap {
 
   std::vector<Root> roots_;
   bool hides_working_directory_ = false;
+  // If the program is hidden: its stand-in, and the end of its real name, from the last slash on.
+  std::string program_;
+  std::string program_ending_;
 };
 
 }  // namespace kcache::core

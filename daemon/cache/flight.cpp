@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/nvjitlink.hpp"
 #include "common/text.hpp"
 #include "daemon/cache/dating.hpp"
 #include "daemon/cache/flights.hpp"
@@ -18,7 +19,6 @@ bool is_same_file(const Observation& one, const Observation& other) {
 // The other codes tell of the tool's own state, not of the input. nvJitLink gives its code for an
 // internal error also for a duplicate symbol, so that failure is not stored.
 bool is_repeatable(int status, bool is_link) {
-  constexpr int nvjitlink_internal_error = 6;
   constexpr int nvjitlink_thread_pool_error = 7;
   if (is_link) return status != nvjitlink_internal_error && status != nvjitlink_thread_pool_error;
   return status == nvrtc_success || status == nvrtc_invalid_option || status == nvrtc_compilation_error;

@@ -78,7 +78,10 @@ void Lookup::try_entry(const std::vector<Observation>& observations) {
   OutcomeLog log(order_.plan.invocation.file_times);
   log.reserve(observations.size());
   for (const Observation& seen : observations) log.add(seen);
-  const Digest key = result_key(order_.key, (*lists_)[next_list_ - 1].key, log.outcomes());
+  const ProbeList& list = (*lists_)[next_list_ - 1];
+  // If this compile probes the same, it is declined when it ends.
+  if (order_.plan.paths.namesake_in(list.paths, log.outcomes())) return try_next_list();
+  const Digest key = result_key(order_.key, list.key, log.outcomes());
   if (lists_are_the_clusters_) return try_cluster_entry(key);
   flights_.entries().get_output(
       key, [self = shared_from_this(), key](std::shared_ptr<const CompileOutput> output) {

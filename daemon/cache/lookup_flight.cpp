@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/text.hpp"
 #include "daemon/cache/lookup.hpp"
 
 namespace kcache::core {
@@ -9,9 +10,28 @@ namespace {
 
 constexpr int most_interruptions = 3;
 
+Error needs_real_name(const std::string& name) {
+  return {ErrorCode::unsupported,
+          "NVRTC may take " + in_quotes(name) + " for another file by its name. Use exact paths"};
+}
+
+// Those that NVRTC finds without a probe.
+std::optional<std::string> namesake_in_memory(const Order& order) {
+  const Request& request = *order.request;
+  for (const auto& set : request.header_sets) {
+    for (const Header& header : set->headers) {
+      if (order.plan.paths.may_name_program(header.name)) return header.name;
+    }
+  }
+  const bool is_named = order.plan.paths.may_name_program(request.name) &&
+                        contains(request.source.text, '/' + file_name(request.name) + '>');
+  return is_named ? std::optional(request.name) : std::nullopt;
+}
+
 }  // namespace
 
 void Lookup::take_off() {
+  if (const auto name = namesake_in_memory(order_)) return finish(needs_real_name(*name));
   PrecompiledHeaders& precompiled = flights_.precompiled();
   if (!pchs_) {
     outfit_.prefix = avoids_pch_ ? std::nullopt : precompiled.prefix_key_of(order_);
@@ -83,6 +103,8 @@ void Lookup::follow() {
   if (!flight_->landing()) return;
   const Result<Flight::Landing> landing = *flight_->landing();
   if (!landing) return finish(landing.error());
+  if (const auto path = order_.plan.paths.namesake_in(flight_->probes(), flight_->outcomes()))
+    return finish(needs_real_name(*path));
   answer(landing->key, landing->output, leading_ ? Served::compiled : Served::joined);
 }
 

@@ -17,6 +17,8 @@ using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 
 constexpr milliseconds watch_period(50);
+constexpr milliseconds longest_watch(1000);
+constexpr milliseconds longest_stop(2000);
 // On average. It bounds the memory that a list of probes can take.
 constexpr uint64_t bytes_per_probe = 256;
 constexpr uint64_t longest_short_frame = 64 * kibibyte;
@@ -38,6 +40,11 @@ uint64_t resident_bytes(pid_t worker) {
   uint64_t shared = 0;
   if (statm) std::istringstream(*statm) >> mapped >> resident >> shared;
   return (resident - std::min(shared, resident)) * static_cast<uint64_t>(getpagesize());
+}
+
+bool is_stopped(pid_t worker) {
+  const auto stat = read_file("/proc/" + std::to_string(worker) + "/stat");
+  return stat && contains(*stat, ") T ");
 }
 
 Error out_of_memory(const Settings& settings) {
@@ -109,6 +116,7 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
   // Giving back a worker's memory takes milliseconds, so the caller hears first where it can.
   const bool died = !ending;
   if (died) ending = explain_death((*parent)->reap(worker->pid), request_->is_link());
+  if (!(*parent)->is_intact()) ending = Interruption{false, "the daemon's copy of the toolkit was damaged"};
   if (auto* error = std::get_if<Error>(&*ending); error != nullptr && !printed_.empty())
     error->message += ". It said: " + std::string(trimmed(without_marks(printed_)));
   listener_->ended(std::move(absent_), std::move(*ending),
@@ -119,14 +127,20 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
 // Nothing if the worker went without a last word.
 std::optional<JobEnding> Job::attend(pid_t worker, const Settings& settings, const MemoryWatch& watch) {
   channel_.send(frame(FrameType::input, input()));
-  const auto start = steady_clock::now();
-  auto next_watch = start + watch_period;
+  auto watched = steady_clock::now();
+  auto next_watch = watched + watch_period;
+  steady_clock::duration running{};
+  steady_clock::duration stopped{};
   while (channel_.receive(watch_period)) {
     if (auto ending = read_frames(settings)) return ending;
     const auto now = steady_clock::now();
     if (now < next_watch) continue;
     next_watch = now + watch_period / 2;
-    if (now - start > settings.compile_timeout) {
+    // The time for which the daemon itself was suspended does not count.
+    const auto passed = std::min<steady_clock::duration>(now - std::exchange(watched, now), longest_watch);
+    (is_stopped(worker) ? stopped : running) += passed;
+    if (stopped > longest_stop) return Interruption{false, "the worker was stopped by a signal"};
+    if (running > settings.compile_timeout) {
       return over_limit("the compile timed out: its time", settings, &Settings::compile_timeout,
                         ErrorCode::timed_out);
     }

@@ -60,7 +60,7 @@ bool Toolkit::was_made_from(const std::vector<ToolkitFile>& files) const {
 
 Result<std::shared_ptr<WarmParent>> Toolkit::parent() {
   const std::lock_guard lock(mutex_);
-  if (parent_ && parent_->alive()) return parent_;
+  if (parent_ && parent_->alive() && parent_->is_intact()) return parent_;
   const auto start = [&] {
     return WarmParent::start(worker_executable_, info_.tool, info_.from_administrator, key_,
                              copied_libraries());

@@ -75,6 +75,9 @@ Result<> Toolkits::configure(const Settings& settings) {
   if (!found) return found.error();
   const std::lock_guard lock(change_mutex_);
   List configured;
+  // A search also comes back empty for lack of descriptors.
+  if (found->empty() && !configured_.empty() && signature_of(configured_[0]->originals()[0].path).inode != 0)
+    return Error{ErrorCode::io, "cannot list " + configured_[0]->info().directory};
   for (const ToolkitFiles& files : *found) {
     const auto known = std::find_if(configured_.begin(), configured_.end(),
                                     [&](const auto& one) { return is_made_from(*one, files); });

@@ -8,8 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
+#include "common/file_observer.hpp"
 #include "common/nvrtc.hpp"
 #include "common/unix_socket.hpp"
 
@@ -77,6 +79,8 @@ Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executa
   std::vector<std::string> command{executable, name_of(tool), is_trusted ? "trusted" : "untrusted",
                                    key.hex()};
   command.insert(command.end(), libraries.begin(), libraries.end());
+  decltype(libraries_) unchecked;
+  for (const std::string& path : libraries) unchecked.emplace_back(path, signature_of(path));
   const auto pid = spawn(command, Descriptor(std::move(ends->second)).get());
   if (!pid) return pid.error();
 
@@ -91,6 +95,7 @@ Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executa
   if (!ready->error.empty()) return Error{ErrorCode::io, ready->error};
   set_socket_timeout(socket, command_timeout);
   parent->compiler_ = std::move(ready->compiler);
+  parent->libraries_ = std::move(unchecked);
   return parent;
 }
 
@@ -104,6 +109,14 @@ bool WarmParent::alive() {
   return socket_ && wait_for(socket_.get(), POLLIN, std::chrono::milliseconds(0)) == 0;
 }
 
+bool WarmParent::is_intact() const {
+  return std::all_of(libraries_.begin(), libraries_.end(), [](const auto& library) {
+    // Removing or replacing a file leaves its mapping alone.
+    const FileSignature now = signature_of(library.first);
+    return now == library.second || now.inode != library.second.inode;
+  });
+}
+
 Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit, uint32_t nice, int pch) {
   auto ends = socket_pair(SOCK_STREAM);
   if (!ends) return ends.error();
@@ -112,7 +125,8 @@ Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit, uint32
   if (*pid < 0) return system_failure("cannot start a worker", static_cast<int>(-*pid));
   const auto worker = static_cast<pid_t>(*pid);
   if (getpgid(worker) == pid_)
-    setpriority(PRIO_PROCESS, static_cast<id_t>(worker), getpriority(PRIO_PROCESS, 0) + static_cast<int>(std::min(nice, 40U)));
+    setpriority(PRIO_PROCESS, static_cast<id_t>(worker),
+                getpriority(PRIO_PROCESS, 0) + static_cast<int>(std::min(nice, 40U)));
   return Worker{worker, std::move(ends->first)};
 }
 

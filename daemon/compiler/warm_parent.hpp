@@ -11,6 +11,7 @@
 #include "common/architecture.hpp"
 #include "common/descriptor.hpp"
 #include "common/digest.hpp"
+#include "common/probe.hpp"
 #include "daemon/worker/messages.hpp"
 
 namespace kcache::core {
@@ -35,6 +36,8 @@ class WarmParent {
 
   const CompilerInfo& compiler() const { return compiler_; }
   bool alive();
+  // Whether nothing has written to the libraries, which it has mapped, since it checked them.
+  bool is_intact() const;
 
   Result<Worker> fork_worker(uint64_t memory_limit, uint32_t nice, int pch);
 
@@ -46,6 +49,7 @@ class WarmParent {
 
   const pid_t pid_;
   CompilerInfo compiler_;
+  std::vector<std::pair<std::string, FileSignature>> libraries_;
   std::mutex mutex_;
   // Closed once the parent has failed to answer.
   Descriptor socket_;

@@ -40,10 +40,11 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
     if (found == context_.methods.end())
       return finish({grpc::StatusCode::UNIMPLEMENTED, "this kcached has no such method"});
     method_ = &found->second;
-    const auto peer = method_->is_anonymous ? Peer() : identify_peer(grpc_.peer(), context_.admin_address);
-    auto turn = !peer             ? peer.error()
-                : method_->blocks ? context_.quotas.take(peer->uid, Resource::slow_calls)
-                                  : Share();
+    const auto peer = method_->is_anonymous ? identify_user(grpc_.peer())
+                                            : identify_peer(grpc_.peer(), context_.admin_address);
+    auto turn =
+        peer ? context_.quotas.take(peer->uid, method_->blocks ? Resource::slow_calls : Resource::quick_calls)
+             : peer.error();
     if (!turn) return finish(status_of(turn.error()));
     peer_ = *peer;
     turn_ = std::move(*turn);
@@ -75,7 +76,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
 
   void respond(const Result<std::string>& response) {
     if (!response) return finish(status_of(response.error()));
-    turn_ = {};
+    if (!method_->is_stream) turn_ = {};
     const grpc::Slice bytes(*response);
     const grpc::ByteBuffer outgoing(&bytes, 1);
     void* written = EventLoop::tag([self = shared_from_this()](bool ok) {

@@ -15,7 +15,7 @@ struct Method {
   // It may wait, and so is not for the event loop.
   bool blocks = false;
   bool is_stream = false;
-  // It does not ask who is calling.
+  // Its answer is the same for every caller.
   bool is_anonymous = false;
 };
 

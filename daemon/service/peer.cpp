@@ -10,6 +10,24 @@
 #include <cstring>
 
 namespace kcache::core {
+namespace {
+
+int socket_named(std::string_view name) {
+  constexpr std::string_view prefix = "fd:";
+  int socket = -1;
+  if (name.starts_with(prefix))
+    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), socket);
+  return socket;
+}
+
+Result<ucred> credentials_on(int socket) {
+  ucred process{};
+  socklen_t size = sizeof process;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &process, &size) == 0) return process;
+  return system_failure("cannot tell who is calling", errno, ErrorCode::permission_denied);
+}
+
+}  // namespace
 
 std::string address_of(int socket) {
   sockaddr_un address{};
@@ -19,18 +37,18 @@ std::string address_of(int socket) {
   return {address.sun_path, strnlen(address.sun_path, sizeof address.sun_path)};
 }
 
-Result<Peer> identify_peer(std::string_view name, const std::string& admin_address) {
-  constexpr std::string_view prefix = "fd:";
-  int socket = -1;
-  if (name.starts_with(prefix))
-    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), socket);
-  ucred process{};
-  socklen_t size = sizeof process;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &process, &size) != 0) {
-    return system_failure("cannot tell who is calling", errno, ErrorCode::permission_denied);
-  }
+Result<Peer> identify_user(std::string_view name) {
+  const auto process = credentials_on(socket_named(name));
+  return process ? Result<Peer>(Peer{process->uid, false, 0}) : process.error();
+}
 
-  size = 0;
+Result<Peer> identify_peer(std::string_view name, const std::string& admin_address) {
+  const int socket = socket_named(name);
+  const auto credentials = credentials_on(socket);
+  if (!credentials) return credentials.error();
+  const ucred& process = *credentials;
+
+  socklen_t size = 0;
   getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
   std::string groups(size, '\0');
   if (size > 0) getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size);

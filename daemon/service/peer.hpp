@@ -11,6 +11,9 @@ namespace kcache::core {
 // `admin_address` is the address_of() the admin socket, or empty if there is none.
 Result<Peer> identify_peer(std::string_view name, const std::string& admin_address);
 
+// Only the user, which is quicker.
+Result<Peer> identify_user(std::string_view name);
+
 // The path that a socket, or the listener that accepted it, was bound to.
 std::string address_of(int socket);
 

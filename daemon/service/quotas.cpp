@@ -15,6 +15,8 @@ Result<Share> Quotas::take(uid_t user, Resource resource, uint64_t amount) {
       return within("this user's number of connections", &Settings::max_user_connections);
     case Resource::requests:
       return within("this user's number of open requests", &Settings::max_user_requests);
+    case Resource::quick_calls:
+      return within("this user's number of open calls", &Settings::max_user_connections);
     case Resource::slow_calls:
       // So that one user's listings cannot keep all others' waiting.
       if (used < 64) return Share(used, amount);

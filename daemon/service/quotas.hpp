@@ -11,7 +11,7 @@
 
 namespace kcache::core {
 
-enum class Resource { connections, requests, slow_calls, memory };
+enum class Resource { connections, requests, quick_calls, slow_calls, memory };
 
 // An amount of a user's quota, given back when this goes.
 class Share {
@@ -47,7 +47,7 @@ class Quotas {
  private:
   const Settings& settings_;
   bool is_closed_ = false;
-  std::unordered_map<uid_t, std::array<uint64_t, 4>> used_;
+  std::unordered_map<uid_t, std::array<uint64_t, 5>> used_;
 };
 
 }  // namespace kcache::core

@@ -2,6 +2,7 @@
 
 #include "daemon/service/server.hpp"
 
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
@@ -27,7 +28,10 @@ using Clock = EventLoop::Clock;
 
 constexpr std::chrono::milliseconds busy_tick(100);
 
-std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& builder) {
+std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& builder,
+                                                       const Settings& settings) {
+  // No user can be charged for a message before it is whole, whatever its size. Past this, gRPC ends calls.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.max_user_memory + 64 * mebibyte));
   // Probing for bandwidth makes no sense on a local socket, and a window this large never stalls a chunk.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(2 * max_chunk_bytes));
@@ -44,7 +48,7 @@ class GrpcServer final : public Server {
       : settings_(settings),
         admin_address_(std::move(admin_address)),
         toolkits_(toolkits),
-        loop_(configure(builder_)),
+        loop_(configure(builder_, settings_)),
         quotas_(settings_),
         cache_(settings_, store, toolkits, shared, loop_),
         administration_(settings_, store, toolkits, shared),
@@ -168,7 +172,8 @@ class GrpcServer final : public Server {
       return loop_.tick_within(busy_tick);
     }
     if (now - last_active_ > std::chrono::seconds(1) &&
-        std::exchange(trimmed_for_, last_active_) != last_active_) {
+        (last_active_ > trimmed_ || now - trimmed_ > std::chrono::seconds(30))) {
+      trimmed_ = now;
       admin_threads_.post([] { malloc_trim(0); });
     }
     if (settings_.idle_exit.count() > 0 && now - last_active_ > settings_.idle_exit) kill(getpid(), SIGTERM);
@@ -195,8 +200,8 @@ class GrpcServer final : public Server {
   const Clock::time_point started_ = Clock::now();
   std::atomic<Clock::time_point> last_tick_ = started_;
   Clock::time_point last_active_ = Clock::now();
-  // Freed memory goes back to the system once after each spell of work.
-  Clock::time_point trimmed_for_;
+  // Freed memory goes back to the system after each spell of work, and now and then for other calls.
+  Clock::time_point trimmed_;
   std::thread thread_;
 };
 

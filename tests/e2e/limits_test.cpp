@@ -43,7 +43,7 @@ class Limits : public DaemonTest {
 TEST_F(Limits, OfOneRequestHoldJustBelowAndNameThemselvesFarAboveAndNothingIsLost) {
   compile(numbered(1));
   restart_daemon({"--max-source-size", "256K", "--max-file-size", "64K", "--max-files", "20", "--max-probes",
-                  "40", "--max-result-size", "64K"});
+                  "40", "--max-result-size", "64K", "--compile-memory", "1G", "--compile-timeout", "1m"});
   const uint64_t before = peak_bytes();
   const std::tuple<Request, Request, std::string> cases[] = {
       {padded(256 * kibibyte), padded(200 * mebibyte), "max-source-size is 256 KiB"},
@@ -85,6 +85,26 @@ TEST_F(Limits, OfOneUsersConnectionsRequestsAndMemoryNameThemselves) {
   expect_error(request, ErrorCode::over_limit, "max-user-connections is 3");
 }
 
+TEST_F(Limits, OfOneRequestsMessageAndOfOpenCallsHoldBeforeAnyOfItIsRead) {
+  restart_daemon({"--max-user-connections", "3", "--max-user-memory", "8M"});
+  const uint64_t before = peak_bytes();
+  const auto flood = must(GrpcConnection::open(socket()));
+  EXPECT_FALSE(flood->call("/kcache.v1.Cache/Session", std::string(400 * mebibyte, 'x')));
+  EXPECT_LT(peak_bytes() - before, 200 * mebibyte);
+  expect_served(numbered(1), Served::compiled);
+
+  std::vector<std::unique_ptr<GrpcConnection>> unfinished;
+  for (int count = 0; count < 3; ++count) {
+    unfinished.push_back(must(GrpcConnection::open(socket())));
+    unfinished.back()->start_call("/kcache.v1.Admin/Ping");
+    must(unfinished.back()->transmit());
+  }
+  wait_until("a fourth call is refused", [&] {
+    const auto answer = must(GrpcConnection::open(socket()))->call("/kcache.v1.Admin/Ping", "");
+    return !answer && answer.error().message.find("max-user-connections is 3") != std::string::npos;
+  });
+}
+
 TEST_F(Limits, OfToolkitsNameThemselves) {
   const std::string larger = patched_copy("larger", std::string(mebibyte, 'x'));
   uint64_t size = 0;
@@ -92,6 +112,9 @@ TEST_F(Limits, OfToolkitsNameThemselves) {
   const std::string most = std::to_string(std::max<uint64_t>(size, fs::file_size(linker_library())));
   restart_daemon({"--max-toolkit-size", most});
   expect_refusal({"toolkit", "add", larger}, 1, "max-toolkit-size is");
+  const std::string huge = patched_copy("huge", "");
+  fs::resize_file(must(find_toolkit(huge)).libraries.front(), 4 * size);
+  expect_refusal({"toolkit", "add", huge}, 1, "max-toolkit-size is");
   restart_daemon({"--max-toolkits-size", most});
   expect_refusal({"toolkit", "add", larger}, 1, "max-toolkits-size is");
 }

@@ -91,5 +91,31 @@ TEST_F(Paths, ThatGoUpFromDifferentDirectoriesStayApart) {
   expect_served(request, Served::compiled);
 }
 
+TEST_F(Paths, ThatNvrtcWouldTakeForOneFileByTheirNamesAreNotHidden) {
+  const auto expect_only_exact = [&](Request request) {
+    expect_error(request, ErrorCode::unsupported, "Use exact paths");
+    request.paths = PathMode::exact;
+    expect_served(request, Served::compiled);
+  };
+  for (const std::string name : {"\"own/k.cu\"", "<own/k.cu>"}) {
+    const std::string text =
+        value_kernel("#if __has_include(" + name + ")\n#define VALUE 1\n#else\n#define VALUE 2\n#endif");
+    static_cast<void>(try_compile(request_for("other/k.cu", text)));
+    expect_only_exact(request_for("own/k.cu", text));
+  }
+  Request doubled = request_for("own/k.cu", value_kernel(define_value(1)));
+  doubled.header_sets = {HeaderSet::of({{"own/k.cu", "#error"}})};
+  expect_error(doubled, ErrorCode::unsupported, "Use exact paths");
+
+  write("far/g.h", "#pragma once\n");
+  write("near/g.h", "#pragma once\n#define VALUE 4\n");
+  fs::create_directory("far/below");
+  fs::create_directory_symlink("../far/below", "near/link");
+  const std::string text =
+      value_kernel("#include <../g.h>\n#include <g.h>\n#ifndef VALUE\n#define VALUE 9\n#endif");
+  expect_served(request_for("k.cu", text, {"-Ifar/below", "-Inear"}), Served::compiled);
+  expect_only_exact(request_for("k.cu", text, {"-Inear/link", "-Inear"}));
+}
+
 }  // namespace
 }  // namespace kcache::testing

@@ -1,4 +1,8 @@
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <random>
+#include <thread>
 
 #include "common/text.hpp"
 #include "tests/support/fixtures.hpp"
@@ -11,7 +15,7 @@ class Random : public DaemonTest {
  protected:
   unsigned pick(size_t count) { return static_cast<unsigned>(random_() % count); }
 
-  std::mt19937 random_{static_cast<unsigned>(std::atoi(environment_value("KCACHE_TEST_SEED").c_str()))};
+  std::mt19937 random_{test_seed()};
 };
 
 class Differential : public Random {
@@ -24,11 +28,14 @@ class Differential : public Random {
   std::string any_text(char name) {
     const std::string next = std::string(1, static_cast<char>(name + 1)) + ".h";
     const std::string includes[] = {
-        "", "#include <" + next + ">\n", "#include \"" + next + "\"\n",
+        "",
+        "#include <" + next + ">\n",
+        "#include \"" + next + "\"\n",
+        "#include \"../second/" + next + "\"\n",
         "#if __has_include(<" + next + ">)\n#define FOUND\n#endif\n",
         "#define NEXT_" + next.substr(0, 1) + " <" + next + ">\n#include NEXT_" + next.substr(0, 1) + "\n"};
     const std::string macro = std::string("FROM_") + name;
-    return (pick(2) == 0 ? "#pragma once\n" : "") + includes[name == 'c' ? 0 : pick(5)] + "#ifdef " + macro +
+    return (pick(2) == 0 ? "#pragma once\n" : "") + includes[name == 'c' ? 0 : pick(6)] + "#ifdef " + macro +
            "\n#define AGAIN\n#else\n#define " + macro + " " + std::to_string(pick(3)) + "\n#endif\n" +
            (pick(12) == 0 ? "#warning look\n" : "");
   }
@@ -62,9 +69,25 @@ class Differential : public Random {
       defaults.append("#ifndef " + macro).append("\n#define " + macro).append(" + 5\n#endif\n");
       sum.insert(0, "(").append(") * 8 + (" + macro).append(" + 0)");
     }
-    return request_for("k.cu", value_kernel(prefix + defaults + "#define VALUE " + sum), options_);
+    Request request = request_for(name_, value_kernel(prefix + defaults + "#define VALUE " + sum), options_);
+    request.paths = paths_;
+    if (has_header_in_memory_) request.header_sets = {HeaderSet::of({{"c.h", "#define FROM_c 7\n"}})};
+    return request;
   }
 
+  void change_request() {
+    switch (pick(5)) {
+      case 0: name_ = std::array{"k.cu", "first/k.cu", "second/../k.cu"}[pick(3)]; break;
+      case 1: paths_ = pick(2) == 0 ? PathMode::exact : PathMode::portable; break;
+      case 2: has_header_in_memory_ = pick(2) == 0; break;
+      default:
+        options_[pick(2)] = std::array{"-Ifirst", "-Isecond", "-Ilinked", "-Ifirst/../second"}[pick(4)];
+    }
+  }
+
+  std::string name_ = "k.cu";
+  PathMode paths_ = PathMode::automatic;
+  bool has_header_in_memory_ = false;
   Strings options_{"-Ifirst", "-Isecond"};
   const std::map<std::string, std::string> original_{
       {"first/a.h", "#pragma once\n#include <b.h>\n#define FROM_a 1\n"},
@@ -75,12 +98,20 @@ class Differential : public Random {
 TEST_F(Differential, EveryAnswerIsPlainNvrtcsThroughEditsRestartsPurgesAndEvictions) {
   for (const auto& [name, text] : original_) write(name, text);
   std::map<std::string, uint64_t> seen;
+  fs::create_directory_symlink("first", "linked");
   const auto tally = [&] {
     for (const char* counter : {"hits", "misses", "pch_used", "evicted"}) seen[counter] += figure(counter);
   };
   restart_daemon({"--max-size", "100K"});
-  for (int step = 0; step < 150 * test_scale() && !HasFailure(); ++step) {
+  // Whether a precompiled header is ready in time depends on the machine, so it goes on until one was.
+  const auto is_done = [&](int step) {
+    const int least = 150 * test_scale();
+    return step >= least + 1000 || (step >= least && seen["pch_used"] + figure("pch_used") > 0);
+  };
+  for (int step = 0; !is_done(step) && !HasFailure(); ++step) {
     SCOPED_TRACE("step " + std::to_string(step));
+    // Now the signatures of all files are trusted.
+    if (step % 100 == 50) wait_until_settled(write("newest", ""));
     const unsigned choice = pick(200);
     if (choice < 50) {
       edit_files();
@@ -94,9 +125,8 @@ TEST_F(Differential, EveryAnswerIsPlainNvrtcsThroughEditsRestartsPurgesAndEvicti
       tally();
       stop_daemon(pick(2) == 0 ? SIGKILL : SIGTERM);
       start_daemon({"--pch", pick(3) == 0 ? "false" : "true", "--max-size", pick(2) == 0 ? "100K" : "1G"});
-    } else if (choice == 67 && fs::is_regular_file("second/c.h")) {
-      // Now signatures are trusted.
-      wait_until_settled("second/c.h");
+    } else if (choice < 77) {
+      change_request();
     }
     const Request request = any_request();
     expect_direct(request, compile(request).output);
@@ -117,6 +147,7 @@ TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom
   program.environment.insert({{"LD_LIBRARY_PATH", prefix + "/lib"}, {"KCACHE_DISABLE", "1"}});
   ASSERT_EQ(run(program).status, 0);
   program.environment.erase("KCACHE_DISABLE");
+  write("value.h", "#define FROM_HEADER 1000000\n");
   // Other users may be unable to read the toolkit.
   program.environment["CUDA_HOME"] = patched_copy("toolkit", "");
   wait_until_settled(must(find_toolkit("toolkit")).libraries.back());
@@ -131,17 +162,24 @@ TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom
                                   static_cast<int64_t>(children_of(daemon().pid()).size())};
   };
   std::optional<std::array<int64_t, 3>> first;
-  // The daemon is killed in the first round only, so that the others show whether it grows.
-  for (int round = 0; round < 1 + 2 * test_scale(); ++round) {
+  // The daemon is killed in the first third only, so that the rest shows whether it grows.
+  for (int round = 0; round < 3 * test_scale(); ++round) {
     std::vector<std::unique_ptr<Process>> clients;
+    // The clients wait for this, so that all are there at once.
+    Descriptor gate(open(write("gate", "").c_str(), O_RDONLY | O_CLOEXEC));
+    ASSERT_EQ(flock(gate.get(), LOCK_EX), 0);
     for (int index = 0; index < 256; ++index) {
       program.command = {prefix + "/bin/library-user", "churn", "6", std::to_string(random_())};
       if (index % 4 == 0) program.command.emplace_back("with misses");
       if (geteuid() == 0) program.user = 4001 + index % 4;
       clients.push_back(std::make_unique<Process>(program));
-      if (round == 0 && index == 240)
+    }
+    gate = Descriptor();
+    const unsigned fatal_turn = round < test_scale() ? pick(32) : 32;
+    for (unsigned turn = 0; turn < 32; ++turn) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(pick(60)));
+      if (turn == fatal_turn)
         stop_daemon(SIGKILL), start_daemon({"--toolkit", path("toolkit"), "--max-size", "200K"});
-      if (index % 8 != 0) continue;
       const std::vector<pid_t> working = workers();
       const int signal = pick(2) == 0 ? SIGKILL : SIGSTOP;
       if (!working.empty() && pick(3) == 0) kill(working[pick(working.size())], signal);
@@ -151,13 +189,15 @@ TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom
     }
     daemon().signal(SIGCONT);
     for (const auto& client : clients) client->signal(SIGCONT);
-    for (const pid_t worker : workers()) kill(worker, SIGCONT);
     for (const auto& client : clients) {
       wait_until("a client has ended", [&] { return !client->running(); });
       EXPECT_THAT(client->wait().status, ::testing::AnyOf(0, 128 + SIGKILL)) << client->err();
     }
-    if (round == 1) first = footprint();
+    if (round == test_scale()) first = footprint();
   }
+  // The clients did not all get by without the daemon.
+  EXPECT_GT(figure("hits"), 256U);
+  EXPECT_GT(figure("misses"), 8U);
   std::array<int64_t, 3> last{};
   const auto is_flat = [&] {
     last = footprint();

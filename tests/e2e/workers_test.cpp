@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 
+#include <fstream>
 #include <future>
 
 #include "tests/support/fixtures.hpp"
@@ -53,6 +54,35 @@ TEST_F(Workers, ThatNeverEndAreTimedOutAndOthersGoOn) {
   endless.get();
   wait_until("the worker is gone", [&] { return workers().empty(); });
   EXPECT_EQ(figure("entries"), 1U);
+}
+
+TEST_F(Workers, ThatAreStoppedAreReplaced) {
+  start_daemon({"--compile-timeout", "30s"});
+  SteppedRequest held(socket(), held_);
+  held.run_until_fetch("value.h");
+  kill(workers().at(0), SIGSTOP);
+  expect_direct(held_, must(held.finish()).output);
+  EXPECT_EQ(figure("compiles"), 2U);
+}
+
+TEST_F(Workers, NeverUseACopyOfTheToolkitThatWasDamagedAfterItWasLoaded) {
+  start_daemon();
+  const auto copy_of = [](const std::string& name) {
+    for (const auto& file : fs::recursive_directory_iterator("store/toolkits")) {
+      if (file.path().filename().string().starts_with(name)) return file.path();
+    }
+    return fs::path();
+  };
+  SteppedRequest held(socket(), held_);
+  held.run_until_fetch("value.h");
+  fs::resize_file(copy_of("libnvrtc.so"), 4096);
+  expect_direct(held_, must(held.finish()).output);
+
+  const std::string macro = "cudaExternalSemaphoreSignalSkipNvSciBufMemSync";
+  const size_t place = must(read_file(copy_of("libnvrtc-builtins"))).find(macro + " 0x01");
+  ASSERT_NE(place, std::string::npos);
+  std::fstream(copy_of("libnvrtc-builtins")).seekp(static_cast<std::streamoff>(place)) << macro << " 0x03";
+  expect_served(request_for("k.cu", value_kernel("#define VALUE " + macro)), Served::compiled);
 }
 
 TEST_F(Workers, ThatOverflowTheirStackGiveAnError) {

@@ -110,6 +110,8 @@ CUresult check_runs(const GpuCode& code, int arch) {
   return code.arch / 10 == arch / 10 && code.arch <= arch ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
+std::vector<std::vector<char>> allocations;
+
 CUresult launch(CUfunction handle, StandInLaunch shape, void** arguments) {
   CUkernel kernel = kernel_of(handle);
   if (kernel == nullptr) return CUDA_ERROR_INVALID_HANDLE;
@@ -226,12 +228,16 @@ CUresult cuCtxSynchronize() {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
-  return in_context(__func__,
-                    [&] { return give(address, reinterpret_cast<CUdeviceptr>(std::calloc(size, 1))); });
+  return in_context(__func__, [&] {
+    return give(address, reinterpret_cast<CUdeviceptr>(allocations.emplace_back(size).data()));
+  });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return in_context(__func__, [&] { return std::free(reinterpret_cast<void*>(address)), CUDA_SUCCESS; });
+  return in_context(__func__, [&] {
+    const auto is_it = [&](const auto& one) { return reinterpret_cast<CUdeviceptr>(one.data()) == address; };
+    return std::erase_if(allocations, is_it) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  });
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr into, const void* from, size_t size) {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <kcache/kcache.hpp>
 #include <nettle/sha2.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -167,9 +168,20 @@ void repeat(const Arguments& arguments) {
   }
 }
 
-// COUNT SEED: asks for kernels at random, some of which do not compile, and compares them with the files of
-// save(). With a third argument, some are misses.
+// A kernel that has likely not been seen, and takes a number from value.h.
+void expect_own_number(const kcache::Client& client, unsigned number) {
+  const auto source =
+      kcache::Source("new.cu", "#include \"value.h\"\n__global__ void k(int* x) { *x = FROM_HEADER + " +
+                                   std::to_string(number) + "; }");
+  const kcache::Program program = client.compile(kcache::Source(source).arch("compute_90").option("-I."));
+  require(program.ptx().find(' ' + std::to_string(1'000'000 + number) + ';') != std::string::npos,
+          "wrong PTX");
+}
+
+// COUNT SEED: once the file "gate" is not locked, asks for kernels at random, some of which do not compile,
+// and compares them with the files of save(). With a third argument, some are misses.
 void churn(const Arguments& arguments) {
+  flock(open("gate", O_RDONLY | O_CLOEXEC), LOCK_SH);
   const kcache::Client client;
   std::minstd_rand random(std::stoul(arguments[1]));
   for (int turn = 0, count = std::stoi(arguments[0]); turn < count; ++turn) {
@@ -180,10 +192,8 @@ void churn(const Arguments& arguments) {
               "bad source did not fail with its log");
       continue;
     }
-    // The driver is in the key, and not in the code.
-    const bool is_new = arguments.size() > 2 && random() % 16 == 0;
-    const auto source = numbered(number).driver(
-        is_new ? std::to_string(random() % 100) + "." + std::to_string(random() % 100) : "none");
+    if (arguments.size() > 2 && random() % 12 == 0) expect_own_number(client, random() % 1000);
+    const auto source = numbered(number);
     const kcache::Program program = random() % 4 == 0 ? client.start(source).get() : client.compile(source);
     require(program.cubin() == read_whole(std::to_string(number) + ".cubin"), "a wrong cubin");
   }

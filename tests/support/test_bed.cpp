@@ -46,6 +46,10 @@ std::string fetched(const std::string& name) {
   return path;
 }
 
+unsigned test_seed() {
+  return static_cast<unsigned>(std::atoi(environment_value("KCACHE_TEST_SEED").c_str()));
+}
+
 int test_scale() {
   return std::max(std::atoi(environment_value("KCACHE_TEST_SCALE").c_str()), 1);
 }

@@ -26,6 +26,8 @@ std::string fetched(const std::string& name);
 
 // How much longer than usual the long tests run: $KCACHE_TEST_SCALE, or 1.
 int test_scale();
+// $KCACHE_TEST_SEED, or 0.
+unsigned test_seed();
 
 // A request for sm_90, with that toolkit.
 Request request_for(const std::string& name, std::string source, Strings options = {});

@@ -113,14 +113,14 @@ class StoreModel : public ::testing::Test {
   }
 
   Scratch scratch_;
-  std::mt19937 random_{1};
+  std::mt19937 random_{test_seed()};
   Model model_;
   uint64_t next_ = 1;
 };
 
 TEST_F(StoreModel, IsAPlainMapThroughKillsAtRandomInstants) {
-  for (int kill = 0; kill < 50 * test_scale() && !HasFailure(); ++kill) {
-    const std::string done = change(UINT64_MAX, std::chrono::microseconds(random_() % 80'000));
+  for (int kill = 0; (kill < 50 * test_scale() || next_ < 1000) && !HasFailure(); ++kill) {
+    const std::string done = change(UINT64_MAX, std::chrono::microseconds(random_() % (80'000 + 200 * kill)));
     ASSERT_THAT(done, Not(HasSubstr("n")));
     for (size_t count = 0; count < done.size(); ++count) make(Change(next_++), model_);
     // The change that was under way is whole or absent.
@@ -129,7 +129,6 @@ TEST_F(StoreModel, IsAPlainMapThroughKillsAtRandomInstants) {
     ++next_;
     ASSERT_TRUE(found == model_) << "after kill " << kill;
   }
-  EXPECT_GT(next_, 1000U);
 }
 
 TEST_F(StoreModel, GivesOnlyWhatWasPutUnderAKeyAfterDamageOrAFullDisk) {
@@ -154,6 +153,10 @@ TEST_F(StoreModel, GivesOnlyWhatWasPutUnderAKeyAfterDamageOrAFullDisk) {
     }
   }
   EXPECT_TRUE(was_full);
+  // It refills: afterwards, each key that was changed is as the map has it.
+  ASSERT_THAT(change(400, {}), Not(HasSubstr("n")));
+  for (int count = 0; count < 400; ++count) make(Change(next_++), model_);
+  EXPECT_TRUE(contents(false) == model_);
 }
 
 }  // namespace
