@@ -120,6 +120,7 @@ TEST_F(InAProcess, ADaemonThatIsFrozenOrKilledMidRequestCostsOneBoundedWaitAndIs
     const api::Program program = client.compile(source(signal));
     const itimerval never{};
     setitimer(ITIMER_REAL, &never, nullptr);
+    saboteur.get();
     EXPECT_EQ(program.served(), Served::local);
     expect_code(program, signal);
     if (signal == SIGSTOP) {
