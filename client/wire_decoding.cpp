@@ -1,5 +1,7 @@
 #include <pb_decode.h>
 
+#include <cstring>
+
 #include "client/wire.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
@@ -39,8 +41,17 @@ bool take_span(pb_istream_t* stream, std::vector<Span>& spans) {
   return decoded;
 }
 
-ErrorCode code_of(kcache_v1_Declined_Reason reason) {
-  switch (reason) {
+// A later daemon may send a value that the enum cannot hold.
+template <typename Enum>
+int32_t number_in(const Enum& field) {
+  int32_t number = 0;
+  static_assert(sizeof field == sizeof number);
+  std::memcpy(&number, &field, sizeof number);
+  return number;
+}
+
+ErrorCode code_of(const kcache_v1_Declined_Reason& reason) {
+  switch (number_in(reason)) {
     case kcache_v1_Declined_Reason_REASON_UNKNOWN_TOOLKIT: return ErrorCode::unknown_toolkit;
     case kcache_v1_Declined_Reason_REASON_BUSY: return ErrorCode::busy;
     case kcache_v1_Declined_Reason_REASON_OVER_LIMIT: return ErrorCode::over_limit;
@@ -48,8 +59,8 @@ ErrorCode code_of(kcache_v1_Declined_Reason reason) {
   }
 }
 
-ErrorCode code_of(kcache_v1_Failure_Cause cause) {
-  switch (cause) {
+ErrorCode code_of(const kcache_v1_Failure_Cause& cause) {
+  switch (number_in(cause)) {
     case kcache_v1_Failure_Cause_CAUSE_INVALID_REQUEST: return ErrorCode::invalid_argument;
     case kcache_v1_Failure_Cause_CAUSE_TIMED_OUT: return ErrorCode::timed_out;
     case kcache_v1_Failure_Cause_CAUSE_OUT_OF_MEMORY: return ErrorCode::out_of_memory;
@@ -57,7 +68,8 @@ ErrorCode code_of(kcache_v1_Failure_Cause cause) {
   }
 }
 
-Served served_of(kcache_v1_Result_Served served) {
+Served served_of(const kcache_v1_Result_Served& field) {
+  const int32_t served = number_in(field);
   if (served == kcache_v1_Result_Served_SERVED_COMPILED) return Served::compiled;
   return served == kcache_v1_Result_Served_SERVED_JOINED ? Served::joined : Served::hit;
 }
@@ -104,7 +116,7 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
     item.body = ToolkitQuestion{message.fetch_toolkit.file, message.fetch_toolkit.offset_bytes,
                                 message.fetch_toolkit.size_bytes};
   } else if (message.has_progress) {
-    item.body = static_cast<Stage>(message.progress.stage);
+    item.body = static_cast<Stage>(number_in(message.progress.stage));
   } else if (message.has_declined) {
     item.body = Error{code_of(message.declined.reason), std::move(text)};
   } else if (message.has_failure) {
