@@ -41,7 +41,8 @@ done
 cachectl stats --json | grep '"pch_used": *1'
 as_user cachectl link saxpy.cu --arch sm_90 --no-fallback
 mkdir own
-cp -L /usr/local/cuda/lib*/libnvrtc.so.13 /usr/local/cuda/lib*/libnvrtc-builtins.so.13.0 own/
+nvrtc=(/usr/local/cuda/lib*/libnvrtc.so.13)
+cp -L "${nvrtc[0]}" "${nvrtc[0]%/*}/libnvrtc-builtins.so.13.0" own/
 echo 'adopt = "anyone"' >>/etc/kcache/kcached.toml
 echo other >>own/libnvrtc.so.13
 systemctl reload kcached

@@ -42,7 +42,7 @@ status=0
 systemd-nspawn --quiet --directory="$root" --machine=kcache-check --register=no --keep-unit --private-network \
   --console=passive --bind-ro="$(realpath "$CUDA_HOME"):/usr/local/cuda" \
   --system-call-filter='landlock_create_ruleset landlock_add_rule landlock_restrict_self' \
-  --boot systemd.unit=check.service || status=$?
+  --boot systemd.unit=check.service systemd.show_status=false || status=$?
 cat "$root/check/log"
 if ((status != 0)) || [[ ! -e $root/check/passed ]]; then die "the packages have failed"; fi
 say "The packages have passed"
