@@ -2,6 +2,7 @@
 
 #include "daemon/service/server.hpp"
 
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -30,6 +31,8 @@ constexpr std::chrono::milliseconds busy_tick(100);
 
 std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& builder,
                                                        const Settings& settings) {
+  // Debian's Abseil would keep a graph of all locks, which slows every call.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // No user can be charged for a message before it is whole, whatever its size. Past this, gRPC ends calls.
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.max_user_memory + 64 * mebibyte));
   // Probing for bandwidth makes no sense on a local socket, and a window this large never stalls a chunk.
