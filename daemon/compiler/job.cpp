@@ -110,9 +110,7 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
 
   const auto start = steady_clock::now();
   listener_->started();
-  const auto attached = channel_.attach(std::move(worker->socket));
-  std::optional<JobEnding> ending =
-      attached ? attend(worker->pid, settings, watch) : Interruption{false, attached.error().message};
+  std::optional<JobEnding> ending = attend(worker->pid, std::move(worker->socket), settings, watch);
   // Giving back a worker's memory takes milliseconds, so the caller hears first where it can.
   const bool died = !ending;
   if (died) ending = explain_death((*parent)->reap(worker->pid), request_->is_link());
@@ -124,8 +122,10 @@ void Job::run(const Settings& settings, const MemoryWatch& watch) {
   if (!died) (*parent)->reap(worker->pid);
 }
 
-// Nothing if the worker went without a last word.
-std::optional<JobEnding> Job::attend(pid_t worker, const Settings& settings, const MemoryWatch& watch) {
+std::optional<JobEnding> Job::attend(pid_t worker, Descriptor socket, const Settings& settings,
+                                     const MemoryWatch& watch) {
+  if (const auto attached = channel_.attach(std::move(socket)); !attached)
+    return Interruption{false, attached.error().message};
   channel_.send(frame(FrameType::input, input()));
   auto watched = steady_clock::now();
   auto next_watch = watched + watch_period;

@@ -74,8 +74,11 @@ class Job {
   // Returns when the worker is gone. The listener has been told the ending by then.
   void run(const Settings& settings, const MemoryWatch& watch);
 
+  // The part of run() that talks to the worker. Nothing if that went without a last word.
+  std::optional<JobEnding> attend(pid_t worker, Descriptor socket, const Settings& settings,
+                                  const MemoryWatch& watch);
+
  private:
-  std::optional<JobEnding> attend(pid_t worker, const Settings& settings, const MemoryWatch& watch);
   std::optional<JobEnding> read_frames(const Settings& settings);
   WorkerInput input() const;
 

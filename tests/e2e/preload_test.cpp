@@ -30,9 +30,9 @@ class Preload : public DaemonTest {
     expect_cached([&] { return program; }, [&] { return program; });
   }
 
-  Launch shell(const std::string& script) const { return launch({"/bin/sh", "-c", script}); }
+  Launch shell(const std::string& script) const { return nvrtc_user({"/bin/sh", "-c", script}); }
 
-  const Launch linked_ = launch({built("call-sequences"), "0", "1"});
+  const Launch linked_ = nvrtc_user({built("call-sequences"), "0", "1"});
 };
 
 using PythonPreload = Preload;
@@ -124,7 +124,7 @@ TEST_F(Preload, NamesTheBuiltinsThatTheProgramWouldReallyLoad) {
 }
 
 TEST_F(Preload, AnswersGeneratedCallSequencesAsTheRealLibrariesDo) {
-  const Launch sequences = launch({built("call-sequences"), "1", std::to_string(90 * test_scale())});
+  const Launch sequences = nvrtc_user({built("call-sequences"), "1", std::to_string(90 * test_scale())});
   const std::string plain = output_of(sequences);
   for (const char* counter : {"misses", "hits"}) {
     EXPECT_EQ(output_of(under_cache(sequences)), plain);

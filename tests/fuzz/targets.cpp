@@ -12,7 +12,7 @@
 #include "common/nvrtc_options.hpp"
 #include "common/occupancy.hpp"
 #include "common/source_prefix.hpp"
-#include "daemon/compiler/worker_channel.hpp"
+#include "daemon/compiler/job.hpp"
 #include "daemon/config_file.hpp"
 #include "daemon/store/bundle.hpp"
 
@@ -57,18 +57,17 @@ bool grpc_framing(std::string_view bytes) {
 }
 
 bool worker_messages(std::string_view bytes) {
+  struct Deaf final : Job::Listener {
+    void started() override {}
+    void probed(PathList /*absent*/, std::string /*path*/) override {}
+    void ended(PathList /*absent*/, JobEnding /*ending*/, std::chrono::milliseconds /*took*/) override {}
+  };
+  decode_record<ParentReady>(bytes);
   auto [own, workers] = socket_with(bytes);
-  WorkerChannel channel;
-  require(static_cast<bool>(channel.attach(std::move(own))));
-  bool has_output = false;
-  while (channel.receive({})) {
-    while (const auto record = channel.take_record()) {
-      has_output = decode_record<CompileOutput>(*record).has_value();
-      decode_record<ParentReady>(*record);
-      decode_record<std::string>(*record);
-    }
-  }
-  return has_output;
+  static const Settings settings;
+  Job job(nullptr, std::make_shared<Request>(), {}, std::make_unique<Deaf>());
+  const auto ending = job.attend(0, std::move(own), settings, [](uint64_t /*resident*/) { return true; });
+  return ending && std::holds_alternative<CompileOutput>(*ending);
 }
 
 bool stored_entries(std::string_view bytes) {

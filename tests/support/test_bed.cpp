@@ -113,10 +113,16 @@ Launch TestBed::under_cache(Launch launch, const Strings& flags) {
   return launch;
 }
 
+Launch TestBed::nvrtc_user(const Strings& command) const {
+  Launch program = launch(command);
+  program.environment["LD_LIBRARY_PATH"] = toolkit().directory;
+  return program;
+}
+
 Launch TestBed::python_client(const Strings& arguments) const {
   const std::string packages = fetched("python");
   Launch client =
-      launch(Strings{packages + "/interpreter", source_file("tests/clients/client.py")} + arguments);
+      nvrtc_user(Strings{packages + "/interpreter", source_file("tests/clients/client.py")} + arguments);
   fs::remove_all(path("cupy"));
   client.environment["CUDA_HOME"] = fs::path(toolkit().directory).parent_path();
   client.environment.insert({{"PYTHONPATH", packages},

@@ -56,6 +56,8 @@ class TestBed : public Scratch {
   // Another program with the same environment, and that program under "cachectl run".
   Launch launch(const Strings& command) const;
   static Launch under_cache(Launch launch, const Strings& flags = {});
+  // One that calls NVRTC itself. The wheel of NVRTC 13.0 finds its builtins only through the search path.
+  Launch nvrtc_user(const Strings& command) const;
   // tests/clients/client.py, with CuPy's own cache empty.
   Launch python_client(const Strings& arguments) const;
   // cachectl as another user, who names no toolkit. Needs root.
