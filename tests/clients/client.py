@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import importlib.util
 import os
 import shutil
 import signal
@@ -97,6 +98,10 @@ def with_cupy():
     """A module of cupyx.scipy, through CuPy's own compile path. The seconds go to standard error."""
     from cupy._core import core
     from cupy.cuda import compiler
+
+    # The package is entered without being run, as its other modules need cuBLAS.
+    package = importlib.util.find_spec("cupyx.scipy.signal")
+    sys.modules[package.name] = importlib.util.module_from_spec(package)
     from cupyx.scipy.signal import _iir_utils
 
     class Module:
