@@ -15,7 +15,10 @@ namespace kcache::testing {
 namespace fs = std::filesystem;
 
 const ToolkitFiles& toolkit() {
-  static const ToolkitFiles files = must(find_any_toolkit());
+  static const ToolkitFiles files = [] {
+    if (!find_any_toolkit()) setenv("CUDA_HOME", source_file(".cache/cuda-13.0.88").c_str(), 1);
+    return must(find_any_toolkit());
+  }();
   return files;
 }
 

@@ -9,7 +9,7 @@
 
 namespace kcache::testing {
 
-// The toolkit that tests use: $CUDA_HOME's, or the machine's.
+// The toolkit that tests use: $CUDA_HOME's, the machine's, or the one that tests/run.sh has fetched.
 const ToolkitFiles& toolkit();
 
 // What the sample kernels need to find the toolkit's headers.
