@@ -171,6 +171,14 @@ Result<> Flight::check(const FileAnswer& file, const std::string& real_path) con
   return {};
 }
 
+// Such a file would be read again in spite of its #pragma once.
+bool Flight::has_other_name_in_pch(const Outcome& outcome) const {
+  if (outcome.kind != FileKind::regular || outcome.same_as >= pch_probes_.size()) return false;
+  return std::any_of(outcomes().begin(), outcomes().end(), [&](const Outcome& other) {
+    return &other != &outcome && other.kind == FileKind::regular && other.same_as == outcome.same_as;
+  });
+}
+
 void Flight::serve(Fetched fetched) {
   FileAnswer& file = fetched.file;
   const std::string path = *std::exchange(fetching_, std::nullopt);
@@ -187,6 +195,8 @@ void Flight::serve(Fetched fetched) {
     return interrupt({false, "a header changed during the compile", true});
   if (is_new) probes_.add(path);
   const Outcome& outcome = is_new ? log_.add(fetched.seen) : outcomes()[earlier->second.first];
+  if (has_other_name_in_pch(outcome))
+    return interrupt({false, "a precompiled header knows its files by one name only", true});
   ServedFile served{outcome.kind, outcome.same_as, outcome.mtime_seconds, {}, {}};
   if (is_regular(file.kind)) {
     files_ += is_new ? 1 : 0;

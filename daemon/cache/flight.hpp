@@ -83,6 +83,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
 
   void on_probe(const PathList& absent, std::string path);
   void advance();
+  bool has_other_name_in_pch(const Outcome& outcome) const;
   void serve(Fetched fetched);
   void on_end(const PathList& absent, JobEnding ending, std::chrono::milliseconds took);
   Result<> note_absent(const PathList& absent);

@@ -55,6 +55,15 @@ TEST_F(Precompiled, GiveTheKeyOfAPlainCompileAlsoWhenHeadersComeAgain) {
   EXPECT_EQ(expect_compile(request, false).key, with.key);
 }
 
+TEST_F(Precompiled, KeepPragmaOnceForAHeaderThatComesAgainUnderAnotherName) {
+  write("second/c.h",
+        "#pragma once\n#ifdef VALUE\n#undef VALUE\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n");
+  fs::create_symlink("../second/c.h", "first/alias.h");
+  build_for(include_);
+  expect_compile(next(include_, "struct Between {};\n#include <c.h>\n"), true);
+  expect_compile(next(include_, "struct Between {};\n#include <alias.h>\n"), false);
+}
+
 TEST_F(Precompiled, AreNotUsedOnceADeepHeaderIsEditedWithSizeAndMtimeUnchanged) {
   build_for(include_);
   const auto mtime = fs::last_write_time("second/c.h");

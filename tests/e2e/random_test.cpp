@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <iostream>
 #include <random>
 #include <thread>
 
@@ -75,6 +76,15 @@ class Differential : public Random {
     return request;
   }
 
+  void show(const Request& request, const Compiled& compiled) const {
+    std::cout
+        << request.name << " " << ::testing::PrintToString(options_)
+        << (paths_ == PathMode::exact ? ", exact" : "") << (has_header_in_memory_ ? ", c.h in memory" : "")
+        << (compiled.served == Served::hit ? ", a hit" : "") << "\n"
+        << request.source.text
+        << run(launch({"/bin/sh", "-c", "/bin/ls -li */?.h; /usr/bin/tail -n 20 first/?.h second/?.h"})).out;
+  }
+
   void change_request() {
     switch (pick(5)) {
       case 0: name_ = std::array{"k.cu", "first/k.cu", "second/../k.cu"}[pick(3)]; break;
@@ -129,7 +139,9 @@ TEST_F(Differential, EveryAnswerIsPlainNvrtcsThroughEditsRestartsPurgesAndEvicti
       change_request();
     }
     const Request request = any_request();
-    expect_direct(request, compile(request).output);
+    const Compiled compiled = compile(request);
+    expect_direct(request, compiled.output);
+    if (HasFailure()) show(request, compiled);
   }
   tally();
   for (const auto& [counter, count] : seen) {
