@@ -15,7 +15,8 @@ toolkit_wheels=(
   nvidia-nvjitlink==13.0.88
 )
 toolkit_conda_packages=(
-  cuda-nvrtc-dev=13.0.88 cuda-cccl=13.0.85 cuda-cudart-dev=13.0.96 cuda-crt=13.0.88 libnvjitlink-dev=13.0.88
+  cuda-nvrtc-dev=13.0.88 cuda-cccl=13.0.85 cuda-cudart-dev=13.0.96 libnvjitlink-dev=13.0.88
+  "cuda-crt-dev_linux-${HOSTTYPE/x86_64/64}=13.0.88"
 )
 fetched_toolkit=$PWD/.cache/cuda-13.0.88
 
