@@ -61,6 +61,8 @@ class StoreModel : public ::testing::Test {
       const auto directory = must(StoreDirectory::open(scratch_.path("store")));
       Store store(must(directory->open_database()), gibibyte, 0);
       work(store, said.get());
+      // As the daemon does.
+      if (store.is_lost()) must(directory->set_database_aside("it is damaged"));
       _exit(0);
     }
     if (life) std::this_thread::sleep_for(*life), kill(child, SIGKILL);
@@ -153,6 +155,9 @@ TEST_F(StoreModel, GivesOnlyWhatWasPutUnderAKeyAfterDamageOrAFullDisk) {
     }
   }
   EXPECT_TRUE(was_full);
+  // Some damage shows only when the store's files are rewritten.
+  in_child([](Store& store, int /*out*/) { static_cast<void>(store.reclaim()); });
+  change(400, {});
   // It refills: afterwards, each key that was changed is as the map has it.
   ASSERT_THAT(change(400, {}), Not(HasSubstr("n")));
   for (int count = 0; count < 400; ++count) make(Change(next_++), model_);
