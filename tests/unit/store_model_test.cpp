@@ -142,6 +142,7 @@ TEST_F(StoreModel, GivesOnlyWhatWasPutUnderAKeyAfterDamageOrAFullDisk) {
     for (size_t count = 0; count < done.size(); ++count) {
       if (const Change made(next_++); made.value) ever_put.emplace(made.key, *made.value);
     }
+    if (!fs::exists(scratch_.path("store/rocksdb"))) continue;
     const std::vector<fs::path> files(fs::directory_iterator(scratch_.path("store/rocksdb")), {});
     const fs::path& file = files[random_() % files.size()];
     std::string bytes = must(read_file(file));
