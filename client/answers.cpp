@@ -35,7 +35,7 @@ std::string answer_toolkit(uint64_t id, const ToolkitQuestion& question, const R
   std::string piece(std::min<uint64_t>(question.size, max_chunk_bytes), '\0');
   const Descriptor file(
       question.file < request.toolkit.size()
-          ? open(request.toolkit[question.file].path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)
+          ? open(request.toolkit[question.file].readable_path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)
           : -1);
   const bool whole = file && lseek(file.get(), static_cast<off_t>(question.offset), SEEK_SET) >= 0 &&
                      read_exactly(file.get(), piece.data(), piece.size());
@@ -45,8 +45,8 @@ std::string answer_toolkit(uint64_t id, const ToolkitQuestion& question, const R
 void ToolkitDigests::fill_in(Request& request) {
   for (ToolkitFile& file : request.toolkit) {
     if (has_digest(file.seen.kind)) continue;
-    const auto [known, is_new] = seen_.try_emplace(file.path);
-    if (is_new) known->second = FileObserver().observe(file.path, true);
+    const auto [known, is_new] = seen_.try_emplace(file.readable_path());
+    if (is_new) known->second = FileObserver().observe(file.readable_path(), true);
     // The path may have been given another file since the process loaded this one.
     if (has_digest(known->second.kind) && known->second.signature == file.seen.signature)
       file.seen = known->second;

@@ -1,11 +1,64 @@
 #include "client/cache_client.hpp"
 
+#include <unistd.h>
+
+#include <algorithm>
+
 #include "client/in_process.hpp"
 #include "client/process_context.hpp"
 #include "client/silent_daemons.hpp"
 #include "common/invocation.hpp"
+#include "common/nvrtc_options.hpp"
+#include "common/text.hpp"
 
 namespace kcache::core {
+
+namespace {
+
+// The daemon drops --pch, and cannot see the folder in which NVRTC would have failed to write.
+Result<> check_pch_folder(const std::vector<NvrtcOption>& options) {
+  std::string folder;
+  for (const NvrtcOption& option : options) {
+    if (option.kind != OptionKind::automatic_pch) continue;
+    if (!option.value.empty()) {
+      folder = option.value;
+    } else if (folder.empty()) {
+      folder = ".";
+    }
+  }
+  if (folder.empty() || access((folder + "/.").c_str(), W_OK) == 0) return {};
+  return system_failure("NVRTC cannot keep precompiled headers in " + in_quotes(folder), errno,
+                        ErrorCode::unsupported);
+}
+
+// --use-bundled-headers writes headers to a folder, and searches it. The first is done here, and the option
+// becomes the second.
+Result<> replace_bundled_headers(Request& request, const OwnToolkit& toolkit) {
+  const std::vector<NvrtcOption> options = scan_options(request.options);
+  const auto is_it = [](const NvrtcOption& option) { return option.kind == OptionKind::bundled_headers; };
+  // The daemon declines a request that has it twice.
+  if (std::count_if(options.begin(), options.end(), is_it) != 1) return {};
+  const NvrtcOption& option = *std::find_if(options.begin(), options.end(), is_it);
+  const std::string folder(option.value);
+  if (auto installed = install_bundled_headers(toolkit, folder); !installed) return installed;
+  const auto place = request.options.begin() + static_cast<ptrdiff_t>(option.first);
+  *place = "--include-path=" + folder;
+  request.options.insert(place + 1, "--include-path=" + folder + "/cccl");
+  return {};
+}
+
+// For the options that have NVRTC write files in the caller's process.
+Result<> prepare_options(Request& request, const OwnToolkit& toolkit) {
+  // Scanning is spared for nearly all requests.
+  const bool may_write = std::any_of(
+      request.options.begin(), request.options.end(),
+      [](const std::string& option) { return contains(option, "-pch") || contains(option, "-bundled-"); });
+  if (!may_write || request.is_link()) return {};
+  if (auto usable = check_pch_folder(scan_options(request.options)); !usable) return usable;
+  return replace_bundled_headers(request, toolkit);
+}
+
+}  // namespace
 
 // The request names its toolkit as it was last seen, and that is checked while the daemon works. So
 // the check costs a hit no time.
@@ -85,7 +138,8 @@ Result<> CacheClient::prepare(Request& request) {
   request.toolkit = *files;
   request.offers_toolkit = true;
   if (has_exact_paths(request)) set_working_directory(request);
-  return {};
+  request.name_is_temporary = request.paths == PathMode::portable && is_temporary_name(request.name);
+  return prepare_options(request, toolkit->second);
 }
 
 // An errand moves on to the next daemon if this one is not there or lacks its toolkit.

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "client/fork_safety.hpp"
+#include "common/architecture.hpp"
 #include "common/shared_library.hpp"
 
 namespace kcache::core {
@@ -12,6 +13,7 @@ constexpr int compute_capability_major = 75;
 constexpr int compute_capability_minor = 76;
 
 std::unique_ptr<Driver> load() {
+  const LoadingLibrary loading;
   const auto library = SharedLibrary::open({"libcuda.so.1"});
   int version = 0;
   if (!library || library->call(-1, "cuDriverGetVersion", &version) != Driver::success) return nullptr;
@@ -30,6 +32,7 @@ std::unique_ptr<Driver> load() {
   find(driver->kernel_get_attribute, "cuKernelGetAttribute");
   find(driver->kernel_set_attribute, "cuKernelSetAttribute");
   find(driver->kernel_get_param_info, "cuKernelGetParamInfo");
+  find(driver->kernel_get_param_count, "cuKernelGetParamCount");
   const bool whole = find(driver->init, "cuInit") && find(driver->get_error_name, "cuGetErrorName") &&
                      find(driver->get_error_string, "cuGetErrorString") &&
                      find(driver->device_get_attribute, "cuDeviceGetAttribute") &&
@@ -38,6 +41,8 @@ std::unique_ptr<Driver> load() {
                      find(driver->context_set_current, "cuCtxSetCurrent") &&
                      find(driver->context_get_device, "cuCtxGetDevice") &&
                      find(driver->occupancy_block_size, "cuOccupancyMaxPotentialBlockSize") &&
+                     find(driver->stream_is_capturing, "cuStreamIsCapturing") &&
+                     find(driver->exchange_capture_mode, "cuThreadExchangeStreamCaptureMode") &&
                      find(driver->launch_kernel, "cuLaunchKernel");
   return whole ? std::move(driver) : nullptr;
 }
@@ -45,7 +50,6 @@ std::unique_ptr<Driver> load() {
 }  // namespace
 
 const Driver* Driver::open() {
-  const ForkBarrier barrier;
   std::unique_ptr<Driver> driver = load();
   const std::lock_guard lock(state_mutex);
   if (!is_opened) {
@@ -74,6 +78,30 @@ Result<> Driver::need_context(int device) const {
   return status == success ? Result<>() : failure("cannot make a CUDA context current", status);
 }
 
+bool Driver::restore_context(int status, int device) const {
+  if (status == invalid_context) return static_cast<bool>(need_context(device));
+  // Retaining a primary context starts it anew. Any other that was destroyed stays an error.
+  void* current = nullptr;
+  void* primary = nullptr;
+  return status == context_is_destroyed && context_get_current(&current) == success &&
+         primary_context_retain(&primary, device) == success && current == primary;
+}
+
+void Driver::unload(void* library) const {
+  // Asking the legacy stream fails while any blocking stream of the context is being captured.
+  constexpr uintptr_t legacy_stream = 1;
+  constexpr int capture_is_under_way = 906;
+  int ignored = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (stream_is_capturing(reinterpret_cast<void*>(legacy_stream), &ignored) == capture_is_under_way) return;
+  // Other captures cannot be seen. In any other mode than the relaxed one, unloading would invalidate them.
+  constexpr int relaxed = 2;
+  int mode = relaxed;
+  const bool is_exchanged = exchange_capture_mode(&mode) == success;
+  library_unload(library);
+  if (is_exchanged) exchange_capture_mode(&mode);
+}
+
 Error Driver::failure(const std::string& what, int status) const {
   const char* name = nullptr;
   const char* text = nullptr;
@@ -84,16 +112,22 @@ Error Driver::failure(const std::string& what, int status) const {
               (is_known ? std::string(name) + " (" + text + ")" : "CUDA error " + std::to_string(status))};
 }
 
-std::string driver_version() {
-  const Driver* driver = Driver::get();
-  return driver != nullptr ? driver->version : "";
-}
-
 Result<std::string> current_arch() {
   const Driver* driver = Driver::get();
   if (driver == nullptr)
     return Error{ErrorCode::no_gpu, "no GPU can be used: there is no CUDA driver (libcuda.so.1)"};
   return driver->arch_of(driver->current_device());
+}
+
+bool is_native_arch(std::string_view text) {
+  return text == "native" || text == "native-a" || text == "native-f";
+}
+
+Result<std::string> native_arch(std::string_view text) {
+  auto arch = current_arch();
+  if (arch && text == "native-a" && arch_number(*arch) >= 90) *arch += 'a';
+  if (arch && text == "native-f" && arch_number(*arch) >= 100) *arch += 'f';
+  return arch;
 }
 
 }  // namespace kcache::core

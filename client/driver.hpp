@@ -16,6 +16,7 @@ struct Driver {
   static constexpr int invalid_value = 1;
   static constexpr int not_found = 500;
   static constexpr int invalid_context = 201;
+  static constexpr int context_is_destroyed = 709;
 
   struct LaunchAttribute {
     int id;
@@ -46,6 +47,13 @@ struct Driver {
   // Makes the device's primary context current if this thread has none, as the CUDA runtime does.
   Result<> need_context(int device) const;
 
+  // For the status of a call that needs a context. If there was none, or the device's primary one has been
+  // reset, this does what the CUDA runtime would, and returns whether to call again.
+  bool restore_context(int status, int device) const;
+
+  // Unloads the library, unless a graph that is being captured may need it.
+  void unload(void* library) const;
+
   // "<what>: <the driver's name and text for the status>".
   Error failure(const std::string& what, int status) const;
 
@@ -63,6 +71,8 @@ struct Driver {
   int (*occupancy_block_size)(int*, int*, void*, void*, size_t, int) = nullptr;
   int (*launch_kernel)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
                        void**, void**) = nullptr;
+  int (*stream_is_capturing)(void*, int*) = nullptr;
+  int (*exchange_capture_mode)(int*) = nullptr;
   // Null before CUDA 12.0.
   int (*launch_kernel_ex)(const LaunchConfig*, void*, void**, void**) = nullptr;
   int (*library_load_data)(void**, const void*, void*, void*, unsigned, void*, void*, unsigned) = nullptr;
@@ -74,6 +84,8 @@ struct Driver {
   int (*kernel_set_attribute)(int, int, void*, int) = nullptr;
   // Null before CUDA 12.4.
   int (*kernel_get_param_info)(void*, size_t, size_t*, size_t*) = nullptr;
+  // Null before CUDA 13.2.
+  int (*kernel_get_param_count)(void*, size_t*) = nullptr;
 
  private:
   static const Driver* open();
@@ -82,10 +94,14 @@ struct Driver {
   static inline const Driver* opened = nullptr;
 };
 
-// Empty without a driver.
-std::string driver_version();
-
 // That of the current device. The error is `no_gpu`.
 Result<std::string> current_arch();
+
+// Whether the text asks for the current device's architecture: "native", or with the device's own or its
+// family's extensions, "native-a" and "native-f".
+bool is_native_arch(std::string_view text);
+
+// The architecture for such a text, as in "sm_90a". A device that has no such extensions gives the plain one.
+Result<std::string> native_arch(std::string_view text);
 
 }  // namespace kcache::core

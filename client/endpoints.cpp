@@ -14,14 +14,6 @@
 namespace kcache::core {
 namespace {
 
-// Whoever can write to the folder could pose as the daemon, and so supply this process's code.
-bool claim_folder(const std::string& path) {
-  mkdir(path.c_str(), 0700);
-  struct stat status {};
-  return lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
-         (status.st_mode & 0077) == 0;
-}
-
 // Its process id, or -1.
 pid_t listener_at(const std::string& path) {
   const auto connection = connect_to(path, std::chrono::seconds(1));
@@ -67,19 +59,34 @@ Result<std::string> personal_store() {
       .string();
 }
 
-Result<std::string> personal_socket() {
-  const auto store = personal_store();
-  if (!store) return store.error();
-  const std::string name = "/" + Hasher().field("store", *store).finish().hex().substr(0, 16) + ".sock";
+// Whoever can write to a socket's folder could pose as the daemon, and so supply this process's code.
+bool claim_folder(const std::string& path) {
+  mkdir(path.c_str(), 0700);
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+         (status.st_mode & 0077) == 0;
+}
+
+Result<std::string> private_folder() {
   const std::string usual = "/tmp/kcache-" + std::to_string(geteuid());
-  if (claim_folder(usual)) return usual + name;
+  if (claim_folder(usual)) return usual;
   const std::string runtime = environment_value("XDG_RUNTIME_DIR");
-  if (runtime.starts_with('/') && claim_folder(runtime + "/kcache")) return runtime + "/kcache" + name;
+  if (runtime.starts_with('/') && claim_folder(runtime + "/kcache")) return runtime + "/kcache";
   return Error{ErrorCode::permission_denied,
                usual + " is not a folder that only this user can enter. Remove it, or set XDG_RUNTIME_DIR"};
 }
 
+Result<std::string> personal_socket() {
+  const auto store = personal_store();
+  const auto folder = store ? private_folder() : store.error();
+  if (!folder) return folder.error();
+  return *folder + "/" + Hasher().field("store", *store).finish().hex().substr(0, 16) + ".sock";
+}
+
 std::string advice_for(const Endpoint& endpoint) {
+  if (access(endpoint.socket.c_str(), W_OK) != 0 && errno == EACCES)
+    return "This user may not open that socket. \"cachectl start\" starts a personal daemon, which is used "
+           "if KCACHE_SOCKET is not set";
   if (endpoint.kind == Endpoint::Kind::named)
     return "Check KCACHE_SOCKET, or start a daemon there with \"cachectl start\"";
   return "Start the service with \"systemctl start kcached\", or a personal daemon with \"cachectl start\"";

@@ -24,8 +24,13 @@ std::vector<Endpoint> find_admin_endpoints();
 // $XDG_CACHE_HOME/kcache/<host name>: home folders are often shared by many nodes.
 Result<std::string> personal_store();
 
-// In a node-local folder that only this user can enter, which is made if need be. There is one
-// socket for each store, so a login shell and a batch job find the same daemon.
+// Makes the folder if need be, and returns whether only this user can enter it.
+bool claim_folder(const std::string& path);
+
+// A node-local folder that only this user can enter, which is made if need be.
+Result<std::string> private_folder();
+
+// In that folder. There is one socket for each store, so a login shell and a batch job find the same daemon.
 Result<std::string> personal_socket();
 
 // What to do about a daemon that is not at this endpoint.

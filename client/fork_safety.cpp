@@ -3,14 +3,19 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+#include <atomic>
+#include <thread>
 #include <unordered_set>
 
 namespace kcache::core {
 namespace {
 
-// A steady stream of compiles must not hold a fork back for ever.
-constexpr pthread_rwlock_t open_barrier = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-pthread_rwlock_t barrier = open_barrier;
+// Each pair counts the marks of all threads, and those of this one. The totals rise under state_mutex.
+std::atomic<unsigned> all_compiling = 0;
+thread_local unsigned own_compiling = 0;
+std::atomic<unsigned> all_loading = 0;
+thread_local unsigned own_loading = 0;
+unsigned interrupted_compiles = 0;
 
 std::mutex descriptors_mutex;
 // Never freed: handles may be destroyed after this file's statics.
@@ -24,15 +29,19 @@ std::pair<uint64_t, uint64_t> inode_of(int descriptor) {
 }
 
 void before_fork() {
-  pthread_rwlock_wrlock(&barrier);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   state_mutex.lock();
+  while (all_loading > own_loading && std::chrono::steady_clock::now() < deadline) {
+    state_mutex.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    state_mutex.lock();
+  }
   descriptors_mutex.lock();
 }
 
 void in_parent() {
   descriptors_mutex.unlock();
   state_mutex.unlock();
-  pthread_rwlock_unlock(&barrier);
 }
 
 void in_child() {
@@ -40,9 +49,10 @@ void in_child() {
     for (UninheritedDescriptor* descriptor : *descriptors) descriptor->close();
   }
   ++generation;
+  if (all_compiling.exchange(own_compiling) > own_compiling) ++interrupted_compiles;
+  all_loading = own_loading;
   descriptors_mutex.unlock();
   state_mutex.unlock();
-  barrier = open_barrier;
 }
 
 [[gnu::constructor]] void watch_forks() {
@@ -53,12 +63,34 @@ void in_child() {
 
 constinit std::mutex state_mutex;
 
-ForkBarrier::ForkBarrier() {
-  pthread_rwlock_rdlock(&barrier);
+InsideCompiler::InsideCompiler() {
+  const std::lock_guard lock(state_mutex);
+  ++all_compiling;
+  ++own_compiling;
 }
 
-ForkBarrier::~ForkBarrier() {
-  pthread_rwlock_unlock(&barrier);
+InsideCompiler::~InsideCompiler() {
+  --all_compiling;
+  --own_compiling;
+}
+
+bool InsideCompiler::is_this_thread() {
+  return own_compiling > 0;
+}
+
+unsigned InsideCompiler::interruptions() {
+  return interrupted_compiles;
+}
+
+LoadingLibrary::LoadingLibrary() {
+  const std::lock_guard lock(state_mutex);
+  ++all_loading;
+  ++own_loading;
+}
+
+LoadingLibrary::~LoadingLibrary() {
+  --all_loading;
+  --own_loading;
 }
 
 UninheritedDescriptor::UninheritedDescriptor(Descriptor descriptor)

@@ -7,20 +7,36 @@
 
 namespace kcache::core {
 
-// The client lives in processes that fork while other threads use it. fork() waits for each of
-// these, so that a child finds everything whole. Nest them only in the order of this file.
+// The client lives in processes that fork while other threads use it. NVIDIA's driver forks too, while it
+// holds locks of its own, and NVRTC calls the driver. So fork() must never wait for a call into those
+// libraries to end.
 
-// Held around calls into libraries whose own locks a child would find taken for ever. Any number of
-// threads may hold one, but no thread two.
-class ForkBarrier {
+// Marks this thread as being inside NVRTC or nvJitLink. A child that another thread forks meanwhile may find
+// the library's own locks taken for ever, and so must not use that copy of it.
+class InsideCompiler {
  public:
-  ForkBarrier();
-  ForkBarrier(const ForkBarrier&) = delete;
-  ForkBarrier& operator=(const ForkBarrier&) = delete;
-  ~ForkBarrier();
+  InsideCompiler();
+  InsideCompiler(const InsideCompiler&) = delete;
+  InsideCompiler& operator=(const InsideCompiler&) = delete;
+  ~InsideCompiler();
+
+  static bool is_this_thread();
+  // How often this process or an ancestor was forked while another thread was inside.
+  static unsigned interruptions();
 };
 
-// Guards all that threads share. Never held while waiting for anything.
+// Marks this thread as being inside dlopen(), whose half-done work a child could not finish. Another
+// thread's fork() waits for that, but for no more than a second.
+class LoadingLibrary {
+ public:
+  LoadingLibrary();
+  LoadingLibrary(const LoadingLibrary&) = delete;
+  LoadingLibrary& operator=(const LoadingLibrary&) = delete;
+  ~LoadingLibrary();
+};
+
+// Guards all that threads share. fork() takes it, so it is never held while waiting for anything, or across
+// a call into NVIDIA's libraries.
 extern std::mutex state_mutex;
 
 // A descriptor that is closed in a forked child, which so neither talks on its parent's connection

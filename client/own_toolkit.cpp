@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "client/fork_safety.hpp"
 #include "client/loaded_toolkit.hpp"
 #include "common/file_observer.hpp"
 #include "common/text.hpp"
@@ -10,12 +9,12 @@
 namespace kcache::core {
 namespace {
 
-Result<std::vector<ToolkitFile>> observe(const ToolkitFiles& toolkit) {
+Result<std::vector<ToolkitFile>> observe(std::vector<ToolkitFile> files) {
   FileObserver observer;
-  std::vector<ToolkitFile> files;
-  for (const std::string& path : toolkit.libraries) {
-    files.push_back({path, observer.observe(path, false)});
-    if (!is_regular(files.back().seen.kind)) return Error{ErrorCode::unsupported, "cannot read " + path};
+  for (ToolkitFile& file : files) {
+    file.seen = observer.observe(file.readable_path(), false);
+    if (!is_regular(file.seen.kind))
+      return Error{ErrorCode::unsupported, "cannot read " + file.readable_path()};
   }
   return files;
 }
@@ -25,21 +24,21 @@ Result<std::vector<ToolkitFile>> observe(const ToolkitFiles& toolkit) {
 Result<OwnToolkit> OwnToolkit::find(Tool tool, const std::string& place) {
   OwnToolkit own;
   own.tool_ = tool;
-  {
-    const ForkBarrier barrier;
-    if (const auto loaded = LoadedToolkit::find(tool, place)) {
-      const auto files = loaded->files();
-      own.files_ = files ? observe(*files) : files.error();
-      own.libraries_ = {loaded->name};
-      own.is_loaded_ = true;
-      return own;
-    }
+  if (place.empty()) own.cuda_home_ = environment_value("CUDA_HOME");
+  if (const auto loaded = LoadedToolkit::find(tool, place)) {
+    const auto files = loaded->files();
+    own.files_ = files ? observe(*files) : files.error();
+    own.libraries_ = {loaded->name};
+    own.address_ = loaded->address;
+    return own;
   }
-  const std::string directory = place.empty() ? environment_value("CUDA_HOME") : place;
+  const std::string directory = own.cuda_home_.value_or(place);
   if (directory.empty()) return own;
   const auto files = find_toolkit(directory, tool);
   if (!files) return place.empty() ? Result<OwnToolkit>(own) : files.error();
-  own.files_ = observe(*files);
+  std::vector<ToolkitFile> named;
+  for (const std::string& path : files->libraries) named.push_back({path, {}});
+  own.files_ = observe(std::move(named));
   own.libraries_ = files->libraries;
   return own;
 }
@@ -52,13 +51,18 @@ Result<std::vector<std::string>> OwnToolkit::libraries() const {
 }
 
 bool OwnToolkit::is_settled() const {
-  return is_loaded_ || (files_ && std::all_of(files_->begin(), files_->end(), [](const ToolkitFile& file) {
-                          return file.seen.kind == FileKind::regular;
-                        }));
+  return address_ != 0 || (files_ && std::all_of(files_->begin(), files_->end(), [](const ToolkitFile& file) {
+                             return file.seen.kind == FileKind::regular;
+                           }));
 }
 
 bool OwnToolkit::is_current() const {
-  return is_loaded_ ||
+  if (cuda_home_) {
+    const auto loaded = LoadedToolkit::find(tool_);
+    if ((loaded ? loaded->address : 0) != address_) return false;
+    if (!loaded && environment_value("CUDA_HOME") != *cuda_home_) return false;
+  }
+  return address_ != 0 ||
          (is_settled() && std::all_of(files_->begin(), files_->end(), [](const ToolkitFile& file) {
             return signature_of(file.path) == file.seen.signature;
           }));

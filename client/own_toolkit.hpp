@@ -21,7 +21,7 @@ class OwnToolkit {
   // What to load for compiling in-process.
   Result<std::vector<std::string>> libraries() const;
 
-  // Whether find() would give the same now, as far as signatures can tell. A loaded one never changes.
+  // Whether find() would give the same now, as far as signatures can tell.
   bool is_current() const;
   // Whether signatures can tell at all.
   bool is_settled() const;
@@ -30,7 +30,10 @@ class OwnToolkit {
   Tool tool_ = Tool::nvrtc;
   std::vector<std::string> libraries_;
   Result<std::vector<ToolkitFile>> files_;
-  bool is_loaded_ = false;
+  // Where the library is in memory, or zero if it was not loaded.
+  uintptr_t address_ = 0;
+  // With no place given, the choice follows what the process loads, and this value of $CUDA_HOME.
+  std::optional<std::string> cuda_home_;
 };
 
 }  // namespace kcache::core

@@ -22,7 +22,9 @@ bool is_same_directory(const char* one, const char* other) {
 void set_working_directory(Request& request) {
   char directory[PATH_MAX];
   request.working_directory = getcwd(directory, sizeof directory) != nullptr ? directory : "";
-  const std::string pwd = environment_value("PWD");
+  // NVRTC reads this also in a set-user-ID program.
+  const char* variable = std::getenv("PWD");
+  const std::string pwd = variable != nullptr ? variable : "";
   const bool is_alias =
       pwd.starts_with('/') && pwd != request.working_directory && is_same_directory(pwd.c_str(), ".");
   request.pwd = is_alias ? pwd : "";
@@ -37,11 +39,27 @@ Result<PathMode> default_path_mode() {
 
 std::optional<Error> environment_bypass() {
   if (is_switched_on("KCACHE_DISABLE")) return Error{ErrorCode::disabled, "KCACHE_DISABLE is set"};
-  for (const char* name : {"NVRTCWIZ", "NV_NVVM_VERSION", "LLVM_OVERRIDE_PRODUCER"}) {
+  for (const char* name : compiler_variables) {
     if (std::getenv(name) != nullptr)
-      return Error{ErrorCode::unsupported, std::string(name) + " is set, which NVRTC reads"};
+      return Error{ErrorCode::unsupported, std::string(name) + " is set, which the compiler reads"};
   }
   return std::nullopt;
+}
+
+bool is_temporary_name(const std::string& name) {
+  const size_t slash = name.rfind('/');
+  if (slash == std::string::npos) return false;
+  // Python's tempfile and the command mktemp start a name like this.
+  if (file_name(name).starts_with("tmp")) return true;
+  // mkstemp() makes a file that only its owner can read. Programs often remove it at once.
+  struct stat status {};
+  if (stat(name.c_str(), &status) == 0) {
+    constexpr time_t ten_minutes = 600;
+    return (status.st_mode & ALLPERMS) == (S_IRUSR | S_IWUSR) &&
+           time(nullptr) - status.st_mtime < ten_minutes;
+  }
+  const std::string folder = name.substr(0, slash);
+  return folder == "/tmp" || folder == environment_value("TMPDIR");
 }
 
 bool is_switched_on(const char* variable) {

@@ -7,6 +7,7 @@
 
 #include "client/process_context.hpp"
 #include "common/descriptor.hpp"
+#include "common/invocation.hpp"
 #include "common/record.hpp"
 #include "common/text.hpp"
 
@@ -38,21 +39,45 @@ void record(const std::string& folder, Request request, const Result<Compiled>& 
   if (access(path.c_str(), F_OK) != 0 && write_file(draft, bytes)) std::rename(draft.c_str(), path.c_str());
 }
 
+void append_events(const std::string& folder, const std::string& lines) {
+  const Descriptor events(open((folder + run_events_file).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (events) write_all(events.get(), lines);
+}
+
+std::string saved_milliseconds(const Compiled& compiled) {
+  return std::to_string(compiled.served == Served::hit ? compiled.output.compile_ms : 0);
+}
+
+// Whether the key has a temporary name in it, which portable paths would leave out.
+bool has_temporary_key(const Request& request) {
+  if (request.is_link() || request.paths == PathMode::portable) return false;
+  if (is_temporary_name(request.name)) return true;
+  // Exact paths also put the folder into the key. "/tmp" itself is no temporary name.
+  const std::string folder = file_name(request.name.substr(0, request.name.rfind('/')));
+  return contains(request.name, "/") && folder.starts_with("tmp") && folder != "tmp" &&
+         has_exact_paths(request);
+}
+
 }  // namespace
 
 void report_to_run(const std::string& folder, const Request& request, const Result<Compiled>& result) {
-  const std::optional<Error> bypass = result ? result->bypass : result.error();
-  const Served served = result ? result->served : Served::local;
-  std::string line =
-      name_of(served) + (" " + std::to_string(served == Served::hit ? result->output.compile_ms : 0));
-  if (bypass)
-    line.append(" ")
-        .append(name_of(bypass->code))
-        .append(" ")
-        .append(printable(bypass->message.substr(0, 512)));
-  const Descriptor events(open((folder + run_events_file).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  if (events) write_all(events.get(), line + '\n');
+  constexpr size_t longest_text = 512;
+  if (const std::optional<Error> bypass = result ? result->bypass : result.error()) {
+    return append_events(folder, "local 0 " + std::string(name_of(bypass->code)) + " " +
+                                     printable(bypass->message.substr(0, longest_text)) + '\n');
+  }
+  std::string lines = name_of(result->served) + (" " + saved_milliseconds(*result)) + '\n';
+  if (result->served == Served::compiled && has_temporary_key(request))
+    lines += "temporary 0 name " + printable(request.name.substr(0, longest_text)) + '\n';
+  append_events(folder, lines);
+}
 
+void retract_from_run(const std::string& folder, const Compiled& compiled) {
+  append_events(folder, "undo " + saved_milliseconds(compiled) + " " + name_of(compiled.served) + '\n');
+}
+
+void record_for_run(const std::string& folder, const Request& request, const Result<Compiled>& result) {
+  const std::optional<Error> bypass = result ? result->bypass : result.error();
   const bool could_be_warmed = !bypass || bypass->code == ErrorCode::unreachable ||
                                bypass->code == ErrorCode::unknown_toolkit || bypass->code == ErrorCode::busy;
   if (could_be_warmed && access((folder + run_requests_folder).c_str(), W_OK) == 0)

@@ -90,6 +90,7 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
   message.result.ptx = into_bytes(output.ptx);
   message.result.ltoir = into_bytes(output.ltoir);
   message.result.optixir = into_bytes(output.optixir);
+  message.result.tileir = into_bytes(output.tileir);
   message.result.info_log = into_bytes(output.info_log);
   message.result.toolkit_version = into_bytes(output.toolkit_version);
   message.result.fitted_arch = into_bytes(compiled.fitted_arch);

@@ -99,6 +99,7 @@ void write_compile(Writer& out, const Request& request, bool with_contents) {
     out.message(kcache_v1_Compile_header_sets_tag, [&] { write_header_set(out, *set, with_contents); });
   }
   out.elements(kcache_v1_Compile_name_expressions_tag, request.name_expressions);
+  out.number(kcache_v1_Compile_name_is_temporary_tag, request.name_is_temporary ? 1 : 0);
 }
 
 void write_link(Writer& out, const Request& request, bool with_contents) {
@@ -106,6 +107,7 @@ void write_link(Writer& out, const Request& request, bool with_contents) {
     out.message(kcache_v1_Link_inputs_tag, [&] {
       out.number(kcache_v1_Link_Input_type_tag, static_cast<uint64_t>(input.type));
       out.bytes(kcache_v1_Link_Input_name_tag, input.name);
+      out.number(kcache_v1_Link_Input_name_is_empty_tag, input.name_is_empty ? 1 : 0);
       out.message(kcache_v1_Link_Input_content_tag,
                   [&] { write_content(out, input.content, with_contents); });
     });
@@ -138,6 +140,7 @@ std::string encode_request(uint64_t id, const Request& request, bool with_conten
     out.number(kcache_v1_Request_ptx_if_newer_tag, request.ptx_if_newer ? 1 : 0);
     out.number(kcache_v1_Request_trace_tag, request.trace ? 1 : 0);
     out.number(kcache_v1_Request_offers_toolkit_tag, request.offers_toolkit ? 1 : 0);
+    out.number(kcache_v1_Request_is_check_tag, request.is_check ? 1 : 0);
     if (request.adds_toolkit()) {
       out.message(kcache_v1_Request_addition_tag, [&] {
         out.number(kcache_v1_AddToolkit_linker_tag, request.tool() == Tool::nvjitlink ? 1 : 0);

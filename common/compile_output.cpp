@@ -20,7 +20,8 @@ Output CompileOutput::most_finished() const {
 }
 
 uint64_t CompileOutput::size() const {
-  uint64_t total = log.size() + info_log.size() + cubin.size() + ptx.size() + ltoir.size() + optixir.size();
+  uint64_t total = log.size() + info_log.size() + cubin.size() + ptx.size() + ltoir.size() + optixir.size() +
+                   tileir.size();
   for (const std::string& name : lowered_names) total += name.size();
   return total;
 }

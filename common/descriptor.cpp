@@ -11,6 +11,14 @@
 
 namespace kcache::core {
 
+Descriptor::Descriptor(int number) : number_(number) {
+  if (number < 0 || number > STDERR_FILENO) return;
+  number_ = fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  const int saved = errno;
+  close(number);
+  errno = saved;
+}
+
 Descriptor::~Descriptor() {
   if (number_ < 0) return;
   const int saved = errno;

@@ -9,11 +9,12 @@
 
 namespace kcache::core {
 
-// The owner of a file descriptor.
+// The owner of a file descriptor, which is never 0, 1 or 2. A program that was started with one of those
+// closed would otherwise print into a file or a socket of kcache's.
 class Descriptor {
  public:
   Descriptor() = default;
-  explicit Descriptor(int number) : number_(number) {}
+  explicit Descriptor(int number);
   Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);

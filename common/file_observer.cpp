@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,6 +28,13 @@ constexpr uint64_t local_file_systems[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC
 constexpr uint64_t timeless_file_systems[] = {TMPFS_MAGIC, RAMFS_MAGIC, HUGETLBFS_MAGIC, PROC_SUPER_MAGIC,
                                               SYSFS_MAGIC};
 
+constexpr uint64_t image_file_systems[] = {SQUASHFS_MAGIC,  EROFS_SUPER_MAGIC_V1, ISOFS_SUPER_MAGIC,
+                                           UDF_SUPER_MAGIC, CRAMFS_MAGIC,         /* FUSE */ 0x65735546};
+
+// STATX_MNT_ID_UNIQUE of Linux 6.8. Such ids are never given out again, and lie above all that are.
+constexpr unsigned unique_mount_id = 0x4000;
+constexpr uint64_t first_unique_mount_id = uint64_t{1} << 31;
+
 template <size_t size>
 bool is_among(uint64_t file_system, const uint64_t (&list)[size]) {
   return std::find(list, list + size, file_system) != list + size;
@@ -38,17 +46,20 @@ uint64_t nanoseconds(const statx_timestamp& time) {
 
 Observation describe(int directory, const char* path, int flags) {
   struct statx status {};
-  while (statx(directory, path, flags, STATX_BASIC_STATS | STATX_MNT_ID, &status) != 0) {
+  // A network file system would answer from its cache, while the compiler's open() asks the server.
+  flags |= AT_STATX_FORCE_SYNC;
+  while (statx(directory, path, flags, STATX_BASIC_STATS | STATX_MNT_ID | unique_mount_id, &status) != 0) {
     if (errno != EINTR) return {kind_of_errno(errno), {}, {}};
   }
   if (S_ISDIR(status.stx_mode)) return {FileKind::directory, {}, {}};
   if (!S_ISREG(status.stx_mode)) return {FileKind::special, {}, {}};
-  const FileSignature signature{(status.stx_mask & STATX_MNT_ID) != 0 ? status.stx_mnt_id : 0,
-                                uint64_t{status.stx_dev_major} << 32 | status.stx_dev_minor,
-                                status.stx_ino,
-                                status.stx_size,
-                                nanoseconds(status.stx_mtime),
-                                nanoseconds(status.stx_ctime)};
+  const FileSignature signature{
+      (status.stx_mask & (STATX_MNT_ID | unique_mount_id)) != 0 ? status.stx_mnt_id : 0,
+      uint64_t{status.stx_dev_major} << 32 | status.stx_dev_minor,
+      status.stx_ino,
+      status.stx_size,
+      nanoseconds(status.stx_mtime),
+      nanoseconds(status.stx_ctime)};
   return {FileKind::regular, signature, {}};
 }
 
@@ -80,7 +91,26 @@ bool read_whole(int file, uint64_t size, std::string& content) {
 bool is_unsettled(const FileSignature& signature, uint64_t file_system, uint64_t now_ns) {
   if (signature.ctime_ns + 2 * second_ns > now_ns || signature.ctime_ns < start_of_2001_ns) return true;
   if (is_among(file_system, timeless_file_systems)) return true;
+  if (signature.mount < first_unique_mount_id && may_be_in_image(signature, file_system)) return true;
   return signature.ctime_ns % second_ns == 0 && !is_among(file_system, local_file_systems);
+}
+
+bool may_be_in_image(const FileSignature& signature, uint64_t file_system) {
+  // The kernel gives a file a ctime in nanoseconds. Tools that fill an ext4 image give it whole seconds.
+  if (is_among(file_system, image_file_systems) || signature.ctime_ns % second_ns == 0) return true;
+  // An overlay does not tell what lies below it. The formats of images have one time for both.
+  return file_system == OVERLAYFS_SUPER_MAGIC && signature.ctime_ns == signature.mtime_ns;
+}
+
+uint64_t file_system_of(const std::string& path) {
+  struct statfs status {};
+  statfs(path.c_str(), &status);
+  return static_cast<uint32_t>(status.f_type);
+}
+
+bool forbids_execution(const std::string& path) {
+  struct statvfs status {};
+  return statvfs(path.c_str(), &status) == 0 && (status.f_flag & ST_NOEXEC) != 0;
 }
 
 FileSignature signature_of(const std::string& path) {
@@ -185,10 +215,9 @@ std::string network_file_system(const std::string& path) {
       {NFS_SUPER_MAGIC, "NFS"}, {0xff534d42, "CIFS"},   {0xfe534d42, "SMB"},  {0x0bd00bd0, "Lustre"},
       {0x47504653, "GPFS"},     {0x19830326, "BeeGFS"}, {0x00c36400, "Ceph"}, {AFS_FS_MAGIC, "AFS"},
       {V9FS_MAGIC, "9P"},       {0x65735546, "FUSE"}};
-  struct statfs status {};
-  statfs(path.c_str(), &status);
+  const uint64_t file_system = file_system_of(path);
   for (const auto& [magic, name] : known) {
-    if (magic == static_cast<uint32_t>(status.f_type)) return name;
+    if (magic == file_system) return name;
   }
   return "";
 }

@@ -15,6 +15,16 @@ namespace kcache::core {
 // `file_system` is the f_type of statfs().
 bool is_unsettled(const FileSignature& signature, uint64_t file_system, uint64_t now_ns);
 
+// Whether the file may lie in an image such as SquashFS. An image brings its own inodes and times, so another
+// that is mounted in its place can repeat all of a signature but the mount.
+bool may_be_in_image(const FileSignature& signature, uint64_t file_system);
+
+// The f_type of statfs(), or zero.
+uint64_t file_system_of(const std::string& path);
+
+// Whether the path lies on a mount with the flag noexec, from which no library can be loaded.
+bool forbids_execution(const std::string& path);
+
 // All zeros unless it is a regular file.
 FileSignature signature_of(const std::string& path);
 

@@ -26,8 +26,16 @@ bool has_relative_directory(const Request& request, const std::vector<NvrtcOptio
          });
 }
 
+// The folder of a header that --pre-include names by its whole path, or nothing. A relative name is searched
+// for like any include. With in-memory headers, the path could be the name of one of those.
+std::string_view pre_include_folder(const Request& request, const NvrtcOption& option) {
+  const bool is_on_disk =
+      option.kind == OptionKind::pre_include && option.value.starts_with('/') && request.header_sets.empty();
+  return is_on_disk ? option.value.substr(0, option.value.rfind('/')) : "";
+}
+
 void plan_options(const Request& request, const std::vector<NvrtcOption>& scanned, bool exact,
-                  CompilePlan& plan) {
+                  const PlanRules& rules, CompilePlan& plan) {
   std::vector<std::string>& options = plan.invocation.options;
   plan.arch = canonical_arch(request.arch).value_or(request.arch);
   size_t arch_options = 0;
@@ -40,14 +48,21 @@ void plan_options(const Request& request, const std::vector<NvrtcOption>& scanne
   if (arch_options <= 1 && request.arch != default_arch) options.push_back(arch_option(plan.arch));
 
   std::unordered_map<std::string_view, std::string> stand_ins;
+  const auto stand_in_for = [&](std::string_view folder) {
+    std::string& stand_in = stand_ins[folder];
+    if (stand_in.empty()) stand_in = plan.paths.hide("i" + std::to_string(stand_ins.size() - 1), folder);
+    return stand_in;
+  };
   for (const NvrtcOption& option : scanned) {
-    if (option.kind == OptionKind::automatic_pch) continue;
+    if (option.kind == OptionKind::automatic_pch && rules.has_pch) continue;
     if (option.kind == OptionKind::architecture && arch_options == 1) continue;
     if (names_directory(option) && !exact) {
-      std::string& stand_in = stand_ins[option.value];
-      if (stand_in.empty())
-        stand_in = plan.paths.hide("i" + std::to_string(stand_ins.size() - 1), option.value);
-      options.push_back("-I" + stand_in);
+      options.push_back("-I" + stand_in_for(option.value));
+      continue;
+    }
+    const std::string_view folder = pre_include_folder(request, option);
+    if (!folder.empty() && !exact && !rules.as_first_release) {
+      options.push_back("--pre-include=" + stand_in_for(folder).append(option.value.substr(folder.size())));
       continue;
     }
     if (names_directory(option)) plan.paths.show(option.value);
@@ -63,21 +78,27 @@ Result<CompilePlan> plan_link(const Request& request) {
   CompilePlan plan;
   plan.invocation.options = in_process_options(request);
   plan.invocation.working_directory = plan.paths.hide("cwd", "");
+  // Any input may have line information, and then nvJitLink records the times of its source files.
+  plan.invocation.file_times = true;
   for (const NvrtcOption& option : scan_options(plan.invocation.options)) {
     if (option.kind == OptionKind::architecture) plan.arch = option.value;
   }
   return plan;
 }
 
-void plan_name(const std::string& name, bool exact, CompilePlan& plan) {
+void plan_name(const Request& request, bool exact, const PlanRules& rules, CompilePlan& plan) {
+  const std::string& name = request.name;
   plan.invocation.name = name.empty() ? "default_program" : name;
   const size_t slash = name.rfind('/');
   if (slash == std::string::npos) return;
   if (exact) {
     plan.paths.show(name.substr(0, slash + 1));
-  } else {
-    plan.invocation.name = plan.paths.hide_program(name);
+    return;
   }
+  using Hidden = PathMap::HiddenName;
+  Hidden hidden = request.name_is_temporary && !rules.as_first_release ? Hidden::whole : Hidden::digest;
+  if (!rules.hides_file_name) hidden = Hidden::none;
+  plan.invocation.name = plan.paths.hide_program(name, hidden);
 }
 
 }  // namespace
@@ -88,11 +109,12 @@ bool has_exact_paths(const Request& request) {
   return has_option(scan_options(request.options), OptionKind::debug_information);
 }
 
-Result<CompilePlan> plan_compile(const Request& request) {
+Result<CompilePlan> plan_compile(const Request& request, const PlanRules& rules) {
   if (request.is_link()) return plan_link(request);
   const std::vector<NvrtcOption> scanned = scan_options(request.options);
   for (const NvrtcOption& option : scanned) {
-    if (option.kind == OptionKind::in_process_only) {
+    // A client that can install the bundled headers has replaced that option with their folders.
+    if (option.kind == OptionKind::in_process_only || option.kind == OptionKind::bundled_headers) {
       return Error{ErrorCode::unsupported, "the option " + in_quotes(request.options[option.first]) +
                                                " works only in the calling process"};
     }
@@ -101,8 +123,8 @@ Result<CompilePlan> plan_compile(const Request& request) {
   const bool exact = has_exact_paths(request);
 
   CompilePlan plan;
-  plan_options(request, scanned, exact, plan);
-  plan_name(request.name, exact, plan);
+  plan_options(request, scanned, exact, rules, plan);
+  plan_name(request, exact, rules, plan);
   Invocation& invocation = plan.invocation;
   invocation.file_times = exact && debug;
   const bool records_directory = debug || has_option(scanned, OptionKind::intermediate_output);

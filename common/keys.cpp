@@ -50,9 +50,12 @@ Digest request_key(const Request& request, const CompilePlan& plan, const Digest
     hasher.field("input type", static_cast<uint64_t>(input.type))
         .field("input name", input.name)
         .field("input", input.content.digest());
+    if (input.name_is_empty) hasher.field("input name is empty", 1);
   }
   hasher.field("cwd", invocation.working_directory).field("pwd", invocation.pwd);
-  return hasher.field("file times", invocation.file_times ? 1 : 0).finish();
+  // Every link has file times, so this field stays as the first release had it. Those of its links that
+  // looked at a file miss all the same, by their result keys.
+  return hasher.field("file times", invocation.file_times && !request.is_link() ? 1 : 0).finish();
 }
 
 Digest probe_list_key(const PathList& paths) {

@@ -44,7 +44,7 @@ CompileOutput NvJitLink::link(const std::vector<std::string>& options,
     if (result.status != 0) break;
     ++result.failed_step;
     result.status = invoke("AddData", link, input.type, input.content.text.c_str(), input.content.text.size(),
-                           input.name.empty() ? nullptr : input.name.c_str());
+                           input.c_name());
   }
   if (result.status == 0) {
     result.status = invoke("Complete", link);

@@ -29,6 +29,11 @@ int Nvrtc::invoke(const std::string& function, Arguments... arguments) const {
   return library_.call(nvrtc_internal_error, function, arguments...);
 }
 
+bool Nvrtc::install_bundled_headers(const std::string& folder) const {
+  const char* log = nullptr;
+  return invoke("nvrtcInstallBundledHeaders", folder.c_str(), 0U, &log) == nvrtc_success;
+}
+
 void Nvrtc::set_pch_heap_size(size_t bytes) const {
   invoke("nvrtcSetPCHHeapSize", bytes);
 }
@@ -72,6 +77,7 @@ CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
   result.ptx = without_final_nul(output(program, "PTX"));
   result.ltoir = output(program, "LTOIR");
   result.optixir = output(program, "OptiXIR");
+  result.tileir = output(program, "TileIR");
   for (const char* expression : call.name_expressions) {
     if (result.status != nvrtc_success) break;
     const char* lowered = nullptr;

@@ -34,6 +34,8 @@ class Nvrtc {
   CompilerInfo info() const;
   CompileOutput compile(const NvrtcCall& call) const;
   void set_pch_heap_size(size_t bytes) const;
+  // Unless they are there already. False if that fails, or if this release has none.
+  bool install_bundled_headers(const std::string& folder) const;
 
  private:
   explicit Nvrtc(SharedLibrary library) : library_(library) {}

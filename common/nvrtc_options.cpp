@@ -9,6 +9,8 @@ namespace {
 
 enum class Value {
   none,
+  // After "=" only, and not empty.
+  joined,
   // After "=" or in the next element.
   required,
   // Also straight after the name, as in -Idir.
@@ -31,15 +33,15 @@ constexpr Syntax syntaxes[] = {
     {"--dlink-time-opt", "-dlto", Value::none, OptionKind::intermediate_output},
     {"--optix-ir", "-optix-ir", Value::none, OptionKind::intermediate_output},
     {"--pch", "-pch", Value::none, OptionKind::automatic_pch},
-    {"--pch-dir", "-pch-dir", Value::required, OptionKind::automatic_pch},
+    {"--pch-dir", "-pch-dir", Value::joined, OptionKind::automatic_pch},
     {"--create-pch", "-create-pch", Value::required, OptionKind::in_process_only},
     {"--use-pch", "-use-pch", Value::required, OptionKind::in_process_only},
     {"--time", "-time", Value::required, OptionKind::in_process_only},
     {"--fdevice-time-trace", "-fdevice-time-trace", Value::required, OptionKind::in_process_only},
-    {"--use-bundled-headers", "-use-bundled-headers", Value::required, OptionKind::in_process_only},
+    {"--use-bundled-headers", "--use-bundled-headers", Value::joined, OptionKind::bundled_headers},
     {"--define-macro", "-D", Value::attached, OptionKind::other},
     {"--undefine-macro", "-U", Value::attached, OptionKind::other},
-    {"--pre-include", "-include", Value::required, OptionKind::other},
+    {"--pre-include", "-include", Value::required, OptionKind::pre_include},
     {"--frandom-seed", "-frandom-seed", Value::required, OptionKind::other},
     {"--ptxas-options", "-Xptxas", Value::required, OptionKind::other},
     {"-Xcudafe", "-Xcudafe", Value::required, OptionKind::other},
@@ -55,10 +57,13 @@ NvrtcOption read_option(const std::vector<std::string>& options, size_t index) {
     const std::string_view rest = text.substr(is_long ? syntax.long_name.size() : syntax.short_name.size());
     if (syntax.value == Value::none) {
       if (rest.empty()) return {syntax.kind, index, 1, {}};
+    } else if (syntax.value == Value::joined) {
+      if (rest.size() > 1 && rest.front() == '=') return {syntax.kind, index, 1, rest.substr(1)};
     } else if (rest.empty()) {
       if (index + 1 < options.size()) return {syntax.kind, index, 2, trimmed(options[index + 1])};
     } else if (rest.front() == '=') {
-      return {syntax.kind, index, 1, trimmed(rest.substr(1))};
+      // To NVRTC, a blank after the sign is part of the value.
+      return {syntax.kind, index, 1, rest.substr(1)};
     } else if (syntax.value == Value::attached && !is_long) {
       return {syntax.kind, index, 1, trimmed(rest)};
     }

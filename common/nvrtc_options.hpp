@@ -11,11 +11,14 @@ enum class OptionKind {
   other,
   architecture,
   include_path,
+  pre_include,
   // Puts paths and file times into the code.
   debug_information,
   // Gives an output that records the working directory.
   intermediate_output,
+  // --pch, and --pch-dir with its folder as the value.
   automatic_pch,
+  bundled_headers,
   // Writes a file, reports on this very run, or depends on the calling process.
   in_process_only,
 };

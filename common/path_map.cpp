@@ -14,6 +14,7 @@ constexpr std::string_view padding = "/_/_/_/_";
 constexpr int padding_depth = padding.size() / 2;
 constexpr size_t shortest_digest = 32;
 constexpr const char* hidden_digest = ".kcache-digest";
+constexpr const char* hidden_digest_in_symbols = "__kcache_digest";
 
 std::string with_slash(std::string_view directory) {
   std::string text(directory);
@@ -53,15 +54,22 @@ std::string PathMap::hide(std::string_view label, std::string_view directory) {
   return stand_in;
 }
 
-std::string PathMap::hide_program(std::string_view path) {
+std::string PathMap::hide_program(std::string_view path, HiddenName hidden) {
   const size_t start = path.rfind('/') + 1;
-  const size_t end = std::min(path.find_first_not_of("0123456789abcdef", start), path.size());
+  size_t end = std::min(path.find_first_not_of("0123456789abcdef", start), path.size());
+  if (hidden == HiddenName::none || end - start < shortest_digest) end = start;
+  if (hidden == HiddenName::whole) end = path.size();
   const std::string folder = hide("src", path.substr(0, start)) + '/';
   program_ending_ = path.substr(start - 1);
-  if (end - start < shortest_digest) return program_ = folder + std::string(path.substr(start));
+  hides_file_name_ = end > start;
+  if (!hides_file_name_) return program_ = folder + std::string(path.substr(start));
   // The first root that matches is taken.
   roots_.insert(roots_.end() - 1, {folder + hidden_digest, std::string(path.substr(0, end))});
   return program_ = folder + hidden_digest + std::string(path.substr(end));
+}
+
+bool PathMap::has_symbol_of_hidden_name(std::string_view text) {
+  return contains(text, hidden_digest_in_symbols);
 }
 
 void PathMap::show(std::string_view directory) {

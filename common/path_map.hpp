@@ -28,9 +28,16 @@ class PathMap {
   // Returns the stand-in for `directory`. An empty one is the working directory.
   std::string hide(std::string_view label, std::string_view directory);
 
-  // Returns the stand-in for the program's own path, which has a slash. If the file's name starts with
-  // a digest, that is hidden too: CuPy's is one of its options, and so of the folder it is installed in.
-  std::string hide_program(std::string_view path);
+  // How much of the program's file name is hidden along with its folder. A digest is 32 or more hexadecimal
+  // digits at its start: CuPy's is one of its options, and so of the folder that it is installed in.
+  enum class HiddenName { none, digest, whole };
+
+  // Returns the stand-in for the program's own path, which has a slash.
+  std::string hide_program(std::string_view path, HiddenName hidden);
+  bool hides_file_name() const { return hides_file_name_; }
+  // NVRTC puts the program's file name into internal symbols, which is what keeps those of two programs
+  // apart. Returns whether the text has a symbol with the stand-in for a hidden name.
+  static bool has_symbol_of_hidden_name(std::string_view text);
 
   // For a directory that the compiler sees by its real name.
   void show(std::string_view directory);
@@ -63,7 +70,7 @@ class PathMap {
 
  private:
   struct Root {
-    // Both end in a slash, unless they are the program's digest, or `real` is the working directory
+    // Both end in a slash, unless they are the program's hidden name, or `real` is the working directory
     // and so is empty.
     std::string seen;
     std::string real;
@@ -73,6 +80,7 @@ class PathMap {
 
   std::vector<Root> roots_;
   bool hides_working_directory_ = false;
+  bool hides_file_name_ = false;
   // If the program is hidden: its stand-in, and the end of its real name, from the last slash on.
   std::string program_;
   std::string program_ending_;

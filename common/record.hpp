@@ -32,6 +32,12 @@ class RecordWriter {
     (write(values), ...);
   }
 
+  // For a text that a later release added to the very end of a record. It is left out if it is empty, so that
+  // such records stay as they were.
+  void optional_last(const std::string& value) {
+    if (!value.empty()) write(value);
+  }
+
   std::string take() { return std::move(bytes_); }
 
  private:
@@ -65,6 +71,10 @@ class RecordReader {
   template <typename... Fields>
   void operator()(Fields&... values) {
     (read(values), ...);
+  }
+
+  void optional_last(std::string& value) {
+    if (!rest_.empty()) read(value);
   }
 
   // Every field was there, and nothing is left over.

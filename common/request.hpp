@@ -74,11 +74,16 @@ struct LinkInput {
   InputType type = InputType::any;
   std::string name;
   Content content;
+  // nvJitLink's logs tell an empty name from none.
+  bool name_is_empty = false;
+
+  // As nvJitLinkAddData() takes it.
+  const char* c_name() const { return name.empty() && !name_is_empty ? nullptr : name.c_str(); }
 };
 
 template <typename Archive>
 void fields(Archive& archive, LinkInput& input) {
-  archive(input.type, input.name, input.content.text, input.content.size);
+  archive(input.type, input.name, input.content.text, input.content.size, input.name_is_empty);
 }
 
 // As `arch`: leave it to the compiler.
@@ -114,6 +119,8 @@ struct Request {
   bool ptx_if_newer = false;
   bool trace = false;
   bool offers_toolkit = false;
+  bool name_is_temporary = false;
+  bool is_check = false;
   // The client makes `toolkit` from this: see OwnToolkit::find().
   std::string toolkit_place;
 };

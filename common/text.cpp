@@ -74,7 +74,7 @@ std::string in_quotes(std::string_view text) {
 }
 
 std::string environment_value(const char* name) {
-  const char* value = std::getenv(name);
+  const char* value = secure_getenv(name);
   return value != nullptr ? value : "";
 }
 

@@ -19,7 +19,8 @@ std::string printable(std::string_view text, std::string_view keep = {});
 // A user's text inside a message, in double quotes, cut short if it is very long.
 std::string in_quotes(std::string_view text);
 
-// The variable's value, or empty if it is unset.
+// The variable's value, or empty if it is unset. A set-user-ID program sees none, as its caller could
+// otherwise name a daemon, and so choose the code that it loads.
 std::string environment_value(const char* name);
 
 }  // namespace kcache::core

@@ -64,6 +64,10 @@ size_t edit_distance(std::string_view one, std::string_view other) {
   return row.back();
 }
 
+constexpr std::string_view no_break_space = "\xc2\xa0";
+constexpr const char* no_break_space_hint =
+    ". The line has a no-break space (U+00A0), as text from a web page may: replace it with a plain space";
+
 // Editors and word processors leave these, and toml++ would name only the character.
 std::string hint_for(std::string_view text, const toml::source_position& where) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
@@ -71,6 +75,7 @@ std::string hint_for(std::string_view text, const toml::source_position& where) 
   for (unsigned line = 1; line < where.line; ++line) text.remove_prefix(text.find('\n') + 1);
 
   const std::string_view line = text.substr(0, text.find('\n'));
+  if (contains(line, no_break_space)) return no_break_space_hint;
   return contains(line, "=") && !contains(line, "\"")
              ? ". A text, a size or a duration goes in straight double quotes"
              : "";
@@ -89,7 +94,8 @@ Result<TomlValue> parse_toml(std::string_view text, const std::string& file) {
 }
 
 Error toml_error(const std::string& file, const TomlValue& value, const std::string& message) {
-  return {ErrorCode::invalid_argument, file + ":" + std::to_string(value.line) + ": " + message};
+  const char* hint = contains(message, no_break_space) ? no_break_space_hint : "";
+  return {ErrorCode::invalid_argument, file + ":" + std::to_string(value.line) + ": " + message + hint};
 }
 
 Error unknown_key(const std::string& file, const TomlValue& value, const std::vector<std::string>& allowed) {

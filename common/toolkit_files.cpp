@@ -22,6 +22,21 @@ constexpr const char* target_libraries = "/targets/x86_64-linux/lib";
 
 constexpr std::string_view builtins_prefix = "libnvrtc-builtins.so.";
 
+Result<ToolkitFiles> toolkit_of_library(const std::string& library, Tool tool, const std::string& major) {
+  std::error_code error;
+  const std::string path =
+      library.starts_with('/') ? library : std::filesystem::absolute(library, error).string();
+  ToolkitFiles files{path.substr(0, path.rfind('/')), {path}, tool};
+  if (tool == Tool::nvjitlink) return files;
+  for (std::string& builtins : builtins_in(files.directory, major))
+    files.libraries.push_back(std::move(builtins));
+  if (files.libraries.size() > 1) return files;
+  return Error{ErrorCode::not_found, "the toolkit in " + files.directory + " has no " +
+                                         std::string(builtins_prefix) + major + ".N beside its NVRTC"};
+}
+
+}  // namespace
+
 std::vector<std::string> builtins_in(const std::string& directory, const std::string& major) {
   const std::string prefix = std::string(builtins_prefix).append(major).append(".");
   std::vector<std::string> paths;
@@ -33,8 +48,6 @@ std::vector<std::string> builtins_in(const std::string& directory, const std::st
   std::sort(paths.begin(), paths.end());
   return paths;
 }
-
-}  // namespace
 
 std::string name_of(Tool tool) {
   return tool == Tool::nvrtc ? "NVRTC" : "nvJitLink";
@@ -53,19 +66,6 @@ bool is_builtins_name(std::string_view name) {
   name.remove_prefix(builtins_prefix.size());
   const size_t dot = name.find('.');
   return dot != std::string_view::npos && all_digits(name.substr(0, dot)) && all_digits(name.substr(dot + 1));
-}
-
-Result<ToolkitFiles> toolkit_of_library(const std::string& library, Tool tool, const std::string& major) {
-  std::error_code error;
-  const std::string path =
-      library.starts_with('/') ? library : std::filesystem::absolute(library, error).string();
-  ToolkitFiles files{path.substr(0, path.rfind('/')), {path}, tool};
-  if (tool == Tool::nvjitlink) return files;
-  for (std::string& builtins : builtins_in(files.directory, major))
-    files.libraries.push_back(std::move(builtins));
-  if (files.libraries.size() > 1) return files;
-  return Error{ErrorCode::not_found, "the toolkit in " + files.directory + " has no " +
-                                         std::string(builtins_prefix) + major + ".N beside its NVRTC"};
 }
 
 Result<ToolkitFiles> find_toolkit(const std::string& directory, Tool tool) {

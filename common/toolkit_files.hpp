@@ -28,16 +28,21 @@ struct ToolkitFiles {
 struct ToolkitFile {
   std::string path;
   Observation seen;
+  // Where the client reads the file, if that is not `path`. The daemon needs builtins under the name that
+  // NVRTC asks for, and the loaded file may have another.
+  std::string loaded_from = {};
+
+  const std::string& readable_path() const { return loaded_from.empty() ? path : loaded_from; }
 };
 
 // `directory` holds the tool's library, or is the top of a system install, a wheel or a conda environment.
 Result<ToolkitFiles> find_toolkit(const std::string& directory, Tool tool = Tool::nvrtc);
 
-// The toolkit of this library, whose major version is like "13".
-Result<ToolkitFiles> toolkit_of_library(const std::string& library, Tool tool, const std::string& major);
-
 // $CUDA_HOME's, or else the first in the usual places.
 Result<ToolkitFiles> find_any_toolkit(Tool tool = Tool::nvrtc);
+
+// The builtins in the folder for a major version such as "13", in the order of their names.
+std::vector<std::string> builtins_in(const std::string& directory, const std::string& major);
 
 std::string file_name(std::string_view path);
 // Whether it is like "libnvrtc-builtins.so.13.0".

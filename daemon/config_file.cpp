@@ -69,6 +69,9 @@ Result<> check_settings(const Settings& settings) {
   }
   if (settings.admin_socket == settings.socket)
     return Error{ErrorCode::invalid_argument, "admin-socket and socket must differ"};
+  if (!settings.extra_socket.empty() &&
+      (settings.extra_socket == settings.socket || settings.extra_socket == settings.admin_socket))
+    return Error{ErrorCode::invalid_argument, "extra-socket must differ from the other sockets"};
   return {};
 }
 

@@ -80,11 +80,14 @@ class Daemon {
   Result<> claim_sockets() {
     auto inherited = take_inherited_sockets();
     if (!inherited) return inherited.error();
+    Descriptor never_inherited;
     for (const auto& [socket, path, mode] : {std::tuple(&inherited->socket, settings_.socket, 0666),
-                                             {&inherited->admin, settings_.admin_socket, 0660}}) {
+                                             {&inherited->admin, settings_.admin_socket, 0660},
+                                             {&never_inherited, settings_.extra_socket, 0600}}) {
       if (!*socket && path.empty()) continue;
       auto listener = *socket ? std::make_unique<Listener>(std::move(*socket)) : Listener::claim(path, mode);
       if (!listener) return listener.error();
+      if (socket == &inherited->admin) admin_address_ = (*listener)->path();
       listeners_.push_back(std::move(*listener));
     }
     return {};
@@ -107,8 +110,7 @@ class Daemon {
     if (toolkits.list()->empty())
       spdlog::warn("no CUDA toolkit was found. Only those that are added or adopted will be served");
 
-    const auto server = Server::start(settings_, store, toolkits, shared_.get(),
-                                      listeners_.size() > 1 ? listeners_[1]->path() : "");
+    const auto server = Server::start(settings_, store, toolkits, shared_.get(), admin_address_);
     const auto metrics = settings_.metrics.empty()
                              ? std::shared_ptr<void>()
                              : serve_metrics(settings_.metrics, [&] { return server->readings(); });
@@ -195,11 +197,12 @@ class Daemon {
   const CommandLine& command_line_;
   Settings settings_;
   const Descriptor signals_ = take_over_signals();
-  // First to be taken and last to go: "cachectl stop" waits for their claims to end. The second is the admin
-  // socket.
+  // First to be taken and last to go: "cachectl stop" waits for their claims to end.
   std::vector<std::unique_ptr<Listener>> listeners_;
+  // Empty without an admin socket.
+  std::string admin_address_;
   // Apart, so that root in a container cannot use up the administrator's connections.
-  Doorway doorways_[2];
+  Doorway doorways_[3];
   std::unique_ptr<SharedStore> shared_;
   bool is_stopping_ = false;
 

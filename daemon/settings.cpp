@@ -18,6 +18,8 @@ constexpr Setting table[] = {
     {"socket", &Settings::socket, "Where to listen", is_path | needs_restart},
     {"admin-socket", &Settings::admin_socket, "A second socket, whose callers alone are administrators",
      may_be_zero | is_path | needs_restart},
+    {"extra-socket", &Settings::extra_socket,
+     "Another place to listen, which only the daemon's user can open", may_be_zero | is_path | needs_restart},
     {"store", &Settings::store, "Where to keep entries", is_path | needs_restart},
     {"max-size", &Settings::max_size, "All entries together. The least recently used go first", needs_unit},
     {"memory-cache", &Settings::memory_cache, "Recently used entries that are kept in memory",

@@ -24,6 +24,7 @@ struct Settings {
 
   std::string socket;
   std::string admin_socket;
+  std::string extra_socket;
   std::string store;
   std::vector<std::string> toolkits;
 

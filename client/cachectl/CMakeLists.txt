@@ -3,7 +3,8 @@ target_link_libraries(kcache_manifest PUBLIC kcache_client PRIVATE kcache_toml)
 
 add_executable(cachectl
   compile_command.cpp daemon_commands.cpp doctor_command.cpp entry_commands.cpp main.cpp personal_daemon.cpp
-  report.cpp run_command.cpp store_commands.cpp supervisor.cpp toolkit_commands.cpp warm_command.cpp)
+  personal_store.cpp report.cpp run_command.cpp run_summary.cpp store_commands.cpp supervisor.cpp
+  toolkit_commands.cpp warm_command.cpp)
 target_link_libraries(cachectl PRIVATE
   kcache_admin_lite kcache_manifest CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 # It starts in half the time, which counts when every rank of a job runs it.

@@ -10,6 +10,7 @@
 #include "client/cachectl/report.hpp"
 #include "client/cachectl/source_file.hpp"
 #include "client/driver.hpp"
+#include "client/driver_version.hpp"
 #include "client/process_context.hpp"
 #include "common/nvrtc_options.hpp"
 #include "common/text.hpp"
@@ -42,8 +43,10 @@ Result<Request> request_for(const CodeArguments& arguments, Operation operation,
   request.paths = *paths;
 
   request.arch = arguments.arch;
-  if (request.arch.empty() && !has_option(scan_options(arguments.options), OptionKind::architecture)) {
-    const auto arch = current_arch();
+  const bool is_unnamed =
+      request.arch.empty() && !has_option(scan_options(arguments.options), OptionKind::architecture);
+  if (is_unnamed || is_native_arch(request.arch)) {
+    const auto arch = native_arch(request.arch);
     if (!arch)
       return Error{ErrorCode::invalid_argument,
                    "no GPU was found to take the architecture from. Give one, such as --arch sm_90"};

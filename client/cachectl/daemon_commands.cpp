@@ -190,8 +190,11 @@ int run_stop(bool json) {
   auto admin = is_named   ? AdminClient::connect()
                : endpoint ? AdminClient::connect({*endpoint})
                           : endpoint.error();
+  // The socket may be a link to that of another job's daemon.
+  std::error_code error;
+  const std::string own_socket = admin ? std::filesystem::weakly_canonical(endpoint->socket, error) : "";
   const auto asked = admin ? admin->call<v1::StopResponse>("Stop", v1::StopRequest()) : admin.error();
-  const auto gone = asked ? wait_until_gone(endpoint->socket) : asked.error();
+  const auto gone = asked ? wait_until_gone(own_socket) : asked.error();
   if (!gone) return fail(gone.error(), json);
   json ? print_json({{"socket", endpoint->socket}}) : print_line("stopped kcached at " + endpoint->socket);
   return exit_done;

@@ -7,6 +7,7 @@
 #include "client/cachectl/commands.hpp"
 #include "client/cachectl/toolkit_report.hpp"
 #include "client/driver.hpp"
+#include "client/driver_version.hpp"
 #include "client/process_context.hpp"
 #include "common/architecture.hpp"
 #include "common/install_layout.hpp"
@@ -32,6 +33,7 @@ class Doctor {
           first.socket != find_endpoints().front().socket)
         check_folder(first.socket);
       check_compile(admin->socket(), *status);
+      check_denied_calls(*status);
       check_store(*status);
       check_cluster(*status);
     } else {
@@ -97,12 +99,13 @@ class Doctor {
                           " can replace it");
   }
 
-  // It mentions the time, so it always goes to a worker and is never stored.
+  // A daemon of the first release does not know `is_check`, but stores nothing that mentions the time.
   void check_compile(const std::string& socket, const v1::StatusResponse& status) {
     Request request;
     request.name = "doctor.cu";
     request.source = Content::of("// __TIME__\n__global__ void doctor() {}\n");
     request.arch = default_arch;
+    request.is_check = true;
     request.driver = driver_version();
     const auto compiled = CacheClient({{{Endpoint::Kind::named, socket}}, false}).compile(request);
     const std::string own = request.toolkit.empty() ? "the daemon's choice" : request.toolkit.front().path;
@@ -125,6 +128,16 @@ class Doctor {
     warn("sandbox",
          "workers run under seccomp, but the kernel has no Landlock, so only administrators can add toolkits",
          "Use Linux 5.13 or later, with landlock in lsm=");
+  }
+
+  void check_denied_calls(const v1::StatusResponse& status) {
+    for (const auto& toolkit : status.toolkits()) {
+      for (const std::string& call : toolkit.denied_calls()) {
+        problem("sandbox",
+                toolkit_text(toolkit) + " made the system call " + call + ", which workers may not",
+                "Such requests are compiled by the programs themselves. Upgrade kcache, or report the call");
+      }
+    }
   }
 
   void check_store(const v1::StatusResponse& status) {

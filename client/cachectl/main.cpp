@@ -78,7 +78,8 @@ class CommandLine {
   }
 
   void add_code_flags(CLI::App& command, const std::string& outputs) {
-    add_parsed(command, "--arch", code_.arch, parse_text, "Such as sm_90. Default: that of the first GPU")
+    add_parsed(command, "--arch", code_.arch, parse_text,
+               "Such as sm_90, or native-a for the first GPU's with its extensions. Default: native")
         ->type_name("ARCH");
     add_parsed(command, "--driver", code_.driver, parse_driver,
                "Such as 13.0. Default: this machine's, or none")

@@ -163,8 +163,10 @@ class Reader {
       }
       const Table given = table(input, {"name", "type", "data"});
       const auto type = static_cast<InputType>(std::atoi(text(given, "type").c_str()));
-      link.parts.emplace_back(LinkInput{given.contains("type") ? type : InputType::any, text(given, "name"),
-                                        Content::of(text(given, "data"))});
+      const std::string name = text(given, "name");
+      link.parts.emplace_back(LinkInput{given.contains("type") ? type : InputType::any, name,
+                                        Content::of(text(given, "data")),
+                                        given.contains("name") && name.empty()});
     }
     return link;
   }

@@ -47,7 +47,7 @@ std::string item_text(RecordedRequest request, const std::vector<std::string>& s
   if (request.fails) text += "fails = true\n";
   if (!request.is_link) return text + "source = " + value(request.source) + "\n";
   for (const LinkInput& input : request.inputs) {
-    text += "[[link.inputs]]\n" + line("name", input.name) +
+    text += "[[link.inputs]]\n" + (input.name_is_empty ? "name = \"\"\n" : line("name", input.name)) +
             "type = " + std::to_string(static_cast<uint32_t>(input.type)) + "\n" +
             line("data", input.content.text);
   }

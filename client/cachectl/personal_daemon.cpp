@@ -2,14 +2,18 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <filesystem>
 #include <thread>
 
+#include "client/cachectl/personal_store.hpp"
 #include "client/endpoints.hpp"
 #include "client/grpc_connection.hpp"
 #include "common/file_lock.hpp"
@@ -32,6 +36,24 @@ bool is_listening(const std::string& socket) {
   return static_cast<bool>(connect_to(socket, silence_limit));
 }
 
+// The daemon works for the whole job, and whichever rank starts it may have been pinned, niced or limited.
+// This takes back what the kernel allows. The cores of the job's cgroup still bound it.
+void lift_limits() {
+  constexpr size_t most_cores = 8192;
+  cpu_set_t cores[most_cores / CPU_SETSIZE];
+  std::memset(cores, 0xff, sizeof cores);
+  sched_setaffinity(0, sizeof cores, cores);
+  for (const auto resource : {RLIMIT_CPU, RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NICE}) {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    if (setrlimit(resource, &limit) == 0 || getrlimit(resource, &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+  const sched_param no_priority{};
+  sched_setscheduler(0, SCHED_OTHER, &no_priority);
+  if (getpriority(PRIO_PROCESS, 0) > 0) setpriority(PRIO_PROCESS, 0, 0);
+}
+
 // Runs the command as an orphan in a session of its own, with none of this process's descriptors.
 // The result is a pipe that reads as ended once it has exited.
 Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int log) {
@@ -47,6 +69,7 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
   if (child < 0) return system_failure("cannot start " + command.front(), errno);
   if (child == 0) {
     if (setsid() < 0 || fork() != 0) _exit(0);
+    lift_limits();
     // Copied upwards first, in case this process had closed its standard descriptors.
     const int nothing = open("/dev/null", O_RDONLY);
     const int kept[] = {fcntl(nothing, F_DUPFD, 4), fcntl(log, F_DUPFD, 4), fcntl(log, F_DUPFD, 4),
@@ -88,37 +111,69 @@ Result<bool> launch(const std::vector<std::string>& command, const std::string& 
                "kcached has not started after " + format_duration(start_timeout) + ". See " + log_path};
 }
 
+// Only the usual personal socket is shared through the store. Whoever names another wants a daemon there.
+std::string shared_socket(const std::string& socket, const std::string& store) {
+  const auto usual = personal_socket();
+  return usual && *usual == socket ? socket_in_store(store) : "";
+}
+
+// Makes `socket` lead to another job's daemon, if one has the store. Else removes such a link from before.
+bool link_to_other_daemon(const std::string& socket, const std::string& store) {
+  const std::string shared = shared_socket(socket, store);
+  if (shared.empty()) return false;
+  std::error_code error;
+  if (!is_listening(shared)) {
+    if (fs::is_symlink(socket, error)) fs::remove(socket, error);
+    return false;
+  }
+  if (is_listening(socket)) return true;
+  fs::remove(socket, error);
+  fs::create_symlink(shared, socket, error);
+  return !error;
+}
+
+Result<std::vector<std::string>> command_for(const std::string& socket, const std::string& store,
+                                             const std::vector<std::string>& flags) {
+  const auto kcached = installed_file(Folder::bin, "kcached");
+  if (!kcached) return kcached.error();
+  std::error_code error;
+  std::vector<std::string> command{*kcached, "--socket", fs::absolute(socket, error), "--store", store};
+  if (const std::string shared = shared_socket(socket, store); !shared.empty())
+    command.insert(command.end(), {"--extra-socket", shared});
+  // Flags override a config file, so the file gets the last word on what is only a default here.
+  const auto is_config = [](const std::string& flag) { return flag.starts_with("--config"); };
+  if (std::none_of(flags.begin(), flags.end(), is_config))
+    command.insert(command.end(), {"--idle-exit", "3h", "--adopt", "anyone"});
+  command.insert(command.end(), flags.begin(), flags.end());
+  return command;
+}
+
+Result<std::string> store_for(const std::string& socket) {
+  const auto address = socket_address(socket);
+  return address ? prepare_personal_store() : address.error();
+}
+
 }  // namespace
 
 Result<std::vector<std::string>> personal_command(const std::string& socket,
                                                   const std::vector<std::string>& flags) {
-  if (const auto address = socket_address(socket); !address) return address.error();
-  const auto kcached = installed_file(Folder::bin, "kcached");
-  const auto store = kcached ? personal_store() : kcached.error();
+  const auto store = store_for(socket);
   if (!store) return store.error();
-  std::error_code error;
-  if (fs::create_directories(*store, error)) fs::permissions(*store, fs::perms::owner_all, error);
-  if (error) return system_failure("cannot create " + *store, error.value());
-  std::vector<std::string> command{*kcached,  "--socket", fs::absolute(socket, error),
-                                   "--store", *store,     "--idle-exit",
-                                   "3h",      "--adopt",  "anyone"};
-  // Flags override a config file, so the file gets the last word on what is only a default here.
-  if (std::any_of(flags.begin(), flags.end(),
-                  [](const std::string& flag) { return flag.starts_with("--config"); }))
-    command.resize(5);
-  command.insert(command.end(), flags.begin(), flags.end());
-
-  return command;
+  // With a link in place, kcached itself says that a daemon is there.
+  link_to_other_daemon(socket, *store);
+  return command_for(socket, *store, flags);
 }
 
 Result<bool> start_personal_daemon(const std::string& socket, const std::vector<std::string>& flags) {
-  const auto command = personal_command(socket, flags);
-  const auto store = command ? personal_store() : command.error();
-  if (!store) return store.error();
+  if (is_listening(socket)) return false;
+  const auto store = store_for(socket);
+  const auto command = store ? command_for(socket, *store, flags) : store.error();
+  if (!command) return command.error();
   const auto deadline = Clock::now() + start_timeout;
   for (;; std::this_thread::sleep_for(poll_period)) {
     const auto turn = FileLock::acquire(*store + "/start.lock");
     if (is_listening(socket)) return false;
+    if (turn && link_to_other_daemon(socket, *store)) return false;
     if (turn) return launch(*command, socket, *store + "/kcached.log", deadline);
     if (turn.error().code != ErrorCode::busy || Clock::now() > deadline) return turn.error();
   }

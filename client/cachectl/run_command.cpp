@@ -3,18 +3,16 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <map>
-#include <sstream>
 
 #include "client/cachectl/commands.hpp"
 #include "client/cachectl/manifest.hpp"
 #include "client/cachectl/report.hpp"
+#include "client/cachectl/run_summary.hpp"
 #include "client/cachectl/supervisor.hpp"
 #include "common/descriptor.hpp"
 #include "common/install_layout.hpp"
 #include "common/record.hpp"
 #include "common/text.hpp"
-#include "common/units.hpp"
 
 namespace kcache::core {
 namespace {
@@ -40,45 +38,6 @@ void set_up_environment() {
   setenv("KCACHE_START_DAEMON", "1", 0);
   // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
   setenv("ASAN_OPTIONS", ("verify_asan_link_order=0:" + environment_value("ASAN_OPTIONS")).c_str(), 1);
-}
-
-// On standard error, as standard output is the command's.
-void print_summary(const std::string& events, bool json) {
-  std::map<std::string, uint64_t> served;
-  std::map<std::pair<std::string, std::string>, uint64_t> bypasses;
-  uint64_t saved = 0;
-  std::istringstream lines(events);
-  for (std::string line; std::getline(lines, line);) {
-    std::istringstream words(line);
-    std::string how;
-    uint64_t milliseconds = 0;
-    std::pair<std::string, std::string> reason;
-    std::getline(words >> how >> milliseconds >> reason.first >> std::ws, reason.second);
-    ++served[how];
-    saved += milliseconds;
-    if (how == "local") ++bypasses[reason];
-  }
-  Json reasons = Json::array();
-  for (const auto& [reason, count] : bypasses)
-    reasons.push_back({{"code", reason.first}, {"message", reason.second}, {"count", count}});
-  if (json) {
-    return print_json({{"hits", served["hit"]},
-                       {"misses", served["compiled"]},
-                       {"joined", served["joined"]},
-                       {"bypassed", served["local"]},
-                       {"saved_milliseconds", saved},
-                       {"bypasses", reasons}},
-                      stderr);
-  }
-  if (events.empty())
-    return print_note(
-        "no NVRTC call was seen. The program compiled nothing, has a warm cache of its own, has NVRTC linked "
-        "in statically, or could not load libkcache.so.1");
-  print_note(counted(served["hit"], "hit", "hits") + ", " + counted(served["compiled"], "miss", "misses") +
-             ", " + std::to_string(served["joined"]) + " joined, " + std::to_string(served["local"]) +
-             " bypassed; " + format_duration(std::chrono::milliseconds(saved)) + " of compiling saved");
-  for (const auto& [reason, count] : bypasses)
-    print_note("  " + std::to_string(count) + " bypassed: " + reason.second);
 }
 
 Result<> write_manifest(const std::string& folder, const std::string& path) {
@@ -128,7 +87,7 @@ int run_under_cache(const RunArguments& arguments, bool json) {
     write_all(
         Descriptor(open((outer_folder + run_events_file).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)).get(),
         *events);
-  if (status && arguments.summary) print_summary(events ? *events : "", json);
+  if (status && arguments.summary) print_run_summary(events ? *events : "", json);
   const Result<> written = !status            ? status.error()
                            : manifest.empty() ? Result<>()
                                               : write_manifest(folder + run_requests_folder, manifest);

@@ -9,7 +9,7 @@
 #include "client/cachectl/admin_client.hpp"
 #include "client/cachectl/commands.hpp"
 #include "client/cachectl/report.hpp"
-#include "client/driver.hpp"
+#include "client/driver_version.hpp"
 #include "common/digest.hpp"
 #include "common/units.hpp"
 

@@ -10,6 +10,8 @@
 #include "client/cachectl/personal_daemon.hpp"
 #include "client/cachectl/report.hpp"
 #include "client/driver.hpp"
+#include "client/driver_version.hpp"
+#include "client/failure.hpp"
 #include "common/architecture.hpp"
 #include "common/descriptor.hpp"
 #include "common/nvrtc_options.hpp"
@@ -84,7 +86,8 @@ struct Tally {
       ++(result->served == Served::hit ? hits : compiled);
       return;
     }
-    const std::string message = result ? std::string(trimmed(result->output.log)) : result.error().message;
+    const std::string message = result ? std::string(trimmed(describe_failure(task.request, result->output)))
+                                       : result.error().message;
     failures.push_back({{"item", task.item->title},
                         {"arch", task.request.arch},
                         {"driver", task.request.driver},

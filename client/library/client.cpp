@@ -1,3 +1,4 @@
+#include "client/driver_version.hpp"
 #include "client/library/boundary.hpp"
 #include "client/library/early_compiles.hpp"
 #include "client/library/memo.hpp"
@@ -21,6 +22,7 @@ constexpr size_t usual_memo_capacity = 5000;
 Result<Request> request_of(const kcache_source& source) {
   auto request = source.to_request();
   Result<> ready = request ? aim_at_device(*request) : request.error();
+  if (ready && request->driver.empty()) request->driver = driver_version();
   if (ready && source.bypasses_cache && !request->is_link()) ready = validate(*request);
   if (ready) return request;
   count(ready.error());
@@ -46,7 +48,8 @@ ProgramHandle run_link(kcache_client& client, const kcache_link& link) {
     }
     auto fragment = source->to_request();
     if (!fragment) return make_program(*request, fragment.error());
-    fragment->driver = source->request.driver;
+    if (const auto aimed = is_native_arch(fragment->arch) ? aim_at_device(*fragment) : Result<>(); !aimed)
+      return make_program(*request, aimed.error());
     bypasses_cache = bypasses_cache || source->bypasses_cache;
     parts.emplace_back(std::move(*fragment));
   }

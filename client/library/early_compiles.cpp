@@ -74,6 +74,13 @@ ProgramHandle EarlyCompile::wait() {
   return ProgramHandle(kcache_program_retain(program_.get()));
 }
 
+Result<Compiled> EarlyCompile::wait_for_answer(Request& sent) {
+  stage_.wait(asked);
+  const std::lock_guard lock(state_mutex);
+  sent = sent_;
+  return std::move(answer_).value_or(Error{ErrorCode::busy, "the helper thread gave no answer"});
+}
+
 Result<Compiled> EarlyCompile::conclude(std::optional<Result<Compiled>> answer) {
   if (const auto same = answer && *answer ? Result<>() : check_directory(); !same) return same.error();
   if (answer) return engine_->conclude(request_, std::move(*answer));

@@ -20,6 +20,11 @@ class EarlyCompile {
   // In a forked child, where the helper thread is gone, this asks again. Null if memory ran out.
   ProgramHandle wait();
 
+  // These two are for a blocking call that only borrows the helper's connection. The second stands in for
+  // wait(). It gives the daemon's answer, and the request as it was sent.
+  void ignore_working_directory() { directory_.clear(); }
+  Result<Compiled> wait_for_answer(Request& sent);
+
   // With the daemon's answer. Only the first call counts.
   void finish(Result<Compiled> answer);
 

@@ -15,20 +15,28 @@ struct Link {
     for (; added < request.inputs.size() && status == success; ++added) {
       const LinkInput& input = request.inputs[added];
       const std::string& bytes = input.content.text;
-      const char* name = input.name.empty() ? nullptr : input.name.c_str();
-      status = library.call("AddData", handle, input.type, bytes.c_str(), bytes.size(), name);
+      status = library.call("AddData", handle, input.type, bytes.c_str(), bytes.size(), input.c_name());
     }
     return status;
   }
 
-  // From now on the real link is all that the program has asked for.
-  int make_real(const Call& call) {
+  // From now on the real link is all that the program has asked for. The link counts as a bypass for
+  // `reason`.
+  int make_real(const Error& reason) {
     if (std::exchange(is_real, true)) return success;
+    if (answer) {
+      note_bypass(request, reason.message, &*answer);
+    } else {
+      note_result(request, reason);
+    }
     const int status = catch_up();
-    if (!output || status != success) return status;
-    note_bypass(request, "the cache could not answer a call of nvJitLink" + std::string(call.function) +
-                             ", so the link was done again");
-    return library.call("Complete", handle);
+    return answer && status == success ? library.call("Complete", handle) : status;
+  }
+
+  // Makes the link real, and then the call.
+  int pass_on(const Call& call, const Error& reason) {
+    const int status = make_real(reason);
+    return status != success ? status : call.pass_on_for_status();
   }
 
   RealLibrary library;
@@ -37,8 +45,10 @@ struct Link {
   // How many inputs the real link has.
   size_t added = 0;
   bool is_real = false;
+  // The link of the first input alone, until another is added.
+  std::optional<Compiled> trial;
   // Once the cache has completed it.
-  std::optional<CompileOutput> output;
+  std::optional<Compiled> answer;
 };
 
 using Links = Handles<Link>;
@@ -61,61 +71,84 @@ int create(const Call& call) {
   return status;
 }
 
-std::optional<LinkInput> input_of(const Call& call) {
+Error unsupported(std::string reason) {
+  return {ErrorCode::unsupported, std::move(reason)};
+}
+
+Error cannot_answer(const Call& call) {
+  return unsupported("the cache could not answer a call of nvJitLink" + std::string(call.function));
+}
+
+Result<LinkInput> input_of(const Call& call) {
   const auto type = static_cast<InputType>(call.argument<uint32_t>(1));
   const auto* first = call.argument<const char*>(2);
-  // Archives and index files lead to other files.
-  if (first == nullptr || !(type <= InputType::object || type == InputType::any)) return std::nullopt;
+  if (first == nullptr) return unsupported("an input of a link is null");
   LinkInput input{type, "", {}};
   if (call.function == "AddFile") {
     FileAnswer file = FileObserver().read(first);
     input = {type, first, Content::of(std::move(file.content))};
   } else {
     const auto* name = call.argument<const char*>(4);
-    input = {type, name != nullptr ? name : "", Content::of({first, call.argument<size_t>(3)})};
-    // An empty name would reach nvJitLink as none.
-    if (name != nullptr && input.name.empty()) return std::nullopt;
+    input = {type, name != nullptr ? name : "", Content::of({first, call.argument<size_t>(3)}),
+             name != nullptr && *name == '\0'};
   }
-  return check_whole(input) && !input.content.text.starts_with("!<") ? std::optional(std::move(input))
-                                                                     : std::nullopt;
+  const std::string& bytes = input.content.text;
+  const bool is_known_type = type <= InputType::library || type == InputType::any;
+  if (!is_known_type || (bytes.starts_with("!<") && !bytes.starts_with("!<arch>\n")))
+    return unsupported("an input of a link leads to other files, as an index or a thin archive does");
+  if (const auto whole = check_whole(input); !whole) return whole.error();
+  return input;
 }
 
-// Adding PTX compiles it, and must fail here if it is bad. So it is held back if the cache knows that
-// it can be added: from a link of this input alone, which is often the very link that follows.
+// Adding PTX compiles it, and must fail here if it is bad. So it is held back if the cache knows that it can
+// be added: from a link of this input alone, which is often the very link that follows.
+Result<Compiled> try_alone(const LinkInput& input, const Link& link) {
+  Request alone;
+  alone.operation = Operation::link;
+  alone.options = link.request.options;
+  alone.inputs = {input};
+  auto tried = ask_cache(alone, link.library);
+  constexpr uint32_t step_of_completing = 2;
+  if (tried && tried->output.status != success && tried->output.failed_step < step_of_completing)
+    return unsupported("nvJitLink refuses an input, and was left to say so");
+  return tried;
+}
+
 int add(const Call& call, Link& link) {
-  auto input = link.is_real || link.output ? std::nullopt : input_of(call);
-  const InputType kind = input ? binary_type_of(input->content.text) : InputType::any;
-  const bool is_cheap =
-      (kind == InputType::ltoir || kind == InputType::cubin) && link.added == link.request.inputs.size();
-  if (input && !is_cheap) {
-    Request alone;
-    alone.operation = Operation::link;
-    alone.options = link.request.options;
-    alone.inputs = {*input};
-    const auto tried = ask_cache(std::move(alone), link.library);
-    if (!tried || (tried->status != success && tried->failed_step < 2)) input.reset();
+  if (link.is_real || link.answer) return link.pass_on(call, cannot_answer(call));
+  auto input = input_of(call);
+  if (!input) return link.pass_on(call, input.error());
+  link.trial.reset();
+  const InputType kind = binary_type_of(input->content.text);
+  const bool is_cheap = kind == InputType::ltoir || kind == InputType::cubin;
+  if (is_cheap && link.added == link.request.inputs.size()) {
+    const int status = call.pass_on_for_status();
+    link.request.inputs.push_back(std::move(*input));
+    ++link.added;
+    if (status != success) link.make_real(unsupported("nvJitLink refuses an input, and was left to say so"));
+    return status;
   }
-  if (!input) {
-    const int status = link.make_real(call);
-    return status != success ? status : call.pass_on_for_status();
-  }
-  const int status = is_cheap ? call.pass_on_for_status() : success;
-  link.is_real = status != success;
+  auto tried = try_alone(*input, link);
+  if (!tried) return link.pass_on(call, tried.error());
+  if (link.request.inputs.empty()) link.trial = std::move(*tried);
   link.request.inputs.push_back(std::move(*input));
-  link.added += is_cheap ? 1 : 0;
-  return status;
+  return success;
 }
 
-// A link that fails is always done for real, for its logs and for what it prints.
 int complete(const Call& call, Link& link) {
-  if (!link.is_real && !link.output) {
-    link.output = ask_cache(link.request, link.library);
-    if (link.output && link.output->status == success) return success;
+  if (link.is_real || link.answer) {
+    const int status = link.pass_on(call, cannot_answer(call));
+    link.answer.reset();
+    return status;
   }
-  link.output = link.output && link.output->status == success ? std::move(link.output) : std::nullopt;
-  const int status = link.make_real(call);
-  link.output.reset();
-  return status != success ? status : call.pass_on_for_status();
+  auto answer = link.trial ? std::move(*link.trial) : ask_cache(link.request, link.library);
+  if (!answer) return link.pass_on(call, answer.error());
+  // A link that fails is always done for real, for its logs and for what it prints.
+  if (answer->output.status != success)
+    return link.pass_on(call, unsupported("a link fails, and nvJitLink was left to say why"));
+  note_result(link.request, answer);
+  link.answer = std::move(*answer);
+  return success;
 }
 
 std::optional<std::string_view> output_for(std::string_view function, const CompileOutput& output) {
@@ -143,13 +176,13 @@ intptr_t intercept_nvjitlink(const Call& call) {
   if (!link) return call.pass_on();
   if (call.function == "AddData" || call.function == "AddFile") return add(call, *link);
   if (call.function == "Complete") return complete(call, *link);
-  const auto output = link->output ? output_for(call.function, *link->output) : std::nullopt;
+  const auto output = link->answer ? output_for(call.function, link->answer->output) : std::nullopt;
   // An empty log has the size zero, and is written as a NUL all the same.
   if (output && output->empty() && !call.function.ends_with("Size") &&
       give_output(call, std::string(1, '\0')))
     return success;
   if (output && give_output(call, *output)) return success;
-  link->make_real(call);
+  link->make_real(cannot_answer(call));
   return call.pass_on();
 }
 

@@ -21,8 +21,10 @@ struct Program {
   void make_real(const Call& call) {
     if (stage != Stage::cached) return;
     stage = Stage::both;
-    note_bypass(request, "the cache could not answer a call of nvrtc" + std::string(call.function) +
-                             ", so the kernel was compiled again");
+    note_bypass(request,
+                "the cache could not answer a call of nvrtc" + std::string(call.function) +
+                    ", so the kernel was compiled again",
+                &answer);
     library.call("CompileProgram", handle, static_cast<int>(request.options.size()),
                  c_strings(request.options).data());
   }
@@ -33,7 +35,7 @@ struct Program {
   Stage stage = Stage::fresh;
   // A call before the compile that may change it.
   std::string unknown_call;
-  CompileOutput output;
+  Compiled answer;
 };
 
 using Programs = Handles<Program>;
@@ -70,12 +72,19 @@ int compile(const Call& call, Program& program) {
     Request& request = program.request;
     request.options = std::move(*options);
     if (!has_option(scan_options(request.options), OptionKind::architecture)) request.arch = default_arch;
-    auto output = ask_cache(request, program.library);
+    // The program's own options are kept for a real compile, as the client may rewrite some.
+    const std::vector<std::string> own_options = request.options;
+    auto answer = ask_cache(request, program.library);
+    request.options = own_options;
     // Other failures come at once, and leave the real program in states of their own.
-    if (output && (output->status == nvrtc_success || output->status == nvrtc_compilation_error)) {
-      program.output = std::move(*output);
+    if (answer && answer->output.status != nvrtc_success && answer->output.status != nvrtc_compilation_error)
+      answer =
+          Error{ErrorCode::unsupported, "NVRTC refuses the options or the headers, and was left to say so"};
+    note_result(request, answer);
+    if (answer) {
+      program.answer = std::move(*answer);
       program.stage = Stage::cached;
-      return program.output.status;
+      return program.answer.output.status;
     }
   } else {
     program.make_real(call);
@@ -100,6 +109,7 @@ std::optional<std::string_view> program_output(std::string_view function, const 
   if (function == "GetCUBIN") return output.cubin;
   if (function == "GetLTOIR" || function == "GetNVVM") return output.ltoir;
   if (function == "GetOptiXIR") return output.optixir;
+  if (function == "GetTileIR") return output.tileir;
   return std::nullopt;
 }
 
@@ -109,16 +119,19 @@ bool give_lowered_name(const Call& call, const Program& program) {
   const std::vector<std::string>& expressions = program.request.name_expressions;
   const auto index = static_cast<size_t>(std::find(expressions.begin(), expressions.end(), expression) -
                                          expressions.begin());
-  if (index >= program.output.lowered_names.size() || program.output.lowered_names[index].empty())
-    return false;
-  *call.argument<const char**>(2) = program.output.lowered_names[index].c_str();
+  const std::vector<std::string>& names = program.answer.output.lowered_names;
+  if (index >= names.size() || names[index].empty()) return false;
+  *call.argument<const char**>(2) = names[index].c_str();
   return true;
 }
 
 intptr_t use(const Call& call, Program& program) {
   if (call.function == "CompileProgram") return compile(call, program);
-  const auto output = program_output(call.function, program.output);
+  const auto output = program_output(call.function, program.answer.output);
   const bool asks_name = call.function == "GetLoweredName";
+  // The daemon drops --pch, so no precompiled header was attempted for this program.
+  if (program.stage == Stage::cached && call.function == "GetPCHCreateStatus")
+    return nvrtc_no_pch_create_attempted;
   if (program.stage == Stage::cached || program.stage == Stage::both) {
     if (output ? give_output(call, *output) : asks_name && give_lowered_name(call, program))
       return nvrtc_success;

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <tuple>
 
-#include "client/driver.hpp"
+#include "client/driver_version.hpp"
 #include "client/process_context.hpp"
 #include "common/nvjitlink.hpp"
 
@@ -14,13 +14,17 @@ namespace kcache::core {
 namespace {
 
 Engine& engine() {
-  static constinit Engine* made = nullptr;
+  // It is never freed, as programs make calls while they exit.
+  static constinit std::shared_ptr<Engine>* made = nullptr;
   kcache_client_options options{};
   options.no_fallback = 1;
   const std::lock_guard lock(state_mutex);
-  if (made == nullptr) made = new Engine(options);
-  return *made;
+  if (made == nullptr) made = new std::shared_ptr(std::make_shared<Engine>(options));
+  return **made;
 }
+
+// Whether this thread is in a call that came through the preload library.
+thread_local bool is_intercepting = false;
 
 // "__nvJitLinkCreate_13_0" is "__nvJitLink", "Create" and "_13_0".
 Call parse_call(std::string_view symbol, void* real, const uintptr_t* arguments) {
@@ -44,7 +48,6 @@ intptr_t Call::pass_on() const {
 }
 
 std::optional<RealLibrary> RealLibrary::of(const Call& call) {
-  const ForkBarrier barrier;
   Dl_info place{};
   if (dladdr(call.real, &place) == 0 || place.dli_fname == nullptr) return std::nullopt;
   const auto library = SharedLibrary::open({place.dli_fname});
@@ -52,22 +55,22 @@ std::optional<RealLibrary> RealLibrary::of(const Call& call) {
   return RealLibrary{*library, place.dli_fname, std::string(call.prefix), std::string(call.suffix)};
 }
 
-std::optional<CompileOutput> ask_cache(Request request, const RealLibrary& library) {
+Result<Compiled> ask_cache(Request& request, const RealLibrary& library) {
   const auto paths = default_path_mode();
-  const std::optional<Error> bypass = paths ? environment_bypass() : paths.error();
-  if (bypass) {
-    engine().note(request, *bypass);
-    return std::nullopt;
-  }
+  if (const std::optional<Error> bypass = paths ? environment_bypass() : paths.error()) return *bypass;
   request.paths = *paths;
   request.toolkit_place = library.name;
   request.driver = driver_version();
   request.outputs = {Output::cubin, Output::ptx, Output::ltoir, Output::optixir};
-  auto compiled = engine().compile(request);
-  return compiled ? std::optional(std::move(compiled->output)) : std::nullopt;
+  return engine().ask(request);
 }
 
-void note_bypass(const Request& request, const std::string& reason) {
+void note_result(const Request& request, const Result<Compiled>& result) {
+  engine().note(request, result);
+}
+
+void note_bypass(const Request& request, const std::string& reason, const Compiled* noted) {
+  if (noted != nullptr) engine().retract(*noted);
   engine().note(request, Error{ErrorCode::unsupported, reason});
 }
 
@@ -94,9 +97,32 @@ extern "C" intptr_t kcache_intercept(const char* symbol, void* real, const uintp
   using namespace kcache::core;
   const Call call = parse_call(symbol, real, arguments);
   const bool is_nvrtc = call.prefix.ends_with("nvrtc");
+  const bool was_intercepting = std::exchange(is_intercepting, true);
+  intptr_t result = 0;
   try {
-    return is_nvrtc ? intercept_nvrtc(call) : intercept_nvjitlink(call);
+    result = is_nvrtc ? intercept_nvrtc(call) : intercept_nvjitlink(call);
   } catch (const std::bad_alloc&) {
-    return is_nvrtc ? nvrtc_out_of_memory : nvjitlink_internal_error;
+    result = is_nvrtc ? nvrtc_out_of_memory : nvjitlink_internal_error;
+  }
+  is_intercepting = was_intercepting;
+  return result;
+}
+
+// For libkcache-preload.so alone: the NVRTC of this name is compiling on this thread. Unless kcache has
+// called it, the program has reached it some other way, and that is counted as a bypass.
+extern "C" void kcache_notice_compile(const char* library) {
+  using namespace kcache::core;
+  if (is_intercepting || InsideCompiler::is_this_thread()) return;
+  try {
+    Request request;
+    request.name = "a program";
+    const auto toolkit = OwnToolkit::find(Tool::nvrtc, library);
+    if (toolkit && !toolkit->files()) return note_result(request, toolkit->files().error());
+    note_bypass(request,
+                "the program reached NVRTC past kcache, as through another library that hooks dlsym, or from "
+                "one that was opened with RTLD_DEEPBIND");
+  } catch (const std::bad_alloc&) {
+    // Only the count is lost.
+    return;
   }
 }

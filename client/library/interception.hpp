@@ -56,10 +56,14 @@ struct RealLibrary {
   std::string suffix;
 };
 
-// Asks the daemons, and never compiles here. Nothing is a reason to let the real library do it.
-std::optional<CompileOutput> ask_cache(Request request, const RealLibrary& library);
-// For the log and the summary.
-void note_bypass(const Request& request, const std::string& reason);
+// Completes the request, and asks the daemons. It never compiles here: an error is a reason to let the real
+// library do that.
+Result<Compiled> ask_cache(Request& request, const RealLibrary& library);
+
+// For the counters, the log and the summary, in which each compile or link of the program appears once.
+void note_result(const Request& request, const Result<Compiled>& result);
+// For work that the real library is about to do. `noted` is a result that has spared nothing after all.
+void note_bypass(const Request& request, const std::string& reason, const Compiled* noted = nullptr);
 
 // Nothing if the array or one of its strings is null.
 std::optional<std::vector<std::string>> strings_from(const char* const* array, int64_t count);

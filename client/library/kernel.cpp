@@ -15,6 +15,7 @@ enum FunctionAttribute {
   local_size_bytes = 3,
   register_count = 4,
   max_dynamic_shared_size_bytes = 8,
+  required_cluster_width = 11,
   non_portable_cluster_size_allowed = 14,
 };
 constexpr int device_shared_bytes_with_opt_in = 97;
@@ -78,6 +79,14 @@ bool has_attributes(const kcache_launch_config& config) {
   return both != 0;
 }
 
+Result<> check_shared_bytes(const kcache_kernel& kernel, unsigned shared_bytes) {
+  const int most = kernel.attributes.max_dynamic_shared_bytes;
+  if (shared_bytes <= static_cast<unsigned>(most)) return {};
+  return Error{ErrorCode::invalid_argument, kernel.name + " can have " + std::to_string(most) +
+                                                " bytes of dynamic shared memory on this device, not " +
+                                                std::to_string(shared_bytes)};
+}
+
 constexpr int untried = -1;
 
 struct LaunchCall {
@@ -97,20 +106,13 @@ struct LaunchCall {
         if (config->size < sizeof *config) return unsized_struct();
         if ((config->flags & ~KCACHE_LAUNCH_COOPERATIVE) != 0)
           return Error{ErrorCode::invalid_argument, "unknown launch flags"};
-        if (config->shared_bytes > static_cast<unsigned>(kernel->attributes.max_dynamic_shared_bytes)) {
-          return Error{ErrorCode::invalid_argument,
-                       kernel->name + " can have " +
-                           std::to_string(kernel->attributes.max_dynamic_shared_bytes) +
-                           " bytes of dynamic shared memory on this device, not " +
-                           std::to_string(config->shared_bytes)};
-        }
+        if (auto fits = check_shared_bytes(*kernel, config->shared_bytes); !fits) return fits;
         const auto launch = [&](int device) {
           return launch_with_attributes(*kernel, device, *config, call.stream, call.arguments);
         };
         // The stream says where it runs, which is usually on the kernel's own device.
         if (status == untried) status = launch(kernel->device);
-        if (status == Driver::invalid_context && kernel->driver->need_context(kernel->device))
-          status = launch(kernel->device);
+        if (kernel->driver->restore_context(status, kernel->device)) status = launch(kernel->device);
         if (status != Driver::success && kernel->driver->current_device() != kernel->device)
           status = launch(kernel->driver->current_device());
         if (status == Driver::success) return {};
@@ -129,6 +131,93 @@ std::string list_of(const size_t* sizes, size_t count) {
   return "(" + text + ")";
 }
 
+// The kernel's function in the current context. Returns the driver's status.
+int find_function(const kcache_kernel& kernel, void*& function) {
+  const int status = kernel.driver->kernel_get_function(&function, kernel.native);
+  if (!kernel.driver->restore_context(status, kernel.device)) return status;
+  return kernel.driver->kernel_get_function(&function, kernel.native);
+}
+
+// Sets the best block size and the full grid, for blocks with this much dynamic shared memory. Returns the
+// driver's status.
+int find_occupancy(const kcache_kernel& kernel, unsigned shared_bytes, kcache_kernel_attributes& figures) {
+  void* function = nullptr;
+  int status = find_function(kernel, function);
+  if (status != Driver::success) return status;
+  status = kernel.driver->occupancy_block_size(&figures.full_grid_size, &figures.best_block_size, function,
+                                               nullptr, shared_bytes, 0);
+  if (const int width = kernel.required_cluster[0]; width > 1)
+    figures.full_grid_size = std::max(figures.full_grid_size / width, 1) * width;
+  return status;
+}
+
+Result<kcache_kernel_attributes> attributes_for(kcache_kernel& kernel, unsigned shared_bytes) {
+  kcache_kernel_attributes figures = kernel.attributes;
+  if (shared_bytes == 0) return figures;
+  if (auto fits = check_shared_bytes(kernel, shared_bytes); !fits) return fits.error();
+  int status = Driver::success;
+  if (shared_bytes > kernel.plain_shared_bytes) {
+    status = opt_in(kernel, kernel.large_shared_devices, kernel.device, max_dynamic_shared_size_bytes,
+                    figures.max_dynamic_shared_bytes);
+  }
+  if (status == Driver::success) status = find_occupancy(kernel, shared_bytes, figures);
+  if (status != Driver::success)
+    return kernel.driver->failure("cannot find the occupancy of " + kernel.name, status);
+  return figures;
+}
+
+Result<> fill_config(const kcache_kernel& kernel, int best_block_size, uint64_t threads,
+                     kcache_launch_config& config) {
+  if (config.size < sizeof config) return unsized_struct();
+  const auto [width, height, depth] = kernel.required_cluster;
+  if (height > 1 || depth > 1) {
+    return Error{ErrorCode::invalid_argument,
+                 kernel.name + " has __cluster_dims__ of more than one dimension, so give its grid yourself"};
+  }
+  const auto block = static_cast<unsigned>(std::max(best_block_size, 1));
+  const auto cluster = static_cast<uint64_t>(std::max(width, 1));
+  const uint64_t clusters = threads == 0 ? 1 : (threads - 1) / (block * cluster) + 1;
+  if (clusters > INT_MAX / cluster)
+    return Error{ErrorCode::invalid_argument, std::to_string(threads) + " threads do not fit into one grid"};
+  config.grid[0] = static_cast<unsigned>(clusters * cluster);
+  config.block[0] = block;
+  config.grid[1] = config.grid[2] = config.block[1] = config.block[2] = 1;
+  return {};
+}
+
+// Devices without clusters may refuse the question.
+int find_required_cluster(kcache_kernel& kernel) {
+  int attribute = required_cluster_width;
+  for (int& extent : kernel.required_cluster) {
+    if (kernel.driver->kernel_get_attribute(&extent, attribute++, kernel.native, kernel.device) !=
+        Driver::success)
+      extent = 0;
+  }
+  const auto [width, height, depth] = kernel.required_cluster;
+  if (width * height * depth <= static_cast<int>(portable_cluster_size)) return Driver::success;
+  return opt_in(kernel, kernel.large_cluster_devices, kernel.device, non_portable_cluster_size_allowed, 1);
+}
+
+// A driver before CUDA 13.2 tells the count only by refusing the first index past it.
+std::optional<std::vector<size_t>> find_parameter_sizes(const kcache_kernel& kernel) {
+  const Driver& driver = *kernel.driver;
+  if (driver.kernel_get_param_info == nullptr) return std::nullopt;
+  size_t count = SIZE_MAX;
+  if (driver.kernel_get_param_count != nullptr &&
+      driver.kernel_get_param_count(kernel.native, &count) != Driver::success)
+    return std::nullopt;
+  std::vector<size_t> sizes;
+  while (sizes.size() < count) {
+    size_t offset = 0;
+    size_t size = 0;
+    const int status = driver.kernel_get_param_info(kernel.native, sizes.size(), &offset, &size);
+    if (status == Driver::invalid_value && count == SIZE_MAX) break;
+    if (status != Driver::success) return std::nullopt;
+    sizes.push_back(size);
+  }
+  return sizes;
+}
+
 }  // namespace
 
 Result<> kcache::core::describe(kcache_kernel& kernel) {
@@ -137,7 +226,7 @@ Result<> kcache::core::describe(kcache_kernel& kernel) {
   kcache_kernel_attributes& figures = kernel.attributes;
   // This is where a driver that loads lazily finds that the code does not suit the device.
   void* function = nullptr;
-  int status = driver.kernel_get_function(&function, kernel.native);
+  int status = find_function(kernel, function);
   for (const auto& [figure, attribute] : {std::pair(&figures.registers, register_count),
                                           {&figures.shared_bytes, shared_size_bytes},
                                           {&figures.local_bytes, local_size_bytes},
@@ -149,23 +238,15 @@ Result<> kcache::core::describe(kcache_kernel& kernel) {
   int most_shared = 0;
   if (status == Driver::success)
     status = driver.device_get_attribute(&most_shared, device_shared_bytes_with_opt_in, kernel.device);
-  if (status == Driver::success)
-    status = driver.occupancy_block_size(&figures.full_grid_size, &figures.best_block_size, function, nullptr,
-                                         0, 0);
+  if (status == Driver::success) status = find_required_cluster(kernel);
+  if (status == Driver::success) status = find_occupancy(kernel, 0, figures);
   if (status != Driver::success) return driver.failure("cannot load the kernel " + kernel.name, status);
   kernel.plain_shared_bytes =
       static_cast<unsigned>(std::max(shared_bytes_without_opt_in - figures.shared_bytes, 0));
   figures.max_dynamic_shared_bytes =
       std::max(most_shared, shared_bytes_without_opt_in) - figures.shared_bytes;
 
-  if (driver.kernel_get_param_info == nullptr) return {};
-  std::vector<size_t> sizes;
-  size_t offset = 0;
-  size_t size = 0;
-  while ((status = driver.kernel_get_param_info(kernel.native, sizes.size(), &offset, &size)) ==
-         Driver::success)
-    sizes.push_back(size);
-  if (status == Driver::invalid_value) kernel.parameter_sizes = std::move(sizes);
+  kernel.parameter_sizes = find_parameter_sizes(kernel);
   return {};
 }
 
@@ -183,6 +264,16 @@ kcache_status kcache_kernel_get_attributes(const kcache_kernel* kernel,
   return guarded([&] { return fill_struct(attributes, kernel->attributes); }, kernel, attributes);
 }
 
+kcache_status kcache_kernel_get_attributes_shared(kcache_kernel* kernel, unsigned shared_bytes,
+                                                  kcache_kernel_attributes* attributes) {
+  return guarded(
+      [&] {
+        const auto figures = attributes_for(*kernel, shared_bytes);
+        return figures ? fill_struct(attributes, *figures) : figures.error();
+      },
+      kernel, attributes);
+}
+
 CUkern_st* kcache_kernel_native(const kcache_kernel* kernel) {
   return kernel != nullptr ? static_cast<CUkern_st*>(kernel->native) : nullptr;
 }
@@ -192,7 +283,7 @@ kcache_status kcache_kernel_function(const kcache_kernel* kernel, CUfunc_st** fu
       [&]() -> Result<> {
         if (auto current = kernel->driver->need_context(kernel->device); !current) return current;
         void* found = nullptr;
-        const int status = kernel->driver->kernel_get_function(&found, kernel->native);
+        const int status = find_function(*kernel, found);
         *function = static_cast<CUfunc_st*>(found);
         return status == Driver::success
                    ? Result<>()
@@ -203,18 +294,19 @@ kcache_status kcache_kernel_function(const kcache_kernel* kernel, CUfunc_st** fu
 
 kcache_status kcache_kernel_config_for(const kcache_kernel* kernel, uint64_t threads,
                                        kcache_launch_config* config) {
+  return guarded([&] { return fill_config(*kernel, kernel->attributes.best_block_size, threads, *config); },
+                 kernel, config);
+}
+
+kcache_status kcache_kernel_config_for_shared(kcache_kernel* kernel, uint64_t threads, unsigned shared_bytes,
+                                              kcache_launch_config* config) {
   return guarded(
       [&]() -> Result<> {
-        if (config->size < sizeof *config) return unsized_struct();
-        const auto block = static_cast<unsigned>(std::max(kernel->attributes.best_block_size, 1));
-        const uint64_t blocks = threads == 0 ? 1 : (threads - 1) / block + 1;
-        if (blocks > INT_MAX)
-          return Error{ErrorCode::invalid_argument,
-                       std::to_string(threads) + " threads do not fit into one grid"};
-        config->grid[0] = static_cast<unsigned>(blocks);
-        config->block[0] = block;
-        config->grid[1] = config->grid[2] = config->block[1] = config->block[2] = 1;
-        return {};
+        const auto figures = attributes_for(*kernel, shared_bytes);
+        if (!figures) return figures.error();
+        Result<> filled = fill_config(*kernel, figures->best_block_size, threads, *config);
+        if (filled) config->shared_bytes = shared_bytes;
+        return filled;
       },
       kernel, config);
 }

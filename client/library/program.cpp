@@ -1,5 +1,7 @@
 #include "client/library/program.hpp"
 
+#include "client/driver_version.hpp"
+#include "client/failure.hpp"
 #include "client/fork_safety.hpp"
 #include "client/library/boundary.hpp"
 #include "common/architecture.hpp"
@@ -78,7 +80,8 @@ ProgramHandle kcache::core::make_program(const Request& request, Result<Compiled
   CompileOutput& output = program->output = std::move(result->output);
   if (output.status != nvrtc_success) {
     program->error = {ErrorCode::compile_failed, printable(program->name) + " failed with status " +
-                                                     std::to_string(output.status) + ":\n" + output.log};
+                                                     std::to_string(output.status) + ":\n" +
+                                                     describe_failure(request, output)};
   }
   for (size_t index = 0; index < output.lowered_names.size(); ++index) {
     program->lowered_names.emplace_back(request.name_expressions[index],
@@ -108,7 +111,7 @@ Result<Output> kcache::core::output_of(kcache_output output) {
 
 // A driver that has shut down refuses the call, which is as good. A forked child may not call it at all.
 kcache_program::~kcache_program() {
-  if (library != nullptr && loaded_in_generation == fork_generation()) Driver::get()->library_unload(library);
+  if (library != nullptr && loaded_in_generation == fork_generation()) Driver::get()->unload(library);
 }
 
 Result<void*> kcache_program::load() {
@@ -138,7 +141,7 @@ Result<void*> kcache_program::load() {
   }
   void* kept = library;
   lock.unlock();
-  if (loaded != nullptr) driver.library_unload(loaded);
+  if (loaded != nullptr) driver.unload(loaded);
   return kept;
 }
 
@@ -249,12 +252,16 @@ kcache_status kcache_program_global(kcache_program* program, const char* name, u
         if (!library) return library.error();
         const std::string* symbol = lowered(*program, name);
         if (symbol == nullptr) symbol = lowered(*program, '&' + std::string(name));
-        const int status = Driver::get()->library_get_global(address, size, *library,
-                                                             symbol != nullptr ? symbol->c_str() : name);
+        const Driver& driver = *Driver::get();
+        const auto find = [&] {
+          return driver.library_get_global(address, size, *library,
+                                           symbol != nullptr ? symbol->c_str() : name);
+        };
+        int status = find();
+        if (driver.restore_context(status, driver.current_device())) status = find();
         if (status == Driver::success) return {};
         if (status != Driver::not_found)
-          return explain(*program,
-                         Driver::get()->failure("cannot load the global " + in_quotes(name), status));
+          return explain(*program, driver.failure("cannot load the global " + in_quotes(name), status));
         return Error{ErrorCode::not_found,
                      program->name + " has no global " + in_quotes(name) +
                          ". One in a namespace needs a name expression, such as \"&space::name\""};

@@ -21,6 +21,8 @@ struct kcache_kernel {
   int device = 0;
   std::string name;
   kcache_kernel_attributes attributes{};
+  // From __cluster_dims__, or all zero.
+  std::array<int, 3> required_cluster{};
   // Nothing if the driver does not report them.
   std::optional<std::vector<size_t>> parameter_sizes;
   // One bit for each device on which the opt-in has been made.

@@ -39,13 +39,14 @@ Result<Request> kcache_source::to_request() const {
   const auto mode = paths ? *paths : default_path_mode();
   if (!mode) return mode.error();
   made.paths = *mode;
-  if (made.driver.empty()) made.driver = driver_version();
   return made;
 }
 
 Result<> kcache::core::aim_at_device(Request& request) {
-  if (!request.arch.empty() || has_option(scan_options(request.options), OptionKind::architecture)) return {};
-  const auto arch = current_arch();
+  const bool is_unnamed =
+      request.arch.empty() && !has_option(scan_options(request.options), OptionKind::architecture);
+  if (!is_unnamed && !is_native_arch(request.arch)) return {};
+  const auto arch = native_arch(request.arch);
   if (!arch)
     return Error{arch.error().code, arch.error().message + ". To compile without one, give an architecture"};
   request.arch = *arch;

@@ -11,7 +11,7 @@ struct kcache_header_set {
 };
 
 struct kcache_source {
-  // The request as it stands now, with this process's defaults but for the architecture.
+  // The request as it stands now, with this process's defaults but for the architecture and the driver.
   kcache::core::Result<kcache::core::Request> to_request() const;
 
   kcache::core::Request request;
@@ -31,7 +31,7 @@ struct kcache_link {
 
 namespace kcache::core {
 
-// Fills in the current device's architecture, unless the request names one.
+// Fills in the current device's architecture, unless the request names another.
 Result<> aim_at_device(Request& request);
 
 }  // namespace kcache::core

@@ -18,6 +18,11 @@ uint64_t& counter_for(ErrorCode bypass) {
   }
 }
 
+uint64_t& counter_for(Served served) {
+  uint64_t* const by_served[] = {&counters.local, &counters.hits, &counters.compiled, &counters.joined};
+  return *by_served[static_cast<size_t>(served)];
+}
+
 }  // namespace
 
 constinit kcache_counters counters{};
@@ -26,10 +31,16 @@ void count(const Result<Compiled>& result) {
   const std::lock_guard lock(state_mutex);
   if (!result || result->output.status != nvrtc_success) ++counters.failed;
   if (!result) return;
-  uint64_t* const by_served[] = {&counters.local, &counters.hits, &counters.compiled, &counters.joined};
-  ++*by_served[static_cast<size_t>(result->served)];
+  ++counter_for(result->served);
   if (result->served == Served::hit) counters.saved_milliseconds += result->output.compile_ms;
   if (result->bypass) ++counter_for(result->bypass->code);
+}
+
+void uncount(const Compiled& compiled) {
+  const std::lock_guard lock(state_mutex);
+  if (compiled.output.status != nvrtc_success) --counters.failed;
+  --counter_for(compiled.served);
+  if (compiled.served == Served::hit) counters.saved_milliseconds -= compiled.output.compile_ms;
 }
 
 std::string log_line(const Request& request, const Result<Compiled>& result) {

@@ -13,4 +13,7 @@ extern kcache_counters counters;
 void count(const Result<Compiled>& result);
 std::string log_line(const Request& request, const Result<Compiled>& result);
 
+// Takes back the count of a request that a daemon served.
+void uncount(const Compiled& compiled);
+
 }  // namespace kcache::core

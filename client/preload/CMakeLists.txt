@@ -1,4 +1,4 @@
-add_library(kcache-preload SHARED exports.c forward.c lookups.c)
+add_library(kcache-preload SHARED exports.c forward.c lookups.c unseen.c)
 target_include_directories(kcache-preload PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(kcache-preload PRIVATE _GNU_SOURCE)
 # Always optimised and never instrumented: dlsym() must end in a jump, and any process may load it.

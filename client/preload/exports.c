@@ -2,29 +2,105 @@
  * version that the program asks for. They are not the default versions, so dlsym() does not see them and a
  * program that looks for a toolkit does not find one here. */
 
+#include <link.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "client/preload/forward.h"
+#include "client/preload/unseen.h"
 
 /* It is an error in both APIs. */
 enum { no_such_function = 11 };
 
-/* The library may be a dependency of a plug-in, and so not global. Opening it also keeps it loaded. */
-static intptr_t forward_export(_Atomic(void*)* real, const char* name, const char* soname,
-                               const uintptr_t* arguments) {
-  if (*real == NULL) {
-    void* library = dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
-    void* next = dlvsym(RTLD_NEXT, name, soname);
-    *real = next != NULL || library == NULL ? next : dlvsym(library, name, soname);
+enum { most_call_sites = 256 };
+
+/* A function that was found for one place in a plug-in. Plug-ins may each have a toolkit of their own. */
+typedef struct {
+  /* Set last. */
+  _Atomic(void*) real;
+  const void* caller;
+  const void* function;
+} CallSite;
+
+static CallSite call_sites[most_call_sites];
+static atomic_int call_sites_taken;
+
+/* Not every release of libNVVM gives its functions a version. */
+static void* find_in(void* handle, const char* name, const char* version) {
+  return is_nvvm_compile(name) ? real_dlsym()(handle, name) : dlvsym(handle, name, version);
+}
+
+/* Looks in a loaded library and its dependencies. Opening it also keeps it loaded. */
+static void* find_below(const char* library, const char* name, const char* version) {
+  void* handle = library != NULL ? dlopen(library, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  /* The main program's handle would lead back to this library. */
+  return handle != NULL && handle != dlopen(NULL, RTLD_LAZY) ? find_in(handle, name, version) : NULL;
+}
+
+typedef struct {
+  const char* soname;
+  const char* path;
+} Search;
+
+/* auditwheel makes "libnvrtc-1a2b3c4d.so.13" of "libnvrtc.so.13". */
+static int match_renamed(struct dl_phdr_info* library, size_t size, void* data) {
+  (void)size;
+  Search* search = data;
+  const char* file = strrchr(library->dlpi_name, '/');
+  const size_t stem = strcspn(search->soname, ".");
+  const bool matches = file != NULL && strncmp(file + 1, search->soname, stem) == 0 &&
+                       strstr(file, search->soname + stem) != NULL && strstr(file, "builtins") == NULL;
+  if (matches) search->path = library->dlpi_name;
+  return matches;
+}
+
+/* For a library that is a dependency of a plug-in, and so not global. After a tail call, `caller` is not in
+ * the plug-in, and any library of the right name has to do. The version of each function is the usual soname.
+ */
+static void* find_for_caller(const char* name, const char* soname, const void* caller) {
+  Dl_info place;
+  void* real = dladdr(caller, &place) != 0 ? find_below(place.dli_fname, name, soname) : NULL;
+  if (real == NULL) real = find_below(soname, name, soname);
+  Search search = {soname, NULL};
+  if (real == NULL && dl_iterate_phdr(match_renamed, &search) != 0)
+    real = find_below(search.path, name, soname);
+  /* The failures are none of the program's. */
+  dlerror();
+  return real;
+}
+
+/* `global` is where the export keeps the function if all callers get the same one. */
+static void* find_real(_Atomic(void*)* global, const char* name, const char* soname, const void* caller) {
+  if (*global != NULL) return *global;
+  for (int index = 0; index < call_sites_taken && index < most_call_sites; ++index) {
+    const CallSite* site = &call_sites[index];
+    if (site->real != NULL && site->caller == caller && site->function == global) return site->real;
   }
-  return *real != NULL ? forward(name, *real, arguments) : no_such_function;
+  *global = find_in(RTLD_NEXT, name, soname);
+  if (*global != NULL) return *global;
+  void* real = find_for_caller(name, soname, caller);
+  const int index = real != NULL && call_sites_taken < most_call_sites ? call_sites_taken++ : most_call_sites;
+  if (index < most_call_sites) {
+    call_sites[index].caller = caller;
+    call_sites[index].function = global;
+    call_sites[index].real = real;
+  }
+  return real;
+}
+
+static intptr_t forward_export(_Atomic(void*)* global, const char* name, const char* soname,
+                               const void* caller, const uintptr_t* arguments) {
+  void* real = find_real(global, name, soname, caller);
+  return real != NULL ? forward(name, real, arguments) : no_such_function;
 }
 
 /* clang-format off */
 #define EXPORT(name, library, major) \
   __attribute__((visibility("default"))) intptr_t export_##name##_##major(PARAMETERS) { \
-    static _Atomic(void*) real; \
-    return forward_export(&real, #name, library ".so." #major, ARGUMENTS); \
+    static _Atomic(void*) global; \
+    return forward_export(&global, #name, library ".so." #major, __builtin_return_address(0), ARGUMENTS); \
   } \
   __asm__(".symver export_" #name "_" #major ", " #name "@" library ".so." #major);
 
@@ -49,4 +125,8 @@ NVJITLINK(AddData) NVJITLINK(AddFile) NVJITLINK(Complete) NVJITLINK(Create) NVJI
 NVJITLINK(GetErrorLog) NVJITLINK(GetErrorLogSize) NVJITLINK(GetInfoLog) NVJITLINK(GetInfoLogSize)
 NVJITLINK(GetLinkedCubin) NVJITLINK(GetLinkedCubinSize) NVJITLINK(GetLinkedLTOIR)
 NVJITLINK(GetLinkedLTOIRSize) NVJITLINK(GetLinkedPtx) NVJITLINK(GetLinkedPtxSize)
-    /* clang-format on */
+
+/* This one is only counted. The second name is for references that have no version. */
+EXPORT(nvvmCompileProgram, "libnvvm", 4)
+__asm__(".symver export_nvvmCompileProgram_4, nvvmCompileProgram@KCACHE_PRELOAD");
+/* clang-format on */

@@ -6,13 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/preload/unseen.h"
+
 typedef intptr_t (*Interceptor)(const char* name, void* real, const uintptr_t* arguments);
 
 static const char library_name[] = "libkcache.so.1";
 
 Lookup real_dlsym(void) {
   static _Atomic Lookup found;
-  if (found == NULL) found = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+  if (found == NULL) {
+    /* Hooks have no version, so this finds the C library's. */
+    const Lookup original = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+    found = (Lookup)original(RTLD_NEXT, "dlsym");
+  }
   return found;
 }
 
@@ -34,16 +40,24 @@ static void* open_library(void) {
   return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
-static Interceptor find_interceptor(void) {
+void* library_function(const char* name) {
   void* library = open_library();
-  const Interceptor found = library != NULL ? (Interceptor)real_dlsym()(library, "kcache_intercept") : NULL;
-  if (found != NULL) return found;
+  void* found = library != NULL ? real_dlsym()(library, name) : NULL;
   /* The failure is none of the program's. */
-  dlerror();
-  return pass_on;
+  if (found == NULL) dlerror();
+  return found;
+}
+
+static Interceptor find_interceptor(void) {
+  const Interceptor found = (Interceptor)library_function("kcache_intercept");
+  return found != NULL ? found : pass_on;
 }
 
 intptr_t forward(const char* name, void* real, const uintptr_t* arguments) {
+  if (is_nvvm_compile(name)) {
+    note_uncovered("libNVVM");
+    return pass_on(name, real, arguments);
+  }
   static _Atomic Interceptor interceptor;
   if (interceptor == NULL) {
     Interceptor none = NULL;

@@ -1,5 +1,5 @@
 /* libkcache-preload.so is loaded into every process of a job, so it needs nothing but the C library and
- * does nothing until a program asks for NVRTC or nvJitLink. The work is done in libkcache.so. */
+ * does next to nothing until a program uses a compiler. The work is done in libkcache.so. */
 #ifndef KCACHE_PRELOAD_FORWARD_H
 #define KCACHE_PRELOAD_FORWARD_H
 
@@ -31,8 +31,11 @@ __asm__(".symver dlvsym, dlvsym@" OLDEST_GLIBC);
 
 typedef void* (*Lookup)(void* handle, const char* name);
 
-/* The C library's dlsym(). */
+/* The dlsym() that the process would have without this library: the C library's, or a later hook's. */
 Lookup real_dlsym(void);
+
+/* A function of libkcache.so, or null if that cannot be loaded. */
+void* library_function(const char* name);
 
 /* Has libkcache.so answer the call, or calls `real` if that cannot be loaded. */
 intptr_t forward(const char* name, void* real, const uintptr_t* arguments);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/preload/forward.h"
+#include "client/preload/unseen.h"
 
 enum { slot_count = 512, longest_name = 56 };
 
@@ -66,7 +67,8 @@ static bool takes_no_handle(const char* name) {
 
 static bool is_of_the_toolkit(const char* name) {
   const char* bare = name[0] == '_' && name[1] == '_' ? name + 2 : name;
-  return bare[0] == 'n' && (has_prefix(bare, "nvrtc") || has_prefix(bare, "nvJitLink")) &&
+  return bare[0] == 'n' &&
+         (has_prefix(bare, "nvrtc") || has_prefix(bare, "nvJitLink") || is_nvvm_compile(name)) &&
          strlen(name) < longest_name;
 }
 

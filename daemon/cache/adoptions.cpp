@@ -1,11 +1,13 @@
 #include "daemon/cache/adoptions.hpp"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "common/descriptor.hpp"
+#include "common/text.hpp"
 
 namespace kcache::core {
 namespace {
@@ -49,7 +51,7 @@ class Adoptions::Draft {
       hasher_ = Hasher();
       hasher_.begin_field(content_tag, expected.seen.signature.size);
     }
-    if (!file_ || !write_all(file_.get(), piece)) return system_failure("cannot write in " + folder_, errno);
+    if (!file_ || !write_all(file_.get(), piece)) return store_failure("cannot write in " + folder_, errno);
     hasher_.append(piece);
     offset_ += piece.size();
     if (offset_ < expected.seen.signature.size) return false;
@@ -119,6 +121,7 @@ void Adoptions::on_written(const Digest& key, const std::shared_ptr<Draft>& draf
   const Error error{ErrorCode::unknown_toolkit,
                     "the daemon cannot take the toolkit: " + is_whole.error().message};
   if (is_whole.error().code == ErrorCode::damaged) return fail_first(key, error);
+  spdlog::warn("{}", printable(error.message));
   if (refusals_.size() < 1024) refusals_[key] = {Clock::now(), error};
   end(key, error);
 }

@@ -27,7 +27,7 @@ std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uin
 
 void Cache::count(uid_t user, const Result<Answer>& answer) {
   // An answer to AddToolkit has no outputs.
-  if (answer && answer->wanted.empty()) return;
+  if (answer && (answer->wanted.empty() || answer->is_check)) return;
   for (Counters* counters : {&counters_, &by_user_[user]}) {
     if (!answer) {
       ++(is_decline(answer.error().code) ? counters->declined : counters->errors);

@@ -33,6 +33,8 @@ struct Answer {
   std::vector<Output> wanted;
   std::string fitted_arch = {};
   std::vector<Span> spans = {};
+  // It answers a request that only tests the daemon.
+  bool is_check = false;
 };
 
 // The way back to a client, which the service implements. Neither call may call into the cache.

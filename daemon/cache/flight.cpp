@@ -4,7 +4,6 @@
 
 #include "common/nvjitlink.hpp"
 #include "common/text.hpp"
-#include "daemon/cache/dating.hpp"
 #include "daemon/cache/flights.hpp"
 
 namespace kcache::core {
@@ -17,9 +16,12 @@ bool is_same_file(const Observation& one, const Observation& other) {
 }
 
 // The other codes tell of the tool's own state, not of the input. nvJitLink gives its code for an
-// internal error also for a duplicate symbol, so that failure is not stored.
-bool is_repeatable(int status, bool is_link) {
+// internal error also for faults of the input. Of those, only a symbol that nothing defines is stored: the
+// preload library meets one whenever it tries out PTX that calls into another input.
+bool is_repeatable(const CompileOutput& output, bool is_link) {
   constexpr int nvjitlink_thread_pool_error = 7;
+  const int status = output.status;
+  if (is_link && contains(output.log, "Undefined reference to")) return true;
   if (is_link) return status != nvjitlink_internal_error && status != nvjitlink_thread_pool_error;
   return status == nvrtc_success || status == nvrtc_invalid_option || status == nvrtc_compilation_error;
 }
@@ -32,11 +34,10 @@ class Flight::Relay final : public Job::Listener {
   Relay(Executor& loop, std::weak_ptr<Flight> flight) : loop_(loop), flight_(std::move(flight)) {}
 
   void started() override {
-    relay([at = Clock::now(), date = std::chrono::system_clock::now()](Flight& flight) {
+    relay([at = Clock::now()](Flight& flight) {
       flight.started_ = true;
       flight.started_at_ = at;
-      flight.start_date_ = date;
-      ++flight.flights_.counters().compiles;
+      if (!flight.order_.request->is_check) ++flight.flights_.counters().compiles;
     });
   }
 
@@ -74,12 +75,13 @@ Flight::Flight(Flights& flights, Order order, std::shared_ptr<Passenger> leader)
       order_(std::move(order)),
       leader_(std::move(leader)),
       log_(order_.plan.invocation.file_times),
-      dated_(any_text_of(*order_.request, mentions_time)),
       prefetcher_(order_.plan.invocation) {}
 
 void Flight::take_off(Outfit outfit) {
   job_ = std::make_shared<Job>(order_.toolkit, order_.request, order_.plan.invocation,
                                std::make_unique<Relay>(flights_.loop(), weak_from_this()));
+  dated_ = outfit.needs_time || order_.request->is_check;
+  if (dated_) job_->give_real_time();
   prefix_ = outfit.prefix;
   pch_ = std::move(outfit.pch);
   if (pch_) {
@@ -200,9 +202,6 @@ void Flight::serve(Fetched fetched) {
   ServedFile served{outcome.kind, outcome.same_as, outcome.mtime_seconds, {}, {}};
   if (is_regular(file.kind)) {
     files_ += is_new ? 1 : 0;
-    dated_ = dated_ || mentions_time(file.content);
-    // The worker learns nothing that is not in the key, unless the result will not be stored.
-    if (dated_) served.mtime_seconds = file.signature.mtime_seconds();
     served.content = std::move(file.content);
   }
   const size_t cut = file.absent_prefix;
@@ -252,7 +251,6 @@ void Flight::on_end(const PathList& absent, JobEnding ending, std::chrono::milli
     return refuse_leader({ErrorCode::unsupported, "the worker's result does not fit the request"});
   }
   job_.reset();
-  dated_ = dated_ || shows_time(output, start_date_);
   if (recording_) flights_.precompiled().build(order_, std::move(recording_));
   store(std::move(output), took);
 }
@@ -275,14 +273,16 @@ void Flight::store(CompileOutput output, std::chrono::milliseconds took) {
                         std::make_shared<const CompileOutput>(std::move(output))};
   auto done = [self = shared_from_this(), landing, start = Clock::now()](const Entries::Stored& stored) {
     Flights& flights = self->flights_;
-    if (!stored.is_kept) ++flights.counters().not_stored;
+    if (!stored.is_kept && !self->order_.request->is_check) ++flights.counters().not_stored;
     if (stored.reason != nullptr) ++(flights.counters().*stored.reason);
     if (stored.entry && flights.cluster() != nullptr)
       flights.cluster()->publish(stored.entry, self->order_.user);
     if (self->order_.request->trace) self->timeline_.add("store", "", start);
     self->land(landing, stored.is_kept);
   };
-  if (dated_ || !is_repeatable(landing.output->status, order_.request->is_link())) return done({});
+  // Nobody is given such a result. Each request starts over with its real name.
+  if (needs_real_file_name(order_, *landing.output)) return land(landing, false);
+  if (dated_ || !is_repeatable(*landing.output, order_.request->is_link())) return done({});
   flights_.entries().put(order_, outcomes(), {landing.key, std::move(info), probes_, {}, landing.output},
                          std::move(done));
 }

@@ -46,6 +46,8 @@ class Flight : public std::enable_shared_from_this<Flight> {
   struct Outfit {
     // See WorkerPool.
     bool heavy = false;
+    // It is known to expand __DATE__ or __TIME__.
+    bool needs_time = false;
     std::optional<Digest> prefix;
     // With what the leader has at each of its probes, which is what it was built from.
     std::shared_ptr<Pch> pch;
@@ -107,7 +109,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
   OutcomeLog log_;
   uint32_t files_ = 0;
   std::unordered_set<std::string> absent_directories_;
-  // The input mentions the date or the time, so the result is good for now only.
+  // The compiler is given the real time, so the result is good for now only.
   bool dated_ = false;
 
   Prefetcher prefetcher_;
@@ -123,7 +125,6 @@ class Flight : public std::enable_shared_from_this<Flight> {
   std::string phases_;
   Clock::time_point queued_at_ = Clock::now();
   Clock::time_point started_at_;
-  std::chrono::system_clock::time_point start_date_;
   // The path that the worker is waiting for, and since when.
   std::optional<std::string> fetching_;
   Clock::time_point asked_at_;

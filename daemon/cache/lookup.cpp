@@ -2,12 +2,30 @@
 
 #include <algorithm>
 
+#include "common/nvrtc_options.hpp"
+
 namespace kcache::core {
 namespace {
 
 // While other clients keep storing entries under the same request key.
 constexpr int most_searches = 8;
 constexpr size_t most_lists = 2 * Store::max_lists_per_user;
+
+// An entry may have been stored with the program's real file name, or by the first release.
+std::vector<Order> others_of(const Order& order) {
+  std::vector<Order> others;
+  if (order.plan.paths.hides_file_name()) {
+    PlanRules rules = order.rules;
+    rules.hides_file_name = false;
+    others.push_back(replanned(order, rules));
+  }
+  const Request& request = *order.request;
+  if (request.name_is_temporary || has_option(scan_options(request.options), OptionKind::pre_include)) {
+    Order earlier = replanned(order, {.has_pch = order.rules.has_pch, .as_first_release = true});
+    if (earlier.key != order.key) others.push_back(std::move(earlier));
+  }
+  return others;
+}
 
 }  // namespace
 
@@ -22,17 +40,56 @@ Lookup::Lookup(Flights& flights, StatMemo& memo, const Toolkits& toolkits, Adopt
       peer_(peer),
       id_(id) {}
 
+void Lookup::set_order(Order order) {
+  // A request that comes again need not be the same.
+  if (order.key != order_.key) {
+    pchs_.reset();
+    outfit_ = {};
+    drop_lease();
+    is_done_with_cluster_ = false;
+  }
+  order_ = std::move(order);
+  other_orders_.reset();
+  searched_ = 0;
+  route_ = flights_.route(order_.key);
+}
+
+void Lookup::show_file_name() {
+  if (const auto flight = std::exchange(flight_, nullptr)) flight->leave(this);
+  PlanRules rules = order_.rules;
+  rules.hides_file_name = false;
+  shows_file_name_ = true;
+  set_order(replanned(order_, rules));
+  search();
+}
+
 void Lookup::search() {
   ++searches_;
   stores_seen_ = route_->stores;
-  flights_.entries().get_lists(order_.key,
-                               [self = shared_from_this()](std::shared_ptr<const ProbeLists> lists) {
-                                 if (self->caller_ == nullptr) return;
-                                 self->lists_ = std::move(lists);
-                                 self->next_list_ = 0;
-                                 self->lists_are_the_clusters_ = false;
-                                 self->try_next_list();
-                               });
+  searched_ = 0;
+  lists_are_the_clusters_ = false;
+  get_lists();
+}
+
+void Lookup::get_lists() {
+  const auto take = [self = shared_from_this()](std::shared_ptr<const ProbeLists> lists) {
+    if (self->caller_ == nullptr) return;
+    self->lists_ = std::move(lists);
+    self->next_list_ = 0;
+    self->try_next_list();
+  };
+  if (lists_are_the_clusters_) return flights_.cluster()->get_lists(searched().key, take);
+  flights_.entries().get_lists(searched().key, take);
+}
+
+void Lookup::search_next_key() {
+  if (!other_orders_) other_orders_ = others_of(order_);
+  if (searched_ < other_orders_->size()) {
+    ++searched_;
+    return get_lists();
+  }
+  searched_ = 0;
+  lists_are_the_clusters_ ? after_cluster_search() : miss();
 }
 
 void Lookup::try_next_list() {
@@ -42,20 +99,20 @@ void Lookup::try_next_list() {
     if (!is_own && (next_list_ > most_lists || !may_be_shown(list.paths))) continue;
     return list.paths.empty() ? try_entry({}) : survey(list.paths, &Lookup::try_entry);
   }
-  lists_are_the_clusters_ ? after_cluster_search() : miss();
+  search_next_key();
 }
 
 // Another user's paths must not send this client looking outside its own folders.
 bool Lookup::may_be_shown(const PathList& paths) const {
   for (const std::string_view path : paths) {
-    if (!order_.plan.paths.is_inside(path)) return false;
+    if (!searched().plan.paths.is_inside(path)) return false;
   }
   return true;
 }
 
 void Lookup::survey(const PathList& paths, Continuation then) {
   after_survey_ = then;
-  survey_ = Survey(order_.plan.paths.to_real(paths), settings_.trust_stat);
+  survey_ = Survey(searched().plan.paths.to_real(paths), settings_.trust_stat);
   ask(Awaited::report, survey_.question(settings_.max_file_size));
 }
 
@@ -75,18 +132,21 @@ Result<> Lookup::on_report(std::vector<Observation> report) {
 }
 
 void Lookup::try_entry(const std::vector<Observation>& observations) {
-  OutcomeLog log(order_.plan.invocation.file_times);
+  const Order& order = searched();
+  OutcomeLog log(order.plan.invocation.file_times);
   log.reserve(observations.size());
   for (const Observation& seen : observations) log.add(seen);
   const ProbeList& list = (*lists_)[next_list_ - 1];
   // If this compile probes the same, it is declined when it ends.
-  if (order_.plan.paths.namesake_in(list.paths, log.outcomes())) return try_next_list();
-  const Digest key = result_key(order_.key, list.key, log.outcomes());
+  if (order.plan.paths.namesake_in(list.paths, log.outcomes())) return try_next_list();
+  const Digest key = result_key(order.key, list.key, log.outcomes());
   if (lists_are_the_clusters_) return try_cluster_entry(key);
   flights_.entries().get_output(
       key, [self = shared_from_this(), key](std::shared_ptr<const CompileOutput> output) {
         if (self->caller_ == nullptr) return;
-        output ? self->answer(key, std::move(output), Served::hit) : self->try_next_list();
+        // The first release stored results whose symbols have the stand-in for a name.
+        if (!output || needs_real_file_name(self->searched(), *output)) return self->try_next_list();
+        self->answer(self->searched(), key, std::move(output), Served::hit);
       });
 }
 
@@ -100,7 +160,8 @@ void Lookup::miss() {
     shown_bytes_ = 0;
     flight_->board(shared_from_this());
     follow();
-  } else if (flights_.cluster() != nullptr && flights_.cluster()->is_up() && !is_done_with_cluster_) {
+  } else if (flights_.cluster() != nullptr && flights_.cluster()->is_up() && !is_done_with_cluster_ &&
+             !order_.request->is_check) {
     search_cluster();
   } else if (order_.request->contents_present()) {
     take_off();
@@ -127,9 +188,11 @@ void Lookup::ask(Awaited answer, Question question) {
   caller_->ask(id_, std::move(question));
 }
 
-void Lookup::answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served) {
+void Lookup::answer(const Order& order, const Digest& key, std::shared_ptr<const CompileOutput> output,
+                    Served served) {
   Answer answer{key, served, std::move(output), {}, order_.request->outputs};
-  answer.log = order_.plan.paths.restore_in(answer.output->log);
+  answer.is_check = order_.request->is_check;
+  answer.log = order.plan.paths.restore_in(answer.output->log);
   if (answer.wanted.empty()) answer.wanted = {answer.output->most_finished()};
   if (!order_.device_arch.empty()) {
     answer.fitted_arch = order_.request->arch;
@@ -153,10 +216,14 @@ void Lookup::finish(const Result<Answer>& result) {
   caller->finish(id_, result);
 }
 
-void Lookup::cancel() {
-  caller_ = nullptr;
+void Lookup::drop_lease() {
   if (lease_) lease_->questions.erase(this);
   lease_.reset();
+}
+
+void Lookup::cancel() {
+  caller_ = nullptr;
+  drop_lease();
   if (const auto offered = std::exchange(offered_, std::nullopt)) adoptions_.leave(offered->first, this);
   if (const auto flight = std::exchange(flight_, nullptr)) flight->leave(this);
 }

@@ -53,7 +53,12 @@ class Lookup final : public Passenger, public Donor, public std::enable_shared_f
   Result<> try_resolve(Request request);
   Result<> offer_toolkit(const Digest& key, Request request);
 
+  void set_order(Order order);
+  void show_file_name();
   void search();
+  void search_next_key();
+  void get_lists();
+  const Order& searched() const { return searched_ == 0 ? order_ : (*other_orders_)[searched_ - 1]; }
   void try_next_list();
   void try_entry(const std::vector<Observation>& observations);
   void miss();
@@ -65,13 +70,15 @@ class Lookup final : public Passenger, public Donor, public std::enable_shared_f
   void search_cluster();
   void try_cluster_entry(const Digest& key);
   void after_cluster_search();
+  void drop_lease();
 
   void survey(const PathList& paths, Continuation then);
   bool may_be_shown(const PathList& paths) const;
   Fetched digest_of(std::string_view path, FileAnswer file);
   Result<bool> accept(Awaited answer);
   void ask(Awaited answer, Question question);
-  void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served);
+  void answer(const Order& order, const Digest& key, std::shared_ptr<const CompileOutput> output,
+              Served served);
   void finish(const Result<Answer>& result);
 
   Flights& flights_;
@@ -93,6 +100,13 @@ class Lookup final : public Passenger, public Donor, public std::enable_shared_f
   FetchQuestion fetch_;
 
   Order order_;
+  // The same request under other rules, whose entries serve it as well. They are made when `order_` has
+  // missed.
+  std::optional<std::vector<Order>> other_orders_;
+  // Which order's entries are being searched: zero for `order_`, and else counted from one.
+  size_t searched_ = 0;
+  // The program's symbols are named for its file, so that name is not hidden.
+  bool shows_file_name_ = false;
   std::shared_ptr<Flights::Route> route_;
   uint64_t stores_seen_ = 0;
   int searches_ = 0;

@@ -1,6 +1,5 @@
 // The part of Lookup that asks the cluster.
 
-#include "daemon/cache/dating.hpp"
 #include "daemon/cache/lookup.hpp"
 
 namespace kcache::core {
@@ -12,24 +11,23 @@ constexpr int most_waits = 3;
 }  // namespace
 
 void Lookup::search_cluster() {
-  flights_.cluster()->get_lists(order_.key,
-                                [self = shared_from_this()](std::shared_ptr<const ProbeLists> lists) {
-                                  if (self->caller_ == nullptr) return;
-                                  self->lists_ = std::move(lists);
-                                  self->next_list_ = 0;
-                                  self->lists_are_the_clusters_ = true;
-                                  self->try_next_list();
-                                });
+  lists_are_the_clusters_ = true;
+  get_lists();
 }
 
 void Lookup::try_cluster_entry(const Digest& key) {
   flights_.cluster()->get_entry(key, [self = shared_from_this()](const std::shared_ptr<const Entry>& entry) {
     if (self->caller_ == nullptr) return;
-    if (!entry) return self->try_next_list();
-    self->flights_.entries().put(entry, self->peer_.uid, [self, entry](bool /*is_kept*/) {
+    const Order& order = self->searched();
+    if (!entry || needs_real_file_name(order, *entry->output)) return self->try_next_list();
+    // It arrives with the paths of whoever compiled it, and this caller will be able to look at it.
+    auto own = std::make_shared<Entry>(*entry);
+    if (!order.request->is_link()) own->info.name = order.request->name;
+    own->provenance.folders = order.plan.paths.folders();
+    self->flights_.entries().put(std::move(own), self->peer_.uid, [self, entry](bool /*is_kept*/) {
       if (self->caller_ == nullptr) return;
       ++self->flights_.counters().cluster_hits;
-      self->answer(entry->key, entry->output, Served::hit);
+      self->answer(self->searched(), entry->key, entry->output, Served::hit);
     });
   });
 }
@@ -40,8 +38,7 @@ void Lookup::after_cluster_search() {
     lookup.is_done_with_cluster_ = true;
     ++lookup.flights_.counters().cluster_misses;
   };
-  // What mentions the time will not be stored, so nobody gains by waiting for it.
-  if (lease_ || cluster_waits_ == most_waits || mentions_time(order_.request->source.text)) {
+  if (lease_ || cluster_waits_ == most_waits) {
     give_up(*this);
     return miss();
   }

@@ -32,6 +32,7 @@ std::optional<std::string> namesake_in_memory(const Order& order) {
 
 void Lookup::take_off() {
   if (const auto name = namesake_in_memory(order_)) return finish(needs_real_name(*name));
+  if (likely_needs_real_file_name(order_)) return show_file_name();
   PrecompiledHeaders& precompiled = flights_.precompiled();
   if (!pchs_) {
     outfit_.prefix = avoids_pch_ ? std::nullopt : precompiled.prefix_key_of(order_);
@@ -47,7 +48,8 @@ void Lookup::take_off() {
   pchs_.reset();
   leading_ = true;
   boarded_ = Flight::Clock::now();
-  flight_ = flights_.start(order_, shared_from_this(), std::exchange(outfit_, {outfit_.heavy, {}, {}, {}}));
+  flight_ = flights_.start(order_, shared_from_this(),
+                           std::exchange(outfit_, {outfit_.heavy, outfit_.needs_time, {}, {}, {}}));
 }
 
 void Lookup::try_pch(const std::vector<Observation>& observations) {
@@ -105,7 +107,8 @@ void Lookup::follow() {
   if (!landing) return finish(landing.error());
   if (const auto path = order_.plan.paths.namesake_in(flight_->probes(), flight_->outcomes()))
     return finish(needs_real_name(*path));
-  answer(landing->key, landing->output, leading_ ? Served::compiled : Served::joined);
+  if (needs_real_file_name(order_, *landing->output)) return show_file_name();
+  answer(order_, landing->key, landing->output, leading_ ? Served::compiled : Served::joined);
 }
 
 void Lookup::compare(const std::vector<Observation>& observations) {
@@ -128,8 +131,12 @@ void Lookup::start_over(const Interruption* interruption) {
   flight_.reset();
   if (interruption != nullptr) {
     outfit_.heavy = outfit_.heavy || interruption->for_memory;
-    avoids_pch_ = avoids_pch_ || interruption->for_pch;
-    if (!interruption->for_pch && ++interruptions_ == most_interruptions)
+    outfit_.needs_time = outfit_.needs_time || interruption->for_time;
+    // What has the time in it will not be stored, so no other node gains by waiting for it.
+    if (interruption->for_time) drop_lease();
+    const bool is_expected = interruption->for_pch || interruption->for_time;
+    avoids_pch_ = avoids_pch_ || is_expected;
+    if (!is_expected && ++interruptions_ == most_interruptions)
       return finish(Error{ErrorCode::busy, interruption->reason});
   }
   question_is_stale_ = awaits_client();

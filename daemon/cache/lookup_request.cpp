@@ -48,13 +48,8 @@ Result<> Lookup::try_resolve(Request request) {
   } else {
     auto order = make_order(std::move(request), choice->toolkit, peer_.uid, settings_);
     if (!order) return order.error();
-    // A request that comes again need not be the same.
-    if (order->key != order_.key) {
-      pchs_.reset();
-      outfit_ = {};
-    }
-    order_ = std::move(*order);
-    route_ = flights_.route(order_.key);
+    order->rules.hides_file_name = !shows_file_name_;
+    set_order(shows_file_name_ ? replanned(*order, order->rules) : std::move(*order));
     const std::string& arch = order_.request->arch;
     if (!arch.empty() && arch != default_arch && !order_.request->is_link()) {
       if (auto known = toolkit.compiler().check_arch(arch); !known) return known;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "common/include_lines.hpp"
 #include "common/keys.hpp"
+#include "common/nvrtc_options.hpp"
 
 namespace kcache::core {
 namespace {
@@ -49,6 +51,33 @@ Result<ToolkitChoice> choose_toolkit(Request& request, const Toolkits::List& too
   return ToolkitChoice{nullptr, key};
 }
 
+Order replanned(Order order, const PlanRules& rules) {
+  order.rules = rules;
+  order.plan = std::move(*plan_compile(*order.request, rules));
+  order.key = request_key(*order.request, order.plan, order.toolkit->key(), order.driver);
+  return order;
+}
+
+bool needs_real_file_name(const Order& order, const CompileOutput& output) {
+  if (!order.plan.paths.hides_file_name()) return false;
+  // Symbols cannot be seen in these.
+  if (!output.ltoir.empty() || !output.optixir.empty() || !output.tileir.empty()) return true;
+  const auto has_symbol = PathMap::has_symbol_of_hidden_name;
+  return has_symbol(output.ptx) || has_symbol(output.log) ||
+         std::any_of(output.lowered_names.begin(), output.lowered_names.end(), has_symbol);
+}
+
+bool likely_needs_real_file_name(const Order& order) {
+  if (!order.plan.paths.hides_file_name()) return false;
+  const std::vector<NvrtcOption> options = scan_options(order.request->options);
+  if (has_option(options, OptionKind::intermediate_output)) return true;
+  // CUB and Thrust bring variables of libcu++ with internal linkage into every program.
+  for (const IncludeLine& line : include_lines(order.request->source.text, 256)) {
+    if (line.name.starts_with("cub/") || line.name.starts_with("thrust/")) return true;
+  }
+  return false;
+}
+
 Result<Order> make_order(Request request, std::shared_ptr<Toolkit> toolkit, uid_t user,
                          const Settings& settings) {
   Order order;
@@ -56,7 +85,8 @@ Result<Order> make_order(Request request, std::shared_ptr<Toolkit> toolkit, uid_
     if (auto older = toolkit->compiler().ptx_arch_for(request.arch))
       order.device_arch = std::exchange(request.arch, *older);
   }
-  auto plan = plan_compile(request);
+  order.rules.has_pch = toolkit->compiler().has_pch;
+  auto plan = plan_compile(request, order.rules);
   if (!plan) return plan.error();
   order.plan = std::move(*plan);
   order.driver = settings.match_driver ? *canonical_driver(request.driver) : "any";

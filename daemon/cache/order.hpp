@@ -9,6 +9,7 @@ namespace kcache::core {
 // What a request has been resolved to: all that is needed to compile it and to store the result.
 struct Order {
   std::shared_ptr<const Request> request;
+  PlanRules rules;
   CompilePlan plan;
   std::shared_ptr<Toolkit> toolkit;
   std::string driver;
@@ -28,6 +29,15 @@ struct ToolkitChoice {
 // Fills in the digests of the request's toolkit files, as far as they are remembered.
 Result<ToolkitChoice> choose_toolkit(Request& request, const Toolkits::List& toolkits, StatMemo& memo,
                                      const Peer& peer, const Settings& settings);
+
+// The same request under other rules. `order` has been planned, so this cannot fail.
+Order replanned(Order order, const PlanRules& rules);
+
+// Whether the output was made under a hidden file name, and has or may have symbols that are named for it.
+// Those would coincide with the symbols of another program.
+bool needs_real_file_name(const Order& order, const CompileOutput& output);
+// A guess at the same before the compile, which saves compiling twice. It needs the request's contents.
+bool likely_needs_real_file_name(const Order& order);
 
 // For a valid request.
 Result<Order> make_order(Request request, std::shared_ptr<Toolkit> toolkit, uid_t user,

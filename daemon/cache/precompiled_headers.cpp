@@ -8,7 +8,6 @@
 #include "common/nvrtc_options.hpp"
 #include "common/source_prefix.hpp"
 #include "common/text.hpp"
-#include "daemon/cache/dating.hpp"
 
 namespace kcache::core {
 namespace {
@@ -25,6 +24,16 @@ constexpr const char* builder_name = "kcache_prefix.cu";
 // It would keep the builder's name.
 bool names_program(std::string_view text) {
   return contains(text, "__BASE_FILE__");
+}
+
+bool any_text_names_program(const Request& request) {
+  for (const auto& set : request.header_sets) {
+    for (const Header& header : set->headers) {
+      if (names_program(header.text)) return true;
+    }
+  }
+  return names_program(request.source.text) ||
+         std::any_of(request.options.begin(), request.options.end(), names_program);
 }
 
 bool is_worth_trying(const Pch& pch) {
@@ -56,8 +65,7 @@ class PrecompiledHeaders::Builder final : public Job::Listener {
     const Fetched nothing{{FileKind::absent, {}, {}, 0, {}}, {FileKind::absent, {}, {}}};
     const Fetched& fetched = known != recording_->files.end() ? known->second : nothing;
     const std::string& content = fetched.file.content;
-    if ((known == recording_->files.end() && !is_absent) || names_program(content) || mentions_time(content))
-      return job->cancel();
+    if ((known == recording_->files.end() && !is_absent) || names_program(content)) return job->cancel();
     pch_->probes.add(path);
     const Outcome& outcome = log_.add(fetched.seen);
     pch_->file->has_files = pch_->file->has_files || outcome.kind == FileKind::regular;
@@ -138,7 +146,7 @@ void PrecompiledHeaders::build(const Order& order, std::shared_ptr<Recording> re
   request->header_sets = order.request->header_sets;
   request->options = order.request->options;
   auto file = make_unnamed_file(settings_.store);
-  if (!file || any_text_of(*request, names_program) || any_text_of(*request, mentions_time)) return;
+  if (!file || any_text_names_program(*request)) return;
 
   Invocation invocation = order.plan.invocation;
   invocation.name.replace(invocation.name.rfind('/') + 1, std::string::npos, builder_name);

@@ -9,6 +9,7 @@
 
 #include "common/nvjitlink.hpp"
 #include "common/text.hpp"
+#include "daemon/worker/call_filter.hpp"
 
 namespace kcache::core {
 namespace {
@@ -154,6 +155,10 @@ std::optional<JobEnding> Job::attend(pid_t worker, Descriptor socket, const Sett
 std::optional<JobEnding> Job::read_frames(const Settings& settings) {
   while (const auto header = channel_.next_header()) {
     if (header->type == FrameType::out_of_memory) return out_of_memory(settings);
+    if (header->type == FrameType::uses_time) {
+      if (has_real_time_) return garbled();
+      return Interruption{.reason = "it needs the time", .for_time = true};
+    }
     if (header->type == FrameType::output && header->size > settings.max_result_size) {
       return over_limit("the result, of " + format_size(header->size) + ",", settings,
                         &Settings::max_result_size);
@@ -161,6 +166,7 @@ std::optional<JobEnding> Job::read_frames(const Settings& settings) {
     if (header->type != FrameType::output && header->size > longest_short_frame) return garbled();
     const auto record = channel_.take_record();
     if (!record) break;
+    if (header->type == FrameType::denied_call) return denied(*record);
     if (header->type == FrameType::output) {
       auto output = decode_record<CompileOutput>(*record);
       if (!output) return garbled();
@@ -199,12 +205,21 @@ std::optional<JobEnding> Job::read_frames(const Settings& settings) {
   return std::nullopt;
 }
 
+Error Job::denied(std::string_view record) const {
+  const auto number = decode_record<int>(record);
+  if (!number) return garbled();
+  const std::string name = system_call_name(*number);
+  if (toolkit_) toolkit_->note_denied_call(name);
+  return {ErrorCode::unsupported, "the compiler made a system call that workers may not: " + name};
+}
+
 WorkerInput Job::input() const {
   WorkerInput input{invocation_, request_->source.text, {}, request_->name_expressions};
   for (const auto& set : request_->header_sets) {
     input.headers.insert(input.headers.end(), set->headers.begin(), set->headers.end());
   }
   input.link_inputs = request_->inputs;
+  input.has_real_time = has_real_time_;
   input.pch = pch_use_;
   input.pch_bytes = pch_ ? pch_->size : 0;
   input.pch_has_files = pch_use_ == PchUse::use && pch_->has_files;

@@ -24,6 +24,8 @@ struct Interruption {
   std::string reason;
   // It has to be run without a precompiled header.
   bool for_pch = false;
+  // It expands __DATE__ or __TIME__, and has to be run with the real time.
+  bool for_time = false;
 };
 
 // A worker's death is one of these, like its success.
@@ -67,6 +69,9 @@ class Job {
     pch_ = std::move(file);
   }
 
+  // Also before it is submitted. Without this, a compile that needs the time is interrupted.
+  void give_real_time() { has_real_time_ = true; }
+
   // These two never block, and may be called from any thread.
   void supply(const ServedFile& file) { channel_.send(frame(FrameType::file, file)); }
   void cancel() { channel_.close(); }
@@ -80,6 +85,7 @@ class Job {
 
  private:
   std::optional<JobEnding> read_frames(const Settings& settings);
+  Error denied(std::string_view record) const;
   WorkerInput input() const;
 
   const std::shared_ptr<Toolkit> toolkit_;
@@ -89,6 +95,7 @@ class Job {
   WorkerChannel channel_;
   PchUse pch_use_ = PchUse::none;
   std::shared_ptr<PchFile> pch_;
+  bool has_real_time_ = false;
   std::string printed_;
   PathList absent_;
   uint64_t probes_ = 0;

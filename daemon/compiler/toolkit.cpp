@@ -1,5 +1,9 @@
 #include "daemon/compiler/toolkit.hpp"
 
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/sendfile.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -12,8 +16,29 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t most_libraries = 16;
+constexpr size_t most_denied_calls = 16;
+constexpr const char* store_advice =
+    "Choose another --store, or for a personal daemon another XDG_CACHE_HOME";
+
+// std::filesystem::copy_file() would report a full disk as an input/output error.
+bool copy_to_new_file(const std::string& from, const std::string& to) {
+  const Descriptor original(open(from.c_str(), O_RDONLY | O_CLOEXEC));
+  Descriptor copy(original ? open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1);
+  if (!copy) return false;
+  for (ssize_t count = 1; count != 0;) {
+    count = TEMP_FAILURE_RETRY(sendfile(copy.get(), original.get(), nullptr, gibibyte));
+    if (count < 0) return false;
+  }
+  return close(copy.release()) == 0;
+}
 
 }  // namespace
+
+Error store_failure(const std::string& what, int error_number) {
+  Error error = system_failure(what, error_number);
+  if (error_number == ENOSPC || error_number == EDQUOT) error.message.append(". ").append(store_advice);
+  return error;
+}
 
 Result<ToolkitInfo> describe_toolkit(Tool tool, const std::vector<ToolkitFile>& files,
                                      const Settings& settings) {
@@ -44,15 +69,32 @@ Toolkit::Toolkit(const Digest& key, ToolkitInfo info, std::vector<ToolkitFile> o
       info_(std::move(info)),
       originals_(std::move(originals)),
       copy_(std::move(copy)),
-      worker_executable_(std::move(worker_executable)) {}
+      worker_executable_(std::move(worker_executable)),
+      originals_need_no_mount_(
+          std::none_of(originals_.begin(), originals_.end(), [](const ToolkitFile& file) {
+            return may_be_in_image(file.seen.signature, file_system_of(file.path));
+          })) {}
+
+void Toolkit::note_denied_call(const std::string& name) {
+  const std::lock_guard lock(denied_calls_mutex_);
+  if (denied_calls_.size() == most_denied_calls || !denied_calls_.insert(name).second) return;
+  spdlog::warn(
+      "{} {} made the system call {}, which workers may not. Such requests are left to their clients",
+      name_of(info_.tool), compiler().version(), name);
+}
+
+std::set<std::string> Toolkit::denied_calls() const {
+  const std::lock_guard lock(denied_calls_mutex_);
+  return denied_calls_;
+}
 
 bool Toolkit::was_made_from(const std::vector<ToolkitFile>& files) const {
   return std::equal(files.begin(), files.end(), originals_.begin(), originals_.end(),
-                    [](const ToolkitFile& file, const ToolkitFile& original) {
+                    [this](const ToolkitFile& file, const ToolkitFile& original) {
                       // A service with a mount namespace of its own sees the same file under another mount
                       // id.
                       FileSignature own = original.seen.signature;
-                      own.mount = file.seen.signature.mount;
+                      if (originals_need_no_mount_) own.mount = file.seen.signature.mount;
                       return original.seen.kind == FileKind::hashed &&
                              file.seen.kind != FileKind::unsettled && file.seen.signature == own;
                     });
@@ -61,6 +103,10 @@ bool Toolkit::was_made_from(const std::vector<ToolkitFile>& files) const {
 Result<std::shared_ptr<WarmParent>> Toolkit::parent() {
   const std::lock_guard lock(mutex_);
   if (parent_ && parent_->alive() && parent_->is_intact()) return parent_;
+  if (const std::string folder = fs::path(copy_).parent_path(); forbids_execution(folder)) {
+    return Error{ErrorCode::io,
+                 "cannot load a toolkit from " + folder + ", which is mounted noexec. " + store_advice};
+  }
   const auto start = [&] {
     return WarmParent::start(worker_executable_, info_.tool, info_.from_administrator, key_,
                              copied_libraries());
@@ -101,7 +147,10 @@ Result<> Toolkit::make_copy() const {
   for (size_t index = 0; index < targets.size() && !error; ++index) {
     const ToolkitFile& original = originals_[index];
     fs::remove(draft, error);
-    if (!fs::copy_file(original.path, draft, error)) break;
+    if (!copy_to_new_file(original.path, draft)) {
+      error.assign(errno, std::generic_category());
+      break;
+    }
     const bool is_unchanged =
         original.seen.kind == FileKind::hashed && signature_of(original.path) == original.seen.signature;
     if (!is_unchanged && FileObserver().observe(draft, true).digest != original.seen.digest) {
@@ -113,7 +162,7 @@ Result<> Toolkit::make_copy() const {
   if (!error) return {};
   const int cause = error.value();
   fs::remove(draft, error);
-  return system_failure("cannot copy the toolkit in " + info_.directory + " to " + copy_, cause);
+  return store_failure("cannot copy the toolkit in " + info_.directory + " to " + copy_, cause);
 }
 
 std::vector<std::string> Toolkit::copied_libraries() const {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "common/toolkit_files.hpp"
 #include "daemon/compiler/warm_parent.hpp"
@@ -35,6 +36,9 @@ void fields(Archive& archive, ToolkitInfo& info) {
           info.compiler);
 }
 
+// As system_failure(), for writing a toolkit's copy. If there is no room, it names the setting to change.
+Error store_failure(const std::string& what, int error_number);
+
 // With the names that the files get in a copy. An error if they are not those of a toolkit, or too large.
 Result<ToolkitInfo> describe_toolkit(Tool tool, const std::vector<ToolkitFile>& files,
                                      const Settings& settings);
@@ -66,6 +70,10 @@ class Toolkit {
 
   void note_use(Clock::time_point now) { used_ = now; }
   Clock::time_point used() const { return used_; }
+  // A worker was stopped at this system call. The first time for each call, that is logged.
+  void note_denied_call(const std::string& name);
+  std::set<std::string> denied_calls() const;
+
   // Its copy no longer loads, and there is nothing to make it from.
   bool is_broken() const { return is_broken_; }
 
@@ -80,6 +88,12 @@ class Toolkit {
   const std::string worker_executable_;
   std::atomic<Clock::time_point> used_ = Clock::now();
   std::atomic<bool> is_broken_ = false;
+
+  // Whether the signatures of the originals mean the same under any mount.
+  const bool originals_need_no_mount_;
+
+  mutable std::mutex denied_calls_mutex_;
+  std::set<std::string> denied_calls_;
 
   std::mutex mutex_;
   std::shared_ptr<WarmParent> parent_;

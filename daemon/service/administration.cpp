@@ -21,6 +21,22 @@ std::string lowest_key(const std::string& prefix) {
   return bytes;
 }
 
+// An entry has the paths of one of its owners. If it has several, that may be another user than the caller.
+bool may_see_folders(const EntryInfo& info, const Peer& peer) {
+  return peer.administrator || info.owners.size() <= 1;
+}
+
+EntryInfo as_seen_by(const Peer& peer, EntryInfo info) {
+  if (!may_see_folders(info, peer)) info.name = file_name(info.name);
+  return info;
+}
+
+Provenance provenance_for(const Peer& peer, const Entry& entry, Store& store) {
+  Provenance provenance = store.load_provenance(entry.key);
+  if (!may_see_folders(entry.info, peer)) provenance.folders.clear();
+  return provenance;
+}
+
 void describe(const Digest& key, const EntryInfo& info, v1::EntryInfo& entry) {
   entry.set_key(std::string(key.view()));
   entry.set_name(info.name.substr(0, 8 * kibibyte));
@@ -84,7 +100,7 @@ Result<Entry> Administration::find(const Peer& peer, const std::string& key_pref
   std::vector<Entry> matches;
   const auto scanned = store_.scan(lowest_key(prefix), [&](const Digest& key, const EntryInfo& info) {
     if (!key.hex().starts_with(prefix)) return false;
-    if (is_visible(info, peer)) matches.push_back({key, info, {}, {}, {}});
+    if (is_visible(info, peer)) matches.push_back({key, as_seen_by(peer, info), {}, {}, {}});
     return matches.size() < 2;
   });
   if (!scanned) return scanned.error();
@@ -104,7 +120,7 @@ Result<v1::ListResponse> Administration::list(const Peer& peer, const v1::ListRe
       if (key.view() == after || !is_visible(info, peer)) return true;
       page.set_more(page_bytes > mebibyte);
       if (page.more()) return false;
-      describe(key, info, *page.add_entries());
+      describe(key, as_seen_by(peer, info), *page.add_entries());
       page_bytes += page.entries().rbegin()->ByteSizeLong();
       return true;
     });
@@ -124,7 +140,7 @@ Result<v1::ShowResponse> Administration::show(const Peer& peer, const v1::ShowRe
   shown.set_cubin_bytes(output->cubin.size());
   shown.set_ptx_bytes(output->ptx.size());
   shown.set_ltoir_bytes(output->ltoir.size());
-  const Provenance provenance = store_.load_provenance(entry->key);
+  const Provenance provenance = provenance_for(peer, *entry, store_);
   const PathMap paths = PathMap::of_folders(provenance.folders);
   shown.set_log(paths.restore_in(output->log).substr(0, 64 * kibibyte));
   size_t bytes = 0;
@@ -153,7 +169,7 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
     const bool is_related =
         key != entry->key && (info.source == own.source || file_name(info.name) == file_name(own.name));
     if (is_related && is_visible(info, peer) && (!nearest || rank(info) < rank(nearest->info)))
-      nearest = {key, info, {}, {}, {}};
+      nearest = {key, as_seen_by(peer, info), {}, {}, {}};
     return true;
   });
   if (!scanned) return scanned.error();
@@ -163,7 +179,7 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
   if (!nearest) return explained;
   describe(nearest->key, nearest->info, *explained.mutable_nearest());
   for (Entry* one : {&*entry, &*nearest}) {
-    one->provenance = store_.load_provenance(one->key);
+    one->provenance = provenance_for(peer, *one, store_);
     one->probes = store_.load_probes(one->info).value_or(PathList());
   }
   for (const Difference& difference : differences(*entry, *nearest, *toolkits_.list())) {
@@ -184,7 +200,8 @@ Result<v1::VerifyResponse> Administration::verify(const Peer& peer, const v1::Ve
     scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
       if (key.view() == after || !is_visible(info, peer)) return true;
       page.set_entries(page.entries() + 1);
-      if (store_.is_damaged(key)) describe(damaged.emplace_back(key), info, *page.add_damaged());
+      if (store_.is_damaged(key))
+        describe(damaged.emplace_back(key), as_seen_by(peer, info), *page.add_damaged());
       bytes += info.size;
       if (bytes > 64 * mebibyte || damaged.size() == 256) page.set_last_key(std::string(key.view()));
       return page.last_key().empty();

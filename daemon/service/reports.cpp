@@ -44,6 +44,7 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
     described.set_tool(name_of(info.tool));
     described.set_origin(origins[std::min<size_t>(static_cast<size_t>(info.origin), 2)]);
     described.set_size_bytes(info.size);
+    for (const std::string& call : toolkit->denied_calls()) described.add_denied_calls(call);
     if (info.origin != Origin::adopted || info.owner == peer.uid || peer.administrator)
       described.set_directory(info.directory);
   }

@@ -145,7 +145,7 @@ void Session::finish(uint64_t id, const Result<Answer>& answer) {
   open_.erase(id);
   Share held;
   if (answer) {
-    uint64_t size = answer->log.size();
+    uint64_t size = answer->log.size() + answer->output->tileir.size();
     for (const Output output : answer->wanted) size += answer->output->code(output).size();
     auto memory = quotas_.take(peer_.uid, Resource::memory, size);
     if (!memory) return finish(id, memory.error());

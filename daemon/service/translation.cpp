@@ -51,6 +51,7 @@ Result<> read_compile(v1::Compile& compile, Request& request) {
     request.header_sets.push_back(std::move(*set));
   }
   request.name = std::move(*compile.mutable_name());
+  request.name_is_temporary = compile.name_is_temporary();
   request.name_expressions = take_strings(*compile.mutable_name_expressions());
   return {};
 }
@@ -65,7 +66,8 @@ Result<> read_operation(v1::Request& message, Request& request) {
   for (v1::Link::Input& input : *message.mutable_link()->mutable_inputs()) {
     auto content = read_content(*input.mutable_content());
     if (!content) return content.error();
-    request.inputs.push_back({static_cast<InputType>(input.type()), input.name(), std::move(*content)});
+    request.inputs.push_back(
+        {static_cast<InputType>(input.type()), input.name(), std::move(*content), input.name_is_empty()});
   }
   return {};
 }
@@ -105,6 +107,7 @@ void write_result(const Answer& answer, v1::Result& result) {
   result.set_status(output.status);
   result.set_log(answer.log);
   if (!output.info_log.empty()) result.set_info_log(output.info_log);
+  if (!output.tileir.empty()) result.set_tileir(output.tileir);
   if (!answer.fitted_arch.empty()) result.set_fitted_arch(answer.fitted_arch);
   result.set_failed_step(output.failed_step);
   result.set_compile_milliseconds(output.compile_ms);
@@ -172,6 +175,7 @@ Result<Request> read_request(v1::Request& message) {
   if (const auto read = read_operation(message, request); !read) return read.error();
   request.ptx_if_newer = message.ptx_if_newer();
   request.trace = message.trace();
+  request.is_check = message.is_check();
   request.offers_toolkit = message.offers_toolkit();
 
   request.options = take_strings(*message.mutable_options());

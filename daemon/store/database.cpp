@@ -3,11 +3,17 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
+#include <rocksdb/env.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
 
+#include "common/text.hpp"
 #include "common/units.hpp"
 
 namespace kcache::core {
@@ -23,6 +29,20 @@ Result<> result_of(const rocksdb::Status& status) {
   return status.ok() ? Result<>() : error_of(status);
 }
 
+// RocksDB's own log file is not used: once a write to it has failed on a full disk, the next one aborts.
+class DaemonLog final : public rocksdb::Logger {
+ public:
+  DaemonLog() : Logger(rocksdb::FATAL_LEVEL) {}
+
+  void LogHeader(const char* /*format*/, va_list /*arguments*/) override {}
+  using Logger::Logv;
+  void Logv(const char* format, va_list arguments) override {
+    char line[kibibyte];
+    std::vsnprintf(line, sizeof line, format, arguments);
+    spdlog::error("RocksDB: {}", printable(line));
+  }
+};
+
 rocksdb::DBOptions database_options() {
   rocksdb::DBOptions options;
   options.create_if_missing = true;
@@ -31,9 +51,7 @@ rocksdb::DBOptions database_options() {
   options.max_total_wal_size = 16 * mebibyte;
   // Otherwise an empty store takes tens of megabytes of disk.
   options.allow_fallocate = false;
-  options.info_log_level = rocksdb::WARN_LEVEL;
-  options.keep_log_file_num = 2;
-  options.max_log_file_size = mebibyte;
+  options.info_log = std::make_shared<DaemonLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   // Or each file would carry the host's name into images.
@@ -126,15 +144,85 @@ class RocksDatabase final : public Database {
   const std::vector<rocksdb::ColumnFamilyHandle*> tables_;
 };
 
+enum class Access { read, write };
+
+rocksdb::Status open_rocksdb(const std::string& directory, Access access, std::unique_ptr<Database>& opened) {
+  rocksdb::DB* database = nullptr;
+  std::vector<rocksdb::ColumnFamilyHandle*> handles;
+  rocksdb::Status status =
+      access == Access::write
+          ? rocksdb::DB::Open(database_options(), directory, tables(), &handles, &database)
+          : rocksdb::DB::OpenForReadOnly(database_options(), directory, tables(), &handles, &database);
+  if (status.ok()) opened = std::make_unique<RocksDatabase>(database, std::move(handles));
+  return status;
+}
+
+// A database that could only be opened for reading, because the disk was full. Writes try to open it anew.
+class DatabaseWithoutRoom final : public Database {
+ public:
+  DatabaseWithoutRoom(std::string directory, std::unique_ptr<Database> readable, Error cause)
+      : directory_(std::move(directory)), current_(std::move(readable)), cause_(std::move(cause)) {}
+
+  Result<std::optional<std::string>> get(Table table, std::string_view key) override {
+    return current()->get(table, key);
+  }
+  Result<> scan(std::string_view prefix, std::string_view from, const Visitor& visit) override {
+    return current()->scan(prefix, from, visit);
+  }
+  Result<> write(const Batch& batch) override {
+    const Result<> writable = make_writable();
+    return writable ? current()->write(batch) : writable;
+  }
+  Result<> compact() override {
+    const Result<> writable = make_writable();
+    return writable ? current()->compact() : writable;
+  }
+
+ private:
+  std::shared_ptr<Database> current() {
+    const std::lock_guard lock(current_mutex_);
+    return current_;
+  }
+
+  // An attempt reads the whole write-ahead log, so there is at most one a second.
+  Result<> make_writable() {
+    const std::lock_guard lock(attempt_mutex_);
+    if (!cause_) return {};
+    if (std::chrono::steady_clock::now() < next_attempt_) return *cause_;
+    std::unique_ptr<Database> opened;
+    const rocksdb::Status status = open_rocksdb(directory_, Access::write, opened);
+    next_attempt_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    if (!status.ok()) return cause_.emplace(Error{ErrorCode::io, status.ToString()});
+    cause_.reset();
+    const std::lock_guard swapping(current_mutex_);
+    current_ = std::move(opened);
+    return {};
+  }
+
+  const std::string directory_;
+  std::mutex current_mutex_;
+  std::shared_ptr<Database> current_;
+  // This guards the two below.
+  std::mutex attempt_mutex_;
+  // Why it cannot be written, until it can.
+  std::optional<Error> cause_;
+  std::chrono::steady_clock::time_point next_attempt_;
+};
+
+bool is_lack_of_room(const rocksdb::Status& status) {
+  return status.IsNoSpace() || contains(status.ToString(), std::strerror(EDQUOT));
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Database>> Database::open(const std::string& directory) {
-  rocksdb::DB* database = nullptr;
-  std::vector<rocksdb::ColumnFamilyHandle*> handles;
-  const rocksdb::Status status =
-      rocksdb::DB::Open(database_options(), directory, tables(), &handles, &database);
-  if (!status.ok()) return error_of(status);
-  return std::unique_ptr<Database>(std::make_unique<RocksDatabase>(database, std::move(handles)));
+  std::unique_ptr<Database> opened;
+  const rocksdb::Status status = open_rocksdb(directory, Access::write, opened);
+  if (status.ok()) return opened;
+  if (!is_lack_of_room(status) || !open_rocksdb(directory, Access::read, opened).ok())
+    return error_of(status);
+  return std::unique_ptr<Database>(
+      std::make_unique<DatabaseWithoutRoom>(directory, std::move(opened), error_of(status)));
 }
 
 }  // namespace kcache::core

@@ -44,6 +44,7 @@ class Database {
   // Returns whether to go on.
   using Visitor = std::function<bool(std::string_view key, std::string_view value)>;
 
+  // On a full disk it opens a database that exists for reading, and for writing once there is room.
   static Result<std::unique_ptr<Database>> open(const std::string& directory);
   virtual ~Database() = default;
 

@@ -15,6 +15,7 @@ namespace kcache::core {
 //   rocksdb/          The entries: see records.hpp.
 //   rocksdb.damaged/  The last database that could not be opened.
 //   toolkits/KEY/     The private copy of each toolkit.
+//   run/              A personal daemon's extra socket.
 //
 // Precompiled headers and arriving bundles take room there too, in files that have no name.
 class StoreDirectory {

@@ -10,7 +10,7 @@ if(KCACHE_SANITIZE)
   return()
 endif()
 
-add_executable(kcache-worker hooks.cpp main.cpp remote_files.cpp scratch_files.cpp task.cpp)
+add_executable(kcache-worker hooks.cpp main.cpp remote_files.cpp scratch_files.cpp task.cpp time_watch.cpp)
 target_link_libraries(kcache-worker PRIVATE kcache_sandbox)
 target_link_options(kcache-worker PRIVATE "LINKER:--dynamic-list=${CMAKE_CURRENT_SOURCE_DIR}/hooks.list")
 set_target_properties(kcache-worker PROPERTIES

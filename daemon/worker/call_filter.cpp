@@ -1,6 +1,7 @@
 #include "daemon/worker/call_filter.hpp"
 
 #include <cerrno>
+#include <cstdlib>
 
 namespace kcache::core {
 namespace {
@@ -22,6 +23,12 @@ constexpr int always_allowed[] = {
     SCMP_SYS(lseek)};
 
 }  // namespace
+
+std::string system_call_name(int number) {
+  const std::unique_ptr<char, decltype(&std::free)> name(
+      seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number), std::free);
+  return name ? name.get() : "number " + std::to_string(number);
+}
 
 CallFilter::CallFilter(uint32_t otherwise)
     : filter_(seccomp_init(otherwise), seccomp_release), failure_(filter_ ? 0 : -ENOMEM) {

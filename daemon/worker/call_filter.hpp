@@ -9,6 +9,9 @@
 
 namespace kcache::core {
 
+// Such as "openat", or the number if libseccomp does not know it.
+std::string system_call_name(int number);
+
 // A seccomp filter in the making. It starts with the calls that any computing needs.
 class CallFilter {
  public:

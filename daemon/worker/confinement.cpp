@@ -5,7 +5,11 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 #include <unistd.h>
+
+#include <bitset>
+#include <csignal>
 
 #include "daemon/worker/call_filter.hpp"
 #include "daemon/worker/messages.hpp"
@@ -34,10 +38,29 @@ Result<> confine_reading(const std::string& folder) {
   return system_failure("cannot confine the toolkit with Landlock", errno);
 }
 
+// By number.
+std::bitset<1024> denied_calls;
+
+// The call fails as if it were not permitted, since a library may well go on without it.
+void on_denied_call(int /*signal*/, siginfo_t* info, void* context) {
+  if (static_cast<size_t>(info->si_syscall) < denied_calls.size()) denied_calls[info->si_syscall] = true;
+  mcontext_t& registers = static_cast<ucontext_t*>(context)->uc_mcontext;
+#if defined(__aarch64__)
+  registers.regs[0] = -EPERM;
+#else
+  registers.gregs[REG_RAX] = -EPERM;
+#endif
+}
+
 // Its workers inherit this filter, and add their own.
 Result<> confine_calls() {
   constexpr auto equals = CallFilter::equals;
-  CallFilter filter(SCMP_ACT_ERRNO(EPERM));
+  struct sigaction action {};
+  action.sa_sigaction = on_denied_call;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGSYS, &action, nullptr);
+
+  CallFilter filter(SCMP_ACT_TRAP);
   for (const int call :
        {SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(close),
         SCMP_SYS(dup2), SCMP_SYS(dup3), SCMP_SYS(fstat), SCMP_SYS(newfstatat), SCMP_SYS(wait4),
@@ -62,6 +85,15 @@ bool can_confine_reading() {
   static const bool available =
       syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
   return available;
+}
+
+std::string calls_denied_to_parent() {
+  std::string names;
+  for (size_t number = 0; number < denied_calls.size(); ++number) {
+    if (!denied_calls[number]) continue;
+    names += (names.empty() ? "" : ", ") + system_call_name(static_cast<int>(number));
+  }
+  return names;
 }
 
 Result<> confine_parent(const std::string& folder, bool is_trusted) {

@@ -15,4 +15,7 @@ bool can_confine_reading();
 // Without Landlock, reading stays open if the toolkit `is_trusted`, and otherwise this fails.
 Result<> confine_parent(const std::string& folder, bool is_trusted);
 
+// The names of the system calls that the confined parent has been refused, with commas between them.
+std::string calls_denied_to_parent();
+
 }  // namespace kcache::core

@@ -29,6 +29,17 @@ void decline(std::string_view reason, std::string_view detail) {
   _exit(EXIT_SUCCESS);
 }
 
+void report_use_of_time() {
+  send_to_daemon(bytes_of(FrameHeader{FrameType::uses_time, 0}));
+  _exit(EXIT_SUCCESS);
+}
+
+void report_denied_call(uint64_t number) {
+  send_to_daemon(bytes_of(FrameHeader{FrameType::denied_call, sizeof number}));
+  send_to_daemon(bytes_of(number));
+  _exit(EXIT_SUCCESS);
+}
+
 void report_out_of_memory() {
   send_to_daemon(bytes_of(FrameHeader{FrameType::out_of_memory, 0}));
   _exit(EXIT_SUCCESS);

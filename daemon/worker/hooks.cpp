@@ -24,6 +24,7 @@ namespace {
 
 RemoteFiles* remote_files = nullptr;
 ScratchFiles* scratch_files = nullptr;
+TimeWatch* time_watch = nullptr;
 
 // By file name. Never freed: libraries call dlopen() while they shut down.
 std::map<std::string, void*>* allowed_libraries = nullptr;
@@ -57,12 +58,14 @@ void* checked(void* memory, size_t size) {
 
 int status_of(const char* path, void* into) {
   auto* status = static_cast<struct stat*>(into);
+  if (TimeWatch::is_reserved(path)) report_use_of_time();
   if (is_scratch(path)) return scratch_files->status(path, *status);
   return remote_files != nullptr ? remote_files->status(path, *status) : fstatat(AT_FDCWD, path, status, 0);
 }
 
 FILE* open_stream(const char* path, const char* mode) {
   if (remote_files == nullptr) return original<FILE*(const char*, const char*)>("fopen")(path, mode);
+  if (TimeWatch::is_reserved(path)) report_use_of_time();
   if (is_scratch(path)) return scratch_files->open(path);
   if (std::strpbrk(mode, "wa+") != nullptr) decline("the compiler wants to write ", path);
   return remote_files->open(path);
@@ -82,7 +85,8 @@ void count_processors() {
   processors_configured = sysconf(_SC_NPROCESSORS_CONF);
 }
 
-void serve_files_from(RemoteFiles& files, ScratchFiles& scratch) {
+void serve_compiler_from(RemoteFiles& files, ScratchFiles& scratch, TimeWatch& time) {
+  time_watch = &time;
   remote_files = &files;
   scratch_files = &scratch;
 }
@@ -173,6 +177,24 @@ int open(const char* path, int flags, ...) {
   const mode_t mode = (flags & O_CREAT) != 0 ? va_arg(arguments, mode_t) : 0;
   va_end(arguments);
   return openat(AT_FDCWD, path, flags, mode);
+}
+
+// From CUDA 13.1 on, NVRTC opens the file of a precompiled header's heap with these two.
+int mkstemp(char* path) {
+  if (remote_files == nullptr) return mkostemp(path, 0);
+  if (!kcache::core::is_scratch(path)) kcache::core::decline("the compiler wants to write ", path);
+  return kcache::core::ScratchFiles::heap_descriptor;
+}
+
+FILE* fdopen(int file, const char* mode) {
+  if (scratch_files != nullptr && file == kcache::core::ScratchFiles::heap_descriptor)
+    return scratch_files->open_heap();
+  return kcache::core::original<decltype(fdopen)>("fdopen")(file, mode);
+}
+
+char* ctime(const time_t* time) {
+  if (kcache::core::time_watch != nullptr) return kcache::core::time_watch->text_of(*time);
+  return kcache::core::original<decltype(ctime)>("ctime")(time);
 }
 
 int fileno(FILE* stream) {

@@ -102,6 +102,8 @@ int run_parent(const Arguments& arguments) {
 
   const auto compiler = load_toolkit(arguments);
   ParentReady ready{KCACHE_VERSION, compiler ? "" : compiler.error().message, {}};
+  if (const std::string denied = compiler ? "" : calls_denied_to_parent(); !denied.empty())
+    ready.error += ". The sandbox denied it these system calls: " + denied;
   if (compiler) ready.compiler = std::visit([](const auto& tool) { return tool.info(); }, *compiler);
   if (!send_packet(worker_socket, encode_record(ready)) || !compiler) return EXIT_FAILURE;
 

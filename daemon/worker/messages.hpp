@@ -65,6 +65,10 @@ enum class FrameType : uint64_t {
   output,
   declined,
   out_of_memory,
+  // From the worker, last as well: nothing, as it has expanded __DATE__ or __TIME__ without being given the
+  // real time; and the number of a system call that its filter does not allow.
+  uses_time,
+  denied_call,
 };
 
 struct FrameHeader {
@@ -91,12 +95,14 @@ struct WorkerInput {
   uint64_t pch_bytes = 0;
   bool pch_has_files = false;
   bool wants_phases = false;
+  // See TimeWatch.
+  bool has_real_time = false;
 };
 
 template <typename Archive>
 void fields(Archive& archive, WorkerInput& input) {
   archive(input.invocation, input.source, input.headers, input.name_expressions, input.link_inputs, input.pch,
-          input.pch_bytes, input.pch_has_files, input.wants_phases);
+          input.pch_bytes, input.pch_has_files, input.wants_phases, input.has_real_time);
 }
 
 struct ServedFile {

@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "common/text.hpp"
 #include "daemon/worker/daemon_link.hpp"
 
 namespace kcache::core {
@@ -43,8 +42,7 @@ RemoteFiles::RemoteFiles(const WorkerInput& input)
     : invocation_(input.invocation),
       program_directory_((std::filesystem::path(invocation_.working_directory) / invocation_.name)
                              .lexically_normal()
-                             .parent_path()),
-      wants_program_time_(invocation_.file_times || contains(input.source, "__TIMESTAMP__")) {
+                             .parent_path()) {
   for (const Header& header : input.headers) header_names_.insert(header.name);
   // The compile that made the precompiled header may have called any of those names absent.
   found_a_file_ = input.pch_has_files;
@@ -96,7 +94,7 @@ bool RemoteFiles::answer_alone(const std::string& path, struct stat& into) {
   // Some releases put the working directory in front of relative names.
   const std::string name = path.starts_with(here + '/') ? path.substr(here.size() + 1) : path;
   const bool is_own = name == "__nv_nvrtc_builtin_header.h" || name == "__nv_name_map";
-  const bool is_program = !wants_program_time_ && (name == invocation_.name || path == invocation_.name);
+  const bool is_program = !invocation_.file_times && (name == invocation_.name || path == invocation_.name);
   const bool is_header = !invocation_.file_times && !found_a_file_ && header_names_.contains(name);
   if (is_header) assumed_absent_.push_back(path);
   into = {};

@@ -34,7 +34,6 @@ class RemoteFiles {
 
   const Invocation& invocation_;
   std::string program_directory_;
-  bool wants_program_time_;
   std::unordered_set<std::string> header_names_;
 
   std::mutex mutex_;

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <csignal>
 #include <initializer_list>
 #include <memory>
@@ -19,14 +18,8 @@ namespace {
 
 void on_denied_call(int /*signal*/, siginfo_t* info, void* /*context*/) {
   const int call = info->si_syscall;
-  if (call == SCMP_SYS(write) || call == SCMP_SYS(writev) || call == SCMP_SYS(newfstatat) ||
-      call == SCMP_SYS(fstat)) {
-    decline("the compiler wants to print");
-  }
-  char digits[16];
-  const char* end = std::to_chars(std::begin(digits), std::end(digits), call).ptr;
-  decline("the compiler made a system call that workers may not: number ",
-          {digits, static_cast<size_t>(end - digits)});
+  if (call == SCMP_SYS(write) || call == SCMP_SYS(writev)) decline("the compiler wants to print");
+  report_denied_call(static_cast<uint64_t>(call));
 }
 
 Result<> set_limits(uint64_t memory_limit) {
@@ -48,7 +41,10 @@ Result<> load_filter() {
   filter.allow(SCMP_SYS(write), {equals(0, worker_socket)});
   filter.allow(SCMP_SYS(pread64), {equals(0, worker_pch)});
   filter.allow(SCMP_SYS(pwrite64), {equals(0, worker_pch)});
-  // Its own limits: reading any, and raising that of the stack, as NVRTC does.
+  // LLVM looks at its standard error, which is closed.
+  filter.allow(SCMP_SYS(fstat), {equals(0, STDERR_FILENO)});
+  // Its own limits: reading any, and raising those of the stack and of processor time, as NVRTC does.
+  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_CPU)});
   filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(2, 0)});
   filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_STACK)});
   // Threads but no processes.

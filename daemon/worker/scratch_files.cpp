@@ -10,12 +10,14 @@ namespace {
 
 constexpr std::string_view pch_path = "/.kcache/precompiled.pch";
 constexpr std::string_view times_path = "/.kcache/times.csv";
-// The heap's file is only ever mapped privately, so plain memory does as well. This number is never open.
-constexpr int heap_descriptor = worker_pch + 1;
-// Nor is this. The table is written by a C++ stream, which goes round its FILE.
+// This number is never open. The table is written by a C++ stream, which goes round its FILE.
 constexpr int times_descriptor = worker_pch + 2;
 
 void* heap = nullptr;
+
+int stay_in_place(void* /*cookie*/, off64_t* /*offset*/, int /*whence*/) {
+  return 0;
+}
 
 ScratchFiles& files_of(void* cookie) {
   return *static_cast<ScratchFiles*>(cookie);
@@ -52,10 +54,19 @@ int ScratchFiles::status(std::string_view path, struct stat& into) const {
   return -1;
 }
 
+FILE* ScratchFiles::open_heap() {
+  cookie_io_functions_t functions{};
+  functions.seek = stay_in_place;
+  functions.write = [](void* /*cookie*/, const char* /*bytes*/, size_t size) {
+    return static_cast<ssize_t>(size);
+  };
+  return heap_stream_ = fopencookie(this, "w+", functions);
+}
+
 FILE* ScratchFiles::open(std::string_view path) {
   cookie_io_functions_t functions{};
-  functions.seek = [](void* /*cookie*/, off64_t* /*offset*/, int /*whence*/) { return 0; };
   if (path == times_path) {
+    functions.seek = stay_in_place;
     functions.close = [](void* cookie) {
       files_of(cookie).times_stream_ = nullptr;
       return 0;
@@ -63,12 +74,7 @@ FILE* ScratchFiles::open(std::string_view path) {
     return times_stream_ = fopencookie(this, "w+", functions);
   }
 
-  if (path != pch_path) {
-    functions.write = [](void* /*cookie*/, const char* /*bytes*/, size_t size) {
-      return static_cast<ssize_t>(size);
-    };
-    return heap_stream_ = fopencookie(this, "w+", functions);
-  }
+  if (path != pch_path) return open_heap();
   functions.read = [](void* cookie, char* into, size_t size) {
     const ssize_t count = pread(worker_pch, into, size, files_of(cookie).pch_position_);
     if (count < 0) decline("the precompiled header cannot be read");

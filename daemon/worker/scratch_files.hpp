@@ -21,6 +21,8 @@ class ScratchFiles {
   // one address. The parent sets that aside.
   static constexpr size_t heap_bytes = size_t{1} << 30;
   static void reserve_heap();
+  // The heap's file is only ever mapped privately, so plain memory does as well. This number is never open.
+  static constexpr int heap_descriptor = worker_pch + 1;
 
   explicit ScratchFiles(const WorkerInput& input) : input_(input) {}
 
@@ -32,6 +34,7 @@ class ScratchFiles {
   // As the C library's, for a path that it has.
   int status(std::string_view path, struct stat& into) const;
   FILE* open(std::string_view path);
+  FILE* open_heap();
   // Nothing for a stream or a mapping that is not its own.
   std::optional<int> descriptor_of(const FILE* stream) const;
   std::optional<void*> map(void* address, size_t size, int protection, int flags, int file) const;

@@ -12,7 +12,8 @@ namespace kcache::core {
 namespace {
 
 CompileOutput compile(const Nvrtc& nvrtc, const WorkerInput& input, const ScratchFiles& scratch) {
-  const std::vector<std::string> own_options = scratch.options();
+  std::vector<std::string> own_options = scratch.options();
+  if (!input.has_real_time) own_options.push_back(TimeWatch::option());
   NvrtcCall call;
   call.name = input.invocation.name.c_str();
   call.source = input.source.c_str();
@@ -59,12 +60,15 @@ void run_task(const Compiler& compiler) {
   if (!input->invocation.pwd.empty()) setenv("PWD", input->invocation.pwd.c_str(), 1);
   RemoteFiles files(*input);
   ScratchFiles scratch(*input);
-  serve_files_from(files, scratch);
+  TimeWatch time(input->has_real_time);
+  serve_compiler_from(files, scratch, time);
 
   const auto* linker = std::get_if<NvJitLink>(&compiler);
   if (linker != nullptr) relay_standard_error();
   const CompileOutput output = linker != nullptr ? linker->link(input->invocation.options, input->link_inputs)
                                                  : compile(std::get<Nvrtc>(compiler), *input, scratch);
+  const bool is_watched = linker != nullptr || input->has_real_time || time.was_asked();
+  if (!is_watched && output.status == nvrtc_success) report_use_of_time();
   // Anything that the compiler has printed into a buffer is found out here.
   std::fflush(nullptr);
   if (input->wants_phases) send_to_daemon(frame(FrameType::phases, scratch.times().substr(0, 16'384)));

@@ -115,7 +115,8 @@ kcache_status kcache_source_add_name_expression(kcache_source* source, const cha
 kcache_status kcache_source_add_header(kcache_source* source, const char* name, const char* text,
                                        size_t size);
 kcache_status kcache_source_add_headers(kcache_source* source, const kcache_header_set* set);
-/* Such as "sm_90". Default: that of the current device. */
+/* Such as "sm_90". The default is "native", that of the current device. "native-a" and "native-f" add the
+ * device's own or its family's extensions where it has any, as in "sm_90a". */
 kcache_status kcache_source_set_arch(kcache_source* source, const char* arch);
 /* Such as "13.0". Default: this machine's. */
 kcache_status kcache_source_set_driver(kcache_source* source, const char* version);
@@ -236,7 +237,8 @@ kcache_status kcache_program_global(kcache_program* program, const char* name, u
 kcache_status kcache_program_native(kcache_program* program, struct CUlib_st** library);
 
 /* --- Kernels ---
- * A kernel keeps its program loaded. It works in every context of its device, also after a reset. */
+ * A kernel keeps its program loaded. It works in every context of its device, also after a reset.
+ * Keep it for as long as a CUDA graph that has captured it. */
 
 kcache_kernel* kcache_kernel_retain(kcache_kernel* kernel);
 void kcache_kernel_release(kcache_kernel* kernel);
@@ -248,14 +250,17 @@ typedef struct kcache_kernel_attributes {
   int local_bytes;
   int constant_bytes;
   int max_block_size;
-  /* The block size with the best occupancy, and how many such blocks fill the device. */
+  /* The block size with the best occupancy, and how many such blocks fill the device, in whole clusters. */
   int best_block_size;
   int full_grid_size;
   /* With the opt-in, which a launch makes by itself. */
   int max_dynamic_shared_bytes;
 } kcache_kernel_attributes;
 
+/* The first is for launches without dynamic shared memory, and the second for this much in each block. */
 kcache_status kcache_kernel_get_attributes(const kcache_kernel* kernel, kcache_kernel_attributes* attributes);
+kcache_status kcache_kernel_get_attributes_shared(kcache_kernel* kernel, unsigned shared_bytes,
+                                                  kcache_kernel_attributes* attributes);
 
 /* For those who launch by themselves. The function is that of the current context, and dies with it. */
 struct CUkern_st* kcache_kernel_native(const kcache_kernel* kernel);
@@ -275,9 +280,12 @@ typedef struct kcache_launch_config {
   unsigned reserved;
 } kcache_launch_config;
 
-/* Sets the grid and the block: at least `threads` threads in one dimension, in blocks of the best size. */
+/* Sets the grid and the block: at least `threads` threads in one dimension, in blocks of the best size.
+ * With __cluster_dims__ the grid is a whole number of clusters. The second also sets `shared_bytes`. */
 kcache_status kcache_kernel_config_for(const kcache_kernel* kernel, uint64_t threads,
                                        kcache_launch_config* config);
+kcache_status kcache_kernel_config_for_shared(kcache_kernel* kernel, uint64_t threads, unsigned shared_bytes,
+                                              kcache_launch_config* config);
 
 /* Compares the sizes of arguments with the kernel's parameters. Drivers before 12.4 do not report
  * those, and then all pass. */

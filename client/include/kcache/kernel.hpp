@@ -84,6 +84,13 @@ class Kernel {
     return config;
   }
 
+  // The same, for blocks that each have this much dynamic shared memory.
+  Config config_for(uint64_t threads, unsigned shared_bytes) const {
+    Config config(1, 1);
+    detail::check(kcache_kernel_config_for_shared(handle(), threads, shared_bytes, &config.config_));
+    return config;
+  }
+
   // `stream` is a CUstream or a cudaStream_t. The arguments are not converted: their number and sizes
   // must be the kernel's, which is checked once for each list of types.
   template <typename... Arguments>
@@ -103,6 +110,14 @@ class Kernel {
     kcache_kernel_attributes attributes{};
     attributes.size = sizeof attributes;
     detail::check(kcache_kernel_get_attributes(handle(), &attributes));
+    return attributes;
+  }
+
+  // With the best block size and the full grid for blocks that each have this much dynamic shared memory.
+  kcache_kernel_attributes attributes_for(unsigned shared_bytes) const {
+    kcache_kernel_attributes attributes{};
+    attributes.size = sizeof attributes;
+    detail::check(kcache_kernel_get_attributes_shared(handle(), shared_bytes, &attributes));
     return attributes;
   }
 

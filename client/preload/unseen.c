@@ -1,0 +1,77 @@
+#include "client/preload/unseen.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client/preload/forward.h"
+
+/* The variable, the file and its lines are described in client/run_report.hpp. */
+static const char* run_folder(void) {
+  return secure_getenv("KCACHE_RUN_FOLDER");
+}
+
+static const char* last_part(const char* path) {
+  const char* slash = strrchr(path, '/');
+  return slash != NULL ? slash + 1 : path;
+}
+
+bool is_nvvm_compile(const char* function) {
+  return strcmp(function, "nvvmCompileProgram") == 0;
+}
+
+void note_uncovered(const char* compiler) {
+  const char* folder = run_folder();
+  char path[PATH_MAX];
+  if (folder == NULL || snprintf(path, sizeof path, "%s/events", folder) >= PATH_MAX) return;
+  const int events = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (events < 0) return;
+  dprintf(events, "uncovered 0 %s\n", compiler);
+  close(events);
+}
+
+static bool only_asks(int count, char** arguments) {
+  static const char* const questions[] = {"--version", "-V",      "--help",          "-h",
+                                          "--dryrun",  "-dryrun", "--list-gpu-arch", "--list-gpu-code"};
+  for (int index = 1; index < count; ++index) {
+    for (size_t kind = 0; kind < sizeof questions / sizeof *questions; ++kind) {
+      if (strcmp(arguments[index], questions[kind]) == 0) return true;
+    }
+  }
+  return count < 2;
+}
+
+/* The C library passes the program's arguments to constructors. Triton brings a ptxas of its own, and runs it
+ * once for each kernel. nvcc runs one too, and gives its children the variable below. */
+__attribute__((constructor)) static void notice_compiler_program(int count, char** arguments) {
+  if (count < 1) return;
+  const char* program = last_part(arguments[0]);
+  const bool is_nvcc = strcmp(program, "nvcc") == 0;
+  const bool is_ptxas = strcmp(program, "ptxas") == 0 || strncmp(program, "ptxas-", strlen("ptxas-")) == 0;
+  if ((!is_nvcc && !is_ptxas) || only_asks(count, arguments)) return;
+  if (is_nvcc) {
+    note_uncovered("nvcc");
+  } else if (strstr(arguments[0], "/triton/") != NULL) {
+    note_uncovered("Triton");
+  } else if (getenv("_NVVM_BRANCH_") == NULL) {
+    note_uncovered("ptxas");
+  }
+}
+
+/* NVRTC calls this once in each compile, on the caller's thread, to define __DATE__. That shows the compiles
+ * of programs that have found NVRTC's functions without this library. */
+__attribute__((visibility("default"))) char* ctime(const time_t* timer) {
+  Dl_info caller;
+  if (run_folder() != NULL && dladdr(__builtin_return_address(0), &caller) != 0 &&
+      strncmp(last_part(caller.dli_fname), "libnvrtc", strlen("libnvrtc")) == 0) {
+    void (*notice)(const char*) = (void (*)(const char*))library_function("kcache_notice_compile");
+    if (notice != NULL) notice(caller.dli_fname);
+  }
+  static _Atomic(void*) next;
+  if (next == NULL) next = real_dlsym()(RTLD_NEXT, "ctime");
+  return ((char* (*)(const time_t*))next)(timer);
+}
