@@ -14,7 +14,7 @@ _kcache() {
     --paths) words="auto portable exact" ;;
     --sort) words="used created size time name" ;;
     --adopt) words="administrators anyone" ;;
-    --arch) words="sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120" ;;
+    --arch) words="native native-a native-f sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120" ;;
     *)
       if [[ $current == -* ]]; then
         words=$("${command[@]}" --help 2>/dev/null | sed -n 's/^  \(-.,\)\?\(--[a-z-]*\).*/\2/p')

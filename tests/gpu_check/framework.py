@@ -1,0 +1,46 @@
+"""framework.py cupy|torch|triton: runs that workload twice under "cachectl run", and checks the summaries.
+
+The exit status is 77 if the framework is not installed.
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+NOT_INSTALLED = 77
+
+
+def run_workload(name):
+    """Returns the summary. The framework's own cache is empty, as it is in a new container."""
+    with tempfile.TemporaryDirectory() as empty:
+        variables = {"CUPY_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty, "USE_PYTORCH_KERNEL_CACHE": "0"}
+        workload = [sys.executable, Path(__file__).with_name("workloads.py"), name]
+        command = ["cachectl", "--json", "run", "--summary", "--", *workload]
+        done = subprocess.run(command, env={**os.environ, **variables}, stderr=subprocess.PIPE, text=True)
+    print(done.stderr, flush=True)
+    if done.returncode != 0:
+        sys.exit(f"the workload failed with status {done.returncode}")
+    return json.loads(done.stderr[done.stderr.rfind("\n{") + 1 :])
+
+
+def main(name):
+    for module in ["triton", "torch"] if name == "triton" else [name]:
+        if importlib.util.find_spec(module) is None:
+            print(f"{module} is not installed")
+            sys.exit(NOT_INSTALLED)
+    first, second = run_workload(name), run_workload(name)
+    if name == "triton":
+        if "Triton" not in [each["compiler"] for each in second["uncovered"]]:
+            sys.exit("the summary does not say that Triton compiled")
+        print("the values are right, and the summary says that Triton is not cached")
+        return
+    if first["misses"] == 0 or second["hits"] == 0 or second["misses"] + second["bypassed"] > 0:
+        sys.exit("the second process was not served from the cache alone")
+    print(f"the values are right, with {first['misses']} misses and then {second['hits']} hits")
+
+
+main(sys.argv[1])
