@@ -15,6 +15,7 @@ target_include_directories(cuda_headers SYSTEM INTERFACE "${CUDA_HEADERS}")
 
 add_subdirectory(support)
 add_subdirectory(fuzz)
+add_subdirectory(gpu_check)
 add_subdirectory(../docs/examples examples)
 
 # Tests are not optimised, and several are compiled as one: each of those halves the time that they take to build.
@@ -29,7 +30,7 @@ function(add_tests name)
 endfunction()
 
 add_tests(library-tests
-  SOURCES library/compiling_test.cpp library/launching_test.cpp library/process_test.cpp
+  SOURCES library/compiling_test.cpp library/host_test.cpp library/launching_test.cpp library/process_test.cpp
   LIBRARIES kcache cuda_headers
   PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/gpu_driver")
 # The same tests again, on the machine's own driver.
@@ -48,12 +49,17 @@ add_tests(unit-tests
 add_tests(e2e-tests
   SOURCES e2e/cachectl_test.cpp e2e/cluster_test.cpp e2e/daemon_test.cpp e2e/disk_test.cpp e2e/headers_test.cpp
     e2e/inspection_test.cpp e2e/install_test.cpp e2e/joining_test.cpp e2e/limits_test.cpp e2e/links_test.cpp
-    e2e/paths_test.cpp e2e/precompiled_test.cpp e2e/preload_test.cpp e2e/random_test.cpp e2e/requests_test.cpp
-    e2e/service_test.cpp e2e/stock_client_test.cpp e2e/toolkits_test.cpp e2e/users_test.cpp e2e/warming_test.cpp
-    e2e/workers_test.cpp
+    e2e/loading_test.cpp e2e/paths_test.cpp e2e/personal_daemon_test.cpp e2e/precompiled_test.cpp
+    e2e/preload_test.cpp e2e/random_test.cpp e2e/requests_test.cpp e2e/service_test.cpp e2e/stock_client_test.cpp
+    e2e/summary_test.cpp e2e/toolkits_test.cpp e2e/users_test.cpp e2e/warming_test.cpp e2e/workers_test.cpp
   LIBRARIES kcache_grpc nlohmann_json::nlohmann_json)
 
 if(NOT KCACHE_SANITIZE)
+  # The oldest release, the default one and the newest. tests/toolkits/run.sh takes all.
+  foreach(release 12.0 13.0 13.5)
+    add_test(NAME ToolkitMatrix.${release} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/toolkits/run.sh" ${release})
+    set_tests_properties(ToolkitMatrix.${release} PROPERTIES TIMEOUT 600 ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
+  endforeach()
   add_executable(kcache-bench
     bench/cluster.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp bench/store.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)

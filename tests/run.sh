@@ -5,11 +5,16 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=packaging/setup.sh
 source packaging/setup.sh
+# shellcheck source=tests/toolkits/wheels.sh
+source tests/toolkits/wheels.sh
 
 install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev \
-  binutils curl python3 redis-server redis-tools systemd valgrind
+  binutils curl locales mount patchelf python3 redis-server redis-tools runsc squashfs-tools systemd valgrind
 provide_toolkit
 provide_wheels cuda-12 nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-nvjitlink-cu12==12.9.86
+provide_wheels cuda-11 nvidia-cuda-nvrtc-cu11==11.8.89
+provide_wheels nvcc nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==13.0.88
+for release in 12.0 13.0 13.5; do provide_release "$release"; done
 provide_wheels python cupy-cuda13x==14.2.0 cuda-bindings==13.5.1 cuda-core==1.3.1 cuda-pathfinder==1.10.2
 build -DBUILD_TESTING=ON "-DKCACHE_WERROR=${KCACHE_WERROR:-OFF}"
 ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "tests/bench/comparison.hpp"
+#include "tests/support/bad_clients.hpp"
 #include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
@@ -64,6 +65,24 @@ void slowest_hits_while_compiling(benchmark::State& state) {
       state, {Target::ratio_at_most, 5}, [&] { return percentile(true); }, [&] { return percentile(false); });
 }
 
+void slowest_hits_beside_bad_clients(benchmark::State& state) {
+  TestBed bed;
+  bed.start_daemon();
+  const Request large = request_for("k.cu", "__device__ char table[8 << 20] = {1};");
+  bed.compile(large);
+  const Turn hit = hits_on(bed, {numbered(0)});
+  const auto percentile = [&](bool has_bad_clients) {
+    std::optional<BadClients> bad;
+    if (has_bad_clients) bad.emplace(bed.socket(), large);
+    std::vector<double> times(3000);
+    for (double& time : times) time = hit();
+    require(!bad || bad->are_still_connected(), "the slow clients were dropped");
+    return quantile(times, 0.99);
+  };
+  compare(
+      state, {Target::ratio_at_most, 2}, [&] { return percentile(true); }, [&] { return percentile(false); });
+}
+
 // With one worker, waiting for one compile makes a miss take twice as long.
 void miss_behind_another_users_thousand(benchmark::State& state) {
   if (geteuid() != 0) return state.SkipWithError("acting as another user needs root");
@@ -94,6 +113,7 @@ void miss_behind_another_users_thousand(benchmark::State& state) {
 
 BENCHMARK(many_clients)->Apply(in_turns)->Iterations(3);
 BENCHMARK(slowest_hits_while_compiling)->Apply(in_turns)->Iterations(7);
+BENCHMARK(slowest_hits_beside_bad_clients)->Apply(in_turns)->Iterations(7);
 BENCHMARK(miss_behind_another_users_thousand)->Apply(in_turns)->Iterations(15);
 
 }  // namespace

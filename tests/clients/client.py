@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 import time
 
 SOURCE = 'extern "C" __global__ void scale(float* x) { x[threadIdx.x] *= FACTOR; }'
@@ -54,6 +55,78 @@ def with_files(path, *inputs):
     log = ctypes.create_string_buffer(size.value + 1)
     library.nvJitLinkGetErrorLog(link, log)
     print(status, log.value)
+    return []
+
+
+def compile_with(library, name, options):
+    program = ctypes.c_void_p()
+    library.nvrtcCreateProgram(ctypes.byref(program), SOURCE.encode(), name, 0, None, None)
+    options = OPTIONS + [option.encode() for option in options]
+    print(library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)))
+    return program
+
+
+def with_asking(path, function, *options):
+    """Compiles, and prints what one more function then gives."""
+    library, size = ctypes.CDLL(path), ctypes.c_size_t()
+    program = compile_with(library, b"k.cu", options)
+    print(getattr(library, "nvrtc" + function)(program, ctypes.byref(size)), size.value)
+    return []
+
+
+def with_temporary(path):
+    _, name = tempfile.mkstemp(prefix="kernel", suffix=".cu")
+    compile_with(ctypes.CDLL(path), name.encode(), ["-lineinfo"])
+    return []
+
+
+def with_plugin(path, binding=""):
+    size = ctypes.CDLL(path, os.RTLD_DEEPBIND if binding == "deep" else os.RTLD_LOCAL).compile()
+    assert size > 0
+    print(size)
+    return []
+
+
+def with_hooked(path):
+    """The function exists only if tests/support/dlsym_hook.c is asked for it."""
+    assert ctypes.CDLL(path).hooked_function() == 42
+    return with_ctypes(path)
+
+
+def with_link(path, naming, *inputs):
+    """Adds PTX and archives as "files", or as data that is "named" or has an empty name."""
+    library, link, size = ctypes.CDLL(path), ctypes.c_void_p(), ctypes.c_size_t()
+    library.nvJitLinkCreate(ctypes.byref(link), 1, (ctypes.c_char_p * 1)(b"-arch=sm_90"))
+    for name in inputs:
+        kind = 6 if name.endswith(".a") else 2
+        if naming == "files":
+            assert library.nvJitLinkAddFile(link, kind, name.encode()) == 0
+            continue
+        with open(name, "rb") as file:
+            data = file.read()
+        label = os.path.basename(name).encode() if naming else b""
+        assert library.nvJitLinkAddData(link, kind, data, ctypes.c_size_t(len(data)), label) == 0
+    assert library.nvJitLinkComplete(link) == 0
+    library.nvJitLinkGetLinkedCubinSize(link, ctypes.byref(size))
+    cubin = ctypes.create_string_buffer(size.value)
+    library.nvJitLinkGetLinkedCubin(link, cubin)
+    yield cubin.raw
+
+
+def with_nvvm(path):
+    """As numba-cuda does."""
+    library, program = ctypes.CDLL(path), ctypes.c_void_p()
+    module = b'target triple = "nvptx64-nvidia-cuda"\n!nvvmir.version = !{!0}\n!0 = !{i32 2, i32 0}\n'
+    layout = b"e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64"
+    module = (
+        b'target datalayout = "'
+        + layout
+        + b'-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"\n'
+        + module
+    )
+    library.nvvmCreateProgram(ctypes.byref(program))
+    library.nvvmAddModuleToProgram(program, module, ctypes.c_size_t(len(module)), b"module")
+    assert library.nvvmCompileProgram(program, 0, None) == 0
     return []
 
 

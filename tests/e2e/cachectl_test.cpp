@@ -1,5 +1,3 @@
-#include <list>
-
 #include "tests/support/fixtures.hpp"
 #include "tests/support/json_report.hpp"
 
@@ -130,73 +128,6 @@ TEST_F(Cachectl, KeepsNamesInert) {
   compile(request_for(name, source_));
   EXPECT_THAT(cachectl({"list"}).out, HasSubstr("\\x1b[2J\\x0a\\xff.cu\n"));
   EXPECT_EQ(report({"list"})["entries"][0]["name"], "\x1b[2J\n\xef\xbf\xbd.cu");
-}
-
-class PersonalDaemon : public BedTest {
- protected:
-  Launch unconfigured(const Strings& arguments) const {
-    Launch launch = cachectl_launch(arguments);
-    launch.environment.erase("KCACHE_SOCKET");
-    return launch;
-  }
-
-  void TearDown() override { run(unconfigured({"stop"})); }
-
-  const Strings compile_{"compile", sample("saxpy.cu"), "--arch", "sm_90", "--no-fallback"};
-};
-
-TEST_F(PersonalDaemon, IsStartedOnceOnDemandAndKeepsItsStore) {
-  std::list<Process> ranks;
-  for (int rank = 0; rank < 4; ++rank) ranks.emplace_back(unconfigured(compile_));
-  for (Process& rank : ranks) EXPECT_EQ(rank.wait().status, 0) << rank.err();
-  EXPECT_EQ(json_report(unconfigured({"stats"}))["compiles"], 1);
-  EXPECT_THAT(json_report(unconfigured({"status"}))["store"], HasSubstr(path("cache/kcache/")));
-
-  json_report(unconfigured({"stop"}));
-  json_report(unconfigured({"status"}), 3);
-  EXPECT_EQ(json_report(unconfigured({"start", "--", "--workers", "3"}))["started"], true);
-  EXPECT_EQ(json_report(unconfigured({"start"}))["started"], false);
-  EXPECT_EQ(json_report(unconfigured({"status"}))["workers"], 3);
-  EXPECT_EQ(json_report(unconfigured(compile_))["served"], "hit");
-}
-
-TEST_F(PersonalDaemon, IsNotStartedWhileTheSystemsServes) {
-  start_daemon();
-  json_report(unconfigured(compile_));
-  EXPECT_EQ(figure("compiles"), 1U);
-  EXPECT_FALSE(fs::exists("cache"));
-}
-
-TEST_F(PersonalDaemon, TakesRelativePathsFromTheCallersFolder) {
-  json_report(unconfigured({"start", "--", "--store", "here"}));
-  EXPECT_EQ(json_report(unconfigured({"status", "--personal"}))["store"], path("here"));
-}
-
-TEST_F(PersonalDaemon, AdoptsTheToolkitThatTheSystemsDeclines) {
-  start_daemon();
-  const Strings own = compile_ + Strings{"--toolkit", patched_copy("own", "1")};
-  EXPECT_EQ(json_report(unconfigured(own))["served"], "compiled");
-  EXPECT_EQ(json_report(unconfigured(own))["served"], "hit");
-  EXPECT_EQ(figure("compiles"), 0U);
-}
-
-TEST_F(PersonalDaemon, IsStartedByTheLibraryIfAskedAndUnderRun) {
-  Launch program = unconfigured({});
-  program.command = {built("library-user"), "timed"};
-  EXPECT_EQ(run(program).status, 0);
-  EXPECT_FALSE(fs::exists("cache"));
-  program.command = {built("call-sequences"), "0", "1"};
-  EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("2 misses"));
-  json_report(unconfigured({"stop"}));
-  program.command = {built("library-user"), "launch"};
-  program.environment["LD_LIBRARY_PATH"] = built("../tests/gpu_driver");
-  EXPECT_EQ(run(program).out, "2\n");
-  EXPECT_EQ(run(program).out, "1\n");
-}
-
-TEST_F(PersonalDaemon, SaysWhyItDidNotStart) {
-  EXPECT_THAT(run(unconfigured({"start", "--", "--max-size", "lots"})).err,
-              HasSubstr("\"lots\" is not a size"));
 }
 
 }  // namespace

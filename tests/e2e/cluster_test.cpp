@@ -90,6 +90,20 @@ TEST_P(Cluster, ServesAnEmptyNodeWhichCompilesOnlyForAChangedHeader) {
   expect_on(second, including_, Served::compiled);
 }
 
+TEST_P(Cluster, ShowsACallerItsOwnPathsAndNotThoseOfWhoeverCompiled) {
+  const auto in_folder = [&](const std::string& folder) {
+    write(folder + "/include/value.h", define_value(1) + "#warning look\n");
+    return request_for(path(folder + "/k.cu"), value_kernel("#include <value.h>"),
+                       {"-I" + path(folder + "/include")});
+  };
+  publish(in_folder("secret"));
+  const TestBed& node = new_node();
+  expect_on(node, in_folder("own"), Served::hit);
+  const std::string key = json_report(node.cachectl_launch({"list"}))["entries"][0]["key"];
+  const std::string shown = json_report(node.cachectl_launch({"show", key})).dump();
+  EXPECT_THAT(shown, ::testing::AllOf(HasSubstr(path("own/k.cu")), Not(HasSubstr("secret"))));
+}
+
 TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheLeasesHolder) {
   restart_daemon(flags() + Strings{"--stall-timeout", "1h"});
   for (int index = 1; index < 8; ++index) new_node();

@@ -42,6 +42,13 @@ TEST_F(Daemon, NamesWhatIsWrongWithItsFlags) {
   EXPECT_EQ(read("plain"), "kept");
 }
 
+TEST_F(Daemon, NamesANoBreakSpaceInItsConfigFile) {
+  for (const char* text :
+       {"workers\u00a0= 2\n", "workers =\u00a02\n", "\u00a0\n", "max_size = \"1\u00a0G\"\n"}) {
+    expect_refusal(daemon_launch({"--check", "--config", write("kcached.toml", text)}), 2, "no-break space");
+  }
+}
+
 TEST_F(Daemon, RefusesANewerStoreAndLeavesItUntouched) {
   compile(numbered(1));
   stop_daemon(SIGTERM);

@@ -1,4 +1,3 @@
-#include <sched.h>
 #include <sys/mount.h>
 
 #include "common/units.hpp"
@@ -38,13 +37,6 @@ class Disk : public ReportTest {
     for (const auto& file : fs::directory_iterator(folder))
       total += std::max<int64_t>(file.file_size(gone), 0);
     return total;
-  }
-
-  // A small file system that only this test's processes see.
-  bool mount_small(const std::string& folder, const char* size) const {
-    fs::create_directories(folder);
-    return unshare(CLONE_NEWNS) == 0 && mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
-           mount("none", folder.c_str(), "tmpfs", 0, size) == 0;
   }
 };
 
@@ -89,7 +81,7 @@ TEST_F(Disk, VerifyFindsAndRemovesADamagedEntry) {
 
 TEST_F(Disk, ThatFillsStopsStoringButNotCompilingAndStoringResumesByItself) {
   stop_daemon(SIGTERM);
-  if (!mount_small("small/rocksdb", "size=200m")) GTEST_SKIP() << "mounting a file system needs root";
+  if (!mount_private("small/rocksdb", "size=200m")) GTEST_SKIP() << "mounting a file system needs root";
   write("small/FORMAT", read("store/FORMAT"));
   start_daemon({"--store", path("small")});
   compile(numbered(1));
@@ -104,6 +96,31 @@ TEST_F(Disk, ThatFillsStopsStoringButNotCompilingAndStoringResumesByItself) {
   restart_daemon({"--store", path("small")});
   expect_served(numbered(2), Served::hit);
   umount2("small/rocksdb", MNT_DETACH);
+}
+
+TEST_F(Disk, ThatIsFullAtTheStartGivesHitsAndStoringResumesOnceItIsCleared) {
+  SKIP_UNLESS_MOUNTS();
+  // With a little room the database opens for writing, and with none it does not.
+  for (const uint64_t room : {uint64_t{0}, 64 * kibibyte, 128 * kibibyte}) {
+    SCOPED_TRACE(room);
+    stop_daemon(SIGTERM);
+    ASSERT_TRUE(mount_private("store/rocksdb", "size=20m"));
+    start_daemon();
+    compile(numbered(1));
+    stop_daemon(SIGTERM);
+    ASSERT_FALSE(write_file("store/rocksdb/filler", std::string(20 * mebibyte, 'x')));
+    fs::resize_file("store/rocksdb/filler", fs::file_size("store/rocksdb/filler") - room);
+    start_daemon();
+    expect_served(numbered(1), Served::hit);
+    for (unsigned seed = 0; seed < 3; ++seed) expect_served(bulky(seed, 65'536), Served::compiled);
+    EXPECT_GT(figure("not_stored"), 0U);
+
+    fs::remove("store/rocksdb/filler");
+    wait_until("storing has resumed", [&] { return compile(numbered(2)).served == Served::hit; });
+    restart_daemon();
+    for (const int value : {1, 2}) expect_served(numbered(value), Served::hit);
+    umount2("store/rocksdb", MNT_DETACH);
+  }
 }
 
 TEST_F(Disk, SpaceComesBackAfterAPurgeAndAfterEviction) {

@@ -1,6 +1,8 @@
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
 #include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
@@ -27,6 +29,39 @@ TEST_F(Headers, EditedThreeDeepWithSizeAndMtimeUnchangedMiss) {
   fs::last_write_time(deep, mtime);
   wait_until_settled(deep);
   EXPECT_TRUE(expect_served(request, Served::compiled).output.cubin != before.output.cubin);
+}
+
+TEST_F(Headers, InAnImageThatReplacesAnotherWithEqualInodesAndTimesMiss) {
+  SKIP_UNLESS_MOUNTS();
+  fs::create_directory("first");
+  for (const int value : {1, 2}) {
+    write("tree/value.h", define_value(value));
+    const Finished made =
+        run(launch({on_path("mksquashfs"), "tree", std::to_string(value), "-all-time", "1700000000"}));
+    ASSERT_EQ(made.status, 0) << made.err;
+  }
+  for (const char* image : {"1", "2"}) {
+    const Finished mounted = run(launch({on_path("mount"), "-t", "squashfs", "-o", "loop", image, "first"}));
+    if (mounted.status != 0) GTEST_SKIP() << "this machine cannot mount an image: " << mounted.err;
+    expect_served(including("#include <value.h>"), Served::compiled);
+    expect_served(including("#include <value.h>"), Served::hit);
+    ASSERT_EQ(umount("first"), 0);
+  }
+}
+
+// No test can mount a real one, so statx() is made to answer as NFS does.
+TEST_F(Headers, ThatWereEditedFromAnotherMachineMiss) {
+  write("cached.h", define_value(1));
+  wait_until_settled(write("edited.h", define_value(2)));
+  fs::create_directory("nfs");
+  Launch program = cachectl_launch(
+      {"compile", write("k.cu", value_kernel("#include <value.h>")), "--arch", "90", "--", "-Infs"});
+  program.environment["LD_PRELOAD"] = built("../tests/libinterposer.so");
+  for (const char* file : {"cached.h", "edited.h"}) {
+    fs::remove("nfs/value.h");
+    fs::create_symlink(path(file), "nfs/value.h");
+    for (const char* served : {"compiled", "hit"}) EXPECT_EQ(json_report(program)["served"], served) << file;
+  }
 }
 
 TEST_F(Headers, IncludedThroughAMacroMissWhenEdited) {

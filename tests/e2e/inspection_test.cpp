@@ -123,6 +123,12 @@ TEST_F(Inspection, ListSortsFiltersAndPages) {
   EXPECT_EQ(names({"--arch", "80"}), "");
 }
 
+TEST_F(Inspection, DoctorLeavesNoTraceInTheCounters) {
+  report({"doctor"});
+  for (const char* counter : {"hits", "misses", "compiles", "not_stored", "entries"})
+    EXPECT_EQ(figure(counter), 0U) << counter;
+}
+
 TEST_F(Inspection, DoctorPassesAGoodSetUpAndSaysHowToFixABadOne) {
   const auto problem_of = [&](const Launch& launch, int status) {
     const Json checked = json_report(launch, status);

@@ -1,5 +1,6 @@
 #include "common/units.hpp"
 #include "common/unix_socket.hpp"
+#include "tests/support/bad_clients.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/stepped_request.hpp"
 
@@ -119,21 +120,12 @@ TEST_F(Limits, OfToolkitsNameThemselves) {
   expect_refusal({"toolkit", "add", larger}, 1, "max-toolkits-size is");
 }
 
-TEST_F(Limits, SlowSilentAndMalformedClientsDelayNobodyElse) {
+// The benchmark slowest_hits_beside_bad_clients measures the delay that they cause.
+TEST_F(Limits, OthersAreServedWhileSlowSilentAndMalformedClientsStayConnected) {
   const Request large = table_of(8 * mebibyte);
   compile(large);
-  std::vector<Descriptor> raw;
-  for (const std::string& bytes : {std::string(), std::string("PRI * HTTP/2.0\r\n"),
-                                   std::string("GET / HTTP/1.1\r\n\r\n"), std::string(4096, '\xff')}) {
-    write_all(raw.emplace_back(must(connect_to(socket(), silence_limit))).get(), bytes);
-  }
-  // One that never reads its results, and one that never finishes its request.
-  SteppedRequest deaf(socket(), large);
-  for (uint64_t id = 2; id < 8; ++id) deaf.stream().send(id, encode_request(id, large, true));
-  must(deaf.stream().transmit());
-  const auto slow = must(ItemStream::open(socket()));
-  slow->send(1, encode_chunk(1, mebibyte, "x"));
-  must(slow->transmit());
+  const BadClients bad(socket(), large);
+  wait_for_figure("hits", 7);
   for (const std::string& item : {std::string("\xff\xff\xff"), encode_chunk(1, 1, "too much")}) {
     const auto malformed = must(ItemStream::open(socket()));
     malformed->send(1, item);
@@ -141,6 +133,7 @@ TEST_F(Limits, SlowSilentAndMalformedClientsDelayNobodyElse) {
   }
   expect_served(numbered(1), Served::compiled);
   expect_served(large, Served::hit);
+  EXPECT_TRUE(bad.are_still_connected());
 }
 
 }  // namespace

@@ -43,6 +43,21 @@ TEST_F(Links, GiveNvJitLinksBytesOnTheMissTheHitAndInProcess) {
   }
 }
 
+TEST_F(Links, WithLineInformationHaveTheTimesOfTheirSourceFiles) {
+  const Strings options{"-lineinfo", "-rdc=true"};
+  const std::string ptx = fragment("whole.ptx", callee_ + caller_, options);
+  const std::string ltoir = fragment("whole.ltoir", callee_ + caller_, options);
+  for (const auto& [input, flags] : {std::pair(ptx, Strings{"-lineinfo"}), {ltoir, {"-lineinfo", "-lto"}}}) {
+    for (const char* served : {"compiled", "hit"}) {
+      EXPECT_EQ(report(link({input}, Strings{"--"} + flags))["served"], served);
+      EXPECT_TRUE(read("out") == direct_link({input}, flags)) << input;
+    }
+    fs::last_write_time(input + ".cu", fs::last_write_time(input + ".cu") - std::chrono::hours(1));
+    report(link({input}, Strings{"--"} + flags));
+    EXPECT_TRUE(read("out") == direct_link({input}, flags)) << input;
+  }
+}
+
 TEST_F(Links, TakePtxCubinsAndFatbins) {
   const std::string ptx = fragment("whole.ptx", callee_ + caller_);
   const std::string callee = fragment("callee.cubin", callee_, {"-rdc=true"});

@@ -49,6 +49,34 @@ TEST_F(Paths, OfProgramsThatAreNamedForADigestShareOneCompile) {
   expect_served(named("decade"), Served::compiled);
 }
 
+TEST_F(Paths, OfProgramsThatAreNamedForADigestKeepTheirInternalSymbolsApart) {
+  const auto named = [&](char digit, int value) {
+    Request request =
+        request_for(path(std::string(40, digit) + ".cu"),
+                    "namespace { struct Op { __device__ int operator()() { return " + std::to_string(value) +
+                        "; } }; }\ntemplate <class F> __global__ void apply(int* out) { *out = F()(); }\n",
+                    {"-rdc=true", "-frandom-seed=7"});
+    request.name_expressions = {"apply<Op>"};
+    return request;
+  };
+  for (const Served served : {Served::compiled, Served::hit}) {
+    const CompileOutput first = expect_served(named('a', 1), served).output;
+    EXPECT_NE(expect_served(named('b', 2), served).output.lowered_names, first.lowered_names);
+    EXPECT_NE(expect_served(named('c', 1), served).output.lowered_names, first.lowered_names);
+  }
+}
+
+TEST_F(Paths, OfAHeaderThatIsIncludedByAnOptionShareOneCompile) {
+  const auto with_header = [&](const std::string& folder, int value) {
+    write(folder + "/value.h", define_value(value));
+    return request_for("k.cu", value_kernel(""),
+                       {"--pre-include=" + write(folder + "/x.h", "#include \"value.h\"\n#warning look\n")});
+  };
+  expect_served(with_header("one", 1), Served::compiled);
+  expect_served(with_header("another", 1), Served::hit);
+  expect_served(with_header("third", 2), Served::compiled);
+}
+
 TEST_F(Paths, AreKeyedInExactMode) {
   for (const char* folder : {"one", "another"}) {
     Request request = checkout(folder);

@@ -85,7 +85,45 @@ TEST_F(Requests, ThatFailAreStoredWithNvrtcsLog) {
   EXPECT_EQ(expect_served(request, Served::hit).output.status, nvrtc_compilation_error);
 }
 
-TEST_F(Requests, ThatMentionTheTimeAreNotStored) {
+TEST_F(Requests, ThatOnlyMentionTheTimeAreStored) {
+  write("stamp.h", "// Not __DATE__.\n#define UNUSED __TIME__\n#if 0\n__TIME__\n#endif\n#ifdef __DATE__\n" +
+                       define_value(1) + "#endif\n__device__ char text[] = \"__TIME__\";\n");
+  const Request request = request_for("k.cu", value_kernel("#include \"stamp.h\""), {"-I."});
+  expect_served(request, Served::compiled);
+  expect_served(request, Served::hit);
+}
+
+TEST_F(Requests, ThatExpandTheTimeInAnyWayGetTheRealOneAndAreNotStored) {
+  for (const char* value : {"__TIME__[2]", "JOIN(__TI, ME__)[2]", "TEXT(__TIME__)[3]", "__TI\\\nME__[2]",
+                            "__DATE__[3] + 26", "sizeof(__TIME__) + 49"}) {
+    SCOPED_TRACE(value);
+    const std::string macros =
+        "#define JOIN(a, b) a##b\n#define QUOTE(a) #a\n#define TEXT(a) QUOTE(a)\n#define VALUE ";
+    expect_served(request_for("k.cu", value_kernel(macros + value)), Served::compiled);
+    EXPECT_EQ(figure("entries"), 0U);
+  }
+}
+
+TEST_F(Requests, WithOptionsThatKcacheRewritesFailAsInNvrtc) {
+  write("include/value.h", define_value(1));
+  const Strings cases[] = {{"-pch-dir", root()},
+                           {"--pch-dir="},
+                           {"--pch", "--pch-dir=" + path("missing")},
+                           {"--pch=1"},
+                           {"--pre-include="},
+                           {"-I"},
+                           {"--include-path="},
+                           {"--use-bundled-headers=b"}};
+  for (const Strings& options : cases) {
+    SCOPED_TRACE(options.front());
+    Request request = request_for("k.cu", value_kernel("#include <value.h>"), Strings{"-Iinclude"} + options);
+    const Request original = request;
+    expect_direct(original,
+                  must(CacheClient({{{Endpoint::Kind::named, socket()}}, true}).compile(request)).output);
+  }
+}
+
+TEST_F(Requests, ThatExpandTheTimeAreNotStored) {
   write("stamp.h", "__device__ char built[] = __DATE__;\n");
   for (const char* source : {"__device__ char built[] = __TIME__;\n", "#include \"stamp.h\"\n"}) {
     for (int turn = 0; turn < 2; ++turn) {
@@ -95,11 +133,6 @@ TEST_F(Requests, ThatMentionTheTimeAreNotStored) {
     }
   }
   EXPECT_EQ(figure("entries"), 0U);
-}
-
-TEST_F(Requests, ThatPasteTheTimeTogetherAreNotStored) {
-  compile(request_for("k.cu", "#define JOIN(a, b) a##b\n__device__ char built[] = JOIN(__TI, ME__);\n"));
-  EXPECT_EQ(figure("not_stored"), 1U);
 }
 
 TEST_F(Requests, MayNameTheArchitectureInAnyUsualWay) {

@@ -150,6 +150,14 @@ TEST_F(Toolkits, ThatWereAdoptedServeOnlyThoseWhoNameThem) {
   expect_direct(unnamed, must(SteppedRequest(socket(), unnamed).finish()).output);
 }
 
+TEST_F(Toolkits, ThatAreDeniedACallHaveItNamedToTheClientInTheLogAndByDoctor) {
+  start_daemon({"--adopt", "anyone"});
+  expect_error(with_toolkit(prying_toolkit(), request_for("k.cu", "delete " + path("nothing") + " 0")),
+               ErrorCode::unsupported, "unlinkat");
+  EXPECT_THAT(daemon().err(), HasSubstr("made the system call unlinkat"));
+  EXPECT_THAT(cachectl({"doctor"}).out, HasSubstr("made the system call unlinkat"));
+}
+
 TEST_F(Toolkits, CanDoNothingButComputeInAWorkerOrInItsParent) {
   start_daemon({"--adopt", "anyone"});
   const std::string prying = prying_toolkit();

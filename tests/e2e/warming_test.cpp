@@ -87,7 +87,7 @@ TEST_F(Warming, ADamagedBundleChangesNothing) {
 }
 
 TEST_F(Warming, SaysWhatWasNotKeptAndAnEmptyRecordingReplacesNothing) {
-  const std::string text = "[[kernel]]\nsource = \"// __TIME__\"\n";
+  const std::string text = "[[kernel]]\nsource = \"__device__ char built[] = __TIME__;\"\n";
   const Strings warm{"warm", write("m.toml", text), "--arch", "90", "--driver", "none"};
   EXPECT_THAT(cachectl(warm).err, HasSubstr("1 result was not stored"));
   EXPECT_THAT(cachectl({"run", "--record", "m.toml", "--", "/bin/true"}).err,

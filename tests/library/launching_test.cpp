@@ -164,6 +164,86 @@ TEST_F(Launching, WorksOnAThreadWithoutAContextAndAfterEvictionFromTheMemo) {
   expect_stored(1);
 }
 
+TEST_F(Launching, StartsAResetContextAnewAsTheRuntimeDoes) {
+  const api::Program program =
+      client_.compile({"k.cu", "__device__ int g;\n__global__ void k(int x) { g = x; }"});
+  const api::Kernel kernel = program.kernel("k");
+  ASSERT_EQ(DRIVER(cuDevicePrimaryCtxReset)(0), CUDA_SUCCESS);
+  kernel.launch({1, 1}, nullptr, 7);
+  int stored = 0;
+  ASSERT_EQ(DRIVER(cuMemcpyDtoH)(&stored, program.global("g").address, sizeof stored), CUDA_SUCCESS);
+  EXPECT_EQ(stored, is_stand_in() ? 0 : 7);
+  ASSERT_EQ(DRIVER(cuDevicePrimaryCtxReset)(0), CUDA_SUCCESS);
+  EXPECT_EQ(program.global("g").size, sizeof(int));
+  ASSERT_EQ(DRIVER(cuDevicePrimaryCtxReset)(0), CUDA_SUCCESS);
+  EXPECT_NE(kernel.function(), nullptr);
+}
+
+TEST_F(Launching, LeavesACaptureValidWhenTheLastHandleGoes) {
+  for (const unsigned flags : {CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING}) {
+    CUstream stream = nullptr;
+    CUgraph graph = nullptr;
+    api::Kernel kernel = client_.compile(for_device(1)).kernel("store");
+    ASSERT_EQ(DRIVER(cuStreamCreate)(&stream, flags), CUDA_SUCCESS);
+    ASSERT_EQ(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+    kernel = {};
+    EXPECT_EQ(DRIVER(cuStreamEndCapture)(stream, &graph), CUDA_SUCCESS) << flags;
+  }
+}
+
+TEST_F(Launching, FitsACooperativeGridWithDynamicSharedMemory) {
+  const api::Kernel kernel = client_.compile(for_device(3)).kernel("store");
+  constexpr unsigned shared_bytes = 60'000;
+  const kcache_kernel_attributes fitting = kernel.attributes_for(shared_bytes);
+  kernel.launch(
+      api::Config(fitting.full_grid_size, fitting.best_block_size).shared_bytes(shared_bytes).cooperative(),
+      nullptr, out_);
+  expect_stored(3);
+  kernel.launch(kernel.config_for(1, shared_bytes), nullptr, out_);
+  expect_stored(3);
+  EXPECT_EQ(last_launch().shared_bytes, is_stand_in() ? shared_bytes : 0);
+  error_of(KCACHE_INVALID_ARGUMENT, [&] { kernel.attributes_for(1 << 20); });
+}
+
+TEST_F(Launching, CompilesForTheDevicesOwnExtensionsAndMakesGridsOfWholeClusters) {
+  if (is_stand_in()) use_device(1);
+  int major = 0;
+  ASSERT_EQ(DRIVER(cuDeviceGetAttribute)(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                         is_stand_in() ? 1 : 0),
+            CUDA_SUCCESS);
+  const api::Program program = client_.compile(for_device(4).arch("native-a").emit(Output::ptx));
+  EXPECT_THAT(std::string(program.ptx()),
+              ::testing::ContainsRegex(major >= 9 ? "target sm_[0-9]+a\n" : "target sm_[0-9]+\n"));
+  program.kernel("store").launch({1, 1}, nullptr, out_);
+  expect_stored(4);
+  if (major < 9) GTEST_SKIP() << "this GPU has no clusters";
+
+  const api::Program clustered =
+      client_.compile({"k.cu",
+                       "__global__ __cluster_dims__(3, 1, 1) void line(int* out) { *out = gridDim.x; }\n"
+                       "__global__ __cluster_dims__(2, 2, 1) void square() {}\n"});
+  const api::Kernel line = clustered.kernel("line");
+  line.launch(line.config_for(1), nullptr, out_);
+  expect_stored(3);
+  EXPECT_EQ(line.attributes().full_grid_size % 3, 0);
+  EXPECT_THAT(error_of(KCACHE_INVALID_ARGUMENT, [&] { clustered.kernel("square").config_for(1); }),
+              HasSubstr("__cluster_dims__"));
+}
+
+TEST_F(StandIn, IsAskedForTheNumberOfParametersAndKeepsCodeThatACaptureMayNeed) {
+  const int asked = calls("cuKernelGetParamInfo");
+  api::Kernel kernel = client_.compile(for_device(1)).kernel("store");
+  EXPECT_EQ(calls("cuKernelGetParamInfo"), asked + 1);
+  CUstream stream = nullptr;
+  CUgraph graph = nullptr;
+  ASSERT_EQ(DRIVER(cuStreamCreate)(&stream, CU_STREAM_DEFAULT), CUDA_SUCCESS);
+  ASSERT_EQ(DRIVER(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+  const int unloads = calls("cuLibraryUnload");
+  kernel = {};
+  EXPECT_EQ(calls("cuLibraryUnload"), unloads);
+  EXPECT_EQ(DRIVER(cuStreamEndCapture)(stream, &graph), CUDA_SUCCESS);
+}
+
 TEST_F(StandIn, KeepsCodeLoadedForAGlobalAndOptsInOnce) {
   const int unloads = calls("cuLibraryUnload");
   const api::Global global = client_.compile(api::Source("g.cu", "__device__ int g;")).global("g");

@@ -136,14 +136,26 @@ TEST_F(InAProcess, ADaemonThatIsFrozenOrKilledMidRequestCostsOneBoundedWaitAndIs
 }
 
 TEST_F(InAProcess, ProxiesAndLocalesHaveNoEffectAndNothingIsPrinted) {
-  Launch program = launch({built("library-user"), "save", "1"});
+  Launch program = launch({built("library-user"), "localised"});
   for (const char* proxy : {"http_proxy", "https_proxy", "grpc_proxy"})
     program.environment[proxy] = "unix:" + path("no-proxy");
   program.environment["LC_ALL"] = "C";
-  EXPECT_EQ(run(program).err, "");
-  program.environment["LC_ALL"] = "tr_TR.ISO-8859-9";
+  const Finished plain = run(program);
+  EXPECT_EQ(std::tie(plain.out, plain.err), std::tuple("0.5\n", ""));
+  const std::string cubin = read("0.cubin");
+
+  // Turkish has a decimal comma, and other capitals for "i".
+  Launch localedef = launch({on_path("localedef"), "-i", "tr_TR", "-f", "ISO-8859-9", path("turkish")});
+  localedef.environment["PATH"] = "/usr/bin:/bin";
+  const Finished made = run(localedef);
+  ASSERT_EQ(made.status, 0) << made.err;
+  program.environment["LOCPATH"] = root();
+  program.environment["LC_ALL"] = "turkish";
   program.environment["KCACHE_LOG"] = "1";
-  EXPECT_THAT(run(program).err, ::testing::StartsWith("kcache: saxpy.cu: hit"));
+  const Finished turkish = run(program);
+  EXPECT_EQ(turkish.out, "0,5\n");
+  EXPECT_THAT(turkish.err, ::testing::StartsWith("kcache: saxpy.cu: hit"));
+  EXPECT_TRUE(read("0.cubin") == cubin);
 }
 
 TEST_F(InAProcess, AStaticKernelThatOutlivesTheDriverGoesQuietly) {

@@ -17,6 +17,10 @@ add_outsider(nvrtc-direct SOURCES nvrtc_direct.cpp)
 add_outsider(link-direct SOURCES link_direct.cpp)
 add_outsider(call-sequences SOURCES call_sequences.c LIBRARIES cuda_headers "${NVRTC_LIBRARY}" "${NVJITLINK_LIBRARY}")
 add_outsider(interposer LIBRARY SOURCES interposer.c)
+add_outsider(dlsym_hook LIBRARY SOURCES dlsym_hook.c)
+add_outsider(getenv_spy LIBRARY SOURCES getenv_spy.c)
+add_outsider(plugin LIBRARY SOURCES plugin.c LIBRARIES cuda_headers "${NVRTC_LIBRARY}")
+add_outsider(opening_plugin LIBRARY SOURCES opening_plugin.c)
 add_outsider(prying_nvrtc LIBRARY SOURCES prying_nvrtc.c)
 add_outsider(gpu_driver LIBRARY SOURCES gpu_driver.cpp LIBRARIES cuda_headers)
 set_target_properties(gpu_driver PROPERTIES
@@ -26,14 +30,16 @@ add_executable(library-user library_user.cpp)
 target_link_libraries(library-user PRIVATE kcache kcache_options PkgConfig::nettle)
 set_target_properties(library-user PROPERTIES CXX_STANDARD 17)
 
-add_library(kcache_test_support STATIC process.cpp redis_server.cpp scratch.cpp stepped_request.cpp test_bed.cpp)
+add_library(kcache_test_support STATIC
+  bad_clients.cpp process.cpp redis_server.cpp scratch.cpp stepped_request.cpp test_bed.cpp)
 target_link_libraries(kcache_test_support PUBLIC kcache_client PRIVATE kcache_protobuf)
 target_compile_options(kcache_test_support PRIVATE -O1)
 target_compile_definitions(kcache_test_support
   PUBLIC KCACHE_CMAKE="${CMAKE_COMMAND}"
-  PRIVATE KCACHE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" KCACHE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  PRIVATE KCACHE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(kcache_test_support
-  cachectl call-sequences gpu_driver interposer kcached library-user link-direct nvrtc-direct prying_nvrtc)
+  cachectl call-sequences dlsym_hook getenv_spy gpu_driver interposer kcached library-user link-direct nvrtc-direct
+  opening_plugin plugin prying_nvrtc)
 
 add_library(kcache_fixtures STATIC fixtures.cpp)
 target_compile_options(kcache_fixtures PRIVATE -O0)

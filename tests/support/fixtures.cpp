@@ -1,5 +1,8 @@
 #include "tests/support/fixtures.hpp"
 
+#include <sched.h>
+#include <sys/mount.h>
+
 namespace kcache::testing {
 
 Compiled BedTest::expect_served(const Request& request, Served served) const {
@@ -68,6 +71,15 @@ std::string BedTest::patched_copy(const std::string& folder, const std::string& 
                path(name));
   }
   return path(folder);
+}
+
+bool make_mounts_private() {
+  return unshare(CLONE_NEWNS) == 0 && mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
+}
+
+bool mount_private(const std::string& folder, const char* options, unsigned long flags) {
+  fs::create_directories(folder);
+  return make_mounts_private() && mount("none", folder.c_str(), "tmpfs", flags, options) == 0;
 }
 
 Request numbered(int value) {

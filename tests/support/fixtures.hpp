@@ -54,6 +54,14 @@ Request endless_request();
 // A kernel that stores this value.
 Request numbered(int value);
 
+// From now on, only this test's processes see what it mounts. False without the right to mount.
+bool make_mounts_private();
+// A tmpfs that only this test's processes see. It makes the folder.
+bool mount_private(const std::string& folder, const char* options = "", unsigned long flags = 0);
+
+#define SKIP_UNLESS_MOUNTS() \
+  if (!make_mounts_private()) GTEST_SKIP() << "mounting a file system needs root"
+
 #define SKIP_UNLESS_ROOT() \
   if (geteuid() != 0) GTEST_SKIP() << "acting as other users needs root"
 

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include <array>
 #include <cstring>
 #include <map>
 #include <optional>
@@ -13,6 +14,8 @@ namespace kcache::testing {
 struct GpuCode {
   struct Kernel {
     int shared_bytes = 0;
+    // From __cluster_dims__, or all zero.
+    std::array<unsigned, 3> cluster{};
     // Sizes, by position.
     std::map<size_t, size_t> parameters;
   };
@@ -77,8 +80,10 @@ struct GpuCode {
   void read_attributes(const char* bytes, size_t size, Kernel& kernel) {
     constexpr char parameter = 0x17;
     constexpr char cuda_version = 0x37;
+    constexpr char cluster_size = 0x3d;
     for (const char* one = bytes; one < bytes + size; one += 4 + (one[0] == 4 ? at<uint16_t>(one + 2) : 0)) {
       if (one[1] == parameter) kernel.parameters[at<uint16_t>(one + 8)] = at<uint32_t>(one + 12) >> 18;
+      if (one[1] == cluster_size) kernel.cluster = at<std::array<unsigned, 3>>(one + 4);
       if (one[1] == cuda_version) cuda_major = at<int>(one + 4) / 10;
     }
   }

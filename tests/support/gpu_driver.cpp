@@ -5,14 +5,18 @@
 #include "tests/support/gpu_driver.h"
 
 #include <cuda.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <list>
 #include <mutex>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "tests/support/gpu_code.hpp"
 
@@ -23,6 +27,13 @@ struct CUctx_st {
   int device = 0;
   int arch = 0;
   unsigned long long id = 0;
+  // Until it is retained again.
+  bool is_reset = false;
+};
+
+struct CUstream_st {
+  bool is_blocking = false;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
 };
 
 struct CUlib_st {
@@ -44,6 +55,7 @@ struct CUfunc_st {
 namespace {
 
 constexpr int most_shared_bytes = 99 * 1024;
+constexpr int multiprocessors = 82;
 
 struct State {
   State() {
@@ -63,11 +75,13 @@ struct State {
   std::set<CUlibrary> libraries;
   std::list<CUkern_st> kernels;
   std::list<CUfunc_st> functions;
+  std::list<CUstream_st> streams;
   StandInLaunch last_launch;
 };
 
 State& state = *new State;
 thread_local CUcontext current = nullptr;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 template <typename Work>
 CUresult call(const char* function, Work work) {
@@ -79,7 +93,14 @@ CUresult call(const char* function, Work work) {
 
 template <typename Work>
 CUresult in_context(const char* function, Work work) {
-  return call(function, [&] { return current != nullptr ? work() : CUDA_ERROR_INVALID_CONTEXT; });
+  return call(function, [&] {
+    if (current == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+    return current->is_reset ? CUDA_ERROR_CONTEXT_IS_DESTROYED : work();
+  });
+}
+
+int resident_blocks(size_t shared_bytes) {
+  return multiprocessors * (shared_bytes > most_shared_bytes / 2 ? 1 : 2);
 }
 
 bool is_device(CUdevice device) {
@@ -127,6 +148,9 @@ CUresult launch(CUfunction handle, StandInLaunch shape, void** arguments) {
       static_cast<int>(shape.shared_bytes) > (opted != 0 ? opted : 48 * 1024 - figures.shared_bytes)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  if (shape.cooperative && static_cast<int>(shape.grid[0]) > resident_blocks(shape.shared_bytes))
+    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+  if (shape.cluster[0] == 0) shape.cluster = figures.cluster;
   if (const unsigned blocks = shape.cluster[0] * shape.cluster[1] * shape.cluster[2]) {
     const unsigned most = attribute(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) != 0 ? 16 : 8;
     if (current->arch < 90 || blocks > most || shape.grid[0] % shape.cluster[0] != 0)
@@ -156,19 +180,28 @@ void stand_in_last_launch(StandInLaunch* launch) {
 // The names are those of cuda.h.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)
 
-// Like the real one, it shuts down before the statics that were made before it was initialised.
 // NVRTC asks for this of any driver that it finds, for a cache of its own.
 CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
   return CUDA_ERROR_INVALID_VALUE;
 }
 
+// Like the real one, it forks while it holds its lock, as if to run nvidia-modprobe. It also shuts down
+// before the statics that were made before it was initialised.
 CUresult cuInit(unsigned flags) {
   const std::lock_guard lock(state.mutex);
   if (flags != 0 || state.devices.empty())
     return flags != 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_NO_DEVICE;
   if (state.readiness != CUDA_ERROR_NOT_INITIALIZED) return state.readiness;
+  const pid_t child = fork();
+  if (child == 0) _exit(0);
+  waitpid(child, nullptr, 0);
   std::atexit([] { state.readiness = CUDA_ERROR_DEINITIALIZED; });
   return state.readiness = CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
+  std::snprintf(name, size, "a stand-in for a GPU");
+  return CUDA_SUCCESS;
 }
 
 CUresult cuDriverGetVersion(int* version) {
@@ -201,13 +234,17 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call(__func__, [&] {
-    return is_device(device) ? give(context, &state.devices[device]) : CUDA_ERROR_INVALID_DEVICE;
+    if (!is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
+    state.devices[device].is_reset = false;
+    return give(context, &state.devices[device]);
   });
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice device) {
   return call(__func__, [&] {
-    return is_device(device) ? give(&state.devices[device].id, ++state.last_id) : CUDA_ERROR_INVALID_DEVICE;
+    if (!is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
+    state.devices[device].is_reset = true;
+    return give(&state.devices[device].id, ++state.last_id);
   });
 }
 
@@ -220,7 +257,42 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 }
 
 CUresult cuCtxGetDevice(CUdevice* device) {
-  return in_context(__func__, [&] { return give(device, current->device); });
+  return call(__func__, [&] {
+    return current != nullptr ? give(device, current->device) : CUDA_ERROR_INVALID_CONTEXT;
+  });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return in_context(__func__, [&] {
+    return give(stream, &state.streams.emplace_back(CUstream_st{flags == CU_STREAM_DEFAULT}));
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+  return in_context(__func__, [&] { return give(&stream->capture, CU_STREAM_CAPTURE_STATUS_ACTIVE); });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* /*graph*/) {
+  return in_context(__func__, [&] {
+    const bool is_valid =
+        std::exchange(stream->capture, CU_STREAM_CAPTURE_STATUS_NONE) == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return is_valid ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  });
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return in_context(__func__, [&] {
+    if (stream != CU_STREAM_LEGACY) return give(status, stream->capture);
+    for (const CUstream_st& other : state.streams) {
+      if (other.is_blocking && other.capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    }
+    return give(status, CU_STREAM_CAPTURE_STATUS_NONE);
+  });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return call(__func__, [&] { return give(mode, std::exchange(capture_mode, *mode)); });
 }
 
 CUresult cuCtxSynchronize() {
@@ -262,6 +334,12 @@ CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* 
 
 CUresult cuLibraryUnload(CUlibrary library) {
   return call(__func__, [&] {
+    for (CUstream_st& stream : state.streams) {
+      if (stream.capture != CU_STREAM_CAPTURE_STATUS_ACTIVE || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+        continue;
+      stream.capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+      return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
     // A real driver might crash, and no caller looks at the status.
     if (state.libraries.erase(library) == 0) std::abort();
     for (CUkern_st& kernel : state.kernels)
@@ -309,6 +387,11 @@ CUresult cuKernelGetAttribute(int* value, CUfunction_attribute attribute, CUkern
       case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return give(value, 1024);
       case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
         return give(value, kernel->library->code.kernels.at(kernel->name).shared_bytes);
+      case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH:
+      case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT:
+      case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH:
+        return give(value, kernel->library->code.kernels.at(kernel->name)
+                               .cluster.at(attribute - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH));
       case CU_FUNC_ATTRIBUTE_NUM_REGS: return give(value, 32);
       case CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES:
       case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: return give(value, 0);
@@ -328,6 +411,15 @@ CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkerne
   });
 }
 
+// The cuda.h of CUDA 13.0 does not declare it.
+extern "C" CUresult cuKernelGetParamCount(CUkernel kernel, size_t* count) {
+  return call(__func__, [&] {
+    if (kernel_of(kernel) != kernel) return CUDA_ERROR_INVALID_HANDLE;
+    if (kernel->library->code.is_ptx) return CUDA_ERROR_NOT_SUPPORTED;
+    return give(count, kernel->library->code.kernels.at(kernel->name).parameters.size());
+  });
+}
+
 CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, size_t* size) {
   return call(__func__, [&] {
     if (kernel_of(kernel) != kernel) return CUDA_ERROR_INVALID_HANDLE;
@@ -339,10 +431,10 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, siz
 }
 
 CUresult cuOccupancyMaxPotentialBlockSize(int* grid, int* block, CUfunction function,
-                                          CUoccupancyB2DSize /*shared_for*/, size_t /*shared*/,
-                                          int /*limit*/) {
+                                          CUoccupancyB2DSize /*shared_for*/, size_t shared, int /*limit*/) {
   return in_context(__func__, [&] {
-    return kernel_of(function) != nullptr ? (give(grid, 164), give(block, 768)) : CUDA_ERROR_INVALID_HANDLE;
+    return kernel_of(function) != nullptr ? (give(grid, resident_blocks(shared)), give(block, 768))
+                                          : CUDA_ERROR_INVALID_HANDLE;
   });
 }
 

@@ -1,8 +1,10 @@
-/* Wraps two functions of the C library, finding the next of each as any such library does. */
+/* Wraps three functions of the C library, finding the next of each as any such library does. */
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -17,4 +19,15 @@ int statfs(const char* file, struct statfs* buf) {
   const int status = ((int (*)(const char*, struct statfs*))dlsym(RTLD_NEXT, "statfs"))(file, buf);
   if (strstr(file, "/store") != NULL) buf->f_type = NFS_SUPER_MAGIC;
   return status;
+}
+
+/* As NFS does after an edit from another machine, it describes "nfs/value.h" from a cache unless it is told
+ * to ask the server. The file "cached.h" stands for that cache. */
+int statx(int dirfd, const char* path, int flags, unsigned mask, struct statx* buf) {
+  if (strstr(path, "nfs/value.h") != NULL && (flags & AT_STATX_FORCE_SYNC) == 0) {
+    dirfd = AT_FDCWD;
+    path = "cached.h";
+  }
+  return ((int (*)(int, const char*, int, unsigned, struct statx*))dlsym(RTLD_NEXT, "statx"))(
+      dirfd, path, flags, mask, buf);
 }

@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
+#include <future>
+#include <locale>
 #include <map>
 #include <random>
 
@@ -55,6 +57,48 @@ void save(const Arguments& arguments) {
   int number = 0;
   for (const auto& program : compile_first({}, std::stoi(arguments[0])))
     std::ofstream(std::to_string(number++) + ".cubin") << program.cubin();
+}
+
+// As save() does for one, in the locale that the environment names. Prints a half as that locale writes it.
+void localised(const Arguments& /*arguments*/) {
+  std::locale::global(std::locale(""));
+  save({"1"});
+  std::printf("%.1f\n", 0.5);
+}
+
+// Compiles, prints to standard output, which may be closed, and compiles again.
+void printing(const Arguments& /*arguments*/) {
+  const kcache::Client client;
+  for (int turn = 0; turn < 2; ++turn) {
+    require(client.compile(numbered(0)).served() != kcache::Served::local, "no daemon answered");
+    require(write(STDOUT_FILENO, "printed\n", 8) < 0, "standard output leads somewhere");
+  }
+}
+
+// COUNT: this many threads ask for one kernel, and none may fail or compile it in-process.
+void threads(const Arguments& arguments) {
+  const kcache::Client client;
+  const auto source = kcache::Source("held.cu", "#include \"value.h\"\n").arch("sm_90").option("-I.");
+  std::vector<std::future<kcache::Served>> running;
+  for (int count = std::stoi(arguments[0]); count > 0; --count)
+    running.push_back(std::async(std::launch::async, [&] { return client.compile(source).served(); }));
+  for (auto& thread : running) require(thread.get() != kcache::Served::local, "it was compiled in-process");
+}
+
+// LIBRARY: prints the PTX of a compile before that NVRTC is loaded, and of one after.
+void loading(const Arguments& arguments) {
+  const kcache::Client client;
+  const auto source = kcache::Source("k.cu", "").arch("compute_90");
+  std::puts(std::string(client.compile(source).ptx()).c_str());
+  require(dlopen(arguments[0].c_str(), RTLD_NOW) != nullptr, "cannot load the library");
+  std::puts(std::string(client.compile(source).ptx()).c_str());
+}
+
+// Prints the key of a compile, and whether it has loaded the driver.
+void driver(const Arguments& /*arguments*/) {
+  const kcache::Program program = kcache::Client().compile(numbered(0));
+  const bool is_loaded = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  std::printf("%s %s\n", std::string(program.key()).c_str(), is_loaded ? "loaded" : "not loaded");
 }
 
 // COUNT
@@ -203,8 +247,10 @@ void churn(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(const Arguments&)> modes{
-      {"save", save},     {"hits", hits},     {"files", files},   {"nvrtc", nvrtc}, {"timed", timed},
-      {"memory", memory}, {"launch", launch}, {"repeat", repeat}, {"churn", churn}};
+      {"save", save},       {"hits", hits},           {"files", files},       {"nvrtc", nvrtc},
+      {"timed", timed},     {"memory", memory},       {"launch", launch},     {"repeat", repeat},
+      {"churn", churn},     {"localised", localised}, {"printing", printing}, {"threads", threads},
+      {"loading", loading}, {"driver", driver}};
   try {
     modes.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
     return 0;

@@ -32,11 +32,12 @@ std::string sample(const std::string& name) {
 }
 
 std::string built(const std::string& program) {
-  return KCACHE_BIN_DIR "/" + program;
+  return fs::read_symlink("/proc/self/exe").parent_path() / program;
 }
 
 std::string source_file(const std::string& path) {
-  return KCACHE_SOURCE_DIR "/" + path;
+  const std::string carried = environment_value("KCACHE_TEST_SOURCE");
+  return (carried.empty() ? KCACHE_SOURCE_DIR : carried) + "/" + path;
 }
 
 std::string linker_library() {

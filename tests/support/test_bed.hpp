@@ -16,12 +16,13 @@ const ToolkitFiles& toolkit();
 Strings toolkit_options();
 
 std::string sample(const std::string& name);
+// A path from the folder of this program.
 std::string built(const std::string& program);
-// A file of the checkout.
+// A file of the checkout, or of the copy that $KCACHE_TEST_SOURCE names.
 std::string source_file(const std::string& path);
 std::string linker_library();
 
-// What tests/run.sh has fetched: "cuda-12", or "python". Throws if it has not.
+// What tests/run.sh has fetched: a folder of .cache, such as "cuda-12". Throws if it has not.
 std::string fetched(const std::string& name);
 
 // How much longer than usual the long tests run: $KCACHE_TEST_SCALE, or 1.

@@ -100,9 +100,16 @@ TEST(PathMaps, TellWhatStaysInsideARequestsFolders) {
 TEST(Signatures, AreNotTrustedWhereAFileCouldChangeUnseen) {
   constexpr uint64_t second = 1'000'000'000;
   constexpr uint64_t now = 1'800'000'000 * second;
-  const auto unsettled = [](uint64_t ctime, uint64_t file_system) {
-    return is_unsettled({0, 0, 0, 0, 0, ctime}, file_system, now);
+  // A kernel before 6.8 gives a mount's id out again, and a later one does not.
+  constexpr uint64_t reused_mount = 30;
+  static constexpr uint64_t unique_mount = uint64_t{1} << 32;
+  const auto unsettled = [](uint64_t ctime, uint64_t file_system, uint64_t mount = unique_mount) {
+    return is_unsettled({mount, 0, 0, 0, 0, ctime}, file_system, now);
   };
+  EXPECT_TRUE(unsettled(now - 3 * second, EXT4_SUPER_MAGIC, reused_mount));
+  EXPECT_TRUE(unsettled(now - 3 * second + 1, EROFS_SUPER_MAGIC_V1, reused_mount));
+  EXPECT_FALSE(unsettled(now - 3 * second + 1, EROFS_SUPER_MAGIC_V1));
+  EXPECT_FALSE(unsettled(now - 3 * second + 1, EXT4_SUPER_MAGIC, reused_mount));
   EXPECT_FALSE(unsettled(now - 3 * second, EXT4_SUPER_MAGIC));
   EXPECT_FALSE(unsettled(now - 3 * second + 1, NFS_SUPER_MAGIC));
   EXPECT_TRUE(unsettled(now - 3 * second, NFS_SUPER_MAGIC));
@@ -111,6 +118,36 @@ TEST(Signatures, AreNotTrustedWhereAFileCouldChangeUnseen) {
   EXPECT_TRUE(unsettled(second, EXT4_SUPER_MAGIC));
 }
 
+// ptxas warns of launch bounds that ask for more threads than a multiprocessor has.
+int resident_threads_by_ptxas(int arch) {
+  std::string text;
+  for (int blocks = 1; blocks <= 12; ++blocks) {
+    const std::string number = std::to_string(blocks);
+    text.append("extern \"C\" __global__ __launch_bounds__(256, ").append(number).append(") void blocks_");
+    text.append(number).append("_() {}\n");
+  }
+  Request request = request_for("k.cu", text);
+  request.arch = "sm_" + std::to_string(arch);
+  const ToolkitFiles files = arch < 75 ? must(find_toolkit(fetched("cuda-12") + "/nvidia")) : toolkit();
+  const std::string log = TestBed().direct(request, files).log;
+  int blocks = 0;
+  while (blocks < 12 && !contains(log, "threads per SM for entry blocks_" + std::to_string(blocks + 1) + "_"))
+    ++blocks;
+  return 256 * blocks;
+}
+
+// The calculator knows how much shared memory each architecture from Volta on can be given. The two older
+// ones here have 96 KiB, by the CUDA programming guide.
+size_t shared_bytes_by_calculator(const cudaOccDeviceProp& device) {
+  if (device.computeMajor < 7) return 96 * kibibyte;
+  size_t most = 0;
+  for (size_t size = kibibyte; cudaOccAlignUpShmemSizeVoltaPlus(&size, &device) == CUDA_OCC_SUCCESS;
+       size += kibibyte)
+    most = size;
+  return most;
+}
+
+// Nothing that the calculator is given comes from kcache's table.
 TEST(Occupancy, IsWhatTheToolkitsCalculatorGives) {
   for (const int arch : {52, 61, 70, 75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121}) {
     const Multiprocessor& multiprocessor = *multiprocessor_of(arch);
@@ -118,12 +155,12 @@ TEST(Occupancy, IsWhatTheToolkitsCalculatorGives) {
     device.computeMajor = arch / 10;
     device.computeMinor = arch % 10;
     device.maxThreadsPerBlock = 1024;
-    device.maxThreadsPerMultiprocessor = multiprocessor.threads;
+    device.maxThreadsPerMultiprocessor = resident_threads_by_ptxas(arch);
     device.regsPerBlock = device.regsPerMultiprocessor = 65'536;
     device.warpSize = 32;
     device.numSms = 1;
     device.sharedMemPerBlock = device.sharedMemPerBlockOptin = 48 * kibibyte;
-    device.sharedMemPerMultiprocessor = multiprocessor.shared_kibibytes * kibibyte;
+    device.sharedMemPerMultiprocessor = shared_bytes_by_calculator(device);
     device.reservedSharedMemPerBlock = arch >= 80 ? kibibyte : 0;
     for (const uint32_t registers : {10, 33, 64, 90, 168, 255}) {
       for (const auto& [shared, bound] :
