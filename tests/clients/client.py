@@ -190,11 +190,54 @@ def with_cupy():
     kernels = _iir_utils.IIR_SOS_MODULE
     options = core.assemble_cupy_compiler_options(tuple(kernels.options))
     start = time.perf_counter()
-    module = compiler._compile_with_cache_cuda(
-        kernels.code, options, "90", name_expressions=kernels.name_expressions
+    module = compiler._compile_module_with_cache(
+        kernels.code, options, arch="90", name_expressions=kernels.name_expressions
     )
     print(time.perf_counter() - start, file=sys.stderr)
     yield module.cubin + repr(sorted(module.mapping.items())).encode()
+
+
+def with_jitify():
+    """The copy of Jitify in CuPy. It finds a source's headers by compiling until none is missing."""
+    from cupy.cuda import compiler, jitify
+
+    source = "#include <limits>\n#include <cmath>\n#define FACTOR std::numeric_limits<int>::max()\n" + SOURCE
+    name, options, headers, names = jitify.jitify("scale.cu\n" + source, ("-arch=sm_90",))
+    yield compiler._NVRTCProgram(source, name, headers, names, method="cubin").compile(options)[0]
+
+
+def with_torch():
+    """What torch.cuda._compile_kernel does before it loads the code."""
+    from torch.cuda._utils import _nvrtc_compile
+
+    source = (
+        "#include <cuda_fp16.h>\ntemplate <class T> __global__ void square(T* x) { *x = __hmul(*x, *x); }"
+    )
+    for auto_pch in (False, True):
+        cubin, name = _nvrtc_compile(source, "square<__half>", "90", auto_pch=auto_pch)
+        yield cubin + name.encode()
+
+
+def with_triton():
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    @triton.jit
+    def fill(x):
+        x.store(1.0)
+
+    source = triton.compiler.ASTSource(fill, {"x": "*fp32"})
+    yield triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+
+
+def with_numba():
+    from numba import cuda, float32
+
+    def double(x):
+        x[0] *= 2
+
+    assert ".entry" in cuda.compile_ptx(double, (float32[:],), device=False, cc=(9, 0))[0]
+    return []
 
 
 if __name__ == "__main__":

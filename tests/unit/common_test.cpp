@@ -102,8 +102,7 @@ TEST(Signatures, AreNotTrustedWhereAFileCouldChangeUnseen) {
   constexpr uint64_t now = 1'800'000'000 * second;
   // A kernel before 6.8 gives a mount's id out again, and a later one does not.
   constexpr uint64_t reused_mount = 30;
-  static constexpr uint64_t unique_mount = uint64_t{1} << 32;
-  const auto unsettled = [](uint64_t ctime, uint64_t file_system, uint64_t mount = unique_mount) {
+  const auto unsettled = [](uint64_t ctime, uint64_t file_system, uint64_t mount = uint64_t{1} << 32) {
     return is_unsettled({mount, 0, 0, 0, 0, ctime}, file_system, now);
   };
   EXPECT_TRUE(unsettled(now - 3 * second, EXT4_SUPER_MAGIC, reused_mount));
