@@ -128,6 +128,7 @@ TEST_F(PersonalDaemon, ServesAJobWithAnotherTmpWhichCarriesOnWhenTheFirstIsKille
   ASSERT_TRUE(mount_private("/tmp"));
   EXPECT_EQ(json_report(unconfigured(compile_))["served"], "hit");
   ASSERT_EQ(json_report(unconfigured({"status"}))["pid"], first);
+  ASSERT_GT(first, 1);
   kill(first, SIGKILL);
   wait_until("the first daemon is gone", [&] { return run(unconfigured({"status"})).status == 3; });
   EXPECT_EQ(json_report(unconfigured(compile_))["served"], "hit");

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 
 #include <iostream>
 #include <random>
@@ -185,6 +186,9 @@ TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom
       if (index % 4 == 0) program.command.emplace_back("with misses");
       if (geteuid() == 0) program.user = 4001 + index % 4;
       clients.push_back(std::make_unique<Process>(program));
+      // While the daemon is away they all compile. At its priority they would keep it from starting for
+      // minutes.
+      setpriority(PRIO_PROCESS, static_cast<id_t>(clients.back()->pid()), getpriority(PRIO_PROCESS, 0) + 10);
     }
     gate = Descriptor();
     const unsigned fatal_turn = round < test_scale() ? pick(32) : 32;

@@ -90,7 +90,12 @@ TEST_F(PreloadSummary, NeverHasAHitOrSavedTimeForWhatMadeTheRealCompilerRun) {
 
 TEST_F(PreloadSummary, StaysWarmWhenAskedAboutPrecompiledHeadersOrTileIr) {
   restart_daemon({"--adopt", "anyone"});
-  expect_warm(asking("GetPCHCreateStatus", {"--pch"}));
+  expect_warm(asking("GetPCHCreateStatus"));
+  // With --pch too, the answer is that no header was precompiled in this process.
+  std::string out;
+  summary_of(asking("GetPCHCreateStatus", {"--pch"}));
+  EXPECT_EQ(counts(summary_of(asking("GetPCHCreateStatus", {"--pch"}), &out)), "1 hit, 0 missed, 0 bypassed");
+  EXPECT_EQ(out, run(asking("GetPCHCreateStatus")).out);
   expect_warm(asking("GetTileIRSize", {}, newest_nvrtc()));
 }
 

@@ -170,7 +170,7 @@ TEST_F(Toolkits, CanDoNothingButComputeInAWorkerOrInItsParent) {
                  "the compiler");
   }
   EXPECT_EQ(read("bait"), "kept");
-  const bool has_landlock = report({"doctor"}).dump().find("no Landlock") == std::string::npos;
+  const bool has_landlock = !contains(cachectl({"doctor"}).out, "no Landlock");
   EXPECT_EQ(compile(with_toolkit(prying, request_for("k.cu", "parent"))).output.log,
             has_landlock ? "the parent could: compute" : "the parent could: compute open");
 }

@@ -145,12 +145,12 @@ TEST_F(InAProcess, ProxiesAndLocalesHaveNoEffectAndNothingIsPrinted) {
   const std::string cubin = read("0.cubin");
 
   // Turkish has a decimal comma, and other capitals for "i".
-  Launch localedef = launch({on_path("localedef"), "-i", "tr_TR", "-f", "ISO-8859-9", path("turkish")});
+  Launch localedef = launch({on_path("localedef"), "-i", "tr_TR", "-f", "ISO-8859-9", path("own")});
   localedef.environment["PATH"] = "/usr/bin:/bin";
   const Finished made = run(localedef);
   ASSERT_EQ(made.status, 0) << made.err;
   program.environment["LOCPATH"] = root();
-  program.environment["LC_ALL"] = "turkish";
+  program.environment["LC_ALL"] = "own";
   program.environment["KCACHE_LOG"] = "1";
   const Finished turkish = run(program);
   EXPECT_EQ(turkish.out, "0,5\n");
