@@ -106,10 +106,7 @@ class RocksDatabase final : public Database {
                                         : changes.Delete(handle(change.table), change.key);
       if (!added.ok()) return Error{ErrorCode::io, added.ToString()};
     }
-    rocksdb::Status status = database_->Write({}, &changes);
-    // After a full disk, RocksDB refuses writes until it is resumed.
-    if (status.IsIOError() && database_->Resume().ok()) status = database_->Write({}, &changes);
-    return result_of(status);
+    return result_of(database_->Write({}, &changes));
   }
 
   Result<> scan(std::string_view prefix, std::string_view from, const Visitor& visit) override {
@@ -157,53 +154,91 @@ rocksdb::Status open_rocksdb(const std::string& directory, Access access, std::u
   return status;
 }
 
-// A database that could only be opened for reading, because the disk was full. Writes try to open it anew.
-class DatabaseWithoutRoom final : public Database {
+// Goes on reading while the disk is full, and opens the database anew for writing once there is room.
+//
+// DB::Resume() is not enough. With nothing to flush, it keeps the log file whose write has failed, and the
+// next write to that file aborts the process.
+class ReopeningDatabase final : public Database {
  public:
-  DatabaseWithoutRoom(std::string directory, std::unique_ptr<Database> readable, Error cause)
-      : directory_(std::move(directory)), current_(std::move(readable)), cause_(std::move(cause)) {}
+  // `cause` is given if `opened` is only for reading, and says why.
+  ReopeningDatabase(std::string directory, std::unique_ptr<Database> opened, std::optional<Error> cause)
+      : directory_(std::move(directory)),
+        current_(std::move(opened)),
+        holds_lock_file_(!cause),
+        cause_(std::move(cause)) {}
 
   Result<std::optional<std::string>> get(Table table, std::string_view key) override {
-    return current()->get(table, key);
+    const auto database = current();
+    if (!database) return database.error();
+    return (*database)->get(table, key);
   }
+
   Result<> scan(std::string_view prefix, std::string_view from, const Visitor& visit) override {
-    return current()->scan(prefix, from, visit);
+    const auto database = current();
+    if (!database) return database.error();
+    return (*database)->scan(prefix, from, visit);
   }
+
   Result<> write(const Batch& batch) override {
-    const Result<> writable = make_writable();
-    return writable ? current()->write(batch) : writable;
+    const std::lock_guard lock(write_mutex_);
+    const auto database = writable();
+    if (!database) return database.error();
+    Result<> written = (*database)->write(batch);
+    if (!written && written.error().code == ErrorCode::io) cause_ = written.error();
+    return written;
   }
+
   Result<> compact() override {
-    const Result<> writable = make_writable();
-    return writable ? current()->compact() : writable;
+    std::unique_lock lock(write_mutex_);
+    const auto database = writable();
+    lock.unlock();
+    if (!database) return database.error();
+    return (*database)->compact();
   }
 
  private:
-  std::shared_ptr<Database> current() {
+  Result<std::shared_ptr<Database>> current() {
     const std::lock_guard lock(current_mutex_);
+    if (!current_)
+      return Error{ErrorCode::io, "the database in " + directory_ + " could not be opened again"};
     return current_;
   }
 
-  // An attempt reads the whole write-ahead log, so there is at most one a second.
-  Result<> make_writable() {
-    const std::lock_guard lock(attempt_mutex_);
-    if (!cause_) return {};
-    if (std::chrono::steady_clock::now() < next_attempt_) return *cause_;
+  Result<std::shared_ptr<Database>> writable() {
+    // An attempt reads the whole write-ahead log, so there is at most one a second.
+    if (cause_ && std::chrono::steady_clock::now() >= next_attempt_) {
+      reopen();
+      next_attempt_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    }
+    if (cause_) return *cause_;
+    return current();
+  }
+
+  void reopen() {
+    std::unique_lock readers_wait(current_mutex_, std::defer_lock);
+    if (holds_lock_file_) {
+      // It must be closed first, which can be done only while nobody reads from it.
+      readers_wait.lock();
+      if (current_.use_count() > 1) return;
+      current_.reset();
+    }
     std::unique_ptr<Database> opened;
     const rocksdb::Status status = open_rocksdb(directory_, Access::write, opened);
-    next_attempt_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-    if (!status.ok()) return cause_.emplace(Error{ErrorCode::io, status.ToString()});
+    holds_lock_file_ = status.ok();
     cause_.reset();
-    const std::lock_guard swapping(current_mutex_);
-    current_ = std::move(opened);
-    return {};
+    if (!status.ok()) cause_ = error_of(status);
+    if (!readers_wait) readers_wait.lock();
+    if (!opened && !current_) open_rocksdb(directory_, Access::read, opened).PermitUncheckedError();
+    if (opened) current_ = std::move(opened);
   }
 
   const std::string directory_;
   std::mutex current_mutex_;
+  // It is null if the database could not even be opened for reading.
   std::shared_ptr<Database> current_;
-  // This guards the two below.
-  std::mutex attempt_mutex_;
+  // This guards the three below.
+  std::mutex write_mutex_;
+  bool holds_lock_file_;
   // Why it cannot be written, until it can.
   std::optional<Error> cause_;
   std::chrono::steady_clock::time_point next_attempt_;
@@ -218,11 +253,13 @@ bool is_lack_of_room(const rocksdb::Status& status) {
 Result<std::unique_ptr<Database>> Database::open(const std::string& directory) {
   std::unique_ptr<Database> opened;
   const rocksdb::Status status = open_rocksdb(directory, Access::write, opened);
-  if (status.ok()) return opened;
-  if (!is_lack_of_room(status) || !open_rocksdb(directory, Access::read, opened).ok())
-    return error_of(status);
+  std::optional<Error> cause;
+  if (!status.ok()) {
+    cause = error_of(status);
+    if (!is_lack_of_room(status) || !open_rocksdb(directory, Access::read, opened).ok()) return *cause;
+  }
   return std::unique_ptr<Database>(
-      std::make_unique<DatabaseWithoutRoom>(directory, std::move(opened), error_of(status)));
+      std::make_unique<ReopeningDatabase>(directory, std::move(opened), std::move(cause)));
 }
 
 }  // namespace kcache::core

@@ -38,7 +38,7 @@ struct Batch {
 // returned survives the death of the process, though not that of the machine.
 //
 // An error is `damaged` if the files are bad, and `io` if the fault lies around them, as with a
-// full disk. After an `io` error, later writes are tried afresh.
+// full disk. After an `io` error, writes are tried afresh at most once a second.
 class Database {
  public:
   // Returns whether to go on.
