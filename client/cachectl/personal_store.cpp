@@ -31,14 +31,24 @@ Result<> make_usable(const std::string& store) {
   return {};
 }
 
+// A copy that has failed leaves an empty folder, which does not count.
+bool has_toolkit(const std::string& store) {
+  std::error_code error;
+  for (fs::recursive_directory_iterator file(store + "/toolkits", error), end; file != end;
+       file.increment(error)) {
+    if (file->is_regular_file(error)) return true;
+  }
+  return false;
+}
+
 // A store that has a toolkit goes on giving hits on a full disk, so it is not given up.
 Result<> check_room(const std::string& store) {
-  std::error_code error;
-  if (!fs::is_empty(store + "/toolkits", error) && !error) return {};
+  if (has_toolkit(store)) return {};
   // Only taking the room shows a quota. Not every file system can reserve it.
   const auto trial = make_unnamed_file(store);
   if (!trial) return trial.error();
   int cause = fallocate(trial->get(), 0, 0, room_for_new_store) == 0 ? 0 : errno;
+  std::error_code error;
   if (fs::space(store, error).available < room_for_new_store && cause != 0) cause = ENOSPC;
   if (cause != ENOSPC && cause != EDQUOT) return {};
   return system_failure("there is not " + format_size(room_for_new_store) + " of room in " + store, cause);

@@ -12,7 +12,7 @@ HARMLESS = {
     *("CUDA_CACHE_DISABLE", "NVRTC_DISABLE_PCH", "NVRTC_PCH_HEAP_SIZE", "TMPDIR"),
     # They choose locks, the number of threads, or the instructions for hashing.
     *("LIBNVVM_DISABLE_CONCURRENT_API", "NVRTC_DISABLE_CONCURRENT_NVVM", "NVRTC_INTERNAL_GLOBAL_LOCK"),
-    *("MAKEFLAGS", "OPENSSL_ia32cap"),
+    *("NVRTC_INTERNAL_CONCURRENT_NVVM", "MAKEFLAGS", "OPENSSL_ia32cap"),
     # LLVM reads these only so that a host linker keeps the code after the call.
     *("bar", "LLVM_IGNORED_ENV_VAR"),
     # A request carries it where it matters.
@@ -25,10 +25,17 @@ class Trial:
 
     def __init__(self, build, wheels, scratch):
         self.build = build
+        self.scratch = scratch
         self.cachectl = build / "bin/cachectl"
         [nvrtc] = wheels.glob("nvidia/*/lib/libnvrtc.so.*")
         [linker] = wheels.glob("nvidia/*/lib/libnvJitLink.so.*")
-        self.program = [sys.executable, Path(__file__).with_name("program.py"), nvrtc, linker, scratch]
+        self.program = [
+            sys.executable,
+            Path(__file__).resolve().with_name("program.py"),
+            nvrtc,
+            linker,
+            scratch,
+        ]
         self.environment = {
             "KCACHE_SYSTEM_SOCKET": scratch / "no-system-daemon",
             "XDG_CACHE_HOME": scratch,
@@ -41,7 +48,10 @@ class Trial:
         self.header.write_text("#define FACTOR 3\n")
 
     def run(self, command, check=True, **variables):
-        done = subprocess.run(command, env=self.environment | variables, capture_output=True, text=True)
+        # Some variables name a file that the compiler then writes.
+        done = subprocess.run(
+            command, cwd=self.scratch, env=self.environment | variables, capture_output=True, text=True
+        )
         assert done.returncode == 0 or not check, done.stderr
         return done
 

@@ -7,6 +7,8 @@ a name expression to a cubin, compiles two parts to LTO-IR, and links those. The
 import ctypes
 import hashlib
 import json
+import re
+import struct
 import sys
 
 KERNEL = b"""
@@ -19,6 +21,10 @@ DECLARATION = b"__device__ float transform(float);\n"
 DEFINITION = b"#include <outer.h>\n__device__ float transform(float x) { return sqrtf(x) + FACTOR; }\n"
 EXPRESSION = b"scale<float>"
 LTO_IR = 3
+# Before CUDA 12.3, a link keeps unused internal variables, named with a random number and the process id.
+RANDOM_NAME = re.compile(rb"_ZN\d+_INTERNAL_0{8}_9_kernel_cu_[0-9a-f]{8}_\d+(?=2nv)")
+SYMBOL_TABLE = 2
+NO_BITS = 8
 
 nvrtc, linker = ctypes.CDLL(sys.argv[1]), ctypes.CDLL(sys.argv[2])
 
@@ -78,6 +84,20 @@ def newest_architecture():
     return max(numbers)
 
 
+def without_random_names(cubin):
+    """The whole cubin, or if it has random names, its sections without those names and their offsets."""
+    if not RANDOM_NAME.search(cubin):
+        return cubin
+    [table] = struct.unpack_from("<Q", cubin, 0x28)
+    header_size, count = struct.unpack_from("<HH", cubin, 0x3A)
+    sections = []
+    for index in range(count):
+        kind, offset, size = struct.unpack_from("<4xI16xQQ", cubin, table + index * header_size)
+        content = size if kind == NO_BITS else RANDOM_NAME.sub(b"", cubin[offset : offset + size])
+        sections.append(list(struct.iter_unpack("4x20s", content)) if kind == SYMBOL_TABLE else content)
+    return repr(sections).encode()
+
+
 def main():
     results = {}
     for number in sorted({90, newest_architecture()}):
@@ -91,7 +111,7 @@ def main():
         # LTO-IR is not the same twice, so it is compared through the link.
         results[f"sm_{number}"] = {
             "cubin": hashlib.sha256(cubin).hexdigest(),
-            "linked": hashlib.sha256(linked).hexdigest(),
+            "linked": hashlib.sha256(without_random_names(linked)).hexdigest(),
             "messages": repr([messages] + [text for _, text in parts]),
         }
     print(json.dumps(results))
