@@ -15,20 +15,30 @@ namespace kcache::core {
 
 namespace {
 
+// CUDA 12 uses the working directory, and later releases a temporary one.
+std::string default_pch_folder(const OwnToolkit& toolkit) {
+  const auto& files = toolkit.files();
+  if (files && !files->empty() && contains(file_name(files->back().path), ".so.12")) return ".";
+  const std::string temporary = environment_value("TMPDIR");
+  return temporary.empty() ? "/tmp" : temporary;
+}
+
 // The daemon drops --pch, and cannot see the folder in which NVRTC would have failed to write.
-Result<> check_pch_folder(const std::vector<NvrtcOption>& options) {
-  std::string folder;
+Result<> check_pch_folders(const std::vector<NvrtcOption>& options, const OwnToolkit& toolkit) {
+  bool is_wanted = false;
+  std::vector<std::string> folders;
   for (const NvrtcOption& option : options) {
     if (option.kind != OptionKind::automatic_pch) continue;
-    if (!option.value.empty()) {
-      folder = option.value;
-    } else if (folder.empty()) {
-      folder = ".";
-    }
+    is_wanted = true;
+    if (!option.value.empty()) folders.emplace_back(option.value);
   }
-  if (folder.empty() || access((folder + "/.").c_str(), W_OK) == 0) return {};
-  return system_failure("NVRTC cannot keep precompiled headers in " + in_quotes(folder), errno,
-                        ErrorCode::unsupported);
+  if (is_wanted && folders.empty()) folders.push_back(default_pch_folder(toolkit));
+  for (const std::string& folder : folders) {
+    if (access((folder + "/.").c_str(), W_OK) == 0) continue;
+    return system_failure("NVRTC cannot keep precompiled headers in " + in_quotes(folder), errno,
+                          ErrorCode::unsupported);
+  }
+  return {};
 }
 
 // --use-bundled-headers writes headers to a folder, and searches it. The first is done here, and the option
@@ -41,6 +51,7 @@ Result<> replace_bundled_headers(Request& request, const OwnToolkit& toolkit) {
   const NvrtcOption& option = *std::find_if(options.begin(), options.end(), is_it);
   const std::string folder(option.value);
   if (auto installed = install_bundled_headers(toolkit, folder); !installed) return installed;
+  request.options_as_given = request.options;
   const auto place = request.options.begin() + static_cast<ptrdiff_t>(option.first);
   *place = "--include-path=" + folder;
   request.options.insert(place + 1, "--include-path=" + folder + "/cccl");
@@ -54,7 +65,7 @@ Result<> prepare_options(Request& request, const OwnToolkit& toolkit) {
       request.options.begin(), request.options.end(),
       [](const std::string& option) { return contains(option, "-pch") || contains(option, "-bundled-"); });
   if (!may_write || request.is_link()) return {};
-  if (auto usable = check_pch_folder(scan_options(request.options)); !usable) return usable;
+  if (auto usable = check_pch_folders(scan_options(request.options), toolkit); !usable) return usable;
   return replace_bundled_headers(request, toolkit);
 }
 

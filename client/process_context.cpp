@@ -49,8 +49,9 @@ std::optional<Error> environment_bypass() {
 bool is_temporary_name(const std::string& name) {
   const size_t slash = name.rfind('/');
   if (slash == std::string::npos) return false;
-  // Python's tempfile and the command mktemp start a name like this.
-  if (file_name(name).starts_with("tmp")) return true;
+  // Python's tempfile and the command mktemp make names of "tmp" and at least eight more characters.
+  const std::string file = file_name(name);
+  if (file.starts_with("tmp") && std::min(file.find('.', 4), file.size()) >= 11) return true;
   // mkstemp() makes a file that only its owner can read. Programs often remove it at once.
   struct stat status {};
   if (stat(name.c_str(), &status) == 0) {

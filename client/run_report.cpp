@@ -22,7 +22,7 @@ void record(const std::string& folder, Request request, const Result<Compiled>& 
                            request.source.text,
                            {},
                            request.inputs,
-                           request.options,
+                           request.options_as_given.empty() ? request.options : request.options_as_given,
                            request.name_expressions,
                            request.arch,
                            request.driver,
@@ -48,9 +48,17 @@ std::string saved_milliseconds(const Compiled& compiled) {
   return std::to_string(compiled.served == Served::hit ? compiled.output.compile_ms : 0);
 }
 
-// Whether the key has a temporary name in it, which portable paths would leave out.
-bool has_temporary_key(const Request& request) {
-  if (request.is_link() || request.paths == PathMode::portable) return false;
+// Whether the key has a temporary name in it.
+bool has_temporary_key(const Request& request, const CompileOutput& output) {
+  if (request.is_link()) return false;
+  if (request.paths == PathMode::portable) {
+    // The daemon keeps the real name for intermediate code, and for a program with symbols that are named for
+    // it.
+    const bool is_intermediate = !output.ltoir.empty() || !output.optixir.empty() || !output.tileir.empty();
+    const bool has_symbols = contains(output.ptx, "_INTERNAL_") || contains(output.cubin, "_INTERNAL_") ||
+                             contains(output.ptx, "_GLOBAL__N_") || contains(output.cubin, "_GLOBAL__N_");
+    return (is_intermediate || has_symbols) && is_temporary_name(request.name);
+  }
   if (is_temporary_name(request.name)) return true;
   // Exact paths also put the folder into the key. "/tmp" itself is no temporary name.
   const std::string folder = file_name(request.name.substr(0, request.name.rfind('/')));
@@ -67,7 +75,7 @@ void report_to_run(const std::string& folder, const Request& request, const Resu
                                      printable(bypass->message.substr(0, longest_text)) + '\n');
   }
   std::string lines = name_of(result->served) + (" " + saved_milliseconds(*result)) + '\n';
-  if (result->served == Served::compiled && has_temporary_key(request))
+  if (result->served == Served::compiled && has_temporary_key(request, result->output))
     lines += "temporary 0 name " + printable(request.name.substr(0, longest_text)) + '\n';
   append_events(folder, lines);
 }

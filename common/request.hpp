@@ -123,6 +123,8 @@ struct Request {
   bool is_check = false;
   // The client makes `toolkit` from this: see OwnToolkit::find().
   std::string toolkit_place;
+  // What the caller gave, if the client has rewritten `options`. It is not sent.
+  std::vector<std::string> options_as_given;
 };
 
 // Refuses what no compiler could be given. Whether the architecture exists is the toolkit's to say.

@@ -114,7 +114,7 @@ Result<bool> launch(const std::vector<std::string>& command, const std::string& 
 // Only the usual personal socket is shared through the store. Whoever names another wants a daemon there.
 std::string shared_socket(const std::string& socket, const std::string& store) {
   const auto usual = personal_socket();
-  return usual && *usual == socket ? socket_in_store(store) : "";
+  return usual && *usual == socket ? socket_in_store(store, socket) : "";
 }
 
 // Makes `socket` lead to another job's daemon, if one has the store. Else removes such a link from before.

@@ -76,10 +76,18 @@ Result<std::string> prepare_personal_store() {
   return Error{usable.error().code, usable.error().message + advice};
 }
 
-std::string socket_in_store(const std::string& store) {
+std::string socket_in_store(const std::string& store, const std::string& personal_socket) {
   const std::string folder = store + "/run";
+  if (!claim_folder(folder)) return "";
   std::string socket = folder + "/kcached.sock";
-  if (!socket_address(socket) || !claim_folder(folder)) return "";
+  if (!socket_address(socket)) {
+    // The path is too long for a socket, so each job reaches the folder through a link of its own.
+    const std::string link = fs::path(personal_socket).replace_extension("run");
+    std::error_code error;
+    fs::create_directory_symlink(folder, link, error);
+    socket = link + "/kcached.sock";
+    if (!fs::equivalent(link, folder, error) || !socket_address(socket)) return "";
+  }
   const std::string trial = folder + "/trial-" + std::to_string(getpid());
   if (mknod(trial.c_str(), S_IFSOCK | S_IRUSR, 0) != 0) return "";
   unlink(trial.c_str());

@@ -13,6 +13,6 @@ Result<std::string> prepare_personal_store();
 
 // Jobs that each have a private /tmp share a store, but not the folder of its daemon's socket. So the daemon
 // also listens at this path inside the store. It is empty if the store can have no socket.
-std::string socket_in_store(const std::string& store);
+std::string socket_in_store(const std::string& store, const std::string& personal_socket);
 
 }  // namespace kcache::core

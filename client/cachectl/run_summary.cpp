@@ -77,7 +77,8 @@ void print_requests(Summary& summary) {
   print_note(
       "  " + counted(summary.temporary_names, "miss has", "misses have") +
       " a program name that looks temporary, such as " + summary.first_temporary_name +
-      ". The name is part of the key, so a run with another cannot hit. KCACHE_PATHS=portable leaves it out");
+      ". The name is part of the key, so a run with another cannot hit. KCACHE_PATHS=portable leaves it out, "
+      "except for LTO-IR and for programs with internal symbols, which need a fixed name");
 }
 
 }  // namespace
@@ -90,7 +91,8 @@ void print_run_summary(const std::string& events, bool json) {
   } else if (summary.uncovered.empty()) {
     print_note(
         "no NVRTC call was seen. The program compiled nothing, has a warm cache of its own, has NVRTC linked "
-        "in statically, or could not load libkcache.so.1");
+        "in statically, could not load libkcache.so.1, or reached the toolkit through RTLD_DEEPBIND or "
+        "another library's hook on dlsym");
   }
   for (const auto& [compiler, count] : summary.uncovered)
     print_note(compiler + " compiled " + counted(count, "time", "times") + ", and kcache does not cache it");

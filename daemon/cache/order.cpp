@@ -31,6 +31,18 @@ Result<ToolkitChoice> own_choice(const Request& request, const Toolkits::List& t
                                                name_of(request.tool()) + " of its own"};
 }
 
+// Most of libcu++ has variables with internal linkage, and the other libraries here include it.
+bool brings_internal_symbols(std::string_view header) {
+  constexpr std::string_view without_any[] = {"cuda/atomic",      "cuda/std/cassert", "cuda/std/cfloat",
+                                              "cuda/std/climits", "cuda/std/cmath",   "cuda/std/cstddef",
+                                              "cuda/std/cstdint", "cuda/std/limits",  "cuda/std/type_traits"};
+  constexpr std::string_view libraries[] = {"cooperative_groups", "cub/", "cuda/", "cupy/cuda_workaround.h",
+                                            "thrust/"};
+  if (std::count(std::begin(without_any), std::end(without_any), header) > 0) return false;
+  return std::any_of(std::begin(libraries), std::end(libraries),
+                     [&](std::string_view library) { return header.starts_with(library); });
+}
+
 }  // namespace
 
 Result<ToolkitChoice> choose_toolkit(Request& request, const Toolkits::List& toolkits, StatMemo& memo,
@@ -71,9 +83,8 @@ bool likely_needs_real_file_name(const Order& order) {
   if (!order.plan.paths.hides_file_name()) return false;
   const std::vector<NvrtcOption> options = scan_options(order.request->options);
   if (has_option(options, OptionKind::intermediate_output)) return true;
-  // CUB and Thrust bring variables of libcu++ with internal linkage into every program.
   for (const IncludeLine& line : include_lines(order.request->source.text, 256)) {
-    if (line.name.starts_with("cub/") || line.name.starts_with("thrust/")) return true;
+    if (brings_internal_symbols(line.name)) return true;
   }
   return false;
 }

@@ -11,6 +11,7 @@ import tempfile
 import time
 
 SOURCE = 'extern "C" __global__ void scale(float* x) { x[threadIdx.x] *= FACTOR; }'
+TILE_SOURCE = "__tile_global__ void store(int* x) { *x = FACTOR; }"
 OPTIONS = [b"--gpu-architecture=sm_90", b"-DFACTOR=3"]
 
 
@@ -60,7 +61,8 @@ def with_files(path, *inputs):
 
 def compile_with(library, name, options):
     program = ctypes.c_void_p()
-    library.nvrtcCreateProgram(ctypes.byref(program), SOURCE.encode(), name, 0, None, None)
+    source = TILE_SOURCE if "--enable-tile" in options else SOURCE
+    library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), name, 0, None, None)
     options = OPTIONS + [option.encode() for option in options]
     print(library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)))
     return program
@@ -74,9 +76,9 @@ def with_asking(path, function, *options):
     return []
 
 
-def with_temporary(path):
+def with_temporary(path, *options):
     _, name = tempfile.mkstemp(prefix="kernel", suffix=".cu")
-    compile_with(ctypes.CDLL(path), name.encode(), ["-lineinfo"])
+    compile_with(ctypes.CDLL(path), name.encode(), ["-lineinfo", *options])
     return []
 
 

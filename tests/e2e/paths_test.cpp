@@ -66,6 +66,15 @@ TEST_F(Paths, OfProgramsThatAreNamedForADigestKeepTheirInternalSymbolsApart) {
   }
 }
 
+TEST_F(Paths, OfProgramsThatAreNamedForADigestCompileOnceWithHeadersThatHaveInternalSymbols) {
+  uint64_t compiles = 0;
+  for (const std::string header : {"cooperative_groups.h", "cuda/std/utility"}) {
+    const std::string name = path(std::string(40, 'a') + ".cu");
+    compile(request_for(name, "#include <" + header + ">\n", toolkit_options()));
+    EXPECT_EQ(figure("compiles"), ++compiles) << header;
+  }
+}
+
 TEST_F(Paths, OfAHeaderThatIsIncludedByAnOptionShareOneCompile) {
   const auto with_header = [&](const std::string& folder, int value) {
     write(folder + "/value.h", define_value(value));

@@ -15,11 +15,13 @@ class PersonalDaemon : public BedTest {
   Launch unconfigured(const Strings& arguments) const {
     Launch launch = cachectl_launch(arguments);
     launch.environment.erase("KCACHE_SOCKET");
+    launch.environment["XDG_CACHE_HOME"] = cache_home_;
     return launch;
   }
 
   void TearDown() override { run(unconfigured({"stop"})); }
 
+  std::string cache_home_ = path("cache");
   const Strings compile_{"compile", sample("saxpy.cu"), "--arch", "sm_90", "--no-fallback"};
 };
 
@@ -132,6 +134,17 @@ TEST_F(PersonalDaemon, ServesAJobWithAnotherTmpWhichCarriesOnWhenTheFirstIsKille
   kill(first, SIGKILL);
   wait_until("the first daemon is gone", [&] { return run(unconfigured({"status"})).status == 3; });
   EXPECT_EQ(json_report(unconfigured(compile_))["served"], "hit");
+  json_report(unconfigured({"stop"}));
+  for (int job = 0; job < 2; ++job) umount2("/tmp", MNT_DETACH);
+}
+
+TEST_F(PersonalDaemon, ServesAJobWithAnotherTmpFromAStoreWhosePathIsTooLongForASocket) {
+  SKIP_UNLESS_MOUNTS();
+  cache_home_ = path(std::string(120, 'x'));
+  for (const char* served : {"compiled", "hit"}) {
+    ASSERT_TRUE(mount_private("/tmp"));
+    EXPECT_EQ(json_report(unconfigured(compile_))["served"], served);
+  }
   json_report(unconfigured({"stop"}));
   for (int job = 0; job < 2; ++job) umount2("/tmp", MNT_DETACH);
 }

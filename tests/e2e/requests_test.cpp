@@ -110,6 +110,7 @@ TEST_F(Requests, WithOptionsThatKcacheRewritesFailAsInNvrtc) {
                            {"--pch-dir="},
                            {"--pch", "--pch-dir=" + path("missing")},
                            {"--pch=1"},
+                           {"--pch", "--pch-dir=" + path("missing"), "--pch-dir=" + root()},
                            {"--pre-include="},
                            {"-I"},
                            {"--include-path="},

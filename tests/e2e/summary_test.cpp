@@ -1,5 +1,7 @@
 // What "cachectl run --summary" says of a program's compiles and links.
 
+#include <sys/mount.h>
+
 #include "tests/support/json_report.hpp"
 
 namespace kcache::testing {
@@ -96,7 +98,19 @@ TEST_F(PreloadSummary, StaysWarmWhenAskedAboutPrecompiledHeadersOrTileIr) {
   summary_of(asking("GetPCHCreateStatus", {"--pch"}));
   EXPECT_EQ(counts(summary_of(asking("GetPCHCreateStatus", {"--pch"}), &out)), "1 hit, 0 missed, 0 bypassed");
   EXPECT_EQ(out, run(asking("GetPCHCreateStatus")).out);
-  expect_warm(asking("GetTileIRSize", {}, newest_nvrtc()));
+  Launch tiled = asking("GetTileIRSize", {"--enable-tile", "-std=c++20"}, newest_nvrtc());
+  tiled.environment["KCACHE_PATHS"] = "exact";
+  EXPECT_THAT(run(tiled).out, ::testing::MatchesRegex("0\n0 [1-9][0-9]+\n"));
+  expect_warm(tiled);
+}
+
+TEST_F(PreloadSummary, HasAHitWithAutomaticPrecompiledHeadersInAFolderThatCannotBeWritten) {
+  SKIP_UNLESS_MOUNTS();
+  ASSERT_TRUE(mount_private("fixed", "", MS_RDONLY));
+  Launch program = asking("GetCUBINSize", {"--pch"});
+  program.directory = path("fixed");
+  expect_warm(program);
+  umount2("fixed", MNT_DETACH);
 }
 
 TEST_F(PreloadSummary, StaysWarmWithBundledHeadersAlsoWhenTheyHaveToBeInstalledAgain) {
@@ -108,6 +122,11 @@ TEST_F(PreloadSummary, StaysWarmWithBundledHeadersAlsoWhenTheyHaveToBeInstalledA
   fs::remove_all("bundled");
   EXPECT_EQ(counts(summary_of(program)), "1 hit, 0 missed, 0 bypassed");
   EXPECT_TRUE(fs::exists("bundled/cuda_fp16.h"));
+
+  ASSERT_EQ(run(under_cache(program, {"--record", "run.toml"})).status, 0);
+  fs::remove_all("bundled");
+  report({"purge", "--all"});
+  EXPECT_EQ(report({"warm", "run.toml", "--driver", "none"})["compiled"], 1);
 }
 
 TEST_F(PreloadSummary, SaysWhyATemporaryNameCannotHitAndNamesASettingThatDoes) {
@@ -119,6 +138,16 @@ TEST_F(PreloadSummary, SaysWhyATemporaryNameCannotHitAndNamesASettingThatDoes) {
   program.environment["KCACHE_PATHS"] = "portable";
   EXPECT_EQ(summary_of(program)["temporary_names"], 0);
   EXPECT_EQ(counts(summary_of(program)), "1 hit, 0 missed, 0 bypassed");
+  program.command.emplace_back("-dlto");
+  EXPECT_EQ(summary_of(program)["temporary_names"], 1);
+}
+
+TEST_F(PreloadSummary, TakesNoFixedNameForATemporaryOne) {
+  Launch program = direct_launch(request_for("/project/tmpl_gemm.cu", callee_));
+  program.environment["KCACHE_SOCKET"] = socket();
+  const Json summary = summary_of(program);
+  EXPECT_EQ(summary["misses"], 1);
+  EXPECT_EQ(summary["temporary_names"], 0);
 }
 
 TEST_F(PreloadSummary, NamesTheCompilersThatAreNotCovered) {
