@@ -42,7 +42,7 @@ Result<> confine_reading(const std::string& folder) {
 std::bitset<1024> denied_calls;
 
 // The call fails as if it were not permitted, since a library may well go on without it.
-void on_denied_call(int /*signal*/, siginfo_t* info, void* context) {
+void note_denied_call(int /*signal*/, siginfo_t* info, void* context) {
   if (static_cast<size_t>(info->si_syscall) < denied_calls.size()) denied_calls[info->si_syscall] = true;
   mcontext_t& registers = static_cast<ucontext_t*>(context)->uc_mcontext;
 #if defined(__aarch64__)
@@ -56,7 +56,7 @@ void on_denied_call(int /*signal*/, siginfo_t* info, void* context) {
 Result<> confine_calls() {
   constexpr auto equals = CallFilter::equals;
   struct sigaction action {};
-  action.sa_sigaction = on_denied_call;
+  action.sa_sigaction = note_denied_call;
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGSYS, &action, nullptr);
 

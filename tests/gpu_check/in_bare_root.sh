@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds the GPU check, and runs it in a root file system that has only glibc, a shell, coreutils and CUDA, and no
-# network. There is no driver in it, so the check must pass all that it can, say that there is no GPU, and fail.
+# Builds the GPU check, and runs it in a root file system that has only glibc, a shell, coreutils, and CUDA with what
+# it needs. There is no network and no driver, so the check must pass all that it can, say that there is no GPU, and fail.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=packaging/setup.sh
@@ -17,7 +17,7 @@ programs+=(/bin/sh)
 c_library=$(ldd /bin/sh | awk '$1 == "libc.so.6" {print $3}')
 {
   printf '%s\n' "${programs[@]}" "${c_library%/*}"/lib{m.so.6,dl.so.2,rt.so.1,pthread.so.0,resolv.so.2}
-  ldd "${programs[@]}" | grep -o '/\S* (' | cut -d ' ' -f 1
+  ldd "${programs[@]}" "$CUDA_HOME"/lib*/libnvrtc-builtins.so.13.* | grep -o '/\S* (' | cut -d ' ' -f 1
 } | sort -u | xargs cp --dereference --parents --target-directory "$root"
 mkdir -p "$root"/{dev,proc,usr/local/cuda,var}
 mkdir -m 1777 "$root"/{tmp,var/tmp}

@@ -24,6 +24,15 @@ static long microseconds(void) {
   return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+static void print_log(void* nvrtc, nvrtcProgram program) {
+  size_t size = 0;
+  FUNCTION(nvrtc, nvrtcGetProgramLogSize)(program, &size);
+  char* log = calloc(size + 1, 1);
+  FUNCTION(nvrtc, nvrtcGetProgramLog)(program, log);
+  fprintf(stderr, "%s\n", log);
+  free(log);
+}
+
 int main(int argc, char** argv) {
   require(argc >= 4, "run without a library, a source and an output file");
   char* source = NULL;
@@ -40,7 +49,9 @@ int main(int argc, char** argv) {
   nvrtcProgram program = NULL;
   FUNCTION(nvrtc, nvrtcCreateProgram)(&program, source, "kernel.cu", 0, NULL, NULL);
   const char* const* options = (const char* const*)argv + 4;
-  require(FUNCTION(nvrtc, nvrtcCompileProgram)(program, argc - 4, options) == NVRTC_SUCCESS, "compile");
+  const nvrtcResult status = FUNCTION(nvrtc, nvrtcCompileProgram)(program, argc - 4, options);
+  if (status != NVRTC_SUCCESS) print_log(nvrtc, program);
+  require(status == NVRTC_SUCCESS, "compile");
   FUNCTION(nvrtc, nvrtcGetCUBINSize)(program, &size);
   char* cubin = malloc(size);
   require(FUNCTION(nvrtc, nvrtcGetCUBIN)(program, cubin) == NVRTC_SUCCESS, "get the cubin");
