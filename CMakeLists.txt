@@ -64,6 +64,36 @@ function(take_from_plain_build name file)
     "${KCACHE_PLAIN_BUILD}/${file}" "${PROJECT_BINARY_DIR}/${file}")
 endfunction()
 
+# add_folder(FOLDER [ABOVE TARGET] [OBJECT] [APART FILE...] [LIBRARIES LIBRARY...])
+#
+# Makes a library of a folder's sources, such as kcache_daemon_store of daemon/store. A folder may include only those
+# that were added before it, and .ci/check_includes.sh reads these calls to check that. It links to the one just
+# before it, unless ABOVE names another target.
+#
+# The sources are compiled as one, since most of the time goes into headers that they share. Those that are named
+# APART are not, so that a program which does not use them need not link their libraries.
+function(add_folder folder)
+  cmake_parse_arguments(PARSE_ARGV 1 given "OBJECT" "ABOVE" "APART;LIBRARIES")
+  file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
+  string(REPLACE "/" "_" target "kcache/${path}")
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  if(given_OBJECT)
+    add_library(${target} OBJECT ${sources})
+  else()
+    add_library(${target} STATIC ${sources})
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  foreach(file IN LISTS given_APART)
+    set_source_files_properties("${folder}/${file}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endforeach()
+  if(given_ABOVE)
+    set(last_folder ${given_ABOVE})
+  endif()
+  target_link_libraries(${target} PUBLIC ${last_folder} PRIVATE ${given_LIBRARIES})
+  set(last_folder ${target} PARENT_SCOPE)
+endfunction()
+
 add_subdirectory(proto)
 add_subdirectory(common)
 add_subdirectory(client)

@@ -1,8 +1,26 @@
-add_library(kcache_client STATIC
-  answers.cpp cache_client.cpp driver.cpp driver_version.cpp endpoints.cpp exchange.cpp failure.cpp fork_safety.cpp
-  grpc_connection.cpp in_process.cpp item_stream.cpp linking.cpp loaded_toolkit.cpp own_toolkit.cpp
-  process_context.cpp run_report.cpp silent_daemons.cpp wire_decoding.cpp wire_encoding.cpp)
-target_link_libraries(kcache_client PUBLIC kcache_common PRIVATE kcache_nanopb PkgConfig::nghttp2)
+# What runs in a user's process. A folder may include only common/, and those above it.
+add_folder(process ABOVE kcache_common)
+add_folder(transport LIBRARIES kcache_nanopb PkgConfig::nghttp2)
+add_folder(toolkit)
+add_folder(gpu)
+add_folder(core)
+add_folder(library OBJECT)
+add_folder(intercept OBJECT)
+add_folder(cachectl/output ABOVE kcache_client_core)
+add_folder(cachectl/manifest ABOVE kcache_client_core)
+add_folder(cachectl/daemons)
+add_folder(cachectl/commands LIBRARIES kcache_client_cachectl_output)
+
+target_include_directories(kcache_client_library PUBLIC include)
+# This is for the memo's few calls of libc. Elsewhere, binding lazily starts a process faster.
+set_source_files_properties(library/client.cpp PROPERTIES COMPILE_OPTIONS -fno-plt)
+
+target_link_libraries(kcache_client_cachectl_output PUBLIC nlohmann_json::nlohmann_json)
+target_link_libraries(kcache_client_cachectl_daemons PUBLIC kcache_admin_lite)
+# These only read flags and print, and they build much faster so.
+foreach(folder output manifest daemons commands)
+  target_compile_options(kcache_client_cachectl_${folder} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 add_subdirectory(library)
 add_subdirectory(preload)

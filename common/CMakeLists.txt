@@ -1,15 +1,22 @@
-add_library(kcache_common STATIC
-  architecture.cpp compile_output.cpp cubin.cpp descriptor.cpp digest.cpp elf_file.cpp file_lock.cpp
-  file_observer.cpp include_lines.cpp install_layout.cpp invocation.cpp keys.cpp link_inputs.cpp nvjitlink.cpp
-  nvrtc.cpp nvrtc_options.cpp occupancy.cpp path_map.cpp probe.cpp request.cpp result.cpp shared_library.cpp
-  source_prefix.cpp text.cpp toolkit_files.cpp units.cpp unix_socket.cpp)
-target_link_libraries(kcache_common PUBLIC kcache_options PkgConfig::nettle ${CMAKE_DL_LIBS})
-target_compile_definitions(kcache_common PRIVATE KCACHE_BINDIR="${CMAKE_INSTALL_FULL_BINDIR}"
-  KCACHE_LIBDIR="${CMAKE_INSTALL_FULL_LIBDIR}" KCACHE_LIBEXECDIR="${CMAKE_INSTALL_FULL_LIBEXECDIR}")
+# What the client, the daemon and the worker share. A folder may include only those above it.
+add_folder(base ABOVE kcache_options)
+add_folder(toml)
+add_folder(os APART sandbox_support.cpp LIBRARIES PkgConfig::seccomp ${CMAKE_DL_LIBS})
+add_folder(files)
+add_folder(binary)
+add_folder(request LIBRARIES kcache_nanopb)
+add_folder(tools)
+add_folder(tools/nvrtc LIBRARIES kcache_nanopb)
+add_folder(tools/nvjitlink LIBRARIES kcache_nanopb)
+add_folder(tools/list)
+add_library(kcache_common ALIAS ${last_folder})
+
+target_link_libraries(kcache_common_base PUBLIC PkgConfig::nettle Threads::Threads)
 
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
-add_library(kcache_toml STATIC toml_document.cpp)
-target_include_directories(kcache_toml SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
-# Its assertions, and the assumptions that they become in a release, fail on some malformed files.
-target_compile_options(kcache_toml PRIVATE -UNDEBUG "-DTOML_ASSERT(condition)=static_cast<void>(0)" -O1)
-target_link_libraries(kcache_toml PUBLIC kcache_common)
+target_include_directories(kcache_common_toml SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
+# The assertions of toml++, and the assumptions that they become in a release, fail on some malformed files.
+target_compile_options(kcache_common_toml PRIVATE -UNDEBUG "-DTOML_ASSERT(condition)=static_cast<void>(0)" -O1)
+
+target_compile_definitions(kcache_common_os PRIVATE KCACHE_BINDIR="${CMAKE_INSTALL_FULL_BINDIR}"
+  KCACHE_LIBDIR="${CMAKE_INSTALL_FULL_LIBDIR}" KCACHE_LIBEXECDIR="${CMAKE_INSTALL_FULL_LIBEXECDIR}")

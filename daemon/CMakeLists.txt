@@ -1,21 +1,32 @@
-add_library(kcache_daemon_base STATIC capacity.cpp config_file.cpp settings.cpp task_threads.cpp)
-target_link_libraries(kcache_daemon_base PUBLIC kcache_common Threads::Threads PRIVATE kcache_toml)
+# The daemon. A folder may include only common/, and those above it.
+add_folder(base ABOVE kcache_common)
+add_folder(store APART database.cpp store_directory.cpp LIBRARIES "${ROCKSDB_LIBRARY}" spdlog::spdlog)
+add_folder(toolkits LIBRARIES spdlog::spdlog)
+add_folder(pool)
+add_folder(cluster LIBRARIES PkgConfig::hiredis spdlog::spdlog)
+add_folder(compile)
+add_folder(cache)
+add_folder(admin LIBRARIES kcache_protobuf)
+add_folder(service LIBRARIES kcache_grpc kcache_standard_protobuf PkgConfig::prometheus)
+# The worker is a program of its own, and may include only common/. Its hooks replace functions of the C library, so
+# the compiler must not see them beside their callers.
+add_folder(worker ABOVE kcache_common OBJECT APART hooks.cpp LIBRARIES PkgConfig::seccomp)
 
+target_include_directories(kcache_daemon_store SYSTEM PRIVATE "${ROCKSDB_INCLUDE_DIR}")
 add_subdirectory(worker)
-add_subdirectory(compiler)
-add_subdirectory(store)
-add_subdirectory(cluster)
-add_subdirectory(cache)
-add_subdirectory(service)
 
 # The distribution's gRPC and RocksDB would drown the thread sanitiser in false reports.
 if(KCACHE_SANITIZE STREQUAL "thread")
+  set_target_properties(kcache_daemon_admin kcache_daemon_service PROPERTIES EXCLUDE_FROM_ALL ON)
   take_from_plain_build(kcached bin/kcached)
   add_dependencies(kcached kcache-worker)
   return()
 endif()
 
 add_executable(kcached command_line.cpp daemon.cpp main.cpp systemd.cpp)
-target_link_libraries(kcached PRIVATE kcache_service kcache_database CLI11::CLI11 PkgConfig::systemd spdlog::spdlog)
+target_link_libraries(kcached PRIVATE kcache_daemon_service CLI11::CLI11 PkgConfig::systemd spdlog::spdlog)
+# These files only start and stop the daemon, and they build much faster so.
+set_target_properties(kcached PROPERTIES UNITY_BUILD ON)
+target_compile_options(kcached PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(kcached kcache-worker)
 install(TARGETS kcached)

@@ -2,23 +2,26 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cstdlib>
 #include <filesystem>
 
-#include "common/text.hpp"
-#include "daemon/config_file.hpp"
+#include "common/base/text.hpp"
+#include "daemon/base/config_file.hpp"
 
 namespace kcache::core {
 
 Result<Settings> CommandLine::settings() const {
   Settings settings;
+  // Zero marks the number as not set. Its default depends on workers_memory, so it is filled in below.
   settings.workers = 0;
   if (const std::string named = environment_value("KCACHE_SOCKET"); !named.empty()) settings.socket = named;
-  if (const auto read =
-          config.empty() ? Result<>() : read_config_file(std::filesystem::path(directory) / config, settings);
-      !read)
-    return read.error();
+  if (!config.empty()) {
+    const auto read = read_config_file(std::filesystem::path(directory) / config, settings);
+    if (!read) return read.error();
+  }
+  // parse_command_line() has already checked these values.
   for (const auto& [setting, text] : flags) static_cast<void>(setting->parse(text, settings));
-  if (settings.workers == 0) settings.workers = settings.usual_workers();
+  if (settings.workers == 0) settings.workers = settings.default_workers();
   if (!toolkits.empty()) settings.toolkits = toolkits;
   const auto absolute = [&](const std::string& path) {
     return path.empty() ? path : (std::filesystem::path(directory) / path).string();
@@ -59,17 +62,18 @@ std::variant<CommandLine, int> parse_command_line(int argc, char** argv) {
     option->type_name(std::string(setting.type_name()))->default_str(setting.format(defaults));
   }
   try {
-    // A switch alone means true.
+    // A switch without a value means true. CLI11 takes the arguments in reverse, so `at - 1` is the next one.
     std::vector<std::string> arguments(std::make_reverse_iterator(argv + argc),
                                        std::make_reverse_iterator(argv + 1));
     for (size_t at = 0; at < arguments.size(); ++at) {
       const CLI::Option* option = app.get_option_no_throw(arguments[at]);
       const bool is_switch = option != nullptr && option->get_type_name() == "true|false";
-      if (is_switch && (at == 0 || arguments[at - 1].starts_with("--"))) arguments[at] += "=true";
+      const bool has_value = at > 0 && !arguments[at - 1].starts_with("--");
+      if (is_switch && !has_value) arguments[at] += "=true";
     }
     app.parse(arguments);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return app.exit(error) == 0 ? EXIT_SUCCESS : exit_bad_usage;
   }
   return line;
 }

@@ -3,24 +3,29 @@
 #include <utility>
 #include <variant>
 
-#include "daemon/settings.hpp"
+#include "daemon/base/settings.hpp"
 
 namespace kcache::core {
 
+// kcached exits with this status if its arguments or settings are invalid.
+inline constexpr int exit_bad_usage = 2;
+
+// The arguments of kcached. main() owns them for the life of the process, so that a reload can apply them
+// again. They are used on the main thread only.
 struct CommandLine {
-  // The defaults, then the config file as it is now, then the flags.
+  // Returns the defaults, overridden by the config file as it is now, and then by the flags.
   Result<Settings> settings() const;
 
   std::string config;
-  // Where relative paths start. The daemon does not stay there, so as not to keep a mount busy.
+  // Relative paths start here. The daemon leaves this directory, so that it does not keep a mount busy.
   std::string directory;
-  // Only check the settings.
+  // If this is set, kcached checks the settings and exits.
   bool check = false;
   std::vector<std::string> toolkits;
   std::vector<std::pair<const Setting*, std::string>> flags;
 };
 
-// Or the status to exit with, after help or a usage error has been printed.
+// Returns the command line. If it has printed help or a usage error instead, it returns the exit status.
 std::variant<CommandLine, int> parse_command_line(int argc, char** argv);
 
 }  // namespace kcache::core

@@ -8,11 +8,12 @@
 
 #include <csignal>
 
-#include "common/file_observer.hpp"
-#include "common/install_layout.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/files/file_observer.hpp"
+#include "common/os/install_layout.hpp"
+#include "common/tools/list/tool_list.hpp"
 #include "daemon/cluster/cluster.hpp"
-#include "daemon/service/doorway.hpp"
+#include "daemon/service/connection_limiter.hpp"
 #include "daemon/service/listener.hpp"
 #include "daemon/service/peer.hpp"
 #include "daemon/service/server.hpp"
@@ -22,9 +23,15 @@
 namespace kcache::core {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
+// The main thread checks the store, notifies the watchdog and starts the toolkits' upkeep this often.
+constexpr auto upkeep_period = 500ms;
+constexpr auto toolkit_check_period = 2s;
+constexpr auto toolkit_retry_period = 10s;
+constexpr auto drain_poll_period = 5ms;
+
+// Blocks the signals that the daemon handles, and returns a descriptor from which they can be read.
 Descriptor take_over_signals() {
   sigset_t handled;
   sigemptyset(&handled);
@@ -43,14 +50,17 @@ void allow_many_connections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-Result<> find_toolkits(const Settings& settings) {
+Result<> check_toolkits(const Settings& settings) {
   for (const std::string& folder : settings.toolkits) {
-    if (const auto found = find_toolkit(folder); !found && !find_toolkit(folder, Tool::nvjitlink))
+    if (const auto found = find_toolkits(folder, all_tools()); !found)
       return Error{found.error().code, "toolkits: " + found.error().message};
   }
   return {};
 }
 
+// The daemon's main thread. It opens the sockets and the store, starts the Server, and then accepts
+// connections and handles signals. run_daemon() owns it. Only follow_toolkits() runs on another thread, the
+// upkeep thread.
 class Daemon {
  public:
   Daemon(const CommandLine& command_line, Settings settings)
@@ -66,12 +76,13 @@ class Daemon {
     // A store that is damaged or removed under the daemon is started anew, on the same sockets.
     while (!is_stopping_) {
       const auto directory = StoreDirectory::open(settings_.store);
-      const auto is_lost = directory ? serve_store(**directory) : directory.error();
+      if (!directory) return directory.error();
+      const auto is_lost = serve_store(**directory);
       if (!is_lost) return is_lost.error();
-      if (auto moved =
-              *is_lost ? (*directory)->set_database_aside("its files are damaged or gone") : Result<>();
-          !moved)
-        return moved;
+      if (*is_lost) {
+        auto moved = (*directory)->set_database_aside("its files are damaged or gone");
+        if (!moved) return moved;
+      }
     }
     return {};
   }
@@ -80,23 +91,32 @@ class Daemon {
   Result<> claim_sockets() {
     auto inherited = take_inherited_sockets();
     if (!inherited) return inherited.error();
-    Descriptor never_inherited;
-    for (const auto& [socket, path, mode] : {std::tuple(&inherited->socket, settings_.socket, 0666),
-                                             {&inherited->admin, settings_.admin_socket, 0660},
-                                             {&never_inherited, settings_.extra_socket, 0600}}) {
-      if (!*socket && path.empty()) continue;
-      auto listener = *socket ? std::make_unique<Listener>(std::move(*socket)) : Listener::claim(path, mode);
-      if (!listener) return listener.error();
-      if (socket == &inherited->admin) admin_address_ = (*listener)->path();
-      listeners_.push_back(std::move(*listener));
+    if (auto added = add_listener(std::move(inherited->socket), settings_.socket, 0666); !added) return added;
+    const bool has_admin_socket = inherited->admin || !settings_.admin_socket.empty();
+    if (auto added = add_listener(std::move(inherited->admin), settings_.admin_socket, 0660); !added)
+      return added;
+    if (has_admin_socket) admin_address_ = listeners_.back()->path();
+    return add_listener(Descriptor(), settings_.extra_socket, 0600);
+  }
+
+  // Uses the socket from systemd if there is one, and otherwise claims `path`. With neither, it does nothing.
+  Result<> add_listener(Descriptor inherited, const std::string& path, mode_t mode) {
+    if (inherited) {
+      listeners_.push_back(std::make_unique<Listener>(std::move(inherited)));
+      return {};
     }
+    if (path.empty()) return {};
+    auto listener = Listener::claim(path, mode);
+    if (!listener) return listener.error();
+    listeners_.push_back(std::move(*listener));
     return {};
   }
 
-  // Returns whether the store was lost.
+  // Serves until the daemon is told to stop or the store is lost. Returns whether the store was lost.
   Result<bool> serve_store(const StoreDirectory& directory) {
     const auto worker = installed_file(Folder::libexec, "kcache-worker");
-    auto database = worker ? directory.open_database() : worker.error();
+    if (!worker) return worker.error();
+    auto database = directory.open_database();
     if (!database) return database.error();
     Store store(std::move(*database), settings_.max_size, settings_.memory_cache);
     if (const std::string kind = network_file_system(settings_.store); !kind.empty()) {
@@ -105,15 +125,15 @@ class Daemon {
           "a local disk",
           kind);
     }
-    Toolkits toolkits(directory.toolkits(), *worker);
+    Toolkits toolkits(all_tools(), directory.toolkits(), *worker);
     if (const auto configured = toolkits.configure(settings_); !configured) return configured.error();
     if (toolkits.list()->empty())
       spdlog::warn("no CUDA toolkit was found. Only those that are added or adopted will be served");
 
     const auto server = Server::start(settings_, store, toolkits, shared_.get(), admin_address_);
-    const auto metrics = settings_.metrics.empty()
-                             ? std::shared_ptr<void>()
-                             : serve_metrics(settings_.metrics, [&] { return server->readings(); });
+    Result<std::shared_ptr<void>> metrics;
+    if (!settings_.metrics.empty())
+      metrics = serve_metrics(settings_.metrics, [&] { return server->readings(); });
     if (!metrics) return metrics.error();
     for (const auto& listener : listeners_) {
       if (const auto listening = listener->listen(); !listening) return listening.error();
@@ -123,54 +143,64 @@ class Daemon {
     notify_systemd("READY=1");
 
     TaskThreads upkeep(1);
-    for (auto next_upkeep = Clock::now() + 500ms; !is_stopping_;) {
-      if (accept_or_signal(*server, 500ms) == SIGHUP) reload(*server, toolkits, upkeep);
-      if (Clock::now() < next_upkeep) continue;
-      next_upkeep = Clock::now() + 500ms;
+    auto next_upkeep = std::chrono::steady_clock::now() + upkeep_period;
+    while (!is_stopping_) {
+      const int signal = accept_or_signal(*server, upkeep_period);
+      if (signal == SIGHUP) reload(*server, toolkits, upkeep);
+      if (std::chrono::steady_clock::now() < next_upkeep) continue;
+      next_upkeep = std::chrono::steady_clock::now() + upkeep_period;
       if (store.is_lost() || !directory.is_present()) return true;
       if (server->is_alive()) notify_systemd("WATCHDOG=1");
-      if (!in_upkeep_.exchange(true))
+      const bool was_in_upkeep = in_upkeep_.exchange(true);
+      if (!was_in_upkeep)
         upkeep.post([this, &toolkits, settings = settings_] { follow_toolkits(toolkits, settings); });
     }
     drain(*server);
     return false;
   }
 
-  // Returns the signal, if one came.
+  // Waits for connections and signals, and hands the connections to the server. Returns the number of the
+  // signal that came, or zero.
   int accept_or_signal(Server& server, std::chrono::milliseconds timeout) {
     std::vector<pollfd> watched{{signals_.get(), POLLIN, 0}};
     for (const auto& listener : listeners_) watched.push_back({listener->descriptor(), POLLIN, 0});
     poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
     for (size_t index = 1; index < watched.size(); ++index) {
+      if (watched[index].revents == 0) continue;
       Descriptor connection =
-          watched[index].revents != 0
-              ? doorways_[index - 1].accept_from(watched[index].fd, settings_.max_user_connections)
-              : Descriptor();
+          connection_limiters_[index - 1].accept_from(watched[index].fd, settings_.max_user_connections);
       if (connection) server.serve(std::move(connection));
     }
     signalfd_siginfo signal{};
-    if (watched[0].revents == 0 || read(signals_.get(), &signal, sizeof signal) != sizeof signal) return 0;
-    is_stopping_ = is_stopping_ || signal.ssi_signo != SIGHUP;
+    if (watched[0].revents == 0) return 0;
+    const ssize_t size = read(signals_.get(), &signal, sizeof signal);
+    if (size != sizeof signal) return 0;
+    if (signal.ssi_signo != SIGHUP) is_stopping_ = true;
     return static_cast<int>(signal.ssi_signo);
   }
 
-  // A toolkit that is upgraded in place is taken up by itself. Halfway through, it may not load.
+  // Loads toolkits that were upgraded in place. One that is halfway through an upgrade may fail to load, so a
+  // failure keeps the old toolkits and is tried again later.
   void follow_toolkits(Toolkits& toolkits, const Settings& settings) {
-    if (Clock::now() >= next_toolkit_check_) {
+    if (std::chrono::steady_clock::now() >= next_toolkit_check_) {
       const Result<> configured = toolkits.configure(settings);
       const std::string trouble = configured ? "" : configured.error().message;
-      if (std::exchange(toolkit_trouble_, trouble) != trouble && !configured)
+      if (!configured && trouble != toolkit_trouble_)
         spdlog::warn("keeping the toolkits as they were: {}", printable(trouble));
-      next_toolkit_check_ = Clock::now() + (configured ? 2s : 10s);
+      toolkit_trouble_ = trouble;
+      const auto delay = configured ? toolkit_check_period : toolkit_retry_period;
+      next_toolkit_check_ = std::chrono::steady_clock::now() + delay;
       toolkits.maintain();
     }
     in_upkeep_ = false;
   }
 
-  // Toolkits take a while to load, so that is left to the upkeep. Whether they are there is checked here.
+  // Toolkits take a while to load, so the upkeep thread loads them. This only checks that they exist.
   void reload(Server& server, Toolkits& toolkits, TaskThreads& upkeep) {
     auto reloaded = command_line_.settings();
-    if (const auto found = reloaded ? find_toolkits(*reloaded) : Result<>(); !found) reloaded = found.error();
+    if (reloaded) {
+      if (const auto found = check_toolkits(*reloaded); !found) reloaded = found.error();
+    }
     if (!reloaded) return spdlog::error("keeping the old settings: {}", printable(reloaded.error().message));
     for (const std::string& name : apply_reloaded(*reloaded, settings_))
       spdlog::warn("{} changes only with a restart", name);
@@ -182,33 +212,34 @@ class Daemon {
     });
   }
 
-  // A second signal does not wait.
+  // Waits for the open requests to end, for at most stop_timeout. A second signal to stop ends the wait.
   void drain(Server& server) {
     spdlog::info("stopping");
     notify_systemd("STOPPING=1");
     for (const auto& listener : listeners_) listener->close();
     server.drain();
-    const auto deadline = Clock::now() + settings_.stop_timeout;
-    while (!server.is_drained() && Clock::now() < deadline) {
-      if (const int signal = accept_or_signal(server, 5ms); signal != 0 && signal != SIGHUP) return;
+    const auto deadline = std::chrono::steady_clock::now() + settings_.stop_timeout;
+    while (!server.is_drained() && std::chrono::steady_clock::now() < deadline) {
+      const int signal = accept_or_signal(server, drain_poll_period);
+      if (signal != 0 && signal != SIGHUP) return;
     }
   }
 
   const CommandLine& command_line_;
   Settings settings_;
   const Descriptor signals_ = take_over_signals();
-  // First to be taken and last to go: "cachectl stop" waits for their claims to end.
+  // These are claimed first and released last, because "cachectl stop" waits for their claims to end.
   std::vector<std::unique_ptr<Listener>> listeners_;
-  // Empty without an admin socket.
+  // This is empty if there is no admin socket.
   std::string admin_address_;
-  // Apart, so that root in a container cannot use up the administrator's connections.
-  Doorway doorways_[3];
-  std::unique_ptr<SharedStore> shared_;
+  // Each listener has its own, so that root in a container cannot use up the administrator's connections.
+  ConnectionLimiter connection_limiters_[3];
+  std::unique_ptr<RedisStore> shared_;
   bool is_stopping_ = false;
 
   std::atomic<bool> in_upkeep_ = false;
-  // The upkeep thread's own.
-  Clock::time_point next_toolkit_check_;
+  // Only the upkeep thread touches these two.
+  TimePoint next_toolkit_check_;
   std::string toolkit_trouble_;
 };
 
@@ -216,7 +247,8 @@ class Daemon {
 
 Result<> check_named_files(const Settings& settings) {
   const auto shared = Cluster::open_store(settings);
-  return shared ? find_toolkits(settings) : shared.error();
+  if (!shared) return shared.error();
+  return check_toolkits(settings);
 }
 
 Result<> run_daemon(const CommandLine& command_line, Settings settings) {

@@ -1,6 +1,8 @@
 #include <spdlog/spdlog.h>
 
-#include "common/text.hpp"
+#include <cstdlib>
+
+#include "common/base/text.hpp"
 #include "daemon/daemon.hpp"
 #include "daemon/systemd.hpp"
 
@@ -11,9 +13,15 @@ int main(int argc, char** argv) {
   if (command_line == nullptr) return *std::get_if<int>(&parsed);
   set_up_logging();
   const auto settings = command_line->settings();
-  const Result<> ran = !settings             ? settings.error()
-                       : command_line->check ? check_named_files(*settings)
-                                             : run_daemon(*command_line, *settings);
-  if (!ran) spdlog::error("{}", printable(ran.error().message));
-  return ran ? 0 : settings ? 1 : 2;
+  if (!settings) {
+    spdlog::error("{}", printable(settings.error().message));
+    return exit_bad_usage;
+  }
+  const Result<> ran =
+      command_line->check ? check_named_files(*settings) : run_daemon(*command_line, *settings);
+  if (!ran) {
+    spdlog::error("{}", printable(ran.error().message));
+    return EXIT_FAILURE;
+  }
+  return EXIT_SUCCESS;
 }

@@ -10,18 +10,24 @@
 
 #include <cstdlib>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace kcache::core {
 namespace {
 
+std::string_view journal_prefix(spdlog::level::level_enum level) {
+  if (level >= spdlog::level::err) return SD_ERR;
+  if (level == spdlog::level::warn) return SD_WARNING;
+  return SD_INFO;
+}
+
+// Writes the prefix from which the journal takes a line's priority. The logger's formatter owns it. It has no
+// state, and runs on whichever thread logs.
 class Priority final : public spdlog::custom_flag_formatter {
  public:
   void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
               spdlog::memory_buf_t& into) override {
-    const std::string_view prefix = message.level >= spdlog::level::err    ? SD_ERR
-                                    : message.level == spdlog::level::warn ? SD_WARNING
-                                                                           : SD_INFO;
+    const std::string_view prefix = journal_prefix(message.level);
     into.append(prefix.data(), prefix.data() + prefix.size());
   }
 
@@ -30,23 +36,24 @@ class Priority final : public spdlog::custom_flag_formatter {
 
 bool logs_to_journal() {
   struct stat status {};
-  return fstat(STDERR_FILENO, &status) == 0 &&
-         environment_value("JOURNAL_STREAM") ==
-             std::to_string(status.st_dev) + ":" + std::to_string(status.st_ino);
+  if (fstat(STDERR_FILENO, &status) != 0) return false;
+  return environment_value("JOURNAL_STREAM") ==
+         std::to_string(status.st_dev) + ":" + std::to_string(status.st_ino);
 }
 
 }  // namespace
 
 Result<InheritedSockets> take_inherited_sockets() {
   char** names = nullptr;
-  const int count = sd_listen_fds_with_names(1, &names);
+  const int count = sd_listen_fds_with_names(/*unset_environment=*/1, &names);
   InheritedSockets sockets;
   bool are_usable = count <= 2;
   for (int index = 0; index < count; ++index) {
     const int number = SD_LISTEN_FDS_START + index;
-    are_usable = are_usable && sd_is_socket(number, AF_UNIX, SOCK_STREAM, 1) > 0;
-    (names[index] == std::string_view("admin") || sockets.socket ? sockets.admin : sockets.socket) =
-        Descriptor(number);
+    are_usable = are_usable && sd_is_socket(number, AF_UNIX, SOCK_STREAM, /*listening=*/1) > 0;
+    const bool is_admin = names[index] == std::string_view("admin") || sockets.socket;
+    Descriptor& destination = is_admin ? sockets.admin : sockets.socket;
+    destination = Descriptor(number);
     std::free(names[index]);
   }
   std::free(names);

@@ -4,23 +4,23 @@
 #include <optional>
 #include <string>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace kcache::core {
 
-// All of these do nothing when the daemon is not run by systemd.
+// The daemon may call all of these without systemd. It then inherits no sockets and notifies nobody.
 
 struct InheritedSockets {
   Descriptor socket;
-  // The one whose FileDescriptorName is "admin", or else the second.
+  // This is the socket whose FileDescriptorName is "admin", or else the second one.
   Descriptor admin;
 };
 Result<InheritedSockets> take_inherited_sockets();
 
-// Such as "READY=1".
+// Sends systemd a state, such as "READY=1".
 void notify_systemd(const std::string& state);
 
-// To standard error. For the journal: without times, and with priorities.
+// Sends the log to standard error. If that is the journal, each line has a priority and no time.
 void set_up_logging();
 
 }  // namespace kcache::core

@@ -16,6 +16,7 @@ target_include_directories(cuda_headers SYSTEM INTERFACE "${CUDA_HEADERS}")
 add_subdirectory(support)
 add_subdirectory(fuzz)
 add_subdirectory(gpu_check)
+add_subdirectory(common/tools/shout)
 add_subdirectory(../docs/examples examples)
 
 # Tests are not optimised, and several are compiled as one: each of those halves the time that they take to build.
@@ -23,38 +24,51 @@ function(add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;LIBRARIES;PROPERTIES")
   add_executable(${name} ${tests_SOURCES})
   target_compile_options(${name} PRIVATE -O0)
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
   target_link_libraries(${name} PRIVATE kcache_fixtures GTest::gtest_main ${tests_LIBRARIES})
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES TIMEOUT 600 ${tests_PROPERTIES})
 endfunction()
 
+# The test files lie in the same folders as the code that they test. They are grouped into programs by what they need.
 add_tests(library-tests
-  SOURCES library/compiling_test.cpp library/host_test.cpp library/launching_test.cpp library/process_test.cpp
+  SOURCES client/library/compiling_test.cpp client/library/host_test.cpp client/library/launching_test.cpp
+    client/library/process_test.cpp
   LIBRARIES kcache cuda_headers
   PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/gpu_driver")
 # The same tests again, on the machine's own driver.
 gtest_discover_tests(library-tests TEST_PREFIX OnRealGpu. TEST_FILTER "Launching.*" DISCOVERY_MODE PRE_TEST)
 
-add_tests(cache-tests SOURCES unit/cache_test.cpp LIBRARIES kcache_cache)
+add_tests(cache-tests
+  SOURCES common/tools/shout/shout_test.cpp daemon/cache/cache_test.cpp daemon/cache/lookup_test.cpp
+    daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/pool/fair_queue_test.cpp
+  LIBRARIES kcache_daemon_cache shout_tool)
 if(KCACHE_SANITIZE STREQUAL "thread")
   return()
 endif()
 
 add_tests(unit-tests
-  SOURCES unit/common_test.cpp unit/scheduling_test.cpp unit/store_test.cpp unit/store_model_test.cpp
-    unit/seeds_test.cpp
-  LIBRARIES kcache_cache kcache_database kcache_fuzz_targets cuda_headers)
+  SOURCES common/base/base_test.cpp common/binary/binary_test.cpp common/files/files_test.cpp
+    common/request/output_format_test.cpp common/toml/toml_test.cpp common/tools/nvrtc/planning_test.cpp
+    daemon/base/capacity_test.cpp
+    daemon/store/migration_test.cpp daemon/store/store_model_test.cpp daemon/store/store_test.cpp fuzz/seeds_test.cpp
+  LIBRARIES kcache_fuzz_targets cuda_headers)
 
 add_tests(e2e-tests
-  SOURCES e2e/cachectl_test.cpp e2e/cluster_test.cpp e2e/daemon_test.cpp e2e/disk_test.cpp e2e/headers_test.cpp
-    e2e/inspection_test.cpp e2e/install_test.cpp e2e/joining_test.cpp e2e/limits_test.cpp e2e/links_test.cpp
-    e2e/loading_test.cpp e2e/paths_test.cpp e2e/personal_daemon_test.cpp e2e/precompiled_test.cpp
-    e2e/preload_test.cpp e2e/random_test.cpp e2e/requests_test.cpp e2e/service_test.cpp e2e/stock_client_test.cpp
-    e2e/summary_test.cpp e2e/toolkits_test.cpp e2e/users_test.cpp e2e/warming_test.cpp e2e/workers_test.cpp
+  SOURCES client/cachectl/cachectl_test.cpp client/cachectl/inspection_test.cpp
+    client/cachectl/personal_daemon_test.cpp client/cachectl/summary_test.cpp client/cachectl/warming_test.cpp
+    client/preload/loading_test.cpp client/preload/preload_test.cpp
+    common/files/headers_test.cpp common/files/paths_test.cpp common/tools/nvjitlink/links_test.cpp
+    common/tools/nvrtc/requests_test.cpp
+    daemon/cluster/cluster_test.cpp daemon/compile/joining_test.cpp daemon/compile/precompiled_test.cpp
+    daemon/daemon_test.cpp daemon/random_test.cpp daemon/service/limits_test.cpp daemon/service/service_test.cpp
+    daemon/service/stock_client_test.cpp daemon/service/users_test.cpp daemon/store/disk_test.cpp
+    daemon/toolkits/toolkits_test.cpp daemon/worker/workers_test.cpp
+    packaging/install_test.cpp
   LIBRARIES kcache_grpc nlohmann_json::nlohmann_json)
 
 if(NOT KCACHE_SANITIZE)
+  add_test(NAME IncludeCheck.FailsOnEachKindOfFault COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes_test.sh")
   # The oldest release, the default one and the newest. tests/toolkits/run.sh takes all.
   foreach(release 12.0 13.0 13.5)
     add_test(NAME ToolkitMatrix.${release} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/toolkits/run.sh" ${release})
@@ -63,5 +77,6 @@ if(NOT KCACHE_SANITIZE)
   add_executable(kcache-bench
     bench/cluster.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp bench/store.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)
-  target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_database benchmark::benchmark)
+  set_target_properties(kcache-bench PROPERTIES UNITY_BUILD ON)
+  target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_daemon_store benchmark::benchmark)
 endif()

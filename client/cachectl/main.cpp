@@ -2,20 +2,22 @@
 #include <cstdio>
 #include <map>
 
-#include "client/cachectl/commands.hpp"
+#include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/option_parsing.hpp"
-#include "client/cachectl/report.hpp"
-#include "client/endpoints.hpp"
+#include "client/cachectl/output/report.hpp"
+#include "client/transport/endpoints.hpp"
 
 namespace kcache::core {
 namespace {
 
-// The commands, with their flags and what each runs.
+// Defines cachectl's commands and their flags, parses the arguments and runs the chosen command. main() owns
+// the only instance and uses it on the main thread.
 class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", "cachectl " KCACHE_VERSION);
-    app_.get_formatter()->column_width(36);
+    constexpr size_t help_flag_column_width = 36;
+    app_.get_formatter()->column_width(help_flag_column_width);
     app_.require_subcommand(0, 1);
     app_.add_flag("--json", json_, "Report as JSON");
     describe_compiling();
@@ -26,6 +28,7 @@ class CommandLine {
     describe_daemon();
   }
 
+  // Returns the exit status.
   int run(int argc, char** argv) {
     char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
     passed_on_.assign(std::min(dashes + 1, argv + argc), argv + argc);
@@ -33,17 +36,14 @@ class CommandLine {
     try {
       app_.parse(static_cast<int>(dashes - argv), argv);
       while (!command->get_subcommands().empty()) command = command->get_subcommands().front();
+      // A command takes arguments after "--" only if it has a footer, which explains them.
       if (!passed_on_.empty() && command->get_footer().empty()) throw CLI::ExtrasError(passed_on_);
       if (command->get_name() == "run" && passed_on_.empty())
         throw CLI::ValidationError("give the command after --, as in: cachectl run -- python train.py");
     } catch (const CLI::Success& done) {
       return app_.exit(done);
     } catch (const CLI::ParseError& error) {
-      const bool is_extra =
-          dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && !app_.get_subcommands().empty();
-      const std::string footer = is_extra ? app_.get_subcommands().front()->get_footer() : "";
-      fail({ErrorCode::invalid_argument, error.what() + (". " + (footer.empty() ? "See --help" : footer))},
-           json_);
+      fail({ErrorCode::invalid_argument, error.what() + (". " + advice_on(error))}, json_);
       return exit_usage;
     }
     if (!actions_.contains(command)) {
@@ -56,11 +56,22 @@ class CommandLine {
       setenv("KCACHE_SOCKET", socket->c_str(), 1);
       unsetenv("KCACHE_ADMIN_SOCKET");
     }
-    code_.options = running_.command = passed_on_;
+    running_.command = passed_on_;
+    code_.options = passed_on_;
     return actions_[command]();
   }
 
  private:
+  // An unexpected argument often belongs after "--", so the command's footer is the best advice for it.
+  std::string advice_on(const CLI::ParseError& error) const {
+    const bool is_extra_argument = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+    if (is_extra_argument && !app_.get_subcommands().empty()) {
+      std::string footer = app_.get_subcommands().front()->get_footer();
+      if (!footer.empty()) return footer;
+    }
+    return "See --help";
+  }
+
   CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help,
                 std::function<int()> action) {
     CLI::App* command = parent.add_subcommand(name, help);
@@ -69,7 +80,7 @@ class CommandLine {
     return *command;
   }
 
-  // For a command that asks a running daemon.
+  // Adds a command that asks a running daemon, and therefore accepts --personal.
   CLI::App& add_query(CLI::App& parent, const std::string& name, const std::string& help,
                       std::function<int()> action) {
     CLI::App& command = add(parent, name, help, std::move(action));
@@ -246,7 +257,7 @@ class CommandLine {
 
   CLI::App app_{"Compiles CUDA kernels through kcached, and manages its cache.", "cachectl"};
   std::map<const CLI::App*, std::function<int()>> actions_;
-  // What follows "--", for the commands whose footer says so.
+  // These arguments followed "--". They are passed on to NVRTC, nvJitLink, kcached or the program to run.
   std::vector<std::string> passed_on_;
 
   bool json_ = false;

@@ -2,14 +2,15 @@
 
 #include <CLI/CLI.hpp>
 
-#include "common/architecture.hpp"
-#include "common/request.hpp"
-#include "common/text.hpp"
-#include "common/units.hpp"
+#include "client/cachectl/commands/commands.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+#include "common/binary/architecture.hpp"
+#include "common/request/request.hpp"
 
 namespace kcache::core {
 
-// An option whose text goes through `parse`, and whose error is one of usage.
+// Adds an option whose text `parse` converts and stores in `target`. A failure to parse is a usage error.
 template <typename Target, typename Parse>
 CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Target& target, Parse parse,
                         const std::string& help) {
@@ -21,7 +22,7 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Target& targ
   return command.add_option_function<std::string>(flag, set, help);
 }
 
-// An empty value is usually a script's unset variable, and must not read as "not given".
+// Refuses an empty value. That is usually a script's unset variable, and must not be taken for "not given".
 inline Result<std::string> parse_text(const std::string& text) {
   if (text.empty()) return Error{ErrorCode::invalid_argument, "the value is empty"};
   return text;
@@ -38,10 +39,12 @@ inline Result<std::chrono::milliseconds> parse_age(const std::string& text) {
   if (all_digits(text))
     return Error{ErrorCode::invalid_argument, in_quotes(text) + " needs a unit, as in 30d or 12h"};
   const auto age = parse_duration(text);
-  return age ? std::max(*age, std::chrono::milliseconds(1)) : age;
+  if (!age) return age.error();
+  // An age of zero would be taken for "not given".
+  return std::max(*age, std::chrono::milliseconds(1));
 }
 
-// One value for each use of the flag, so that it does not swallow FILE.
+// Adds a flag that may be repeated. Each use takes one value, so that the flag does not consume FILE.
 inline CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
                                  const std::string& help) {
   return command.add_option(flag, target, help)->allow_extra_args(false);
@@ -53,23 +56,26 @@ inline Result<std::string> parse_arch(const std::string& text) {
 }
 
 inline Result<std::string> parse_driver(const std::string& text) {
-  return text.empty() ? parse_text(text) : canonical_driver(text);
+  if (text.empty()) return parse_text(text);
+  return canonical_driver(text);
 }
 
 inline Result<std::string> parse_key(const std::string& text) {
-  if (text.size() >= 4 && text.size() <= 64 &&
-      text.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos)
-    return text;
+  constexpr size_t whole_key_digits = 64;
+  const bool is_hex = text.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos;
+  if (is_hex && text.size() >= min_prefix_digits && text.size() <= whole_key_digits) return text;
   return Error{ErrorCode::invalid_argument,
                in_quotes(text) + " is not a key: that takes 4 to 64 hexadecimal digits"};
 }
 
-// Checks each value of a list, and puts it into its usual form.
+// Returns a validator that checks each value of an option with `parse`, and replaces it with its canonical
+// form.
 inline CLI::Validator each(Result<std::string> (*parse)(const std::string&)) {
   const auto check = [parse](std::string& text) {
     const auto parsed = parse(text);
-    if (parsed) text = *parsed;
-    return parsed ? std::string() : parsed.error().message;
+    if (!parsed) return parsed.error().message;
+    text = *parsed;
+    return std::string();
   };
   return {check, ""};
 }

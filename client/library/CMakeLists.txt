@@ -1,15 +1,12 @@
 include(CMakePackageConfigHelpers)
 
-add_library(kcache SHARED
-  boundary.cpp client.cpp daemon_starter.cpp early_compiles.cpp engine.cpp intercepted_nvjitlink.cpp
-  intercepted_nvrtc.cpp interception.cpp kernel.cpp program.cpp source.cpp tally.cpp)
+add_library(kcache SHARED)
 add_library(kcache::kcache ALIAS kcache)
 target_include_directories(kcache PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-target_link_libraries(kcache PRIVATE kcache_client Threads::Threads)
-# For the memo's few calls of libc. Elsewhere, binding lazily starts a process faster.
-set_source_files_properties(client.cpp PROPERTIES COMPILE_OPTIONS -fno-plt)
-# It brings its own C++ runtime and shows none of it. It is never unloaded, as it may have a thread running.
+target_link_libraries(kcache PRIVATE kcache_client_library kcache_client_intercept)
+# The library has its own copy of the C++ runtime and exports none of it. It is never unloaded, because it may
+# have a thread running.
 target_link_options(kcache PRIVATE ${KCACHE_STATIC_RUNTIME}
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:--exclude-libs,ALL
   LINKER:-z,nodelete,-Bsymbolic-functions)

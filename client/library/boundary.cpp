@@ -10,7 +10,8 @@ namespace {
 thread_local const char* last_error = "";
 pthread_key_t message_key;
 
-// A thread_local string would be gone when a static's destructor makes a call that fails.
+// The message is kept under a pthread key, because a thread_local string would already be destroyed when a
+// static's destructor makes a call that fails.
 [[gnu::constructor]] void make_message_key() {
   pthread_key_create(&message_key, [](void* message) {
     last_error = "";

@@ -6,17 +6,19 @@
 #include <cstring>
 #include <new>
 
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 namespace kcache::core {
 
-// Where the C interface meets the inside.
+// These functions convert between the C interface and the C++ code behind it.
 
-// Makes it this thread's last error.
+// Both functions set this thread's last error, and return the matching status. report_exception() must be
+// called while an exception is being handled.
 kcache_status report(const Error& error) noexcept;
 kcache_status report_exception() noexcept;
 
-// Runs `work`, which returns a Result<>, unless an argument is null. No exception gets out.
+// Runs `work`, which returns a Result<>, unless one of the `required` pointers is null. No exception gets
+// out.
 template <typename Work, typename... Pointers>
 kcache_status guarded(Work work, Pointers... required) noexcept {
   try {
@@ -32,7 +34,7 @@ inline Error unsized_struct() {
   return {ErrorCode::invalid_argument, "the struct's `size` is not set"};
 }
 
-// Fills as much of a caller's struct as both its release and this one know.
+// Fills those members of a caller's struct that both the caller's release of kcache and this release know.
 template <typename Struct>
 Result<> fill_struct(Struct* theirs, Struct ours) {
   if (theirs->size <= sizeof theirs->size) return unsized_struct();

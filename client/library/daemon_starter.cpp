@@ -9,15 +9,17 @@
 
 #include <csignal>
 
-#include "common/descriptor.hpp"
-#include "common/install_layout.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/install_layout.hpp"
 
 namespace kcache::core {
 namespace {
 
-// Longer than the command itself waits.
-constexpr std::chrono::seconds patience(40);
+// This is longer than the command itself waits for the daemon.
+constexpr std::chrono::seconds command_timeout(40);
+constexpr int poll_interval_ms = 5;
+constexpr size_t max_error_text_bytes = 4096;
 
 std::string find_cachectl() {
   Dl_info self{};
@@ -54,25 +56,27 @@ Result<> start_daemon_by_command() {
   const Descriptor errors(ends[0]);
   const std::string program = find_cachectl();
   pid_t child = 0;
-  if (const int failure = spawn(child, program, Descriptor(ends[1]).get()))
-    return system_failure("cannot run " + program, failure);
+  // The temporary Descriptor closes this process's write end as soon as the child has been spawned.
+  const int failure = spawn(child, program, Descriptor(ends[1]).get());
+  if (failure != 0) return system_failure("cannot run " + program, failure);
 
-  // It says nothing unless it fails. A child that another thread has forked may hold the pipe open,
-  // so its end is not waited for.
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  std::string said;
+  // The command prints nothing unless it fails. A child that another thread has forked may hold the pipe
+  // open, so this waits for the command to exit and not for the pipe to close.
+  const auto deadline = std::chrono::steady_clock::now() + command_timeout;
+  std::string error_text;
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     if (std::chrono::steady_clock::now() > deadline) kill(child, SIGKILL);
-    poll(nullptr, 0, 5);
+    poll(nullptr, 0, poll_interval_ms);
   }
   if ((wait_for(errors.get(), POLLIN, {}) & POLLIN) != 0) {
-    said.resize(4096);
-    said.resize(static_cast<size_t>(std::max<ssize_t>(read(errors.get(), said.data(), said.size()), 0)));
+    error_text.resize(max_error_text_bytes);
+    const ssize_t count = read(errors.get(), error_text.data(), error_text.size());
+    error_text.resize(count > 0 ? static_cast<size_t>(count) : 0);
   }
   if (status == 0) return {};
   return Error{ErrorCode::unreachable,
-               said.empty() ? "\"cachectl start\" failed" : std::string(trimmed(said))};
+               error_text.empty() ? "\"cachectl start\" failed" : std::string(trimmed(error_text))};
 }
 
 }  // namespace kcache::core

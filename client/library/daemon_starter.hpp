@@ -1,11 +1,12 @@
 #pragma once
 
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 namespace kcache::core {
 
-// Starts the personal daemon by running "cachectl start": the one that was installed with this
-// library, or else the one on $PATH. A large process with many threads had better not fork.
+// Starts the personal daemon by running "cachectl start". It uses the cachectl that was installed with this
+// library, or else the one on $PATH. It spawns a command because a large process with many threads should not
+// fork.
 Result<> start_daemon_by_command();
 
 }  // namespace kcache::core

@@ -7,7 +7,7 @@ using namespace kcache::core;
 
 namespace {
 
-// The numbers of cuda.h.
+// These numbers are those of cuda.h.
 enum FunctionAttribute {
   max_threads_per_block = 0,
   shared_size_bytes = 1,
@@ -25,10 +25,13 @@ constexpr int launch_cluster_dimension = 4;
 constexpr int shared_bytes_without_opt_in = 48 * 1024;
 constexpr unsigned portable_cluster_size = 8;
 
-// The attribute is set for the device and not for a context, so it outlasts a reset.
+// Sets the attribute unless `devices` shows that it has been set for this device, and returns the driver's
+// status. The attribute belongs to the device and not to a context, so it outlasts a reset.
 int opt_in(kcache_kernel& kernel, std::atomic<uint64_t>& devices, int device, FunctionAttribute attribute,
            int value) {
-  const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
+  // A device that has no bit gets the attribute set every time.
+  constexpr int device_bits = 64;
+  const uint64_t bit = device < device_bits ? uint64_t{1} << device : 0;
   if ((devices.load(std::memory_order_acquire) & bit) != 0) return Driver::success;
   const int status = kernel.driver->kernel_set_attribute(attribute, value, kernel.native, device);
   if (status == Driver::success) devices |= bit;
@@ -55,22 +58,22 @@ int launch_with_attributes(kcache_kernel& kernel, int device, const kcache_launc
   if (status == Driver::success && cluster[0] * cluster[1] * cluster[2] > portable_cluster_size) {
     status = opt_in(kernel, kernel.large_cluster_devices, device, non_portable_cluster_size_allowed, 1);
   }
+  if (status != Driver::success) return status;
   const Driver::LaunchConfig launch{std::to_array(config.grid),
                                     std::to_array(config.block),
                                     config.shared_bytes,
                                     stream,
                                     attributes,
                                     count};
-  return status == Driver::success
-             ? kernel.driver->launch_kernel_ex(&launch, kernel.native, arguments, nullptr)
-             : status;
+  return kernel.driver->launch_kernel_ex(&launch, kernel.native, arguments, nullptr);
 }
 
 std::string shape(const unsigned (&sizes)[3]) {
   return std::to_string(sizes[0]) + "x" + std::to_string(sizes[1]) + "x" + std::to_string(sizes[2]);
 }
 
-// Flags or a cluster, in one comparison.
+// Returns whether the launch has flags or a cluster. The two fields are adjacent, so one comparison covers
+// both.
 bool has_attributes(const kcache_launch_config& config) {
   constexpr size_t place = offsetof(kcache_launch_config, flags);
   static_assert(offsetof(kcache_launch_config, cluster) == place + sizeof config.flags);
@@ -80,15 +83,16 @@ bool has_attributes(const kcache_launch_config& config) {
 }
 
 Result<> check_shared_bytes(const kcache_kernel& kernel, unsigned shared_bytes) {
-  const int most = kernel.attributes.max_dynamic_shared_bytes;
-  if (shared_bytes <= static_cast<unsigned>(most)) return {};
-  return Error{ErrorCode::invalid_argument, kernel.name + " can have " + std::to_string(most) +
+  const int max_bytes = kernel.attributes.max_dynamic_shared_bytes;
+  if (shared_bytes <= static_cast<unsigned>(max_bytes)) return {};
+  return Error{ErrorCode::invalid_argument, kernel.name + " can have " + std::to_string(max_bytes) +
                                                 " bytes of dynamic shared memory on this device, not " +
                                                 std::to_string(shared_bytes)};
 }
 
 constexpr int untried = -1;
 
+// This struct holds the arguments of kcache_kernel_launch().
 struct LaunchCall {
   kcache_kernel* kernel;
   const kcache_launch_config* config;
@@ -96,8 +100,8 @@ struct LaunchCall {
   void** arguments;
 };
 
-// `status` is that of a plain launch, or `untried`. Given a reference, the caller saves no registers for
-// this.
+// This is the slow path of kcache_kernel_launch(). `status` is the result of the plain launch, or `untried`
+// if there was none. The arguments come through one reference, so that the fast path need not save registers.
 [[gnu::cold, gnu::noinline]] kcache_status launch_carefully(const LaunchCall& call, int status) {
   kcache_kernel* kernel = call.kernel;
   const kcache_launch_config* config = call.config;
@@ -110,7 +114,7 @@ struct LaunchCall {
         const auto launch = [&](int device) {
           return launch_with_attributes(*kernel, device, *config, call.stream, call.arguments);
         };
-        // The stream says where it runs, which is usually on the kernel's own device.
+        // The stream decides where the kernel runs, which is usually on the kernel's own device.
         if (status == untried) status = launch(kernel->device);
         if (kernel->driver->restore_context(status, kernel->device)) status = launch(kernel->device);
         if (status != Driver::success && kernel->driver->current_device() != kernel->device)
@@ -131,7 +135,7 @@ std::string list_of(const size_t* sizes, size_t count) {
   return "(" + text + ")";
 }
 
-// The kernel's function in the current context. Returns the driver's status.
+// Finds the kernel's function in the current context. Returns the driver's status.
 int find_function(const kcache_kernel& kernel, void*& function) {
   const int status = kernel.driver->kernel_get_function(&function, kernel.native);
   if (!kernel.driver->restore_context(status, kernel.device)) return status;
@@ -185,20 +189,21 @@ Result<> fill_config(const kcache_kernel& kernel, int best_block_size, uint64_t 
   return {};
 }
 
-// Devices without clusters may refuse the question.
+// Devices without clusters may refuse the query, which counts as no requirement.
 int find_required_cluster(kcache_kernel& kernel) {
+  // The attributes for the width, the height and the depth have consecutive numbers.
   int attribute = required_cluster_width;
   for (int& extent : kernel.required_cluster) {
-    if (kernel.driver->kernel_get_attribute(&extent, attribute++, kernel.native, kernel.device) !=
-        Driver::success)
-      extent = 0;
+    const int status = kernel.driver->kernel_get_attribute(&extent, attribute, kernel.native, kernel.device);
+    if (status != Driver::success) extent = 0;
+    ++attribute;
   }
   const auto [width, height, depth] = kernel.required_cluster;
   if (width * height * depth <= static_cast<int>(portable_cluster_size)) return Driver::success;
   return opt_in(kernel, kernel.large_cluster_devices, kernel.device, non_portable_cluster_size_allowed, 1);
 }
 
-// A driver before CUDA 13.2 tells the count only by refusing the first index past it.
+// A driver before CUDA 13.2 reveals the number of parameters only by refusing the first index past the last.
 std::optional<std::vector<size_t>> find_parameter_sizes(const kcache_kernel& kernel) {
   const Driver& driver = *kernel.driver;
   if (driver.kernel_get_param_info == nullptr) return std::nullopt;
@@ -235,16 +240,15 @@ Result<> kcache::core::describe(kcache_kernel& kernel) {
     if (status == Driver::success)
       status = driver.kernel_get_attribute(figure, attribute, kernel.native, kernel.device);
   }
-  int most_shared = 0;
+  int max_shared = 0;
   if (status == Driver::success)
-    status = driver.device_get_attribute(&most_shared, device_shared_bytes_with_opt_in, kernel.device);
+    status = driver.device_get_attribute(&max_shared, device_shared_bytes_with_opt_in, kernel.device);
   if (status == Driver::success) status = find_required_cluster(kernel);
   if (status == Driver::success) status = find_occupancy(kernel, 0, figures);
   if (status != Driver::success) return driver.failure("cannot load the kernel " + kernel.name, status);
   kernel.plain_shared_bytes =
       static_cast<unsigned>(std::max(shared_bytes_without_opt_in - figures.shared_bytes, 0));
-  figures.max_dynamic_shared_bytes =
-      std::max(most_shared, shared_bytes_without_opt_in) - figures.shared_bytes;
+  figures.max_dynamic_shared_bytes = std::max(max_shared, shared_bytes_without_opt_in) - figures.shared_bytes;
 
   kernel.parameter_sizes = find_parameter_sizes(kernel);
   return {};
@@ -267,9 +271,10 @@ kcache_status kcache_kernel_get_attributes(const kcache_kernel* kernel,
 kcache_status kcache_kernel_get_attributes_shared(kcache_kernel* kernel, unsigned shared_bytes,
                                                   kcache_kernel_attributes* attributes) {
   return guarded(
-      [&] {
+      [&]() -> Result<> {
         const auto figures = attributes_for(*kernel, shared_bytes);
-        return figures ? fill_struct(attributes, *figures) : figures.error();
+        if (!figures) return figures.error();
+        return fill_struct(attributes, *figures);
       },
       kernel, attributes);
 }
@@ -285,9 +290,8 @@ kcache_status kcache_kernel_function(const kcache_kernel* kernel, CUfunc_st** fu
         void* found = nullptr;
         const int status = find_function(*kernel, found);
         *function = static_cast<CUfunc_st*>(found);
-        return status == Driver::success
-                   ? Result<>()
-                   : kernel->driver->failure("cannot load the kernel " + kernel->name, status);
+        if (status == Driver::success) return {};
+        return kernel->driver->failure("cannot load the kernel " + kernel->name, status);
       },
       kernel, function);
 }
@@ -327,7 +331,8 @@ kcache_status kcache_kernel_check_arguments(const kcache_kernel* kernel, size_t 
 kcache_status kcache_kernel_launch(kcache_kernel* kernel, const kcache_launch_config* config,
                                    CUstream_st* stream, void** arguments) {
   LaunchCall call{kernel, config, stream, arguments};
-  // Makes the compiler take the last two from memory again, which leaves it enough registers to save none.
+  // This makes the compiler reload `stream` and `arguments` from memory, which leaves it enough free
+  // registers that it saves none.
   asm("" : "+m"(call));
   int status = untried;
   if (kernel != nullptr && config != nullptr && config->size >= sizeof *config && !has_attributes(*config) &&

@@ -1,12 +1,12 @@
 #include "client/library/program.hpp"
 
-#include "client/driver_version.hpp"
-#include "client/failure.hpp"
-#include "client/fork_safety.hpp"
+#include "client/gpu/driver_version.hpp"
 #include "client/library/boundary.hpp"
-#include "common/architecture.hpp"
-#include "common/cubin.hpp"
-#include "common/text.hpp"
+#include "client/process/fork_safety.hpp"
+#include "common/base/text.hpp"
+#include "common/binary/architecture.hpp"
+#include "common/binary/cubin.hpp"
+#include "common/tools/tool.hpp"
 
 using namespace kcache::core;
 
@@ -19,7 +19,8 @@ const std::string* lowered(const kcache_program& program, std::string_view expre
   return nullptr;
 }
 
-// The driver's own words name neither the architectures nor the versions.
+// Adds the likely cause to an error of the driver, whose own message names neither the architectures nor the
+// versions.
 Error explain(const kcache_program& program, Error error) {
   const std::string& made_by = program.output.toolkit_version;
   if (version_number(made_by) > version_number(driver_version())) {
@@ -49,36 +50,38 @@ std::vector<std::string> kernel_symbols(const CompileOutput& output) {
   return symbols;
 }
 
-// A C++ kernel's symbol, by its plain name.
+// Returns the symbol of the C++ kernel that has this plain name.
 Result<std::string> find_symbol(const kcache_program& program, const std::string& name) {
+  constexpr size_t max_listing_bytes = 1024;
   std::vector<std::string> matches;
-  std::string all;
+  std::string listing;
   for (const std::string& symbol : kernel_symbols(program.output)) {
     const std::string full = demangled(symbol);
-    if (!name.empty() &&
-        (full.starts_with(name + '(') || full.starts_with("(anonymous namespace)::" + name + '(')))
-      matches.push_back(symbol);
-    if (all.size() < 1024) all += (all.empty() ? ". It has " : ", ") + full;
+    const bool has_name =
+        full.starts_with(name + '(') || full.starts_with("(anonymous namespace)::" + name + '(');
+    if (!name.empty() && has_name) matches.push_back(symbol);
+    if (listing.size() < max_listing_bytes) listing += (listing.empty() ? ". It has " : ", ") + full;
   }
   if (matches.size() == 1) return matches.front();
-  return Error{ErrorCode::not_found,
-               program.name + (matches.empty() ? " has no kernel " : " has several kernels ") +
-                   in_quotes(name) + all + ". A template or an overload needs a name expression"};
+  const char* problem = matches.empty() ? " has no kernel " : " has several kernels ";
+  return Error{ErrorCode::not_found, program.name + problem + in_quotes(name) + listing +
+                                         ". A template or an overload needs a name expression"};
 }
 
 }  // namespace
 
 ProgramHandle kcache::core::make_program(const Request& request, Result<Compiled> result) {
   ProgramHandle program(new kcache_program);
-  program->name = request.is_link() ? "the link" : request.name.empty() ? "default_program" : request.name;
+  program->name = request.name.empty() ? request.tool->info().unnamed_request : request.name;
   if (!result) {
     program->error = result.error();
     return program;
   }
   program->served = result->served;
   if (result->key) program->key = result->key->hex();
-  CompileOutput& output = program->output = std::move(result->output);
-  if (output.status != nvrtc_success) {
+  program->output = std::move(result->output);
+  CompileOutput& output = program->output;
+  if (output.status != status_success) {
     program->error = {ErrorCode::compile_failed, printable(program->name) + " failed with status " +
                                                      std::to_string(output.status) + ":\n" +
                                                      describe_failure(request, output)};
@@ -87,7 +90,8 @@ ProgramHandle kcache::core::make_program(const Request& request, Result<Compiled
     program->lowered_names.emplace_back(request.name_expressions[index],
                                         std::move(output.lowered_names[index]));
   }
-  // A compile in this process has every output. What a program offers must not depend on that.
+  // A compile in this process has every output. Those that were not requested are dropped, so that a program
+  // offers the same outputs wherever it was compiled.
   const Output finished = output.most_finished();
   for (const auto& [kind, code] : {std::pair(Output::cubin, &output.cubin),
                                    {Output::ptx, &output.ptx},
@@ -100,7 +104,8 @@ ProgramHandle kcache::core::make_program(const Request& request, Result<Compiled
 
 Result<> kcache::core::hand_over(ProgramHandle program, kcache_program** out) {
   *out = program.release();
-  return (*out)->error ? *(*out)->error : Result<>();
+  if ((*out)->error) return *(*out)->error;
+  return {};
 }
 
 Result<Output> kcache::core::output_of(kcache_output output) {
@@ -109,7 +114,8 @@ Result<Output> kcache::core::output_of(kcache_output output) {
   return static_cast<Output>(output);
 }
 
-// A driver that has shut down refuses the call, which is as good. A forked child may not call it at all.
+// A driver that has shut down refuses to unload, which does no harm. A forked child must not call the driver
+// at all.
 kcache_program::~kcache_program() {
   if (library != nullptr && loaded_in_generation == fork_generation()) Driver::get()->unload(library);
 }
@@ -126,21 +132,22 @@ Result<void*> kcache_program::load() {
     return explain(*this,
                    {ErrorCode::driver_failed, "cannot load " + name + " with a driver before CUDA 12.0"});
   if (const auto current = driver.need_context(0); !current) return current.error();
-  std::unique_lock lock(state_mutex);
-  if (library != nullptr) return library;
-  lock.unlock();
+  if (const Lock lock(mutex); library != nullptr) return library;
 
   void* loaded = nullptr;
   const int status =
       driver.library_load_data(&loaded, code.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
   if (status != Driver::success) return explain(*this, driver.failure("cannot load " + name, status));
-  lock.lock();
-  if (library == nullptr) {
-    library = std::exchange(loaded, nullptr);
-    loaded_in_generation = fork_generation();
+  // If another thread has loaded the program meanwhile, its library is kept and this one is unloaded.
+  void* kept = nullptr;
+  {
+    const Lock lock(mutex);
+    if (library == nullptr) {
+      library = std::exchange(loaded, nullptr);
+      loaded_in_generation = fork_generation();
+    }
+    kept = library;
   }
-  void* kept = library;
-  lock.unlock();
   if (loaded != nullptr) driver.unload(loaded);
   return kept;
 }
@@ -148,9 +155,7 @@ Result<void*> kcache_program::load() {
 Result<kcache_kernel*> kcache_program::kernel(const char* wanted) {
   const Driver* driver = Driver::get();
   if (driver != nullptr) {
-    const int device = driver->current_device();
-    const std::lock_guard lock(state_mutex);
-    if (kcache_kernel* known = known_kernel(device, wanted)) return known;
+    if (kcache_kernel* known = known_kernel(driver->current_device(), wanted)) return known;
   }
   const auto loaded = load();
   if (!loaded || driver == nullptr) return loaded.error();
@@ -169,14 +174,15 @@ Result<kcache_kernel*> kcache_program::kernel(const char* wanted) {
     if (!found) return found.error();
     status = driver->library_get_kernel(&kernel.native, *loaded, found->c_str());
   }
-  const Result<> described = status == Driver::success
-                                 ? describe(kernel)
-                                 : driver->failure("cannot load the kernel " + kernel.name, status);
-  if (!described) return explain(*this, described.error());
+  if (status != Driver::success)
+    return explain(*this, driver->failure("cannot load the kernel " + kernel.name, status));
+  if (const auto described = describe(kernel); !described) return explain(*this, described.error());
 
-  const std::lock_guard lock(state_mutex);
+  const Lock lock(mutex);
   if (kcache_kernel* known = known_kernel(kernel.device, wanted)) return known;
   kernels.splice(kernels.end(), made);
+  kernel.earlier = newest_kernel;
+  newest_kernel = &kernel;
   return &kernel;
 }
 
@@ -209,7 +215,8 @@ kcache_status kcache_program_output(const kcache_program* program, kcache_output
                                     size_t* size) {
   return guarded(
       [&]() -> Result<> {
-        const auto kind = program->error ? *program->error : output_of(output);
+        if (program->error) return *program->error;
+        const auto kind = output_of(output);
         if (!kind) return kind.error();
         *data = program->output.code(*kind).c_str();
         *size = program->output.code(*kind).size();

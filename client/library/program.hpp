@@ -7,40 +7,50 @@
 #include <list>
 #include <memory>
 
-#include "client/compiled.hpp"
-#include "client/driver.hpp"
+#include "client/gpu/driver.hpp"
+#include "common/request/compiled.hpp"
 
-// Lives inside its program, whose count it shares. Nothing but the atomics changes once it is made.
+// This is the C handle of a kernel that has been loaded for one device. Its program owns it, and it shares
+// the program's reference count. Any thread may use it, because only the atomic members change once it is
+// made.
 struct kcache_kernel {
   kcache_program* program = nullptr;
+  // This is the kernel of the same program that was loaded before this one.
+  kcache_kernel* earlier = nullptr;
   const kcache::core::Driver* driver = nullptr;
   decltype(kcache::core::Driver::launch_kernel) launch = nullptr;
   void* native = nullptr;
-  // The most dynamic shared memory that needs no opt-in, or none that has not been made.
+  // A launch with up to this much dynamic shared memory needs no opt-in, or only one that has already been
+  // made.
   std::atomic<unsigned> plain_shared_bytes = 0;
   int device = 0;
   std::string name;
   kcache_kernel_attributes attributes{};
-  // From __cluster_dims__, or all zero.
+  // These extents come from __cluster_dims__. They are all zero for a kernel without it.
   std::array<int, 3> required_cluster{};
-  // Nothing if the driver does not report them.
+  // This has no value if the driver does not report the sizes.
   std::optional<std::vector<size_t>> parameter_sizes;
-  // One bit for each device on which the opt-in has been made.
+  // Each mask has one bit for each device on which that opt-in has been made.
   std::atomic<uint64_t> large_shared_devices = 0;
   std::atomic<uint64_t> large_cluster_devices = 0;
 };
 
+// This is the C handle of the result of a compile or a link, and of the code that has been loaded from it.
+// Callers, memos and asynchronous compiles own it through its reference count. Any thread may use it, and the
+// thread that drops the last reference destroys it.
 struct kcache_program {
   ~kcache_program();
 
-  // Loads it for the current device.
+  // Loads the program for the current device unless it is loaded already, and returns the driver's library
+  // handle.
   kcache::core::Result<void*> load();
-  // The kernel does not come with a count of its own.
+  // Returns the kernel for the current device, and loads it if need be. It adds no reference for the caller.
   kcache::core::Result<kcache_kernel*> kernel(const char* wanted);
-  // One that has been loaded, or null. It needs state_mutex.
-  kcache_kernel* known_kernel(int device, const char* wanted) {
-    for (kcache_kernel& one : kernels) {
-      if (one.device == device && std::strcmp(one.name.c_str(), wanted) == 0) return &one;
+  // Returns a kernel that has been loaded, or null. It takes no lock.
+  kcache_kernel* known_kernel(int device, const char* wanted) const {
+    for (kcache_kernel* one = newest_kernel.load(std::memory_order_acquire); one != nullptr;
+         one = one->earlier) {
+      if (one->device == device && std::strcmp(one->name.c_str(), wanted) == 0) return one;
     }
     return nullptr;
   }
@@ -51,17 +61,20 @@ struct kcache_program {
   std::string key;
   kcache::core::Served served = kcache::core::Served::local;
   kcache::core::CompileOutput output;
-  // By name expression.
+  // Each pair is a name expression and its lowered name.
   std::vector<std::pair<std::string, std::string>> lowered_names;
 
-  // Under state_mutex.
-  void* library = nullptr;
-  unsigned loaded_in_generation = 0;
-  std::list<kcache_kernel> kernels;
+  static inline kcache::core::ForkSafeMutex mutex;
+  void* library KCACHE_GUARDED_BY(mutex) = nullptr;
+  unsigned loaded_in_generation KCACHE_GUARDED_BY(mutex) = 0;
+  std::list<kcache_kernel> kernels KCACHE_GUARDED_BY(mutex);
+  // The same kernels are chained from here, for readers that take no lock.
+  std::atomic<kcache_kernel*> newest_kernel = nullptr;
 };
 
 namespace kcache::core {
 
+// This deleter lets a ProgramHandle own one reference to a program. It may run on any thread.
 struct ProgramRelease {
   void operator()(kcache_program* program) const { kcache_program_release(program); }
 };
@@ -74,7 +87,7 @@ Result<> hand_over(ProgramHandle program, kcache_program** out);
 
 Result<Output> output_of(kcache_output output);
 
-// Asks the driver all that launches will need.
+// Fills in everything that launches of the kernel will need, by asking the driver.
 Result<> describe(kcache_kernel& kernel);
 
 }  // namespace kcache::core

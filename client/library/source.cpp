@@ -1,21 +1,27 @@
 #include "client/library/source.hpp"
 
-#include "client/driver.hpp"
+#include "client/gpu/driver.hpp"
 #include "client/library/boundary.hpp"
 #include "client/library/program.hpp"
-#include "client/process_context.hpp"
-#include "common/nvrtc_options.hpp"
+#include "client/process/process_context.hpp"
+#include "common/tools/validation.hpp"
 
 using namespace kcache::core;
 
 namespace {
 
+// Applies a change that has no error of its own to a handle, with the checks of guarded().
 template <typename Handle, typename Change, typename... Pointers>
-kcache_status change(Handle* handle, Change make, Pointers... required) {
-  return guarded([&] { return make(*handle), Result<>(); }, handle, required...);
+kcache_status change(Handle* handle, Change apply, Pointers... required) {
+  return guarded(
+      [&]() -> Result<> {
+        apply(*handle);
+        return {};
+      },
+      handle, required...);
 }
 
-// An empty value is usually a mistake, and must not read as "not given".
+// An empty value is refused, because it is usually a mistake and would otherwise be treated as not given.
 kcache_status set_text(kcache_source* source, std::string Request::*field, const char* what,
                        const char* value) {
   return guarded(
@@ -27,6 +33,12 @@ kcache_status set_text(kcache_source* source, std::string Request::*field, const
       source, value);
 }
 
+Output output_to_link(const CompileOutput& output) {
+  if (!output.ltoir.empty()) return Output::ltoir;
+  if (!output.cubin.empty()) return Output::cubin;
+  return Output::ptx;
+}
+
 kcache_source* settings_of(kcache_link* link) {
   return link != nullptr ? &link->settings : nullptr;
 }
@@ -35,16 +47,15 @@ kcache_source* settings_of(kcache_link* link) {
 
 Result<Request> kcache_source::to_request() const {
   Request made = request;
-  if (!headers.empty()) made.header_sets.push_back(HeaderSet::of(headers));
+  if (!headers.empty()) nvrtc_input(made).header_sets.push_back(HeaderSet::of(headers));
   const auto mode = paths ? *paths : default_path_mode();
   if (!mode) return mode.error();
   made.paths = *mode;
   return made;
 }
 
-Result<> kcache::core::aim_at_device(Request& request) {
-  const bool is_unnamed =
-      request.arch.empty() && !has_option(scan_options(request.options), OptionKind::architecture);
+Result<> kcache::core::resolve_arch(Request& request) {
+  const bool is_unnamed = request.arch.empty() && !has_arch_option(request);
   if (!is_unnamed && !is_native_arch(request.arch)) return {};
   const auto arch = native_arch(request.arch);
   if (!arch)
@@ -64,7 +75,8 @@ kcache_status kcache_header_set_create(size_t count, const char* const* names, c
               (texts[index] == nullptr && sizes == nullptr)) {
             return Error{ErrorCode::invalid_argument, "the name or the text of a header is null"};
           }
-          auto text = bytes_from(texts[index], sizes != nullptr ? sizes[index] : std::strlen(texts[index]));
+          const size_t size = sizes != nullptr ? sizes[index] : std::strlen(texts[index]);
+          auto text = bytes_from(texts[index], size);
           if (!text) return text.error();
           headers.push_back({names[index], std::move(*text)});
         }
@@ -84,8 +96,7 @@ kcache_status kcache_source_create(const char* name, const char* text, size_t si
         auto bytes = bytes_from(text, size);
         if (!bytes) return bytes.error();
         auto made = std::make_unique<kcache_source>();
-        made->request.name = name != nullptr ? name : "";
-        made->request.source = Content::of(std::move(*bytes));
+        made->request = compile_request(name != nullptr ? name : "", std::move(*bytes));
         *source = made.release();
         return {};
       },
@@ -127,7 +138,7 @@ kcache_status kcache_source_add_headers(kcache_source* source, const kcache_head
   return change(
       source,
       [&](kcache_source& changed) {
-        auto& sets = changed.request.header_sets;
+        auto& sets = nvrtc_input(changed.request).header_sets;
         if (!changed.headers.empty()) sets.push_back(HeaderSet::of(std::exchange(changed.headers, {})));
         if (!set->headers->headers.empty()) sets.push_back(set->headers);
       },
@@ -162,12 +173,9 @@ kcache_status kcache_source_emit(kcache_source* source, kcache_output output) {
       [&]() -> Result<> {
         const auto wanted = output_of(output);
         if (!wanted) return wanted.error();
-        if (source->request.is_link() && *wanted != Output::cubin && *wanted != Output::ptx) {
-          return Error{ErrorCode::invalid_argument, "a link gives a cubin or PTX"};
-        }
-        ask_for(Output::cubin, source->request);
-        ask_for(*wanted, source->request);
-        return {};
+        const Tool& tool = *source->request.tool;
+        if (auto asked = tool.ask_for(*wanted, source->request); !asked) return asked;
+        return tool.ask_for(Output::cubin, source->request);
       },
       source);
 }
@@ -179,7 +187,7 @@ kcache_status kcache_source_bypass_cache(kcache_source* source) {
 kcache_status kcache_link_create(kcache_link** link) {
   return change(link, [](auto& made) {
     made = new kcache_link;
-    made->settings.request.operation = Operation::link;
+    made->settings.request = nvjitlink_tool().make_request();
   });
 }
 
@@ -202,10 +210,8 @@ kcache_status kcache_link_add_program(kcache_link* link, const kcache_program* p
       [&]() -> Result<> {
         if (program->error) return *program->error;
         const CompileOutput& output = program->output;
-        const Output kind = !output.ltoir.empty()  ? Output::ltoir
-                            : output.cubin.empty() ? Output::ptx
-                                                   : Output::cubin;
-        // The two lists have the same numbers.
+        const Output kind = output_to_link(output);
+        // Output and InputType use the same numbers for these kinds.
         link->parts.emplace_back(LinkInput{static_cast<InputType>(kind), file_name(program->name),
                                            Content::of(output.code(kind))});
         link->lowered_names.insert(link->lowered_names.end(), program->lowered_names.begin(),

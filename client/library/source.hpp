@@ -4,34 +4,42 @@
 
 #include <optional>
 
-#include "client/linking.hpp"
+#include "common/tools/nvjitlink/linking.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
 
+// This is the C handle of a set of headers that never changes. The caller owns the handle, and sources share
+// the set.
 struct kcache_header_set {
   std::shared_ptr<const kcache::core::HeaderSet> headers;
 };
 
+// This is the C handle that collects the inputs and settings of a compile. The caller owns it, and a link
+// owns copies. Any thread may use it, but not while another thread changes it.
 struct kcache_source {
-  // The request as it stands now, with this process's defaults but for the architecture and the driver.
+  // Returns the request as it stands now. It fills in this process's defaults, except for the architecture
+  // and the driver.
   kcache::core::Result<kcache::core::Request> to_request() const;
 
   kcache::core::Request request;
-  // Those that were added one by one since the last set.
+  // These headers were added one by one since the last header set was added.
   std::vector<kcache::core::Header> headers;
   std::optional<kcache::core::PathMode> paths;
   bool bypasses_cache = false;
 };
 
+// This is the C handle that collects the inputs and settings of a link. The caller owns it. Any thread may
+// use it, but not while another thread changes it.
 struct kcache_link {
-  // For its settings.
+  // This source has no text. It holds the link's settings, so that links can share the setters of sources.
   kcache_source settings;
   std::vector<std::variant<kcache_source, kcache::core::LinkInput>> parts;
-  // Of the programs that were added.
+  // These lowered names come from the programs that were added.
   std::vector<std::pair<std::string, std::string>> lowered_names;
 };
 
 namespace kcache::core {
 
 // Fills in the current device's architecture, unless the request names another.
-Result<> aim_at_device(Request& request);
+Result<> resolve_arch(Request& request);
 
 }  // namespace kcache::core

@@ -1,7 +1,8 @@
 add_library(kcache-preload SHARED exports.c forward.c lookups.c unseen.c)
 target_include_directories(kcache-preload PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(kcache-preload PRIVATE _GNU_SOURCE)
-# Always optimised and never instrumented: dlsym() must end in a jump, and any process may load it.
+# The library is always optimised, because dlsym() must end in a jump. It is never instrumented, because any
+# process may load it.
 target_compile_options(kcache-preload PRIVATE -O2 -foptimize-sibling-calls -fno-lto -fno-semantic-interposition
   -Wall -Wextra $<$<BOOL:${KCACHE_WERROR}>:-Werror>)
 target_link_options(kcache-preload PRIVATE

@@ -1,6 +1,6 @@
-/* For programs that are linked to NVRTC or nvJitLink: every function that takes a handle, under the
- * version that the program asks for. They are not the default versions, so dlsym() does not see them and a
- * program that looks for a toolkit does not find one here. */
+/* This file serves programs that are linked to NVRTC or nvJitLink. It exports every function that takes a
+ * handle, under the symbol version that the program asks for. These are not the default versions, so
+ * dlsym() does not see them, and a program that looks for a toolkit does not find one here. */
 
 #include <link.h>
 #include <stdatomic.h>
@@ -11,20 +11,21 @@
 #include "client/preload/forward.h"
 #include "client/preload/unseen.h"
 
-/* It is an error in both APIs. */
+/* An export returns this if the real function is missing. The value is an error code in both APIs. */
 enum { no_such_function = 11 };
 
-enum { most_call_sites = 256 };
+enum { max_call_sites = 256 };
 
-/* A function that was found for one place in a plug-in. Plug-ins may each have a toolkit of their own. */
+/* Remembers the real function for one call site in a plug-in, because each plug-in may have its own
+ * toolkit. */
 typedef struct {
-  /* Set last. */
+  /* This is set last, so a thread that sees it can read the other fields. */
   _Atomic(void*) real;
   const void* caller;
   const void* function;
 } CallSite;
 
-static CallSite call_sites[most_call_sites];
+static CallSite call_sites[max_call_sites];
 static atomic_int call_sites_taken;
 
 /* Not every release of libNVVM gives its functions a version. */
@@ -32,7 +33,8 @@ static void* find_in(void* handle, const char* name, const char* version) {
   return is_nvvm_compile(name) ? real_dlsym()(handle, name) : dlvsym(handle, name, version);
 }
 
-/* Looks in a loaded library and its dependencies. Opening it also keeps it loaded. */
+/* Looks for the function in a loaded library and its dependencies. Opening the library also keeps it
+ * loaded. */
 static void* find_below(const char* library, const char* name, const char* version) {
   void* handle = library != NULL ? dlopen(library, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   /* The main program's handle would lead back to this library. */
@@ -44,7 +46,8 @@ typedef struct {
   const char* path;
 } Search;
 
-/* auditwheel makes "libnvrtc-1a2b3c4d.so.13" of "libnvrtc.so.13". */
+/* Matches a loaded library that auditwheel has renamed, as from "libnvrtc.so.13" to
+ * "libnvrtc-1a2b3c4d.so.13". */
 static int match_renamed(struct dl_phdr_info* library, size_t size, void* data) {
   (void)size;
   Search* search = data;
@@ -56,9 +59,9 @@ static int match_renamed(struct dl_phdr_info* library, size_t size, void* data) 
   return matches;
 }
 
-/* For a library that is a dependency of a plug-in, and so not global. After a tail call, `caller` is not in
- * the plug-in, and any library of the right name has to do. The version of each function is the usual soname.
- */
+/* Finds the function in a library that is a dependency of a plug-in, and therefore not global. After a
+ * tail call, `caller` is not in the plug-in, so any library with the right name is accepted. The symbol
+ * version of each function is the library's usual soname. */
 static void* find_for_caller(const char* name, const char* soname, const void* caller) {
   Dl_info place;
   void* real = dladdr(caller, &place) != 0 ? find_below(place.dli_fname, name, soname) : NULL;
@@ -66,23 +69,24 @@ static void* find_for_caller(const char* name, const char* soname, const void* c
   Search search = {soname, NULL};
   if (real == NULL && dl_iterate_phdr(match_renamed, &search) != 0)
     real = find_below(search.path, name, soname);
-  /* The failures are none of the program's. */
+  /* This clears the error of the failed lookups, so that the program does not take it for its own. */
   dlerror();
   return real;
 }
 
-/* `global` is where the export keeps the function if all callers get the same one. */
+/* Returns the real function, or null. `global` is the export's own variable, which keeps the function if
+ * all callers get the same one. */
 static void* find_real(_Atomic(void*)* global, const char* name, const char* soname, const void* caller) {
   if (*global != NULL) return *global;
-  for (int index = 0; index < call_sites_taken && index < most_call_sites; ++index) {
+  for (int index = 0; index < call_sites_taken && index < max_call_sites; ++index) {
     const CallSite* site = &call_sites[index];
     if (site->real != NULL && site->caller == caller && site->function == global) return site->real;
   }
   *global = find_in(RTLD_NEXT, name, soname);
   if (*global != NULL) return *global;
   void* real = find_for_caller(name, soname, caller);
-  const int index = real != NULL && call_sites_taken < most_call_sites ? call_sites_taken++ : most_call_sites;
-  if (index < most_call_sites) {
+  const int index = real != NULL && call_sites_taken < max_call_sites ? call_sites_taken++ : max_call_sites;
+  if (index < max_call_sites) {
     call_sites[index].caller = caller;
     call_sites[index].function = global;
     call_sites[index].real = real;
@@ -106,7 +110,7 @@ static intptr_t forward_export(_Atomic(void*)* global, const char* name, const c
 
 #define NVRTC(function) EXPORT(nvrtc##function, "libnvrtc", 12) EXPORT(nvrtc##function, "libnvrtc", 13)
 
-/* Each release of nvJitLink's header calls names of its own. */
+/* Each release of nvJitLink's header calls the functions by names that include its version. */
 #define MINOR(function, major, minor) EXPORT(__nvJitLink##function##_##major##_##minor, "libnvJitLink", major)
 #define MAJOR(function, major) \
   EXPORT(nvJitLink##function, "libnvJitLink", major) \
@@ -126,7 +130,8 @@ NVJITLINK(GetErrorLog) NVJITLINK(GetErrorLogSize) NVJITLINK(GetInfoLog) NVJITLIN
 NVJITLINK(GetLinkedCubin) NVJITLINK(GetLinkedCubinSize) NVJITLINK(GetLinkedLTOIR)
 NVJITLINK(GetLinkedLTOIRSize) NVJITLINK(GetLinkedPtx) NVJITLINK(GetLinkedPtxSize)
 
-/* This one is only counted. The second name is for references that have no version. */
+/* Calls of this function are counted but not cached. The second name serves references that have no
+ * version. */
 EXPORT(nvvmCompileProgram, "libnvvm", 4)
 __asm__(".symver export_nvvmCompileProgram_4, nvvmCompileProgram@KCACHE_PRELOAD");
 /* clang-format on */

@@ -15,7 +15,7 @@ static const char library_name[] = "libkcache.so.1";
 Lookup real_dlsym(void) {
   static _Atomic Lookup found;
   if (found == NULL) {
-    /* Hooks have no version, so this finds the C library's. */
+    /* Other libraries' hooks have no symbol version, so this finds the C library's dlsym(). */
     const Lookup original = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
     found = (Lookup)original(RTLD_NEXT, "dlsym");
   }
@@ -29,8 +29,8 @@ static intptr_t pass_on(const char* name, void* real, const uintptr_t* arguments
                                          word[7]);
 }
 
-/* Only the one beside this library, which is of the same release. The dynamic linker knows where a relative
- * path led, but does not follow links. */
+/* Opens only the libkcache.so beside this library, because that one is of the same release. $ORIGIN is the
+ * fallback: the dynamic linker knows where a relative path led, but it does not follow symbolic links. */
 static void* open_library(void) {
   Dl_info self;
   char path[PATH_MAX + sizeof library_name];
@@ -43,7 +43,7 @@ static void* open_library(void) {
 void* library_function(const char* name) {
   void* library = open_library();
   void* found = library != NULL ? real_dlsym()(library, name) : NULL;
-  /* The failure is none of the program's. */
+  /* This clears the error, so that the program does not take it for its own. */
   if (found == NULL) dlerror();
   return found;
 }

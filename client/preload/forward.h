@@ -1,12 +1,14 @@
-/* libkcache-preload.so is loaded into every process of a job, so it needs nothing but the C library and
- * does next to nothing until a program uses a compiler. The work is done in libkcache.so. */
+/* libkcache-preload.so is loaded into every process of a job, so it depends only on the C library and does
+ * almost nothing until a program uses a compiler. libkcache.so does the work. Any thread of the program
+ * may call these functions. */
 #ifndef KCACHE_PRELOAD_FORWARD_H
 #define KCACHE_PRELOAD_FORWARD_H
 
 #include <dlfcn.h>
 #include <stdint.h>
 
-/* The oldest versions, and weak, so that the library also loads in a container with an older C library. */
+/* These references are weak and ask for the oldest symbol versions, so that the library also loads in a
+ * container with an older C library. */
 #if defined(__x86_64__)
 #define OLDEST_GLIBC "GLIBC_2.2.5"
 #else
@@ -21,7 +23,8 @@ __asm__(".symver dlerror, dlerror@" OLDEST_GLIBC);
 __asm__(".symver dlopen, dlopen@" OLDEST_GLIBC);
 __asm__(".symver dlvsym, dlvsym@" OLDEST_GLIBC);
 
-/* Every function of both APIs takes integers and pointers, and fewer than eight. */
+/* Every function of both APIs takes fewer than eight arguments, all integers or pointers, so one signature
+ * can forward them all. */
 #define PARAMETERS \
   uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, uintptr_t h
 #define ARGUMENTS          \
@@ -31,13 +34,13 @@ __asm__(".symver dlvsym, dlvsym@" OLDEST_GLIBC);
 
 typedef void* (*Lookup)(void* handle, const char* name);
 
-/* The dlsym() that the process would have without this library: the C library's, or a later hook's. */
+/* Returns the dlsym() that the process would use without this library: the C library's, or a later hook's. */
 Lookup real_dlsym(void);
 
-/* A function of libkcache.so, or null if that cannot be loaded. */
+/* Returns a function of libkcache.so, or null if that library cannot be loaded. */
 void* library_function(const char* name);
 
-/* Has libkcache.so answer the call, or calls `real` if that cannot be loaded. */
+/* Passes the call to libkcache.so, or calls `real` if that library cannot be loaded. */
 intptr_t forward(const char* name, void* real, const uintptr_t* arguments);
 
 #endif

@@ -1,5 +1,6 @@
-/* For programs that open NVRTC or nvJitLink with dlopen(): dlsym() gives them a thunk. There is one for
- * each real address, so a process may have several toolkits open. */
+/* This file serves programs that open NVRTC or nvJitLink with dlopen(): dlsym() gives them a thunk in
+ * place of the real function. Each real address has its own thunk, so a process may have several toolkits
+ * open. */
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -12,7 +13,7 @@
 enum { slot_count = 512, longest_name = 56 };
 
 typedef struct {
-  /* Set last. */
+  /* This is set last, so a thread that sees it can read the name. */
   _Atomic(void*) real;
   char name[longest_name];
 } Slot;
@@ -33,7 +34,7 @@ static atomic_int slots_taken;
 #define THUNK(n) static intptr_t thunk_##n(PARAMETERS) { return forward(slots[n].name, slots[n].real, ARGUMENTS); }
 EVERY_SLOT(THUNK)
 
-/* A table of addresses would have to be relocated in every process. */
+/* This is a switch because a table of addresses would have to be relocated in every process. */
 #define CASE(n) case n: return (void*)thunk_##n;
 static void* thunk_at(int slot) {
   switch (slot) {
@@ -59,7 +60,8 @@ static bool has_prefix(const char* name, const char* prefix) {
   return strncmp(name, prefix, length) == 0 && name[length] >= 'A' && name[length] <= 'Z';
 }
 
-/* Programs find their toolkit's folder from the address of such a function. */
+/* A function that takes no handle gets no thunk, because programs find their toolkit's folder from its
+ * address. */
 static bool takes_no_handle(const char* name) {
   return strstr(name, "Version") != NULL || strstr(name, "ErrorString") != NULL ||
          strstr(name, "SupportedArchs") != NULL;
@@ -72,7 +74,8 @@ static bool is_of_the_toolkit(const char* name) {
          strlen(name) < longest_name;
 }
 
-/* RTLD_DEFAULT takes in the caller's own dependencies, which need not be global. */
+/* RTLD_DEFAULT also covers the caller's own dependencies, which need not be global, so those are searched
+ * too. */
 __attribute__((noinline)) static void* find_thunk(void* handle, const char* name, const void* caller) {
   void* real = real_dlsym()(handle, name);
   Dl_info place;
@@ -83,8 +86,8 @@ __attribute__((noinline)) static void* find_thunk(void* handle, const char* name
   return real == NULL || takes_no_handle(name) ? real : thunk_for(name, real);
 }
 
-/* The last call must be compiled as a jump: the C library takes RTLD_NEXT to mean "after whoever called me".
- */
+/* The last call must be compiled as a jump, because the C library resolves RTLD_NEXT relative to its
+ * caller. */
 __attribute__((visibility("default"))) void* dlsym(void* handle, const char* name) {
   if (handle != RTLD_NEXT && is_of_the_toolkit(name)) {
     void* thunk = find_thunk(handle, name, __builtin_return_address(0));

@@ -10,7 +10,7 @@
 
 #include "client/preload/forward.h"
 
-/* The variable, the file and its lines are described in client/run_report.hpp. */
+/* The variable, the file and its lines are described in client/process/run_report.hpp. */
 static const char* run_folder(void) {
   return secure_getenv("KCACHE_RUN_FOLDER");
 }
@@ -45,8 +45,9 @@ static bool only_asks(int count, char** arguments) {
   return count < 2;
 }
 
-/* The C library passes the program's arguments to constructors. Triton brings a ptxas of its own, and runs it
- * once for each kernel. nvcc runs one too, and gives its children the variable below. */
+/* Counts this process if it is nvcc or ptxas. The C library passes the program's arguments to
+ * constructors. Triton has its own ptxas, and runs it once for each kernel. nvcc also runs ptxas, but sets
+ * _NVVM_BRANCH_ for its children, so that compile is not counted twice. */
 __attribute__((constructor)) static void notice_compiler_program(int count, char** arguments) {
   if (count < 1) return;
   const char* program = last_part(arguments[0]);
@@ -62,8 +63,8 @@ __attribute__((constructor)) static void notice_compiler_program(int count, char
   }
 }
 
-/* NVRTC calls this once in each compile, on the caller's thread, to define __DATE__. That shows the compiles
- * of programs that have found NVRTC's functions without this library. */
+/* NVRTC calls ctime() once in each compile, on the caller's thread, to define __DATE__. This hook
+ * therefore sees the compiles of programs that have found NVRTC's functions without this library. */
 __attribute__((visibility("default"))) char* ctime(const time_t* timer) {
   Dl_info caller;
   if (run_folder() != NULL && dladdr(__builtin_return_address(0), &caller) != 0 &&

@@ -1,10 +1,10 @@
-/* Tells "cachectl run --summary" of compiles that do not come through kcache. */
+/* These functions tell "cachectl run --summary" about compiles that do not go through kcache. */
 #ifndef KCACHE_PRELOAD_UNSEEN_H
 #define KCACHE_PRELOAD_UNSEEN_H
 
 #include <stdbool.h>
 
-/* Whether this is the name of the function with which libNVVM compiles. */
+/* Returns true if this is the name of the function with which libNVVM compiles. */
 bool is_nvvm_compile(const char* function);
 
 /* Counts one run of a compiler that kcache does not cache. */

@@ -2,18 +2,19 @@
 
 namespace kcache::core {
 
-Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SharedStore* shared, Executor& loop)
+Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared, Executor& loop)
     : store_(store),
       settings_(settings),
       toolkits_(toolkits),
       memo_(settings.trust_stat),
       entries_(store, loop),
       pool_(settings),
-      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, *shared, loop) : nullptr),
-      adoptions_(settings, toolkits, loop),
+      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop) : nullptr),
+      uploads_(settings, clock_, toolkits, loop),
       precompiled_(settings, loop, pool_, counters_),
-      flights_(settings, loop, pool_, entries_, counters_, precompiled_, cluster_.get()) {
-  precompiled_.on_built = [this](const Digest& prefix) { flights_.on_precompiled(prefix); };
+      entry_builder_(entries_, cluster_.get(), counters_),
+      compilations_({settings, clock_, loop, pool_, entry_builder_, precompiled_, counters_}) {
+  precompiled_.on_built = [this](const Digest& prefix) { compilations_.on_precompiled(prefix); };
 }
 
 void Cache::settings_changed() {
@@ -22,7 +23,9 @@ void Cache::settings_changed() {
 }
 
 std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  return std::make_shared<Lookup>(flights_, memo_, toolkits_, adoptions_, caller, peer, id);
+  const Lookup::Services services{settings_, clock_,   counters_,      memo_,         toolkits_,
+                                  uploads_,  entries_, cluster_.get(), compilations_, precompiled_};
+  return std::make_shared<Lookup>(services, caller, peer, id);
 }
 
 void Cache::count(uid_t user, const Result<Answer>& answer) {
@@ -30,22 +33,33 @@ void Cache::count(uid_t user, const Result<Answer>& answer) {
   if (answer && (answer->wanted.empty() || answer->is_check)) return;
   for (Counters* counters : {&counters_, &by_user_[user]}) {
     if (!answer) {
-      ++(is_decline(answer.error().code) ? counters->declined : counters->errors);
+      if (is_decline(answer.error().code)) {
+        ++counters->declined;
+      } else {
+        ++counters->errors;
+      }
     } else if (answer->served == Served::compiled) {
       ++counters->misses;
     } else {
-      ++(answer->served == Served::hit ? counters->hits : counters->joined);
+      if (answer->served == Served::hit) {
+        ++counters->hits;
+      } else {
+        ++counters->joined;
+      }
       counters->saved_milliseconds += answer->output->compile_ms;
     }
   }
 }
 
-void Cache::tick(std::chrono::steady_clock::time_point now) {
-  flights_.tick(now);
-  adoptions_.tick(now);
-  if (cluster_) cluster_->tick(now);
+void Cache::tick() {
+  compilations_.tick();
+  uploads_.tick();
+  if (cluster_) cluster_->tick();
+  const TimePoint now = clock_.now();
   if (now < next_upkeep_) return;
-  next_upkeep_ = now + std::chrono::milliseconds(900);
+  // An idle loop ticks once a second. The period is a little shorter, so that no such tick skips the upkeep.
+  constexpr std::chrono::milliseconds upkeep_period(900);
+  next_upkeep_ = now + upkeep_period;
   entries_.maintain();
   precompiled_.maintain();
 }
@@ -78,7 +92,7 @@ std::map<uid_t, Counters> Cache::counters_by_user() const {
 
 void Cache::stop() {
   pool_.stop();
-  adoptions_.stop();
+  uploads_.stop();
   entries_.stop();
   if (cluster_) cluster_->stop();
 }

@@ -4,11 +4,14 @@
 #include <memory>
 
 #include "daemon/cache/lookup.hpp"
+#include "daemon/cluster/cluster.hpp"
+#include "daemon/pool/worker_pool.hpp"
+#include "daemon/store/async_store.hpp"
 
 namespace kcache::core {
 
-// Answers requests from the store, or else by compiling. It has no locks: every call but stop(),
-// and every call on a Lookup, must come from `loop`. None of them blocks.
+// Answers requests from the store, or else by compiling. The Server owns it. It has no locks, so every call
+// but stop(), and every call on a Lookup, must come from `loop`. None of those calls blocks.
 class Cache {
  public:
   struct Load {
@@ -17,44 +20,48 @@ class Cache {
   };
 
   // `shared` is null without a cluster. `settings` may change between calls; then call settings_changed().
-  Cache(const Settings& settings, Store& store, Toolkits& toolkits, SharedStore* shared, Executor& loop);
+  Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared, Executor& loop);
   void settings_changed();
 
-  // Start it with on_request(). It must be cancelled before `caller` goes, unless it has finished.
+  // Returns a lookup, which on_request() starts. Unless it has finished, it must be cancelled before `caller`
+  // is destroyed.
   std::shared_ptr<Lookup> make_lookup(Caller& caller, const Peer& peer, uint64_t id);
 
-  // For each request that ends with this.
+  // Updates the counters. Call it once for each request, with the answer that ends the request.
   void count(uid_t user, const Result<Answer>& answer);
 
-  // Call about ten times a second while there are requests, and once a second otherwise.
-  void tick(std::chrono::steady_clock::time_point now);
+  // Call this about ten times a second while there are requests, and once a second otherwise.
+  void tick();
 
   Counters counters() const;
   // Only the user_counters are set.
   std::map<uid_t, Counters> counters_by_user() const;
-  // Why entries are not being stored, and why the cluster is not being used. Empty if all is well.
+  // These return why entries are not being stored, and why the cluster is not being used. Each returns an
+  // empty string if all is well.
   std::string store_trouble() const { return entries_.trouble(); }
   std::string cluster_trouble() const { return cluster_ ? cluster_->figures().trouble : ""; }
   std::string cluster_refusal() const { return cluster_ ? cluster_->figures().refusal : ""; }
-  Load load() const { return {pool_.load(), flights_.waiters()}; }
+  Load load() const { return {pool_.load(), compilations_.waiters()}; }
 
-  // Ends all workers and threads. From another thread, while the loop still runs.
+  // Ends all workers and threads. Call it from another thread, while the loop still runs.
   void stop();
 
  private:
   Store& store_;
   const Settings& settings_;
   Toolkits& toolkits_;
+  const SteadyClock clock_{};
   Counters counters_;
   std::map<uid_t, Counters> by_user_;
   StatMemo memo_;
-  Entries entries_;
+  AsyncStore entries_;
   WorkerPool pool_;
   std::unique_ptr<Cluster> cluster_;
-  Adoptions adoptions_;
+  ToolkitUploads uploads_;
   PrecompiledHeaders precompiled_;
-  Flights flights_;
-  std::chrono::steady_clock::time_point next_upkeep_;
+  EntryBuilder entry_builder_;
+  CompilationTable compilations_;
+  TimePoint next_upkeep_;
 };
 
 }  // namespace kcache::core

@@ -1,212 +1,228 @@
 #include "daemon/cache/lookup.hpp"
 
-#include <algorithm>
-
-#include "common/nvrtc_options.hpp"
+#include "common/tools/validation.hpp"
 
 namespace kcache::core {
-namespace {
 
-// While other clients keep storing entries under the same request key.
-constexpr int most_searches = 8;
-constexpr size_t most_lists = 2 * Store::max_lists_per_user;
-
-// An entry may have been stored with the program's real file name, or by the first release.
-std::vector<Order> others_of(const Order& order) {
-  std::vector<Order> others;
-  if (order.plan.paths.hides_file_name()) {
-    PlanRules rules = order.rules;
-    rules.hides_file_name = false;
-    others.push_back(replanned(order, rules));
-  }
-  const Request& request = *order.request;
-  if (request.name_is_temporary || has_option(scan_options(request.options), OptionKind::pre_include)) {
-    Order earlier = replanned(order, {.has_pch = order.rules.has_pch, .as_first_release = true});
-    if (earlier.key != order.key) others.push_back(std::move(earlier));
-  }
-  return others;
-}
-
-}  // namespace
-
-Lookup::Lookup(Flights& flights, StatMemo& memo, const Toolkits& toolkits, Adoptions& adoptions,
-               Caller& caller, const Peer& peer, uint64_t id)
-    : flights_(flights),
-      memo_(memo),
-      toolkits_(toolkits),
-      adoptions_(adoptions),
-      settings_(flights.settings()),
+Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
+    : services_(services),
       caller_(&caller),
       peer_(peer),
-      id_(id) {}
+      id_(id),
+      arrived_at_(services.clock.now()),
+      questions_(services.settings, services.clock, services.memo, caller, peer, id),
+      resolver_(std::make_shared<ToolkitResolver>(services.settings, services.toolkits, services.uploads,
+                                                  services.memo, questions_, peer)),
+      cluster_turn_(services.cluster, services.counters, questions_),
+      attempts_(services.precompiled, questions_) {}
 
-void Lookup::set_order(Order order) {
-  // A request that comes again need not be the same.
-  if (order.key != order_.key) {
-    pchs_.reset();
-    outfit_ = {};
-    drop_lease();
-    is_done_with_cluster_ = false;
+// The order is checked from the top after every step. So a request that was busy with a late step still finds
+// an entry that has been stored meanwhile, or a compile that has started.
+Lookup::Step Lookup::next_step() const {
+  if (unresolved_) return Step::resolve;
+  if (must_search_store()) return Step::search_store;
+  if (services_.compilations.find(resolved_, left_)) return Step::join;
+  if (cluster_turn_.wants_search() && !resolved_.request->is_check) return Step::search_cluster;
+  if (!resolved_.tool().has_contents(*resolved_.request)) return Step::ask_for_contents;
+  if (resolved_.likely_needs_real_file_name()) return Step::show_file_name;
+  if (!attempts_.is_ready()) return Step::find_pch;
+  return Step::compile;
+}
+
+void Lookup::advance() {
+  // A compilation can end while the client is being asked about it, and the client takes one question at a
+  // time.
+  if (questions_.is_open()) return questions_.discard_answer(then_advance());
+  switch (next_step()) {
+    case Step::resolve: return resolve();
+    case Step::search_store: return search_store();
+    case Step::join: return join();
+    case Step::search_cluster:
+      return search(*services_.cluster, [this] { cluster_turn_.after_miss(resolved_.key, then_advance()); });
+    case Step::ask_for_contents: return questions_.ask_for_contents();
+    case Step::show_file_name: return show_file_name();
+    case Step::find_pch: return attempts_.find_pch(resolved_, then_advance());
+    case Step::compile: return compile();
   }
-  order_ = std::move(order);
-  other_orders_.reset();
-  searched_ = 0;
-  route_ = flights_.route(order_.key);
 }
 
-void Lookup::show_file_name() {
-  if (const auto flight = std::exchange(flight_, nullptr)) flight->leave(this);
-  PlanRules rules = order_.rules;
-  rules.hides_file_name = false;
-  shows_file_name_ = true;
-  set_order(replanned(order_, rules));
-  search();
+std::function<void()> Lookup::then_advance() {
+  return [self = shared_from_this()] { self->advance(); };
 }
 
-void Lookup::search() {
-  ++searches_;
-  stores_seen_ = route_->stores;
-  searched_ = 0;
-  lists_are_the_clusters_ = false;
-  get_lists();
-}
-
-void Lookup::get_lists() {
-  const auto take = [self = shared_from_this()](std::shared_ptr<const ProbeLists> lists) {
-    if (self->caller_ == nullptr) return;
-    self->lists_ = std::move(lists);
-    self->next_list_ = 0;
-    self->try_next_list();
-  };
-  if (lists_are_the_clusters_) return flights_.cluster()->get_lists(searched().key, take);
-  flights_.entries().get_lists(searched().key, take);
-}
-
-void Lookup::search_next_key() {
-  if (!other_orders_) other_orders_ = others_of(order_);
-  if (searched_ < other_orders_->size()) {
-    ++searched_;
-    return get_lists();
-  }
-  searched_ = 0;
-  lists_are_the_clusters_ ? after_cluster_search() : miss();
-}
-
-void Lookup::try_next_list() {
-  while (next_list_ < lists_->size()) {
-    const ProbeList& list = (*lists_)[next_list_++];
-    const bool is_own = std::count(list.owners.begin(), list.owners.end(), peer_.uid) > 0;
-    if (!is_own && (next_list_ > most_lists || !may_be_shown(list.paths))) continue;
-    return list.paths.empty() ? try_entry({}) : survey(list.paths, &Lookup::try_entry);
-  }
-  search_next_key();
-}
-
-// Another user's paths must not send this client looking outside its own folders.
-bool Lookup::may_be_shown(const PathList& paths) const {
-  for (const std::string_view path : paths) {
-    if (!searched().plan.paths.is_inside(path)) return false;
-  }
-  return true;
-}
-
-void Lookup::survey(const PathList& paths, Continuation then) {
-  after_survey_ = then;
-  survey_ = Survey(searched().plan.paths.to_real(paths), settings_.trust_stat);
-  ask(Awaited::report, survey_.question(settings_.max_file_size));
-}
-
-Result<> Lookup::on_report(std::vector<Observation> report) {
-  const auto current = accept(Awaited::report);
-  if (!current) return current.error();
-  if (!*current) return {};
-  const auto complete = survey_.take(std::move(report), peer_, memo_);
-  if (!complete) return complete.error();
-  if (!*complete) {
-    ask(Awaited::report, survey_.question(settings_.max_file_size));
-    return {};
-  }
-  const Survey done = std::move(survey_);
-  (this->*after_survey_)(done.observations());
+Result<> Lookup::on_request(Request request) {
+  if (auto accepted = questions_.on_request(request); !accepted) return accepted;
+  unresolved_ = std::move(request);
+  advance();
   return {};
 }
 
-void Lookup::try_entry(const std::vector<Observation>& observations) {
-  const Order& order = searched();
-  OutcomeLog log(order.plan.invocation.file_times);
-  log.reserve(observations.size());
-  for (const Observation& seen : observations) log.add(seen);
-  const ProbeList& list = (*lists_)[next_list_ - 1];
-  // If this compile probes the same, it is declined when it ends.
-  if (order.plan.paths.namesake_in(list.paths, log.outcomes())) return try_next_list();
-  const Digest key = result_key(order.key, list.key, log.outcomes());
-  if (lists_are_the_clusters_) return try_cluster_entry(key);
-  flights_.entries().get_output(
-      key, [self = shared_from_this(), key](std::shared_ptr<const CompileOutput> output) {
-        if (self->caller_ == nullptr) return;
-        // The first release stored results whose symbols have the stand-in for a name.
-        if (!output || needs_real_file_name(self->searched(), *output)) return self->try_next_list();
-        self->answer(self->searched(), key, std::move(output), Served::hit);
-      });
-}
-
-void Lookup::miss() {
-  if (route_->stores != stores_seen_ && searches_ < most_searches) return search();
-  flight_ = flights_.find(*route_, peer_.uid, left_);
-  if (flight_) {
-    leading_ = false;
-    boarded_ = Flight::Clock::now();
-    matched_.emplace(order_.plan.invocation.file_times);
-    shown_bytes_ = 0;
-    flight_->board(shared_from_this());
-    follow();
-  } else if (flights_.cluster() != nullptr && flights_.cluster()->is_up() && !is_done_with_cluster_ &&
-             !order_.request->is_check) {
-    search_cluster();
-  } else if (order_.request->contents_present()) {
-    take_off();
-  } else {
-    resend_.contents = true;
-    ask(Awaited::request, resend_);
+void Lookup::resolve() {
+  Request request = std::move(*unresolved_);
+  unresolved_.reset();
+  if (const auto valid = validate(request); !valid) return finish(valid.error());
+  if (const uint64_t size = request.tool->input_size(request); size > services_.settings.max_source_size) {
+    return finish(over_limit("the source, of " + format_size(size) + ",", services_.settings,
+                             &Settings::max_source_size));
   }
+  resolver_->resolve(std::move(request), std::bind_front(&Lookup::on_toolkit, shared_from_this()));
 }
 
-// Returns whether the answer is still of use.
-Result<bool> Lookup::accept(Awaited answer) {
-  if (awaited_ != answer)
-    return Error{ErrorCode::invalid_argument, "an item answers no question of its request"};
-  awaited_ = Awaited::nothing;
-  if (lease_) lease_->questions.erase(this);
-  if (!std::exchange(question_is_stale_, false)) return true;
-  miss();
-  return false;
-}
-
-void Lookup::ask(Awaited answer, Question question) {
-  awaited_ = answer;
-  if (lease_) lease_->questions[this] = Flight::Clock::now();
-  caller_->ask(id_, std::move(question));
-}
-
-void Lookup::answer(const Order& order, const Digest& key, std::shared_ptr<const CompileOutput> output,
-                    Served served) {
-  Answer answer{key, served, std::move(output), {}, order_.request->outputs};
-  answer.is_check = order_.request->is_check;
-  answer.log = order.plan.paths.restore_in(answer.output->log);
-  if (answer.wanted.empty()) answer.wanted = {answer.output->most_finished()};
-  if (!order_.device_arch.empty()) {
-    answer.fitted_arch = order_.request->arch;
-    answer.log += order_.toolkit->compiler().ptx_note(order_.device_arch);
+void Lookup::on_toolkit(const Result<std::shared_ptr<Toolkit>>& toolkit, Request request) {
+  if (!toolkit) return finish(toolkit.error());
+  (*toolkit)->note_use(arrived_at_);
+  if (request.adds_toolkit) {
+    auto output = std::make_shared<CompileOutput>();
+    output->toolkit_version = (*toolkit)->compiler().version();
+    const Served served = resolver_->has_offered() ? Served::compiled : Served::hit;
+    return finish(Answer{(*toolkit)->key(), served, std::move(output), "", {}});
   }
-  if (order_.request->trace) {
-    Timeline timeline;
-    timeline.add("lookup", "", arrived_, flight_ ? *boarded_ : Flight::Clock::now());
-    if (flight_)
-      leading_ ? timeline.add_all(flight_->timeline())
-               : timeline.add("wait for an equal request", "", *boarded_);
-    answer.spans = timeline.since(arrived_);
+  auto resolved = ResolvedRequest::make(std::move(request), *toolkit, peer_.uid, services_.settings);
+  if (!resolved) return finish(resolved.error());
+  // Once the real file name has been found necessary, a request that is sent again keeps it.
+  if (!resolved_.rules.hides_file_name) *resolved = resolved->with_real_file_name();
+  set_resolved(std::move(*resolved));
+  advance();
+}
+
+void Lookup::set_resolved(ResolvedRequest resolved) {
+  // A request that is sent again need not be the same.
+  if (resolved.key != resolved_.key) {
+    attempts_.reset();
+    cluster_turn_.reset();
   }
-  finish(std::move(answer));
+  resolved_ = std::move(resolved);
+  store_count_ = services_.compilations.store_count(resolved_.key);
+  store_count_seen_.reset();
+}
+
+void Lookup::show_file_name() {
+  set_resolved(resolved_.with_real_file_name());
+  advance();
+}
+
+bool Lookup::must_search_store() const {
+  // Other clients could keep storing entries under the same request key for ever.
+  constexpr int max_searches = 8;
+  if (!store_count_seen_) return true;
+  return *store_count_ != *store_count_seen_ && store_searches_ < max_searches;
+}
+
+void Lookup::search_store() {
+  ++store_searches_;
+  store_count_seen_ = *store_count_;
+  search(services_.store, [this] { advance(); });
+}
+
+void Lookup::search(Tier& tier, std::function<void()> on_miss) {
+  auto done = [self = shared_from_this(), on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
+    if (hit == nullptr) return on_miss();
+    self->on_hit(*hit);
+  };
+  search_ = std::make_shared<EntrySearch>(tier, resolved_, questions_, std::move(done));
+  std::shared_ptr(search_)->start();
+}
+
+void Lookup::on_hit(const EntrySearch::Hit& hit) {
+  const Product product{hit.key, hit.found.output};
+  if (!hit.found.entry) return finish(make_answer(hit.resolved, product, Served::hit));
+
+  // An entry from another node has the paths of whoever compiled it, and this caller will be able to look at
+  // its copy.
+  Entry copy = *hit.found.entry;
+  copy.info.name = hit.resolved.tool().entry_name(*hit.resolved.request);
+  copy.provenance.folders = hit.resolved.plan.paths.folders();
+  auto answer = [this, self = shared_from_this(), resolved = hit.resolved,
+                 product](const LocalTier::Stored& /*stored*/) {
+    if (caller_ == nullptr) return;
+    ++services_.counters.cluster_hits;
+    finish(make_answer(resolved, product, Served::hit));
+  };
+  services_.store.put([copy = std::move(copy)]() mutable { return std::move(copy); }, peer_.uid,
+                      std::move(answer));
+}
+
+void Lookup::join() {
+  joined_at_ = services_.clock.now();
+  compilation_ = services_.compilations.find(resolved_, left_);
+  compilation_->join(shared_from_this());
+  waiter_.emplace(*compilation_, resolved_, questions_);
+  follow();
+}
+
+void Lookup::compile() {
+  if (const auto checked = resolved_.tool().check_contents(*resolved_.request, resolved_.plan); !checked)
+    return finish(checked.error());
+  joined_at_ = services_.clock.now();
+  compilation_ = services_.compilations.start(resolved_, shared_from_this(), attempts_.take_options());
+}
+
+void Lookup::fetch(FileSource::Question question) {
+  questions_.fetch(std::move(question), std::bind_front(&Compilation::supply, compilation_));
+}
+
+void Lookup::follow() {
+  if (!compilation_) return;
+  if (!waiter_) return take_outcome();
+  waiter_->follow([this](bool has_same_files) {
+    if (has_same_files) return take_outcome();
+    left_.push_back(compilation_);
+    leave_compilation();
+    advance();
+  });
+}
+
+void Lookup::take_outcome() {
+  const Compilation::Outcome outcome = compilation_->outcome().value();
+  if (!outcome) return finish(outcome.error());
+  const FileSource& files = compilation_->files();
+  if (const auto path = resolved_.plan.paths.namesake_in(files.probes(), files.outcomes()))
+    return finish(namesake_error(*path));
+  if (resolved_.needs_real_file_name(*outcome->output)) {
+    leave_compilation();
+    return show_file_name();
+  }
+  finish(make_answer(resolved_, *outcome, waiter_ ? Served::joined : Served::compiled));
+}
+
+void Lookup::start_over(const Interruption* interruption) {
+  if (!compilation_) return;
+  leave_compilation();
+  if (interruption != nullptr) {
+    // What has the time in it will not be stored, so no other node gains by waiting for it.
+    if (interruption->cause == Interruption::Cause::needs_time) cluster_turn_.drop_lease();
+    if (const auto noted = attempts_.note(*interruption); !noted) return finish(noted.error());
+  }
+  advance();
+}
+
+void Lookup::leave_compilation() {
+  waiter_.reset();
+  if (const auto compilation = std::exchange(compilation_, nullptr)) compilation->leave(this);
+}
+
+Answer Lookup::make_answer(const ResolvedRequest& resolved, const Product& product, Served served) const {
+  const Request& request = *resolved.request;
+  Answer answer{product.key, served, product.output, resolved.plan.paths.restore_in(product.output->log),
+                request.outputs};
+  answer.is_check = request.is_check;
+  if (answer.wanted.empty()) answer.wanted = {product.output->most_finished()};
+  if (!resolved.device_arch.empty()) {
+    answer.fitted_arch = request.arch;
+    answer.log += resolved.toolkit->compiler().ptx_note(resolved.device_arch);
+  }
+  if (!request.trace) return answer;
+
+  const TimePoint now = services_.clock.now();
+  Timeline timeline;
+  timeline.add("lookup", "", arrived_at_, compilation_ ? joined_at_ : now);
+  if (waiter_) {
+    timeline.add("wait for an equal request", "", joined_at_, now);
+  } else if (compilation_) {
+    timeline.add_all(compilation_->timeline());
+  }
+  answer.spans = timeline.since(arrived_at_);
+  return answer;
 }
 
 void Lookup::finish(const Result<Answer>& result) {
@@ -216,22 +232,19 @@ void Lookup::finish(const Result<Answer>& result) {
   caller->finish(id_, result);
 }
 
-void Lookup::drop_lease() {
-  if (lease_) lease_->questions.erase(this);
-  lease_.reset();
-}
-
 void Lookup::cancel() {
   caller_ = nullptr;
-  drop_lease();
-  if (const auto offered = std::exchange(offered_, std::nullopt)) adoptions_.leave(offered->first, this);
-  if (const auto flight = std::exchange(flight_, nullptr)) flight->leave(this);
+  questions_.cancel();
+  search_.reset();
+  cluster_turn_.cancel();
+  resolver_->cancel();
+  leave_compilation();
 }
 
 Stage Lookup::stage() const {
-  if (!flight_) return Stage::looking_up;
-  if (!leading_) return Stage::joined;
-  return flight_->started() ? Stage::compiling : Stage::queued;
+  if (!compilation_) return Stage::looking_up;
+  if (waiter_) return Stage::joined;
+  return compilation_->is_started() ? Stage::compiling : Stage::queued;
 }
 
 }  // namespace kcache::core

@@ -1,6 +1,6 @@
 #include "daemon/cache/stat_memo.hpp"
 
-#include "common/record.hpp"
+#include "common/base/record.hpp"
 
 namespace kcache::core {
 
@@ -22,8 +22,10 @@ bool StatMemo::complete(const Peer& peer, std::string_view path, Observation& se
 }
 
 void StatMemo::remember(const Digest& digest) {
-  constexpr size_t bookkeeping = 128;
-  if (newer_.insert_or_assign(key_, digest).second) newer_bytes_ += key_.size() + bookkeeping;
+  // This estimates the memory of one map entry, apart from the bytes of its key.
+  constexpr size_t overhead_bytes = 128;
+  const bool is_new = newer_.insert_or_assign(key_, digest).second;
+  if (is_new) newer_bytes_ += key_.size() + overhead_bytes;
   if (newer_bytes_ <= budget_ / 2) return;
   older_ = std::exchange(newer_, {});
   newer_bytes_ = 0;

@@ -5,18 +5,20 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "common/probe.hpp"
-#include "daemon/cache/caller.hpp"
+#include "common/files/probe.hpp"
+#include "daemon/base/caller.hpp"
 
 namespace kcache::core {
 
-// Which digest went with which file signature, so that clients need not hash unchanged files. It
-// holds what clients claim, so each user's claims are used for that user alone.
+// Remembers which digest went with which file signature, so that clients need not hash unchanged files. It
+// holds what clients claim, so each user's claims are used for that user alone. The Cache owns it, and it is
+// used on the event loop only.
 //
-// It forgets in two generations: a memory that is not used while the newer one fills is gone.
+// It keeps two generations of digests. When the newer one has filled half of the budget, it replaces the
+// older one, so a digest that was not used in that time is forgotten.
 class StatMemo {
  public:
-  // One that is not `enabled` remembers nothing.
+  // A memo that is not `enabled` remembers nothing.
   explicit StatMemo(bool enabled, size_t budget_bytes = 24 * mebibyte)
       : enabled_(enabled), budget_(budget_bytes) {}
 
@@ -32,7 +34,7 @@ class StatMemo {
   size_t newer_bytes_ = 0;
   std::unordered_map<std::string, Digest> newer_;
   std::unordered_map<std::string, Digest> older_;
-  // Reused, to spare an allocation for each file.
+  // This buffer is reused, to save an allocation for each file.
   std::string key_;
 };
 

@@ -3,22 +3,26 @@
 #include <chrono>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "common/result.hpp"
+#include "common/base/clock.hpp"
+#include "common/base/mutex.hpp"
+#include "common/base/result.hpp"
 
 struct redisContext;
 
 namespace kcache::core {
 
+// Says where Redis is and how to log in. The Redis client owns it and never changes it, so any thread may
+// read it.
 struct RedisAddress {
-  // redis://[USER@]HOST[:PORT][/DATABASE]. A password in it is refused, and is not repeated.
+  // Parses redis://[USER@]HOST[:PORT][/DATABASE]. A URL with a password is refused, and the error does not
+  // repeat the password.
   static Result<RedisAddress> parse(const std::string& url);
 
-  // HOST:PORT
+  // This has the form HOST:PORT.
   std::string node;
   std::string user;
   std::string database;
@@ -26,15 +30,21 @@ struct RedisAddress {
 };
 
 struct RedisReply {
-  // Nothing for nil and for an array. A number is its digits.
+  // Nil and arrays have no text. The text of a number is its digits.
   std::optional<std::string> text;
   std::vector<RedisReply> items;
 };
 
-// One server, or a Redis Cluster, whose redirections it follows. Thread-safe. Every call blocks, for no
-// longer than the timeout and a second for each 8 MB, apart from looking up a host name.
+// A client for one Redis server, or for a Redis Cluster, whose redirections it follows. The RedisStore owns
+// it, and it is thread-safe. Every call blocks for no longer than the timeout plus a second for each 8 MB,
+// apart from the time to look up a host name.
 //
-// The error is `unreachable` if a server did not answer, and `io` if it refused the command.
+// An error is `unreachable` if a server did not answer, and `io` if it refused the command.
+//
+// The routing for Redis Cluster is written by hand over hiredis, which has none, for two reasons. Debian 12
+// packages none of the libraries that add it (hiredis-cluster, libvalkey and redis-plus-plus). Also, Redis is
+// not trusted, so this client bounds the total time and size of each reply. For that it has to drive every
+// read of hiredis itself, including those after a redirection.
 class Redis {
  public:
   using Command = std::vector<std::string_view>;
@@ -42,32 +52,33 @@ class Redis {
   Redis(RedisAddress address, std::chrono::milliseconds timeout)
       : address_(std::move(address)), timeout_(timeout) {}
 
-  // The second word is the key.
+  // Sends the command to the node that has its key, which must be the command's second word.
   Result<RedisReply> call(const Command& command);
+  // Sends the command to this node, and follows no redirection.
   Result<RedisReply> call_at(const std::string& node, const Command& command);
 
-  // Looks the host up anew, forgets where the keys are, and sees whether a server answers.
+  // Looks the host up again, and checks whether a server answers. If one does, it forgets which nodes have
+  // which keys.
   Result<> probe();
-  // Those that hold keys.
+  // Returns the nodes that hold keys.
   Result<std::vector<std::string>> primaries();
 
  private:
-  using Clock = std::chrono::steady_clock;
   using Connection = std::unique_ptr<redisContext, void (*)(redisContext*)>;
 
-  Result<RedisReply> call_at(const std::string& node, const Command& command, bool is_asked,
-                             Clock::time_point deadline);
-  Result<Connection> connect(const std::string& node, Clock::time_point deadline) const;
+  Result<RedisReply> call_at(const std::string& node, const Command& command, bool sends_asking,
+                             TimePoint deadline);
+  Result<Connection> connect(const std::string& node, TimePoint deadline) const;
   std::string seed() const;
 
   const RedisAddress address_;
   const std::chrono::milliseconds timeout_;
 
-  mutable std::mutex mutex_;
-  // By number. The node that last answered a probe.
-  std::string seed_;
-  std::map<uint16_t, std::string> node_of_slot_;
-  std::map<std::string, std::vector<Connection>> idle_;
+  mutable Mutex mutex_;
+  // This is the numeric address of the node that last answered a probe.
+  std::string seed_ KCACHE_GUARDED_BY(mutex_);
+  std::map<uint16_t, std::string> node_of_slot_ KCACHE_GUARDED_BY(mutex_);
+  std::map<std::string, std::vector<Connection>> idle_ KCACHE_GUARDED_BY(mutex_);
 };
 
 }  // namespace kcache::core

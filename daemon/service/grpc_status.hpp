@@ -2,8 +2,8 @@
 
 #include <grpcpp/support/status.h>
 
-#include "common/result.hpp"
-#include "common/text.hpp"
+#include "common/base/result.hpp"
+#include "common/base/text.hpp"
 
 namespace kcache::core {
 

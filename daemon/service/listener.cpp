@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "common/unix_socket.hpp"
+#include "common/os/unix_socket.hpp"
 #include "daemon/service/peer.hpp"
 
 namespace kcache::core {

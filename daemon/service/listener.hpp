@@ -6,19 +6,20 @@
 #include <optional>
 #include <string>
 
-#include "common/file_lock.hpp"
+#include "common/os/file_lock.hpp"
 
 namespace kcache::core {
 
-// A socket of the daemon. Anyone who can reach it may connect.
+// One listening socket of the daemon. Anyone who can reach it may connect. The Daemon owns it, and uses it on
+// the main thread only.
 class Listener {
  public:
-  // Makes sure that no other daemon has the path, and removes a stale socket. Does not listen yet.
+  // Makes sure that no other daemon has the path, and removes a stale socket. It does not listen yet.
   static Result<std::unique_ptr<Listener>> claim(const std::string& path, mode_t mode);
 
   Listener(std::string path, FileLock lock, mode_t mode)
       : path_(std::move(path)), lock_(std::move(lock)), mode_(mode) {}
-  // For one that systemd has made, and that stays when the daemon goes.
+  // Takes a socket that systemd has made. Its path is not removed when the daemon exits.
   explicit Listener(Descriptor socket);
   ~Listener() { close(); }
 

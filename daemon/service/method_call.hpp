@@ -10,7 +10,8 @@
 
 namespace kcache::core {
 
-// One call of a Method over gRPC. It lives while an operation is pending.
+// One call of a Method over gRPC. Its pending operations own it, so it lives as long as there is one. It runs
+// on the event loop, except that answer() runs on `Context::threads` if the method blocks.
 class MethodCall : public std::enable_shared_from_this<MethodCall> {
  public:
   struct Context {
@@ -24,6 +25,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
 
   explicit MethodCall(const Context& context) : context_(context) {}
 
+  // Waits for the next call. Each call that arrives starts the wait for another.
   static void await(const Context& context) {
     const auto call = std::make_shared<MethodCall>(context);
     context.service.RequestCall(&call->grpc_, &call->stream_, context.loop.queue(), context.loop.queue(),
@@ -42,23 +44,23 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
     method_ = &found->second;
     const auto peer = method_->is_anonymous ? identify_user(grpc_.peer())
                                             : identify_peer(grpc_.peer(), context_.admin_address);
-    auto turn =
-        peer ? context_.quotas.take(peer->uid, method_->blocks ? Resource::slow_calls : Resource::quick_calls)
-             : peer.error();
-    if (!turn) return finish(status_of(turn.error()));
+    if (!peer) return finish(status_of(peer.error()));
+    const Resource resource = method_->blocks ? Resource::slow_calls : Resource::quick_calls;
+    auto share = context_.quotas.take(peer->uid, resource);
+    if (!share) return finish(status_of(share.error()));
     peer_ = *peer;
-    turn_ = std::move(*turn);
+    call_share_ = std::move(*share);
     read();
   }
 
   void read() {
     stream_.Read(&incoming_, EventLoop::tag([self = shared_from_this()](bool ok) {
-      if (!ok)
-        return self->finish(self->method_->is_stream
-                                ? grpc::Status::OK
-                                : grpc::Status(grpc::StatusCode::INVALID_ARGUMENT, "no request"));
+      if (!ok) {
+        if (self->method_->is_stream) return self->finish(grpc::Status::OK);
+        return self->finish({grpc::StatusCode::INVALID_ARGUMENT, "no request"});
+      }
       if (!self->method_->blocks) return self->respond(self->answer());
-      // Moved all the way, so that the call ends on the loop.
+      // The task moves its reference back to the loop, so that the call is never destroyed on another thread.
       self->context_.threads.post([call = self]() mutable {
         EventLoop& loop = call->context_.loop;
         auto response = call->answer();
@@ -76,18 +78,21 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
 
   void respond(const Result<std::string>& response) {
     if (!response) return finish(status_of(response.error()));
-    if (!method_->is_stream) turn_ = {};
+    if (!method_->is_stream) call_share_ = {};
     const grpc::Slice bytes(*response);
     const grpc::ByteBuffer outgoing(&bytes, 1);
     void* written = EventLoop::tag([self = shared_from_this()](bool ok) {
       if (ok && self->method_->is_stream) self->read();
     });
-    method_->is_stream ? stream_.Write(outgoing, written)
-                       : stream_.WriteAndFinish(outgoing, {}, grpc::Status::OK, written);
+    if (method_->is_stream) {
+      stream_.Write(outgoing, written);
+    } else {
+      stream_.WriteAndFinish(outgoing, {}, grpc::Status::OK, written);
+    }
   }
 
   void finish(const grpc::Status& status) {
-    turn_ = {};
+    call_share_ = {};
     stream_.Finish(status, EventLoop::tag([self = shared_from_this()](bool /*ok*/) {}));
   }
 
@@ -97,7 +102,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
   grpc::ByteBuffer incoming_;
   const Method* method_ = nullptr;
   Peer peer_;
-  Share turn_;
+  Share call_share_;
 };
 
 }  // namespace kcache::core

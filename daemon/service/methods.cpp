@@ -11,13 +11,14 @@ Method blocking(Administration& object,
 
 }  // namespace
 
-void add_store_methods(Methods& methods, Administration& administration, Transfers& transfers) {
+void add_store_methods(Methods& methods, Administration& administration, const Purger& purger,
+                       Transfers& transfers) {
   const std::string admin = "/kcache.v1.Admin/";
   methods[admin + "List"] = blocking(administration, &Administration::list);
   methods[admin + "Show"] = blocking(administration, &Administration::show);
   methods[admin + "Explain"] = blocking(administration, &Administration::explain);
   methods[admin + "Verify"] = blocking(administration, &Administration::verify);
-  methods[admin + "Purge"] = blocking(administration, &Administration::purge);
+  methods[admin + "Purge"] = method<v1::PurgeRequest>(true, std::bind_front(&Purger::purge, &purger));
   methods[admin + "RemoveToolkit"] = blocking(administration, &Administration::remove_toolkit);
   methods[admin + "Export"] =
       method<v1::ExportRequest>(true, std::bind_front(&Transfers::export_more, &transfers));

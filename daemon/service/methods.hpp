@@ -4,25 +4,28 @@
 #include <map>
 #include <string>
 
-#include "daemon/service/transfers.hpp"
+#include "daemon/admin/purger.hpp"
+#include "daemon/admin/transfers.hpp"
 
 namespace kcache::core {
 
-// A call that answers each request with one response, apart from gRPC.
+// A call that answers each request with one response. It knows nothing of gRPC: a MethodCall runs it. The
+// Server owns all methods.
 struct Method {
-  // With encoded messages.
+  // This takes an encoded request and returns an encoded response.
   std::function<Result<std::string>(const Peer& peer, const std::string& request)> answer;
-  // It may wait, and so is not for the event loop.
+  // A method that may wait runs on the administration threads. The others run on the event loop.
   bool blocks = false;
   bool is_stream = false;
-  // Its answer is the same for every caller.
+  // An anonymous method gives every caller the same answer.
   bool is_anonymous = false;
 };
 
-// By path, as in "/kcache.v1.Admin/Ping".
+// The key is the method's path, as in "/kcache.v1.Admin/Ping".
 using Methods = std::map<std::string, Method, std::less<>>;
 
-// `handle` takes a Peer and a Request, and returns a message or a Result of one.
+// Makes a Method that decodes and encodes messages for `handle`, which takes a Peer and a Request, and
+// returns a message or a Result of one.
 template <typename Request, typename Handler>
 Method method(bool blocks, Handler handle) {
   const auto answer = [handle](const Peer& peer, const std::string& bytes) -> Result<std::string> {
@@ -31,7 +34,8 @@ Method method(bool blocks, Handler handle) {
       return Error{ErrorCode::invalid_argument, "the request is malformed"};
     const auto response = handle(peer, request);
     if constexpr (requires { response.error(); }) {
-      return response ? Result<std::string>(response->SerializeAsString()) : response.error();
+      if (!response) return response.error();
+      return response->SerializeAsString();
     } else {
       return response.SerializeAsString();
     }
@@ -39,7 +43,8 @@ Method method(bool blocks, Handler handle) {
   return {answer, blocks};
 }
 
-// Those that go through the store.
-void add_store_methods(Methods& methods, Administration& administration, Transfers& transfers);
+// Adds the methods that use the store. All of them block.
+void add_store_methods(Methods& methods, Administration& administration, const Purger& purger,
+                       Transfers& transfers);
 
 }  // namespace kcache::core

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 
 namespace kcache::core {
 namespace {
@@ -14,13 +14,16 @@ namespace {
 using prometheus::MetricFamily;
 using prometheus::MetricType;
 
+constexpr size_t http_threads = 2;
+
 void add_value(MetricFamily& family, double value, std::vector<prometheus::ClientMetric::Label> labels = {}) {
   prometheus::ClientMetric& metric = family.metric.emplace_back();
   metric.label = std::move(labels);
   metric.counter.value = metric.gauge.value = value;
 }
 
-// Prometheus has times in seconds.
+// Adds the family for one counter. Returns the factor for its values, because Prometheus has times in
+// seconds.
 double add_family(std::vector<MetricFamily>& families, const std::string& prefix, const CounterInfo& info) {
   constexpr std::string_view milliseconds = "milliseconds";
   const bool is_time = info.name.ends_with(milliseconds);
@@ -33,6 +36,8 @@ double add_family(std::vector<MetricFamily>& families, const std::string& prefix
   return is_time ? 1e-3 : 1;
 }
 
+// Turns the daemon's readings into metric families for each scrape. The Endpoint owns it, and the exposer's
+// HTTP threads call it.
 class Collector final : public prometheus::Collectable {
  public:
   explicit Collector(std::function<std::optional<Readings>()> read) : read_(std::move(read)) {}
@@ -77,8 +82,8 @@ struct Endpoint {
 Result<std::shared_ptr<void>> serve_metrics(const std::string& address,
                                             std::function<std::optional<Readings>()> read) {
   try {
-    std::shared_ptr<Endpoint> endpoint(
-        new Endpoint{std::make_shared<Collector>(std::move(read)), prometheus::Exposer(address, 2)});
+    std::shared_ptr<Endpoint> endpoint(new Endpoint{std::make_shared<Collector>(std::move(read)),
+                                                    prometheus::Exposer(address, http_threads)});
     endpoint->exposer.RegisterCollectable(endpoint->collector);
     return std::shared_ptr<void>(endpoint);
   } catch (const std::exception&) {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "common/result.hpp"
-#include "daemon/cache/counters.hpp"
+#include "common/base/result.hpp"
+#include "daemon/base/counters.hpp"
 
 namespace kcache::core {
 
@@ -17,12 +17,12 @@ struct Readings {
   uint64_t queued = 0;
   uint64_t waiting = 0;
   uint64_t max_size = 0;
-  // Nothing without a cluster.
+  // This has no value if there is no cluster.
   std::optional<bool> cluster_is_up;
 };
 
-// Serves Prometheus metrics over HTTP, on threads of its own, until the result is destroyed. Labels
-// are numbers only, so nothing that a user has named shows.
+// Serves Prometheus metrics over HTTP, on threads of its own, until the result is destroyed. It calls `read`
+// on those threads. Labels hold only numbers, so no name that a user has chosen is exposed.
 Result<std::shared_ptr<void>> serve_metrics(const std::string& address,
                                             std::function<std::optional<Readings>()> read);
 

@@ -1,6 +1,6 @@
 #include "daemon/service/outbox.hpp"
 
-#include "common/items.hpp"
+#include "common/request/items.hpp"
 
 namespace kcache::core {
 
@@ -15,10 +15,11 @@ v1::ServerMessage Outbox::take_message() {
     take_chunk(*message.add_items());
     return message;
   }
-  for (size_t room = max_chunk_bytes; !pending_.empty() && pending_.front().size <= room;
-       pending_.pop_front()) {
+  size_t room = max_chunk_bytes;
+  while (!pending_.empty() && pending_.front().size <= room) {
     room -= pending_.front().size;
     *message.add_items() = std::move(pending_.front().item);
+    pending_.pop_front();
   }
   return message;
 }
@@ -34,6 +35,7 @@ void Outbox::take_chunk(v1::ServerItem& into) {
   into.mutable_chunk()->set_data(encoded_.substr(sent_, max_chunk_bytes));
   sent_ += into.chunk().data().size();
   if (sent_ < encoded_.size()) return;
+  // Unlike clear(), this frees the buffer.
   std::string().swap(encoded_);
   sent_ = 0;
   pending_.pop_front();

@@ -8,16 +8,17 @@
 
 namespace kcache::core {
 
-// The items that wait to be sent on one stream. It packs small ones together and cuts large ones
-// into chunks.
+// Holds the items that wait to be sent on one stream. It packs small ones together and cuts large ones into
+// chunks. A Session owns it, and uses it on the event loop only.
 class Outbox {
  public:
-  // `memory` is held until the item has gone.
+  // `memory` is held until all of the item has been taken.
   void add(v1::ServerItem item, Share memory = {});
 
   bool empty() const { return pending_.empty(); }
   size_t size() const { return pending_.size(); }
 
+  // The outbox must not be empty.
   v1::ServerMessage take_message();
 
  private:
@@ -30,7 +31,7 @@ class Outbox {
   void take_chunk(v1::ServerItem& into);
 
   std::deque<Pending> pending_;
-  // The first item, encoded, while it goes out in chunks.
+  // While the first item goes out in chunks, these hold its encoding and how much of that has been taken.
   std::string encoded_;
   size_t sent_ = 0;
 };

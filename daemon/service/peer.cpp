@@ -39,7 +39,8 @@ std::string address_of(int socket) {
 
 Result<Peer> identify_user(std::string_view name) {
   const auto process = credentials_on(socket_named(name));
-  return process ? Result<Peer>(Peer{process->uid, false, 0}) : process.error();
+  if (!process) return process.error();
+  return Peer{.uid = process->uid};
 }
 
 Result<Peer> identify_peer(std::string_view name, const std::string& admin_address) {
@@ -58,7 +59,7 @@ Result<Peer> identify_peer(std::string_view name, const std::string& admin_addre
   stat(("/proc/" + std::to_string(process.pid) + "/ns/mnt").c_str(), &mounts);
   const Digest view =
       Hasher().field("group", process.gid).field("groups", groups).field("mounts", mounts.st_ino).finish();
-  // Root in a container looks like root, so with an admin socket the user counts for nothing.
+  // Root in a container looks like root, so the uid is ignored if there is an admin socket.
   const bool is_administrator = admin_address.empty() ? process.uid == 0 || process.uid == geteuid()
                                                       : address_of(socket) == admin_address;
   return Peer{process.uid, is_administrator, DigestHash()(view)};

@@ -1,6 +1,12 @@
 #include "daemon/service/quotas.hpp"
 
 namespace kcache::core {
+namespace {
+
+// This limit stops one user's listings from keeping those of all other users waiting.
+constexpr uint64_t max_slow_calls = 64;
+
+}  // namespace
 
 Result<Share> Quotas::take(uid_t user, Resource resource, uint64_t amount) {
   if (is_closed_ && resource == Resource::requests) return Error{ErrorCode::busy, "kcached is stopping"};
@@ -18,9 +24,9 @@ Result<Share> Quotas::take(uid_t user, Resource resource, uint64_t amount) {
     case Resource::quick_calls:
       return within("this user's number of open calls", &Settings::max_user_connections);
     case Resource::slow_calls:
-      // So that one user's listings cannot keep all others' waiting.
-      if (used < 64) return Share(used, amount);
-      return Error{ErrorCode::over_limit, "this user already has 64 administrative calls under way"};
+      if (used < max_slow_calls) return Share(used, amount);
+      return Error{ErrorCode::over_limit, "this user already has " + std::to_string(max_slow_calls) +
+                                              " administrative calls under way"};
     case Resource::memory: break;
   }
   return within("the memory held for this user", &Settings::max_user_memory);

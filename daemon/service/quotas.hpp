@@ -7,13 +7,14 @@
 #include <unordered_map>
 #include <utility>
 
-#include "daemon/settings.hpp"
+#include "daemon/base/settings.hpp"
 
 namespace kcache::core {
 
 enum class Resource { connections, requests, quick_calls, slow_calls, memory };
 
-// An amount of a user's quota, given back when this goes.
+// An amount of a user's quota, which is given back when this is destroyed. Whatever uses the resource owns
+// the Share. Like Quotas, it is used on the event loop only.
 class Share {
  public:
   Share() = default;
@@ -33,21 +34,24 @@ class Share {
   uint64_t amount_ = 0;
 };
 
-// What each user holds of the daemon. For the event loop only. It must outlive its shares.
+// Counts how much of each Resource each user holds, and enforces the limits. The Server owns it, and uses it
+// on the event loop only. It must outlive its shares.
 class Quotas {
  public:
   explicit Quotas(const Settings& settings) : settings_(settings) {}
 
-  // The error names the limit.
+  // Returns an error that names the limit if the user would exceed it.
   Result<Share> take(uid_t user, Resource resource, uint64_t amount = 1);
 
-  // There are no more requests for anyone.
+  // Refuses Resource::requests to every user from now on.
   void close() { is_closed_ = true; }
 
  private:
+  static constexpr size_t resource_count = static_cast<size_t>(Resource::memory) + 1;
+
   const Settings& settings_;
   bool is_closed_ = false;
-  std::unordered_map<uid_t, std::array<uint64_t, 5>> used_;
+  std::unordered_map<uid_t, std::array<uint64_t, resource_count>> used_;
 };
 
 }  // namespace kcache::core

@@ -1,4 +1,4 @@
-// The daemon's only file that includes gRPC, whose headers are slow to compile and to lint.
+// This is the daemon's only source file that includes gRPC, whose headers are slow to compile and to lint.
 
 #include "daemon/service/server.hpp"
 
@@ -14,10 +14,10 @@
 #include <future>
 #include <unordered_set>
 
-#include "daemon/service/administration.hpp"
+#include "daemon/admin/administration.hpp"
+#include "daemon/admin/reports.hpp"
 #include "daemon/service/method_call.hpp"
 #include "daemon/service/peer.hpp"
-#include "daemon/service/reports.hpp"
 #include "daemon/service/session_call.hpp"
 #include "daemon/service/standard_calls.hpp"
 #include "kcache/v1/admin.grpc.pb.h"
@@ -25,28 +25,45 @@
 namespace kcache::core {
 namespace {
 
-using Clock = EventLoop::Clock;
-
+// The loop ticks this often while there are requests, and while the server drains.
 constexpr std::chrono::milliseconds busy_tick(100);
+constexpr std::chrono::milliseconds draining_tick(10);
+// The loop counts as stuck if it has not ticked for this long.
+constexpr std::chrono::seconds stuck_after(5);
+constexpr std::chrono::seconds readings_timeout(2);
+// gRPC cancels the calls that are still open this long after its shutdown begins.
+constexpr std::chrono::milliseconds shutdown_grace(100);
+// Freed memory is returned to the system once requests have paused for `trim_delay`. Other calls free memory
+// too, so an idle daemon repeats that every `trim_period`.
+constexpr std::chrono::seconds trim_delay(1);
+constexpr std::chrono::seconds trim_period(30);
+// gRPC may use this much memory beyond one user's quota.
+constexpr uint64_t grpc_spare_bytes = 64 * mebibyte;
+constexpr int max_streams_per_connection = 128;
+constexpr size_t admin_thread_count = 4;
 
 std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& builder,
                                                        const Settings& settings) {
   // Debian's Abseil would keep a graph of all locks, which slows every call.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // No user can be charged for a message before it is whole, whatever its size. Past this, gRPC ends calls.
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.max_user_memory + 64 * mebibyte));
+  // A message cannot be charged to a user until all of it has arrived, whatever its size. This bounds the
+  // memory for such messages: beyond it, gRPC ends calls.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.max_user_memory + grpc_spare_bytes));
   // Probing for bandwidth makes no sense on a local socket, and a window this large never stalls a chunk.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(2 * max_chunk_bytes));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(max_chunk_bytes));
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 128);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, max_streams_per_connection);
   return builder.AddCompletionQueue();
 }
 
+// Implements Server with gRPC. It owns the event loop and its thread, the Cache and the administration
+// threads. The Daemon owns it. Any thread may call its public methods, and its private methods run on the
+// event loop once that has started.
 class GrpcServer final : public Server {
  public:
-  GrpcServer(const Settings& settings, Store& store, Toolkits& toolkits, SharedStore* shared,
+  GrpcServer(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared,
              std::string admin_address)
       : settings_(settings),
         admin_address_(std::move(admin_address)),
@@ -54,7 +71,8 @@ class GrpcServer final : public Server {
         loop_(configure(builder_, settings_)),
         quotas_(settings_),
         cache_(settings_, store, toolkits, shared, loop_),
-        administration_(settings_, store, toolkits, shared),
+        administration_(store, toolkits),
+        purger_(settings_, store, toolkits, shared),
         transfers_(settings_, store, toolkits),
         server_(builder_.RegisterService(&cache_service_)
                     .RegisterAsyncGenericService(&other_services_)
@@ -62,7 +80,7 @@ class GrpcServer final : public Server {
     await_session();
     add_methods();
     MethodCall::await({loop_, other_services_, methods_, admin_threads_, quotas_, admin_address_});
-    thread_ = std::thread([this] { loop_.run([this](Clock::time_point now) { tick(now); }); });
+    thread_ = std::thread([this] { loop_.run([this](TimePoint now) { tick(now); }); });
   }
 
   ~GrpcServer() override {
@@ -70,7 +88,7 @@ class GrpcServer final : public Server {
       stopping_ = true;
       for (const auto& call : Sessions(sessions_)) call->close(status_of(stopping_error()));
     });
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+    server_->Shutdown(std::chrono::system_clock::now() + shutdown_grace);
     admin_threads_.stop();
     cache_.stop();
     loop_.stop();
@@ -97,20 +115,22 @@ class GrpcServer final : public Server {
   }
 
   bool is_drained() const override { return is_drained_; }
-  bool is_alive() const override { return Clock::now() - last_tick_.load() < std::chrono::seconds(5); }
+  bool is_alive() const override {
+    return std::chrono::steady_clock::now() - last_tick_.load() < stuck_after;
+  }
 
   std::optional<Readings> readings() override {
     const auto read = std::make_shared<std::promise<Readings>>();
     auto result = read->get_future();
     loop_.post([this, read] {
       const Cache::Load load = cache_.load();
-      const auto is_up =
-          settings_.cluster.empty() ? std::nullopt : std::optional(cache_.cluster_trouble().empty());
+      std::optional<bool> is_up;
+      if (!settings_.cluster.empty()) is_up = cache_.cluster_trouble().empty();
       read->set_value({cache_.counters(), cache_.counters_by_user(), load.workers.running,
                        load.workers.queued, load.waiting, settings_.max_size, is_up});
     });
-    return result.wait_for(std::chrono::seconds(2)) == std::future_status::ready ? std::optional(result.get())
-                                                                                 : std::nullopt;
+    if (result.wait_for(readings_timeout) != std::future_status::ready) return std::nullopt;
+    return result.get();
   }
 
  private:
@@ -122,25 +142,29 @@ class GrpcServer final : public Server {
     std::make_shared<SessionCall>(loop_)->await(
         cache_service_, [this](const std::shared_ptr<SessionCall>& call) {
           await_session();
-          const auto peer = stopping_ ? stopping_error() : identify_peer(call->peer(), admin_address_);
-          auto connection = peer ? quotas_.take(peer->uid, Resource::connections) : peer.error();
+          if (stopping_) return call->close(status_of(stopping_error()));
+          const auto peer = identify_peer(call->peer(), admin_address_);
+          if (!peer) return call->close(status_of(peer.error()));
+          auto connection = quotas_.take(peer->uid, Resource::connections);
           if (!connection) return call->close(status_of(connection.error()));
           sessions_.insert(call);
-          const auto heard = [this] {
-            last_active_ = Clock::now();
+          const auto on_message = [this] {
+            last_active_ = std::chrono::steady_clock::now();
             loop_.tick_within(busy_tick);
           };
-          const auto closed = [this, weak = std::weak_ptr(call)] { sessions_.erase(weak.lock()); };
-          call->serve(settings_, cache_, quotas_, *peer, std::move(*connection), heard, closed);
+          const auto on_closed = [this, weak = std::weak_ptr(call)] { sessions_.erase(weak.lock()); };
+          call->serve(settings_, cache_, quotas_, *peer, std::move(*connection), on_message, on_closed);
         });
   }
 
   void add_methods() {
-    add_store_methods(methods_, administration_, transfers_);
-    methods_["/kcache.v1.Admin/Ping"] = {[](auto&, auto&) { return std::string(); }, false, false, true};
+    add_store_methods(methods_, administration_, purger_, transfers_);
+    methods_["/kcache.v1.Admin/Ping"] = {.answer = [](auto&, auto&) { return std::string(); },
+                                         .is_anonymous = true};
     methods_["/kcache.v1.Admin/Status"] = method<v1::StatusRequest>(false, [this](const Peer& peer, auto&) {
-      return report_status(settings_, cache_, toolkits_, peer,
-                           std::chrono::floor<std::chrono::seconds>(Clock::now() - started_));
+      return report_status(
+          settings_, cache_, toolkits_, peer,
+          std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_));
     });
     methods_["/kcache.v1.Admin/Stats"] = method<v1::StatsRequest>(
         false, [this](const Peer& peer, auto&) { return report_stats(cache_, peer); });
@@ -152,37 +176,43 @@ class GrpcServer final : public Server {
           return v1::StopResponse();
         });
     methods_["/grpc.health.v1.Health/Check"] = {
-        [this](auto&, auto& request) { return check_health(request, !stopping_); }, false, false, true};
+        .answer = [this](auto&, auto& request) { return check_health(request, !stopping_); },
+        .is_anonymous = true};
     for (const std::string version : {"v1", "v1alpha"}) {
       methods_["/grpc.reflection." + version + ".ServerReflection/ServerReflectionInfo"] = {
-          [](auto&, auto& request) { return reflect(request); }, false, true, true};
+          .answer = [](auto&, auto& request) { return reflect(request); },
+          .is_stream = true,
+          .is_anonymous = true};
     }
   }
 
-  void tick(Clock::time_point now) {
+  void tick(TimePoint now) {
     last_tick_ = now;
-    cache_.tick(now);
+    cache_.tick();
     transfers_.maintain();
     bool busy = false;
-    for (const auto& call : sessions_) busy = call->tick(now) || busy;
+    for (const auto& call : sessions_) {
+      const bool has_requests = call->tick(now);
+      busy = busy || has_requests;
+    }
     if (stopping_) {
       is_drained_ =
           std::none_of(sessions_.begin(), sessions_.end(), [](const auto& call) { return call->has_work(); });
-      return loop_.tick_within(std::chrono::milliseconds(10));
+      return loop_.tick_within(draining_tick);
     }
     if (busy) {
       last_active_ = now;
       return loop_.tick_within(busy_tick);
     }
-    if (now - last_active_ > std::chrono::seconds(1) &&
-        (last_active_ > trimmed_ || now - trimmed_ > std::chrono::seconds(30))) {
+    const bool is_trim_due = last_active_ > trimmed_ || now - trimmed_ > trim_period;
+    if (now - last_active_ > trim_delay && is_trim_due) {
       trimmed_ = now;
       admin_threads_.post([] { malloc_trim(0); });
     }
     if (settings_.idle_exit.count() > 0 && now - last_active_ > settings_.idle_exit) kill(getpid(), SIGTERM);
   }
 
-  // It changes on the loop only.
+  // This copy of the settings changes on the loop only.
   Settings settings_;
   const std::string admin_address_;
   const Toolkits& toolkits_;
@@ -193,25 +223,26 @@ class GrpcServer final : public Server {
   Quotas quotas_;
   Cache cache_;
   Administration administration_;
+  Purger purger_;
   Transfers transfers_;
   Methods methods_;
-  TaskThreads admin_threads_{4};
+  TaskThreads admin_threads_{admin_thread_count};
   const std::unique_ptr<grpc::Server> server_;
   Sessions sessions_;
   bool stopping_ = false;
   std::atomic<bool> is_drained_ = false;
-  const Clock::time_point started_ = Clock::now();
-  std::atomic<Clock::time_point> last_tick_ = started_;
-  Clock::time_point last_active_ = Clock::now();
-  // Freed memory goes back to the system after each spell of work, and now and then for other calls.
-  Clock::time_point trimmed_;
+  const TimePoint started_ = std::chrono::steady_clock::now();
+  std::atomic<TimePoint> last_tick_ = started_;
+  TimePoint last_active_ = std::chrono::steady_clock::now();
+  // This is when freed memory was last returned to the system.
+  TimePoint trimmed_;
   std::thread thread_;
 };
 
 }  // namespace
 
 std::unique_ptr<Server> Server::start(const Settings& settings, Store& store, Toolkits& toolkits,
-                                      SharedStore* shared, std::string admin_address) {
+                                      RedisStore* shared, std::string admin_address) {
   return std::make_unique<GrpcServer>(settings, store, toolkits, shared, std::move(admin_address));
 }
 

@@ -2,19 +2,21 @@
 
 #include <memory>
 
-#include "daemon/cluster/shared_store.hpp"
-#include "daemon/compiler/toolkits.hpp"
+#include "daemon/cluster/redis_store.hpp"
 #include "daemon/service/metrics.hpp"
+#include "daemon/store/store.hpp"
+#include "daemon/toolkits/toolkits.hpp"
 
 namespace kcache::core {
 
-// All of the daemon's calls, served on a thread of its own from start() until this is destroyed. To stop
-// the daemon, as when it is idle or is asked to, it sends the process SIGTERM. Any thread may call it.
+// Serves all of the daemon's calls on a thread of its own, from start() until it is destroyed. The Daemon
+// owns it, and any thread may call it. To stop the daemon, as when it is idle or is asked to, it sends the
+// process SIGTERM.
 class Server {
  public:
-  // `shared` is null without a cluster. For `admin_address`, see identify_peer().
+  // `shared` is null without a cluster. identify_peer() explains `admin_address`.
   static std::unique_ptr<Server> start(const Settings& settings, Store& store, Toolkits& toolkits,
-                                       SharedStore* shared, std::string admin_address);
+                                       RedisStore* shared, std::string admin_address);
 
   // Requests that are still open end with UNAVAILABLE, and their clients compile in-process.
   virtual ~Server() = default;
@@ -26,9 +28,9 @@ class Server {
   virtual void drain() = 0;
   virtual bool is_drained() const = 0;
 
-  // Whether the event loop has come round lately.
+  // Returns whether the event loop has ticked in the last few seconds.
   virtual bool is_alive() const = 0;
-  // Nothing if the event loop does not answer.
+  // Returns nothing if the event loop does not answer in time.
   virtual std::optional<Readings> readings() = 0;
 };
 

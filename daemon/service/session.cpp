@@ -5,13 +5,14 @@
 namespace kcache::core {
 namespace {
 
+// The protocol promises two heartbeats a second. They are sent on ticks, so this is a little shorter.
 constexpr std::chrono::milliseconds heartbeat_period(450);
 
-// Room in an item for what surrounds its source or file, and for a report on every allowed probe.
+// An item needs room for the fields around its source or file, and for a report on every allowed probe.
 constexpr uint64_t envelope_bytes = 4 * mebibyte;
 constexpr uint64_t report_bytes_per_probe = 1 + sizeof(FileSignature) + Digest::size;
 
-// What the daemon keeps for a request besides its text.
+// A request is charged this much for what the daemon keeps besides its text.
 constexpr uint64_t request_overhead = 2 * kibibyte;
 
 }  // namespace
@@ -20,7 +21,7 @@ Session::Session(const Settings& settings, Cache& cache, Quotas& quotas, const P
                  std::function<void()> wake)
     : settings_(settings), cache_(cache), quotas_(quotas), peer_(peer), wake_(std::move(wake)) {}
 
-// Newest first, so that no waiter takes over from a leader only to be cancelled too.
+// The newest request is cancelled first, so that no waiter takes over from a leader only to be cancelled too.
 Session::~Session() {
   while (!open_.empty()) cancel(open_.rbegin()->first);
 }
@@ -41,13 +42,15 @@ Result<> Session::receive(v1::ClientItem& item) {
   const std::shared_ptr<Lookup> lookup = request->second.lookup;
   if (lookup && item.has_report()) {
     auto report = read_report(item.report());
-    return report ? lookup->on_report(std::move(*report)) : report.error();
+    if (!report) return report.error();
+    return lookup->questions().on_report(std::move(*report));
   }
   if (lookup && item.has_toolkit_piece())
-    return lookup->on_toolkit_piece(std::move(*item.mutable_toolkit_piece()->mutable_data()));
+    return lookup->questions().on_toolkit_piece(std::move(*item.mutable_toolkit_piece()->mutable_data()));
   if (lookup && item.has_files()) {
     auto files = read_files(*item.mutable_files());
-    return files ? lookup->on_files(std::move(*files)) : files.error();
+    if (!files) return files.error();
+    return lookup->questions().on_files(std::move(*files));
   }
   return Error{ErrorCode::invalid_argument, "an item answers no question of its request"};
 }
@@ -57,14 +60,20 @@ Result<> Session::receive_request(uint64_t id, v1::Request& message) {
   if (opened == nullptr) return {};
   opened->memory = {};
   auto memory = quotas_.take(peer_.uid, Resource::memory, message.ByteSizeLong() + request_overhead);
-  auto request = memory ? read_request(message) : memory.error();
+  if (!memory) {
+    refuse(id, memory.error());
+    return {};
+  }
+  auto request = read_request(message);
   if (!request) {
     refuse(id, request.error());
     return {};
   }
   opened->memory = std::move(*memory);
   if (!opened->lookup) opened->lookup = cache_.make_lookup(*this, peer_, id);
-  return std::shared_ptr(opened->lookup)->on_request(std::move(*request));
+  // The lookup may finish during the call, which erases `opened`. This copy keeps the lookup alive.
+  const std::shared_ptr<Lookup> lookup = opened->lookup;
+  return lookup->on_request(std::move(*request));
 }
 
 Result<> Session::receive_chunk(uint64_t id, const v1::Chunk& chunk) {
@@ -74,34 +83,37 @@ Result<> Session::receive_chunk(uint64_t id, const v1::Chunk& chunk) {
   if (request == nullptr) return {};
   if (is_first != (request->chunks_total == 0))
     return Error{ErrorCode::invalid_argument, "a chunk is out of order"};
-  if (const auto begun = is_first ? begin_chunks(*request, chunk.total_bytes()) : Result<>(); !begun) {
-    refuse(id, begun.error());
-    return {};
+  if (is_first) {
+    if (const auto begun = begin_chunks(*request, chunk.total_bytes()); !begun) {
+      refuse(id, begun.error());
+      return {};
+    }
   }
   request->chunks += chunk.data();
   if (request->chunks.size() < request->chunks_total) return {};
 
   v1::ClientItem item;
-  if (request->chunks.size() > request->chunks_total ||
-      !item.ParseFromString(std::exchange(request->chunks, {})) || item.has_chunk() || item.id() != id) {
+  const bool is_parsed = request->chunks.size() == request->chunks_total &&
+                         item.ParseFromString(std::exchange(request->chunks, {}));
+  if (!is_parsed || item.has_chunk() || item.id() != id)
     return Error{ErrorCode::invalid_argument, "the chunks of an item do not make one"};
-  }
   request->chunks_total = 0;
   request->chunks_memory = {};
-  // A late answer to a request that has ended looked like the start of a new one.
+  // If the chunks were a late answer to a request that has ended, they opened a new request by mistake.
   if (!request->lookup && !item.has_request()) open_.erase(id);
   return receive(item);
 }
 
 Result<> Session::begin_chunks(OpenRequest& request, uint64_t total) {
   const std::string size = format_size(total);
-  if (!request.lookup || request.lookup->awaits_request()) {
+  if (!request.lookup || request.lookup->questions().awaits_request()) {
     if (total > settings_.max_source_size + envelope_bytes) {
       return over_limit("the request, of " + size + ",", settings_, &Settings::max_source_size);
     }
-  } else if (total > std::max(settings_.max_file_size, settings_.max_probes * report_bytes_per_probe) +
-                         envelope_bytes) {
-    return over_limit("a file of " + size, settings_, &Settings::max_file_size);
+  } else {
+    const uint64_t max_report_bytes = settings_.max_probes * report_bytes_per_probe;
+    if (total > std::max(settings_.max_file_size, max_report_bytes) + envelope_bytes)
+      return over_limit("a file of " + size, settings_, &Settings::max_file_size);
   }
   auto memory = quotas_.take(peer_.uid, Resource::memory, total);
   if (!memory) return memory.error();
@@ -111,17 +123,18 @@ Result<> Session::begin_chunks(OpenRequest& request, uint64_t total) {
   return {};
 }
 
-// Null if the user has too many. The request has been declined then.
+// Returns the request with this id, and opens it if it is new. If the user has too many, it declines the
+// request and returns null.
 Session::OpenRequest* Session::open(uint64_t id) {
   if (const auto known = open_.find(id); known != open_.end()) return &known->second;
-  auto place = quotas_.take(peer_.uid, Resource::requests);
-  if (!place) {
-    refuse(id, place.error());
+  auto share = quotas_.take(peer_.uid, Resource::requests);
+  if (!share) {
+    refuse(id, share.error());
     return nullptr;
   }
   if (open_.empty()) next_heartbeat_ = std::chrono::steady_clock::now() + heartbeat_period;
   OpenRequest& request = open_[id];
-  request.place = std::move(*place);
+  request.request_share = std::move(*share);
   return &request;
 }
 
@@ -157,7 +170,7 @@ void Session::finish(uint64_t id, const Result<Answer>& answer) {
   send(id, std::move(item), std::move(held));
 }
 
-// Only a write tells a client that has gone from one that has closed its side.
+// The heartbeat finds out whether the client has gone or has only closed its side. Only a write shows that.
 void Session::end_of_input() {
   input_ended_ = true;
   if (has_requests()) send_heartbeat();
@@ -173,7 +186,7 @@ void Session::tick(std::chrono::steady_clock::time_point now) {
 void Session::refuse_unanswerable() {
   std::vector<uint64_t> stuck;
   for (const auto& [id, request] : open_) {
-    if (!request.lookup || request.lookup->awaits_client()) stuck.push_back(id);
+    if (!request.lookup || request.lookup->questions().is_open()) stuck.push_back(id);
   }
   for (const uint64_t id : stuck) {
     if (!open_.contains(id)) continue;

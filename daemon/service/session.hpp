@@ -11,7 +11,8 @@
 
 namespace kcache::core {
 
-// The requests on one client's stream: all of Cache.Session but gRPC itself. For the event loop only.
+// Handles the requests on one client's stream. It implements all of the call Cache.Session except the use of
+// gRPC, which is left to the SessionCall that owns it. It is used on the event loop only.
 class Session final : public Caller {
  public:
   // `wake` is called when the outbox has gained an item.
@@ -22,7 +23,7 @@ class Session final : public Caller {
   // An error means that the client has broken the protocol, and the stream must end.
   Result<> receive(v1::ClientMessage& message);
 
-  // The client has closed its side, or has gone.
+  // Call this when the client has closed its side of the stream, or has gone.
   void end_of_input();
 
   void tick(std::chrono::steady_clock::time_point now);
@@ -35,9 +36,9 @@ class Session final : public Caller {
 
  private:
   struct OpenRequest {
-    // Null while the request itself is still arriving in chunks.
+    // This is null while the request itself is still arriving in chunks.
     std::shared_ptr<Lookup> lookup;
-    Share place;
+    Share request_share;
     Share memory;
     std::string chunks;
     uint64_t chunks_total = 0;

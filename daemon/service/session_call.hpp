@@ -10,13 +10,13 @@
 
 namespace kcache::core {
 
-// Moves a Session's messages over its gRPC stream. It lives while an operation is pending or
-// someone holds it.
+// Owns a Session, and moves its messages over a gRPC stream. The Server and the pending operations own it
+// together. It is used on the event loop only.
 class SessionCall : public std::enable_shared_from_this<SessionCall> {
  public:
   explicit SessionCall(EventLoop& loop) : loop_(loop) {}
 
-  // Calls `arrived` when a client opens the stream. Then either serve() or close() it.
+  // Calls `arrived` when a client opens the stream. That function must call either serve() or close().
   void await(v1::Cache::AsyncService& service,
              std::function<void(const std::shared_ptr<SessionCall>&)> arrived) {
     void* tag = EventLoop::tag([self = shared_from_this(), arrived = std::move(arrived)](bool ok) {
@@ -27,18 +27,18 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
 
   std::string peer() const { return context_.peer(); }
 
-  // `heard` is called after each message, and `closed` once at the end.
+  // `on_message` is called after each message, and `on_closed` once at the end.
   void serve(const Settings& settings, Cache& cache, Quotas& quotas, const Peer& peer, Share connection,
-             std::function<void()> heard, std::function<void()> closed) {
+             std::function<void()> on_message, std::function<void()> on_closed) {
     connection_ = std::move(connection);
-    heard_ = std::move(heard);
-    closed_ = std::move(closed);
+    on_message_ = std::move(on_message);
+    on_closed_ = std::move(on_closed);
     session_ = std::make_unique<Session>(settings, cache, quotas, peer, [this] { wake(); });
-    pump();
+    start_operations();
   }
 
   // Returns whether there are open requests.
-  bool tick(EventLoop::Clock::time_point now) {
+  bool tick(TimePoint now) {
     if (session_) session_->tick(now);
     return session_ && session_->has_requests();
   }
@@ -53,27 +53,30 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     status_ = status;
     session_.reset();
     connection_ = {};
-    if (closed_) closed_();
-    pump();
+    if (on_closed_) on_closed_();
+    start_operations();
   }
 
  private:
-  // A client that does not read must not make the daemon hoard refusals for it.
-  static constexpr size_t most_unsent_items = 1 << 14;
+  // A client that does not read must not make the daemon keep ever more refusals for it, so reading pauses at
+  // this many unsent items.
+  static constexpr size_t max_unsent_items = 1 << 14;
 
-  // Deferred, so that all that one event brings about goes out in one message.
+  // The write is deferred, so that all the items that one event produces go out in one message.
   void wake() {
-    if (std::exchange(woken_, true)) return;
+    if (woken_) return;
+    woken_ = true;
     loop_.defer([self = shared_from_this()] {
       self->woken_ = false;
-      self->pump();
+      self->start_operations();
     });
   }
 
   // Starts whichever operations are due. The write goes first, as the client is waiting for it.
-  void pump() {
+  void start_operations() {
     if (status_) {
-      if (writing_ || std::exchange(finished_, true)) return;
+      if (writing_ || finished_) return;
+      finished_ = true;
       return stream_.Finish(*status_, EventLoop::tag([self = shared_from_this()](bool /*ok*/) {}));
     }
     Outbox& outbox = session_->outbox();
@@ -84,7 +87,7 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     }
     if (input_ended_) {
       if (!writing_ && !session_->has_requests()) close(grpc::Status::OK);
-    } else if (!reading_ && outbox.size() < most_unsent_items) {
+    } else if (!reading_ && outbox.size() < max_unsent_items) {
       reading_ = true;
       stream_.Read(&incoming_, EventLoop::tag([self = shared_from_this()](bool ok) { self->on_read(ok); }));
     }
@@ -99,16 +102,16 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     } else if (const auto received = session_->receive(incoming_); !received) {
       return close(status_of(received.error()));
     }
-    // Freed once the answer is on its way.
+    // The message is freed at the end of this function, so that freeing it does not delay the answer.
     const v1::ClientMessage handled = std::move(incoming_);
-    pump();
-    heard_();
+    start_operations();
+    on_message_();
   }
 
   void on_written(bool ok) {
     writing_ = false;
     if (!ok) close(grpc::Status::CANCELLED);
-    pump();
+    start_operations();
   }
 
   EventLoop& loop_;
@@ -116,10 +119,10 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
   grpc::ServerAsyncReaderWriter<v1::ServerMessage, v1::ClientMessage> stream_{&context_};
   v1::ClientMessage incoming_;
   Share connection_;
-  std::function<void()> heard_;
-  std::function<void()> closed_;
+  std::function<void()> on_message_;
+  std::function<void()> on_closed_;
   std::unique_ptr<Session> session_;
-  // Set when the stream is to end.
+  // This is set when the stream is to end.
   std::optional<grpc::Status> status_;
   bool reading_ = false;
   bool writing_ = false;

@@ -3,13 +3,15 @@
 #include <string>
 #include <string_view>
 
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 namespace kcache::core {
 
-// gRPC's health checking and reflection. Each takes an encoded request and gives an encoded response.
+// These functions implement gRPC's standard health checking and reflection services. gRPC has ready-made
+// ones, but they would bring threads that take turns with the daemon's event loop, so the daemon serves these
+// calls itself. Each function takes an encoded request and returns an encoded response.
 Result<std::string> check_health(const std::string& request, bool is_serving);
-// Both versions of reflection have the same messages.
+// This serves both v1 and v1alpha of reflection, which have the same messages.
 Result<std::string> reflect(const std::string& request);
 
 }  // namespace kcache::core

@@ -2,13 +2,21 @@
 
 #include <algorithm>
 
+#include "common/tools/list/tool_list.hpp"
+
 namespace kcache::core {
 namespace {
 
 constexpr int signature_numbers = sizeof(FileSignature) / sizeof(uint64_t);
 
+constexpr size_t max_client_error_bytes = 8 * kibibyte;
+
 Error malformed(const std::string& what) {
   return {ErrorCode::invalid_argument, what + " is malformed"};
+}
+
+Error unknown_operation() {
+  return {ErrorCode::unsupported, "this kcached does not know the request's operation or path mode"};
 }
 
 FileSignature signature_at(const uint64_t* numbers) {
@@ -19,57 +27,23 @@ std::vector<std::string> take_strings(google::protobuf::RepeatedPtrField<std::st
   return {std::make_move_iterator(strings.begin()), std::make_move_iterator(strings.end())};
 }
 
-// Where data is sent, the digest is the daemon's own. A bare digest can find an entry, but never make one.
-Result<Content> read_content(v1::Content& message) {
-  if (!message.data().empty() || message.size_bytes() == 0)
-    return Content::of(std::move(*message.mutable_data()));
-  const auto digest = Digest::from_bytes(message.digest());
-  if (!digest) return malformed("the digest of the source");
-  return Content{"", *digest, message.size_bytes()};
-}
-
-Result<std::shared_ptr<const HeaderSet>> read_headers(v1::HeaderSet& message) {
-  if (!message.headers().empty() || message.size_bytes() == 0) {
-    std::vector<Header> headers;
-    for (v1::Header& header : *message.mutable_headers()) {
-      headers.push_back({std::move(*header.mutable_name()), std::move(*header.mutable_text())});
-    }
-    return HeaderSet::of(std::move(headers));
-  }
-  const auto digest = Digest::from_bytes(message.digest());
-  if (!digest) return malformed("the digest of a header set");
-  return std::make_shared<const HeaderSet>(HeaderSet{{}, *digest, message.size_bytes(), false});
-}
-
-Result<> read_compile(v1::Compile& compile, Request& request) {
-  auto source = read_content(*compile.mutable_source());
-  if (!source) return source.error();
-  request.source = std::move(*source);
-  for (v1::HeaderSet& sent : *compile.mutable_header_sets()) {
-    auto set = read_headers(sent);
-    if (!set) return set.error();
-    request.header_sets.push_back(std::move(*set));
-  }
-  request.name = std::move(*compile.mutable_name());
-  request.name_is_temporary = compile.name_is_temporary();
-  request.name_expressions = take_strings(*compile.mutable_name_expressions());
-  return {};
-}
-
-Result<> read_operation(v1::Request& message, Request& request) {
-  if (message.has_compile()) return read_compile(*message.mutable_compile(), request);
+// Returns a request that has only its tool and that tool's input. Each tool reads its own message.
+Result<Request> read_operation(const v1::Request& message) {
   if (message.has_addition()) {
-    request.operation = message.addition().linker() ? Operation::add_nvjitlink : Operation::add_nvrtc;
-    return {};
+    // The field `linker` is a boolean, so it can select only the tools with the numbers 0 and 1.
+    const uint32_t number = message.addition().linker() ? 1 : 0;
+    Request request = find_tool(all_tools(), &ToolInfo::number, number)->make_request();
+    request.adds_toolkit = true;
+    return request;
   }
-  request.operation = Operation::link;
-  for (v1::Link::Input& input : *message.mutable_link()->mutable_inputs()) {
-    auto content = read_content(*input.mutable_content());
-    if (!content) return content.error();
-    request.inputs.push_back(
-        {static_cast<InputType>(input.type()), input.name(), std::move(*content), input.name_is_empty()});
-  }
-  return {};
+  const auto tag = static_cast<uint32_t>(message.operation_case());
+  const Tool* tool = find_tool(all_tools(), &ToolInfo::request_tag, tag);
+  if (tool == nullptr) return unknown_operation();
+  const auto* field = v1::Request::descriptor()->FindFieldByNumber(message.operation_case());
+  const std::string input = v1::Request::GetReflection()->GetMessage(message, field).SerializeAsString();
+  Request request = tool->make_request();
+  if (const auto read = tool->read_input(FieldReader(input), request); !read) return read.error();
+  return request;
 }
 
 Result<ToolkitFile> read_toolkit_file(v1::ToolkitFile& message) {
@@ -95,7 +69,7 @@ Result<FileAnswer> read_file_answer(v1::File& message) {
   file.absent_prefix = message.absent_prefix_bytes();
   if (file.kind == FileKind::unknown) {
     file.error = message.error().empty() ? "the client could not read a file"
-                                         : message.error().substr(0, 8 * kibibyte);
+                                         : message.error().substr(0, max_client_error_bytes);
   }
   return file;
 }
@@ -154,10 +128,10 @@ void write_error(const Error& error, v1::ServerItem& item) {
 }  // namespace
 
 Result<Request> read_request(v1::Request& message) {
-  if (message.operation_case() == v1::Request::OPERATION_NOT_SET || !v1::PathMode_IsValid(message.paths())) {
-    return Error{ErrorCode::unsupported, "this kcached does not know the request's operation or path mode"};
-  }
-  Request request;
+  if (!v1::PathMode_IsValid(message.paths())) return unknown_operation();
+  auto made = read_operation(message);
+  if (!made) return made;
+  Request& request = *made;
   for (const int output : message.outputs()) {
     if (!v1::Output_IsValid(output) || output == v1::OUTPUT_UNSPECIFIED) {
       return Error{ErrorCode::unsupported, "this kcached does not know an output that the request asks for"};
@@ -172,7 +146,7 @@ Result<Request> read_request(v1::Request& message) {
     if (!file) return file.error();
     request.toolkit.push_back(std::move(*file));
   }
-  if (const auto read = read_operation(message, request); !read) return read.error();
+
   request.ptx_if_newer = message.ptx_if_newer();
   request.trace = message.trace();
   request.is_check = message.is_check();
@@ -184,7 +158,7 @@ Result<Request> read_request(v1::Request& message) {
   request.paths = static_cast<PathMode>(message.paths());
   request.working_directory = message.working_directory();
   request.pwd = message.pwd();
-  return request;
+  return made;
 }
 
 Result<std::vector<Observation>> read_report(const v1::Report& message) {
@@ -247,7 +221,8 @@ void write_question(Question question, v1::ServerItem& item) {
 }
 
 void write_answer(const Result<Answer>& answer, v1::ServerItem& item) {
-  answer ? write_result(*answer, *item.mutable_result()) : write_error(answer.error(), item);
+  if (!answer) return write_error(answer.error(), item);
+  write_result(*answer, *item.mutable_result());
 }
 
 }  // namespace kcache::core

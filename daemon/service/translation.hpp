@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "common/request.hpp"
-#include "daemon/cache/caller.hpp"
+#include "common/request/request.hpp"
+#include "daemon/base/caller.hpp"
 #include "kcache/v1/cache.pb.h"
 
-// Between the protocol's messages and the cache's own types. Reading takes the large strings out of
-// the message, and checks all that the message's types cannot.
+// These functions translate between the protocol's messages and the cache's own types. Those that read move
+// the large strings out of the message, and check whatever the message's types cannot guarantee.
 namespace kcache::core {
 
 Result<Request> read_request(v1::Request& message);

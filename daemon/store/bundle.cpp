@@ -4,12 +4,14 @@
 
 #include <charconv>
 
-#include "common/descriptor.hpp"
+#include "common/base/text.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace kcache::core {
 namespace {
 
 constexpr std::string_view magic = "kcache bundle ";
+constexpr size_t max_version_digits = 8;
 
 Error damaged(const std::string& how) {
   return {ErrorCode::damaged, "the bundle " + how + ". Nothing was imported"};
@@ -41,6 +43,7 @@ Result<uint64_t> read_bundle(int file, uint64_t max_entry_bytes,
   lseek(file, 0, SEEK_SET);
   Hasher hasher;
   std::string bytes;
+  // Reads the next `size` bytes into `bytes` and hashes them. Returns false if they cannot be read.
   const auto take = [&](uint64_t size) {
     if (size > left) return false;
     left -= size;
@@ -53,9 +56,12 @@ Result<uint64_t> read_bundle(int file, uint64_t max_entry_bytes,
   if (!take(magic.size()) || bytes != magic)
     return damaged("is not one: it does not start with \"kcache bundle\"");
   std::string version;
-  while (version.size() < 8 && take(1) && bytes != "\n") version += bytes;
-  if (version != std::to_string(bundle_version)) {
-    return damaged("has the format " + version + ", and this kcached knows only " +
+  while (version.size() < max_version_digits) {
+    if (!take(1) || bytes == "\n") break;
+    version += bytes;
+  }
+  if (!all_digits(version) || std::stoi(version) < 1 || std::stoi(version) > bundle_version) {
+    return damaged("has the format " + version + ", and this kcached knows up to " +
                    std::to_string(bundle_version));
   }
   uint64_t entries = 0;

@@ -11,10 +11,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
-#include <mutex>
 
-#include "common/text.hpp"
-#include "common/units.hpp"
+#include "common/base/mutex.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
 
 namespace kcache::core {
 namespace {
@@ -29,7 +29,10 @@ Result<> result_of(const rocksdb::Status& status) {
   return status.ok() ? Result<>() : error_of(status);
 }
 
-// RocksDB's own log file is not used: once a write to it has failed on a full disk, the next one aborts.
+// Sends RocksDB's fatal messages to the daemon's log. RocksDB owns it, and calls it on any thread.
+//
+// RocksDB's own log file is not used, because once a write to it has failed on a full disk, the next one
+// aborts the process.
 class DaemonLog final : public rocksdb::Logger {
  public:
   DaemonLog() : Logger(rocksdb::FATAL_LEVEL) {}
@@ -49,22 +52,24 @@ rocksdb::DBOptions database_options() {
   options.create_missing_column_families = true;
   options.max_open_files = 512;
   options.max_total_wal_size = 16 * mebibyte;
-  // Otherwise an empty store takes tens of megabytes of disk.
+  // With preallocation, an empty store would take tens of megabytes of disk.
   options.allow_fallocate = false;
   options.info_log = std::make_shared<DaemonLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
-  // Or each file would carry the host's name into images.
+  // By default each file records the host's name, which would then end up in images.
   options.db_host_id = "";
   return options;
 }
 
+// Returns the column families in the order of the enum Table.
 std::vector<rocksdb::ColumnFamilyDescriptor> tables() {
   const std::vector<rocksdb::CompressionType> available = rocksdb::GetSupportedCompressions();
   const bool has_lz4 = std::count(available.begin(), available.end(), rocksdb::kLZ4Compression) > 0;
   rocksdb::BlockBasedTableOptions blocks;
   blocks.block_cache = rocksdb::NewLRUCache(8 * mebibyte);
-  blocks.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  constexpr int bloom_bits_per_key = 10;
+  blocks.filter_policy.reset(rocksdb::NewBloomFilterPolicy(bloom_bits_per_key));
 
   rocksdb::ColumnFamilyOptions index;
   index.table_factory.reset(rocksdb::NewBlockBasedTableFactory(blocks));
@@ -81,6 +86,8 @@ std::vector<rocksdb::ColumnFamilyDescriptor> tables() {
   return {{rocksdb::kDefaultColumnFamilyName, index}, {"outputs", outputs}};
 }
 
+// Wraps one open RocksDB database. The ReopeningDatabase owns it, and shares it with the calls that are under
+// way. It is thread-safe.
 class RocksDatabase final : public Database {
  public:
   RocksDatabase(rocksdb::DB* database, std::vector<rocksdb::ColumnFamilyHandle*> tables)
@@ -126,7 +133,7 @@ class RocksDatabase final : public Database {
     options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
     options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
     options.blob_garbage_collection_age_cutoff = 1;
-    // Both tables share the log, which goes only when both are flushed.
+    // Both tables share the write-ahead log, which is deleted only when both are flushed.
     rocksdb::Status status = database_->Flush({}, tables_);
     for (rocksdb::ColumnFamilyHandle* table : tables_) {
       if (status.ok()) status = database_->CompactRange(options, table, nullptr, nullptr);
@@ -154,18 +161,19 @@ rocksdb::Status open_rocksdb(const std::string& directory, Access access, std::u
   return status;
 }
 
-// Goes on reading while the disk is full, and opens the database anew for writing once there is room.
+// A database that goes on reading while the disk is full, and reopens RocksDB for writing once there is room.
+// Database::open() returns one, and the Store owns it. It is thread-safe.
 //
 // DB::Resume() is not enough. With nothing to flush, it keeps the log file whose write has failed, and the
 // next write to that file aborts the process.
 class ReopeningDatabase final : public Database {
  public:
-  // `cause` is given if `opened` is only for reading, and says why.
-  ReopeningDatabase(std::string directory, std::unique_ptr<Database> opened, std::optional<Error> cause)
+  // `write_error` is given if `opened` is only for reading, and says why.
+  ReopeningDatabase(std::string directory, std::unique_ptr<Database> opened, std::optional<Error> write_error)
       : directory_(std::move(directory)),
         current_(std::move(opened)),
-        holds_lock_file_(!cause),
-        cause_(std::move(cause)) {}
+        holds_lock_file_(!write_error),
+        write_error_(std::move(write_error)) {}
 
   Result<std::optional<std::string>> get(Table table, std::string_view key) override {
     const auto database = current();
@@ -180,68 +188,83 @@ class ReopeningDatabase final : public Database {
   }
 
   Result<> write(const Batch& batch) override {
-    const std::lock_guard lock(write_mutex_);
+    const Lock lock(write_mutex_);
     const auto database = writable();
     if (!database) return database.error();
     Result<> written = (*database)->write(batch);
-    if (!written && written.error().code == ErrorCode::io) cause_ = written.error();
+    if (!written && written.error().code == ErrorCode::io) write_error_ = written.error();
     return written;
   }
 
   Result<> compact() override {
-    std::unique_lock lock(write_mutex_);
-    const auto database = writable();
-    lock.unlock();
+    Result<std::shared_ptr<Database>> database;
+    {
+      const Lock lock(write_mutex_);
+      database = writable();
+    }
     if (!database) return database.error();
     return (*database)->compact();
   }
 
  private:
   Result<std::shared_ptr<Database>> current() {
-    const std::lock_guard lock(current_mutex_);
+    const Lock lock(current_mutex_);
     if (!current_)
       return Error{ErrorCode::io, "the database in " + directory_ + " could not be opened again"};
     return current_;
   }
 
-  Result<std::shared_ptr<Database>> writable() {
+  Result<std::shared_ptr<Database>> writable() KCACHE_REQUIRES(write_mutex_) {
     // An attempt reads the whole write-ahead log, so there is at most one a second.
-    if (cause_ && std::chrono::steady_clock::now() >= next_attempt_) {
+    if (write_error_ && std::chrono::steady_clock::now() >= next_attempt_) {
       reopen();
       next_attempt_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
     }
-    if (cause_) return *cause_;
+    if (write_error_) return *write_error_;
     return current();
   }
 
-  void reopen() {
-    std::unique_lock readers_wait(current_mutex_, std::defer_lock);
-    if (holds_lock_file_) {
-      // It must be closed first, which can be done only while nobody reads from it.
-      readers_wait.lock();
-      if (current_.use_count() > 1) return;
-      current_.reset();
+  void reopen() KCACHE_REQUIRES(write_mutex_) {
+    if (!holds_lock_file_) {
+      std::unique_ptr<Database> opened = open_for_writing();
+      const Lock lock(current_mutex_);
+      return make_current(std::move(opened));
     }
+    // The current database holds the lock file, so it must be closed first. That can be done only while
+    // nobody reads from it.
+    const Lock lock(current_mutex_);
+    if (current_.use_count() > 1) return;
+    current_.reset();
+    make_current(open_for_writing());
+  }
+
+  // Returns null if the database cannot be opened for writing.
+  std::unique_ptr<Database> open_for_writing() KCACHE_REQUIRES(write_mutex_) {
     std::unique_ptr<Database> opened;
     const rocksdb::Status status = open_rocksdb(directory_, Access::write, opened);
     holds_lock_file_ = status.ok();
-    cause_.reset();
-    if (!status.ok()) cause_ = error_of(status);
-    if (!readers_wait) readers_wait.lock();
+    write_error_.reset();
+    if (!status.ok()) write_error_ = error_of(status);
+    return opened;
+  }
+
+  // If `opened` is null, this keeps the current database, or opens one for reading if there is none.
+  void make_current(std::unique_ptr<Database> opened) KCACHE_REQUIRES(current_mutex_) {
     if (!opened && !current_) open_rocksdb(directory_, Access::read, opened).PermitUncheckedError();
     if (opened) current_ = std::move(opened);
   }
 
   const std::string directory_;
-  std::mutex current_mutex_;
-  // It is null if the database could not even be opened for reading.
-  std::shared_ptr<Database> current_;
-  // This guards the three below.
-  std::mutex write_mutex_;
-  bool holds_lock_file_;
-  // Why it cannot be written, until it can.
-  std::optional<Error> cause_;
-  std::chrono::steady_clock::time_point next_attempt_;
+
+  Mutex current_mutex_;
+  // This is null if the database could not even be opened for reading.
+  std::shared_ptr<Database> current_ KCACHE_GUARDED_BY(current_mutex_);
+
+  Mutex write_mutex_;
+  bool holds_lock_file_ KCACHE_GUARDED_BY(write_mutex_);
+  // This says why the database cannot be written, until it can.
+  std::optional<Error> write_error_ KCACHE_GUARDED_BY(write_mutex_);
+  std::chrono::steady_clock::time_point next_attempt_ KCACHE_GUARDED_BY(write_mutex_);
 };
 
 bool is_lack_of_room(const rocksdb::Status& status) {
@@ -253,13 +276,15 @@ bool is_lack_of_room(const rocksdb::Status& status) {
 Result<std::unique_ptr<Database>> Database::open(const std::string& directory) {
   std::unique_ptr<Database> opened;
   const rocksdb::Status status = open_rocksdb(directory, Access::write, opened);
-  std::optional<Error> cause;
+  std::optional<Error> write_error;
   if (!status.ok()) {
-    cause = error_of(status);
-    if (!is_lack_of_room(status) || !open_rocksdb(directory, Access::read, opened).ok()) return *cause;
+    write_error = error_of(status);
+    if (!is_lack_of_room(status)) return *write_error;
+    const rocksdb::Status read_status = open_rocksdb(directory, Access::read, opened);
+    if (!read_status.ok()) return *write_error;
   }
   return std::unique_ptr<Database>(
-      std::make_unique<ReopeningDatabase>(directory, std::move(opened), std::move(cause)));
+      std::make_unique<ReopeningDatabase>(directory, std::move(opened), std::move(write_error)));
 }
 
 }  // namespace kcache::core

@@ -7,22 +7,24 @@
 #include <string_view>
 #include <vector>
 
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 namespace kcache::core {
 
 enum class Table {
-  // Small values that change often.
+  // This table holds small values that change often.
   index,
-  // Large values that are written once.
+  // This table holds large values that are written once.
   outputs,
 };
 
-// Changes that happen together or not at all.
+// A batch is a list of changes that happen together or not at all. It is a plain value, which belongs to the
+// function that builds it and stays on that thread.
 struct Batch {
   struct Change {
     Table table;
     std::string key;
+    // A change without a value erases the key.
     std::optional<std::string> value;
   };
 
@@ -34,17 +36,19 @@ struct Batch {
   std::vector<Change> changes;
 };
 
-// The one seam to RocksDB. Thread-safe, and every call may wait for the disk. A write that has
-// returned survives the death of the process, though not that of the machine.
+// A key-value database, and the daemon's only interface to RocksDB. The Store owns it. It is thread-safe, and
+// every call may wait for the disk. A write that has returned survives a crash of the process, but not one of
+// the machine.
 //
-// An error is `damaged` if the files are bad, and `io` if the fault lies around them, as with a
-// full disk. After an `io` error, writes are tried afresh at most once a second.
+// An error is `damaged` if the files are bad, and `io` if the cause lies elsewhere, as with a full disk.
+// After an `io` error, writing is tried again at most once a second.
 class Database {
  public:
-  // Returns whether to go on.
+  // A visitor returns whether the scan should go on.
   using Visitor = std::function<bool(std::string_view key, std::string_view value)>;
 
-  // On a full disk it opens a database that exists for reading, and for writing once there is room.
+  // If the disk is full, an existing database is opened for reading only. It becomes writable once there is
+  // room.
   static Result<std::unique_ptr<Database>> open(const std::string& directory);
   virtual ~Database() = default;
 

@@ -3,24 +3,26 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 
-#include "common/digest.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/mutex.hpp"
 
 namespace kcache::core {
 
-// The most recently used values that fit a budget. Thread-safe, and never waits for I/O.
+// Keeps the most recently used values that fit into a budget of bytes. The Store owns one for probe lists and
+// one for outputs. It is thread-safe, and never waits for I/O.
 //
-// A reader that loads a value from disk could put it here after a writer has changed it there. So
-// it takes version() before it reads, and the value is dropped if anything was erased since.
+// A reader that loads a value from disk could insert it after a writer has changed it on disk. To prevent
+// that, the reader takes version() before it reads, and insert() drops the value if anything was erased
+// since.
 template <typename T>
 class MemoryCache {
  public:
   explicit MemoryCache(uint64_t budget) : budget_(budget) {}
 
   std::shared_ptr<const T> find(const Digest& key) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
     items_.splice(items_.begin(), items_, found->second);
@@ -28,13 +30,14 @@ class MemoryCache {
   }
 
   uint64_t version() const {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return version_;
   }
 
+  // A value that would take more than half of the budget is not kept.
   void insert(const Digest& key, std::shared_ptr<const T> value, uint64_t size, uint64_t version) {
-    const std::lock_guard lock(mutex_);
-    size += bookkeeping;
+    const Lock lock(mutex_);
+    size += overhead_per_item;
     if (version != version_ || size > budget_ / 2) return;
     drop(key);
     while (used_ + size > budget_) drop(items_.back().key);
@@ -44,13 +47,13 @@ class MemoryCache {
   }
 
   void erase(const Digest& key) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     ++version_;
     drop(key);
   }
 
  private:
-  static constexpr uint64_t bookkeeping = 512;
+  static constexpr uint64_t overhead_per_item = 512;
 
   struct Item {
     Digest key;
@@ -58,7 +61,7 @@ class MemoryCache {
     uint64_t size;
   };
 
-  void drop(Digest key) {
+  void drop(Digest key) KCACHE_REQUIRES(mutex_) {
     const auto found = index_.find(key);
     if (found == index_.end()) return;
     used_ -= found->second->size;
@@ -67,11 +70,11 @@ class MemoryCache {
   }
 
   const uint64_t budget_;
-  mutable std::mutex mutex_;
-  std::list<Item> items_;
-  std::unordered_map<Digest, typename std::list<Item>::iterator, DigestHash> index_;
-  uint64_t used_ = 0;
-  uint64_t version_ = 0;
+  mutable Mutex mutex_;
+  std::list<Item> items_ KCACHE_GUARDED_BY(mutex_);
+  std::unordered_map<Digest, typename std::list<Item>::iterator, DigestHash> index_ KCACHE_GUARDED_BY(mutex_);
+  uint64_t used_ KCACHE_GUARDED_BY(mutex_) = 0;
+  uint64_t version_ KCACHE_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace kcache::core

@@ -2,7 +2,7 @@
 
 #include <endian.h>
 
-#include "common/keys.hpp"
+#include "common/request/keys.hpp"
 
 namespace kcache::core {
 namespace {
@@ -39,7 +39,8 @@ std::string totals_row(uid_t payer) {
 
 uid_t payer_in_row(std::string_view row) {
   uint32_t payer = 0;
-  row.copy(reinterpret_cast<char*>(&payer), sizeof payer, 1);
+  constexpr size_t prefix_size = 1;
+  row.copy(reinterpret_cast<char*>(&payer), sizeof payer, prefix_size);
   return be32toh(payer);
 }
 
@@ -47,21 +48,22 @@ uid_t payer_of(const EntryInfo& info) {
   return info.owners.empty() ? 0 : info.owners.front();
 }
 
-std::string encode_entry(const Entry& entry) {
+std::string encode_entry(const Entry& entry, std::string (*encode)(const CompileOutput&)) {
   RecordWriter writer;
-  writer(entry.key, entry.info, entry.probes.packed(), entry.provenance, *entry.output);
-  return writer.take();
+  writer(entry.key, entry.info, entry.probes.packed(), entry.provenance);
+  return writer.take() + encode(*entry.output);
 }
 
 std::optional<Entry> decode_entry(std::string_view bytes) {
   Entry entry;
   std::string probes;
-  CompileOutput output;
   RecordReader reader(bytes);
-  reader(entry.key, entry.info, probes, entry.provenance, output);
+  reader(entry.key, entry.info, probes, entry.provenance);
+  auto output = decode_output(reader.take_rest());
   entry.probes = PathList(std::move(probes));
-  if (!reader.complete() || probe_list_key(entry.probes) != entry.info.probe_list) return std::nullopt;
-  entry.output = std::make_shared<const CompileOutput>(std::move(output));
+  if (!reader.complete() || !output || probe_list_key(entry.probes) != entry.info.probe_list)
+    return std::nullopt;
+  entry.output = std::make_shared<const CompileOutput>(std::move(*output));
   return entry;
 }
 
@@ -78,7 +80,7 @@ std::optional<Digest> key_in_row(std::string_view row) {
 }
 
 std::string seal(const Digest& key, const CompileOutput& output) {
-  const std::string record = encode_record(output);
+  const std::string record = encode_output(output);
   return std::string(checksum(key, record).view()) + record;
 }
 
@@ -86,7 +88,7 @@ std::optional<CompileOutput> unseal(const Digest& key, std::string_view value) {
   if (value.size() < Digest::size) return std::nullopt;
   const std::string_view record = value.substr(Digest::size);
   if (checksum(key, record).view() != value.substr(0, Digest::size)) return std::nullopt;
-  return decode_record<CompileOutput>(record);
+  return decode_output(record);
 }
 
 }  // namespace kcache::core

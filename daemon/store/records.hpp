@@ -7,17 +7,17 @@
 #include <string>
 #include <vector>
 
-#include "common/compile_output.hpp"
-#include "common/digest.hpp"
-#include "common/invocation.hpp"
-#include "common/probe.hpp"
-#include "common/record.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/record.hpp"
+#include "common/files/probe.hpp"
+#include "common/request/compile_output.hpp"
+#include "common/request/invocation.hpp"
 
-// What the database holds. Values are records (common/record.hpp). A change here needs a new
-// StoreDirectory::format_version and a migration.
+// This file defines what the database holds. Values are records (common/base/record.hpp). A change here
+// needs a new store_format and a migration: see migrations.hpp.
 //
 //   table    key                              value
-//   outputs  result key                       checksum, then CompileOutput
+//   outputs  result key                       checksum, then encode_output()
 //   outputs  "x" result key                   Provenance
 //   index    "e" result key                   EntryInfo
 //   index    "s" source digest, result key    nothing
@@ -25,6 +25,7 @@
 //   index    "r" request key                  list of ListUse, newest first
 //   index    "l" request key, list key        the paths of a PathList; the list key is their checksum
 //   index    "t" payer                        Totals
+//   index    "m"                              MigrationProgress; see migrations.hpp
 //
 // An entry's payer is its first owner.
 // Source text is not stored. An entry's rows are written, and erased, in one batch.
@@ -34,13 +35,14 @@ struct EntryInfo {
   Digest request;
   Digest probe_list;
   Digest toolkit;
-  // Of the source, or of a link's inputs; and of all else in the request that has no field here.
+  // `source` is the digest of the source, or of a link's inputs. `rest` is the digest of everything else in
+  // the request that has no field here.
   Digest source;
   Digest rest;
   std::string name;
   std::string arch;
   std::string driver;
-  // Every user who caused it to be compiled.
+  // This lists every user who caused the entry to be compiled.
   std::vector<uid_t> owners;
   bool failed = false;
   uint64_t compile_ms = 0;
@@ -55,7 +57,7 @@ void fields(Archive& archive, EntryInfo& info) {
           info.driver, info.owners, info.failed, info.compile_ms, info.size, info.created_ns, info.used_ns);
 }
 
-// The first bytes of a digest: enough to tell a person what differs.
+// A fingerprint holds the first bytes of a digest, which are enough to tell a person what differs.
 struct Fingerprint {
   bool operator==(const Fingerprint&) const = default;
   std::string name;
@@ -67,16 +69,16 @@ void fields(Archive& archive, Fingerprint& print) {
   archive(print.name, print.value);
 }
 
-// What went into an entry, for explaining a miss. Nothing is served by it.
+// Records what went into an entry, so that a miss can be explained. It never decides whether a request hits.
 struct Provenance {
-  // As the compiler saw them.
+  // This is the invocation as the compiler saw it.
   Invocation invocation;
-  // Each stand-in, followed by the folder that it stood for.
+  // This lists each stand-in, followed by the folder that it stood for.
   std::vector<std::string> folders;
   std::vector<std::string> name_expressions;
-  // In-memory headers, or a link's inputs.
+  // These are the in-memory headers, or a link's inputs.
   std::vector<Fingerprint> contents;
-  // For each probe: its FileKind in the lowest byte, and above that a fingerprint of the file.
+  // Each probe has one number, with its FileKind in the lowest byte and a fingerprint of the file above that.
   std::vector<uint64_t> outcomes;
 };
 
@@ -85,7 +87,7 @@ void fields(Archive& archive, Provenance& made) {
   archive(made.invocation, made.folders, made.name_expressions, made.contents, made.outcomes);
 }
 
-// All of an entry. Bundles and the cluster carry it as encode_entry() gives it.
+// This is a whole entry. Bundles and the cluster carry it in the form that encode_entry() gives.
 struct Entry {
   Digest key;
   EntryInfo info;
@@ -94,10 +96,12 @@ struct Entry {
   std::shared_ptr<const CompileOutput> output;
 };
 
-std::string encode_entry(const Entry& entry);
+// An encoded entry is its key, info, probes and provenance as a record, followed by its output in either of
+// the output's two forms.
+std::string encode_entry(const Entry& entry, std::string (*encode)(const CompileOutput&) = encode_output);
 std::optional<Entry> decode_entry(std::string_view bytes);
 
-// One user's compiles of a request have probed this list, for this many entries.
+// Records that the compiles of a request by `owner` have probed `list`, and for how many entries.
 struct ListUse {
   Digest list;
   uid_t owner = 0;
@@ -125,21 +129,23 @@ inline constexpr std::string_view totals_prefix = "t";
 
 std::string info_row(const Digest& key);
 std::string provenance_row(const Digest& key);
-// These two are followed by more.
+// These two return the prefix that a group of rows has in common, not a whole key.
 std::string source_rows(const Digest& source);
 std::string use_rows(uid_t payer);
+
 std::string use_row(const EntryInfo& info, const Digest& key);
 std::string totals_row(uid_t payer);
-// Of a "u" or "t" row.
+// Returns the payer of a "u" or "t" row.
 uid_t payer_in_row(std::string_view row);
 uid_t payer_of(const EntryInfo& info);
 std::string request_row(const Digest& request);
 std::string list_row(const Digest& request, const Digest& list);
 
-// The key at the end of an "e", "s" or "u" row.
+// Returns the result key at the end of an "e", "s" or "u" row.
 std::optional<Digest> key_in_row(std::string_view row);
 
-// The checksum covers the key too, so a value is good under its own key only.
+// seal() puts a checksum before the encoded output, and unseal() verifies it. The checksum covers the key
+// too, so a value is valid only under its own key.
 std::string seal(const Digest& key, const CompileOutput& output);
 std::optional<CompileOutput> unseal(const Digest& key, std::string_view value);
 

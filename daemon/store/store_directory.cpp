@@ -1,12 +1,15 @@
 #include "daemon/store/store_directory.hpp"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <filesystem>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "daemon/store/migrations.hpp"
 
 namespace kcache::core {
 namespace {
@@ -15,7 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view format_prefix = "kcache store ";
 
-// Zero if the text is not that of a FORMAT file.
+// Returns zero if the text is not that of a FORMAT file.
 int version_in(std::string_view text) {
   int version = 0;
   if (text.starts_with(format_prefix))
@@ -23,10 +26,26 @@ int version_in(std::string_view text) {
   return version;
 }
 
-// Entries are other people's code.
+std::string format_text() {
+  return std::string(format_prefix) + std::to_string(store_format) + "\n";
+}
+
+// Writes the current format, so that an earlier release refuses the store. The file is overwritten in place,
+// which needs no room on a full disk, and leaves the old text or the new one if the daemon is killed.
+void raise_format(const std::string& file) {
+  const Descriptor descriptor(::open(file.c_str(), O_WRONLY | O_CLOEXEC));
+  if (descriptor && write_all(descriptor.get(), format_text()) && fsync(descriptor.get()) == 0) return;
+  // The store still works after this failure. An earlier release would treat the new entries as damaged, and
+  // compile them again.
+  const int cause = errno;
+  spdlog::warn("{}", printable(system_failure("cannot write " + file, cause).message));
+}
+
+// Only the daemon's user may read the directory, because entries hold the code of other users.
 Result<> make_private_directory(const std::string& path) {
   std::error_code error;
-  if (fs::create_directories(path, error)) fs::permissions(path, fs::perms::owner_all, error);
+  const bool is_new = fs::create_directories(path, error);
+  if (is_new) fs::permissions(path, fs::perms::owner_all, error);
   if (error) return system_failure("cannot create " + path, error.value());
   return {};
 }
@@ -38,10 +57,10 @@ Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& 
   const auto format = read_file(format_file);
   if (!format && format.error().code != ErrorCode::not_found) return format.error();
   const int version = format ? version_in(*format) : 0;
-  if (version > format_version) {
+  if (version > store_format) {
     return Error{ErrorCode::unsupported, "the store in " + path + " has format " + std::to_string(version) +
                                              ", and this kcached knows up to " +
-                                             std::to_string(format_version) +
+                                             std::to_string(store_format) +
                                              ". Upgrade kcache, or choose another --store"};
   }
   if (const auto made = make_private_directory(path); !made) return made.error();
@@ -53,12 +72,12 @@ Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& 
   if (!lock) return lock.error();
 
   auto directory = std::make_unique<StoreDirectory>(path, std::move(*lock));
-  if (version != format_version) {
+  if (version <= 0) {
     if (const auto moved = directory->set_database_aside("its FORMAT file is missing or damaged"); !moved)
       return moved.error();
-    const auto written =
-        write_file(format_file, std::string(format_prefix) + std::to_string(format_version) + "\n");
-    if (!written) return written.error();
+    if (const auto written = write_file(format_file, format_text()); !written) return written.error();
+  } else if (version < store_format) {
+    raise_format(format_file);
   }
   if (const auto made = make_private_directory(directory->toolkits()); !made) return made.error();
   return directory;
@@ -66,11 +85,12 @@ Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& 
 
 Result<std::unique_ptr<Database>> StoreDirectory::open_database() const {
   const std::string location = path_ + "/rocksdb";
-  for (bool fresh = false;; fresh = true) {
+  // The second attempt starts from an empty folder.
+  for (int attempt = 1;; ++attempt) {
     if (const auto made = make_private_directory(location); !made) return made.error();
     auto database = Database::open(location);
     if (database) return database;
-    if (fresh || database.error().code != ErrorCode::damaged) {
+    if (attempt > 1 || database.error().code != ErrorCode::damaged) {
       return Error{ErrorCode::io, "cannot open the store in " + path_ + ": " + database.error().message};
     }
     if (const auto moved = set_database_aside(database.error().message); !moved) return moved.error();

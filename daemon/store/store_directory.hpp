@@ -3,15 +3,16 @@
 #include <memory>
 #include <string>
 
-#include "common/file_lock.hpp"
+#include "common/os/file_lock.hpp"
 #include "daemon/store/database.hpp"
 
 namespace kcache::core {
 
-// The folder of a store, held for one daemon:
+// The folder of a store, locked so that only one daemon uses it. The Daemon owns it, and calls it on the main
+// thread. The folder holds:
 //
-//   FORMAT            "kcache store N". Outside the database, so that a newer store is refused unopened.
-//   lock              Held while a daemon runs.
+//   FORMAT            "kcache store N". It is outside the database, so a newer store is refused unopened.
+//   lock              The file that a running daemon keeps locked.
 //   rocksdb/          The entries: see records.hpp.
 //   rocksdb.damaged/  The last database that could not be opened.
 //   toolkits/KEY/     The private copy of each toolkit.
@@ -20,20 +21,18 @@ namespace kcache::core {
 // Precompiled headers and arriving bundles take room there too, in files that have no name.
 class StoreDirectory {
  public:
-  static constexpr int format_version = 1;
-
-  // Creates it if need be.
+  // Creates the folder if it does not exist.
   static Result<std::unique_ptr<StoreDirectory>> open(const std::string& path);
 
   StoreDirectory(std::string path, FileLock lock) : path_(std::move(path)), lock_(std::move(lock)) {}
 
   std::string toolkits() const { return path_ + "/toolkits"; }
 
-  // A damaged database is set aside, and an empty one started.
+  // If the database is damaged, this sets it aside and starts an empty one.
   Result<std::unique_ptr<Database>> open_database() const;
 
   Result<> set_database_aside(const std::string& why) const;
-  // False once someone has removed the folder.
+  // Returns false once someone has removed the folder.
   bool is_present() const;
 
  private:

@@ -7,34 +7,28 @@ namespace kcache::core {
 namespace {
 
 constexpr int always_allowed[] = {
-    // Memory.
+    // These calls manage memory.
     SCMP_SYS(brk), SCMP_SYS(mmap), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(mprotect), SCMP_SYS(madvise),
-    // Threads.
+    // These calls run and end threads.
     SCMP_SYS(futex), SCMP_SYS(set_robust_list), SCMP_SYS(rseq), SCMP_SYS(sched_yield),
     SCMP_SYS(sched_get_priority_max), SCMP_SYS(sched_get_priority_min), SCMP_SYS(rt_sigprocmask),
     SCMP_SYS(rt_sigreturn), SCMP_SYS(restart_syscall), SCMP_SYS(exit), SCMP_SYS(exit_group),
-    // Time.
+    // These calls read clocks and sleep.
     SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(time), SCMP_SYS(clock_nanosleep),
     SCMP_SYS(getrusage),
-    // Facts about this process and machine.
+    // These calls read facts about this process and machine.
     SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(getrlimit), SCMP_SYS(sysinfo), SCMP_SYS(uname),
     SCMP_SYS(getrandom),
-    // LLVM asks where it is in its standard error, which is closed.
+    // LLVM asks for its position in its standard error, which is closed.
     SCMP_SYS(lseek)};
 
 }  // namespace
-
-std::string system_call_name(int number) {
-  const std::unique_ptr<char, decltype(&std::free)> name(
-      seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number), std::free);
-  return name ? name.get() : "number " + std::to_string(number);
-}
 
 CallFilter::CallFilter(uint32_t otherwise)
     : filter_(seccomp_init(otherwise), seccomp_release), failure_(filter_ ? 0 : -ENOMEM) {
   for (const int call : always_allowed) allow(call);
   allow(SCMP_SYS(sched_getaffinity), {equals(0, 0)});
-  // The flags of clone3 are out of a filter's sight, so the C library must use clone.
+  // A filter cannot inspect the flags of clone3. This error makes the C library fall back to clone.
   rule(SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3));
 }
 
@@ -45,7 +39,8 @@ void CallFilter::rule(uint32_t action, int call, std::initializer_list<scmp_arg_
 
 Result<> CallFilter::load() {
   if (failure_ == 0) failure_ = seccomp_load(filter_.get());
-  return failure_ == 0 ? Result<>() : system_failure("cannot load a seccomp filter", -failure_);
+  if (failure_ != 0) return system_failure("cannot load a seccomp filter", -failure_);
+  return {};
 }
 
 }  // namespace kcache::core

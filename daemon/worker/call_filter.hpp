@@ -5,22 +5,22 @@
 #include <initializer_list>
 #include <memory>
 
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 namespace kcache::core {
 
-// Such as "openat", or the number if libseccomp does not know it.
-std::string system_call_name(int number);
-
-// A seccomp filter in the making. It starts with the calls that any computing needs.
+// Builds a seccomp filter. It starts out allowing the system calls that any computation needs. It is a local
+// variable of the function that confines a warm parent or a worker, and only that thread uses it.
 class CallFilter {
  public:
+  // `otherwise` is the action for a call that no rule matches.
   explicit CallFilter(uint32_t otherwise);
 
   void rule(uint32_t action, int call, std::initializer_list<scmp_arg_cmp> conditions = {});
   void allow(int call, std::initializer_list<scmp_arg_cmp> conditions = {}) {
     rule(SCMP_ACT_ALLOW, call, conditions);
   }
+  // Applies the filter, or returns the first failure of any step so far.
   Result<> load();
 
   static constexpr scmp_arg_cmp equals(unsigned argument, uint64_t value) {

@@ -11,13 +11,14 @@
 #include <bitset>
 #include <csignal>
 
+#include "common/os/sandbox_support.hpp"
+#include "common/tools/worker_messages.hpp"
 #include "daemon/worker/call_filter.hpp"
-#include "daemon/worker/messages.hpp"
 
 namespace kcache::core {
 namespace {
 
-// All that the first version of Landlock can withhold.
+// This mask has every kind of access that the first version of Landlock can withhold.
 constexpr uint64_t every_access = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1;
 
 Result<> confine_reading(const std::string& folder) {
@@ -38,7 +39,7 @@ Result<> confine_reading(const std::string& folder) {
   return system_failure("cannot confine the toolkit with Landlock", errno);
 }
 
-// By number.
+// This is indexed by the number of the system call.
 std::bitset<1024> denied_calls;
 
 // The call fails as if it were not permitted, since a library may well go on without it.
@@ -52,7 +53,7 @@ void note_denied_call(int /*signal*/, siginfo_t* info, void* context) {
 #endif
 }
 
-// Its workers inherit this filter, and add their own.
+// The parent's workers inherit this filter, and add their own.
 Result<> confine_calls() {
   constexpr auto equals = CallFilter::equals;
   struct sigaction action {};
@@ -67,25 +68,21 @@ Result<> confine_calls() {
         SCMP_SYS(getppid), SCMP_SYS(rt_sigaction), SCMP_SYS(seccomp)}) {
     filter.allow(call);
   }
+  // Files may be opened for reading only.
   filter.allow(SCMP_SYS(openat), {CallFilter::has_bits(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
   filter.allow(SCMP_SYS(recvmsg), {equals(0, worker_socket)});
   filter.allow(SCMP_SYS(sendmsg), {equals(0, worker_socket)});
   filter.allow(SCMP_SYS(prlimit64), {equals(0, 0)});
   filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_PDEATHSIG)});
   filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NO_NEW_PRIVS)});
-  constexpr uint64_t escapes = CLONE_PARENT | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET |
-                               CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
-  filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, escapes, 0)});
+  // A child may not enter a new namespace, or become the child of another process.
+  constexpr uint64_t forbidden_flags = CLONE_PARENT | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID |
+                                       CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+  filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, forbidden_flags, 0)});
   return filter.load();
 }
 
 }  // namespace
-
-bool can_confine_reading() {
-  static const bool available =
-      syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
-  return available;
-}
 
 std::string calls_denied_to_parent() {
   std::string names;

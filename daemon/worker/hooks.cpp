@@ -16,17 +16,20 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <optional>
 
-#include "daemon/worker/daemon_link.hpp"
+#include "common/base/text.hpp"
+#include "common/tools/daemon_link.hpp"
 
 namespace kcache::core {
 namespace {
 
 RemoteFiles* remote_files = nullptr;
-ScratchFiles* scratch_files = nullptr;
-TimeWatch* time_watch = nullptr;
+WorkerTask* worker_task = nullptr;
+PrivateFiles* private_files = nullptr;
 
-// By file name. Never freed: libraries call dlopen() while they shut down.
+// The key is the library's file name. The map is never freed, because libraries call dlopen() while they shut
+// down.
 std::map<std::string, void*>* allowed_libraries = nullptr;
 
 // The C library reads these from /sys.
@@ -38,19 +41,16 @@ Function* original(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
-bool is_scratch(const char* path) {
-  return scratch_files != nullptr && scratch_files->has(path);
-}
-
-bool is_times(int file) {
-  return scratch_files != nullptr && scratch_files->is_times(file);
+bool is_private(const char* path) {
+  return private_files != nullptr && private_files->has(path);
 }
 
 int remove_file(const char* path) {
-  if (remote_files != nullptr && !is_scratch(path)) decline("the compiler wants to remove ", path);
+  if (remote_files != nullptr && !is_private(path)) decline("the compiler wants to remove ", path);
   return 0;
 }
 
+// Returns `memory`. If an allocation has failed during a compile, it ends the worker instead.
 void* checked(void* memory, size_t size) {
   if (memory == nullptr && size != 0 && remote_files != nullptr) report_out_of_memory();
   return memory;
@@ -58,15 +58,16 @@ void* checked(void* memory, size_t size) {
 
 int status_of(const char* path, void* into) {
   auto* status = static_cast<struct stat*>(into);
-  if (TimeWatch::is_reserved(path)) report_use_of_time();
-  if (is_scratch(path)) return scratch_files->status(path, *status);
-  return remote_files != nullptr ? remote_files->status(path, *status) : fstatat(AT_FDCWD, path, status, 0);
+  if (worker_task != nullptr) worker_task->notice(path);
+  if (is_private(path)) return private_files->status(path, *status);
+  if (remote_files != nullptr) return remote_files->status(path, *status);
+  return fstatat(AT_FDCWD, path, status, 0);
 }
 
 FILE* open_stream(const char* path, const char* mode) {
   if (remote_files == nullptr) return original<FILE*(const char*, const char*)>("fopen")(path, mode);
-  if (TimeWatch::is_reserved(path)) report_use_of_time();
-  if (is_scratch(path)) return scratch_files->open(path);
+  worker_task->notice(path);
+  if (is_private(path)) return private_files->open(path);
   if (std::strpbrk(mode, "wa+") != nullptr) decline("the compiler wants to write ", path);
   return remote_files->open(path);
 }
@@ -85,17 +86,17 @@ void count_processors() {
   processors_configured = sysconf(_SC_NPROCESSORS_CONF);
 }
 
-void serve_compiler_from(RemoteFiles& files, ScratchFiles& scratch, TimeWatch& time) {
-  time_watch = &time;
+void serve_compiler_from(RemoteFiles& files, WorkerTask& task) {
+  worker_task = &task;
+  private_files = task.private_files();
   remote_files = &files;
-  scratch_files = &scratch;
 }
 
 }  // namespace kcache::core
 
 using kcache::core::checked;
+using kcache::core::private_files;
 using kcache::core::remote_files;
-using kcache::core::scratch_files;
 
 // The names and parameters are the C library's.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
@@ -130,8 +131,8 @@ int posix_memalign(void** memory, size_t alignment, size_t size) {
 }
 
 void* mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
-  const auto own =
-      scratch_files != nullptr ? scratch_files->map(address, size, protection, flags, file) : std::nullopt;
+  std::optional<void*> own;
+  if (private_files != nullptr) own = private_files->map(address, size, protection, flags, file);
   void* memory = own ? *own : mmap64(address, size, protection, flags, file, offset);
   if (memory == MAP_FAILED && errno == ENOMEM) checked(nullptr, size);
   return memory;
@@ -179,37 +180,43 @@ int open(const char* path, int flags, ...) {
   return openat(AT_FDCWD, path, flags, mode);
 }
 
-// From CUDA 13.1 on, NVRTC opens the file of a precompiled header's heap with these two.
 int mkstemp(char* path) {
   if (remote_files == nullptr) return mkostemp(path, 0);
-  if (!kcache::core::is_scratch(path)) kcache::core::decline("the compiler wants to write ", path);
-  return kcache::core::ScratchFiles::heap_descriptor;
+  if (!kcache::core::is_private(path)) kcache::core::decline("the compiler wants to write ", path);
+  return private_files->make_temporary();
 }
 
 FILE* fdopen(int file, const char* mode) {
-  if (scratch_files != nullptr && file == kcache::core::ScratchFiles::heap_descriptor)
-    return scratch_files->open_heap();
+  if (private_files != nullptr) {
+    if (const auto stream = private_files->open_descriptor(file)) return *stream;
+  }
   return kcache::core::original<decltype(fdopen)>("fdopen")(file, mode);
 }
 
 char* ctime(const time_t* time) {
-  if (kcache::core::time_watch != nullptr) return kcache::core::time_watch->text_of(*time);
+  if (kcache::core::worker_task != nullptr) return kcache::core::worker_task->text_of_time(*time);
   return kcache::core::original<decltype(ctime)>("ctime")(time);
 }
 
 int fileno(FILE* stream) {
-  const auto own = scratch_files != nullptr ? scratch_files->descriptor_of(stream) : std::nullopt;
-  return own ? *own : fileno_unlocked(stream);
+  if (private_files != nullptr) {
+    if (const auto descriptor = private_files->descriptor_of(stream)) return *descriptor;
+  }
+  return fileno_unlocked(stream);
 }
 
 ssize_t write(int file, const void* bytes, size_t size) {
-  if (!kcache::core::is_times(file)) return syscall(SYS_write, file, bytes, size);
-  scratch_files->times().append(static_cast<const char*>(bytes), size);
-  return static_cast<ssize_t>(size);
+  if (private_files != nullptr) {
+    if (const auto count = private_files->write(file, {static_cast<const char*>(bytes), size})) return *count;
+  }
+  return syscall(SYS_write, file, bytes, size);
 }
 
 off64_t lseek64(int file, off64_t offset, int whence) {
-  return kcache::core::is_times(file) ? 0 : syscall(SYS_lseek, file, offset, whence);
+  if (private_files != nullptr) {
+    if (const auto position = private_files->seek(file)) return *position;
+  }
+  return syscall(SYS_lseek, file, offset, whence);
 }
 
 int unlink(const char* path) {
@@ -220,7 +227,7 @@ int remove(const char* path) {
   return kcache::core::remove_file(path);
 }
 
-// No signal may be sent, not even to itself.
+// The C library's abort() sends a signal, which the sandbox forbids even within the process.
 void abort() {
   __builtin_trap();
 }
@@ -243,7 +250,7 @@ void* dlopen(const char* path, int flags) {
   return library != kcache::core::allowed_libraries->end() ? library->second : nullptr;
 }
 
-// The handles above are not counted.
+// The dlopen() above does not count references, so a library must never be closed.
 int dlclose(void* /*library*/) {
   return 0;
 }

@@ -4,23 +4,21 @@
 #include <vector>
 
 #include "daemon/worker/remote_files.hpp"
-#include "daemon/worker/scratch_files.hpp"
-#include "daemon/worker/time_watch.hpp"
 
-// The worker executable defines some functions of the C library, and so NVRTC calls those. They
-// keep the compiler working inside the sandbox. They are not the sandbox: a call that gets past
-// them meets the seccomp filter.
+// The worker executable defines some functions of the C library, so NVRTC calls these hooks instead. They
+// keep the compiler working inside the sandbox, but they do not enforce it: the seccomp filter stops any call
+// that bypasses them.
 namespace kcache::core {
 
-// Call while /sys can still be read.
+// Records the number of processors for sysconf(). Call it while /sys can still be read.
 void count_processors();
 
-// From now on dlopen() gives these libraries, which are loaded already, and no other. In particular
-// not the driver: with it, NVRTC would keep a cache of its own.
+// From now on dlopen() returns only these libraries, which are already loaded. In particular it does not
+// return the driver, with which NVRTC would keep a cache of its own.
 void restrict_libraries(const std::vector<std::string>& libraries);
 
-// From now on all files come from the first two and the time from the third, and a failed allocation ends the
-// worker. NVRTC would report it like a syntax error.
-void serve_compiler_from(RemoteFiles& files, ScratchFiles& scratch, TimeWatch& time);
+// From now on all files come from `files` or from the task, and so does the time. A failed allocation ends
+// the worker, as the compiler would report it like a syntax error.
+void serve_compiler_from(RemoteFiles& files, WorkerTask& task);
 
 }  // namespace kcache::core

@@ -6,14 +6,14 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "daemon/worker/daemon_link.hpp"
+#include "common/tools/daemon_link.hpp"
 
 namespace kcache::core {
 namespace {
 
 constexpr ino_t first_directory_inode = ino_t{1} << 31;
 
-// The same in every worker, as a precompiled header remembers it.
+// The number must be the same in every worker, because a precompiled header remembers it.
 ino_t directory_inode(const std::string& path) {
   return first_directory_inode + (std::hash<std::string>()(path) >> 1);
 }
@@ -26,8 +26,8 @@ void describe(mode_t type, ino_t inode, struct stat& into) {
   into.st_mode = type | 0755;
 }
 
-// NVRTC opens what it then finds to be no regular file, and closes it. Only other readers, such as
-// ptxas with an options file, would go on.
+// NVRTC may open a path, find that it is not a regular file, and close it again. Only other readers, such as
+// ptxas with an options file, would go on to read, and that declines the request.
 FILE* open_unreadable_stream() {
   cookie_io_functions_t functions{};
   functions.read = [](void* /*cookie*/, char* /*into*/, size_t /*size*/) -> ssize_t {
@@ -38,21 +38,25 @@ FILE* open_unreadable_stream() {
 
 }  // namespace
 
-RemoteFiles::RemoteFiles(const WorkerInput& input)
+RemoteFiles::RemoteFiles(const WorkerInput& input, const WorkerTask& task)
     : invocation_(input.invocation),
+      task_(task),
       program_directory_((std::filesystem::path(invocation_.working_directory) / invocation_.name)
                              .lexically_normal()
                              .parent_path()) {
-  for (const Header& header : input.headers) header_names_.insert(header.name);
-  // The compile that made the precompiled header may have called any of those names absent.
+  for (std::string& name : task.names_in_memory()) header_names_.insert(std::move(name));
+  // The compile that made the precompiled header may have reported any of those names absent.
   found_a_file_ = input.pch_has_files;
   if (input.pch == PchUse::use && !found_a_file_)
     assumed_absent_.assign(header_names_.begin(), header_names_.end());
 }
 
 int RemoteFiles::status(const char* path, struct stat& into) {
-  const std::lock_guard lock(mutex_);
-  if (!files_.contains(path) && answer_alone(path, into)) return into.st_ino != 0 ? 0 : -1;
+  const Lock lock(mutex_);
+  if (!files_.contains(path)) {
+    const bool is_answered = answer_locally(path, into);
+    if (is_answered) return into.st_ino != 0 ? 0 : -1;
+  }
   const ServedFile& file = fetch(path);
   if (const int error_number = errno_of_kind(file.kind)) {
     errno = error_number;
@@ -69,7 +73,7 @@ int RemoteFiles::status(const char* path, struct stat& into) {
 }
 
 FILE* RemoteFiles::open(const char* path) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const ServedFile& file = fetch(path);
   if (const int error_number = errno_of_kind(file.kind)) {
     errno = error_number;
@@ -77,14 +81,15 @@ FILE* RemoteFiles::open(const char* path) {
   }
   if (file.kind != FileKind::regular) return open_unreadable_stream();
   FILE* stream = fmemopen(const_cast<char*>(file.content.data()), file.content.size(), "r");
-  // One thread reads it, a byte at a time.
+  // Only one thread reads the stream, a byte at a time, so locking it would only cost time.
   if (stream != nullptr) __fsetlocking(stream, FSETLOCKING_BYCALLER);
   return stream;
 }
 
 // NVRTC looks at some paths in every compile, only to tell names apart. Answering them here lets a
-// kernel that includes no file probe none. A zero inode in `into` means absent.
-bool RemoteFiles::answer_alone(const std::string& path, struct stat& into) {
+// kernel that includes no file probe none. Returns whether the path was answered. A zero inode in `into` then
+// means that it is absent.
+bool RemoteFiles::answer_locally(const std::string& path, struct stat& into) {
   const std::string& here = invocation_.working_directory;
   const bool is_here = path == "." || path == here || (!path.empty() && path == invocation_.pwd);
   if (is_here || path == program_directory_ || PathMap::is_in_padding(path)) {
@@ -93,7 +98,7 @@ bool RemoteFiles::answer_alone(const std::string& path, struct stat& into) {
   }
   // Some releases put the working directory in front of relative names.
   const std::string name = path.starts_with(here + '/') ? path.substr(here.size() + 1) : path;
-  const bool is_own = name == "__nv_nvrtc_builtin_header.h" || name == "__nv_name_map";
+  const bool is_own = task_.is_made_up_name(name);
   const bool is_program = !invocation_.file_times && (name == invocation_.name || path == invocation_.name);
   const bool is_header = !invocation_.file_times && !found_a_file_ && header_names_.contains(name);
   if (is_header) assumed_absent_.push_back(path);
@@ -122,16 +127,16 @@ const ServedFile& RemoteFiles::fetch(const std::string& path) {
   return file;
 }
 
-// NVRTC takes an in-memory header and an included file for one, if the header's name happens to
-// lead to that file on disk. That can only have mattered if some file was found after all.
+// NVRTC treats an in-memory header and an included file as the same file, if the header's name happens to
+// lead to that file on disk. That can only have mattered if the compile found a file on disk.
 std::string RemoteFiles::finish() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!found_a_file_) assumed_absent_.clear();
   for (const std::string& name : assumed_absent_) {
-    const ServedFile& namesake = fetch(name);
-    if (namesake.kind != FileKind::regular) continue;
+    const ServedFile& on_disk = fetch(name);
+    if (on_disk.kind != FileKind::regular) continue;
     for (const auto& [path, file] : files_) {
-      if (path != name && file.kind == FileKind::regular && file.identity == namesake.identity) {
+      if (path != name && file.kind == FileKind::regular && file.identity == on_disk.identity) {
         decline("an in-memory header is also included from disk, as ", path);
       }
     }

@@ -10,8 +10,8 @@
 #include <initializer_list>
 #include <memory>
 
+#include "common/tools/daemon_link.hpp"
 #include "daemon/worker/call_filter.hpp"
-#include "daemon/worker/daemon_link.hpp"
 
 namespace kcache::core {
 namespace {
@@ -25,8 +25,8 @@ void on_denied_call(int /*signal*/, siginfo_t* info, void* /*context*/) {
 Result<> set_limits(uint64_t memory_limit) {
   rlimit address_space{};
   getrlimit(RLIMIT_AS, &address_space);
-  const rlim_t most = std::min<rlim_t>(memory_limit, address_space.rlim_max);
-  address_space = {most, most};
+  const rlim_t limit = std::min<rlim_t>(memory_limit, address_space.rlim_max);
+  address_space = {limit, limit};
   const rlimit none{0, 0};
   if (setrlimit(RLIMIT_AS, &address_space) != 0 || setrlimit(RLIMIT_CORE, &none) != 0) {
     return system_failure("cannot limit the worker", errno);
@@ -43,13 +43,15 @@ Result<> load_filter() {
   filter.allow(SCMP_SYS(pwrite64), {equals(0, worker_pch)});
   // LLVM looks at its standard error, which is closed.
   filter.allow(SCMP_SYS(fstat), {equals(0, STDERR_FILENO)});
-  // Its own limits: reading any, and raising those of the stack and of processor time, as NVRTC does.
+  // The worker may read any of its own limits, and raise those of the stack and of processor time, as NVRTC
+  // does.
   filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_CPU)});
   filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(2, 0)});
   filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_STACK)});
-  // Threads but no processes.
+  // The worker may start threads, but not processes.
   filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, CLONE_THREAD, CLONE_THREAD)});
-  // Succeeds and does nothing. NVRTC would catch SIGTERM and report it as an error in the source.
+  // This call succeeds and does nothing. Otherwise NVRTC would catch SIGTERM and report it as an error in the
+  // source.
   filter.rule(SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction));
   return filter.load();
 }

@@ -1,18 +1,10 @@
 #pragma once
 
-#include <variant>
-
-#include "common/nvjitlink.hpp"
-#include "common/nvrtc.hpp"
+#include "common/tools/compiler.hpp"
 
 namespace kcache::core {
 
-using Compiler = std::variant<Nvrtc, NvJitLink>;
-
-// The life of a worker inside its sandbox: one compile or link.
+// Reads one task from the daemon, runs it, and exits. A worker calls this once it is inside its sandbox.
 [[noreturn]] void run_task(const Compiler& compiler);
-
-// The first run in a process takes longer than the next. Workers inherit the saving.
-Result<> warm_up(const Compiler& compiler);
 
 }  // namespace kcache::core

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "client/grpc_connection.hpp"
+#include "client/transport/grpc_connection.hpp"
 #include "tests/bench/comparison.hpp"
 #include "tests/support/stepped_request.hpp"
 

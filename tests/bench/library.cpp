@@ -4,7 +4,7 @@
 #include <map>
 #include <sstream>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/bench/comparison.hpp"
 
 namespace kcache::testing {

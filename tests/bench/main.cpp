@@ -74,7 +74,7 @@ Turn hits_on(const TestBed& bed, std::vector<Request> requests) {
     Compiled hit;
     const double took = seconds_for([&] {
       Request& request = requests[index];
-      request.source = Content::of(std::move(request.source.text));
+      nvrtc_input(request).source = Content::of(std::move(nvrtc_input(request).source.text));
       hit = must(client->compile(request));
     });
     require(hit.served == core::Served::hit && hit.output.cubin == cubins[index], "not a hit");

@@ -3,8 +3,8 @@
 #include <csignal>
 #include <filesystem>
 
-#include "common/keys.hpp"
-#include "common/units.hpp"
+#include "common/base/units.hpp"
+#include "common/request/keys.hpp"
 #include "daemon/store/store_directory.hpp"
 #include "tests/bench/comparison.hpp"
 

@@ -1,5 +1,5 @@
 add_library(kcache_fuzz_targets STATIC targets.cpp)
-target_link_libraries(kcache_fuzz_targets PUBLIC kcache_manifest kcache_compiler kcache_store)
+target_link_libraries(kcache_fuzz_targets PUBLIC kcache_client_cachectl_manifest kcache_daemon_pool)
 
 # With the preset "fuzz": one libFuzzer program, whose target is named by $KCACHE_FUZZ_TARGET.
 add_library(kcache_fuzz_entry OBJECT entry.cpp)

@@ -1,6 +1,6 @@
 #include <cstdint>
 
-#include "common/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/fuzz/targets.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)

@@ -5,15 +5,17 @@
 
 #include <cstdlib>
 
-#include "client/cachectl/manifest.hpp"
-#include "client/item_stream.hpp"
-#include "common/invocation.hpp"
-#include "common/link_inputs.hpp"
-#include "common/nvrtc_options.hpp"
-#include "common/occupancy.hpp"
-#include "common/source_prefix.hpp"
-#include "daemon/compiler/job.hpp"
-#include "daemon/config_file.hpp"
+#include "client/cachectl/manifest/manifest.hpp"
+#include "client/transport/item_stream.hpp"
+#include "common/binary/occupancy.hpp"
+#include "common/tools/nvjitlink/link_inputs.hpp"
+#include "common/tools/nvrtc/nvrtc_options.hpp"
+#include "common/tools/nvrtc/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
+#include "common/tools/nvrtc/source_prefix.hpp"
+#include "common/tools/validation.hpp"
+#include "daemon/base/config_file.hpp"
+#include "daemon/pool/job.hpp"
 #include "daemon/store/bundle.hpp"
 
 namespace kcache::core {
@@ -34,7 +36,7 @@ std::pair<Descriptor, Descriptor> socket_with(std::string_view bytes) {
 
 // One on each line.
 bool options(std::string_view bytes) {
-  Request request;
+  Request request = compile_request("", "");
   request.working_directory = "/project";
   for (size_t end = 0; (end = bytes.find('\n')) != std::string_view::npos; bytes.remove_prefix(end + 1))
     request.options.emplace_back(bytes.substr(0, end));
@@ -65,7 +67,7 @@ bool worker_messages(std::string_view bytes) {
   decode_record<ParentReady>(bytes);
   auto [own, workers] = socket_with(bytes);
   static const Settings settings;
-  Job job(nullptr, std::make_shared<Request>(), {}, std::make_unique<Deaf>());
+  Job job(nullptr, std::make_shared<Request>(compile_request("", "")), {}, std::make_unique<Deaf>());
   const auto ending = job.attend(0, std::move(own), settings, [](uint64_t /*resident*/) { return true; });
   return ending && std::holds_alternative<CompileOutput>(*ending);
 }
@@ -96,10 +98,9 @@ bool cubins(std::string_view bytes) {
 
 // Files are not named, lest a run open whatever it comes up with. Any bytes must also survive being recorded.
 bool manifests(std::string_view bytes) {
-  RecordedRequest recorded;
-  recorded.source = bytes;
+  const RecordedRequest recorded{compile_request("", std::string(bytes))};
   const auto again = parse_manifest(manifest_text({recorded}), "fuzz.toml");
-  require(again && again->items.at(0).request.source.text == bytes);
+  require(again && nvrtc_input(again->items.at(0).request).source.text == bytes);
   for (const std::string_view word : {"file", "inputs", "\\u", "\\U"}) {
     if (bytes.find(word) != std::string_view::npos) return false;
   }

@@ -32,8 +32,9 @@ set_target_properties(library-user PROPERTIES CXX_STANDARD 17)
 
 add_library(kcache_test_support STATIC
   bad_clients.cpp process.cpp redis_server.cpp scratch.cpp stepped_request.cpp test_bed.cpp)
-target_link_libraries(kcache_test_support PUBLIC kcache_client PRIVATE kcache_protobuf)
+target_link_libraries(kcache_test_support PUBLIC kcache_client_core PRIVATE kcache_protobuf)
 target_compile_options(kcache_test_support PRIVATE -O1)
+set_target_properties(kcache_test_support PROPERTIES UNITY_BUILD ON)
 target_compile_definitions(kcache_test_support
   PUBLIC KCACHE_CMAKE="${CMAKE_COMMAND}"
   PRIVATE KCACHE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/units.hpp"
-#include "common/unix_socket.hpp"
+#include "common/base/units.hpp"
+#include "common/os/unix_socket.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace kcache::testing {

@@ -20,7 +20,7 @@ void BedTest::expect_direct(const Request& request, const CompileOutput& output)
   EXPECT_EQ(output.lowered_names, expected.lowered_names);
   const Output kind = expected.most_finished();
   EXPECT_TRUE(output.code(kind) == expected.code(kind)) << "the code is not plain NVRTC's";
-  EXPECT_TRUE(expected.status != nvrtc_success || !expected.code(kind).empty());
+  EXPECT_TRUE(expected.status != status_success || !expected.code(kind).empty());
 }
 
 void BedTest::expect_error(Request request, ErrorCode code, const std::string& text) const {
@@ -53,7 +53,7 @@ Request endless_request() {
     headers.push_back({name(level), line + line});
   }
   Request request = request_for("endless.cu", "#include \"level0.h\"\n");
-  request.header_sets = {HeaderSet::of(std::move(headers))};
+  nvrtc_input(request).header_sets = {HeaderSet::of(std::move(headers))};
   return request;
 }
 

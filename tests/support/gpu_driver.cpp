@@ -54,7 +54,7 @@ struct CUfunc_st {
 
 namespace {
 
-constexpr int most_shared_bytes = 99 * 1024;
+constexpr int max_shared_bytes = 99 * 1024;
 constexpr int multiprocessors = 82;
 
 struct State {
@@ -100,7 +100,7 @@ CUresult in_context(const char* function, Work work) {
 }
 
 int resident_blocks(size_t shared_bytes) {
-  return multiprocessors * (shared_bytes > most_shared_bytes / 2 ? 1 : 2);
+  return multiprocessors * (shared_bytes > max_shared_bytes / 2 ? 1 : 2);
 }
 
 bool is_device(CUdevice device) {
@@ -227,7 +227,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       return give(value, state.devices[device].arch / 10);
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
       return give(value, state.devices[device].arch % 10);
-    return attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? give(value, most_shared_bytes)
+    return attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? give(value, max_shared_bytes)
                                                                               : CUDA_ERROR_INVALID_VALUE;
   });
 }
@@ -404,7 +404,7 @@ CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkerne
   return call(__func__, [&] {
     if (kernel_of(kernel) != kernel || !is_device(device)) return CUDA_ERROR_INVALID_HANDLE;
     const int most = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                         ? most_shared_bytes - kernel->library->code.kernels.at(kernel->name).shared_bytes
+                         ? max_shared_bytes - kernel->library->code.kernels.at(kernel->name).shared_bytes
                      : attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED ? 1
                                                                                         : -1;
     return value <= most ? give(&kernel->attributes[{device, attribute}], value) : CUDA_ERROR_INVALID_VALUE;

@@ -11,8 +11,8 @@
 #include <filesystem>
 #include <sstream>
 
-#include "common/nvrtc.hpp"
-#include "common/text.hpp"
+#include "common/base/text.hpp"
+#include "common/os/shared_library.hpp"
 
 namespace kcache::testing {
 namespace {

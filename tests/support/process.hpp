@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "common/descriptor.hpp"
+#include "common/os/descriptor.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace kcache::testing {

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "common/descriptor.hpp"
-#include "common/file_observer.hpp"
+#include "common/files/file_observer.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace kcache::testing {
 

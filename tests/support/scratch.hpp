@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/result.hpp"
+#include "common/base/result.hpp"
 
 // Support code reports a failure by throwing, which fails the test or the benchmark.
 namespace kcache::testing {

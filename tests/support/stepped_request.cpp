@@ -1,6 +1,6 @@
 #include "tests/support/stepped_request.hpp"
 
-#include "client/answers.hpp"
+#include "client/transport/answers.hpp"
 
 namespace kcache::testing {
 

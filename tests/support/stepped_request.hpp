@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "client/item_stream.hpp"
+#include "client/transport/item_stream.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace kcache::testing {

@@ -6,9 +6,9 @@
 #include <random>
 #include <sstream>
 
-#include "client/cachectl/admin_client.hpp"
-#include "common/text.hpp"
-#include "common/unix_socket.hpp"
+#include "client/cachectl/daemons/admin_client.hpp"
+#include "common/base/text.hpp"
+#include "common/os/unix_socket.hpp"
 
 namespace kcache::testing {
 
@@ -16,10 +16,14 @@ namespace fs = std::filesystem;
 
 const ToolkitFiles& toolkit() {
   static const ToolkitFiles files = [] {
-    if (!find_any_toolkit()) setenv("CUDA_HOME", source_file(".cache/cuda-13.0.88").c_str(), 1);
-    return must(find_any_toolkit());
+    if (!find_any_toolkit(nvrtc_tool())) setenv("CUDA_HOME", source_file(".cache/cuda-13.0.88").c_str(), 1);
+    return must(find_any_toolkit(nvrtc_tool()));
   }();
   return files;
+}
+
+ToolkitFiles nvrtc_in(const std::string& folder) {
+  return must(find_toolkit(folder, nvrtc_tool()));
 }
 
 Strings toolkit_options() {
@@ -41,7 +45,7 @@ std::string source_file(const std::string& path) {
 }
 
 std::string linker_library() {
-  return must(find_toolkit(toolkit().directory, Tool::nvjitlink)).libraries.front();
+  return must(find_toolkit(toolkit().directory, nvjitlink_tool())).libraries.front();
 }
 
 std::string fetched(const std::string& name) {
@@ -59,9 +63,7 @@ int test_scale() {
 }
 
 Request request_for(const std::string& name, std::string source, Strings options) {
-  Request request;
-  request.name = name;
-  request.source = Content::of(std::move(source));
+  Request request = compile_request(name, std::move(source));
   request.options = std::move(options);
   request.arch = "sm_90";
   request.toolkit_place = toolkit().directory;
@@ -126,7 +128,7 @@ Launch TestBed::nvrtc_user(const Strings& command) const {
 Launch TestBed::python_client(const Strings& arguments) const {
   const std::string packages = fetched("python");
   Launch client =
-      nvrtc_user(Strings{packages + "/interpreter", source_file("tests/clients/client.py")} + arguments);
+      nvrtc_user(Strings{packages + "/interpreter", source_file("tests/frameworks/client.py")} + arguments);
   fs::remove_all(path("cupy"));
   client.environment["CUDA_HOME"] = fs::path(toolkit().directory).parent_path();
   client.environment.insert({{"PYTHONPATH", packages},
@@ -185,13 +187,13 @@ CacheClient TestBed::client() const {
 }
 
 Launch TestBed::direct_launch(const Request& request, const ToolkitFiles& files) const {
-  Strings command{built("nvrtc-direct"), files.libraries.front(), write("direct/source", request.source.text),
-                  request.name, path("direct/out")};
+  Strings command{built("nvrtc-direct"), files.libraries.front(),
+                  write("direct/source", nvrtc_input(request).source.text), request.name, path("direct/out")};
   chmod(path("direct").c_str(), 0777);
   for (const char* output : {".cubin", ".ptx", ".ltoir"}) fs::remove(path("direct/out") + output);
   for (const std::string& expression : request.name_expressions)
     command = command + Strings{"-e", expression};
-  for (const auto& set : request.header_sets) {
+  for (const auto& set : nvrtc_input(request).header_sets) {
     for (const Header& header : set->headers) {
       command = command +
                 Strings{"-H", header.name, write("direct/" + std::to_string(command.size()), header.text)};

@@ -4,13 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "client/cache_client.hpp"
+#include "client/core/cache_client.hpp"
+#include "common/base/text.hpp"
+#include "common/tools/nvjitlink/nvjitlink_tool.hpp"
+#include "common/tools/nvrtc/nvrtc.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "tests/support/process.hpp"
 
 namespace kcache::testing {
 
 // The toolkit that tests use: $CUDA_HOME's, the machine's, or the one that tests/run.sh has fetched.
 const ToolkitFiles& toolkit();
+// Returns the NVRTC in another folder. Throws if there is none.
+ToolkitFiles nvrtc_in(const std::string& folder);
 
 // What the sample kernels need to find the toolkit's headers.
 Strings toolkit_options();
@@ -59,7 +65,7 @@ class TestBed : public Scratch {
   static Launch under_cache(Launch launch, const Strings& flags = {});
   // One that calls NVRTC itself. The wheel of NVRTC 13.0 finds its builtins only through the search path.
   Launch nvrtc_user(const Strings& command) const;
-  // tests/clients/client.py, with CuPy's own cache empty.
+  // tests/frameworks/client.py, with CuPy's own cache empty.
   Launch python_client(const Strings& arguments) const;
   // cachectl as another user, who names no toolkit. Needs root.
   Launch as_user(uid_t user, const Strings& arguments) const;

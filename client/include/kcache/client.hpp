@@ -10,7 +10,7 @@
 
 namespace kcache {
 
-// kcache_client_options says what each means.
+// These are the settings of a Client. kcache_client_options in kcache.h explains each of them.
 struct Options {
   std::string socket;
   bool fallback = true;
@@ -22,12 +22,13 @@ struct Options {
 
 enum class Memo : unsigned { use = 0, bypass = KCACHE_BYPASS_MEMO };
 
-// A compile that was started early. Copies share it.
+// Represents a compile that Client::start() has begun. The caller owns it, and copies share the compile. Any
+// thread may use it.
 class Pending {
  public:
   bool ready() const noexcept { return kcache_pending_is_ready(pending_.get()) != 0; }
 
-  // Waits, and throws as Client::compile() does.
+  // Waits for the compile, and throws as Client::compile() does.
   Program get() const {
     Program program;
     program.check(kcache_pending_wait(pending_.get(), program.program_.out()));
@@ -39,12 +40,13 @@ class Pending {
   std::shared_ptr<kcache_pending> pending_;
 };
 
-// Keep one for the life of the process: it holds the connections and the memo. Copies share those.
+// Compiles and links through the cache. The caller owns it, and should keep one for the life of the process,
+// because it holds the connections and the memo. Copies share those. Any thread may use it at any time.
 class Client {
  public:
   Client() : Client(Options()) {}
 
-  // Does no I/O.
+  // Creating a client does no I/O.
   explicit Client(const Options& options) {
     auto log = std::make_shared<decltype(options.log)>(options.log);
     kcache_client_options plain{};
@@ -68,7 +70,7 @@ class Client {
     return program;
   }
 
-  // Never throws for one source: see Program::ok().
+  // Returns one program for each source, in order. A source that fails does not throw: check Program::ok().
   std::vector<Program> compile_all(const std::vector<Source>& sources) const {
     std::vector<const kcache_source*> handles;
     for (const Source& source : sources) handles.push_back(source.handle());
@@ -93,8 +95,8 @@ class Client {
     return program;
   }
 
-  // The program that the memo has under this signature for the current device. On a miss, `build`
-  // is called to return its Source, and is not kept.
+  // Returns the program that the memo has under this signature for the current device. On a miss, it calls
+  // `build`, which must return the program's Source. `build` is not kept after the call.
   template <typename Build>
   Program program(std::string_view signature, Build&& build, Memo memo = Memo::use) const {
     Builder<Build> builder{build, nullptr};
@@ -107,7 +109,8 @@ class Client {
     return program;
   }
 
-  // The same as program(signature, build).kernel(name), and fast enough to call before each launch.
+  // Returns the same as program(signature, build).kernel(name), and is fast enough to call before each
+  // launch.
   template <typename Build>
   Kernel kernel(std::string_view signature, const char* name, Build&& build, Memo memo = Memo::use) const {
     Builder<Build> builder{build, nullptr};
@@ -128,7 +131,9 @@ class Client {
   kcache_client* handle() const noexcept { return client_.get(); }
 
  private:
-  // No exception may pass through the C interface.
+  // Adapts a `build` function to the C callback. No exception may pass through the C interface, so it keeps
+  // one for the caller to rethrow. It lives on the calling thread's stack for one call of program() or
+  // kernel().
   template <typename Build>
   struct Builder {
     static kcache_source* call(void* context) noexcept {
@@ -148,7 +153,7 @@ class Client {
 
   [[noreturn, gnu::cold]] static void fail(kcache_status status, const std::exception_ptr& thrown) {
     if (thrown) std::rethrow_exception(thrown);
-    // That message is one line, and then the log.
+    // The message of a failed compile is one line, followed by the log.
     const std::string message = kcache_last_error();
     throw Error(status, message,
                 status == KCACHE_COMPILE_FAILED ? message.substr(message.find('\n') + 1) : "");

@@ -8,18 +8,20 @@
 
 namespace kcache {
 
+// The C++ interface throws this for every failure that kcache reports. It is a value that owns its texts, and
+// any thread may read it.
 class Error : public std::runtime_error {
  public:
   Error(kcache_status code, const std::string& message, const std::string& log = {})
       : std::runtime_error(message), code_(code), log_(log) {}
 
   kcache_status code() const noexcept { return code_; }
-  // The compiler's log, if it ran.
+  // Returns the compiler's log, which is empty if the compiler did not run.
   std::string log() const { return log_.what(); }
 
  private:
   kcache_status code_;
-  // A string whose copying cannot throw.
+  // The log is kept in an exception type, because copying that cannot throw.
   std::runtime_error log_;
 };
 
@@ -33,14 +35,15 @@ inline void check(kcache_status status) {
   if (status != KCACHE_OK) fail(status);
 }
 
-// A C string would silently end at a NUL.
+// Throws if the text has a NUL byte, because a C string would silently end there.
 inline const char* c_string(const std::string& text) {
   if (text.find('\0') != std::string::npos)
     throw Error(KCACHE_INVALID_ARGUMENT, "a name or an option has a NUL byte");
   return text.c_str();
 }
 
-// Owns a handle of the C interface. `copy` gives another that is released by itself.
+// Owns one handle of the C interface, as a member of a public class. `copy` must return a handle that needs
+// its own release. Several threads may read a Handle at once, but not while one assigns to it.
 template <typename T, void (*release)(T*), T* (*copy)(T*)>
 class Handle {
  public:

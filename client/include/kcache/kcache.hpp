@@ -1,8 +1,10 @@
-// The C++17 interface of kcache, header-only over kcache.h, whose notes on threads and forks hold here too.
+// This is the C++17 interface of kcache. It is a header-only layer over kcache.h, whose notes on threads and
+// forks apply here too.
 //
 //   kcache::Client client;
-//   kcache::Program program = client.compile(kcache::Source("scale.cu",
-//   text).name_expression("scale<float>")); kcache::Kernel scale = program.kernel("scale<float>");
+//   kcache::Source source("scale.cu", text);
+//   kcache::Program program = client.compile(source.name_expression("scale<float>"));
+//   kcache::Kernel scale = program.kernel("scale<float>");
 //   scale.launch(scale.config_for(n), stream, data, 2.0f, n);
 #pragma once
 

@@ -8,7 +8,8 @@
 
 namespace kcache {
 
-// From one to three numbers, or from a dim3.
+// Gives the size of a grid, a block or a cluster. It converts from one to three numbers, or from a dim3. It
+// is a plain value that any thread may copy.
 struct Dim {
   constexpr Dim() = default;
   template <typename X, typename Y = int, typename Z = int,
@@ -29,7 +30,8 @@ struct Dim {
   }
 };
 
-// The shape of a launch. The modifiers give a changed copy.
+// Describes the shape of a launch. Its modifiers return a changed copy. It is a plain value that any thread
+// may copy.
 class Config {
  public:
   Config(Dim grid, Dim block)
@@ -61,11 +63,12 @@ class Config {
   kcache_launch_config config_;
 };
 
-// A loaded kernel. It keeps its code for as long as it lives, and copies share that.
+// Launches a loaded kernel. The caller owns it, and any thread may use it. It keeps its code loaded for as
+// long as it lives, and copies share that code.
 class Kernel {
  public:
   Kernel() = default;
-  // Takes over the handle.
+  // Takes ownership of the handle.
   explicit Kernel(kcache_kernel* kernel) noexcept : kernel_(kernel) {}
   Kernel(const Kernel& other) : kernel_(other.kernel_) {}
   Kernel(Kernel&& other) noexcept : kernel_(std::move(other.kernel_)) {}
@@ -77,14 +80,15 @@ class Kernel {
 
   explicit operator bool() const noexcept { return handle() != nullptr; }
 
-  // At least this many threads in one dimension, in blocks of the size with the best occupancy.
+  // Returns a launch of at least this many threads in one dimension, in blocks of the size with the best
+  // occupancy.
   Config config_for(uint64_t threads) const {
     Config config(1, 1);
     detail::check(kcache_kernel_config_for(handle(), threads, &config.config_));
     return config;
   }
 
-  // The same, for blocks that each have this much dynamic shared memory.
+  // Does the same for blocks that each have this much dynamic shared memory.
   Config config_for(uint64_t threads, unsigned shared_bytes) const {
     Config config(1, 1);
     detail::check(kcache_kernel_config_for_shared(handle(), threads, shared_bytes, &config.config_));
@@ -113,7 +117,8 @@ class Kernel {
     return attributes;
   }
 
-  // With the best block size and the full grid for blocks that each have this much dynamic shared memory.
+  // Returns the attributes, with the best block size and the full grid computed for blocks that each have
+  // this much dynamic shared memory.
   kcache_kernel_attributes attributes_for(unsigned shared_bytes) const {
     kcache_kernel_attributes attributes{};
     attributes.size = sizeof attributes;
@@ -121,7 +126,7 @@ class Kernel {
     return attributes;
   }
 
-  // The CUkernel, and the CUfunction of the current context.
+  // These return the CUkernel, and the CUfunction of the current context.
   CUkern_st* native() const noexcept { return kcache_kernel_native(handle()); }
   CUfunc_st* function() const {
     CUfunc_st* function = nullptr;

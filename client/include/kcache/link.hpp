@@ -15,7 +15,8 @@ enum class Input {
   any = KCACHE_INPUT_ANY
 };
 
-// What to link. kcache.h says more.
+// Describes a link: its inputs and its options. kcache.h explains each setting. The caller owns it, and a
+// copy is independent. Any thread may use it, but not while it is being changed.
 class Link {
  public:
   Link() { detail::check(kcache_link_create(link_.out())); }

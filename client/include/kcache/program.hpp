@@ -15,14 +15,15 @@ enum class Served {
   joined = KCACHE_SERVED_JOINED
 };
 
-// A __device__ or __constant__ variable in one context. It keeps its program loaded.
+// Gives the address of a __device__ or __constant__ variable in one context. The caller owns it, and it keeps
+// its program loaded. Any thread may read it.
 class Global {
  public:
-  // For the CUDA runtime.
+  // Returns the address in the form that the CUDA runtime takes.
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   void* pointer() const noexcept { return reinterpret_cast<void*>(address); }
 
-  // A CUdeviceptr.
+  // The driver API takes this as a CUdeviceptr.
   unsigned long long address = 0;
   size_t size = 0;
 
@@ -31,23 +32,24 @@ class Global {
   detail::Handle<kcache_program, kcache_program_release, kcache_program_retain> program_;
 };
 
-// What a compile or a link gave. Copies share it, and views into it are valid while one lives. If it
-// is not ok(), all that needs code throws.
+// Holds the result of a compile or a link. The caller owns it, and any thread may use it. Copies share the
+// result, and views into it are valid while any copy lives. If it is not ok(), every method that needs code
+// throws.
 class Program {
  public:
   Program() = default;
-  // Takes over the handle.
+  // Takes ownership of the handle.
   explicit Program(kcache_program* program) noexcept : program_(program) {}
 
   bool ok() const noexcept { return kcache_program_status(handle()) == KCACHE_OK; }
-  // Throws why it is not ok().
+  // If the program is not ok(), this throws an Error that says why.
   void check() const { check(kcache_program_status(handle())); }
 
   std::string log() const { return kcache_program_log(handle()); }
   Served served() const noexcept { return static_cast<Served>(kcache_program_served(handle())); }
   std::string key() const { return kcache_program_key(handle()); }
 
-  // Empty if that output was not made or not asked for.
+  // These return an empty view if the output was not made or not asked for.
   std::string_view cubin() const { return output(Output::cubin); }
   std::string_view ptx() const { return output(Output::ptx); }
   std::string_view ltoir() const { return output(Output::ltoir); }
@@ -64,7 +66,7 @@ class Program {
     return name;
   }
 
-  // By name expression, symbol or plain name, for the current device.
+  // Returns a kernel for the current device. `name` is a name expression, a symbol or a plain name.
   Kernel kernel(const std::string& name) const {
     kcache_kernel* kernel = nullptr;
     check(kcache_program_kernel(handle(), name.c_str(), &kernel));
@@ -78,7 +80,7 @@ class Program {
     return global;
   }
 
-  // The CUlibrary.
+  // Loads the program and returns its CUlibrary.
   CUlib_st* native() const {
     CUlib_st* library = nullptr;
     check(kcache_program_native(handle(), &library));

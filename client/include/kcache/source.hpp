@@ -22,12 +22,13 @@ enum class Output {
   optixir = KCACHE_OUTPUT_OPTIXIR
 };
 
-// In-memory headers, hashed once however many sources use them. Copies share them.
+// Holds in-memory headers, which are hashed once however many sources use them. The caller owns it, and
+// copies share the headers. They never change, so any thread may use them.
 class HeaderSet {
  public:
   using Header = std::pair<std::string_view, std::string_view>;
 
-  // From pairs of a name and a text, such as a std::map holds.
+  // Takes pairs of a name and a text, such as a std::map holds.
   template <typename Pairs, typename = decltype(std::declval<const Pairs&>().begin())>
   explicit HeaderSet(const Pairs& headers) {
     std::vector<std::string> names;
@@ -52,7 +53,8 @@ class HeaderSet {
   std::shared_ptr<kcache_header_set> set_;
 };
 
-// What to compile. kcache.h gives the defaults.
+// Describes a compile: the source, its options and its headers. kcache.h gives the defaults. The caller owns
+// it, and a copy is independent. Any thread may use it, but not while it is being changed.
 class Source {
  public:
   Source(const std::string& name, std::string_view text) {

@@ -1,0 +1,224 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/commands/toolkit_report.hpp"
+#include "client/core/cache_client.hpp"
+#include "client/gpu/driver.hpp"
+#include "client/gpu/driver_version.hpp"
+#include "client/process/process_context.hpp"
+#include "common/base/text.hpp"
+#include "common/binary/architecture.hpp"
+#include "common/os/install_layout.hpp"
+#include "common/os/unix_socket.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Runs the checks of "cachectl doctor" and collects their results, each with advice on how to fix it.
+// run_doctor() owns it and uses it on the main thread.
+class Doctor {
+ public:
+  void examine() {
+    check_environment();
+    auto admin = AdminClient::connect(find_endpoints());
+    if (!admin) return examine_without_daemon(admin.error());
+    const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
+    if (!status) return examine_without_daemon(status.error());
+
+    ok("socket", "kcached " + status->version() + " answers at " + admin->socket());
+    if (status->version() != KCACHE_VERSION)
+      warn("socket", "this command is of version " KCACHE_VERSION, "Restart the daemon after an upgrade");
+    check_folder(admin->socket());
+    const std::string admin_socket = find_admin_endpoints().front().socket;
+    if (admin_socket != find_endpoints().front().socket) check_folder(admin_socket);
+    check_compile(admin->socket(), *status);
+    check_denied_calls(*status);
+    check_store(*status);
+    check_cluster(*status);
+    check_driver(*status);
+  }
+
+  Json checks = Json::array();
+  bool has_problem = false;
+  bool is_unreachable = false;
+
+ private:
+  void add(const char* name, const char* state, const std::string& detail, const std::string& fix) {
+    checks.push_back({{"name", name}, {"status", state}, {"detail", detail}, {"fix", fix}});
+  }
+  void ok(const char* name, const std::string& detail) { add(name, "ok", detail, ""); }
+  void warn(const char* name, const std::string& detail, const std::string& fix) {
+    add(name, "warning", detail, fix);
+  }
+  void problem(const char* name, const std::string& detail, const std::string& fix) {
+    has_problem = true;
+    add(name, "problem", detail, fix);
+  }
+
+  void examine_without_daemon(const Error& error) {
+    is_unreachable = true;
+    problem("socket", error.message, "Until then programs compile for themselves");
+    check_access();
+    check_driver(v1::StatusResponse());
+  }
+
+  void check_environment() {
+    const auto paths = default_path_mode();
+    if (!paths) {
+      problem("environment", paths.error().message, "Unset it");
+    } else if (const auto bypass = environment_bypass(nvrtc_tool())) {
+      problem("environment", bypass->message, "Unset it");
+    }
+    if (const auto preload = installed_file(Folder::lib, "libkcache-preload.so"); !preload) {
+      warn("installation", preload.error().message,
+           "Install kcache's libraries, which \"cachectl run\" needs");
+    }
+  }
+
+  void check_access() {
+    for (const Endpoint& endpoint : find_endpoints()) {
+      if (access(endpoint.socket.c_str(), W_OK) != 0 && errno == EACCES) {
+        problem("permissions", "this user may not open " + endpoint.socket,
+                "Give it search permission on the folders above, and write permission on the socket");
+      }
+    }
+    const auto toolkit = find_any_toolkit(nvrtc_tool());
+    if (toolkit) {
+      ok("toolkit", "NVRTC in " + toolkit->directory);
+    } else {
+      warn("toolkit", toolkit.error().message, "Programs that bring their own need none");
+    }
+  }
+
+  // Whoever can replace the socket can supply every client's code.
+  void check_folder(const std::string& socket) {
+    const std::string folder = std::filesystem::absolute(socket).parent_path();
+    struct stat status {};
+    const char* fix = "Put the socket in a folder that only the daemon's user can write to";
+    if (stat(folder.c_str(), &status) == 0 && (status.st_mode & S_IWOTH) != 0)
+      return problem("permissions", "anyone can write to " + folder + ", and so pose as the daemon", fix);
+    if ((status.st_mode & S_IWGRP) != 0)
+      return warn("permissions",
+                  "group " + std::to_string(status.st_gid) + " can write to " + folder +
+                      ", and so pose as the daemon",
+                  fix);
+    ok("permissions", "this user can use " + socket + ", and only user " + std::to_string(status.st_uid) +
+                          " can replace it");
+  }
+
+  // A daemon of the first release ignores `is_check`. The source mentions __TIME__ so that such a daemon does
+  // not store the result either.
+  void check_compile(const std::string& socket, const v1::StatusResponse& status) {
+    Request request = compile_request("doctor.cu", "// __TIME__\n__global__ void doctor() {}\n");
+    request.arch = default_arch;
+    request.is_check = true;
+    request.driver = driver_version();
+    const auto compiled = CacheClient({{{Endpoint::Kind::named, socket}}, false}).compile(request);
+    const std::string own = request.toolkit.empty() ? "the daemon's choice" : request.toolkit.front().path;
+    if (!compiled && compiled.error().code == ErrorCode::disabled) return;
+    if (!compiled && compiled.error().code == ErrorCode::unknown_toolkit) {
+      return problem(
+          "toolkit", compiled.error().message,
+          "Add it, set adopt = \"anyone\", or point CUDA_HOME at one that \"cachectl toolkit list\" shows");
+    }
+    if (!compiled || compiled->output.status != status_success) {
+      return problem(
+          "sandbox",
+          "a worker cannot compile: " + (compiled ? compiled->output.log : compiled.error().message),
+          "See the daemon's log. Workers need seccomp filters, fork(), and a store that is not mounted "
+          "noexec");
+    }
+    ok("toolkit", "NVRTC " + compiled->output.toolkit_version + ", " + own);
+    if (status.can_confine_toolkits())
+      return ok("sandbox", "a worker has compiled a kernel under seccomp, and the kernel has Landlock");
+    warn("sandbox",
+         "workers run under seccomp, but the kernel has no Landlock, so only administrators can add toolkits",
+         "Use Linux 5.13 or later, with landlock in lsm=");
+  }
+
+  void check_denied_calls(const v1::StatusResponse& status) {
+    for (const auto& toolkit : status.toolkits()) {
+      for (const std::string& call : toolkit.denied_calls()) {
+        problem("sandbox",
+                toolkit_text(toolkit) + " made the system call " + call + ", which workers may not",
+                "Such requests are compiled by the programs themselves. Upgrade kcache, or report the call");
+      }
+    }
+  }
+
+  void check_store(const v1::StatusResponse& status) {
+    const std::string room = format_size(status.store_free_bytes()) + " is free for " + status.store();
+    const uint64_t used = AdminClient::counter("size_bytes");
+    if (!status.store_trouble().empty()) {
+      problem("disk", "entries are not being stored: " + status.store_trouble(),
+              contains(status.store_trouble(), "max-size")
+                  ? "Raise max_size"
+                  : "Make room on the disk. Storing then resumes by itself");
+    } else if (status.store_free_bytes() + used < status.max_size_bytes()) {
+      warn("disk", room + ", and it may grow to " + format_size(status.max_size_bytes()),
+           "Lower max_size, or move the store");
+    } else {
+      ok("disk", room);
+    }
+    if (!status.store_network_file_system().empty()) {
+      warn("disk", "the store is on a network file system (" + status.store_network_file_system() + ")",
+           "Put it on a local disk: with --store, or for a personal daemon with XDG_CACHE_HOME");
+    }
+  }
+
+  void check_cluster(const v1::StatusResponse& status) {
+    if (status.cluster().empty()) return;
+    if (status.cluster_trouble().empty() && !status.cluster_refusal().empty()) {
+      return problem("cluster", "it refuses commands: " + status.cluster_refusal(),
+                     "If it is full, set maxmemory-policy allkeys-lru. If not, check the user's permissions");
+    }
+    if (status.cluster_trouble().empty()) return ok("cluster", status.cluster() + " answers");
+    problem("cluster", status.cluster_trouble(),
+            "Check the server at " + status.cluster() +
+                " and the password file. This node works without it meanwhile");
+  }
+
+  // version_number() gives 13000 for "13.0".
+  static int major_version(const std::string& version) { return version_number(version) / 1000; }
+
+  void check_driver(const v1::StatusResponse& status) {
+    const std::string driver = driver_version();
+    const auto arch = current_arch();
+    if (!arch)
+      return warn(
+          "driver", arch.error().message,
+          "Compiling works with --arch. To warm the cache for nodes that have one, give --driver too");
+    ok("driver", "CUDA " + driver + ", " + *arch);
+    for (const auto& toolkit : status.toolkits()) {
+      if (major_version(toolkit.version()) <= major_version(driver)) continue;
+      warn("driver", "it cannot load the code of " + toolkit_text(toolkit),
+           "Upgrade the driver, or use a toolkit of CUDA " + driver + " or earlier");
+    }
+  }
+};
+
+}  // namespace
+
+int run_doctor(bool json) {
+  Doctor doctor;
+  doctor.examine();
+  std::vector<std::vector<std::string>> rows;
+  for (const Json& check : doctor.checks) {
+    rows.push_back({check["status"], check["name"], check["detail"]});
+    if (!check["fix"].get<std::string>().empty())
+      rows.push_back({"", "", "-> " + check["fix"].get<std::string>()});
+  }
+  if (json) {
+    print_json({{"ok", !doctor.has_problem}, {"checks", doctor.checks}});
+  } else {
+    print_table(std::move(rows));
+  }
+  if (doctor.is_unreachable) return exit_unreachable;
+  return doctor.has_problem ? exit_failed : exit_done;
+}
+
+}  // namespace kcache::core

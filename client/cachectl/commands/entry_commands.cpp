@@ -1,0 +1,241 @@
+// This file has the commands "list", "show" and "explain".
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/daemons/admin_client.hpp"
+#include "client/cachectl/output/report.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+#include "common/binary/architecture.hpp"
+#include "common/binary/cubin.hpp"
+
+namespace kcache::core {
+namespace {
+
+using std::to_string;
+
+constexpr uint32_t default_page_entries = 50;
+
+std::string time_since(uint64_t unix_seconds) {
+  const auto then = std::chrono::system_clock::time_point(std::chrono::seconds(unix_seconds));
+  const auto age = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now() - then);
+  return age.count() <= 0 ? "now" : format_duration(age) + " ago";
+}
+
+std::string short_key(const v1::EntryInfo& entry) {
+  return to_hex(entry.key()).substr(0, shown_digits);
+}
+
+Json json_of(const v1::EntryInfo& entry) {
+  return {{"key", to_hex(entry.key())},
+          {"name", entry.name()},
+          {"arch", entry.arch()},
+          {"driver", entry.driver()},
+          {"size_bytes", entry.size_bytes()},
+          {"failed", entry.failed()},
+          {"created_unix_seconds", entry.created_unix_seconds()},
+          {"used_unix_seconds", entry.used_unix_seconds()},
+          {"compile_milliseconds", entry.compile_milliseconds()}};
+}
+
+// Returns zero if the field is not a number.
+uint64_t number_to_sort_by(const std::string& field, const v1::EntryInfo& entry) {
+  if (field == "used") return entry.used_unix_seconds();
+  if (field == "created") return entry.created_unix_seconds();
+  if (field == "size") return entry.size_bytes();
+  if (field == "time") return entry.compile_milliseconds();
+  return 0;
+}
+
+// Names sort from A to Z, and numbers from the largest. Keys break ties, so that pages do not overlap.
+auto order_by(const ListArguments& arguments) {
+  const auto rank = [field = arguments.sort](const v1::EntryInfo& entry) {
+    const uint64_t largest_first = UINT64_MAX - number_to_sort_by(field, entry);
+    const std::string_view text = field == "name" ? entry.name() : entry.key();
+    return std::tuple(largest_first, text, std::string_view(entry.key()));
+  };
+  return [rank, reverse = arguments.reverse](const v1::EntryInfo& one, const v1::EntryInfo& other) {
+    return reverse ? rank(other) < rank(one) : rank(one) < rank(other);
+  };
+}
+
+// Returns the first `max_entries` entries that pass the filters, in sorted order, and adds the number of all
+// that pass to `matches`. It drops the surplus as it goes, so its memory does not grow with the store.
+Result<std::vector<v1::EntryInfo>> first_entries(const ListArguments& arguments, uint64_t max_entries,
+                                                 uint64_t& matches) {
+  auto admin = AdminClient::connect();
+  if (!admin) return admin.error();
+  std::vector<v1::EntryInfo> entries;
+  v1::ListRequest request;
+  Progress progress("listing");
+  for (uint64_t seen = 0;;) {
+    const auto page = admin->call<v1::ListResponse>("List", request, AdminClient::long_call_limit);
+    if (!page) return page.error();
+    for (const v1::EntryInfo& entry : page->entries()) {
+      if (!arguments.arch.empty() && entry.arch() != arguments.arch) continue;
+      if (entry.name().find(arguments.name) == std::string::npos) continue;
+      entries.push_back(entry);
+      ++matches;
+    }
+    const bool is_last = !page->more() || page->entries().empty();
+    if (is_last || entries.size() / 2 > max_entries) {
+      std::sort(entries.begin(), entries.end(), order_by(arguments));
+      entries.resize(std::min<uint64_t>(entries.size(), max_entries));
+    }
+    if (is_last) return entries;
+    request.set_after_key(page->entries().rbegin()->key());
+    seen += page->entries().size();
+    progress.show(seen, page->all_entries());
+  }
+}
+
+bool spills(const v1::ShowResponse::Kernel& kernel) {
+  return kernel.spill_store_bytes() + kernel.spill_load_bytes() > 0;
+}
+
+Json json_of(const v1::ShowResponse::Kernel& kernel) {
+  const auto if_known = [&](auto value) { return kernel.best_block_size() != 0 ? Json(value) : Json(); };
+  return {{"name", kernel.name()},
+          {"demangled", demangled(kernel.name())},
+          {"registers", kernel.registers()},
+          {"shared_bytes", kernel.shared_bytes()},
+          {"local_bytes", kernel.local_bytes()},
+          {"constant_bytes", kernel.constant_bytes()},
+          {"parameter_bytes", kernel.parameter_bytes()},
+          {"spills", spills(kernel)},
+          {"spill_store_bytes", kernel.spill_store_bytes()},
+          {"spill_load_bytes", kernel.spill_load_bytes()},
+          {"occupancy", if_known(kernel.occupancy())},
+          {"best_block_size", if_known(kernel.best_block_size())},
+          {"blocks_per_multiprocessor", if_known(kernel.blocks_per_multiprocessor())}};
+}
+
+void print_kernels(const v1::ShowResponse& shown) {
+  if (shown.kernels().empty())
+    return print_line(shown.cubin_bytes() > 0
+                          ? "The cubin has no kernels."
+                          : "There is no cubin, and so there are no figures for kernels.");
+  std::vector<std::vector<std::string>> rows{
+      {"REGISTERS", "SHARED", "LOCAL", "CONSTANT", "SPILLS", "OCCUPANCY", "BEST BLOCK", "KERNEL"}};
+  for (const auto& kernel : shown.kernels()) {
+    const bool is_known = kernel.best_block_size() != 0;
+    rows.push_back({to_string(kernel.registers()), to_string(kernel.shared_bytes()) + " B",
+                    to_string(kernel.local_bytes()) + " B", to_string(kernel.constant_bytes()) + " B",
+                    spills(kernel) ? "yes" : "no",
+                    is_known ? to_string(static_cast<int>(100 * kernel.occupancy())) + "%" : "?",
+                    is_known ? to_string(kernel.best_block_size()) : "?", demangled(kernel.name())});
+  }
+  print_table(std::move(rows));
+  if (shown.more_kernels()) print_line("There are more kernels than can be shown.");
+  for (const auto& kernel : shown.kernels()) {
+    if (spills(kernel))
+      print_line("warning: " + demangled(kernel.name()) +
+                 " spills registers: " + to_string(kernel.spill_store_bytes()) + " bytes of stores, " +
+                 to_string(kernel.spill_load_bytes()) + " bytes of loads");
+  }
+}
+
+}  // namespace
+
+int run_list(const ListArguments& arguments, bool json) {
+  const bool is_paged = arguments.page > 1 || (!json && isatty(STDOUT_FILENO) != 0);
+  const uint64_t limit = arguments.limit.value_or(is_paged ? default_page_entries : UINT32_MAX);
+  uint64_t matches = 0;
+  auto entries = first_entries(arguments, limit * arguments.page, matches);
+  if (!entries) return fail(entries.error(), json);
+  const uint64_t on_earlier_pages = std::min<uint64_t>(limit * (arguments.page - 1), entries->size());
+  entries->erase(entries->begin(), entries->begin() + static_cast<ptrdiff_t>(on_earlier_pages));
+
+  Json listed = Json::array();
+  std::vector<std::vector<std::string>> rows{{"KEY", "ARCH", "DRIVER", "SIZE", "USED", "NAME"}};
+  for (const v1::EntryInfo& entry : *entries) {
+    if (json) {
+      listed.push_back(json_of(entry));
+    } else {
+      rows.push_back({short_key(entry), entry.arch(), entry.driver(), format_size(entry.size_bytes()),
+                      time_since(entry.used_unix_seconds()),
+                      entry.name() + (entry.failed() ? " (does not compile)" : "")});
+    }
+  }
+  if (json) {
+    print_json({{"entries", std::move(listed)}, {"total", matches}});
+  } else {
+    print_table(std::move(rows));
+  }
+  if (!json && matches > limit * arguments.page)
+    print_note(to_string(matches - limit * arguments.page) + " more: see --page and --limit");
+  return exit_done;
+}
+
+int run_show(const std::string& key, bool json) {
+  v1::ShowRequest request;
+  request.set_key(key);
+  const auto shown = AdminClient::ask<v1::ShowResponse>("Show", request);
+  if (!shown) return fail(shown.error(), json);
+  const v1::EntryInfo& entry = shown->entry();
+  const std::string log = shown->log().substr(0, shown->log().find_last_not_of('\0') + 1);
+  if (json) {
+    Json report = json_of(entry);
+    report.update({{"toolkit_version", shown->toolkit_version()},
+                   {"options", std::vector(shown->options().begin(), shown->options().end())},
+                   {"log", log},
+                   {"cubin_bytes", shown->cubin_bytes()},
+                   {"ptx_bytes", shown->ptx_bytes()},
+                   {"ltoir_bytes", shown->ltoir_bytes()},
+                   {"kernels", Json::array()}});
+    for (const auto& kernel : shown->kernels()) report["kernels"].push_back(json_of(kernel));
+    print_json(report);
+    return exit_done;
+  }
+  std::string options;
+  for (const std::string& option : shown->options()) options += option + " ";
+  print_table(
+      {{"key", to_hex(entry.key())},
+       {"name", entry.name() + (entry.failed() ? " (does not compile)" : "")},
+       {"for", entry.arch() + ", driver " + entry.driver() + ", by CUDA " + shown->toolkit_version()},
+       {"options", options.empty() ? "none" : std::string(trimmed(options))},
+       {"outputs", "cubin " + format_size(shown->cubin_bytes()) + ", PTX " + format_size(shown->ptx_bytes()) +
+                       ", LTO-IR " + format_size(shown->ltoir_bytes())},
+       {"compiled", time_since(entry.created_unix_seconds()) + ", in " +
+                        format_duration(std::chrono::milliseconds(entry.compile_milliseconds()))},
+       {"used", time_since(entry.used_unix_seconds())}});
+  print_line("");
+  print_kernels(*shown);
+  if (!log.empty()) std::printf("\n%s", printable(log, "\n\t").c_str());
+  return exit_done;
+}
+
+int run_explain(const std::string& key, bool json) {
+  v1::ExplainRequest request;
+  request.set_key(key);
+  const auto explained = AdminClient::ask<v1::ExplainResponse>("Explain", request);
+  if (!explained) return fail(explained.error(), json);
+  const v1::EntryInfo& entry = explained->entry();
+  const v1::EntryInfo& nearest = explained->nearest();
+  Json differences = Json::array();
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& difference : explained->differences()) {
+    differences.push_back({{"what", difference.what()}, {"detail", difference.detail()}});
+    rows.push_back({"  " + difference.what(), difference.detail()});
+  }
+  if (json) {
+    print_json({{"key", to_hex(entry.key())},
+                {"nearest", explained->has_nearest() ? json_of(nearest) : Json()},
+                {"differences", differences}});
+  } else if (!explained->has_nearest()) {
+    print_line(short_key(entry) + " (" + entry.name() +
+               ") was new: no other entry has its source or its name. An earlier one may have been evicted "
+               "or purged");
+  } else {
+    print_line(short_key(entry) + " (" + entry.name() + ") differs from the nearest entry, " +
+               short_key(nearest) + ", compiled " + time_since(nearest.created_unix_seconds()) + ":");
+    print_table(std::move(rows));
+  }
+  return exit_done;
+}
+
+}  // namespace kcache::core

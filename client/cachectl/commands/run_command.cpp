@@ -1,0 +1,116 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/commands/run_summary.hpp"
+#include "client/cachectl/daemons/supervisor.hpp"
+#include "client/cachectl/manifest/manifest.hpp"
+#include "client/cachectl/output/report.hpp"
+#include "common/base/record.hpp"
+#include "common/base/text.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/install_layout.hpp"
+
+namespace kcache::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Adds the value to a colon-separated list. It goes last, because some libraries insist on being first.
+void append_to(const char* variable, const std::string& value) {
+  const std::string earlier = environment_value(variable);
+  if (!contains(earlier, value))
+    setenv(variable, (earlier.empty() ? value : earlier + ":" + value).c_str(), 1);
+}
+
+// Makes the command load the preload library. If that is not possible, the command runs without the cache.
+void set_up_environment() {
+  const auto preload = installed_file(Folder::lib, "libkcache-preload.so");
+  if (!preload) return print_note("running without the cache: " + preload.error().message);
+  if (contains(*preload, ":"))
+    return print_note("running without the cache: the dynamic linker cannot take the colon in " + *preload);
+  // The dynamic linker also splits LD_PRELOAD at spaces, so a path with a space goes through LD_LIBRARY_PATH.
+  if (contains(*preload, " ")) {
+    append_to("LD_LIBRARY_PATH", fs::path(*preload).parent_path());
+    append_to("LD_PRELOAD", file_name(*preload));
+  } else {
+    append_to("LD_PRELOAD", *preload);
+  }
+  setenv("KCACHE_START_DAEMON", "1", 0);
+  // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
+  setenv("ASAN_OPTIONS", ("verify_asan_link_order=0:" + environment_value("ASAN_OPTIONS")).c_str(), 1);
+}
+
+Result<> write_manifest(const std::string& folder, const std::string& path) {
+  std::vector<RecordedRequest> requests;
+  std::error_code error;
+  for (const auto& file : fs::directory_iterator(folder, error)) {
+    const auto bytes = read_file(file.path());
+    if (!bytes || file.path().has_extension()) continue;
+    if (auto request = decode_recorded_request(*bytes)) requests.push_back(std::move(*request));
+  }
+  if (requests.empty()) {
+    print_note("nothing was recorded, and " + path +
+               " is left as it was. A program that has a cache of its own must start with that empty");
+    return {};
+  }
+  return write_file(path, manifest_text(requests));
+}
+
+// Returns the error number with which writing the file would fail, or zero.
+int write_error_number(const fs::path& file) {
+  if (fs::is_directory(file)) return EISDIR;
+  const fs::path checked = fs::exists(file) ? file : file.parent_path();
+  return access(checked.c_str(), W_OK) == 0 ? 0 : errno;
+}
+
+// When one "cachectl run" runs under another, the outer one counts the events of the inner one too.
+void append_to_outer_run(const std::string& outer_folder, const std::string& events) {
+  const Descriptor file(open((outer_folder + run_events_file).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  write_all(file.get(), events);
+}
+
+}  // namespace
+
+int run_under_cache(const RunArguments& arguments, bool json) {
+  set_up_environment();
+  if (!arguments.summary && arguments.record.empty()) return exec_command(arguments.command);
+
+  // The manifest's path is checked first, so that a mistake in it does not waste a long run.
+  const fs::path manifest = arguments.record.empty() ? "" : fs::absolute(arguments.record);
+  if (!manifest.empty()) {
+    const int cause = write_error_number(manifest);
+    if (cause != 0) return fail(system_failure("cannot write " + arguments.record, cause), json);
+  }
+  std::error_code error;
+  const fs::path temporary = fs::temp_directory_path(error);
+  std::string folder = fs::absolute(error ? "/tmp" : temporary) / "kcache-run-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return fail(system_failure("cannot create " + folder, errno), json);
+  static_cast<void>(write_file(folder + run_events_file, ""));
+  if (!manifest.empty()) mkdir((folder + run_requests_folder).c_str(), 0700);
+  const std::string outer_folder = environment_value(run_folder_variable);
+  setenv(run_folder_variable, folder.c_str(), 1);
+
+  const auto status = supervise(arguments.command);
+  const auto events = read_file(folder + run_events_file);
+  if (events && !outer_folder.empty()) append_to_outer_run(outer_folder, *events);
+  if (status && arguments.summary) print_run_summary(events ? *events : "", json);
+  Result<> written;
+  if (status && !manifest.empty()) written = write_manifest(folder + run_requests_folder, manifest);
+  fs::remove_all(folder, error);
+  if (!status) {
+    print_note(status.error().message);
+    return exit_failed;
+  }
+  if (!written) {
+    print_note(written.error().message);
+    // If the command failed too, its own status is the one to report.
+    if (*status == 0) return exit_failed;
+  }
+  return end_like(*status);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,213 @@
+// This file has the commands "purge", "verify", "export" and "import".
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <future>
+
+#include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/daemons/admin_client.hpp"
+#include "client/cachectl/output/report.hpp"
+#include "client/gpu/driver_version.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/units.hpp"
+
+namespace kcache::core {
+namespace {
+
+std::string entries_text(uint64_t count) {
+  return counted(count, "entry", "entries");
+}
+
+// Runs one call that may take long on a second thread, and shows the elapsed seconds until it returns.
+template <typename Call>
+auto with_progress(const std::string& what, Call call) {
+  Progress progress(what);
+  auto result = std::async(std::launch::async, call);
+  constexpr std::chrono::milliseconds period(100);
+  for (std::chrono::milliseconds waited(0); result.wait_for(period) != std::future_status::ready;
+       waited += period)
+    progress.show(std::to_string(std::chrono::floor<std::chrono::seconds>(waited).count()) + "s");
+  return result.get();
+}
+
+Result<v1::ExportResponse> export_to(int file, const std::string& name, const std::string& arch,
+                                     uint64_t& bytes) {
+  auto admin = AdminClient::connect();
+  if (!admin) return admin.error();
+  Progress progress("exporting");
+  v1::ExportRequest request;
+  request.set_arch(arch);
+  for (;;) {
+    auto piece = admin->call<v1::ExportResponse>("Export", request, AdminClient::long_call_limit);
+    if (!piece) return piece;
+    if (!write_all(file, piece->data())) return system_failure("cannot write " + name, errno);
+    bytes += piece->data().size();
+    progress.show(entries_text(piece->entries()) + ", " + format_size(bytes));
+    if (piece->done()) return piece;
+    request.set_transfer(piece->transfer());
+  }
+}
+
+Result<v1::ImportResponse> import_from(int file, const std::string& name) {
+  auto admin = AdminClient::connect();
+  if (!admin) return admin.error();
+  Progress progress("sending");
+  v1::ImportRequest request;
+  const auto send = [&] {
+    return admin->call<v1::ImportResponse>("Import", request, AdminClient::long_call_limit);
+  };
+  for (uint64_t bytes = 0;;) {
+    std::string& data = *request.mutable_data();
+    data.resize(mebibyte);
+    const ssize_t count = TEMP_FAILURE_RETRY(read(file, data.data(), data.size()));
+    if (count < 0) return system_failure("cannot read " + name, errno);
+    data.resize(static_cast<size_t>(count));
+    request.set_done(count == 0);
+    if (request.done()) {
+      progress.clear();
+      return with_progress("checking and storing", send);
+    }
+    const auto taken = send();
+    if (!taken) return taken.error();
+    request.set_transfer(taken->transfer());
+    bytes += data.size();
+    progress.show(format_size(bytes));
+  }
+}
+
+}  // namespace
+
+int run_purge(const PurgeArguments& arguments, bool json) {
+  v1::PurgeRequest request;
+  for (const std::string& key : arguments.keys) request.add_keys(key);
+  request.set_all(arguments.all);
+  request.set_arch(arguments.arch);
+  request.set_unused_for_milliseconds(static_cast<uint64_t>(arguments.older_than.count()));
+  request.set_stale(arguments.stale);
+  if (arguments.stale) request.set_driver(arguments.driver ? *arguments.driver : driver_version());
+  request.set_cluster(arguments.cluster);
+  request.set_dry_run(arguments.dry_run);
+  const auto purged =
+      with_progress("purging", [&] { return AdminClient::ask<v1::PurgeResponse>("Purge", request); });
+  if (!purged) return fail(purged.error(), json);
+
+  const std::string& trouble = purged->cluster_trouble();
+  if (json) {
+    print_json({{"entries", purged->entries()},
+                {"size_bytes", purged->size_bytes()},
+                {"dry_run", arguments.dry_run},
+                {"removed_from_cluster", purged->removed_from_cluster()},
+                {"left_in_cluster", purged->left_in_cluster()},
+                {"cluster_trouble", trouble}});
+  } else {
+    print_line((arguments.dry_run ? "would remove " : "removed ") + entries_text(purged->entries()) + ", " +
+               format_size(purged->size_bytes()) +
+               (arguments.cluster ? ", and " + std::to_string(purged->removed_from_cluster()) +
+                                        " from the cluster. Other nodes keep their own copies"
+                                  : ""));
+    if (purged->left_in_cluster() > 0) {
+      print_line("the cluster still holds " + std::to_string(purged->left_in_cluster()) +
+                 " of them, and will serve them again. An administrator removes those with --cluster, and "
+                 "--all or their whole keys");
+    }
+  }
+  if (arguments.cluster && (!arguments.arch.empty() || arguments.stale || arguments.older_than.count() > 0))
+    print_note(
+        "a filter reaches only the entries that this node has. The cluster may hold others that match");
+  if (!trouble.empty()) print_note("the cluster may still hold them: " + trouble);
+  return arguments.cluster && !trouble.empty() ? exit_failed : exit_done;
+}
+
+int run_verify(bool json) {
+  auto admin = AdminClient::connect();
+  if (!admin) return fail(admin.error(), json);
+  uint64_t entries = 0;
+  Json damaged = Json::array();
+  Progress progress("verifying");
+  v1::VerifyRequest request;
+  do {
+    const auto page = admin->call<v1::VerifyResponse>("Verify", request, AdminClient::long_call_limit);
+    if (!page) {
+      progress.clear();
+      return fail(page.error(), json);
+    }
+    for (const v1::EntryInfo& entry : page->damaged()) {
+      damaged.push_back({{"key", to_hex(entry.key())}, {"name", entry.name()}});
+      progress.clear();
+      if (!json)
+        print_line("damaged, and removed: " + to_hex(entry.key()).substr(0, shown_digits) + " " +
+                   entry.name());
+    }
+    entries += page->entries();
+    progress.show(entries, page->all_entries());
+    request.set_after_key(page->last_key());
+  } while (!request.after_key().empty());
+  progress.clear();
+  if (json) {
+    print_json({{"entries", entries}, {"damaged", damaged}});
+  } else {
+    print_line("checked " + entries_text(entries) + ", " + std::to_string(damaged.size()) + " damaged");
+  }
+  return damaged.empty() ? exit_done : exit_failed;
+}
+
+// The bundle is written to a draft, so that an existing file is replaced only by a complete bundle. Only its
+// owner may read it, because it holds users' code.
+int run_export(const std::string& file, const std::string& arch, bool json) {
+  struct stat status {};
+  const bool is_stream = file == "-" || (stat(file.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
+  std::string draft = file + ".XXXXXX";
+  Descriptor output;
+  if (file == "-") {
+    output = Descriptor(dup(STDOUT_FILENO));
+  } else if (is_stream) {
+    output = Descriptor(open(file.c_str(), O_WRONLY | O_CLOEXEC));
+  } else {
+    output = Descriptor(mkostemp(draft.data(), O_CLOEXEC));
+  }
+  if (!output) return fail(system_failure("cannot write " + file, errno), json);
+  uint64_t bytes = 0;
+  auto exported = export_to(output.get(), file, arch, bytes);
+  if (exported && !is_stream) {
+    const bool is_in_place = fsync(output.get()) == 0 && rename(draft.c_str(), file.c_str()) == 0;
+    if (!is_in_place) exported = system_failure("cannot write " + file, errno);
+  }
+  if (!exported) {
+    if (!is_stream) unlink(draft.c_str());
+    return fail(exported.error(), json);
+  }
+  if (file == "-") return exit_done;
+  if (json) {
+    print_json({{"entries", exported->entries()}, {"size_bytes", bytes}});
+  } else {
+    print_line("exported " + entries_text(exported->entries()) + ", " + format_size(bytes));
+  }
+  return exit_done;
+}
+
+int run_import(const std::string& file, bool json) {
+  const Descriptor input(file == "-" ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  const uint64_t evicted = AdminClient::counter("evicted");
+  if (!input) return fail(system_failure("cannot read " + file, errno), json);
+  const auto imported = import_from(input.get(), file);
+  if (!imported) return fail(imported.error(), json);
+  if (json) {
+    print_json({{"entries", imported->entries()},
+                {"without_toolkit", imported->without_toolkit()},
+                {"too_large", imported->too_large()}});
+  } else {
+    print_line("imported " + entries_text(imported->entries()));
+  }
+  if (imported->without_toolkit() > 0)
+    print_note(std::to_string(imported->without_toolkit()) +
+               " of them will hit only once the daemon has their toolkit");
+  if (imported->too_large() > 0)
+    print_note("left out " + entries_text(imported->too_large()) + " larger than max-size");
+  if (const uint64_t now = AdminClient::counter("evicted"); now > evicted)
+    print_note(entries_text(now - evicted) + " had to go to stay within max-size");
+  return imported->entries() == 0 && imported->too_large() > 0 ? exit_failed : exit_done;
+}
+
+}  // namespace kcache::core

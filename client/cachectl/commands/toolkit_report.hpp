@@ -1,0 +1,12 @@
+#pragma once
+
+#include "client/cachectl/daemons/admin_client.hpp"
+#include "client/cachectl/output/report.hpp"
+
+namespace kcache::core {
+
+// Returns a description such as "NVRTC 13.0 (5ac7ced269f3) from /usr/local/cuda/lib64".
+std::string toolkit_text(const v1::StatusResponse::Toolkit& toolkit);
+Json toolkits_json(const v1::StatusResponse& status);
+
+}  // namespace kcache::core

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/transport/endpoints.hpp"
+#include "client/transport/grpc_connection.hpp"
+#include "kcache/v1/admin.pb.h"
+
+namespace kcache::core {
+
+// Makes the calls of admin.proto over one connection to a daemon. The command that connects owns it. It is
+// not thread-safe: each call blocks, and only one thread may use it at a time.
+class AdminClient {
+ public:
+  // Connects to the first endpoint that accepts a connection, and fails if that daemon does not answer a
+  // ping.
+  static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints = find_admin_endpoints());
+
+  // A call that goes through the whole store may take this long.
+  static constexpr std::chrono::minutes long_call_limit{30};
+
+  // Makes one call on a connection of its own.
+  template <typename Response>
+  static Result<Response> ask(const std::string& method, const google::protobuf::MessageLite& request) {
+    auto admin = connect();
+    if (!admin) return admin.error();
+    return admin->call<Response>(method, request, long_call_limit);
+  }
+
+  // Returns one counter of "cachectl stats", or zero if the daemon does not give it.
+  static uint64_t counter(std::string_view name);
+
+  const std::string& socket() const { return socket_; }
+
+  // `silence` is how long the daemon may send nothing before the call fails.
+  template <typename Response>
+  Result<Response> call(const std::string& method, const google::protobuf::MessageLite& request,
+                        std::chrono::milliseconds silence = silence_limit) {
+    const auto bytes = connection_->call("/kcache.v1.Admin/" + method, request.SerializeAsString(), silence);
+    if (!bytes) return bytes.error();
+    Response response;
+    if (!response.ParseFromString(*bytes)) return connection_->broken("sent a malformed response");
+    return response;
+  }
+
+ private:
+  AdminClient(std::string socket, std::unique_ptr<GrpcConnection> connection)
+      : socket_(std::move(socket)), connection_(std::move(connection)) {}
+
+  std::string socket_;
+  std::unique_ptr<GrpcConnection> connection_;
+};
+
+inline Result<AdminClient> AdminClient::connect(const std::vector<Endpoint>& endpoints) {
+  std::string failures;
+  for (const Endpoint& endpoint : endpoints) {
+    auto connection = GrpcConnection::open(endpoint.socket);
+    if (!connection) {
+      failures += connection.error().message + ". ";
+      continue;
+    }
+    AdminClient client(endpoint.socket, std::move(*connection));
+    const auto answered = client.call<v1::PingResponse>("Ping", v1::PingRequest());
+    if (!answered) return answered.error();
+    return client;
+  }
+  return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
+}
+
+inline uint64_t AdminClient::counter(std::string_view name) {
+  const auto stats = ask<v1::StatsResponse>("Stats", v1::StatsRequest());
+  if (!stats) return 0;
+  for (const auto& counter : stats->counters()) {
+    if (counter.name() == name) return counter.value();
+  }
+  return 0;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,208 @@
+#include "client/cachectl/daemons/personal_daemon.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <thread>
+
+#include "client/cachectl/daemons/personal_store.hpp"
+#include "client/cachectl/daemons/supervisor.hpp"
+#include "client/transport/endpoints.hpp"
+#include "client/transport/grpc_connection.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+#include "common/os/file_lock.hpp"
+#include "common/os/install_layout.hpp"
+#include "common/os/shared_library.hpp"
+#include "common/os/unix_socket.hpp"
+
+namespace kcache::core {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds start_timeout(30);
+constexpr std::chrono::milliseconds poll_period(10);
+
+bool is_listening(const std::string& socket) {
+  return static_cast<bool>(connect_to(socket, silence_limit));
+}
+
+// The daemon works for the whole job, but the rank that starts it may have been pinned, niced or limited.
+// This undoes as much of that as the kernel allows. The job's cgroup still limits which cores it may use.
+void lift_limits() {
+  constexpr size_t max_cores = 8192;
+  cpu_set_t cores[max_cores / CPU_SETSIZE];
+  std::memset(cores, 0xff, sizeof cores);
+  sched_setaffinity(0, sizeof cores, cores);
+  for (const auto resource : {RLIMIT_CPU, RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NICE}) {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    if (setrlimit(resource, &limit) == 0) continue;
+    // Without privileges, the soft limit can still rise to the hard one.
+    if (getrlimit(resource, &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+  const sched_param no_priority{};
+  sched_setscheduler(0, SCHED_OTHER, &no_priority);
+  if (getpriority(PRIO_PROCESS, 0) > 0) setpriority(PRIO_PROCESS, 0, 0);
+}
+
+// Runs the command as an orphan in a session of its own, with none of this process's descriptors. Returns the
+// read end of a pipe, which reaches end-of-file when the command has exited.
+Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int log) {
+  std::vector<const char*> arguments = c_strings(command);
+  arguments.push_back(nullptr);
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
+  Descriptor exited(ends[0]);
+  const Descriptor alive(ends[1]);
+  const long max_descriptors = sysconf(_SC_OPEN_MAX);
+
+  const pid_t child = fork();
+  if (child < 0) return system_failure("cannot start " + command.front(), errno);
+  if (child == 0) {
+    if (setsid() < 0) _exit(0);
+    const pid_t grandchild = fork();
+    if (grandchild != 0) _exit(0);
+    lift_limits();
+    // The command gets its three standard descriptors and the pipe. They are first copied to higher numbers,
+    // because they may have low ones if this process had closed its own standard descriptors.
+    constexpr int kept_count = 4;
+    const int null_device = open("/dev/null", O_RDONLY);
+    const int kept[kept_count] = {fcntl(null_device, F_DUPFD, kept_count), fcntl(log, F_DUPFD, kept_count),
+                                  fcntl(log, F_DUPFD, kept_count), fcntl(alive.get(), F_DUPFD, kept_count)};
+    for (int number = 0; number < kept_count; ++number) dup2(kept[number], number);
+    if (close_range(kept_count, ~0U, 0) != 0) {
+      for (int number = kept_count; number < max_descriptors; ++number) close(number);
+    }
+    execv(arguments.front(), const_cast<char**>(arguments.data()));
+    _exit(exit_command_not_found);
+  }
+  TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+  return exited;
+}
+
+// Starts the daemon and returns true once it listens. If it exits first, the error quotes its log.
+Result<bool> launch(const std::vector<std::string>& command, const std::string& socket,
+                    const std::string& log_path, Clock::time_point deadline) {
+  std::error_code error;
+  if (fs::file_size(log_path, error) > mebibyte && !error) fs::remove(log_path, error);
+  const Descriptor log(open(log_path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  if (!log) {
+    const int cause = errno;
+    return system_failure("cannot write " + log_path, cause);
+  }
+  const off_t log_start = lseek(log.get(), 0, SEEK_END);
+  const auto exited = spawn_detached(command, log.get());
+  if (!exited) return exited.error();
+  while (Clock::now() < deadline) {
+    if (is_listening(socket)) return true;
+    if (wait_for(exited->get(), POLLIN, poll_period) == 0) continue;
+    std::string logged;
+    if (lseek(log.get(), log_start, SEEK_SET) >= 0) read_to_end(log.get(), logged);
+    constexpr std::string_view marker = "error: ";
+    if (const size_t at = logged.rfind(marker); at != std::string::npos) logged.erase(0, at + marker.size());
+    return Error{ErrorCode::io,
+                 "kcached did not start: " + std::string(trimmed(logged.substr(0, logged.find('\n'))))};
+  }
+  return Error{ErrorCode::io,
+               "kcached has not started after " + format_duration(start_timeout) + ". See " + log_path};
+}
+
+// Returns the socket inside the store through which jobs share a daemon, or an empty string. Only the usual
+// personal socket is shared in this way, because a user who names another socket wants a daemon there.
+std::string shared_socket(const std::string& socket, const std::string& store) {
+  const auto usual = personal_socket();
+  return usual && *usual == socket ? socket_in_store(store, socket) : "";
+}
+
+// If another job's daemon has the store, this links `socket` to that daemon and returns true. Otherwise it
+// removes any such link that is left from before.
+bool link_to_other_daemon(const std::string& socket, const std::string& store) {
+  const std::string shared = shared_socket(socket, store);
+  if (shared.empty()) return false;
+  std::error_code error;
+  if (!is_listening(shared)) {
+    if (fs::is_symlink(socket, error)) fs::remove(socket, error);
+    return false;
+  }
+  if (is_listening(socket)) return true;
+  fs::remove(socket, error);
+  fs::create_symlink(shared, socket, error);
+  return !error;
+}
+
+Result<std::vector<std::string>> command_for(const std::string& socket, const std::string& store,
+                                             const std::vector<std::string>& flags) {
+  const auto kcached = installed_file(Folder::bin, "kcached");
+  if (!kcached) return kcached.error();
+  std::error_code error;
+  std::vector<std::string> command{*kcached, "--socket", fs::absolute(socket, error), "--store", store};
+  if (const std::string shared = shared_socket(socket, store); !shared.empty())
+    command.insert(command.end(), {"--extra-socket", shared});
+  // Flags override a config file. These two are only defaults, so they are left out when there is such a
+  // file.
+  const auto is_config = [](const std::string& flag) { return flag.starts_with("--config"); };
+  if (std::none_of(flags.begin(), flags.end(), is_config))
+    command.insert(command.end(), {"--idle-exit", "3h", "--adopt", "anyone"});
+  command.insert(command.end(), flags.begin(), flags.end());
+  return command;
+}
+
+Result<std::string> store_for(const std::string& socket) {
+  const auto address = socket_address(socket);
+  if (!address) return address.error();
+  return prepare_personal_store();
+}
+
+}  // namespace
+
+Result<std::vector<std::string>> personal_command(const std::string& socket,
+                                                  const std::vector<std::string>& flags) {
+  const auto store = store_for(socket);
+  if (!store) return store.error();
+  // The result is not needed: if a link is made, kcached itself reports that a daemon is already there.
+  link_to_other_daemon(socket, *store);
+  return command_for(socket, *store, flags);
+}
+
+Result<bool> start_personal_daemon(const std::string& socket, const std::vector<std::string>& flags) {
+  if (is_listening(socket)) return false;
+  const auto store = store_for(socket);
+  if (!store) return store.error();
+  const auto command = command_for(socket, *store, flags);
+  if (!command) return command.error();
+  const auto deadline = Clock::now() + start_timeout;
+  for (;;) {
+    const auto lock = FileLock::acquire(*store + "/start.lock");
+    if (is_listening(socket)) return false;
+    if (lock) {
+      const bool is_linked = link_to_other_daemon(socket, *store);
+      if (is_linked) return false;
+      return launch(*command, socket, *store + "/kcached.log", deadline);
+    }
+    if (lock.error().code != ErrorCode::busy || Clock::now() > deadline) return lock.error();
+    std::this_thread::sleep_for(poll_period);
+  }
+}
+
+CacheClient make_client(bool fallback) {
+  const auto start_daemon = [](const std::string& socket) -> Result<> {
+    const auto started = start_personal_daemon(socket, {});
+    if (!started) return started.error();
+    return {};
+  };
+  return CacheClient({{}, fallback, start_daemon});
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/core/cache_client.hpp"
+#include "common/base/result.hpp"
+
+namespace kcache::core {
+
+// Starts kcached in the background on `socket`, with the personal store, and waits until it listens. The
+// daemon exits after a long idle time. If several processes try at once, only one starts it. `flags` go last
+// on its command line. Returns false if a daemon was already there.
+Result<bool> start_personal_daemon(const std::string& socket, const std::vector<std::string>& flags);
+
+// Returns a client that starts the personal daemon when it is needed.
+CacheClient make_client(bool fallback);
+
+// Returns the command line of a personal daemon, and creates the folder of its store.
+Result<std::vector<std::string>> personal_command(const std::string& socket,
+                                                  const std::vector<std::string>& flags);
+
+}  // namespace kcache::core

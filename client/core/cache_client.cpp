@@ -1,0 +1,179 @@
+#include "client/core/cache_client.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/process/process_context.hpp"
+#include "client/toolkit/in_process.hpp"
+#include "client/transport/silent_daemons.hpp"
+#include "common/base/text.hpp"
+#include "common/tools/validation.hpp"
+
+namespace kcache::core {
+
+// The request names its toolkit as it was last seen. The client checks for a change while the daemon works,
+// so the check adds no time to a hit. If the toolkit has changed, the request is sent again.
+Result<Compiled> CacheClient::compile(Request& request) {
+  const auto toolkit = toolkits_.find({request.tool, request.toolkit_place});
+  if (toolkit == toolkits_.end() || !toolkit->second.is_settled())
+    return std::move(compile({&request, 1}).front());
+  if (const auto prepared = prepare(request); !prepared)
+    return fall_back(options_, request, prepared.error());
+  Result<Compiled> result;
+  bool is_current = true;
+  const auto keep_result = [&](Result<Compiled> answer) { result = std::move(answer); };
+  const auto check_toolkit = [&] { is_current = toolkit->second.is_current(); };
+  ask_daemons({{&request, keep_result}}, {options_.patience, check_toolkit});
+  if (!is_current) return std::move(compile({&request, 1}).front());
+  return fall_back(options_, request, std::move(result));
+}
+
+std::vector<Result<Compiled>> CacheClient::compile(std::span<Request> requests) {
+  std::vector<Result<Compiled>> results(requests.size());
+  std::deque<PendingRequest> pending;
+  for (size_t index = 0; index < requests.size(); ++index) {
+    const auto keep_result = [&result = results[index]](Result<Compiled> answer) {
+      result = std::move(answer);
+    };
+    pending.push_back({&requests[index], keep_result});
+  }
+  run(std::move(pending));
+  for (size_t index = 0; index < requests.size(); ++index) {
+    if (!results[index]) results[index] = fall_back(options_, requests[index], std::move(results[index]));
+  }
+  return results;
+}
+
+Result<Compiled> CacheClient::fall_back(const Options& options, const Request& request,
+                                        Result<Compiled> result) {
+  if (result || request.adds_toolkit) return result;
+  const ErrorCode code = result.error().code;
+  const bool is_unserved = code == ErrorCode::unreachable || is_decline(code);
+  if (code == ErrorCode::disabled || (options.fallback && is_unserved))
+    return compile_in_process(request, result.error());
+  return result;
+}
+
+void CacheClient::run(std::deque<PendingRequest> requests, const Intake* intake) {
+  if (intake == nullptr) {
+    ask_daemons(prepare(std::move(requests)), {options_.patience, nullptr, nullptr});
+    return;
+  }
+  const Intake prepared_intake{intake->descriptor, [&] { return prepare(intake->take()); }};
+  ask_daemons(prepare(std::move(requests)), {options_.patience, nullptr, &prepared_intake});
+}
+
+bool CacheClient::is_connected_to(Endpoint::Kind kind) const {
+  for (size_t index = 0; index < streams_.size(); ++index) {
+    if (streams_[index] && options_.endpoints[index].kind == kind) return true;
+  }
+  return false;
+}
+
+// Returns the requests that can be sent to a daemon, and ends each of the others with its error.
+std::deque<PendingRequest> CacheClient::prepare(std::deque<PendingRequest> requests) {
+  std::erase_if(toolkits_, [](const auto& known) { return !known.second.is_current(); });
+  std::deque<PendingRequest> prepared;
+  for (PendingRequest& pending : requests) {
+    const Result<> ready = prepare(*pending.request);
+    if (ready) {
+      prepared.push_back(std::move(pending));
+    } else {
+      pending.done(ready.error());
+    }
+  }
+  return prepared;
+}
+
+Result<> CacheClient::prepare(Request& request) {
+  if (auto valid = validate(request); !valid) return valid;
+  if (auto bypass = environment_bypass(*request.tool)) return std::move(*bypass);
+  const Place place{request.tool, request.toolkit_place};
+  auto toolkit = toolkits_.find(place);
+  if (toolkit == toolkits_.end()) {
+    auto found = OwnToolkit::find(*place.first, place.second);
+    if (!found) return found.error();
+    toolkit = toolkits_.emplace(place, std::move(*found)).first;
+  }
+  const auto& files = toolkit->second.files();
+  if (!files) return files.error();
+  request.toolkit = *files;
+  request.offers_toolkit = true;
+  if (request.tool->has_exact_paths(request)) set_working_directory(request);
+  request.name_is_temporary = request.paths == PathMode::portable && is_temporary_name(request.name);
+  return request.tool->prepare(request,
+                               [&](const auto& use) { return with_own_compiler(toolkit->second, use); });
+}
+
+// Tries the endpoints in order. A request moves on to the next one if the daemon is unreachable or lacks its
+// toolkit.
+void CacheClient::ask_daemons(std::deque<PendingRequest> requests, const ExchangeOptions& exchange_options) {
+  if (requests.empty()) return;
+  if (options_.endpoints.empty()) options_.endpoints = find_endpoints();
+  streams_.resize(options_.endpoints.size());
+  for (size_t endpoint = 0; endpoint < streams_.size() && !requests.empty(); ++endpoint) {
+    std::deque<PendingRequest> passed_on;
+    if (streams_[endpoint] && !streams_[endpoint]->connection().has_socket()) streams_[endpoint].reset();
+    const bool was_connected = streams_[endpoint] != nullptr;
+    const auto start = std::chrono::steady_clock::now();
+    Result<> asked = ask(endpoint, requests, exchange_options, passed_on);
+    // The daemon may have been restarted since the stream was last used.
+    if (!asked && was_connected &&
+        std::chrono::steady_clock::now() - start < std::min(silence_limit, exchange_options.timeout)) {
+      asked = ask(endpoint, requests, exchange_options, passed_on);
+    }
+    for (PendingRequest& unserved : requests) {
+      // An earlier daemon's refusal of the toolkit is kept in preference to this daemon's error.
+      if (!unserved.refusal || unserved.refusal->code != ErrorCode::unknown_toolkit)
+        unserved.refusal = asked.error();
+      passed_on.push_back(std::move(unserved));
+    }
+    requests = std::move(passed_on);
+  }
+  for (PendingRequest& unserved : requests) unserved.done(std::move(*unserved.refusal));
+}
+
+Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
+                          const ExchangeOptions& exchange_options, std::deque<PendingRequest>& passed_on) {
+  const std::string& socket = options_.endpoints[endpoint].socket;
+  if (is_silent(socket))
+    return Error{ErrorCode::unreachable, "kcached at " + socket + " has stopped answering"};
+  // The stream is moved out of `streams_` during the exchange, so that an exception does not leave a
+  // half-used stream behind.
+  auto stream = streams_[endpoint] ? std::move(streams_[endpoint]) : connect(options_.endpoints[endpoint]);
+  if (!stream) return stream.error();
+  const auto on_ended = [&](PendingRequest pending, Result<Compiled> result) {
+    if (!result && result.error().code == ErrorCode::unknown_toolkit) {
+      pending.refusal = result.error();
+      passed_on.push_back(std::move(pending));
+    } else {
+      pending.done(std::move(result));
+    }
+  };
+  Result<> exchanged = exchange(**stream, requests, exchange_options, on_ended);
+  if (exchanged) {
+    streams_[endpoint] = std::move(*stream);
+  } else if ((*stream)->connection().fell_silent()) {
+    note_silence(socket);
+  }
+  return exchanged;
+}
+
+Result<std::unique_ptr<ItemStream>> CacheClient::connect(const Endpoint& endpoint) {
+  const auto start = std::chrono::steady_clock::now();
+  auto stream = ItemStream::open(endpoint.socket);
+  if (stream) return stream;
+  // A connection that fails this slowly has timed out, so the daemon exists but does not answer.
+  if (std::chrono::steady_clock::now() - start > silence_limit / 2) note_silence(endpoint.socket);
+  if (endpoint.kind != Endpoint::Kind::personal || !options_.start_daemon || start < next_start_) {
+    return Error{ErrorCode::unreachable, stream.error().message + ". " + advice_for(endpoint)};
+  }
+  if (const auto started = options_.start_daemon(endpoint.socket); !started) {
+    next_start_ = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    return Error{ErrorCode::unreachable, started.error().message};
+  }
+  return ItemStream::open(endpoint.socket);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "client/core/exchange.hpp"
+#include "client/toolkit/own_toolkit.hpp"
+#include "client/transport/endpoints.hpp"
+
+namespace kcache::core {
+
+// A CacheClient gets requests compiled: by a daemon if one accepts them, and otherwise in this process. It
+// keeps its streams open between calls.
+//
+// A ClientPool or a cachectl command owns it. It works on the calling thread and is not thread-safe, but it
+// goes on working in a forked child.
+class CacheClient {
+ public:
+  struct Options {
+    // If this is empty, the client uses the result of find_endpoints().
+    std::vector<Endpoint> endpoints;
+    bool fallback = true;
+    // If this is set, it is called when the personal daemon is wanted and is not listening.
+    std::function<Result<>(const std::string& socket)> start_daemon = {};
+    // A daemon that still sends heartbeats may go this long without ending any request.
+    std::chrono::milliseconds patience = std::chrono::minutes(15);
+  };
+
+  // The constructor does no I/O.
+  explicit CacheClient(Options options) : options_(std::move(options)) {}
+
+  // Both functions fill in each request's toolkit and working directory. They return one result for each
+  // request, in order.
+  std::vector<Result<Compiled>> compile(std::span<Request> requests);
+  Result<Compiled> compile(Request& request);
+
+  // Asks the daemons, and never falls back to compiling in-process. It returns when every request has ended,
+  // including those from `intake`.
+  void run(std::deque<PendingRequest> requests, const Intake* intake = nullptr);
+
+  bool is_connected_to(Endpoint::Kind kind) const;
+
+  // Compiles the request in-process if `result` calls for that and the options allow it. Otherwise it returns
+  // `result`.
+  static Result<Compiled> fall_back(const Options& options, const Request& request, Result<Compiled> result);
+
+ private:
+  using Place = std::pair<const Tool*, std::string>;
+
+  std::deque<PendingRequest> prepare(std::deque<PendingRequest> requests);
+  Result<> prepare(Request& request);
+  void ask_daemons(std::deque<PendingRequest> requests, const ExchangeOptions& exchange_options);
+  Result<> ask(size_t endpoint, std::deque<PendingRequest>& requests, const ExchangeOptions& exchange_options,
+               std::deque<PendingRequest>& passed_on);
+  Result<std::unique_ptr<ItemStream>> connect(const Endpoint& endpoint);
+
+  Options options_;
+  std::map<Place, OwnToolkit> toolkits_;
+  // There is one stream for each endpoint. It is null while the endpoint is not connected.
+  std::vector<std::unique_ptr<ItemStream>> streams_;
+  // No daemon is started before this time, so that one that fails to start does not delay every request.
+  std::chrono::steady_clock::time_point next_start_;
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,121 @@
+#include "client/core/exchange.hpp"
+
+#include <map>
+
+#include "client/transport/answers.hpp"
+#include "common/base/units.hpp"
+
+namespace kcache::core {
+namespace {
+
+// This many open requests are well within a user's quota, and enough to keep every worker busy.
+constexpr size_t max_open_requests = 512;
+// The daemon starts on one message's requests while the next are encoded.
+constexpr size_t requests_per_message = 32;
+
+// An Exchange holds the state of one call of exchange(), which owns it and runs it on the calling thread. A
+// request moves from `waiting_` to `open_` when it is sent. The destructor moves unfinished requests back.
+class Exchange {
+ public:
+  Exchange(ItemStream& stream, std::deque<PendingRequest>& waiting, const ExchangeOptions& options)
+      : stream_(stream), waiting_(waiting), options_(options) {
+    if (options.intake == nullptr) return;
+    stream.connection().watch(options.intake->descriptor, [this] {
+      for (PendingRequest& pending : options_.intake->take()) waiting_.push_back(std::move(pending));
+      // An error shows again when the stream is next read.
+      static_cast<void>(send_waiting());
+    });
+  }
+
+  ~Exchange() {
+    stream_.connection().watch(-1, nullptr);
+    for (auto& [id, pending] : open_) waiting_.push_back(std::move(pending));
+  }
+
+  Result<> run(const std::function<void(PendingRequest, Result<Compiled>)>& ended) {
+    if (auto sent = send_waiting(); !sent) return sent;
+    if (options_.after_sending) options_.after_sending();
+    while (!open_.empty()) {
+      auto item = stream_.receive();
+      if (!item) return item.error();
+      if (std::holds_alternative<Stage>(item->body)) {
+        if (auto in_time = check_timeout(); !in_time) return in_time;
+      }
+      const auto known = open_.find(item->id);
+      if (known == open_.end()) continue;
+      auto* compiled = std::get_if<Compiled>(&item->body);
+      auto* error = std::get_if<Error>(&item->body);
+      if (compiled == nullptr && error == nullptr) {
+        answer(*item, *known->second.request);
+        continue;
+      }
+      if (compiled != nullptr && !fits(*compiled, *known->second.request))
+        return stream_.broken("sent a result that does not fit its request");
+      waiting_since_.reset();
+      Result<Compiled> result =
+          compiled != nullptr ? Result<Compiled>(std::move(*compiled)) : std::move(*error);
+      ended(std::move(open_.extract(known).mapped()), std::move(result));
+      if (open_.size() <= max_open_requests / 2) {
+        if (auto sent = send_waiting(); !sent) return sent;
+      }
+    }
+    return {};
+  }
+
+ private:
+  // A successful result has one lowered name for each name expression, and a failed one has none.
+  static bool fits(const Compiled& compiled, const Request& request) {
+    const size_t expected = compiled.output.status == status_success ? request.name_expressions.size() : 0;
+    return compiled.output.lowered_names.size() == expected;
+  }
+
+  // Each heartbeat calls this. The time counts from the first heartbeat since a request last ended.
+  Result<> check_timeout() {
+    const auto now = std::chrono::steady_clock::now();
+    if (!waiting_since_) waiting_since_ = now;
+    if (now - *waiting_since_ < options_.timeout) return {};
+    return stream_.broken("has not finished a request for " + format_duration(options_.timeout));
+  }
+
+  Result<> send_waiting() {
+    while (!waiting_.empty() && open_.size() < max_open_requests) {
+      for (size_t count = 0; count < requests_per_message && !waiting_.empty(); ++count) {
+        const uint64_t id = stream_.next_id();
+        stream_.send(id, encode_request(id, *waiting_.front().request, false));
+        open_.emplace(id, std::move(waiting_.front()));
+        waiting_.pop_front();
+      }
+      if (auto sent = stream_.transmit(); !sent) return sent;
+    }
+    return {};
+  }
+
+  void answer(const ServerItem& item, Request& request) {
+    if (const auto* probes = std::get_if<ProbesQuestion>(&item.body)) {
+      stream_.send(item.id, answer_probes(item.id, *probes));
+    } else if (const auto* fetch = std::get_if<FetchQuestion>(&item.body)) {
+      stream_.send(item.id, answer_fetch(item.id, *fetch));
+    } else if (const auto* piece = std::get_if<ToolkitQuestion>(&item.body)) {
+      stream_.send(item.id, answer_toolkit(item.id, *piece, request));
+    } else if (const auto* resend = std::get_if<ResendQuestion>(&item.body)) {
+      if (resend->toolkit_digests) digests_.fill_in(request);
+      stream_.send(item.id, encode_request(item.id, request, resend->contents));
+    }
+  }
+
+  ItemStream& stream_;
+  std::deque<PendingRequest>& waiting_;
+  const ExchangeOptions& options_;
+  std::map<uint64_t, PendingRequest> open_;
+  ToolkitDigests digests_;
+  std::optional<std::chrono::steady_clock::time_point> waiting_since_;
+};
+
+}  // namespace
+
+Result<> exchange(ItemStream& stream, std::deque<PendingRequest>& requests, const ExchangeOptions& options,
+                  const std::function<void(PendingRequest, Result<Compiled>)>& ended) {
+  return Exchange(stream, requests, options).run(ended);
+}
+
+}  // namespace kcache::core

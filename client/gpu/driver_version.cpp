@@ -1,0 +1,92 @@
+#include "client/gpu/driver_version.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "client/gpu/driver.hpp"
+#include "client/process/fork_safety.hpp"
+#include "client/toolkit/loaded_toolkit.hpp"
+#include "client/transport/endpoints.hpp"
+#include "common/base/record.hpp"
+#include "common/files/file_observer.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr const char* driver_library = "libcuda.so.1";
+
+// The version file holds this record. It is valid while the library at `path` still has this signature.
+struct SavedDriver {
+  std::string version;
+  std::string path;
+  std::string signature;
+};
+
+template <typename Archive>
+void fields(Archive& archive, SavedDriver& driver) {
+  archive(driver.version, driver.path, driver.signature);
+}
+
+std::string signature_bytes(const std::string& path) {
+  const FileSignature signature = signature_of(path);
+  return std::string(bytes_of(signature));
+}
+
+std::string file_of(const void* function) {
+  Dl_info place{};
+  if (dladdr(function, &place) == 0 || place.dli_fname == nullptr) return "";
+  return place.dli_fname;
+}
+
+// The version file is named after everything that decides which library the dynamic linker finds.
+std::string version_file_name() {
+  Hasher hasher;
+  hasher.field("cache", signature_bytes("/etc/ld.so.cache"));
+  for (const std::string& folder : library_search_path(""))
+    hasher.field("folder", folder).field("file", signature_bytes(folder + '/' + driver_library));
+  constexpr size_t name_digits = 16;
+  return hasher.finish().hex().substr(0, name_digits) + ".driver";
+}
+
+std::string version_of(const Driver* driver) {
+  return driver != nullptr ? driver->version : "";
+}
+
+std::string find_version() {
+  // RTLD_NOLOAD searches for the library without loading it, and leaves an error only if the library does not
+  // exist.
+  dlerror();
+  if (dlopen(driver_library, RTLD_LAZY | RTLD_NOLOAD) != nullptr) return version_of(Driver::get());
+  if (dlerror() != nullptr) return "";
+  const auto folder = private_folder();
+  if (!folder) return version_of(Driver::get());
+
+  const std::string path = *folder + '/' + version_file_name();
+  if (const auto bytes = read_file(path)) {
+    const auto saved = decode_record<SavedDriver>(*bytes);
+    if (saved && signature_bytes(saved->path) == saved->signature) return saved->version;
+  }
+
+  const Driver* driver = Driver::get();
+  if (driver == nullptr) return "";
+  const std::string file = file_of(reinterpret_cast<const void*>(driver->init));
+  const std::string draft = path + '.' + std::to_string(gettid());
+  const std::string record = encode_record(SavedDriver{driver->version, file, signature_bytes(file)});
+  const bool is_saved = write_file(draft, record) && std::rename(draft.c_str(), path.c_str()) == 0;
+  if (!is_saved) std::remove(draft.c_str());
+  return driver->version;
+}
+
+}  // namespace
+
+std::string driver_version() {
+  if (Driver::is_open()) return version_of(Driver::get());
+  // The string is never freed, because programs make calls while they exit.
+  static constinit std::atomic<const std::string*> found = nullptr;
+  if (found == nullptr) found = new std::string(find_version());
+  return *found;
+}
+
+}  // namespace kcache::core

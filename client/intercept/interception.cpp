@@ -1,0 +1,139 @@
+#include "client/intercept/interception.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+#include "client/gpu/driver_version.hpp"
+#include "client/process/process_context.hpp"
+#include "common/tools/nvjitlink/nvjitlink.hpp"
+#include "common/tools/nvrtc/nvrtc.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
+
+namespace kcache::core {
+namespace {
+
+// All intercepted calls go through this one pool, which the process's threads share.
+struct SharedPool {
+  static inline ForkSafeMutex mutex;
+  // The pool is never freed, because programs make calls while they exit.
+  static inline std::shared_ptr<ClientPool>* made KCACHE_GUARDED_BY(mutex) = nullptr;
+};
+
+ClientPool& pool() {
+  kcache_client_options options{};
+  options.no_fallback = 1;
+  const Lock lock(SharedPool::mutex);
+  if (SharedPool::made == nullptr)
+    SharedPool::made = new std::shared_ptr(std::make_shared<ClientPool>(options));
+  return **SharedPool::made;
+}
+
+// This is true while the thread is in a call that came through the preload library.
+thread_local bool is_intercepting = false;
+
+// Splits the symbol into its prefix, function and suffix. For example, "__nvJitLinkCreate_13_0" becomes
+// "__nvJitLink", "Create" and "_13_0".
+Call parse_call(std::string_view symbol, void* real, const uintptr_t* arguments) {
+  Call call;
+  const size_t underscores = symbol.find_first_not_of('_');
+  const std::string_view tool = symbol.substr(underscores).starts_with("nvrtc") ? "nvrtc" : "nvJitLink";
+  call.prefix = symbol.substr(0, underscores + tool.size());
+  symbol.remove_prefix(call.prefix.size());
+  call.function = symbol.substr(0, symbol.find('_'));
+  call.suffix = symbol.substr(call.function.size());
+  call.real = real;
+  std::copy_n(arguments, call.arguments.size(), call.arguments.begin());
+  return call;
+}
+
+}  // namespace
+
+intptr_t Call::pass_on() const {
+  using Word = uintptr_t;
+  return std::apply(reinterpret_cast<intptr_t (*)(Word, Word, Word, Word, Word, Word, Word, Word)>(real),
+                    arguments);
+}
+
+std::optional<RealLibrary> RealLibrary::of(const Call& call) {
+  Dl_info place{};
+  if (dladdr(call.real, &place) == 0 || place.dli_fname == nullptr) return std::nullopt;
+  const auto library = SharedLibrary::open({place.dli_fname});
+  if (!library) return std::nullopt;
+  return RealLibrary{*library, place.dli_fname, std::string(call.prefix), std::string(call.suffix)};
+}
+
+Result<Compiled> ask_cache(Request& request, const RealLibrary& library) {
+  const auto paths = default_path_mode();
+  if (!paths) return paths.error();
+  if (const std::optional<Error> bypass = environment_bypass(*request.tool)) return *bypass;
+  request.paths = *paths;
+  request.toolkit_place = library.name;
+  request.driver = driver_version();
+  request.outputs = {Output::cubin, Output::ptx, Output::ltoir, Output::optixir};
+  return pool().ask(request);
+}
+
+void note_result(const Request& request, const Result<Compiled>& result) {
+  pool().note(request, result);
+}
+
+void note_bypass(const Request& request, const std::string& reason, const Compiled* noted) {
+  if (noted != nullptr) pool().retract(*noted);
+  pool().note(request, Error{ErrorCode::unsupported, reason});
+}
+
+std::optional<std::vector<std::string>> strings_from(const char* const* array, int64_t count) {
+  if (count < 0 || (count > 0 && (array == nullptr || std::count(array, array + count, nullptr) > 0)))
+    return std::nullopt;
+  return std::vector<std::string>(array, array + count);
+}
+
+bool give_output(const Call& call, std::string_view bytes) {
+  if (call.arguments[1] == 0) return false;
+  if (call.function.ends_with("Size")) {
+    *call.argument<size_t*>(1) = bytes.size();
+  } else {
+    bytes.copy(call.argument<char*>(1), bytes.size());
+  }
+  return true;
+}
+
+}  // namespace kcache::core
+
+// Only libkcache-preload.so calls this. `arguments` has eight words, however many the function takes.
+extern "C" intptr_t kcache_intercept(const char* symbol, void* real, const uintptr_t* arguments) {
+  using namespace kcache::core;
+  const Call call = parse_call(symbol, real, arguments);
+  const bool is_nvrtc = call.prefix.ends_with("nvrtc");
+  const bool was_intercepting = std::exchange(is_intercepting, true);
+  intptr_t result = 0;
+  try {
+    result = is_nvrtc ? intercept_nvrtc(call) : intercept_nvjitlink(call);
+  } catch (const std::bad_alloc&) {
+    result = is_nvrtc ? nvrtc_out_of_memory : nvjitlink_internal_error;
+  }
+  is_intercepting = was_intercepting;
+  return result;
+}
+
+// Only libkcache-preload.so calls this, to say that the NVRTC named `library` is compiling on this thread.
+// Unless kcache made that call, the program has reached NVRTC in some other way, which is counted as a
+// bypass.
+extern "C" void kcache_notice_compile(const char* library) {
+  using namespace kcache::core;
+  if (is_intercepting || InsideCompiler::is_this_thread()) return;
+  try {
+    const Request request = compile_request("a program", "");
+    const auto toolkit = OwnToolkit::find(nvrtc_tool(), library);
+    if (toolkit && !toolkit->files()) return note_result(request, toolkit->files().error());
+    note_bypass(request,
+                "the program reached NVRTC past kcache, as through another library that hooks dlsym, or from "
+                "one that was opened with RTLD_DEEPBIND");
+  } catch (const std::bad_alloc&) {
+    // Only the count is lost.
+    return;
+  }
+}

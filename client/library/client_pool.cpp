@@ -1,0 +1,191 @@
+#include "client/library/client_pool.hpp"
+
+#include <unistd.h>
+
+#include <thread>
+
+#include "client/library/async_compiles.hpp"
+#include "client/library/daemon_starter.hpp"
+#include "client/library/process_counters.hpp"
+#include "client/process/process_context.hpp"
+#include "client/process/run_report.hpp"
+#include "common/base/text.hpp"
+#include "common/tools/validation.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr size_t max_own_connections = 16;
+
+}  // namespace
+
+// A Caller reserves one of the pool's connections for its thread, if one is left. It is a local variable of
+// one call, and gives up the reservation when that call ends.
+class ClientPool::Caller {
+ public:
+  explicit Caller(ClientPool& pool) : pool_(pool) {
+    const Lock lock(mutex);
+    // The threads that were counted before a fork do not exist in the child.
+    if (pool.callers_generation_ != generation_) {
+      pool.callers_generation_ = generation_;
+      pool.callers_ = 0;
+    }
+    has_connection_ = pool.callers_ < max_own_connections;
+    if (has_connection_) ++pool.callers_;
+  }
+  Caller(const Caller&) = delete;
+  Caller& operator=(const Caller&) = delete;
+  ~Caller() {
+    const Lock lock(mutex);
+    if (has_connection_ && pool_.callers_generation_ == generation_) --pool_.callers_;
+  }
+
+  bool has_connection() const { return has_connection_; }
+
+ private:
+  ClientPool& pool_;
+  const unsigned generation_ = fork_generation();
+  bool has_connection_ = false;
+};
+
+ClientPool::ClientPool(const kcache_client_options& options)
+    : prints_log_(is_switched_on("KCACHE_LOG")),
+      run_folder_(environment_value(run_folder_variable)),
+      helper_(std::make_shared<AsyncCompiles>()),
+      log_(options.log),
+      log_context_(options.log_context) {
+  if (options.socket != nullptr) options_.endpoints = {{Endpoint::Kind::named, options.socket}};
+  options_.fallback = options.no_fallback == 0;
+  if (options.start_daemon != 0 || is_switched_on("KCACHE_START_DAEMON"))
+    options_.start_daemon = [](const std::string& /*socket*/) { return start_daemon_by_command(); };
+  constexpr uint64_t year_ms = 31'536'000'000;
+  if (options.timeout_milliseconds != 0)
+    options_.patience = std::chrono::milliseconds(std::min(options.timeout_milliseconds, year_ms));
+}
+
+template <typename Use>
+auto ClientPool::with_client(Use use) {
+  std::unique_ptr<CacheClient> client;
+  if (const Lock lock(mutex); !idle_.empty()) {
+    client = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (!client) client = std::make_unique<CacheClient>(options_);
+  auto result = use(*client);
+  const Lock lock(mutex);
+  if (idle_.size() < max_own_connections) idle_.push_back(std::move(client));
+  return result;
+}
+
+Result<Compiled> ClientPool::compile(Request& request, bool bypasses_cache) {
+  if (bypasses_cache) {
+    if (const auto valid = validate(request); !valid) return conclude(request, valid.error());
+    return conclude(request, bypass());
+  }
+  Result<Compiled> result = ask(request);
+  note(request, result);
+  return result;
+}
+
+Result<Compiled> ClientPool::ask(Request& request) {
+  const Caller caller(*this);
+  Result<Compiled> result;
+  if (caller.has_connection()) {
+    result = with_client([&](CacheClient& client) { return client.compile(request); });
+  } else {
+    result = std::move(ask_through_helper({&request, 1}).front());
+  }
+  record(request, result);
+  return result;
+}
+
+std::vector<Result<Compiled>> ClientPool::ask_through_helper(std::span<Request> requests) {
+  std::vector<std::shared_ptr<AsyncCompile>> compiles;
+  for (const Request& request : requests) {
+    const auto& compile =
+        compiles.emplace_back(std::make_shared<AsyncCompile>(shared_from_this(), request, false));
+
+    if (const auto started = helper_->start(compile); !started)
+      compile->finish(Error{ErrorCode::busy, started.error().message});
+  }
+  std::vector<Result<Compiled>> results;
+  for (size_t index = 0; index < requests.size(); ++index) {
+    Result<Compiled> answer = compiles[index]->wait_for_answer(requests[index]);
+    results.push_back(CacheClient::fall_back(options_, requests[index], std::move(answer)));
+  }
+  return results;
+}
+
+std::vector<Result<Compiled>> ClientPool::compile_all(std::vector<Request>& requests) {
+  const Caller caller(*this);
+  std::vector<Result<Compiled>> results;
+  if (caller.has_connection()) {
+    results = with_client([&](CacheClient& client) { return client.compile(requests); });
+  } else {
+    results = ask_through_helper(requests);
+  }
+  for (size_t index = 0; index < requests.size(); ++index) {
+    record(requests[index], results[index]);
+    note(requests[index], results[index]);
+  }
+  return results;
+}
+
+void ClientPool::run(std::deque<PendingRequest> requests, const Intake& intake) {
+  with_client([&](CacheClient& client) {
+    client.run(std::move(requests), &intake);
+    // with_client() needs a value to pass on.
+    return true;
+  });
+}
+
+Result<Compiled> ClientPool::conclude(const Request& request, Result<Compiled> result) {
+  result = CacheClient::fall_back(options_, request, std::move(result));
+  record(request, result);
+  note(request, result);
+  return result;
+}
+
+void ClientPool::record(const Request& request, const Result<Compiled>& result) const {
+  if (!run_folder_.empty()) record_for_run(run_folder_, request, result);
+}
+
+void ClientPool::retract(const Compiled& compiled) {
+  uncount(compiled);
+  if (!run_folder_.empty()) retract_from_run(run_folder_, compiled);
+}
+
+void ClientPool::note(const Request& request, const Result<Compiled>& result) {
+  count(result);
+  if (!run_folder_.empty()) report_to_run(run_folder_, request, result);
+  if (prints_log_) write_all(STDERR_FILENO, "kcache: " + log_line(request, result) + '\n');
+  kcache_log_callback log = nullptr;
+  std::string line;
+  {
+    const Lock lock(mutex);
+    if (log_ == nullptr) return;
+    log = log_;
+    line = log_line(request, result);
+    if (logging_generation_ != fork_generation()) {
+      logging_generation_ = fork_generation();
+      logging_ = 0;
+    }
+    ++logging_;
+  }
+  log(log_context_, line.c_str());
+  const Lock lock(mutex);
+  --logging_;
+}
+
+void ClientPool::close_log() {
+  for (;;) {
+    {
+      const Lock lock(mutex);
+      log_ = nullptr;
+      if (logging_ == 0 || logging_generation_ != fork_generation()) return;
+    }
+    std::this_thread::yield();
+  }
+}
+
+}  // namespace kcache::core

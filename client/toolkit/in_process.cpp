@@ -1,0 +1,97 @@
+#include "client/toolkit/in_process.hpp"
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <map>
+
+#include "client/process/fork_safety.hpp"
+#include "common/tools/compiler.hpp"
+#include "common/tools/validation.hpp"
+
+namespace kcache::core {
+namespace {
+
+// LibraryCopies makes copies of libraries in memory, which the dynamic linker treats as different libraries.
+// A process needs a new copy after each fork that has interrupted a compile, as InsideCompiler explains. The
+// state is static and lasts as long as the process. Any thread may call the class.
+class LibraryCopies {
+ public:
+  // Returns the path of a copy that no fork has interrupted. The copy stays open, so that its path never
+  // refers to another file.
+  static Result<std::string> path_of_unused(const std::string& library) {
+    const Key key(library, InsideCompiler::interruptions());
+    {
+      const Lock lock(mutex);
+      if (paths == nullptr) paths = new std::map<Key, std::string>;
+      if (paths->contains(key)) return paths->at(key);
+    }
+    const auto bytes = read_file(library);
+    if (!bytes) return bytes.error();
+    Descriptor copy(memfd_create("kcache-compiler", MFD_CLOEXEC));
+    if (!copy || !write_all(copy.get(), *bytes)) return system_failure("cannot copy " + library, errno);
+    const Lock lock(mutex);
+    const auto [known, is_new] = paths->try_emplace(key, "/proc/self/fd/" + std::to_string(copy.get()));
+    if (is_new) copy.release();
+    return known->second;
+  }
+
+ private:
+  using Key = std::pair<std::string, unsigned>;
+
+  static inline ForkSafeMutex mutex;
+  // The map is never freed, because programs make calls while they exit.
+  static inline std::map<Key, std::string>* paths KCACHE_GUARDED_BY(mutex) = nullptr;
+};
+
+Result<std::unique_ptr<Compiler>> load_compiler(const OwnToolkit& toolkit) {
+  auto libraries = toolkit.libraries();
+  if (!libraries) return libraries.error();
+  if (InsideCompiler::interruptions() > 0) {
+    const auto copy = LibraryCopies::path_of_unused(libraries->front());
+    if (!copy) return copy.error();
+    libraries->front() = *copy;
+    // The copy has no folder in which to find its companions, so they are loaded for it.
+    if (libraries->size() == 1 && toolkit.files()) {
+      for (size_t index = 1; index < toolkit.files()->size(); ++index)
+        libraries->push_back((*toolkit.files())[index].readable_path());
+    }
+  }
+  const LoadingLibrary loading;
+  return toolkit.tool().load(*libraries);
+}
+
+Result<Compiled> run_with(const Compiler& compiler, Request request) {
+  Compiled compiled;
+  const CompilerInfo info = compiler.info();
+  const std::string device_arch = request.arch;
+  if (request.ptx_if_newer) compiled.fitted_arch = info.ptx_arch_for(request.arch).value_or("");
+  if (!compiled.fitted_arch.empty()) request.arch = compiled.fitted_arch;
+  if (const auto known = check_known_arch(request, info); !known) return known.error();
+  compiled.output = compiler.run(request);
+  if (!compiled.fitted_arch.empty()) compiled.output.log += info.ptx_note(device_arch);
+  return compiled;
+}
+
+}  // namespace
+
+Result<Compiled> compile_in_process(Request request, const Error& bypass) {
+  const auto toolkit = OwnToolkit::find(*request.tool, request.toolkit_place);
+  if (!toolkit) return toolkit.error();
+  const InsideCompiler inside;
+  const auto compiler = load_compiler(*toolkit);
+  if (!compiler)
+    return Error{bypass.code,
+                 bypass.message + ". Compiling in-process failed too: " + compiler.error().message};
+  Result<Compiled> compiled = run_with(**compiler, std::move(request));
+  if (compiled) compiled->bypass = bypass;
+  return compiled;
+}
+
+bool with_own_compiler(const OwnToolkit& toolkit, const std::function<bool(const Compiler&)>& use) {
+  const InsideCompiler inside;
+  const auto compiler = load_compiler(toolkit);
+  return compiler && use(**compiler);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/request/compiled.hpp"
+#include "common/request/items.hpp"
+#include "common/request/request.hpp"
+
+// These functions encode and decode the client's side of cache.proto, with nanopb.
+namespace kcache::core {
+
+struct Chunk {
+  uint64_t total_bytes = 0;
+  std::string data;
+};
+
+struct ServerItem {
+  uint64_t id = 0;
+  // The body is std::monostate for a kind that this client does not know. An Error stands for a Declined or a
+  // Failure.
+  std::variant<std::monostate, ResendQuestion, ProbesQuestion, FetchQuestion, ToolkitQuestion, Stage,
+               Compiled, Error, Chunk>
+      body;
+};
+
+// Each of these functions returns an encoded ClientItem. A request names large contents by their digests
+// unless `with_contents` is set.
+std::string encode_request(uint64_t id, const Request& request, bool with_contents);
+std::string encode_report(uint64_t id, const std::vector<Observation>& report);
+std::string encode_files(uint64_t id, const FileAnswers& files);
+std::string encode_toolkit_piece(uint64_t id, std::string_view data);
+std::string encode_cancel(uint64_t id);
+std::string encode_chunk(uint64_t id, uint64_t total_bytes, std::string_view data);
+
+// Returns a ClientMessage that holds these encoded items.
+std::string encode_message(const std::vector<std::string>& items);
+
+// Both functions return nothing if the bytes are malformed.
+std::optional<std::vector<ServerItem>> decode_message(std::string_view bytes);
+std::optional<ServerItem> decode_item(std::string_view bytes);
+
+}  // namespace kcache::core

@@ -1,0 +1,112 @@
+#include <pb_encode.h>
+
+#include "client/transport/wire.hpp"
+#include "common/base/record.hpp"
+#include "common/tools/tool.hpp"
+#include "kcache/v1/cache.nanopb.h"
+
+namespace kcache::core {
+namespace {
+
+template <typename Fields>
+std::string item(uint64_t id, uint32_t kind, Fields fields) {
+  FieldWriter out;
+  out.number(kcache_v1_ClientItem_id_tag, id);
+  out.message(kind, [&] { fields(out); });
+  return out.take();
+}
+
+// Packed fixed64 numbers are encoded as their bytes in memory, so this file writes signatures as bytes.
+void write_toolkit_file(FieldWriter& out, const ToolkitFile& file) {
+  out.bytes(kcache_v1_ToolkitFile_path_tag, file.path);
+  out.bytes(kcache_v1_ToolkitFile_signature_tag, bytes_of(file.seen.signature));
+  if (has_digest(file.seen.kind)) out.bytes(kcache_v1_ToolkitFile_digest_tag, file.seen.digest.view());
+  out.number(kcache_v1_ToolkitFile_unsettled_tag, file.seen.kind == FileKind::unsettled ? 1 : 0);
+}
+
+void write_file(FieldWriter& out, const FileAnswer& file) {
+  out.number(kcache_v1_File_kind_tag, static_cast<uint64_t>(file.kind));
+  if (is_regular(file.kind)) out.bytes(kcache_v1_File_signature_tag, bytes_of(file.signature));
+  out.bytes(kcache_v1_File_content_tag, file.content);
+  out.number(kcache_v1_File_absent_prefix_bytes_tag, file.absent_prefix);
+  out.bytes(kcache_v1_File_error_tag, file.error);
+}
+
+}  // namespace
+
+std::string encode_request(uint64_t id, const Request& request, bool with_contents) {
+  return item(id, kcache_v1_ClientItem_request_tag, [&](FieldWriter& out) {
+    for (const ToolkitFile& file : request.toolkit) {
+      out.message(kcache_v1_Request_toolkit_tag, [&] { write_toolkit_file(out, file); });
+    }
+    out.bytes(kcache_v1_Request_driver_tag, request.driver);
+    out.bytes(kcache_v1_Request_arch_tag, request.arch);
+    out.elements(kcache_v1_Request_options_tag, request.options);
+    out.number(kcache_v1_Request_paths_tag, static_cast<uint64_t>(request.paths));
+    out.bytes(kcache_v1_Request_working_directory_tag, request.working_directory);
+    out.bytes(kcache_v1_Request_pwd_tag, request.pwd);
+    for (const Output output : request.outputs)
+      out.number(kcache_v1_Request_outputs_tag, static_cast<uint64_t>(output));
+    out.number(kcache_v1_Request_ptx_if_newer_tag, request.ptx_if_newer ? 1 : 0);
+    out.number(kcache_v1_Request_trace_tag, request.trace ? 1 : 0);
+    out.number(kcache_v1_Request_offers_toolkit_tag, request.offers_toolkit ? 1 : 0);
+    out.number(kcache_v1_Request_is_check_tag, request.is_check ? 1 : 0);
+    const Tool& tool = *request.tool;
+    if (request.adds_toolkit) {
+      out.message(kcache_v1_Request_addition_tag,
+                  [&] { out.number(kcache_v1_AddToolkit_linker_tag, tool.info().number); });
+    } else {
+      out.message(tool.info().request_tag, [&] { tool.write_input(request, with_contents, out); });
+    }
+  });
+}
+
+std::string encode_report(uint64_t id, const std::vector<Observation>& report) {
+  // Each kind is a one-byte varint, so the packed field is these bytes.
+  std::string kinds;
+  std::string signatures;
+  std::string digests;
+  signatures.reserve(report.size() * sizeof(FileSignature));
+  for (const Observation& seen : report) {
+    kinds += static_cast<char>(seen.kind);
+    if (is_regular(seen.kind)) signatures += bytes_of(seen.signature);
+    if (has_digest(seen.kind)) digests += seen.digest.view();
+  }
+  return item(id, kcache_v1_ClientItem_report_tag, [&](FieldWriter& out) {
+    out.bytes(kcache_v1_Report_kinds_tag, kinds);
+    out.bytes(kcache_v1_Report_signatures_tag, signatures);
+    out.bytes(kcache_v1_Report_digests_tag, digests);
+  });
+}
+
+std::string encode_files(uint64_t id, const FileAnswers& files) {
+  return item(id, kcache_v1_ClientItem_files_tag, [&](FieldWriter& out) {
+    if (files.wanted) out.message(kcache_v1_Files_wanted_tag, [&] { write_file(out, *files.wanted); });
+    for (const FileAnswer& file : files.guessed)
+      out.message(kcache_v1_Files_guessed_tag, [&] { write_file(out, file); });
+  });
+}
+
+std::string encode_toolkit_piece(uint64_t id, std::string_view data) {
+  return item(id, kcache_v1_ClientItem_toolkit_piece_tag,
+              [&](FieldWriter& out) { out.bytes(kcache_v1_ToolkitPiece_data_tag, data); });
+}
+
+std::string encode_cancel(uint64_t id) {
+  return item(id, kcache_v1_ClientItem_cancel_tag, [](FieldWriter& /*out*/) {});
+}
+
+std::string encode_chunk(uint64_t id, uint64_t total_bytes, std::string_view data) {
+  return item(id, kcache_v1_ClientItem_chunk_tag, [&](FieldWriter& out) {
+    out.number(kcache_v1_Chunk_total_bytes_tag, total_bytes);
+    out.bytes(kcache_v1_Chunk_data_tag, data);
+  });
+}
+
+std::string encode_message(const std::vector<std::string>& items) {
+  FieldWriter out;
+  out.elements(kcache_v1_ClientMessage_items_tag, items);
+  return out.take();
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,95 @@
+#include "common/request/compile_output.hpp"
+
+#include "common/base/record.hpp"
+#include "common/request/protobuf_fields.hpp"
+
+namespace kcache::core {
+namespace {
+
+// The tagged form is these eight bytes, followed by protobuf fields. The positional form starts with a
+// status, which never has these bytes.
+constexpr std::string_view tagged_marker = "kc-out-2";
+
+// These tags are part of the stored formats. Never change one, and never reuse a retired one.
+constexpr uint32_t status_tag = 1;
+constexpr uint32_t failed_step_tag = 2;
+constexpr uint32_t compile_ms_tag = 3;
+constexpr uint32_t lowered_names_tag = 4;
+constexpr std::pair<uint32_t, std::string CompileOutput::*> text_tags[] = {
+    {5, &CompileOutput::log},      {6, &CompileOutput::info_log}, {7, &CompileOutput::toolkit_version},
+    {8, &CompileOutput::cubin},    {9, &CompileOutput::ptx},      {10, &CompileOutput::ltoir},
+    {11, &CompileOutput::optixir}, {12, &CompileOutput::tileir}};
+
+// This is the form of release 0.1.0, which cannot gain a field.
+template <typename Archive, typename MaybeConstOutput>
+void fields_by_position(Archive& archive, MaybeConstOutput& output) {
+  archive(output.status, output.log, output.lowered_names, output.cubin, output.ptx, output.ltoir,
+          output.optixir, output.info_log, output.failed_step, output.toolkit_version, output.compile_ms);
+}
+
+}  // namespace
+
+std::string encode_output(const CompileOutput& output) {
+  FieldWriter out;
+  out.number(status_tag, static_cast<uint32_t>(output.status));
+  out.number(failed_step_tag, output.failed_step);
+  out.number(compile_ms_tag, output.compile_ms);
+  out.elements(lowered_names_tag, output.lowered_names);
+  for (const auto& [tag, text] : text_tags) out.bytes(tag, output.*text);
+  return out.take().insert(0, tagged_marker);
+}
+
+std::string encode_output_for_cluster(const CompileOutput& output) {
+  if (!output.tileir.empty()) return encode_output(output);
+  RecordWriter writer;
+  fields_by_position(writer, output);
+  return writer.take();
+}
+
+bool is_tagged_output(std::string_view bytes) {
+  return bytes.starts_with(tagged_marker);
+}
+
+std::optional<CompileOutput> decode_output(std::string_view bytes) {
+  CompileOutput output;
+  if (!is_tagged_output(bytes)) {
+    RecordReader reader(bytes);
+    fields_by_position(reader, output);
+    if (!reader.complete()) return std::nullopt;
+    return output;
+  }
+  const FieldReader in(bytes.substr(tagged_marker.size()));
+  if (!in.is_well_formed()) return std::nullopt;
+  output.status = static_cast<int>(in.number(status_tag));
+  output.failed_step = static_cast<uint32_t>(in.number(failed_step_tag));
+  output.compile_ms = in.number(compile_ms_tag);
+  output.lowered_names = in.strings(lowered_names_tag);
+  for (const auto& [tag, text] : text_tags) output.*text = in.bytes(tag);
+  return output;
+}
+
+const std::string& CompileOutput::code(Output output) const {
+  switch (output) {
+    case Output::ptx: return ptx;
+    case Output::ltoir: return ltoir;
+    case Output::optixir: return optixir;
+    case Output::cubin: break;
+  }
+  return cubin;
+}
+
+Output CompileOutput::most_finished() const {
+  for (const Output output : {Output::cubin, Output::ltoir, Output::optixir, Output::ptx}) {
+    if (!code(output).empty()) return output;
+  }
+  return Output::cubin;
+}
+
+uint64_t CompileOutput::size() const {
+  uint64_t total = log.size() + info_log.size() + cubin.size() + ptx.size() + ltoir.size() + optixir.size() +
+                   tileir.size();
+  for (const std::string& name : lowered_names) total += name.size();
+  return total;
+}
+
+}  // namespace kcache::core

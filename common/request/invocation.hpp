@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/files/path_map.hpp"
+#include "common/request/request.hpp"
+
+namespace kcache::core {
+
+// Holds a request as a worker's compiler sees it, apart from its contents. All of it is in the key.
+struct Invocation {
+  std::string name;
+  std::vector<std::string> options;
+  std::string working_directory;
+  std::string pwd;
+  // This is set if the modification times of files appear in the compiled code.
+  bool file_times = false;
+};
+
+template <typename Archive>
+void fields(Archive& archive, Invocation& invocation) {
+  archive(invocation.name, invocation.options, invocation.working_directory, invocation.pwd,
+          invocation.file_times);
+}
+
+// Holds what Tool::plan() has decided: what the compiler is told, and how its paths map to the real ones.
+struct CompilePlan {
+  Invocation invocation;
+  std::string arch;
+  PathMap paths;
+};
+
+// Holds the choices by which Tool::plan() can make different plans for the same request.
+struct PlanRules {
+  // This says whether the toolkit knows --pch. If it does not, the option stays, so that NVRTC refuses it.
+  bool has_pch = true;
+  // This says whether portable paths also hide a file name that changes from run to run. See
+  // PathMap::hide_program().
+  bool hides_file_name = true;
+  // The first release hid neither a temporary name nor the folder of a --pre-include. Setting this finds the
+  // entries that it stored.
+  bool as_first_release = false;
+};
+
+}  // namespace kcache::core

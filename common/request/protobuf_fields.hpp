@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// These classes write and read protobuf's wire format one field at a time, on top of nanopb's primitives. A
+// field's number is called its tag.
+namespace kcache::core {
+
+// Writes the fields of a message. The function that encodes owns it, and one thread uses it at a time.
+//
+// kcache does not use pb_encode(), which goes through a message once more for each level that it is nested
+// in. That costs a tenth of a hit's time.
+class FieldWriter {
+ public:
+  FieldWriter();
+
+  // These two leave out a value that is the default.
+  void number(uint32_t tag, uint64_t value);
+  void bytes(uint32_t tag, std::string_view value);
+  // These two are for repeated fields, whose empty elements count.
+  void element(uint32_t tag, std::string_view value);
+  void elements(uint32_t tag, const std::vector<std::string>& values);
+
+  // Nests a message, whose fields `write_fields` writes to this same writer.
+  template <typename Function>
+  void message(uint32_t tag, Function write_fields) {
+    const size_t start = begin_message(tag);
+    write_fields();
+    end_message(start);
+  }
+
+  std::string take() { return std::move(bytes_); }
+
+ private:
+  size_t begin_message(uint32_t tag);
+  void end_message(size_t start);
+
+  std::string bytes_;
+};
+
+// Finds fields in an encoded message, which must outlive it. It is safe on any bytes, and skips fields that
+// are not asked for. The function that decodes owns it, and one thread uses it at a time.
+class FieldReader {
+ public:
+  explicit FieldReader(std::string_view message) : message_(message) {}
+
+  // If this is false, the other calls see only the fields before the fault.
+  bool is_well_formed() const;
+  // A field that is not there reads as zero, or as empty.
+  uint64_t number(uint32_t tag) const;
+  std::string_view bytes(uint32_t tag) const;
+  std::vector<std::string_view> elements(uint32_t tag) const;
+  std::vector<std::string> strings(uint32_t tag) const;
+
+ private:
+  std::string_view message_;
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <any>
+#include <string>
+#include <vector>
+
+#include "common/base/result.hpp"
+#include "common/files/probe.hpp"
+
+namespace kcache::core {
+
+class Tool;
+
+// The numbers of these two are those in cache.proto.
+enum class PathMode { automatic = 0, portable = 1, exact = 2 };
+enum class Output { cubin = 1, ptx = 2, ltoir = 3, optixir = 4 };
+
+// Reads "auto", "portable" or "exact".
+Result<PathMode> parse_path_mode(std::string_view text);
+
+// As a request's `arch`, this leaves the architecture to the compiler.
+inline constexpr std::string_view default_arch = "default";
+
+// Describes one library of the toolkit that a request names. It belongs to that request, and any thread may
+// read it while none changes it.
+struct ToolkitFile {
+  const std::string& readable_path() const { return loaded_from.empty() ? path : loaded_from; }
+
+  std::string path;
+  Observation seen;
+  // This is where the client reads the file, if that is not `path`. The daemon needs a library under the name
+  // that the compiler asks for, and the loaded file may have another.
+  std::string loaded_from = {};
+};
+
+// Describes one run of a tool that a caller wants: a compile or a link. cache.proto describes the fields.
+// Tool::make_request() makes one. It is a value that belongs to its holder, and any thread may read it while
+// none changes it.
+struct Request {
+  const Tool* tool = nullptr;
+  // This is what the tool works on, such as a source with its headers. Only the tool knows its type.
+  std::any input;
+  // If this is set, the daemon is only asked to keep the request's toolkit.
+  bool adds_toolkit = false;
+
+  std::string name;
+  std::vector<std::string> options;
+  std::vector<std::string> name_expressions;
+  std::string arch;
+  std::string driver;
+  PathMode paths = PathMode::automatic;
+  std::string working_directory;
+  std::string pwd;
+  std::vector<ToolkitFile> toolkit;
+  std::vector<Output> outputs;
+  bool ptx_if_newer = false;
+  bool trace = false;
+  bool offers_toolkit = false;
+  bool name_is_temporary = false;
+  bool is_check = false;
+
+  // The client makes `toolkit` from this: see OwnToolkit::find(). It is not sent.
+  std::string toolkit_place;
+  // These are the caller's options, if the client has rewritten `options`. They are not sent.
+  std::vector<std::string> options_as_given;
+};
+
+}  // namespace kcache::core

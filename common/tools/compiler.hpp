@@ -1,0 +1,70 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <ctime>
+#include <memory>
+#include <optional>
+
+#include "common/tools/worker_messages.hpp"
+
+namespace kcache::core {
+
+// Serves files that exist only inside a worker, because kcache's own options make the compiler use them. A
+// WorkerTask owns it. The worker's hooks of the C library ask it first, on the compiler's thread.
+class PrivateFiles {
+ public:
+  virtual ~PrivateFiles() = default;
+
+  virtual bool has(std::string_view path) const = 0;
+  // These three act like stat(), fopen() and mkstemp(), for a path that has() accepts.
+  virtual int status(std::string_view path, struct stat& into) const = 0;
+  virtual FILE* open(std::string_view path) = 0;
+  virtual int make_temporary() = 0;
+  // These five act like fdopen(), fileno(), mmap(), write() and lseek(). They return nothing for a file that
+  // is not private.
+  virtual std::optional<FILE*> open_descriptor(int file) = 0;
+  virtual std::optional<int> descriptor_of(const FILE* stream) const = 0;
+  virtual std::optional<void*> map(void* address, size_t size, int protection, int flags, int file) const = 0;
+  virtual std::optional<ssize_t> write(int file, std::string_view bytes) = 0;
+  virtual std::optional<off64_t> seek(int file) const = 0;
+};
+
+// Runs a tool once inside a sandboxed worker. The worker's main thread owns it and calls run(). The other
+// calls come from the worker's hooks of the C library, on the compiler's thread.
+class WorkerTask {
+ public:
+  virtual ~WorkerTask() = default;
+
+  virtual CompileOutput run() = 0;
+
+  // Returns the names of headers that the compiler has in memory, and looks for on disk all the same.
+  virtual std::vector<std::string> names_in_memory() const { return {}; }
+  // Returns whether the compiler looks for a file of this name although it never reads one.
+  virtual bool is_made_up_name(std::string_view /*name*/) const { return false; }
+  // Tells the task that the compiler is about to look at this path.
+  virtual void notice(std::string_view /*path*/) {}
+  // Returns null if the task has no private files.
+  virtual PrivateFiles* private_files() { return nullptr; }
+  // Acts like ctime(). The time is in no key, so by default this declines the request.
+  virtual char* text_of_time(const std::time_t& time);
+};
+
+// Calls a tool's library, which Tool::load() has loaded into this process. The library stays loaded until the
+// process ends. The caller of Tool::load() owns this, and any thread may call it.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  virtual CompilerInfo info() const = 0;
+  // Runs a valid request in the caller's own process, with the caller's own paths.
+  virtual CompileOutput run(const Request& request) const = 0;
+  // Runs something trivial in a warm parent. The first run in a process is the slowest, and workers inherit
+  // the saving.
+  virtual CompileOutput warm_up() const = 0;
+  // `input` must outlive the task. Returns null if `input.tool_input` is malformed.
+  virtual std::unique_ptr<WorkerTask> make_task(const WorkerInput& input) const = 0;
+};
+
+}  // namespace kcache::core

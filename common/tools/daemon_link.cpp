@@ -1,0 +1,50 @@
+#include "common/tools/daemon_link.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace kcache::core {
+
+void send_to_daemon(std::string_view frames) {
+  if (!write_all(worker_socket, frames)) _exit(EXIT_FAILURE);
+}
+
+std::string receive_from_daemon(FrameType expected) {
+  FrameHeader header;
+  if (!read_exactly(worker_socket, reinterpret_cast<char*>(&header), sizeof header)) _exit(EXIT_FAILURE);
+  std::string record(header.size, '\0');
+  if (header.type != expected || !read_exactly(worker_socket, record.data(), record.size()))
+    _exit(EXIT_FAILURE);
+  return record;
+}
+
+void decline(std::string_view reason, std::string_view detail) {
+  constexpr size_t max_detail_bytes = 1024;
+  detail = detail.substr(0, max_detail_bytes);
+  // The record of one string is sent in pieces, because frame() would allocate.
+  const uint64_t length = reason.size() + detail.size();
+  send_to_daemon(bytes_of(FrameHeader{FrameType::declined, sizeof length + length}));
+  send_to_daemon(bytes_of(length));
+  send_to_daemon(reason);
+  send_to_daemon(detail);
+  _exit(EXIT_SUCCESS);
+}
+
+void report_use_of_time() {
+  send_to_daemon(bytes_of(FrameHeader{FrameType::uses_time, 0}));
+  _exit(EXIT_SUCCESS);
+}
+
+void report_denied_call(uint64_t number) {
+  send_to_daemon(bytes_of(FrameHeader{FrameType::denied_call, sizeof number}));
+  send_to_daemon(bytes_of(number));
+  _exit(EXIT_SUCCESS);
+}
+
+void report_out_of_memory() {
+  send_to_daemon(bytes_of(FrameHeader{FrameType::out_of_memory, 0}));
+  _exit(EXIT_SUCCESS);
+}
+
+}  // namespace kcache::core

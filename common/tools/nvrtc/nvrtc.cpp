@@ -1,0 +1,122 @@
+#include "common/tools/nvrtc/nvrtc.hpp"
+
+#include "common/tools/nvrtc/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/nvrtc_task.hpp"
+#include "common/tools/nvrtc/scratch_files.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr int nvrtc_internal_error = 11;
+
+}  // namespace
+
+void NvrtcCall::add_headers(const std::vector<Header>& headers) {
+  for (const Header& header : headers) {
+    header_names.push_back(header.name.c_str());
+    header_texts.push_back(header.text.c_str());
+  }
+}
+
+Result<std::unique_ptr<Compiler>> Nvrtc::load(const std::vector<std::string>& libraries) {
+  // This opens the builtins first. NVRTC asks for them by soname, and would otherwise search the whole
+  // system.
+  const auto library = SharedLibrary::open(libraries);
+  if (!library) return Error{ErrorCode::io, "cannot load NVRTC: " + library.error().message};
+  if (library->find("nvrtcGetSupportedArchs") == nullptr) {
+    return Error{ErrorCode::io, "cannot load NVRTC: the library is not that of CUDA 12 or later"};
+  }
+  return {std::make_unique<Nvrtc>(*library)};
+}
+
+template <typename... Arguments>
+int Nvrtc::invoke(const std::string& function, Arguments... arguments) const {
+  return library_.call(nvrtc_internal_error, function, arguments...);
+}
+
+bool Nvrtc::install_bundled_headers(const std::string& folder) const {
+  const char* log = nullptr;
+  return invoke("nvrtcInstallBundledHeaders", folder.c_str(), 0U, &log) == status_success;
+}
+
+CompileOutput Nvrtc::run(const Request& request) const {
+  const NvrtcInput& input = nvrtc_input(request);
+  const std::vector<std::string> options = options_with_arch(request, nvrtc_arch_flag);
+  NvrtcCall call;
+  call.name = request.name.c_str();
+  call.source = input.source.text.c_str();
+  for (const auto& set : input.header_sets) call.add_headers(set->headers);
+  call.options = c_strings(options);
+  call.name_expressions = c_strings(request.name_expressions);
+  return compile(call);
+}
+
+CompileOutput Nvrtc::warm_up() const {
+  invoke("nvrtcSetPCHHeapSize", ScratchFiles::heap_bytes);
+  ScratchFiles::reserve_heap();
+  const std::string arch = std::string(nvrtc_arch_flag) + "sm_" + std::to_string(info().architectures.at(0));
+  NvrtcCall call;
+  call.name = "warm_up.cu";
+  call.source = "__global__ void warm_up(float* x) { x[threadIdx.x] *= 2; }";
+  call.options = {arch.c_str()};
+  return compile(call);
+}
+
+std::unique_ptr<WorkerTask> Nvrtc::make_task(const WorkerInput& input) const {
+  return make_nvrtc_task(*this, input);
+}
+
+std::string Nvrtc::output(void* program, const std::string& what) const {
+  size_t size = 0;
+  if (invoke("nvrtcGet" + what + "Size", program, &size) != status_success || size == 0) return {};
+  std::string bytes(size, '\0');
+  if (invoke("nvrtcGet" + what, program, bytes.data()) != status_success) return {};
+  return bytes;
+}
+
+CompilerInfo Nvrtc::info() const {
+  CompilerInfo info;
+  invoke("nvrtcVersion", &info.major, &info.minor);
+  int count = 0;
+  invoke("nvrtcGetNumSupportedArchs", &count);
+  info.architectures.resize(static_cast<size_t>(count));
+  invoke("nvrtcGetSupportedArchs", info.architectures.data());
+  info.has_pch = library_.find("nvrtcSetPCHHeapSize") != nullptr;
+  return info;
+}
+
+CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
+  CompileOutput result;
+  result.toolkit_version = info().version();
+  void* program = nullptr;
+  result.status =
+      invoke("nvrtcCreateProgram", &program, call.source, call.name,
+             static_cast<int>(call.header_names.size()), call.header_texts.data(), call.header_names.data());
+  if (result.status != status_success) return result;
+  for (const char* expression : call.name_expressions) {
+    if (result.status == status_success)
+      result.status = invoke("nvrtcAddNameExpression", program, expression);
+  }
+  if (result.status == status_success) {
+    result.status =
+        invoke("nvrtcCompileProgram", program, static_cast<int>(call.options.size()), call.options.data());
+  }
+  result.log = without_final_nul(output(program, "ProgramLog"));
+  result.cubin = output(program, "CUBIN");
+  result.ptx = without_final_nul(output(program, "PTX"));
+  result.ltoir = output(program, "LTOIR");
+  result.optixir = output(program, "OptiXIR");
+  result.tileir = output(program, "TileIR");
+  for (const char* expression : call.name_expressions) {
+    if (result.status != status_success) break;
+    const char* lowered = nullptr;
+    invoke("nvrtcGetLoweredName", program, expression, &lowered);
+    result.lowered_names.emplace_back(lowered != nullptr ? lowered : "");
+  }
+  if (call.creates_pch && result.status == status_success)
+    result.status = invoke("nvrtcGetPCHCreateStatus", program);
+  invoke("nvrtcDestroyProgram", &program);
+  return result;
+}
+
+}  // namespace kcache::core

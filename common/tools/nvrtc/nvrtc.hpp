@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/os/shared_library.hpp"
+#include "common/tools/compiler.hpp"
+#include "common/tools/nvrtc/nvrtc_input.hpp"
+
+namespace kcache::core {
+
+// These are the values of nvrtcResult that kcache tells apart.
+inline constexpr int nvrtc_out_of_memory = 1;
+inline constexpr int nvrtc_invalid_input = 3;
+inline constexpr int nvrtc_invalid_option = 5;
+inline constexpr int nvrtc_compilation_error = 6;
+inline constexpr int nvrtc_no_pch_create_attempted = 13;
+
+// Holds the arguments of one compile, as C strings that the caller keeps alive. It lives on the stack of the
+// thread that calls Nvrtc::compile().
+struct NvrtcCall {
+  void add_headers(const std::vector<Header>& headers);
+
+  const char* name = nullptr;
+  const char* source = nullptr;
+  std::vector<const char*> header_names;
+  std::vector<const char*> header_texts;
+  std::vector<const char*> options;
+  std::vector<const char*> name_expressions;
+  // If this is set, the compile counts as failed unless it has made its precompiled header.
+  bool creates_pch = false;
+};
+
+// Calls an NVRTC that was opened at run time. The caller of load() owns it, and any thread may call it.
+class Nvrtc final : public Compiler {
+ public:
+  // `libraries` are those of a ToolkitFiles.
+  static Result<std::unique_ptr<Compiler>> load(const std::vector<std::string>& libraries);
+  explicit Nvrtc(SharedLibrary library) : library_(library) {}
+
+  CompilerInfo info() const override;
+  CompileOutput run(const Request& request) const override;
+  CompileOutput warm_up() const override;
+  std::unique_ptr<WorkerTask> make_task(const WorkerInput& input) const override;
+
+  CompileOutput compile(const NvrtcCall& call) const;
+  // Writes NVRTC's bundled headers unless they are there already. Returns false if that fails, or if this
+  // release has none.
+  bool install_bundled_headers(const std::string& folder) const;
+
+ private:
+  template <typename... Arguments>
+  int invoke(const std::string& function, Arguments... arguments) const;
+  std::string output(void* program, const std::string& what) const;
+
+  SharedLibrary library_;
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "common/request/content.hpp"
+#include "common/request/request.hpp"
+
+namespace kcache::core {
+
+// Holds a header that the caller gives to NVRTC in memory.
+struct Header {
+  std::string name;
+  std::string text;
+};
+
+template <typename Archive>
+void fields(Archive& archive, Header& header) {
+  archive(header.name, header.text);
+}
+
+// Holds in-memory headers that are hashed once. It is constant, so any number of requests own it together and
+// any thread may read it. The daemon may know only its digest and size.
+struct HeaderSet {
+  static std::shared_ptr<const HeaderSet> of(std::vector<Header> headers);
+
+  bool present() const { return size == 0 || !headers.empty(); }
+
+  std::vector<Header> headers;
+  Digest digest;
+  uint64_t size = 0;
+  // NVRTC takes C strings, and would silently stop at a NUL.
+  bool has_nul = false;
+};
+
+// Holds what NVRTC compiles. This is the `input` of its requests.
+struct NvrtcInput {
+  Content source;
+  std::vector<std::shared_ptr<const HeaderSet>> header_sets;
+};
+
+inline NvrtcInput& nvrtc_input(Request& request) {
+  return std::any_cast<NvrtcInput&>(request.input);
+}
+
+inline const NvrtcInput& nvrtc_input(const Request& request) {
+  return std::any_cast<const NvrtcInput&>(request.input);
+}
+
+// These two convert to and from the message Compile of cache.proto.
+void write_compile(const Request& request, bool with_contents, FieldWriter& out);
+Result<> read_compile(const FieldReader& in, Request& request);
+
+}  // namespace kcache::core

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/tools/nvrtc/nvrtc.hpp"
+
+namespace kcache::core {
+
+// These two carry one compile into a worker. The daemon encodes a request's input with the first, and the
+// worker makes its task from that with the second.
+std::string encode_nvrtc_task(const NvrtcInput& input);
+std::unique_ptr<WorkerTask> make_nvrtc_task(const Nvrtc& nvrtc, const WorkerInput& input);
+
+}  // namespace kcache::core

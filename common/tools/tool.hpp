@@ -1,0 +1,184 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "common/request/compile_output.hpp"
+#include "common/request/invocation.hpp"
+#include "common/request/protobuf_fields.hpp"
+
+namespace kcache::core {
+
+class Compiler;
+
+// Holds the facts about a tool that need no code.
+struct ToolInfo {
+  // This is the name by which people know the tool, such as "NVRTC".
+  std::string_view name;
+  // This is its library without a version, such as "libnvrtc.so".
+  std::string_view library;
+  // This is what it does, such as "compile". The word is part of every key.
+  std::string_view operation;
+  // The store keeps this number with each of the tool's toolkits, so it never changes.
+  uint32_t number = 0;
+  // This is the tag of the tool's message in the `operation` of cache.proto's Request.
+  uint32_t request_tag = 0;
+  // Messages use this name for a request that has none.
+  std::string_view unnamed_request = {};
+  // This C header names the tool's statuses.
+  std::string_view status_header = {};
+  // This is the error for a worker that has died of SIGSEGV.
+  std::string_view crash_message = "the compiler crashed with SIGSEGV";
+  // These environment variables change what the tool does. Workers have none of them, so a process that has
+  // one compiles by itself.
+  std::span<const char* const> variables = {};
+};
+
+// Locates an option that names an architecture. It takes up `count` elements of the list, from `first` on.
+struct ArchOption {
+  size_t first = 0;
+  size_t count = 1;
+  // This is a view into the list.
+  std::string_view arch;
+};
+
+// Holds what an entry remembers of its request's input, so that a miss can be explained.
+struct InputSummary {
+  // Entries with the same value here count as variants of one source.
+  Digest source;
+  // These are the named parts, such as in-memory headers, with their digests.
+  std::vector<std::pair<std::string, Digest>> parts;
+};
+
+// Loads the caller's own toolkit and lends it to the function. Returns false if it cannot be loaded, and
+// otherwise what the function returns.
+using WithCompiler = std::function<bool(const std::function<bool(const Compiler&)>&)>;
+
+// Holds all that is particular to one compiler or linker. The client, the cache, the pool, the store and the
+// worker know tools only through this class. docs/architecture.md says how to add one.
+//
+// Each tool is one static constant object that lives as long as the process, and any thread may call it. A
+// request that is passed to a tool must be one of that tool's own. A tool need not override the functions
+// that have a default.
+class Tool {
+ public:
+  const ToolInfo& info() const { return info_; }
+  std::string name() const { return std::string(info_.name); }
+  std::string library() const { return std::string(info_.library); }
+
+  // --- Toolkits. A toolkit is the tool's library, and the companion libraries that it loads. ---
+
+  // Returns further places below `top` where the library may lie, such as "/nvjitlink/lib".
+  virtual std::vector<std::string> further_places(std::string_view top) const;
+  // Returns the paths of the companions beside a library of this major version.
+  virtual Result<std::vector<std::string>> companions_in(const std::string& folder,
+                                                         const std::string& major) const;
+  // Returns the companions of a library that this process has loaded. An error is a reason to compile
+  // in-process.
+  virtual Result<std::vector<std::string>> companions_of_loaded(const std::string& library,
+                                                                const std::string& folder) const;
+  // Refuses a file name that a client has sent, unless it is the name of one of this tool's companions.
+  virtual Result<> check_companion(const std::string& name) const;
+  virtual Result<std::unique_ptr<Compiler>> load(const std::vector<std::string>& libraries) const = 0;
+
+  // --- Input. This is the part of a request that only the tool understands. ---
+
+  // Returns a request for this tool whose input is empty.
+  virtual Request make_request() const = 0;
+  // These two convert to and from the tool's message in cache.proto. Large contents are written by their
+  // digest unless `with_contents` is set.
+  virtual void write_input(const Request& request, bool with_contents, FieldWriter& out) const = 0;
+  virtual Result<> read_input(const FieldReader& in, Request& request) const = 0;
+  // Counts the input's bytes, also those that are known by their digest alone.
+  virtual uint64_t input_size(const Request& request) const = 0;
+  // Returns false if any part is known by its digest alone.
+  virtual bool has_contents(const Request& request) const = 0;
+  // Refuses an input that the tool could not be given.
+  virtual Result<> check_input(const Request& request) const;
+  // Adds all of the input to the request's key.
+  virtual void hash_input(const Request& request, Hasher& hasher) const = 0;
+  // Encodes the input for Compiler::make_task().
+  virtual std::string input_for_worker(const Request& request) const = 0;
+
+  // --- Options and paths ---
+
+  virtual std::vector<ArchOption> arch_options(const std::vector<std::string>& options) const;
+  // Makes the request ask for this output too, and adds any option that it takes.
+  virtual Result<> ask_for(Output output, Request& request) const;
+  // Returns whether the compiler will see real paths, and so may need the working directory.
+  virtual bool has_exact_paths(const Request& request) const;
+  // Runs in the client before a request is sent, for options whose effect is in the caller's process. An
+  // error is a reason to compile in-process.
+  virtual Result<> prepare(Request& request, const WithCompiler& with_compiler) const;
+  // Decides what a worker's compiler is told for a valid request. An error declines the request.
+  virtual Result<CompilePlan> plan(const Request& request, const PlanRules& rules) const = 0;
+  // Returns whether PlanRules::as_first_release may make a difference to this request.
+  virtual bool had_another_plan(const Request& request) const;
+  // Declines a request whose contents a worker could interpret differently from the caller's process.
+  virtual Result<> check_contents(const Request& request, const CompilePlan& plan) const;
+  // Returns the folders in which includes are searched, in order. They serve only to guess files ahead.
+  virtual std::vector<std::string> include_folders(const Invocation& invocation) const;
+
+  // --- Symbols. Some are named for the program's file. See PathMap::hide_program(). ---
+
+  // Returns whether an output that was made under a hidden file name has such symbols, or may have.
+  virtual bool shows_hidden_name(const CompileOutput& output) const;
+  // Guesses from the request's contents whether its output will have such symbols, which saves compiling
+  // twice.
+  virtual bool likely_shows_name(const Request& request) const;
+  // Returns whether an output that was made under the real file name has such symbols, or may have.
+  virtual bool shows_real_name(const CompileOutput& output) const;
+
+  // --- Precompiled headers. The prefix is the start of the input, which other requests may share. ---
+
+  // Returns a key that covers all that a precompiled header for the request depends on, apart from files.
+  // Returns nothing if the request cannot use one.
+  virtual std::optional<Digest> prefix_key(const Request& request, const CompilePlan& plan,
+                                           const Digest& toolkit) const;
+  // Returns a request that compiles the prefix alone, if that can be done.
+  virtual std::optional<Request> prefix_request(const Request& request) const;
+  // Returns whether a file with this text must stay out of a precompiled header.
+  virtual bool spoils_prefix(std::string_view text) const;
+
+  // --- Results ---
+
+  // Runs in the daemon on a worker's output. `printed` is what the worker wrote to standard error.
+  virtual Result<> finish_output(const Request& request, const std::string& printed,
+                                 CompileOutput& output) const;
+  // Makes what a worker has printed fit for a message.
+  virtual std::string readable(std::string printed) const;
+  // Returns whether the same request would give this output again, so that it may be stored.
+  virtual bool is_repeatable(const CompileOutput& output) const;
+  virtual InputSummary summarize(const Request& request) const = 0;
+  // These two name the request in a line of a log, and in the list of entries.
+  virtual std::string log_name(const Request& request) const;
+  virtual std::string entry_name(const Request& request) const;
+  // Explains a failed run that has left no log.
+  virtual std::string explain_status(const Request& request, int status) const;
+
+ protected:
+  constexpr explicit Tool(const ToolInfo& info) : info_(info) {}
+  // The destructor is trivial, so a tool still works for calls that a program makes while it exits.
+  ~Tool() = default;
+
+ private:
+  const ToolInfo info_;
+};
+
+// The first tool of a list is the one that every CUDA toolkit is expected to have.
+using ToolList = std::span<const Tool* const>;
+
+// Returns the tool whose `field` has this value, or null.
+template <typename Field, typename Value>
+const Tool* find_tool(ToolList tools, Field ToolInfo::*field, const Value& value) {
+  for (const Tool* tool : tools) {
+    if (tool->info().*field == value) return tool;
+  }
+  return nullptr;
+}
+
+// Returns what to tell a person about a run that failed: its log, or else the cause.
+std::string describe_failure(const Request& request, const CompileOutput& output);
+
+}  // namespace kcache::core

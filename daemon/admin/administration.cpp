@@ -1,0 +1,247 @@
+#include "daemon/admin/administration.hpp"
+
+#include <algorithm>
+
+#include "common/base/text.hpp"
+#include "common/binary/occupancy.hpp"
+#include "daemon/compile/provenance.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr uint64_t second_ns = 1'000'000'000;
+constexpr size_t shortest_key_prefix = 4;
+
+// These limits keep a response within the size of one gRPC message.
+constexpr size_t max_name_bytes = 8 * kibibyte;
+constexpr size_t max_arch_bytes = 64;
+constexpr size_t list_page_bytes = mebibyte;
+constexpr size_t max_shown_log_bytes = 64 * kibibyte;
+constexpr size_t max_shown_option_bytes = 256 * kibibyte;
+constexpr size_t max_shown_bytes = 3 * mebibyte;
+// This is the allowance for a kernel's figures, apart from its name.
+constexpr size_t kernel_figures_bytes = 64;
+
+// A page of Verify ends when it has checked this many bytes, or has found this many damaged entries.
+constexpr uint64_t verify_page_bytes = 64 * mebibyte;
+constexpr size_t max_damaged_per_page = 256;
+
+// Returns the lowest key that starts with these hexadecimal digits.
+std::string lowest_key(const std::string& prefix) {
+  std::string bytes;
+  for (size_t at = 0; at < prefix.size(); at += 2) {
+    std::string digits = prefix.substr(at, 2);
+    digits.resize(2, '0');
+    bytes += static_cast<char>(std::stoi(digits, nullptr, 16));
+  }
+  return bytes;
+}
+
+// An entry has the paths of one of its owners. If it has several, that may be another user than the caller.
+bool may_see_folders(const EntryInfo& info, const Peer& peer) {
+  return peer.administrator || info.owners.size() <= 1;
+}
+
+EntryInfo as_seen_by(const Peer& peer, EntryInfo info) {
+  if (!may_see_folders(info, peer)) info.name = file_name(info.name);
+  return info;
+}
+
+Provenance provenance_for(const Peer& peer, const Entry& entry, Store& store) {
+  Provenance provenance = store.load_provenance(entry.key);
+  if (!may_see_folders(entry.info, peer)) provenance.folders.clear();
+  return provenance;
+}
+
+void describe(const Digest& key, const EntryInfo& info, v1::EntryInfo& entry) {
+  entry.set_key(std::string(key.view()));
+  entry.set_name(info.name.substr(0, max_name_bytes));
+  entry.set_arch(printable(info.arch.substr(0, max_arch_bytes)));
+  entry.set_driver(printable(info.driver));
+  entry.set_size_bytes(info.size);
+  entry.set_failed(info.failed);
+  entry.set_created_unix_seconds(info.created_ns / second_ns);
+  entry.set_used_unix_seconds(info.used_ns / second_ns);
+  entry.set_compile_milliseconds(info.compile_ms);
+}
+
+void describe(const KernelFigures& figures, const Multiprocessor* multiprocessor,
+              v1::ShowResponse::Kernel& kernel) {
+  kernel.set_name(figures.name);
+  kernel.set_registers(figures.registers);
+  kernel.set_shared_bytes(figures.shared_bytes);
+  kernel.set_local_bytes(figures.local_bytes);
+  kernel.set_constant_bytes(figures.constant_bytes);
+  kernel.set_parameter_bytes(figures.parameter_bytes);
+  kernel.set_spill_store_bytes(figures.spill_store_bytes);
+  kernel.set_spill_load_bytes(figures.spill_load_bytes);
+  const Occupancy best = multiprocessor != nullptr ? best_occupancy(*multiprocessor, figures) : Occupancy();
+  kernel.set_best_block_size(static_cast<uint32_t>(best.block_size));
+  kernel.set_blocks_per_multiprocessor(static_cast<uint32_t>(best.blocks));
+  kernel.set_occupancy(best.fraction);
+}
+
+Result<> check_cursor(const std::string& after) {
+  if (after.empty() || after.size() == Digest::size) return {};
+  return Error{ErrorCode::invalid_argument, "after_key is not a key"};
+}
+
+}  // namespace
+
+bool is_visible(const EntryInfo& info, const Peer& peer) {
+  return peer.administrator || std::count(info.owners.begin(), info.owners.end(), peer.uid) > 0;
+}
+
+Result<> need_administrator(const Peer& peer, const std::string& action) {
+  if (peer.administrator) return {};
+  return Error{ErrorCode::permission_denied,
+               "only an administrator may " + action +
+                   ": a caller on the daemon's admin socket, or, if it has none, root or its own user"};
+}
+
+Result<std::optional<std::string>> arch_filter(const std::string& text) {
+  const auto arch = canonical_arch(text);
+  if (arch || text.empty()) return arch;
+  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not an architecture. Write it like sm_90"};
+}
+
+Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_prefix) {
+  const std::string prefix = lower_case(key_prefix);
+  if (prefix.size() < shortest_key_prefix || prefix.size() > 2 * Digest::size ||
+      prefix.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    return Error{ErrorCode::invalid_argument,
+                 in_quotes(prefix) + " is not a key: that takes 4 to 64 hexadecimal digits"};
+  }
+  std::vector<Entry> matches;
+  const auto scanned = store.scan(lowest_key(prefix), [&](const Digest& key, const EntryInfo& info) {
+    if (!key.hex().starts_with(prefix)) return false;
+    if (is_visible(info, peer)) matches.push_back({key, as_seen_by(peer, info), {}, {}, {}});
+    return matches.size() < 2;
+  });
+  if (!scanned) return scanned.error();
+  if (matches.empty()) return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix};
+  if (matches.size() > 1)
+    return Error{ErrorCode::invalid_argument, "several keys start with " + prefix + ". Give more digits"};
+  return matches.front();
+}
+
+Result<v1::ListResponse> Administration::list(const Peer& peer, const v1::ListRequest& request) const {
+  const std::string& after = request.after_key();
+  v1::ListResponse page;
+  size_t page_bytes = 0;
+  if (const auto checked = check_cursor(after); !checked) return checked.error();
+  const auto scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
+    if (key.view() == after || !is_visible(info, peer)) return true;
+    page.set_more(page_bytes > list_page_bytes);
+    if (page.more()) return false;
+    describe(key, as_seen_by(peer, info), *page.add_entries());
+    page_bytes += page.entries().rbegin()->ByteSizeLong();
+    return true;
+  });
+  if (!scanned) return scanned.error();
+  page.set_all_entries(store_.figures().totals.entries);
+  return page;
+}
+
+Result<v1::ShowResponse> Administration::show(const Peer& peer, const v1::ShowRequest& request) const {
+  const auto entry = find_entry(store_, peer, request.key());
+  if (!entry) return entry.error();
+  const auto output = store_.load_output(entry->key);
+  if (!output) return Error{ErrorCode::not_found, "the entry is damaged or has just been removed"};
+  v1::ShowResponse shown;
+  describe(entry->key, entry->info, *shown.mutable_entry());
+  shown.set_toolkit_version(output->toolkit_version);
+  shown.set_cubin_bytes(output->cubin.size());
+  shown.set_ptx_bytes(output->ptx.size());
+  shown.set_ltoir_bytes(output->ltoir.size());
+  const Provenance provenance = provenance_for(peer, *entry, store_);
+  const PathMap paths = PathMap::of_folders(provenance.folders);
+  shown.set_log(paths.restore_in(output->log).substr(0, max_shown_log_bytes));
+  size_t bytes = 0;
+  for (const std::string& option : provenance.invocation.options) {
+    bytes += option.size();
+    if (bytes < max_shown_option_bytes) shown.add_options(with_real_folder(paths, option));
+  }
+  const CubinFigures cubin = read_cubin(output->cubin).value_or(CubinFigures());
+  for (const KernelFigures& kernel : cubin.kernels) {
+    bytes += kernel.name.size() + kernel_figures_bytes;
+    shown.set_more_kernels(bytes > max_shown_bytes);
+    if (!shown.more_kernels()) describe(kernel, multiprocessor_of(cubin.arch), *shown.add_kernels());
+  }
+  return shown;
+}
+
+Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
+                                                    const v1::ExplainRequest& request) const {
+  auto entry = find_entry(store_, peer, request.key());
+  if (!entry) return entry.error();
+  const EntryInfo& own = entry->info;
+  // The lowest rank wins. Entries that existed at the time of the miss come first, since they explain it.
+  // Among those, the nearest comes first, and then the latest.
+  const auto rank = [&](const EntryInfo& info) {
+    return std::tuple(info.created_ns > own.created_ns, distance(own, info), ~info.created_ns);
+  };
+  std::optional<Entry> nearest;
+  const auto scanned = store_.scan("", [&](const Digest& key, const EntryInfo& info) {
+    const bool is_related =
+        key != entry->key && (info.source == own.source || file_name(info.name) == file_name(own.name));
+    if (is_related && is_visible(info, peer) && (!nearest || rank(info) < rank(nearest->info)))
+      nearest = {key, as_seen_by(peer, info), {}, {}, {}};
+    return true;
+  });
+  if (!scanned) return scanned.error();
+
+  v1::ExplainResponse explained;
+  describe(entry->key, own, *explained.mutable_entry());
+  if (!nearest) return explained;
+  describe(nearest->key, nearest->info, *explained.mutable_nearest());
+  for (Entry* one : {&*entry, &*nearest}) {
+    one->provenance = provenance_for(peer, *one, store_);
+    one->probes = store_.load_probes(one->info).value_or(PathList());
+  }
+  for (const Difference& difference : differences(*entry, *nearest, *toolkits_.list())) {
+    v1::ExplainResponse::Difference& written = *explained.add_differences();
+    written.set_what(difference.what);
+    written.set_detail(difference.detail);
+  }
+  return explained;
+}
+
+Result<v1::VerifyResponse> Administration::verify(const Peer& peer, const v1::VerifyRequest& request) const {
+  const std::string& after = request.after_key();
+  v1::VerifyResponse page;
+  std::vector<Digest> damaged;
+  uint64_t bytes = 0;
+  if (const auto checked = check_cursor(after); !checked) return checked.error();
+  const auto scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
+    if (key.view() == after || !is_visible(info, peer)) return true;
+    page.set_entries(page.entries() + 1);
+    if (store_.is_damaged(key)) {
+      damaged.push_back(key);
+      describe(key, as_seen_by(peer, info), *page.add_damaged());
+    }
+    bytes += info.size;
+    if (bytes > verify_page_bytes || damaged.size() == max_damaged_per_page)
+      page.set_last_key(std::string(key.view()));
+    return page.last_key().empty();
+  });
+  if (!scanned) return scanned.error();
+  const auto removed = store_.remove(damaged);
+  if (!removed) return removed.error();
+  page.set_all_entries(store_.figures().totals.entries);
+  return page;
+}
+
+Result<v1::RemoveToolkitResponse> Administration::remove_toolkit(
+    const Peer& peer, const v1::RemoveToolkitRequest& request) const {
+  if (const auto allowed = need_administrator(peer, "remove a toolkit"); !allowed) return allowed.error();
+  const auto list = toolkits_.list();
+  for (const auto& toolkit : *list) {
+    if (toolkit->key().view() != request.digest()) continue;
+    if (const auto removed = toolkits_.remove(toolkit->key()); !removed) return removed.error();
+    return v1::RemoveToolkitResponse();
+  }
+  return Error{ErrorCode::not_found, "the daemon has no such toolkit"};
+}
+
+}  // namespace kcache::core

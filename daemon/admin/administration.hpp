@@ -1,0 +1,44 @@
+#pragma once
+
+#include <kcache/v1/admin.pb.h>
+
+#include "daemon/base/caller.hpp"
+#include "daemon/store/store.hpp"
+#include "daemon/toolkits/toolkits.hpp"
+
+namespace kcache::core {
+
+// Carries out the calls of admin.proto that read the store or remove a toolkit. That file describes each
+// call. The Server owns it. The calls wait for the disk, so they run on the administration threads, any
+// number at once, and never on the event loop.
+class Administration {
+ public:
+  Administration(Store& store, Toolkits& toolkits) : store_(store), toolkits_(toolkits) {}
+
+  Result<v1::ListResponse> list(const Peer& peer, const v1::ListRequest& request) const;
+  Result<v1::ShowResponse> show(const Peer& peer, const v1::ShowRequest& request) const;
+  Result<v1::ExplainResponse> explain(const Peer& peer, const v1::ExplainRequest& request) const;
+  Result<v1::VerifyResponse> verify(const Peer& peer, const v1::VerifyRequest& request) const;
+
+  Result<v1::RemoveToolkitResponse> remove_toolkit(const Peer& peer,
+                                                   const v1::RemoveToolkitRequest& request) const;
+
+ private:
+  Store& store_;
+  Toolkits& toolkits_;
+};
+
+// Finds the one entry of this caller's whose key starts with these digits. Only its key and its info are
+// filled in.
+Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_prefix);
+
+bool is_visible(const EntryInfo& info, const Peer& peer);
+
+// Returns an error unless the peer is an administrator. `action` goes into the message, as in "stop the
+// daemon".
+Result<> need_administrator(const Peer& peer, const std::string& action);
+
+// Returns the canonical name of the architecture in `text`, or no filter if `text` is empty.
+Result<std::optional<std::string>> arch_filter(const std::string& text);
+
+}  // namespace kcache::core

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "daemon/admin/administration.hpp"
+#include "daemon/cluster/redis_store.hpp"
+
+namespace kcache::core {
+
+// Carries out the call Purge of admin.proto, in the store and in the cluster. The Server owns it. It waits
+// for the disk and the network, so it is called on the administration threads, any number at once.
+class Purger {
+ public:
+  // It keeps only settings that cannot change. `shared` is null without a cluster.
+  Purger(const Settings& settings, Store& store, const Toolkits& toolkits, RedisStore* shared)
+      : matches_driver_(settings.match_driver),
+        cluster_is_read_only_(settings.cluster_read_only),
+        store_(store),
+        toolkits_(toolkits),
+        shared_(shared) {}
+
+  Result<v1::PurgeResponse> purge(const Peer& peer, const v1::PurgeRequest& request) const;
+
+ private:
+  bool is_stale(const EntryInfo& info, int driver) const;
+  void purge_cluster(const std::vector<Digest>& keys, const v1::PurgeRequest& request,
+                     v1::PurgeResponse& response) const;
+
+  const bool matches_driver_;
+  const bool cluster_is_read_only_;
+  Store& store_;
+  const Toolkits& toolkits_;
+  RedisStore* const shared_;
+};
+
+}  // namespace kcache::core

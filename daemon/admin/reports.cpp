@@ -1,0 +1,89 @@
+#include "daemon/admin/reports.hpp"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/files/file_observer.hpp"
+#include "common/os/sandbox_support.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Stats lists no more users than this, which bounds the size of its response.
+constexpr int max_reported_users = 2000;
+
+void write_counter(const CounterInfo& info, const Counters& counters, v1::StatsResponse::Counter& into) {
+  into.set_name(std::string(info.name));
+  into.set_description(std::string(info.description));
+  into.set_value(counters.*info.value);
+}
+
+}  // namespace
+
+v1::StatusResponse report_status(const Settings& settings, const Cache& cache, const Toolkits& toolkits,
+                                 const Peer& peer, std::chrono::seconds uptime) {
+  v1::StatusResponse status;
+  status.set_version(KCACHE_VERSION);
+  status.set_pid(static_cast<uint32_t>(getpid()));
+  status.set_uptime_seconds(static_cast<uint64_t>(uptime.count()));
+  status.set_caller_is_administrator(peer.administrator);
+
+  status.set_store(settings.store);
+  status.set_max_size_bytes(settings.max_size);
+  status.set_store_trouble(cache.store_trouble());
+  status.set_store_network_file_system(network_file_system(settings.store));
+  if (struct statvfs disk{}; statvfs(settings.store.c_str(), &disk) == 0)
+    status.set_store_free_bytes(disk.f_bavail * disk.f_frsize);
+
+  const auto list = toolkits.list();
+  for (const auto& toolkit : *list) {
+    // These names follow the order of the enum Origin.
+    constexpr const char* origins[] = {"configured", "added", "adopted"};
+    const ToolkitInfo& info = toolkit->info();
+    v1::StatusResponse::Toolkit& described = *status.add_toolkits();
+    described.set_digest(std::string(toolkit->key().view()));
+    described.set_version(toolkit->compiler().version());
+    described.set_tool(toolkit->tool().name());
+    const size_t origin = std::min(static_cast<size_t>(info.origin), std::size(origins) - 1);
+    described.set_origin(origins[origin]);
+    described.set_size_bytes(info.size);
+    for (const std::string& call : toolkit->denied_calls()) described.add_denied_calls(call);
+    if (info.origin != Origin::adopted || info.owner == peer.uid || peer.administrator)
+      described.set_directory(info.directory);
+  }
+  status.set_can_confine_toolkits(can_confine_reading());
+  status.set_anyone_may_adopt(settings.adopt == Adopt::anyone);
+
+  const Cache::Load load = cache.load();
+  status.set_workers(settings.workers);
+  status.set_running(static_cast<uint32_t>(load.workers.running));
+  status.set_queued(static_cast<uint32_t>(load.workers.queued));
+  status.set_waiting(static_cast<uint32_t>(load.waiting));
+
+  status.set_cluster(settings.cluster);
+  status.set_cluster_trouble(cache.cluster_trouble());
+  status.set_cluster_refusal(cache.cluster_refusal());
+  status.set_cluster_read_only(settings.cluster_read_only);
+  return status;
+}
+
+v1::StatsResponse report_stats(const Cache& cache, const Peer& peer) {
+  v1::StatsResponse stats;
+  const Counters all = cache.counters();
+  for (const CounterInfo& info : counter_table) write_counter(info, all, *stats.add_counters());
+  for (const auto& [uid, counters] : cache.counters_by_user()) {
+    const bool may_see = uid == peer.uid || peer.administrator;
+    if (!may_see || stats.users_size() == max_reported_users) continue;
+    v1::StatsResponse::User& user = *stats.add_users();
+    user.set_uid(uid);
+    for (const CounterInfo& info : counter_table) {
+      if (std::count(std::begin(user_counters), std::end(user_counters), info.value) > 0)
+        write_counter(info, counters, *user.add_counters());
+    }
+  }
+  return stats;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <kcache/v1/admin.pb.h>
+
+#include "daemon/cache/cache.hpp"
+
+namespace kcache::core {
+
+// These two carry out the calls Status and Stats of admin.proto. They read the Cache, so they must be called
+// on the event loop.
+v1::StatusResponse report_status(const Settings& settings, const Cache& cache, const Toolkits& toolkits,
+                                 const Peer& peer, std::chrono::seconds uptime);
+v1::StatsResponse report_stats(const Cache& cache, const Peer& peer);
+
+}  // namespace kcache::core

@@ -1,0 +1,86 @@
+#include "daemon/base/config_file.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "common/os/descriptor.hpp"
+#include "common/toml/toml_document.hpp"
+
+namespace kcache::core {
+namespace {
+
+using Kind = TomlValue::Kind;
+
+std::string key_of(std::string_view name) {
+  std::string key(name);
+  std::replace(key.begin(), key.end(), '-', '_');
+  return key;
+}
+
+std::string beside(const std::string& file, const std::string& path) {
+  return path.empty() ? path : (std::filesystem::path(file).parent_path() / path).string();
+}
+
+Result<> read_toolkits(const std::string& file, const TomlValue& value, Settings& settings) {
+  settings.toolkits.clear();
+  const std::vector<TomlValue> folders = value.kind == Kind::array ? value.items : std::vector{value};
+  for (const TomlValue& folder : folders) {
+    if (folder.kind != Kind::text || folder.text.empty())
+      return toml_error(file, folder, R"(toolkits takes a list of folders, as in ["/usr/local/cuda"])");
+    settings.toolkits.push_back(beside(file, folder.text));
+  }
+  return {};
+}
+
+Result<> read_setting(const std::string& file, const TomlValue& value, const Setting& setting,
+                      Settings& settings) {
+  const bool takes_only_text = std::holds_alternative<std::string Settings::*>(setting.field);
+  const bool is_number_or_boolean = value.kind == Kind::number || value.kind == Kind::boolean;
+  const bool has_right_kind = value.kind == Kind::text || (is_number_or_boolean && !takes_only_text);
+  if (!has_right_kind)
+    return toml_error(file, value, value.key + " takes one value: " + std::string(setting.type_name()));
+  const bool is_path = setting.has(Setting::is_path);
+  if (is_path && value.text.starts_with('~'))
+    return toml_error(file, value, value.key + ": only a shell knows ~. Give the whole path");
+  const Result<> parsed = setting.parse(is_path ? beside(file, value.text) : value.text, settings);
+  if (!parsed) return toml_error(file, value, value.key + ": " + parsed.error().message);
+  return {};
+}
+
+Result<> read_value(const std::string& file, const TomlValue& value, Settings& settings) {
+  if (value.key == "toolkits") return read_toolkits(file, value, settings);
+  std::vector<std::string> keys{"toolkits"};
+  for (const Setting& setting : setting_table()) {
+    keys.push_back(key_of(setting.name));
+    if (keys.back() == key_of(value.key)) return read_setting(file, value, setting, settings);
+  }
+  return unknown_key(file, value, keys);
+}
+
+}  // namespace
+
+Result<> read_config_file(const std::string& path, Settings& settings) {
+  const auto text = read_file(path);
+  if (!text) return text.error();
+  const auto document = parse_toml(*text, path);
+  if (!document) return document.error();
+  for (const TomlValue& value : document->items) {
+    if (auto read = read_value(path, value, settings); !read) return read;
+  }
+  return {};
+}
+
+Result<> check_settings(const Settings& settings) {
+  if (!settings.cluster.empty() && settings.cluster_key.empty()) {
+    return Error{ErrorCode::invalid_argument,
+                 "cluster needs cluster-key. Make one with: head -c 32 /dev/urandom > cluster.key"};
+  }
+  if (settings.admin_socket == settings.socket)
+    return Error{ErrorCode::invalid_argument, "admin-socket and socket must differ"};
+  if (!settings.extra_socket.empty() &&
+      (settings.extra_socket == settings.socket || settings.extra_socket == settings.admin_socket))
+    return Error{ErrorCode::invalid_argument, "extra-socket must differ from the other sockets"};
+  return {};
+}
+
+}  // namespace kcache::core

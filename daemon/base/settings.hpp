@@ -1,0 +1,100 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/base/result.hpp"
+#include "common/base/units.hpp"
+
+namespace kcache::core {
+
+enum class Adopt { administrators, anyone };
+
+// The daemon's configuration. setting_table() says what each field means. It has no lock, so the main thread,
+// the event loop and other threads each keep their own copy.
+struct Settings {
+  // Fills in the defaults, some of which depend on the machine.
+  Settings();
+  // Returns as many workers as the cores and workers_memory allow.
+  uint32_t default_workers() const;
+
+  std::string socket;
+  std::string admin_socket;
+  std::string extra_socket;
+  std::string store;
+  std::vector<std::string> toolkits;
+
+  uint64_t max_size = 10 * gibibyte;
+  uint64_t memory_cache = 32 * mebibyte;
+  bool pch = true;
+  uint64_t max_pch_size = 2 * gibibyte;
+  Adopt adopt = Adopt::administrators;
+  uint64_t max_toolkits_size = 4 * gibibyte;
+  uint32_t workers = 1;
+  uint32_t worker_nice = 10;
+  uint64_t workers_memory = 0;
+  uint64_t compile_memory = 8 * gibibyte;
+  std::chrono::milliseconds compile_timeout = std::chrono::minutes(10);
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(3);
+  std::chrono::milliseconds idle_exit{0};
+  std::chrono::milliseconds stop_timeout = std::chrono::seconds(30);
+  bool trust_stat = true;
+  bool match_driver = true;
+
+  uint64_t max_source_size = 64 * mebibyte;
+  uint64_t max_file_size = 64 * mebibyte;
+  uint32_t max_files = 20'000;
+  uint32_t max_probes = 200'000;
+  uint64_t max_result_size = gibibyte;
+  uint64_t max_toolkit_size = 512 * mebibyte;
+  uint32_t max_user_connections = 1'024;
+  uint32_t max_user_requests = 10'000;
+  uint64_t max_user_memory = gibibyte;
+
+  std::string metrics;
+
+  std::string cluster;
+  std::string cluster_key;
+  std::string cluster_password;
+  bool cluster_read_only = false;
+  std::chrono::milliseconds cluster_timeout{500};
+};
+
+// A setting is a size, a count, a duration, a switch, a text or a choice.
+using SettingField =
+    std::variant<uint64_t Settings::*, uint32_t Settings::*, std::chrono::milliseconds Settings::*,
+                 bool Settings::*, std::string Settings::*, Adopt Settings::*>;
+
+// Describes one field of Settings, and converts it from and to text. All instances are constants in
+// setting_table(), so any thread may use them.
+struct Setting {
+  enum Trait { may_be_zero = 1, needs_restart = 2, is_path = 4, needs_unit = 8 };
+
+  bool has(Trait trait) const { return (traits & trait) != 0; }
+  Result<> parse(std::string_view text, Settings& into) const;
+  std::string format(const Settings& settings) const;
+  std::string_view type_name() const;
+
+  std::string_view name;
+  SettingField field;
+  std::string_view description;
+  int traits = 0;
+};
+
+// The flags, the keys of the config file and the messages about limits are all made from this list.
+std::span<const Setting> setting_table();
+
+// Returns an error that says "<what> is over the daemon's limit: <name> is <value>".
+Error over_limit(const std::string& what, const Settings& settings, SettingField field,
+                 ErrorCode code = ErrorCode::over_limit);
+
+// Copies the settings that can change while the daemon runs. Returns the names of those that differ but need
+// a restart.
+std::vector<std::string> apply_reloaded(const Settings& reloaded, Settings& settings);
+
+}  // namespace kcache::core

@@ -1,0 +1,125 @@
+#include "daemon/cache/client_questions.hpp"
+
+namespace kcache::core {
+
+void ClientQuestions::ask_for_contents() {
+  resend_.contents = true;
+  ask(Awaited::request, resend_);
+}
+
+void ClientQuestions::ask_for_toolkit_digests() {
+  resend_.toolkit_digests = true;
+  ask(Awaited::request, resend_);
+}
+
+void ClientQuestions::observe(PathList real_paths, std::function<void(const Observations&)> then) {
+  if (real_paths.empty()) return then({});
+  on_observed_ = std::move(then);
+  round_ = ProbeRound(std::move(real_paths), settings_.trust_stat);
+  ask(Awaited::report, round_.question(settings_.max_file_size));
+}
+
+void ClientQuestions::fetch(FileSource::Question question, OnFiles then) {
+  on_files_ = std::move(then);
+  fetch_ = {std::move(question.path), settings_.max_file_size, std::move(question.guesses)};
+  ask(Awaited::files, fetch_);
+}
+
+void ClientQuestions::fetch_toolkit_piece(const ToolkitQuestion& question,
+                                          std::function<void(std::string)> then) {
+  on_piece_ = std::move(then);
+  ask(Awaited::toolkit_piece, question);
+}
+
+Result<> ClientQuestions::on_request(const Request& request) {
+  if (auto accepted = accept(Awaited::request); !accepted) return accepted;
+  if (resend_.contents && !request.tool->has_contents(request)) {
+    return Error{ErrorCode::invalid_argument,
+                 "a request came again without the contents that were asked for"};
+  }
+  return {};
+}
+
+Result<> ClientQuestions::on_report(Observations report) {
+  if (auto accepted = accept(Awaited::report); !accepted) return accepted;
+  if (is_discarded()) return {};
+  const auto is_complete = round_.take(std::move(report), peer_, memo_);
+  if (!is_complete) return is_complete.error();
+  if (*is_complete) {
+    // Both are taken out first, as the callback may ask the next question.
+    const ProbeRound round = std::move(round_);
+    std::exchange(on_observed_, nullptr)(round.observations());
+  } else {
+    ask(Awaited::report, round_.question(settings_.max_file_size));
+  }
+  return {};
+}
+
+Result<> ClientQuestions::on_files(FileAnswers files) {
+  if (auto accepted = accept(Awaited::files); !accepted) return accepted;
+  if (is_discarded()) return {};
+  std::vector<Fetched> guessed;
+  for (const std::string_view path : fetch_.guesses) {
+    if (guessed.size() == files.guessed.size()) break;
+    guessed.push_back(with_digest(path, std::move(files.guessed[guessed.size()])));
+  }
+  const bool was_wanted = !fetch_.path.empty();
+  if (files.wanted.has_value() != was_wanted || guessed.size() != files.guessed.size()) {
+    return Error{ErrorCode::invalid_argument, "the files are not those that were asked for"};
+  }
+  std::optional<Fetched> wanted;
+  if (files.wanted) wanted = with_digest(fetch_.path, std::move(*files.wanted));
+  std::exchange(on_files_, nullptr)(std::move(wanted), std::move(guessed));
+  return {};
+}
+
+Result<> ClientQuestions::on_toolkit_piece(std::string piece) {
+  if (auto accepted = accept(Awaited::toolkit_piece); !accepted) return accepted;
+  if (!is_discarded()) std::exchange(on_piece_, nullptr)(std::move(piece));
+  return {};
+}
+
+void ClientQuestions::cancel() {
+  awaited_ = Awaited::nothing;
+  on_observed_ = nullptr;
+  on_files_ = nullptr;
+  on_piece_ = nullptr;
+  instead_ = nullptr;
+}
+
+std::optional<TimePoint> ClientQuestions::open_since() const {
+  if (!is_open()) return std::nullopt;
+  return asked_at_;
+}
+
+void ClientQuestions::ask(Awaited answer, Question question) {
+  awaited_ = answer;
+  asked_at_ = clock_.now();
+  caller_.ask(id_, std::move(question));
+}
+
+Result<> ClientQuestions::accept(Awaited answer) {
+  if (awaited_ != answer)
+    return Error{ErrorCode::invalid_argument, "an item answers no question of its request"};
+  awaited_ = Awaited::nothing;
+  return {};
+}
+
+// If the answer that has just come is to be discarded, this also makes the call that stands in for it.
+bool ClientQuestions::is_discarded() {
+  const std::function<void()> instead = std::exchange(instead_, nullptr);
+  if (!instead) return false;
+  cancel();
+  instead();
+  return true;
+}
+
+// The key comes from the bytes that the worker gets, and not from what the client says of them.
+Fetched ClientQuestions::with_digest(std::string_view path, FileAnswer file) {
+  Observation seen{file.kind, file.signature,
+                   is_regular(file.kind) ? content_digest(file.content) : Digest()};
+  memo_.complete(peer_, path, seen);
+  return {std::move(file), seen};
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,51 @@
+#include "daemon/cache/cluster_turn.hpp"
+
+namespace kcache::core {
+
+void ClusterTurn::after_miss(const Digest& request, std::function<void()> then) {
+  // Nodes whose headers differ share a request key, and must not all compile one after another.
+  constexpr int max_waits = 3;
+  if (lease_ || waits_ == max_waits) {
+    give_up();
+    return then();
+  }
+  cluster_->take_turn(request, [this, then = std::move(then)](SharedTier::Turn turn) {
+    if (is_cancelled_) return;
+    on_turn(std::move(turn));
+    then();
+  });
+}
+
+void ClusterTurn::on_turn(SharedTier::Turn turn) {
+  if (turn.lease) {
+    lease_ = std::move(turn.lease);
+    lease_->holders.insert(this);
+  } else if (turn.has_waited) {
+    if (waits_ == 0) ++counters_.cluster_waits;
+    ++waits_;
+  } else {
+    give_up();
+  }
+}
+
+void ClusterTurn::give_up() {
+  has_given_up_ = true;
+  ++counters_.cluster_misses;
+}
+
+void ClusterTurn::drop_lease() {
+  if (lease_) lease_->holders.erase(this);
+  lease_.reset();
+}
+
+void ClusterTurn::reset() {
+  drop_lease();
+  has_given_up_ = false;
+}
+
+void ClusterTurn::cancel() {
+  drop_lease();
+  is_cancelled_ = true;
+}
+
+}  // namespace kcache::core

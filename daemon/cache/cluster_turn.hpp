@@ -1,0 +1,45 @@
+#pragma once
+
+#include "daemon/cache/client_questions.hpp"
+#include "daemon/cluster/shared_tier.hpp"
+
+namespace kcache::core {
+
+// Decides, for one request, when to stop searching the cluster and compile here. After a miss the request
+// takes the lease, or waits for the node that has it. Either way it searches once more, as that node may just
+// have finished.
+//
+// Its Lookup owns it, and it is used on the event loop only.
+class ClusterTurn final : public LeaseHolder {
+ public:
+  // `cluster` is null if there is none.
+  ClusterTurn(SharedTier* cluster, Counters& counters, const ClientQuestions& questions)
+      : cluster_(cluster), counters_(counters), questions_(questions) {}
+
+  bool wants_search() const { return cluster_ != nullptr && cluster_->is_up() && !has_given_up_; }
+  // Call this when a search of the cluster has missed. `then` must keep this object alive.
+  void after_miss(const Digest& request, std::function<void()> then);
+
+  // Lets other nodes compile the request.
+  void drop_lease();
+  // The request's key has changed, so the cluster has to be searched anew.
+  void reset();
+  // The request has ended. A lease that arrives later is not kept, and `then` is not called.
+  void cancel();
+
+  std::optional<TimePoint> awaits_client_since() const override { return questions_.open_since(); }
+
+ private:
+  void on_turn(SharedTier::Turn turn);
+  void give_up();
+
+  SharedTier* const cluster_;
+  Counters& counters_;
+  const ClientQuestions& questions_;
+  std::shared_ptr<Lease> lease_;
+  int waits_ = 0;
+  bool has_given_up_ = false;
+  bool is_cancelled_ = false;
+};
+
+}  // namespace kcache::core

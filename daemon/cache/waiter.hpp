@@ -1,0 +1,36 @@
+#pragma once
+
+#include "daemon/cache/client_questions.hpp"
+#include "daemon/compile/compilation.hpp"
+
+namespace kcache::core {
+
+// Checks, for a request that waits for another's compile, that its client has the same files as the leader's.
+// Its Lookup owns it, and it is used on the event loop only.
+class Waiter {
+ public:
+  // It is given true once the compilation has its outcome and every file has matched, and false at the first
+  // difference. It may destroy the waiter.
+  using Done = std::function<void(bool has_same_files)>;
+
+  Waiter(const Compilation& compilation, const ResolvedRequest& resolved, ClientQuestions& questions)
+      : compilation_(compilation),
+        resolved_(resolved),
+        questions_(questions),
+        own_outcomes_(resolved.plan.invocation.file_times) {}
+
+  // Compares the probes that are new since the last call. `done` is not called if there is no verdict yet.
+  void follow(const Done& done);
+
+ private:
+  bool matches(const std::vector<Observation>& observations);
+
+  const Compilation& compilation_;
+  const ResolvedRequest& resolved_;
+  ClientQuestions& questions_;
+  ProbeOutcomes own_outcomes_;
+  // The client has been shown this much of the compilation's packed list of probes.
+  size_t shown_bytes_ = 0;
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "common/base/clock.hpp"
+#include "daemon/store/tier.hpp"
+
+namespace kcache::core {
+
+// A request that holds a lease. The Lease does not own its holders, and calls them on the event loop.
+class LeaseHolder {
+ public:
+  virtual ~LeaseHolder() = default;
+  // Returns the time at which the request's client was asked a question that is still unanswered, if there is
+  // one.
+  virtual std::optional<TimePoint> awaits_client_since() const = 0;
+};
+
+// A lease says that this node is compiling a request for all nodes. Its holders share its ownership, on the
+// event loop, and it ends when the last one releases it.
+struct Lease {
+  // The lease is renewed only while this is true, so that other nodes do not wait for a client that has
+  // stalled.
+  bool has_live_holder(TimePoint now, Duration stall_timeout) const {
+    for (const LeaseHolder* holder : holders) {
+      const auto since = holder->awaits_client_since();
+      if (!since || now - *since <= stall_timeout) return true;
+    }
+    return false;
+  }
+
+  Digest request;
+  std::unordered_set<const LeaseHolder*> holders;
+};
+
+// A tier that other nodes use too. The nodes take turns to compile what it lacks. As with every tier, the
+// Cache owns it and only the event loop calls it.
+class SharedTier : public Tier {
+ public:
+  struct Turn {
+    // This is null if another node had the lease, or if the tier has not answered.
+    std::shared_ptr<Lease> lease;
+    // This is true if another node's lease has ended meanwhile, so that it is worth searching again.
+    bool has_waited = false;
+  };
+
+  // A tier that is down is not searched at all.
+  virtual bool is_up() const = 0;
+  // Takes the lease of a request key, or waits for the node that has it.
+  virtual void take_turn(const Digest& request, std::function<void(Turn)> done) = 0;
+  virtual void publish(std::shared_ptr<const Entry> entry, uid_t owner) = 0;
+};
+
+}  // namespace kcache::core

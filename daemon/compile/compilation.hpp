@@ -1,0 +1,113 @@
+#pragma once
+
+#include "daemon/compile/entry_builder.hpp"
+#include "daemon/compile/file_source.hpp"
+
+namespace kcache::core {
+
+// A request that takes part in a compilation. During these calls it may join or leave any compilation.
+class Participant {
+ public:
+  virtual ~Participant() = default;
+  // Only the leader is called. It gets these files from its client, and passes them to Compilation::supply().
+  virtual void fetch(FileSource::Question question) = 0;
+  // There may be new probes, or the compilation has its outcome.
+  virtual void follow() = 0;
+  // The compilation is over without an outcome. Only the leader is given the interruption, if there was one.
+  virtual void start_over(const Interruption* interruption) = 0;
+};
+
+// How one attempt to compile a request is run.
+struct CompileOptions {
+  // An earlier attempt ran short of memory: see WorkerPool.
+  bool is_heavy = false;
+  // The request is known to expand __DATE__ or __TIME__.
+  bool needs_time = false;
+  // This is the request's prefix key, if it could use a precompiled header.
+  std::optional<Digest> prefix;
+  // This is the header to use, with what the leader has at each of its probes.
+  std::shared_ptr<Pch> pch;
+  std::vector<Observation> pch_files;
+};
+
+// One running compile, and the requests that wait for it. The first request is the leader. Its client
+// supplies every file, so two clients' files never mix: if the leader leaves or stalls, everyone starts over.
+// The others are waiters, which compare the probes with their own files as they come.
+//
+// Its participants own it together. It is used on the event loop only.
+class Compilation : public std::enable_shared_from_this<Compilation> {
+ public:
+  // The parts of the daemon that a compilation calls. All of them lie below it, and outlive it.
+  struct Services {
+    const Settings& settings;
+    const Clock& clock;
+    Executor& loop;
+    JobQueue& jobs;
+    EntryBuilder& entries;
+    PrecompiledHeaders& precompiled;
+    Counters& counters;
+  };
+
+  using Outcome = Result<Product>;
+
+  // `store_count` is raised when the entry has been stored: see CompilationTable::store_count().
+  Compilation(const Services& services, ResolvedRequest resolved, std::shared_ptr<Participant> leader,
+              std::shared_ptr<uint64_t> store_count);
+
+  void start(CompileOptions options);
+  void join(std::shared_ptr<Participant> waiter) { waiters_.push_back(std::move(waiter)); }
+  void leave(const Participant* participant);
+  // Takes the leader's answer to Participant::fetch().
+  void supply(std::optional<Fetched> wanted, std::vector<Fetched> guessed);
+  // Shows waiters the new probes, and gives up on a leader that has stalled.
+  void tick();
+  // Has everyone start over.
+  void abandon(const Interruption* interruption = nullptr);
+
+  const ResolvedRequest& resolved() const { return resolved_; }
+  const FileSource& files() const { return files_; }
+  const Timeline& timeline() const { return timeline_; }
+  bool is_started() const { return started_at_.has_value(); }
+  bool is_over() const { return state_ == State::over; }
+  size_t waiters() const { return waiters_.size(); }
+  // Returns whether it is still queued, and would be faster with a new precompiled header for this prefix.
+  bool could_use(const Digest& prefix) const {
+    return !is_started() && !options_.pch && options_.prefix == prefix;
+  }
+  // This is set when it is over, unless it was abandoned.
+  const std::optional<Outcome>& outcome() const { return outcome_; }
+
+ private:
+  // While it is `compiling`, its job is queued or running.
+  enum class State { compiling, storing, over };
+  class Relay;
+
+  void on_probe(const PathList& absent, std::string path);
+  void move_files();
+  void on_end(const PathList& absent, JobEnding ending, std::chrono::milliseconds took);
+  bool must_repeat_without_pch(const JobEnding& ending);
+  void trace_run(std::chrono::milliseconds took);
+  void store(CompileOutput output);
+  void conclude(Outcome outcome);
+  void refuse_leader(Error error);
+  void close();
+
+  const Services services_;
+  const ResolvedRequest resolved_;
+  const std::shared_ptr<uint64_t> store_count_;
+  CompileOptions options_;
+  FileSource files_;
+
+  State state_ = State::compiling;
+  std::shared_ptr<Job> job_;
+  std::shared_ptr<Participant> leader_;
+  std::vector<std::shared_ptr<Participant>> waiters_;
+  std::optional<Outcome> outcome_;
+
+  const TimePoint queued_at_;
+  std::optional<TimePoint> started_at_;
+  std::vector<Phase> phases_;
+  Timeline timeline_;
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,81 @@
+#include "daemon/compile/compilation_table.hpp"
+
+#include <algorithm>
+
+namespace kcache::core {
+namespace {
+
+// Returns null for one that is over.
+std::shared_ptr<Compilation> if_under_way(const std::weak_ptr<Compilation>& known) {
+  auto compilation = known.lock();
+  return compilation && !compilation->is_over() ? compilation : nullptr;
+}
+
+}  // namespace
+
+std::shared_ptr<Compilation> CompilationTable::start(ResolvedRequest resolved,
+                                                     std::shared_ptr<Participant> leader,
+                                                     CompileOptions options) {
+  const Digest key = resolved.key;
+  auto compilation =
+      std::make_shared<Compilation>(services_, std::move(resolved), std::move(leader), store_count(key));
+  compilations_[key].push_back(compilation);
+  compilation->start(std::move(options));
+  return compilation;
+}
+
+std::shared_ptr<Compilation> CompilationTable::find(const ResolvedRequest& resolved,
+                                                    const WeakList& left) const {
+  const auto equal = compilations_.find(resolved.key);
+  if (equal == compilations_.end()) return nullptr;
+  for (const auto& known : equal->second) {
+    auto compilation = if_under_way(known);
+    const auto is_this_one = [&](const auto& other) { return other.lock() == compilation; };
+    if (!compilation || std::ranges::any_of(left, is_this_one)) continue;
+    // Waiting at the back of another user's queue would cost this user their own turn.
+    if (compilation->resolved().user == resolved.user || compilation->is_started() ||
+        !services_.jobs.backlogged())
+      return compilation;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<uint64_t> CompilationTable::store_count(const Digest& request) {
+  std::weak_ptr<uint64_t>& known = store_counts_[request];
+  auto count = known.lock();
+  if (!count) known = count = std::make_shared<uint64_t>(0);
+  return count;
+}
+
+void CompilationTable::on_precompiled(const Digest& prefix) {
+  for (const auto& compilation : under_way()) {
+    if (compilation->could_use(prefix)) compilation->abandon();
+  }
+}
+
+void CompilationTable::tick() {
+  std::erase_if(store_counts_, [](const auto& count) { return count.second.expired(); });
+  for (auto& [request, equal] : compilations_)
+    std::erase_if(equal, [](const auto& known) { return !if_under_way(known); });
+  std::erase_if(compilations_, [](const auto& equal) { return equal.second.empty(); });
+  for (const auto& compilation : under_way()) compilation->tick();
+}
+
+size_t CompilationTable::waiters() const {
+  size_t count = 0;
+  for (const auto& compilation : under_way()) count += compilation->waiters();
+  return count;
+}
+
+// The result is a copy, as a call of a compilation may start others.
+std::vector<std::shared_ptr<Compilation>> CompilationTable::under_way() const {
+  std::vector<std::shared_ptr<Compilation>> all;
+  for (const auto& [request, equal] : compilations_) {
+    for (const auto& known : equal) {
+      if (auto compilation = if_under_way(known)) all.push_back(std::move(compilation));
+    }
+  }
+  return all;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,55 @@
+#include "daemon/compile/entry_builder.hpp"
+
+#include "daemon/compile/provenance.hpp"
+
+namespace kcache::core {
+namespace {
+
+// The store fills in the owner, the size and the times.
+EntryInfo info_of(const EntryBuilder::Parts& parts) {
+  const ResolvedRequest& resolved = parts.resolved;
+  EntryInfo info;
+  info.request = resolved.key;
+  info.probe_list = probe_list_key(parts.probes);
+  info.toolkit = resolved.toolkit->key();
+  info.name = resolved.tool().entry_name(*resolved.request);
+  info.arch = resolved.plan.arch;
+  info.driver = resolved.driver;
+  info.failed = parts.output.status != status_success;
+  info.compile_ms = parts.output.compile_ms;
+  return info;
+}
+
+}  // namespace
+
+void EntryBuilder::build(Parts parts, std::function<void(const Product&, bool is_stored)> done) {
+  const ResolvedRequest& resolved = parts.resolved;
+  EntryInfo info = info_of(parts);
+  const Product product{result_key(info.request, info.probe_list, parts.outcomes),
+                        std::make_shared<const CompileOutput>(std::move(parts.output))};
+
+  // Nobody is given such a result. Each request starts over with its real name.
+  if (resolved.needs_real_file_name(*product.output)) return done(product, false);
+  if (parts.has_real_time || !resolved.tool().is_repeatable(*product.output)) {
+    if (!resolved.request->is_check) ++counters_.not_stored;
+    return done(product, false);
+  }
+
+  // Recording the provenance hashes all of the input, so it is left to the store's thread.
+  auto make_entry = [resolved, outcomes = parts.outcomes,
+                     entry =
+                         Entry{product.key, std::move(info), parts.probes, {}, product.output}]() mutable {
+    record_provenance(resolved, outcomes, entry);
+    return std::move(entry);
+  };
+  auto on_stored = [this, product, user = resolved.user,
+                    done = std::move(done)](const LocalTier::Stored& stored) {
+    if (!stored.is_kept) ++counters_.not_stored;
+    ++(counters_.*reason_for_miss(stored.entry->info, stored.relatives));
+    if (cluster_ != nullptr) cluster_->publish(stored.entry, user);
+    done(product, stored.is_kept);
+  };
+  store_.put(std::move(make_entry), resolved.user, std::move(on_stored));
+}
+
+}  // namespace kcache::core

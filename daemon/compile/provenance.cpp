@@ -1,0 +1,201 @@
+#include "daemon/compile/provenance.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace kcache::core {
+namespace {
+
+// These two bound the size of an explanation.
+constexpr size_t max_differences = 200;
+constexpr size_t max_difference_bytes = 4096;
+// A toolkit is shown with this many digits of its key.
+constexpr size_t toolkit_key_digits = 12;
+
+// A recorded outcome has the FileKind in its lowest byte, and the file's fingerprint above that.
+constexpr int outcome_kind_bits = 8;
+constexpr uint64_t outcome_kind_mask = 0xff;
+
+uint64_t fingerprint(const Digest& digest) {
+  return DigestHash()(digest);
+}
+
+std::vector<std::string> without_arch(const Tool& tool, const std::vector<std::string>& options) {
+  std::vector<std::string> rest;
+  auto next = options.begin();
+  for (const ArchOption& option : tool.arch_options(options)) {
+    const auto first = options.begin() + static_cast<ptrdiff_t>(option.first);
+    rest.insert(rest.end(), next, first);
+    next = first + static_cast<ptrdiff_t>(option.count);
+  }
+  rest.insert(rest.end(), next, options.end());
+  return rest;
+}
+
+// Collects the differences between two entries. It is a local variable of differences(), so only the calling
+// thread uses it.
+class Comparison {
+ public:
+  void value(const char* what, const std::string& now, const std::string& before) {
+    if (now != before) add(what, now + ", not " + before);
+  }
+
+  void list(const char* what, const std::vector<std::string>& now, const std::vector<std::string>& before,
+            const PathMap& paths = {}, const PathMap& old_paths = {}) {
+    const size_t count = found.size();
+
+    for (const std::string& one : now) {
+      if (std::count(before.begin(), before.end(), one) == 0)
+        add(what, with_real_folder(paths, one) + " is new");
+    }
+    for (const std::string& one : before) {
+      if (std::count(now.begin(), now.end(), one) == 0)
+        add(what, with_real_folder(old_paths, one) + " is gone");
+    }
+    if (found.size() == count && now != before) add(what, "the same, in another order or number");
+  }
+
+  void contents(const char* what, const std::vector<Fingerprint>& now,
+                const std::vector<Fingerprint>& before) {
+    std::vector<std::string> names;
+    std::vector<std::string> old_names;
+    std::map<std::string, uint64_t> old_values;
+    for (const Fingerprint& one : before) {
+      old_names.push_back(one.name);
+      old_values[one.name] = one.value;
+    }
+    for (const Fingerprint& one : now) {
+      names.push_back(one.name);
+      const auto old = old_values.find(one.name);
+      if (old != old_values.end() && old->second != one.value) add(what, one.name + " has other content");
+    }
+    list(what, names, old_names);
+  }
+
+  void add(const char* what, const std::string& detail) {
+    if (found.size() < max_differences) found.push_back({what, detail.substr(0, max_difference_bytes)});
+  }
+
+  std::vector<Difference> found;
+};
+
+std::map<std::string_view, uint64_t> outcomes_of(const Entry& entry) {
+  std::map<std::string_view, uint64_t> outcomes;
+  size_t index = 0;
+  for (const std::string_view path : entry.probes) {
+    if (index == entry.provenance.outcomes.size()) break;
+    outcomes[path] = entry.provenance.outcomes[index];
+    ++index;
+  }
+  return outcomes;
+}
+
+const char* describe_file_change(uint64_t outcome, uint64_t old_outcome) {
+  const auto is_file = [](uint64_t recorded) {
+    return static_cast<FileKind>(recorded & outcome_kind_mask) == FileKind::regular;
+  };
+  if (!is_file(outcome)) return " is gone or cannot be read";
+  if (is_file(old_outcome)) return " has other content";
+  return " is new";
+}
+
+void compare_files(const Entry& entry, const Entry& nearest, const PathMap& paths, Comparison& comparison) {
+  const auto before = outcomes_of(nearest);
+  for (const auto& [path, outcome] : outcomes_of(entry)) {
+    const auto old = before.find(path);
+    if (old == before.end() || old->second == outcome) continue;
+    comparison.add("header", paths.to_real(path) + describe_file_change(outcome, old->second));
+  }
+}
+
+std::string toolkit_name(const Digest& key, const Toolkits::List& toolkits) {
+  const std::string digits = key.hex().substr(0, toolkit_key_digits);
+  for (const auto& toolkit : toolkits) {
+    if (toolkit->key() == key)
+      return toolkit->tool().name() + " " + toolkit->compiler().version() + " (" + digits + ")";
+  }
+  return digits + ", which the daemon no longer has";
+}
+
+}  // namespace
+
+void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeOutcome>& outcomes,
+                       Entry& entry) {
+  const Request& request = *resolved.request;
+  Provenance& made = entry.provenance;
+  made.invocation = resolved.plan.invocation;
+  made.invocation.options = without_arch(resolved.tool(), made.invocation.options);
+  made.name_expressions = request.name_expressions;
+  const InputSummary input = resolved.tool().summarize(request);
+  for (const auto& [name, digest] : input.parts) made.contents.push_back({name, fingerprint(digest)});
+  entry.info.source = input.source;
+  entry.info.rest = content_digest(encode_record(made));
+  made.folders = resolved.plan.paths.folders();
+  for (const ProbeOutcome& outcome : outcomes)
+    made.outcomes.push_back(fingerprint(outcome.content) << outcome_kind_bits |
+                            static_cast<uint8_t>(outcome.kind));
+}
+
+int distance(const EntryInfo& one, const EntryInfo& other) {
+  // Another source weighs most, then another name, and then each of the other fields.
+  constexpr int source_weight = 16;
+  constexpr int name_weight = 8;
+  constexpr int field_weight = 2;
+  int sum = 0;
+  if (one.source != other.source) sum += source_weight;
+  if (one.name != other.name && one.rest != other.rest) sum += name_weight;
+  if (one.rest != other.rest) sum += field_weight;
+  if (one.arch != other.arch) sum += field_weight;
+  if (one.driver != other.driver) sum += field_weight;
+  if (one.toolkit != other.toolkit) sum += field_weight;
+  return sum;
+}
+
+uint64_t Counters::*reason_for_miss(const EntryInfo& info, const std::vector<EntryInfo>& relatives) {
+  const auto nearest = std::min_element(
+      relatives.begin(), relatives.end(),
+      [&](const auto& one, const auto& other) { return distance(info, one) < distance(info, other); });
+  if (nearest == relatives.end()) return &Counters::miss_new_source;
+  if (nearest->toolkit != info.toolkit) return &Counters::miss_toolkit;
+  if (nearest->driver != info.driver) return &Counters::miss_driver;
+  if (nearest->arch != info.arch) return &Counters::miss_arch;
+  if (nearest->request != info.request) return &Counters::miss_options;
+  return &Counters::miss_files;
+}
+
+std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
+                                    const Toolkits::List& toolkits) {
+  const Provenance& now = entry.provenance;
+  const Provenance& before = nearest.provenance;
+  const PathMap paths = PathMap::of_folders(now.folders);
+  // A request with a name has one main text and headers. One without has only its named inputs.
+  const bool has_main_text = !now.invocation.name.empty();
+  Comparison comparison;
+  comparison.value("toolkit", toolkit_name(entry.info.toolkit, toolkits),
+                   toolkit_name(nearest.info.toolkit, toolkits));
+  comparison.value("driver", entry.info.driver, nearest.info.driver);
+  comparison.value("architecture", entry.info.arch, nearest.info.arch);
+  if (entry.info.source != nearest.info.source && has_main_text) comparison.add("source", "the text differs");
+  if (now.invocation.name != before.invocation.name)
+    comparison.add("name", entry.info.name + ", not " + nearest.info.name);
+  comparison.list("option", now.invocation.options, before.invocation.options, paths,
+                  PathMap::of_folders(before.folders));
+  comparison.list("name expression", now.name_expressions, before.name_expressions);
+  comparison.contents(has_main_text ? "header" : "input", now.contents, before.contents);
+  comparison.value("directory", now.invocation.working_directory + now.invocation.pwd,
+                   before.invocation.working_directory + before.invocation.pwd);
+  compare_files(entry, nearest, paths, comparison);
+  if (comparison.found.empty())
+    comparison.add("header",
+                   "an included file has another time, or is no longer one and the same file as another");
+  return comparison.found;
+}
+
+std::string with_real_folder(const PathMap& paths, const std::string& option) {
+  std::string real = paths.restore_in(option + '/');
+  if (real.ends_with('/')) real.pop_back();
+  return real;
+}
+
+}  // namespace kcache::core

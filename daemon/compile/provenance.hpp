@@ -1,0 +1,35 @@
+#pragma once
+
+#include "common/request/keys.hpp"
+#include "daemon/base/counters.hpp"
+#include "daemon/compile/resolved_request.hpp"
+#include "daemon/store/records.hpp"
+#include "daemon/toolkits/toolkits.hpp"
+
+namespace kcache::core {
+
+// Fills in the entry's provenance and the digests of its info. It hashes every in-memory header.
+void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeOutcome>& outcomes,
+                       Entry& entry);
+
+// Returns how far apart two entries are, judged by their infos alone. It is zero if only their files differ.
+int distance(const EntryInfo& one, const EntryInfo& other);
+
+// Returns the counter that says why an entry had to be compiled. `relatives` are the entries that were made
+// from the same source.
+uint64_t Counters::*reason_for_miss(const EntryInfo& info, const std::vector<EntryInfo>& relatives);
+
+struct Difference {
+  // This is one of "source", "name", "option", "name expression", "header", "input", "toolkit", "driver",
+  // "architecture" and "directory".
+  std::string what;
+  std::string detail;
+};
+
+// Returns how `entry` differs from `nearest`. Their outputs are not needed.
+std::vector<Difference> differences(const Entry& entry, const Entry& nearest, const Toolkits::List& toolkits);
+
+// Takes an option as the compiler saw it, and returns it with the caller's folder in place of the stand-in.
+std::string with_real_folder(const PathMap& paths, const std::string& option);
+
+}  // namespace kcache::core

@@ -1,0 +1,64 @@
+#include "daemon/compile/resolved_request.hpp"
+
+#include "common/tools/tool_keys.hpp"
+#include "common/tools/validation.hpp"
+
+namespace kcache::core {
+namespace {
+
+// The request has been planned once, so this cannot fail.
+ResolvedRequest replanned(ResolvedRequest resolved, const PlanRules& rules) {
+  resolved.rules = rules;
+  resolved.plan = std::move(*resolved.tool().plan(*resolved.request, rules));
+  resolved.key = request_key(*resolved.request, resolved.plan, resolved.toolkit->key(), resolved.driver);
+  return resolved;
+}
+
+}  // namespace
+
+Result<ResolvedRequest> ResolvedRequest::make(Request request, std::shared_ptr<Toolkit> toolkit, uid_t user,
+                                              const Settings& settings) {
+  ResolvedRequest resolved;
+  const CompilerInfo& compiler = toolkit->compiler();
+  if (request.ptx_if_newer) {
+    if (auto older = compiler.ptx_arch_for(request.arch))
+      resolved.device_arch = std::exchange(request.arch, *older);
+  }
+  resolved.rules.has_pch = compiler.has_pch;
+  auto plan = request.tool->plan(request, resolved.rules);
+  if (!plan) return plan.error();
+  if (const auto known = check_known_arch(request, compiler); !known) return known.error();
+  resolved.plan = std::move(*plan);
+  resolved.driver = settings.match_driver ? *canonical_driver(request.driver) : "any";
+  resolved.key = request_key(request, resolved.plan, toolkit->key(), resolved.driver);
+  resolved.toolkit = std::move(toolkit);
+  resolved.user = user;
+  resolved.request = std::make_shared<const Request>(std::move(request));
+  return resolved;
+}
+
+ResolvedRequest ResolvedRequest::with_real_file_name() const {
+  PlanRules changed = rules;
+  changed.hides_file_name = false;
+  return replanned(*this, changed);
+}
+
+std::vector<ResolvedRequest> ResolvedRequest::alternatives() const {
+  std::vector<ResolvedRequest> others;
+  if (plan.paths.hides_file_name()) others.push_back(with_real_file_name());
+  if (tool().had_another_plan(*request)) {
+    ResolvedRequest earlier = replanned(*this, {.has_pch = rules.has_pch, .as_first_release = true});
+    if (earlier.key != key) others.push_back(std::move(earlier));
+  }
+  return others;
+}
+
+bool ResolvedRequest::needs_real_file_name(const CompileOutput& output) const {
+  return plan.paths.hides_file_name() && tool().shows_hidden_name(output);
+}
+
+bool ResolvedRequest::likely_needs_real_file_name() const {
+  return plan.paths.hides_file_name() && tool().likely_shows_name(*request);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "daemon/toolkits/toolkit.hpp"
+
+namespace kcache::core {
+
+// A valid request with its toolkit, its plan and its key: all that is needed to search for it, to compile it
+// and to store the result. It is a value, whose copies share the request and the toolkit.
+struct ResolvedRequest {
+  static Result<ResolvedRequest> make(Request request, std::shared_ptr<Toolkit> toolkit, uid_t user,
+                                      const Settings& settings);
+
+  const Tool& tool() const { return *request->tool; }
+
+  // Returns the same request, planned so that the compiler sees the program's real file name.
+  ResolvedRequest with_real_file_name() const;
+  // Returns the same request under other rules, whose entries serve it as well. An entry may have been stored
+  // with the program's real file name, or by release 0.1.0.
+  std::vector<ResolvedRequest> alternatives() const;
+
+  // Returns whether the output was made under a hidden file name, and has or may have symbols that are named
+  // for it. Those would coincide with the symbols of another program.
+  bool needs_real_file_name(const CompileOutput& output) const;
+  // Guesses the same before the compile, which saves compiling twice. It needs the request's contents.
+  bool likely_needs_real_file_name() const;
+
+  std::shared_ptr<const Request> request;
+  PlanRules rules;
+  CompilePlan plan;
+  std::shared_ptr<Toolkit> toolkit;
+  std::string driver;
+  Digest key;
+  uid_t user = 0;
+  // This is the GPU's architecture, if the request has been changed to PTX for an older one.
+  std::string device_arch;
+};
+
+}  // namespace kcache::core

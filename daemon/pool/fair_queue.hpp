@@ -1,0 +1,64 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <deque>
+#include <list>
+#include <unordered_map>
+
+namespace kcache::core {
+
+// A queue in which the users take turns, and each user's items leave in the order of their arrival. It is not
+// thread-safe. The WorkerPool owns it, and uses it from any thread under the pool's mutex.
+template <typename T>
+class FairQueue {
+ public:
+  bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
+
+  void push(uid_t user, T item) {
+    std::deque<T>& own = items_[user];
+    if (own.empty()) {
+      // A user who had nothing queued goes ahead of the user who has just had a turn.
+      const bool last_is_served = !turns_.empty() && turns_.back() == last_served_;
+      turns_.insert(last_is_served ? std::prev(turns_.end()) : turns_.end(), user);
+    }
+    own.push_back(std::move(item));
+    ++size_;
+  }
+
+  const T& front() const { return items_.at(turns_.front()).front(); }
+
+  T pop() {
+    last_served_ = turns_.front();
+    turns_.splice(turns_.end(), turns_, turns_.begin());
+    std::deque<T>& own = items_.at(last_served_);
+    T item = std::move(own.front());
+    own.pop_front();
+    --size_;
+    forget_if_done(last_served_);
+    return item;
+  }
+
+  void erase(uid_t user, const T& item) {
+    const auto own = items_.find(user);
+    if (own == items_.end()) return;
+    size_ -= std::erase(own->second, item);
+    forget_if_done(user);
+  }
+
+ private:
+  void forget_if_done(uid_t user) {
+    if (!items_.at(user).empty()) return;
+    items_.erase(user);
+    turns_.remove(user);
+  }
+
+  std::unordered_map<uid_t, std::deque<T>> items_;
+  // These are the users who have items, and the first has the next turn.
+  std::list<uid_t> turns_;
+  uid_t last_served_ = static_cast<uid_t>(-1);
+  size_t size_ = 0;
+};
+
+}  // namespace kcache::core

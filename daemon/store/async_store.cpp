@@ -1,0 +1,93 @@
+#include "daemon/store/async_store.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "common/base/text.hpp"
+
+namespace kcache::core {
+
+// Runs `work` on `threads`, and then `done` on the loop. `done` is moved and never copied, so whatever it
+// owns is released on the loop.
+template <typename Work, typename Done>
+void AsyncStore::run_off_loop(Executor& threads, Work work, Done done) {
+  threads.post([this, work = std::move(work), done = std::move(done)]() mutable {
+    loop_.post([value = work(), done = std::exchange(done, nullptr)] { done(value); });
+  });
+}
+
+void AsyncStore::get_lists(const Digest& request,
+                           std::function<void(std::shared_ptr<const ProbeLists>)> done) {
+  if (auto lists = store_.lists_in_memory(request)) return done(std::move(lists));
+  const auto load = [this, request] { return store_.load_lists(request); };
+  run_off_loop(readers_, load, std::move(done));
+}
+
+void AsyncStore::get_result(const Digest& key, std::function<void(const Found&)> done) {
+  if (auto output = store_.output_in_memory(key)) {
+    store_.touch(key);
+    return done({std::move(output)});
+  }
+  const auto load = [this, key] {
+    Found found{store_.load_output(key)};
+    if (found.output) store_.touch(key);
+    return found;
+  };
+  run_off_loop(readers_, load, std::move(done));
+}
+
+void AsyncStore::put(std::function<Entry()> make_entry, uid_t owner,
+                     std::function<void(const Stored&)> done) {
+  auto write = [this, make_entry = std::move(make_entry), owner] {
+    Stored stored;
+    stored.entry = std::make_shared<const Entry>(make_entry());
+    stored.relatives = store_.made_from(stored.entry->info.source);
+    stored.is_kept = note_write(store_.put(*stored.entry, owner));
+    return stored;
+  };
+  run_off_loop(writer_, std::move(write), std::move(done));
+}
+
+std::string AsyncStore::trouble() const {
+  const Lock lock(trouble_mutex_);
+  return trouble_;
+}
+
+void AsyncStore::maintain() {
+  const bool was_maintaining = maintaining_.exchange(true);
+  if (was_maintaining) return;
+  upkeep_.post([this] {
+    if (const Result<> done = run_upkeep(); !done) note_write(done);
+    maintaining_ = false;
+  });
+}
+
+Result<> AsyncStore::run_upkeep() {
+  if (auto maintained = store_.maintain(); !maintained) return maintained;
+  if (store_.wants_reclaim()) return store_.reclaim();
+  // This bounds a migration to 32 MiB in each round, which leaves most of the disk's time to requests.
+  constexpr int batches_per_round = 8;
+  for (int batch = 0; batch < batches_per_round; ++batch) {
+    const auto has_more = store_.migrate();
+    if (!has_more) return has_more.error();
+    if (!*has_more) break;
+  }
+  return {};
+}
+
+void AsyncStore::stop() {
+  readers_.stop();
+  writer_.stop();
+  upkeep_.stop();
+}
+
+// The log gets one line when writes start to fail, and one when they work again.
+bool AsyncStore::note_write(const Result<>& write) {
+  const Lock lock(trouble_mutex_);
+  if (write && !trouble_.empty()) spdlog::info("storing again");
+  if (!write && trouble_.empty())
+    spdlog::warn("cannot store, but still serving: {}", printable(write.error().message));
+  trouble_ = write ? "" : write.error().message;
+  return static_cast<bool>(write);
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+
+#include "daemon/base/task_threads.hpp"
+#include "daemon/store/store.hpp"
+
+namespace kcache::core {
+
+// Presents the Store as a tier to the event loop, which must not wait. A value that is in memory is handed
+// over at once, and all other work is done on this class's own threads.
+//
+// The Cache owns it. Only the event loop calls it, except for stop().
+class AsyncStore final : public LocalTier {
+ public:
+  AsyncStore(Store& store, Executor& loop) : store_(store), loop_(loop) {}
+
+  void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
+  void get_result(const Digest& key, std::function<void(const Found&)> done) override;
+  void put(std::function<Entry()> make_entry, uid_t owner, std::function<void(const Stored&)> done) override;
+
+  // Returns why writes fail, or an empty string if they work.
+  std::string trouble() const;
+  // Starts the store's upkeep, unless the last round is still running.
+  void maintain();
+  // Finishes the writes that were asked for. Call it from another thread, while the loop still runs.
+  void stop();
+
+ private:
+  template <typename Work, typename Done>
+  void run_off_loop(Executor& threads, Work work, Done done);
+  Result<> run_upkeep();
+  // Records the outcome for trouble(), and returns whether the write succeeded.
+  bool note_write(const Result<>& write);
+
+  Store& store_;
+  Executor& loop_;
+  std::atomic<bool> maintaining_ = false;
+  mutable Mutex trouble_mutex_;
+  std::string trouble_ KCACHE_GUARDED_BY(trouble_mutex_);
+  // These threads are separate, so that a hit never queues behind a write, nor a write behind a compaction.
+  TaskThreads readers_{2};
+  TaskThreads writer_{1};
+  TaskThreads upkeep_{1};
+};
+
+}  // namespace kcache::core

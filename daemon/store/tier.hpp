@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "daemon/store/records.hpp"
+
+namespace kcache::core {
+
+// The paths that an earlier compile of a request probed, as the compiler saw them.
+struct ProbeList {
+  Digest key;
+  PathList paths;
+  std::vector<uid_t> owners;
+};
+
+// The newest comes first.
+using ProbeLists = std::vector<ProbeList>;
+
+// A place that can hold entries. The store is one and the cluster another, and a lookup searches both alike.
+//
+// The Cache owns its tiers, and only the event loop calls them. No call waits. Each `done` is called on the
+// loop, either before the call returns or later.
+class Tier {
+ public:
+  struct Found {
+    // This is null for a miss.
+    std::shared_ptr<const CompileOutput> output;
+    // A tier other than this node's store also gives the whole entry, so that it can be copied there.
+    std::shared_ptr<const Entry> entry = nullptr;
+  };
+
+  virtual ~Tier() = default;
+
+  // `done` gets the probe lists under a request key, and never null.
+  virtual void get_lists(const Digest& request,
+                         std::function<void(std::shared_ptr<const ProbeLists>)> done) = 0;
+  // `key` is a result key. A hit counts as a use of the entry.
+  virtual void get_result(const Digest& key, std::function<void(const Found&)> done) = 0;
+};
+
+// The tier on this node, to which every new entry goes first.
+class LocalTier : public Tier {
+ public:
+  struct Stored {
+    std::shared_ptr<const Entry> entry;
+    // This is false if the entry could not be written.
+    bool is_kept = false;
+    // These are some of the earlier entries that were made from the same source.
+    std::vector<EntryInfo> relatives;
+  };
+
+  // `make_entry` may take long, and may be called on any thread.
+  virtual void put(std::function<Entry()> make_entry, uid_t owner,
+                   std::function<void(const Stored&)> done) = 0;
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,182 @@
+#include "daemon/toolkits/toolkit.hpp"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/sendfile.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "common/base/text.hpp"
+#include "common/files/file_observer.hpp"
+
+namespace kcache::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t max_libraries = 16;
+constexpr size_t max_denied_calls = 16;
+constexpr size_t longest_directory = 4096;
+constexpr const char* store_advice =
+    "Choose another --store, or for a personal daemon another XDG_CACHE_HOME";
+
+// std::filesystem::copy_file() would report a full disk as an input/output error.
+bool copy_to_new_file(const std::string& from, const std::string& to) {
+  const Descriptor original(open(from.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!original) return false;
+  Descriptor copy(open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!copy) return false;
+  for (;;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(sendfile(copy.get(), original.get(), nullptr, gibibyte));
+    if (count < 0) return false;
+    if (count == 0) break;
+  }
+  return close(copy.release()) == 0;
+}
+
+}  // namespace
+
+Error store_failure(const std::string& what, int error_number) {
+  Error error = system_failure(what, error_number);
+  if (error_number == ENOSPC || error_number == EDQUOT) error.message.append(". ").append(store_advice);
+  return error;
+}
+
+Result<ToolkitInfo> describe_toolkit(const Tool& tool, const std::vector<ToolkitFile>& files,
+                                     const Settings& settings) {
+  if (files.empty() || files.size() > max_libraries)
+    return Error{ErrorCode::unknown_toolkit, "the files are not those of a toolkit"};
+  ToolkitInfo info;
+  info.tool_number = tool.info().number;
+  const std::string& first_path = files.front().path;
+  info.directory = first_path.substr(0, std::min(first_path.rfind('/'), longest_directory));
+  for (const ToolkitFile& file : files) {
+    const bool is_companion = !info.names.empty();
+    const std::string name = is_companion ? file_name(file.path) : tool.library();
+    if (is_companion) {
+      if (const auto known = tool.check_companion(name); !known) return known.error();
+    }
+    if (std::ranges::count(info.names, name) > 0)
+      return Error{ErrorCode::unknown_toolkit, "the toolkit has " + in_quotes(name) + " twice"};
+    if (file.seen.signature.size > settings.max_toolkit_size - info.size) {
+      return over_limit("the toolkit in " + info.directory, settings, &Settings::max_toolkit_size,
+                        ErrorCode::unknown_toolkit);
+    }
+    info.names.push_back(name);
+    info.size += file.seen.signature.size;
+  }
+  return info;
+}
+
+Toolkit::Toolkit(const Tool& tool, const Digest& key, ToolkitInfo info, std::vector<ToolkitFile> originals,
+                 std::string copy, std::string worker_executable)
+    : tool_(tool),
+      key_(key),
+      info_(std::move(info)),
+      originals_(std::move(originals)),
+      copy_(std::move(copy)),
+      worker_executable_(std::move(worker_executable)),
+      originals_need_no_mount_(
+          std::none_of(originals_.begin(), originals_.end(), [](const ToolkitFile& file) {
+            return may_be_in_image(file.seen.signature, file_system_of(file.path));
+          })) {}
+
+void Toolkit::note_denied_call(const std::string& name) {
+  const Lock lock(denied_calls_mutex_);
+  if (denied_calls_.size() == max_denied_calls) return;
+  const bool is_new = denied_calls_.insert(name).second;
+  if (!is_new) return;
+  spdlog::warn(
+      "{} {} made the system call {}, which workers may not. Such requests are left to their clients",
+      tool_.name(), compiler().version(), name);
+}
+
+std::set<std::string> Toolkit::denied_calls() const {
+  const Lock lock(denied_calls_mutex_);
+  return denied_calls_;
+}
+
+bool Toolkit::was_made_from(const std::vector<ToolkitFile>& files) const {
+  const auto is_same_file = [this](const ToolkitFile& file, const ToolkitFile& original) {
+    // A service with a mount namespace of its own sees the same file under another mount id.
+    FileSignature expected = original.seen.signature;
+    if (originals_need_no_mount_) expected.mount = file.seen.signature.mount;
+    return original.seen.kind == FileKind::hashed && file.seen.kind != FileKind::unsettled &&
+           file.seen.signature == expected;
+  };
+  return std::equal(files.begin(), files.end(), originals_.begin(), originals_.end(), is_same_file);
+}
+
+Result<std::shared_ptr<WarmParent>> Toolkit::parent() {
+  const Lock lock(mutex_);
+  if (parent_ && parent_->alive() && parent_->is_intact()) return parent_;
+  if (const std::string folder = fs::path(copy_).parent_path(); forbids_execution(folder)) {
+    return Error{ErrorCode::io,
+                 "cannot load a toolkit from " + folder + ", which is mounted noexec. " + store_advice};
+  }
+  const auto start = [&] {
+    return WarmParent::start(worker_executable_, tool_, info_.from_administrator, key_, copied_libraries());
+  };
+  // The parent checks the copy, and fails to start if that is missing, half-written or damaged. The copy is
+  // then made anew.
+  auto started = start();
+  if (!started && !originals_.empty()) {
+    if (const auto copied = make_copy(); !copied) return copied.error();
+    started = start();
+  }
+  is_broken_ =
+      !started && originals_.empty() && contains(started.error().message, "does not match its digest");
+  if (!started)
+    return Error{ErrorCode::io,
+                 "cannot use the toolkit in " + info_.directory + ": " + started.error().message};
+  parent_ = *started;
+  return parent_;
+}
+
+Result<> Toolkit::learn_compiler() {
+  const auto started = parent();
+  if (!started) return started.error();
+  info_.compiler = (*started)->compiler();
+  return {};
+}
+
+void Toolkit::stop_parent() {
+  const Lock lock(mutex_);
+  parent_.reset();
+}
+
+// Each library is checked before it replaces the last copy, as the original may have been upgraded.
+Result<> Toolkit::make_copy() const {
+  std::error_code error;
+  fs::create_directories(copy_, error);
+  const std::string draft = fs::path(copy_) / "draft";
+  const std::vector<std::string> targets = copied_libraries();
+  for (size_t index = 0; index < targets.size() && !error; ++index) {
+    const ToolkitFile& original = originals_[index];
+    fs::remove(draft, error);
+    if (!copy_to_new_file(original.path, draft)) {
+      error.assign(errno, std::generic_category());
+      break;
+    }
+    const bool is_unchanged =
+        original.seen.kind == FileKind::hashed && signature_of(original.path) == original.seen.signature;
+    if (!is_unchanged && FileObserver().observe(draft, true).digest != original.seen.digest) {
+      fs::remove(draft, error);
+      return Error{ErrorCode::io, original.path + " has changed since kcached read it"};
+    }
+    fs::rename(draft, targets[index], error);
+  }
+  if (!error) return {};
+  const int cause = error.value();
+  fs::remove(draft, error);
+  return store_failure("cannot copy the toolkit in " + info_.directory + " to " + copy_, cause);
+}
+
+std::vector<std::string> Toolkit::copied_libraries() const {
+  std::vector<std::string> paths;
+  for (const std::string& name : info_.names) paths.push_back(fs::path(copy_) / name);
+  return paths;
+}
+
+}  // namespace kcache::core

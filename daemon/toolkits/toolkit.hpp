@@ -1,0 +1,110 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <set>
+
+#include "common/base/clock.hpp"
+#include "common/tools/toolkit_files.hpp"
+#include "daemon/base/settings.hpp"
+#include "daemon/toolkits/warm_parent.hpp"
+
+namespace kcache::core {
+
+// A configured toolkit is named in the settings, and an added one comes from an administrator's command. An
+// adopted one comes from any user, so it is not trusted and serves only requests that name it.
+enum class Origin { configured, added, adopted };
+
+// Describes a toolkit. Unless the toolkit is configured, this record is kept in the file INFO beside its
+// copy, so it is part of the store's format.
+struct ToolkitInfo {
+  // This is the tool's ToolInfo::number.
+  uint32_t tool_number = 0;
+  Origin origin = Origin::configured;
+  uid_t owner = 0;
+  // An administrator's toolkit may be loaded even where the kernel cannot confine it.
+  bool from_administrator = true;
+  // This is the folder that the toolkit was taken from.
+  std::string directory;
+  // These are the names of the files in the copy.
+  std::vector<std::string> names;
+  uint64_t size = 0;
+  CompilerInfo compiler;
+};
+
+template <typename Archive>
+void fields(Archive& archive, ToolkitInfo& info) {
+  archive(info.tool_number, info.origin, info.owner, info.from_administrator, info.directory, info.names,
+          info.size, info.compiler);
+}
+
+// Returns system_failure() for an error in writing a toolkit's copy. If there is no room, the message also
+// names the setting to change.
+Error store_failure(const std::string& what, int error_number);
+
+// Describes the toolkit, with the names that its files get in a copy. Returns an error if the files are not
+// those of a toolkit, or are too large.
+Result<ToolkitInfo> describe_toolkit(const Tool& tool, const std::vector<ToolkitFile>& files,
+                                     const Settings& settings);
+
+// A compiler or a linker that the daemon can run. Workers load only a private copy, kept under the toolkit's
+// key, because the original can be overwritten after it was hashed.
+//
+// Toolkits owns it, and shares it with the requests and jobs that use it. It is thread-safe, except for
+// learn_compiler().
+class Toolkit {
+ public:
+  // A configured toolkit has `originals`, from which its copy is made when it is needed.
+  Toolkit(const Tool& tool, const Digest& key, ToolkitInfo info, std::vector<ToolkitFile> originals,
+          std::string copy, std::string worker_executable);
+
+  const Tool& tool() const { return tool_; }
+  const Digest& key() const { return key_; }
+  const ToolkitInfo& info() const { return info_; }
+  const CompilerInfo& compiler() const { return info_.compiler; }
+  const std::vector<ToolkitFile>& originals() const { return originals_; }
+
+  // Returns whether these are the very files that the daemon hashed, unchanged since. If so, a client that
+  // uses them need not hash them too.
+  bool was_made_from(const std::vector<ToolkitFile>& files) const;
+
+  // Returns the toolkit's warm parent, and starts one if none is running. It blocks, so the event loop must
+  // not call it.
+  Result<std::shared_ptr<WarmParent>> parent();
+  // Starts the parent, and records the version that it reports. Call this before the toolkit is shared with
+  // other threads.
+  Result<> learn_compiler();
+  void stop_parent();
+
+  void note_use(TimePoint now) { used_ = now; }
+  TimePoint used() const { return used_; }
+  // Records that a worker was stopped at this system call. Each call is logged only the first time.
+  void note_denied_call(const std::string& name);
+  std::set<std::string> denied_calls() const;
+
+  // Returns whether the copy no longer loads and there are no originals to make it from.
+  bool is_broken() const { return is_broken_; }
+
+ private:
+  Result<> make_copy() const;
+  std::vector<std::string> copied_libraries() const;
+
+  const Tool& tool_;
+  const Digest key_;
+  ToolkitInfo info_;
+  const std::vector<ToolkitFile> originals_;
+  const std::string copy_;
+  const std::string worker_executable_;
+  std::atomic<TimePoint> used_ = std::chrono::steady_clock::now();
+  std::atomic<bool> is_broken_ = false;
+
+  // This is true if the signatures of the originals mean the same under any mount.
+  const bool originals_need_no_mount_;
+
+  mutable Mutex denied_calls_mutex_;
+  std::set<std::string> denied_calls_ KCACHE_GUARDED_BY(denied_calls_mutex_);
+  Mutex mutex_;
+  std::shared_ptr<WarmParent> parent_ KCACHE_GUARDED_BY(mutex_);
+};
+
+}  // namespace kcache::core

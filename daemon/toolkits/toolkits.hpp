@@ -1,0 +1,61 @@
+#pragma once
+
+#include "daemon/toolkits/toolkit.hpp"
+
+namespace kcache::core {
+
+// Keeps the list of the daemon's toolkits, and their copies on disk.
+//
+// The Daemon owns it, and it is thread-safe. Every call but list() may block, so the event loop calls only
+// list().
+class Toolkits {
+ public:
+  using List = std::vector<std::shared_ptr<Toolkit>>;
+
+  // Finds in `folder` the toolkits that were added or adopted earlier.
+  Toolkits(ToolList tools, std::string folder, std::string worker_executable);
+
+  // Returns all toolkits, with the configured ones first.
+  std::shared_ptr<const List> list() const;
+
+  // Replaces the configured toolkits with those that the settings name, or with the machine's own if they
+  // name none. It reads their files as they are now, and is cheap when nothing has changed. After an error,
+  // the list is as it was.
+  Result<> configure(const Settings& settings);
+
+  // Creates an empty folder for a toolkit that is being uploaded, and returns its path.
+  Result<std::string> make_draft() const;
+  // Takes over a draft whose files have been checked against `key`. Adopted toolkits are removed if that is
+  // needed to make room for it.
+  Result<> admit(const Tool& tool, const Digest& key, const ToolkitInfo& info, const std::string& draft,
+                 const Settings& settings);
+  // Turns an adopted toolkit into an added one, because an administrator trusts it.
+  Result<> promote(const Digest& key);
+
+  Result<> remove(const Digest& key);
+
+  // Stops the parents of toolkits that have long been unused, and drops broken ones.
+  void maintain();
+
+ private:
+  Result<std::shared_ptr<Toolkit>> open_configured(const ToolkitFiles& files, const Settings& settings,
+                                                   const CompilerInfo& beside) const;
+  // Writes the toolkit's INFO file, adds the toolkit to `kept_` if that succeeds, and publishes the list.
+  Result<> keep(const Tool& tool, const Digest& key, const ToolkitInfo& info) KCACHE_REQUIRES(change_mutex_);
+  std::string copy_of(const Digest& key) const { return folder_ + "/" + key.hex(); }
+  void publish() KCACHE_REQUIRES(change_mutex_);
+
+  const ToolList tools_;
+  const std::string folder_;
+  const std::string worker_executable_;
+
+  Mutex change_mutex_;
+  List configured_ KCACHE_GUARDED_BY(change_mutex_);
+  // These are the ones that were added or adopted.
+  List kept_ KCACHE_GUARDED_BY(change_mutex_);
+
+  mutable Mutex list_mutex_;
+  std::shared_ptr<const List> list_ KCACHE_GUARDED_BY(list_mutex_);
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,293 @@
+#include <gtest/gtest.h>
+
+#include "common/tools/list/tool_list.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
+#include "tests/daemon/cache/fakes.hpp"
+#include "tests/support/scratch.hpp"
+
+namespace kcache::testing {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Real lookups and compilations, between a fake clock, fake tiers, fake workers and fake clients.
+class Lookups : public ::testing::Test {
+ protected:
+  ~Lookups() override {
+    for (FakeClient& client : clients_) client.lookup->cancel();
+  }
+
+  // Returns a folder with the record of one toolkit. Nothing ever loads it.
+  std::string toolkit_folder() const {
+    ToolkitInfo info;
+    info.origin = Origin::added;
+    info.names = {nvrtc_tool().library()};
+    scratch_.write(Digest().hex() + "/INFO", encode_record(info));
+    return scratch_.root();
+  }
+
+  // Every client sends the same request.
+  FakeClient& ask(std::string header = "same", uid_t user = 1, std::string name = "k.cu") {
+    FakeClient& client = clients_.emplace_back();
+    client.header = std::move(header);
+    const Lookup::Services services{settings_, clock_, counters_, memo_,         toolkits_,
+                                    uploads_,  store_, &cluster_, compilations_, precompiled_};
+    client.lookup = std::make_shared<Lookup>(services, client, Peer{user, false, 0}, 1);
+    Request request = compile_request(std::move(name), "source");
+    request.arch = "sm_90";
+    must(client.lookup->on_request(request));
+    loop_.run();
+    return client;
+  }
+
+  void answer(FakeClient& client) {
+    must(client.answer());
+    loop_.run();
+  }
+
+  void pass(Duration time) {
+    clock_.time += time;
+    compilations_.tick();
+    loop_.run();
+  }
+
+  // These three play the worker of the newest job.
+  void worker_starts() {
+    jobs_.submitted.back()->listener().started();
+    loop_.run();
+  }
+
+  void worker_wants_header() {
+    worker_starts();
+    jobs_.submitted.back()->listener().probed({}, "a.h");
+    loop_.run();
+  }
+
+  void worker_ends(JobEnding ending, std::chrono::milliseconds took = 1s) {
+    jobs_.submitted.back()->listener().ended({}, std::move(ending), took);
+    loop_.run();
+  }
+
+  static CompileOutput code(std::string cubin) {
+    CompileOutput output;
+    output.cubin = std::move(cubin);
+    return output;
+  }
+
+  void give_turn(const SharedTier::Turn& turn) {
+    ASSERT_EQ(cluster_.waiting.size(), 1U);
+    std::exchange(cluster_.waiting, {}).front()(turn);
+    loop_.run();
+  }
+
+  Scratch scratch_;
+  Settings settings_;
+  FakeClock clock_;
+  FakeLoop loop_;
+  FakeStore store_{loop_};
+  FakeCluster cluster_{loop_};
+  FakeJobs jobs_;
+  Counters counters_;
+  StatMemo memo_{true};
+  Toolkits toolkits_{all_tools(), toolkit_folder(), ""};
+  ToolkitUploads uploads_{settings_, clock_, toolkits_, loop_};
+  PrecompiledHeaders precompiled_{settings_, loop_, jobs_, counters_};
+  EntryBuilder entries_{store_, &cluster_, counters_};
+  CompilationTable compilations_{{settings_, clock_, loop_, jobs_, entries_, precompiled_, counters_}};
+  std::deque<FakeClient> clients_;
+};
+
+TEST_F(Lookups, JoinOneCompileIfTheirFilesAreTheSameAndHitAfterwards) {
+  FakeClient& leader = ask();
+  FakeClient& waiter = ask();
+  EXPECT_EQ(leader.lookup->stage(), Stage::queued);
+  EXPECT_EQ(waiter.lookup->stage(), Stage::joined);
+  worker_wants_header();
+  answer(leader);
+  worker_ends(code("A"));
+  EXPECT_EQ(leader.outcome, "compiled A");
+  EXPECT_EQ(waiter.outcome, "") << "it has not yet shown that it has the same file";
+  answer(waiter);
+  EXPECT_EQ(waiter.outcome, "joined A");
+
+  FakeClient& later = ask();
+  answer(later);
+  EXPECT_EQ(later.outcome, "hit A");
+  EXPECT_EQ(jobs_.submitted.size(), 1U);
+}
+
+TEST_F(Lookups, LeaveACompileAtTheFirstFileThatDiffers) {
+  FakeClient& leader = ask("one");
+  FakeClient& other = ask("another");
+  worker_wants_header();
+  answer(leader);
+  pass(100ms);
+  answer(other);
+  ASSERT_EQ(jobs_.submitted.size(), 2U);
+  worker_wants_header();
+  answer(other);
+  worker_ends(code("B"));
+  EXPECT_EQ(other.outcome, "compiled B");
+  EXPECT_EQ(leader.outcome, "");
+  EXPECT_EQ(jobs_.cancelled, 0);
+}
+
+TEST_F(Lookups, DoNotWaitAtTheBackOfAnotherUsersQueue) {
+  jobs_.is_backlogged = true;
+  ask("same", 1);
+  EXPECT_EQ(ask("same", 1).lookup->stage(), Stage::joined);
+  EXPECT_EQ(ask("same", 2).lookup->stage(), Stage::queued);
+  worker_starts();
+  EXPECT_EQ(ask("same", 3).lookup->stage(), Stage::joined);
+}
+
+TEST_F(Lookups, TakeOverWhenTheLeaderLeaves) {
+  FakeClient& leader = ask();
+  FakeClient& second = ask();
+  FakeClient& third = ask();
+  worker_starts();
+  leader.lookup->cancel();
+  loop_.run();
+  EXPECT_EQ(jobs_.cancelled, 1);
+  ASSERT_EQ(jobs_.submitted.size(), 2U);
+  worker_starts();
+  worker_ends(code("A"));
+  EXPECT_EQ(leader.outcome, "");
+  EXPECT_EQ(second.outcome, "compiled A");
+  EXPECT_EQ(third.outcome, "joined A");
+}
+
+TEST_F(Lookups, TakeOverFromALeaderThatStallsAndServeItWhenItWakes) {
+  FakeClient& leader = ask();
+  worker_wants_header();
+  pass(10 * settings_.stall_timeout);
+  EXPECT_EQ(jobs_.cancelled, 0) << "nobody else is waiting";
+
+  FakeClient& waiter = ask();
+  pass(100ms);
+  ASSERT_EQ(jobs_.submitted.size(), 2U);
+  worker_wants_header();
+  answer(waiter);
+  worker_ends(code("A"));
+  EXPECT_EQ(waiter.outcome, "compiled A");
+
+  // The first answer is to the question of the compile that was given up.
+  answer(leader);
+  answer(leader);
+  EXPECT_EQ(leader.outcome, "hit A");
+}
+
+TEST_F(Lookups, GiveALeaderAllOfItsStallTimeout) {
+  ask();
+  ask();
+  worker_wants_header();
+  pass(settings_.stall_timeout);
+  EXPECT_EQ(jobs_.cancelled, 0);
+  pass(1ms);
+  EXPECT_EQ(jobs_.cancelled, 1);
+}
+
+TEST_F(Lookups, ShareATimeOutUnlessTheLeadersClientCausedIt) {
+  const Error timed_out{ErrorCode::timed_out, ""};
+  FakeClient& slow = ask();
+  worker_wants_header();
+  pass(6min);
+  answer(slow);
+  FakeClient& second = ask();
+  answer(second);
+  worker_ends(timed_out, 10min);
+  EXPECT_EQ(slow.outcome, "busy");
+  ASSERT_EQ(jobs_.submitted.size(), 2U);
+
+  FakeClient& third = ask();
+  worker_starts();
+  pass(10min);
+  worker_ends(timed_out, 10min);
+  EXPECT_EQ(second.outcome, "timed_out");
+  EXPECT_EQ(third.outcome, "timed_out");
+  EXPECT_TRUE(store_.entries.empty());
+}
+
+TEST_F(Lookups, TryAnInterruptedCompileThreeTimesAndThenDecline) {
+  const FakeClient& client = ask();
+  worker_ends(Interruption{"", Interruption::Cause::needs_time});
+  worker_ends(Interruption{"killed"});
+  EXPECT_FALSE(jobs_.last_was_heavy);
+  worker_ends(Interruption{"", Interruption::Cause::short_of_memory});
+  EXPECT_TRUE(jobs_.last_was_heavy);
+  EXPECT_EQ(client.outcome, "");
+  worker_ends(Interruption{"killed"});
+  EXPECT_EQ(client.outcome, "busy");
+}
+
+TEST_F(Lookups, WaitForAnOpenGuessBeforeTheyCompileAgainUnderTheRealName) {
+  FakeClient& client = ask("#include \"guessed.h\"\n", 1, "/tmp/" + std::string(40, 'a') + ".cu");
+  worker_wants_header();
+  answer(client);
+  ASSERT_TRUE(client.question.has_value());
+  CompileOutput intermediate;
+  intermediate.ltoir = "its symbols cannot be seen";
+  worker_ends(intermediate);
+  EXPECT_EQ(jobs_.submitted.size(), 1U);
+  answer(client);
+  ASSERT_EQ(jobs_.submitted.size(), 2U);
+  worker_ends(code("A"));
+  EXPECT_EQ(client.outcome, "compiled A");
+}
+
+TEST_F(Lookups, WaitForAnotherNodeAndCopyItsEntryToTheStore) {
+  ask();
+  worker_ends(code("A"));
+  const auto other_nodes = std::exchange(cluster_.entries, {});
+  store_.entries.clear();
+
+  cluster_.is_answering = true;
+  const FakeClient& client = ask();
+  cluster_.entries = other_nodes;
+  give_turn({nullptr, true});
+  EXPECT_EQ(client.outcome, "hit A");
+  EXPECT_EQ(jobs_.submitted.size(), 1U);
+  EXPECT_EQ(store_.entries.size(), 1U);
+  EXPECT_EQ(counters_.cluster_waits, 1U);
+  EXPECT_EQ(counters_.cluster_hits, 1U);
+}
+
+TEST_F(Lookups, WaitForOtherNodesAtMostThreeTimes) {
+  cluster_.is_answering = true;
+  ask();
+  for (int wait = 0; wait < 3; ++wait) {
+    EXPECT_TRUE(jobs_.submitted.empty());
+    give_turn({nullptr, true});
+  }
+  EXPECT_EQ(jobs_.submitted.size(), 1U);
+  EXPECT_EQ(counters_.cluster_misses, 1U);
+}
+
+TEST_F(Lookups, HoldTheLeaseWhileTheyCompileAndLetItLapseWhileTheirClientStalls) {
+  cluster_.is_answering = true;
+  FakeClient& client = ask();
+  const auto lease = std::make_shared<Lease>();
+  give_turn({lease, false});
+  EXPECT_EQ(cluster_.searches, 2) << "the last holder may have finished just before";
+  worker_wants_header();
+  EXPECT_TRUE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
+  pass(2 * settings_.stall_timeout);
+  EXPECT_FALSE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
+  answer(client);
+  EXPECT_TRUE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
+  worker_ends(code("A"));
+  EXPECT_EQ(cluster_.entries.size(), 1U);
+  EXPECT_EQ(lease.use_count(), 1);
+}
+
+TEST_F(Lookups, KeepNoLeaseThatArrivesAfterTheyAreCancelled) {
+  cluster_.is_answering = true;
+  ask().lookup->cancel();
+  const auto lease = std::make_shared<Lease>();
+  give_turn({lease, false});
+  EXPECT_EQ(lease.use_count(), 1);
+  EXPECT_TRUE(jobs_.submitted.empty());
+}
+
+}  // namespace
+}  // namespace kcache::testing

@@ -1,0 +1,294 @@
+#include <future>
+#include <list>
+
+#include "common/base/text.hpp"
+#include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
+#include "tests/support/redis_server.hpp"
+#include "tests/support/stepped_request.hpp"
+
+namespace kcache::testing {
+namespace {
+
+// The parameter is whether Redis is a cluster of three. This bed is the first node.
+class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
+ protected:
+  void SetUp() override {
+    Strings nodes;
+    for (int index = 0; index < (GetParam() ? 3 : 1); ++index) {
+      const Strings flags{"--cluster-enabled", GetParam() ? "yes" : "no", "--cluster-port",
+                          std::to_string(free_port())};
+      nodes.push_back(servers_.emplace_back(*this, flags, password_).node());
+    }
+    if (GetParam())
+      servers_.front().command(Strings{"--cluster", "create"} + nodes + Strings{"--cluster-yes"});
+    for (const RedisServer& server : servers_)
+      wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
+    start_daemon(flags());
+  }
+
+  Strings flags() const {
+    return cluster_flags(*this, servers_.front()) +
+           Strings{"--cluster-password", write("password", password_ + "\n"), "--cluster-timeout", "1s"};
+  }
+
+  TestBed& new_node(const Strings& more = {}) {
+    nodes_.emplace_back().start_daemon(flags() + more);
+    return nodes_.back();
+  }
+
+  std::string command(const Strings& words) const { return servers_.front().command(Strings{"-c"} + words); }
+
+  void on_each_server(const Strings& words) const {
+    for (const RedisServer& server : servers_) server.command(words);
+  }
+
+  Strings names(const std::string& pattern) const {
+    Strings all;
+    for (const RedisServer& server : servers_) {
+      std::istringstream lines(server.command({"keys", pattern}));
+      for (std::string name; std::getline(lines, name);) all.push_back(name);
+    }
+    return all;
+  }
+
+  void publish(const Request& request) const {
+    const uint64_t published = figure("cluster_published");
+    expect_served(request, Served::compiled);
+    wait_for_figure("cluster_published", published + 1);
+    wait_until("the lease is dropped", [&] { return names("*:lease:*").empty(); });
+  }
+
+  void expect_on(const TestBed& node, const Request& request, Served served) const {
+    const Compiled compiled = node.compile(request);
+    EXPECT_EQ(compiled.served, served);
+    expect_direct(request, compiled.output);
+  }
+
+  bool is_up() const { return json_report(cachectl_launch({"status"}))["cluster"]["up"]; }
+
+  const std::string password_ = "open sesame";
+  const std::string header_ = write("include/value.h", define_value(1));
+  const Request including_ =
+      request_for("private_name.cu", value_kernel("#include <value.h>"), {"-Iinclude"});
+  std::list<RedisServer> servers_;
+  std::list<TestBed> nodes_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Redis, Cluster, ::testing::Bool(),
+                         [](const auto& kind) { return kind.param ? "ThreeNodes" : "Alone"; });
+
+TEST_P(Cluster, ServesAnEmptyNodeWhichCompilesOnlyForAChangedHeader) {
+  for (int value = 0; value < 4; ++value) publish(numbered(value));
+  publish(including_);
+  const TestBed& second = new_node();
+  for (int value = 0; value < 4; ++value) expect_on(second, numbered(value), Served::hit);
+  expect_on(second, including_, Served::hit);
+  EXPECT_EQ(second.figure("compiles"), 0U);
+  EXPECT_EQ(second.figure("entries"), 5U);
+  write("include/value.h", define_value(2));
+  expect_on(second, including_, Served::compiled);
+}
+
+TEST_P(Cluster, ShowsACallerItsOwnPathsAndNotThoseOfWhoeverCompiled) {
+  const auto in_folder = [&](const std::string& folder) {
+    write(folder + "/include/value.h", define_value(1) + "#warning look\n");
+    return request_for(path(folder + "/k.cu"), value_kernel("#include <value.h>"),
+                       {"-I" + path(folder + "/include")});
+  };
+  publish(in_folder("secret"));
+  const TestBed& node = new_node();
+  expect_on(node, in_folder("own"), Served::hit);
+  const std::string key = json_report(node.cachectl_launch({"list"}))["entries"][0]["key"];
+  const std::string shown = json_report(node.cachectl_launch({"show", key})).dump();
+  EXPECT_THAT(shown, ::testing::AllOf(HasSubstr(path("own/k.cu")), Not(HasSubstr("secret"))));
+}
+
+TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheLeasesHolder) {
+  restart_daemon(flags() + Strings{"--stall-timeout", "1h"});
+  for (int index = 1; index < 8; ++index) new_node();
+  for (const bool holder_dies : {false, true}) {
+    write("include/value.h", define_value(holder_dies ? 2 : 3));
+    SteppedRequest holder(socket(), including_);
+    holder.run_until_fetch("value.h");
+    on_each_server({"config", "resetstat"});
+    std::vector<std::future<Compiled>> others;
+    for (const TestBed& node : nodes_)
+      others.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
+    // Past the lease's first life, so it has been renewed.
+    EXPECT_EQ(others.back().wait_for(std::chrono::milliseconds(holder_dies ? 500 : 3500)),
+              std::future_status::timeout);
+    holder_dies ? void(stop_daemon(SIGKILL)) : void(must(holder.finish()));
+    for (auto& other : others) EXPECT_TRUE(other.get().output.cubin == direct(including_).cubin);
+    uint64_t compiles = 0;
+    for (const TestBed& node : nodes_) compiles += node.figure("compiles");
+    EXPECT_EQ(compiles, holder_dies ? 1U : 0U);
+  }
+}
+
+TEST_P(Cluster, CompilesOnceWhenEightNodesRace) {
+  for (int index = 0; index < 8; ++index) new_node();
+  std::vector<std::future<Compiled>> racers;
+  for (const TestBed& node : nodes_)
+    racers.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
+  const std::string expected = direct(including_).cubin;
+  for (auto& racer : racers) EXPECT_TRUE(racer.get().output.cubin == expected);
+  uint64_t compiles = 0;
+  for (const TestBed& node : nodes_) compiles += node.figure("compiles");
+  EXPECT_EQ(compiles, 1U);
+}
+
+TEST_P(Cluster, IsNotKeptWaitingByAnotherNodesSuspendedProgram) {
+  restart_daemon(flags() + Strings{"--stall-timeout", "100ms"});
+  SteppedRequest suspended(socket(), including_);
+  suspended.run_until_fetch("value.h");
+  ASSERT_EQ(names("*:lease:*").size(), 1U);
+  wait_until("the lease has ended", [&] { return names("*:lease:*").empty(); });
+  expect_on(new_node(), including_, Served::compiled);
+}
+
+TEST_P(Cluster, ThatAnswersPingsButTakesNoWritesIsLeftAloneUntilItDoes) {
+  const RedisServer& slow = servers_.back();
+  slow.command({"client", "pause", "600000", "write"});
+  int value = 0;
+  while (is_up()) expect_served(numbered(++value), Served::compiled);
+  const auto clients = [&] { return slow.command({"info", "clients"}); };
+  wait_until("the write that failed has gone", [&] { return contains(clients(), "blocked_clients:0"); });
+  wait_until("a probe is held", [&] { return contains(clients(), "blocked_clients:1") || is_up(); });
+  EXPECT_FALSE(is_up());
+  slow.command({"client", "unpause"});
+  wait_until("the cluster is back", [&] { return is_up(); });
+  publish(numbered(++value));
+}
+
+TEST_P(Cluster, IsOnlyReadByAReadOnlyNodeAndNotAtAllUnderAnotherKey) {
+  publish(numbered(1));
+  const TestBed& reader = new_node({"--cluster-read-only"});
+  expect_on(reader, numbered(1), Served::hit);
+  expect_on(reader, numbered(2), Served::compiled);
+  publish(numbered(2));
+  expect_on(new_node({"--cluster-key", write("other.key", std::string(32, 'o'))}), numbered(1),
+            Served::compiled);
+}
+
+TEST_P(Cluster, CountsForgedSwappedTruncatedAndForeignValuesAsMisses) {
+  publish(numbered(0));
+  const std::string other = names("*:entry:*").at(0);
+  const std::string others_bytes = command({"--no-raw", "get", other});
+  publish(including_);
+  std::string name;
+  for (const std::string& one : names("*:entry:*")) name = one == other ? name : one;
+  const TestBed& stranger = new_node({"--cluster-key", write("other.key", std::string(32, 'o'))});
+  stranger.compile(including_);
+  stranger.wait_for_figure("cluster_published", 1);
+  std::string foreign;
+  for (const std::string& one : names("*:entry:*")) foreign = one == other || one == name ? foreign : one;
+  const std::string foreign_bytes = command({"--no-raw", "get", foreign});
+  const std::vector<Strings> faults{
+      {"--quoted-input", "set", name, foreign_bytes},
+      {"eval", "redis.call('set', KEYS[1], redis.call('getrange', KEYS[1], 0, -2))", "1", name},
+      {"setrange", name, "100", "flipped"},
+      {"--quoted-input", "set", name, others_bytes},
+      {"set", name, "forged"},
+      {"eval", "redis.call('del', KEYS[1]) redis.call('lpush', KEYS[1], 'x')", "1", name}};
+  for (const Strings& fault : faults) {
+    ASSERT_EQ(cachectl({"purge", "--all"}).status, 0);
+    const uint64_t rejected = figure("cluster_rejected");
+    command(fault);
+    publish(including_);
+    EXPECT_GT(figure("cluster_rejected"), rejected) << fault[0];
+  }
+}
+
+TEST_P(Cluster, RefusesAListOfAbsurdLength) {
+  publish(numbered(1));
+  command({"eval", "for field = 1, 140000 do redis.call('hset', KEYS[1], field, '') end", "1",
+           names("*:lists:*").at(0)});
+  const TestBed& node = new_node();
+  expect_on(node, numbered(1), Served::compiled);
+  EXPECT_EQ(node.figure("cluster_rejected"), 0U);
+  EXPECT_GT(node.figure("cluster_errors"), 0U);
+}
+
+TEST_P(Cluster, IsNotKeptWaitingByAForgedLease) {
+  SteppedRequest holder(socket(), including_);
+  holder.run_until_fetch("value.h");
+  const std::string lease = names("*:lease:*").at(0);
+  stop_daemon(SIGKILL);
+  command({"persist", lease});
+  expect_on(new_node(), including_, Served::compiled);
+  on_each_server({"flushall"});
+  command({"set", lease, "forged"});
+  expect_on(new_node(), including_, Served::compiled);
+}
+
+TEST_P(Cluster, ThatIsFrozenDeadFlushedOrFullCostsNoRequestAndIsUsedAgain) {
+  publish(numbered(0));
+  int value = 0;
+  for (const int signal : {SIGSTOP, SIGKILL}) {
+    for (RedisServer& server : servers_) server.process().signal(signal);
+    expect_served(numbered(0), Served::hit);
+    expect_served(numbered(++value), Served::compiled);
+    EXPECT_FALSE(is_up());
+    const uint64_t errors = figure("cluster_errors");
+    expect_served(numbered(++value), Served::compiled);
+    EXPECT_EQ(figure("cluster_errors"), errors);
+    EXPECT_EQ(cachectl({"doctor"}).status, 1);
+
+    for (RedisServer& server : servers_)
+      signal == SIGSTOP ? server.process().signal(SIGCONT) : (server.stop(), server.start());
+    for (const RedisServer& server : servers_)
+      wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
+    wait_until("the cluster is back", [&] { return is_up(); });
+    publish(numbered(++value));
+  }
+  on_each_server({"flushall"});
+  expect_on(new_node(), numbered(value), Served::compiled);
+  on_each_server({"config", "set", "maxmemory", "1"});
+  expect_served(numbered(++value), Served::compiled);
+  wait_until("the refusal is logged", [&] { return contains(daemon().err(), "OOM"); });
+  EXPECT_THAT(cachectl({"doctor"}).out, HasSubstr("allkeys-lru"));
+  on_each_server({"config", "set", "maxmemory", "0"});
+  publish(numbered(++value));
+  EXPECT_EQ(cachectl({"doctor"}).status, 0);
+}
+
+TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
+  for (const int value : {1, 2, 3}) publish(numbered(value));
+  const std::string key = compile(numbered(1)).key->hex();
+  EXPECT_THAT(cachectl({"purge", key}).out, HasSubstr("the cluster still holds 1 of them"));
+  expect_served(numbered(1), Served::hit);
+  EXPECT_EQ(json_report(cachectl_launch({"purge", key, "--cluster"}))["removed_from_cluster"], 1);
+  publish(numbered(1));
+  const TestBed& empty = new_node();
+  for (const Strings& flags : {Strings{"--dry-run"}, Strings()})
+    EXPECT_EQ(json_report(empty.cachectl_launch(Strings{"purge", "--all", "--cluster"} +
+                                                flags))["removed_from_cluster"],
+              3);
+  EXPECT_THAT(names("*"), ::testing::IsEmpty());
+}
+
+TEST_P(Cluster, LearnsNothingOfTheSourceAndSecretsStayOutOfSight) {
+  publish(including_);
+  const std::string key = compile(including_).key->hex();
+  for (const std::string& name : names("*")) {
+    const std::string held = name + command({contains(name, ":lists:") ? "hgetall" : "get", name});
+    for (const std::string& clue :
+         {key.substr(0, 16), std::string("private_name"), std::string("value.h"), std::string(".nv.info")})
+      EXPECT_FALSE(contains(held, clue)) << clue;
+  }
+  TestBed& refused = new_node({"--cluster-password", write("wrong", "wrong secret")});
+  expect_on(refused, including_, Served::compiled);
+  const std::string shown =
+      refused.daemon().err() + refused.cachectl({"doctor"}).out + daemon().err() + cachectl({"status"}).out;
+  EXPECT_THAT(shown, HasSubstr("the password was refused"));
+  for (const char* secret : {"sesame", "wrong secret", "kkkkkkkk"})
+    EXPECT_THAT(shown, Not(HasSubstr(secret)));
+  const Finished inline_password = run(daemon_launch(
+      flags() + Strings{"--socket", path("s"), "--cluster", "redis://:sesame@" + servers_.front().node()}));
+  EXPECT_THAT(inline_password.err,
+              ::testing::AllOf(HasSubstr("must not have a password"), Not(HasSubstr("sesame"))));
+}
+
+}  // namespace
+}  // namespace kcache::testing

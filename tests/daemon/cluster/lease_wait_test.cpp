@@ -1,0 +1,45 @@
+#include "daemon/cluster/lease_wait.hpp"
+
+#include <gtest/gtest.h>
+
+namespace kcache::testing {
+namespace {
+
+using namespace core;
+using namespace std::chrono_literals;
+using Verdict = LeaseWait::Verdict;
+
+constexpr TimePoint wait_start{1h};
+
+TEST(LeaseWaits, EndWhenTheLeaseGoesOrChangesHands) {
+  EXPECT_EQ(LeaseWait(wait_start).look({}, wait_start, 10min), Verdict::none_seen);
+  for (const char* next_holder : {"", "another node"}) {
+    LeaseWait wait(wait_start);
+    EXPECT_EQ(wait.look({"a node", "1"}, wait_start, 10min), Verdict::keep_waiting);
+    EXPECT_EQ(wait.look({next_holder, "2"}, wait_start + 1s, 10min), Verdict::ended);
+  }
+}
+
+TEST(LeaseWaits, GiveUpOnALeaseThatIsNotRenewed) {
+  LeaseWait wait(wait_start);
+  EXPECT_EQ(wait.look({"a node", "1"}, wait_start, 10min), Verdict::keep_waiting);
+  EXPECT_EQ(wait.look({"a node", "1"}, wait_start + lease_life, 10min), Verdict::keep_waiting);
+  EXPECT_EQ(wait.look({"a node", "1"}, wait_start + 2 * lease_life, 10min), Verdict::give_up);
+}
+
+TEST(LeaseWaits, LookAtLeastOnceASecondAndLastNoLongerThanACompileMay) {
+  LeaseWait wait(wait_start);
+  TimePoint now = wait_start + 10ms;
+  int looks = 0;
+  while (wait.look({"a node", std::to_string(++looks)}, now, 10min) == Verdict::keep_waiting) {
+    ASSERT_GT(wait.next_look(), now);
+    ASSERT_LE(wait.next_look(), now + 1s);
+    now = wait.next_look();
+  }
+  EXPECT_GT(now, wait_start + 10min);
+  EXPECT_LE(now, wait_start + 10min + 1s);
+  EXPECT_LT(looks, 700);
+}
+
+}  // namespace
+}  // namespace kcache::testing

@@ -1,0 +1,210 @@
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "common/base/text.hpp"
+#include "common/os/unix_socket.hpp"
+#include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
+#include "tests/support/redis_server.hpp"
+#include "tests/support/stepped_request.hpp"
+
+namespace kcache::testing {
+namespace {
+
+class Service : public ReportTest {
+ protected:
+  void SetUp() override {}
+
+  void reload(const std::string& text, const std::string& outcome) {
+    const size_t logged = daemon().err().size();
+    write("kcached.toml", text);
+    daemon().signal(SIGHUP);
+    wait_until("the daemon logs " + outcome,
+               [&] { return contains(daemon().err().substr(logged), outcome); });
+  }
+
+  Descriptor listen_for_notices() const {
+    Descriptor notices(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const sockaddr_un address = must(socket_address(path("notify")));
+    EXPECT_EQ(bind(notices.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+    return notices;
+  }
+
+  static void wait_for_notice(const Descriptor& notices, const std::string& wanted) {
+    wait_until("the notice " + wanted, [&] {
+      char text[256] = {};
+      return recv(notices.get(), text, sizeof text - 1, MSG_DONTWAIT) > 0 && text == wanted;
+    });
+  }
+};
+
+TEST_F(Service, ReadsItsConfigFileAndFlagsOverrideIt) {
+  write("etc/kcached.toml",
+        "max_size = \"2 GiB\"\nworkers = 3\ncompile_timeout = \"90s\"\ntrust_stat = false\nstore = "
+        "\"store\"\nsocket = \"../kcached.sock\"\ntoolkits = [\"" +
+            toolkit().directory + "\"]\n");
+  start_daemon(Launch{{built("kcached"), "--config", path("etc/kcached.toml"), "--workers", "5"}});
+  const Json status = report({"status"});
+  EXPECT_EQ(status["max_size_bytes"], 2ULL << 30);
+  EXPECT_EQ(status["workers"], 5);
+  EXPECT_EQ(status["store"], path("etc/store"));
+}
+
+TEST_F(Service, NamesTheFileTheLineAndWhatIsAllowed) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"\nmax_sise = \"1G\"\n",
+       ":2: unknown key \"max_sise\". Did you mean max_size? The keys are toolkits, socket"},
+      {"# sizes\n\nmax_size = \"lots\"\n", ":3: max_size: \"lots\" is not a size. Write it like"},
+      {"adopt = \"everyone\"\n", ":1: adopt: \"everyone\" is neither administrators nor anyone"},
+      {"max_size = 10\n", ":1: max_size: \"10\" would be bytes"},
+      {"metrics = \"9464\"\n", ":1: metrics: must be like 127.0.0.1:9464"},
+      {"cluster = \"http://redis\"\n", ":1: cluster: must be like redis://"},
+      {"workers = [2]\n", ":1: workers takes one value"},
+      {"max_size = 10G\n", "goes in straight double quotes"}};
+  for (const auto& [text, message] : cases) {
+    const Launch check{{built("kcached"), "--check", "--config", write("bad.toml", text)}};
+    expect_refusal(check, 2, path("bad.toml") + ":");
+    expect_refusal(check, 2, message);
+  }
+  EXPECT_EQ(run({{built("kcached"), "--check", "--config", source_file("systemd/kcached.toml")}}).status, 0);
+}
+
+TEST_F(Service, ReloadsOnSighupAndAFailedReloadKeepsTheOldSettings) {
+  start_daemon({"--config", write("kcached.toml", "workers = 1\n")});
+  for (const int value : {1, 2, 3}) compile(numbered(value));
+  reload("workers = 4\nmax_size = \"12K\"\ntrust_stat = false\n", "reloaded");
+  EXPECT_EQ(report({"status"})["workers"], 4);
+  EXPECT_THAT(daemon().err(), HasSubstr("trust-stat changes only with a restart"));
+  wait_until("entries are evicted", [&] { return figure("size_bytes") <= 12U << 10; });
+  reload("workers = 2\nmax_size = \"lots\"\n", "keeping the old settings");
+  EXPECT_EQ(report({"status"})["workers"], 4);
+}
+
+TEST_F(Service, LetsRunningCompilesFinishWhenItStopsButNotForEver) {
+  write("value.h", define_value(1));
+  const Request request = request_for("k.cu", value_kernel("#include \"value.h\""), {"-I."});
+  start_daemon({"--stop-timeout", "1h"});
+  SteppedRequest running(socket(), request);
+  running.run_until_fetch("value.h");
+  daemon().signal(SIGTERM);
+  wait_until("it is stopping", [&] { return !fs::exists(socket()); });
+  expect_direct(request, must(running.finish()).output);
+  EXPECT_EQ(daemon().wait().status, 0);
+
+  start_daemon({"--stop-timeout", "200ms"});
+  expect_served(request, Served::hit);
+  SteppedRequest endless(socket(), endless_request());
+  must(endless.stream().transmit());
+  wait_for_figure("running", 1);
+  EXPECT_EQ(stop_daemon(SIGTERM).status, 0);
+}
+
+TEST_F(Service, IsActivatedOnBothSocketsAndNotifiesSystemd) {
+  const Descriptor notices = listen_for_notices();
+  Launch launch = daemon_launch({"--socket", path("unused.sock")});
+  launch.command = Strings{on_path("systemd-socket-activate"),
+                           "-l",
+                           socket(),
+                           "-l",
+                           path("admin.sock"),
+                           "--fdname=kcached:admin",
+                           "-E",
+                           "NOTIFY_SOCKET=" + path("notify")} +
+                   launch.command;
+  start_daemon(launch);
+  wait_for_notice(notices, "READY=1");
+  wait_for_notice(notices, "WATCHDOG=1");
+  expect_served(numbered(1), Served::compiled);
+  EXPECT_EQ(report({"status"})["administrator"], false);
+  Launch admin = cachectl_launch({"status"});
+  admin.environment["KCACHE_ADMIN_SOCKET"] = path("admin.sock");
+  EXPECT_EQ(json_report(admin)["administrator"], true);
+  daemon().signal(SIGTERM);
+  wait_for_notice(notices, "STOPPING=1");
+  EXPECT_EQ(daemon().wait().status, 0);
+  EXPECT_TRUE(fs::is_socket(socket()));
+}
+
+TEST_F(Service, LogsWithPrioritiesAndWithoutTimesToTheJournal) {
+  Launch launch = daemon_launch();
+  launch.command =
+      Strings{"/bin/sh", "-c", "JOURNAL_STREAM=$(/usr/bin/stat -Lc %d:%i /proc/$$/fd/2) exec \"$0\" \"$@\""} +
+      launch.command;
+  start_daemon(launch);
+  EXPECT_THAT(daemon().err(), ::testing::StartsWith("<6>NVRTC "));
+}
+
+TEST_F(Service, KeepsTheSocketsFolderSoThatAContainerReconnects) {
+  start_daemon();
+  // As a bind mount does, this holds on to the folder itself and not to its name.
+  const Descriptor folder(open(root().c_str(), O_PATH | O_CLOEXEC));
+  CacheClient contained(
+      {{{Endpoint::Kind::named, "/proc/self/fd/" + std::to_string(folder.get()) + "/kcached.sock"}}, false});
+  Request request = numbered(1);
+  must(contained.compile(request));
+  restart_daemon();
+  EXPECT_EQ(must(contained.compile(request)).served, Served::hit);
+  EXPECT_THAT(must(read_file(source_file("systemd/kcached.service.in"))),
+              Not(HasSubstr("\nRuntimeDirectory=")));
+}
+
+TEST_F(Service, UnitsAreValidAndHardened) {
+  ASSERT_EQ(run({{KCACHE_CMAKE, "--install", built(".."), "--prefix", path("prefix")}}).status, 0);
+  const std::string units = path("prefix/lib/systemd/system/");
+  const std::string analyze = on_path("systemd-analyze");
+  const Finished verified = run({{analyze, "verify", "--man=no", units + "kcached.service",
+                                  units + "kcached.socket", units + "kcached-admin.socket"}});
+  EXPECT_EQ(verified.status, 0);
+  EXPECT_THAT(verified.err, Not(HasSubstr("kcached")));
+  const Finished own =
+      run({{analyze, "verify", "--user", "--man=no", path("prefix/lib/systemd/user/kcached.service")},
+           {{"XDG_RUNTIME_DIR", root()}, {"HOME", root()}}});
+  EXPECT_EQ(own.status, 0) << own.err;
+  const Finished rated =
+      run({{analyze, "security", "--offline=true", "--threshold=20", units + "kcached.service"}});
+  EXPECT_EQ(rated.status, 0) << rated.out;
+}
+
+TEST_F(Service, ServesMetricsWithoutUsersNames) {
+  const std::string address = "127.0.0.1:" + std::to_string(free_port());
+  start_daemon({"--metrics", address});
+  for (int turn = 0; turn < 2; ++turn)
+    compile(request_for("private\"}\n.cu", nvrtc_input(numbered(1)).source.text));
+  const std::string metrics =
+      run({{on_path("curl"), "--silent", "--noproxy", "*", "http://" + address + "/metrics"}}).out;
+  EXPECT_THAT(metrics, HasSubstr("\nkcache_hits_total 1\n"));
+  EXPECT_THAT(metrics, HasSubstr("\nkcache_user_entries{uid=\"" + std::to_string(geteuid()) + "\"} 1\n"));
+  EXPECT_THAT(metrics, Not(HasSubstr("private")));
+  expect_refusal(daemon_launch({"--socket", path("s"), "--store", path("t"), "--metrics", address}), 1,
+                 "cannot serve metrics at " + address);
+}
+
+TEST_F(Service, AnswersHealthChecksAndReflection) {
+  start_daemon();
+  const auto connection = must(GrpcConnection::open(socket()));
+  EXPECT_EQ(must(connection->call("/grpc.health.v1.Health/Check", "")), "\x08\x01");
+  for (const std::string version : {"v1", "v1alpha"}) {
+    const std::string method = "/grpc.reflection." + version + ".ServerReflection/ServerReflectionInfo";
+    EXPECT_THAT(must(connection->call(method, "\x3a\x01*")), HasSubstr("kcache.v1.Admin"));
+    EXPECT_THAT(must(connection->call(method, "\x22\x0fkcache.v1.Cache")), HasSubstr("ClientMessage"));
+  }
+  EXPECT_FALSE(connection->call("/kcache.v1.Admin/NoSuchMethod", ""));
+}
+
+TEST_F(Service, ChecksTheFilesThatItsSettingsNameAndFitsItsWorkersToTheirMemory) {
+  expect_refusal(daemon_launch({"--check", "--toolkit", path("none")}), 1, path("none"));
+  start_daemon({"--workers-memory", "300M"});
+  EXPECT_EQ(report({"status"})["workers"], 1);
+}
+
+TEST_F(Service, IsNotAdministeredThroughTheSocketOfAnother) {
+  TestBed other;
+  other.start_daemon({"--admin-socket", other.path("admin.sock")});
+  start_daemon();
+  Launch status = cachectl_launch({"status"});
+  status.environment["KCACHE_ADMIN_SOCKET"] = other.path("admin.sock");
+  EXPECT_EQ(json_report(status)["store"], path("store"));
+}
+
+}  // namespace
+}  // namespace kcache::testing

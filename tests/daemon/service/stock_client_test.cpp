@@ -1,0 +1,76 @@
+#include <grpcpp/grpcpp.h>
+#include <kcache/v1/cache.grpc.pb.h>
+#include <sys/stat.h>
+
+#include "tests/support/fixtures.hpp"
+
+namespace kcache::testing {
+namespace {
+
+using StockClient = DaemonTest;
+
+// Written from cache.proto alone, as simply as it allows: it takes no digests and makes no guesses.
+v1::ServerItem compile_with_grpc(const std::string& socket, const Request& request) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  const auto stub = v1::Cache::NewStub(
+      grpc::CreateCustomChannel("unix:" + socket, grpc::InsecureChannelCredentials(), arguments));
+  grpc::ClientContext context;
+  const auto stream = stub->Session(&context);
+
+  v1::ClientMessage message;
+  v1::ClientItem& sent = *message.add_items();
+  sent.set_id(1);
+  sent.mutable_request()->set_arch(request.arch);
+  for (const std::string& option : request.options) sent.mutable_request()->add_options(option);
+  sent.mutable_request()->mutable_compile()->set_name(request.name);
+  sent.mutable_request()->mutable_compile()->mutable_source()->set_data(nvrtc_input(request).source.text);
+  stream->Write(message);
+
+  v1::ServerItem last;
+  for (v1::ServerMessage reply; stream->Read(&reply);) {
+    for (const v1::ServerItem& item : reply.items()) {
+      if (item.has_progress()) continue;
+      if (!item.has_fetch()) {
+        last = item;
+        stream->WritesDone();
+        continue;
+      }
+      sent.mutable_files()->Clear();
+      if (!item.fetch().path().empty()) {
+        v1::File& file = *sent.mutable_files()->mutable_wanted();
+        struct stat status {};
+        file.set_kind(stat(item.fetch().path().c_str(), &status) == 0 ? v1::FILE_KIND_UNSETTLED
+                                                                      : v1::FILE_KIND_ABSENT);
+        if (file.kind() != v1::FILE_KIND_ABSENT) {
+          file.set_content(must(read_file(item.fetch().path())));
+          for (const uint64_t number : {0UL, status.st_dev, status.st_ino, file.content().size(), 0UL, 0UL})
+            file.add_signature(number);
+        }
+      }
+      stream->Write(message);
+    }
+  }
+  const grpc::Status status = stream->Finish();
+  EXPECT_TRUE(status.ok()) << status.error_message();
+  return last;
+}
+
+TEST_F(StockClient, CompilesAKernelAndThenGetsAHit) {
+  const Request request = request_for_file(sample("saxpy.cu"));
+  for (const auto served : {v1::Result::SERVED_COMPILED, v1::Result::SERVED_HIT}) {
+    const v1::Result result = compile_with_grpc(socket(), request).result();
+    EXPECT_EQ(result.served(), served);
+    EXPECT_TRUE(result.cubin() == direct(request).cubin);
+  }
+}
+
+TEST_F(StockClient, SuppliesFilesAndSharesTheEntry) {
+  write("include/value.h", define_value(1));
+  const Request request = request_for("k.cu", value_kernel("#include \"value.h\""), {"-Iinclude"});
+  const v1::Result result = compile_with_grpc(socket(), request).result();
+  EXPECT_EQ(expect_served(request, Served::hit).key, Digest::from_bytes(result.key()));
+}
+
+}  // namespace
+}  // namespace kcache::testing

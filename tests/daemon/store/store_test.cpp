@@ -1,0 +1,90 @@
+#include "daemon/store/store.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "common/base/units.hpp"
+#include "common/request/keys.hpp"
+#include "tests/support/scratch.hpp"
+
+namespace kcache::testing {
+namespace {
+
+class StoreTest : public ::testing::Test {
+ protected:
+  // With no memory cache, so that every read meets the disk.
+  void open(uint64_t max_size = gibibyte) {
+    store_.reset();
+    auto database = must(Database::open(scratch_.path("db")));
+    database_ = database.get();
+    store_.emplace(std::move(database), max_size, 0);
+  }
+
+  static Digest key(int number) { return content_digest(std::to_string(number)); }
+
+  Result<> put(int number, const std::string& probe = "", uid_t owner = 0) {
+    PathList probes;
+    if (!probe.empty()) probes.add(probe);
+    EntryInfo info;
+    info.probe_list = probe_list_key(probes);
+
+    auto output = std::make_shared<CompileOutput>();
+    output->cubin = std::string(10'000, static_cast<char>(number));
+    return store_->put({key(number), info, probes, {}, output}, owner);
+  }
+
+  bool has(int number) { return store_->load_output(key(number)) != nullptr; }
+
+  Scratch scratch_;
+  Database* database_ = nullptr;
+  std::optional<Store> store_;
+};
+
+TEST_F(StoreTest, NeverGivesAValueThatIsChangedCutOrUnderAnotherKey) {
+  open();
+  for (int number = 0; number < 4; ++number) must(put(number));
+  const auto value_of = [&](int number) { return *must(database_->get(Table::outputs, key(number).view())); };
+  std::string flipped = value_of(1);
+  flipped[5000] ^= 1;
+  Batch damage;
+  damage.put(Table::outputs, std::string(key(1).view()), flipped);
+  damage.put(Table::outputs, std::string(key(2).view()), value_of(2).substr(0, 9000));
+  damage.put(Table::outputs, std::string(key(3).view()), value_of(0));
+  must(database_->write(damage));
+  EXPECT_TRUE(has(0));
+  for (int number = 1; number < 4; ++number) EXPECT_FALSE(has(number)) << number;
+  must(store_->maintain());
+  EXPECT_EQ(store_->figures().totals.entries, 1U);
+  EXPECT_EQ(store_->figures().damaged, 3U);
+}
+
+TEST_F(StoreTest, RemembersUsesAcrossARestartAndMeetsALowerCap) {
+  open();
+  for (int number = 0; number < 4; ++number) must(put(number));
+  store_->touch(key(0));
+  open(25'000);
+  must(store_->maintain());
+  EXPECT_THAT((std::vector{has(0), has(1), has(2), has(3)}),
+              ::testing::ElementsAre(true, false, false, true));
+}
+
+TEST_F(StoreTest, EvictsNothingForAnEntryThatCouldNeverFit) {
+  open();
+  must(put(0));
+  open(5'000);
+  EXPECT_FALSE(put(1));
+  EXPECT_TRUE(has(0));
+}
+
+TEST_F(StoreTest, BoundsEachUsersProbeListsAndDropsThemWithTheirEntries) {
+  open();
+  must(put(100, "theirs", 1));
+  for (int number = 0; number < 40; ++number) must(put(number, std::to_string(number)));
+  EXPECT_EQ(store_->load_lists({})->size(), Store::max_lists_per_user + 1);
+  EXPECT_EQ(store_->load_lists({})->back().owners, std::vector<uid_t>{1});
+  must(store_->remove({key(100)}));
+  EXPECT_EQ(store_->load_lists({})->size(), Store::max_lists_per_user);
+}
+
+}  // namespace
+}  // namespace kcache::testing
