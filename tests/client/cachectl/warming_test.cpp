@@ -81,7 +81,7 @@ TEST_F(Warming, ADamagedBundleChangesNothing) {
       {good.substr(0, good.size() - 100), "truncated"},
       {good + "x", "damaged"},
       {"", "is not one"},
-      {"kcache bundle 2\n" + good.substr(16), "has the format 2"}};
+      {"kcache bundle 3\n" + good.substr(16), "has the format 3"}};
   for (const auto& [bytes, message] : cases) expect_refusal({"import", write("bad", bytes)}, 1, message);
   EXPECT_EQ(figure("entries"), 0U);
 }
