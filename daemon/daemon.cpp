@@ -119,6 +119,8 @@ class Daemon {
     auto database = directory.open_database();
     if (!database) return database.error();
     Store store(std::move(*database), settings_.max_size, settings_.memory_cache);
+    // A start that fails must leave a store that the earlier release can still open.
+    store.set_migration_paused(true);
     if (const std::string kind = network_file_system(settings_.store); !kind.empty()) {
       spdlog::warn(
           "the store is on a network file system ({}), where it is slow and its lock may not hold. Put it on "
@@ -138,6 +140,9 @@ class Daemon {
     for (const auto& listener : listeners_) {
       if (const auto listening = listener->listen(); !listening) return listening.error();
     }
+    // No connection has been accepted yet, so nothing has been stored in the new format.
+    directory.raise_format();
+    store.set_migration_paused(false);
     spdlog::info("serving {} entries from {} on {}", store.figures().totals.entries,
                  printable(settings_.store), printable(listeners_[0]->path()));
     notify_systemd("READY=1");

@@ -1,5 +1,7 @@
 #include "daemon/store/store.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <chrono>
 
@@ -262,11 +264,17 @@ Result<> Store::maintain() {
 
 Result<bool> Store::migrate() {
   const Lock lock(write_mutex_);
-  if (is_migrated_) return false;
+  if (is_migrated_ || is_migration_paused_) return false;
   const auto step = migrate_some(*database_);
   if (!step) return note_if_lost(step.error()).error();
   unreclaimed_ += step->rewritten_bytes;
   is_migrated_ = step->is_last;
+  // A new store goes through the migrations too, but has nothing to rewrite and so logs nothing.
+  if (step->rewritten_bytes > 0 && !has_logged_migration_) {
+    has_logged_migration_ = true;
+    spdlog::info("migrating the store to format {}, and serving meanwhile", store_format);
+  }
+  if (is_migrated_ && has_logged_migration_) spdlog::info("migrated the store to format {}", store_format);
   return !is_migrated_;
 }
 

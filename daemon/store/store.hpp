@@ -90,6 +90,8 @@ class Store {
 
   // Brings a few more entries of an earlier format up to date. Returns whether there are any left.
   Result<bool> migrate();
+  // While the migration is paused, migrate() does nothing and returns false.
+  void set_migration_paused(bool is_paused) { is_migration_paused_ = is_paused; }
   // Returns whether enough has been removed to justify reclaim(), which rewrites the store.
   bool wants_reclaim() const;
 
@@ -115,6 +117,7 @@ class Store {
   const std::unique_ptr<Database> database_;
   std::atomic<uint64_t> max_size_;
   std::atomic<bool> is_lost_ = false;
+  std::atomic<bool> is_migration_paused_ = false;
   std::atomic<uint64_t> unreclaimed_ = 0;
   const WallClock clock_;
   MemoryCache<ProbeLists> hot_lists_;
@@ -125,6 +128,7 @@ class Store {
   // No "u" row of a payer is below that payer's value here. A scan that starts there skips the tombstones of
   // earlier evictions.
   std::map<uid_t, std::string> oldest_use_ KCACHE_GUARDED_BY(write_mutex_);
+  bool has_logged_migration_ KCACHE_GUARDED_BY(write_mutex_) = false;
   bool is_migrated_ KCACHE_GUARDED_BY(write_mutex_) = false;
 
   // This is never held during I/O.

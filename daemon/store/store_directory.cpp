@@ -30,17 +30,6 @@ std::string format_text() {
   return std::string(format_prefix) + std::to_string(store_format) + "\n";
 }
 
-// Writes the current format, so that an earlier release refuses the store. The file is overwritten in place,
-// which needs no room on a full disk, and leaves the old text or the new one if the daemon is killed.
-void raise_format(const std::string& file) {
-  const Descriptor descriptor(::open(file.c_str(), O_WRONLY | O_CLOEXEC));
-  if (descriptor && write_all(descriptor.get(), format_text()) && fsync(descriptor.get()) == 0) return;
-  // The store still works after this failure. An earlier release would treat the new entries as damaged, and
-  // compile them again.
-  const int cause = errno;
-  spdlog::warn("{}", printable(system_failure("cannot write " + file, cause).message));
-}
-
 // Only the daemon's user may read the directory, because entries hold the code of other users.
 Result<> make_private_directory(const std::string& path) {
   std::error_code error;
@@ -76,11 +65,22 @@ Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& 
     if (const auto moved = directory->set_database_aside("its FORMAT file is missing or damaged"); !moved)
       return moved.error();
     if (const auto written = write_file(format_file, format_text()); !written) return written.error();
-  } else if (version < store_format) {
-    raise_format(format_file);
   }
   if (const auto made = make_private_directory(directory->toolkits()); !made) return made.error();
   return directory;
+}
+
+// The file is overwritten in place, which needs no room on a full disk, and leaves the old text or the new
+// one if the daemon is killed.
+void StoreDirectory::raise_format() const {
+  const std::string file = path_ + "/FORMAT";
+  if (const auto format = read_file(file); format && version_in(*format) == store_format) return;
+  const Descriptor descriptor(::open(file.c_str(), O_WRONLY | O_CLOEXEC));
+  if (descriptor && write_all(descriptor.get(), format_text()) && fsync(descriptor.get()) == 0) return;
+  // The store still works after this failure. An earlier release would treat the new entries as damaged, and
+  // compile them again.
+  const int cause = errno;
+  spdlog::warn("{}", printable(system_failure("cannot write " + file, cause).message));
 }
 
 Result<std::unique_ptr<Database>> StoreDirectory::open_database() const {

@@ -28,6 +28,10 @@ class StoreDirectory {
 
   std::string toolkits() const { return path_ + "/toolkits"; }
 
+  // Writes the current format, so that an earlier release refuses the store. Call it before any entry is
+  // written or migrated.
+  void raise_format() const;
+
   // If the database is damaged, this sets it aside and starts an empty one.
   Result<std::unique_ptr<Database>> open_database() const;
 

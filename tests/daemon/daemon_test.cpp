@@ -62,6 +62,18 @@ TEST_F(Daemon, RefusesANewerStoreAndLeavesItUntouched) {
   expect_served(numbered(1), Served::hit);
 }
 
+TEST_F(Daemon, MigratesAnOlderStoreOnlyOnceItHasStartedAndLogsThat) {
+  EXPECT_THAT(stop_daemon(SIGTERM).err, Not(HasSubstr("migrat")));
+  fs::remove_all("store");
+  fs::copy(source_file("tests/data/store-1"), "store", fs::copy_options::recursive);
+  EXPECT_EQ(run(daemon_launch({"--toolkit", path("missing")})).status, 1);
+  EXPECT_EQ(read("store/FORMAT"), "kcache store 1\n");
+  start_daemon();
+  wait_until("the migration ends", [&] { return contains(daemon().err(), "migrated the store"); });
+  EXPECT_THAT(daemon().err(), HasSubstr("migrating the store"));
+  EXPECT_EQ(read("store/FORMAT"), "kcache store 2\n");
+}
+
 TEST_F(Daemon, SetsAsideAStoreThatCannotBeOpenedAndRefills) {
   compile(numbered(1));
   stop_daemon(SIGTERM);

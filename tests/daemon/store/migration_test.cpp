@@ -90,6 +90,15 @@ TEST_F(Migrations, ServeEveryEntryHalfWayAndGoOnWhereTheyWereKilled) {
   EXPECT_FALSE(must(store_->migrate()));
 }
 
+TEST_F(Migrations, RewriteNothingWhilePaused) {
+  store_->set_migration_paused(true);
+  finish();
+  EXPECT_EQ(count_migrated(), 0);
+  store_->set_migration_paused(false);
+  finish();
+  EXPECT_EQ(count_migrated(), entries);
+}
+
 TEST_F(Migrations, LoseNothingWhenAWriteFindsNoRoom) {
   open();
   std::signal(SIGXFSZ, SIG_IGN);
@@ -113,6 +122,7 @@ TEST(TheFirstReleasesStore, IsMigratedWhole) {
   std::filesystem::copy(source_file("tests/data/store-1"), scratch.path("store"),
                         std::filesystem::copy_options::recursive);
   const auto directory = must(StoreDirectory::open(scratch.path("store")));
+  directory->raise_format();
   EXPECT_EQ(must(read_file(scratch.path("store/FORMAT"))), "kcache store 2\n");
   auto opened = must(directory->open_database());
   Database& database = *opened;
