@@ -7,6 +7,7 @@
 #include "client/process/process_context.hpp"
 #include "client/toolkit/in_process.hpp"
 #include "client/transport/silent_daemons.hpp"
+#include "client/transport/wire.hpp"
 #include "common/base/text.hpp"
 #include "common/tools/validation.hpp"
 
@@ -88,6 +89,7 @@ std::deque<PendingRequest> CacheClient::prepare(std::deque<PendingRequest> reque
 
 Result<> CacheClient::prepare(Request& request) {
   if (auto valid = validate(request); !valid) return valid;
+  if (auto encodable = check_encodable(request); !encodable) return encodable;
   if (auto bypass = environment_bypass(*request.tool)) return std::move(*bypass);
   const Place place{request.tool, request.toolkit_place};
   auto toolkit = toolkits_.find(place);

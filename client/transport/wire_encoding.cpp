@@ -34,6 +34,14 @@ void write_file(FieldWriter& out, const FileAnswer& file) {
 
 }  // namespace
 
+Result<> check_encodable(const Request& request) {
+  // AddToolkit names its tool with the boolean `linker`, which holds only the numbers 0 and 1.
+  if (!request.adds_toolkit || request.tool->info().number <= 1) return {};
+  return Error{ErrorCode::unsupported,
+               "a toolkit of " + request.tool->name() +
+                   " cannot be added to a running daemon. Name it in the daemon's settings"};
+}
+
 std::string encode_request(uint64_t id, const Request& request, bool with_contents) {
   return item(id, kcache_v1_ClientItem_request_tag, [&](FieldWriter& out) {
     for (const ToolkitFile& file : request.toolkit) {

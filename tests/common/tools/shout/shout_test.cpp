@@ -61,5 +61,11 @@ TEST_F(AThirdTool, RunsInTheCallersProcessWithoutADaemon) {
             "HELLO");
 }
 
+TEST_F(AThirdTool, IsNotAddedAsTheToolkitOfAnother) {
+  Request request = shout_request("");
+  request.adds_toolkit = true;
+  expect_error(request, ErrorCode::unsupported, "a toolkit of Shout cannot be added");
+}
+
 }  // namespace
 }  // namespace kcache::testing
