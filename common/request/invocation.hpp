@@ -8,7 +8,11 @@
 
 namespace kcache::core {
 
-// Holds a request as a worker's compiler sees it, apart from its contents. All of it is in the key.
+// Holds a request as a worker's compiler sees it, apart from its contents. All of it must be in the key.
+//
+// A new field takes two more changes. request_key() lists the fields by hand, so add it there. An Invocation
+// is also stored by position inside each entry's Provenance, so the stored form changes: see "Something that
+// is stored" in docs/architecture.md.
 struct Invocation {
   std::string name;
   std::vector<std::string> options;
@@ -20,8 +24,9 @@ struct Invocation {
 
 template <typename Archive>
 void fields(Archive& archive, Invocation& invocation) {
-  archive(invocation.name, invocation.options, invocation.working_directory, invocation.pwd,
-          invocation.file_times);
+  // This binding stops compiling when a field is added. Read the comment on Invocation before extending it.
+  auto& [name, options, working_directory, pwd, file_times] = invocation;
+  archive(name, options, working_directory, pwd, file_times);
 }
 
 // Holds what Tool::plan() has decided: what the compiler is told, and how its paths map to the real ones.
