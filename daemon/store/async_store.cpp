@@ -37,10 +37,20 @@ void AsyncStore::get_result(const Digest& key, std::function<void(const Found&)>
 
 void AsyncStore::put(std::function<Entry()> make_entry, uid_t owner,
                      std::function<void(const Stored&)> done) {
-  auto write = [this, make_entry = std::move(make_entry), owner] {
+  write_entry(std::move(make_entry), owner, /*finds_relatives=*/true, std::move(done));
+}
+
+void AsyncStore::put_copy(std::function<Entry()> make_entry, uid_t owner,
+                          std::function<void(const Stored&)> done) {
+  write_entry(std::move(make_entry), owner, /*finds_relatives=*/false, std::move(done));
+}
+
+void AsyncStore::write_entry(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
+                             std::function<void(const Stored&)> done) {
+  auto write = [this, make_entry = std::move(make_entry), owner, finds_relatives] {
     Stored stored;
     stored.entry = std::make_shared<const Entry>(make_entry());
-    stored.relatives = store_.made_from(stored.entry->info.source);
+    if (finds_relatives) stored.relatives = store_.made_from(stored.entry->info.source);
     stored.is_kept = note_write(store_.put(*stored.entry, owner));
     return stored;
   };

@@ -18,6 +18,8 @@ class AsyncStore final : public LocalTier {
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
   void put(std::function<Entry()> make_entry, uid_t owner, std::function<void(const Stored&)> done) override;
+  void put_copy(std::function<Entry()> make_entry, uid_t owner,
+                std::function<void(const Stored&)> done) override;
 
   // Returns why writes fail, or an empty string if they work.
   std::string trouble() const;
@@ -29,6 +31,8 @@ class AsyncStore final : public LocalTier {
  private:
   template <typename Work, typename Done>
   void run_off_loop(Executor& threads, Work work, Done done);
+  void write_entry(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
+                   std::function<void(const Stored&)> done);
   Result<> run_upkeep();
   // Records the outcome for trouble(), and returns whether the write succeeded.
   bool note_write(const Result<>& write);

@@ -39,7 +39,8 @@ class Tier {
   virtual void get_result(const Digest& key, std::function<void(const Found&)> done) = 0;
 };
 
-// The tier on this node, to which every new entry goes first.
+// The tier on this node, to which every new entry goes first. The Cache owns it. Only the event loop calls
+// it, and each `done` is called on the loop.
 class LocalTier : public Tier {
  public:
   struct Stored {
@@ -53,6 +54,12 @@ class LocalTier : public Tier {
   // `make_entry` may take long, and may be called on any thread.
   virtual void put(std::function<Entry()> make_entry, uid_t owner,
                    std::function<void(const Stored&)> done) = 0;
+  // Stores an entry that another tier has served. There is no miss to explain, so `relatives` may be left
+  // empty.
+  virtual void put_copy(std::function<Entry()> make_entry, uid_t owner,
+                        std::function<void(const Stored&)> done) {
+    put(std::move(make_entry), owner, std::move(done));
+  }
 };
 
 }  // namespace kcache::core
