@@ -44,7 +44,8 @@ void record(const std::string& folder, const Request& request, const Result<Comp
   const std::string path = folder + "/" + name.hex();
   if (access(path.c_str(), F_OK) == 0) return;
   const std::string draft = path + "." + std::to_string(gettid());
-  if (write_file(draft, bytes)) std::rename(draft.c_str(), path.c_str());
+  const bool is_in_place = write_file(draft, bytes) && std::rename(draft.c_str(), path.c_str()) == 0;
+  if (!is_in_place) unlink(draft.c_str());
 }
 
 // Returns why the request was compiled in the process, or nothing if a daemon served it.

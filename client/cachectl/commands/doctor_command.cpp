@@ -99,7 +99,12 @@ class Doctor {
     const std::string folder = std::filesystem::absolute(socket).parent_path();
     struct stat status {};
     const char* fix = "Put the socket in a folder that only the daemon's user can write to";
-    if (stat(folder.c_str(), &status) == 0 && (status.st_mode & S_IWOTH) != 0)
+    if (stat(folder.c_str(), &status) != 0) {
+      const int cause = errno;
+      return warn("permissions", system_failure("cannot check who can write to " + folder, cause).message,
+                  fix);
+    }
+    if ((status.st_mode & S_IWOTH) != 0)
       return problem("permissions", "anyone can write to " + folder + ", and so pose as the daemon", fix);
     if ((status.st_mode & S_IWGRP) != 0)
       return warn("permissions",

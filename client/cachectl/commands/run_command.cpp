@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 // Adds the value to a colon-separated list. It goes last, because some libraries insist on being first.
 void append_to(const char* variable, const std::string& value) {
   const std::string earlier = environment_value(variable);
-  if (!contains(earlier, value))
+  if (!contains(":" + earlier + ":", ":" + value + ":"))
     setenv(variable, (earlier.empty() ? value : earlier + ":" + value).c_str(), 1);
 }
 

@@ -189,8 +189,8 @@ int run_export(const std::string& file, const std::string& arch, bool json) {
 
 int run_import(const std::string& file, bool json) {
   const Descriptor input(file == "-" ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  const uint64_t evicted = AdminClient::counter("evicted");
   if (!input) return fail(system_failure("cannot read " + file, errno), json);
+  const uint64_t evicted = AdminClient::counter("evicted");
   const auto imported = import_from(input.get(), file);
   if (!imported) return fail(imported.error(), json);
   if (json) {

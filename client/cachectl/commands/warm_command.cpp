@@ -101,7 +101,7 @@ struct WarmResults {
                         {"arch", task.request.arch},
                         {"driver", task.request.driver},
                         {"message", message}});
-    is_unreachable = !result && result.error().code == ErrorCode::unreachable;
+    if (!result && result.error().code == ErrorCode::unreachable) is_unreachable = true;
     progress.clear();
     print_note(task.item->title + " for " + task.request.arch + ":");
     std::fprintf(stderr, "%s\n", printable(message, "\n\t").c_str());

@@ -86,6 +86,18 @@ TEST_F(Warming, ADamagedBundleChangesNothing) {
   EXPECT_EQ(figure("entries"), 0U);
 }
 
+TEST_F(Warming, SaysWhyABundleCannotBeOpened) {
+  stop_daemon(SIGTERM);
+  expect_refusal({"import", write("file", "") + "/bundle"}, 1, "Not a directory");
+}
+
+TEST_F(Warming, ExitsAsUnreachableThoughALaterItemFailsForAnotherReason) {
+  stop_daemon(SIGTERM);
+  write("nul.cu", std::string("a\0b", 3));
+  write("m.toml", "[[kernel]]\nsource = \"\"\n[[link]]\ninputs = [\"nul.cu\"]\n");
+  expect_refusal({"warm", "m.toml", "--arch", "90", "--driver", "none"}, 3, "NUL byte");
+}
+
 TEST_F(Warming, SaysWhatWasNotKeptAndAnEmptyRecordingReplacesNothing) {
   const std::string text = "[[kernel]]\nsource = \"__device__ char built[] = __TIME__;\"\n";
   const Strings warm{"warm", write("m.toml", text), "--arch", "90", "--driver", "none"};

@@ -150,6 +150,13 @@ TEST_F(Preload, RunPassesOnStatusAndSignalsKeepsLdPreloadAndCoversChildren) {
   EXPECT_THAT(finished.err, HasSubstr("2 misses"));
 }
 
+TEST_F(Preload, RunAddsItsLibraryBesideOneWhosePathStartsAlike) {
+  Launch echo = shell("printf %s \"$LD_PRELOAD\"");
+  const std::string library = run(under_cache(echo)).out;
+  echo.environment["LD_PRELOAD"] = library + ".old";
+  EXPECT_EQ(run(under_cache(echo)).out, library + ".old:" + library);
+}
+
 TEST_F(Preload, LoadsNothingElseUntilItIsUsedAndLeavesRtldNextAlone) {
   const std::string maps = output_of(under_cache(launch({"/bin/cat", "/proc/self/maps"})));
   EXPECT_THAT(maps, HasSubstr("libkcache-preload.so"));
