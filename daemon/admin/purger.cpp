@@ -87,7 +87,7 @@ void Purger::purge_cluster(const std::vector<Digest>& keys, const v1::PurgeReque
   if (const auto up = shared_->probe(/*with_write=*/false); !up)
     return response.set_cluster_trouble(up.error().message);
   const bool removes = request.cluster() && !request.dry_run();
-  if (request.cluster() && request.all() && request.arch().empty() &&
+  if (request.cluster() && request.all() && request.keys().empty() && request.arch().empty() &&
       request.unused_for_milliseconds() == 0 && !request.stale()) {
     const auto removed = shared_->remove_all(request.dry_run());
     if (!removed) return response.set_cluster_trouble(removed.error().message);

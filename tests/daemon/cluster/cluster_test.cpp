@@ -1,6 +1,7 @@
 #include <future>
 #include <list>
 
+#include "client/cachectl/daemons/admin_client.hpp"
 #include "common/base/text.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/json_report.hpp"
@@ -266,6 +267,17 @@ TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
                                                 flags))["removed_from_cluster"],
               3);
   EXPECT_THAT(names("*"), ::testing::IsEmpty());
+}
+
+// cachectl refuses this combination, but another client may send it.
+TEST_P(Cluster, LosesOnlyTheNamedEntriesToAPurgeOfKeysAndAll) {
+  for (const int value : {1, 2}) publish(numbered(value));
+  v1::PurgeRequest request;
+  request.add_keys(compile(numbered(1)).key->hex());
+  request.set_all(true);
+  request.set_cluster(true);
+  AdminClient admin = must(AdminClient::connect({{Endpoint::Kind::named, socket()}}));
+  EXPECT_EQ(must(admin.call<v1::PurgeResponse>("Purge", request)).removed_from_cluster(), 1U);
 }
 
 TEST_P(Cluster, LearnsNothingOfTheSourceAndSecretsStayOutOfSight) {
