@@ -28,6 +28,18 @@ std::optional<Digest> key_of_copy(const fs::path& copy) {
   return Digest::from_bytes(from_hex(copy.filename().string()).value_or(""));
 }
 
+// A failure leaves the INFO file as it was, because a toolkit without one is lost at the next start.
+Result<> write_info(const std::string& folder, const ToolkitInfo& info) {
+  const std::string path = folder + "/INFO";
+  const std::string draft = path + ".new";
+  Result<> written = write_file(draft, encode_record(info));
+  std::error_code error;
+  if (written) fs::rename(draft, path, error);
+  if (error) written = system_failure("cannot write " + path, error.value());
+  if (!written) fs::remove(draft, error);
+  return written;
+}
+
 bool is_made_from(const Toolkit& toolkit, const ToolkitFiles& files) {
   return std::equal(files.libraries.begin(), files.libraries.end(), toolkit.originals().begin(),
                     toolkit.originals().end(), [](const std::string& path, const ToolkitFile& original) {
@@ -143,6 +155,7 @@ Result<> Toolkits::admit(const Tool& tool, const Digest& key, const ToolkitInfo&
   // the lock, because loading may hang.
   Toolkit trial(tool, key, info, {}, draft, worker_executable_);
   if (auto started = trial.learn_compiler(); !started) return started;
+  if (auto written = write_info(draft, trial.info()); !written) return written;
 
   const Lock lock(change_mutex_);
   if (find_in(*list(), key)) return {};
@@ -179,7 +192,8 @@ Result<> Toolkits::admit(const Tool& tool, const Digest& key, const ToolkitInfo&
   kept_ = std::move(kept);
   spdlog::info("{} {} from {}, sent by user {}", tool.name(), trial.compiler().version(),
                printable(info.directory), info.owner);
-  return keep(tool, key, trial.info());
+  keep(tool, key, trial.info());
+  return {};
 }
 
 Result<> Toolkits::promote(const Digest& key) {
@@ -189,17 +203,16 @@ Result<> Toolkits::promote(const Digest& key) {
   ToolkitInfo info = toolkit->info();
   info.origin = Origin::added;
   info.from_administrator = true;
+  if (auto written = write_info(copy_of(key), info); !written) return written;
   std::erase(kept_, toolkit);
-  return keep(toolkit->tool(), key, info);
+  keep(toolkit->tool(), key, info);
+  return {};
 }
 
-Result<> Toolkits::keep(const Tool& tool, const Digest& key, const ToolkitInfo& info) {
-  Result<> written = write_file(copy_of(key) + "/INFO", encode_record(info));
-  if (written)
-    kept_.push_back(std::make_shared<Toolkit>(tool, key, info, std::vector<ToolkitFile>(), copy_of(key),
-                                              worker_executable_));
+void Toolkits::keep(const Tool& tool, const Digest& key, const ToolkitInfo& info) {
+  kept_.push_back(std::make_shared<Toolkit>(tool, key, info, std::vector<ToolkitFile>(), copy_of(key),
+                                            worker_executable_));
   publish();
-  return written;
 }
 
 Result<> Toolkits::remove(const Digest& key) {

@@ -40,8 +40,8 @@ class Toolkits {
  private:
   Result<std::shared_ptr<Toolkit>> open_configured(const ToolkitFiles& files, const Settings& settings,
                                                    const CompilerInfo& beside) const;
-  // Writes the toolkit's INFO file, adds the toolkit to `kept_` if that succeeds, and publishes the list.
-  Result<> keep(const Tool& tool, const Digest& key, const ToolkitInfo& info) KCACHE_REQUIRES(change_mutex_);
+  // Adds a toolkit to `kept_`, and publishes the list. Its INFO file must have been written.
+  void keep(const Tool& tool, const Digest& key, const ToolkitInfo& info) KCACHE_REQUIRES(change_mutex_);
   std::string copy_of(const Digest& key) const { return folder_ + "/" + key.hex(); }
   void publish() KCACHE_REQUIRES(change_mutex_);
 

@@ -97,6 +97,19 @@ TEST_F(Toolkits, AreAddedListedKeptAndRemovedByAnAdministrator) {
   expect_refusal({"toolkit", "remove", toolkit().directory}, 1, "one of the daemon's settings");
 }
 
+TEST_F(Toolkits, StayAdoptedIfAddingThemCannotBeWritten) {
+  start_daemon({"--adopt", "anyone"});
+  const std::string own = patched_copy("own", "1");
+  compile(with_toolkit(own));
+  const Json before = report({"toolkit", "list"});
+  const std::string info =
+      "store/toolkits/" + before["toolkits"].back()["digest"].get<std::string>() + "/INFO";
+  fs::remove(info);
+  fs::create_directory(info);
+  expect_refusal({"toolkit", "add", own}, 1, "cannot write");
+  EXPECT_EQ(report({"toolkit", "list"}), before);
+}
+
 TEST_F(Toolkits, AreLaidOutAsByCondaToo) {
   fs::create_directories("env/targets/x86_64-linux");
   fs::create_directories("env/lib");
