@@ -41,7 +41,8 @@ gtest_discover_tests(library-tests TEST_PREFIX OnRealGpu. TEST_FILTER "Launching
 
 add_tests(cache-tests
   SOURCES common/tools/shout/shout_test.cpp daemon/cache/cache_test.cpp daemon/cache/lookup_test.cpp
-    daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/pool/fair_queue_test.cpp
+    daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/cluster/redis_test.cpp
+    daemon/pool/fair_queue_test.cpp
   LIBRARIES kcache_daemon_cache shout_tool)
 if(KCACHE_SANITIZE STREQUAL "thread")
   return()

@@ -190,10 +190,10 @@ Result<RedisReply> Redis::call(const Command& command) {
     std::string target;
     // The slot is read into `target` too, and is then overwritten by the node.
     std::istringstream(reply.error().message) >> word >> target >> target;
-    if (word == "CLUSTERDOWN" || word == "LOADING")
-      return Error{ErrorCode::unreachable, reply.error().message};
+    const Error error = without_password(reply.error());
+    if (word == "CLUSTERDOWN" || word == "LOADING") return Error{ErrorCode::unreachable, error.message};
     const bool is_redirection = (word == "MOVED" || word == "ASK") && is_port(port_of(target));
-    if (!is_redirection || hops == max_redirections) return reply;
+    if (!is_redirection || hops == max_redirections) return error;
     // A target without a host means another port of the same host.
     const bool lacks_host = target.starts_with(':') && host_of(target).empty();
     node = lacks_host ? host_of(node).append(target) : target;
@@ -204,17 +204,22 @@ Result<RedisReply> Redis::call(const Command& command) {
 }
 
 Result<RedisReply> Redis::call_at(const std::string& node, const Command& command) {
-  return call_at(node, command, false, steady_clock::now() + timeout_);
+  auto reply = call_at(node, command, false, steady_clock::now() + timeout_);
+  if (!reply) return without_password(reply.error());
+  return reply;
+}
+
+Error Redis::without_password(const Error& error) const {
+  const bool repeats_password = error.code == ErrorCode::io && !address_.password.empty() &&
+                                contains(error.message, address_.password.substr(0, password_prefix_size));
+  if (repeats_password) return {error.code, "an error that repeats the password"};
+  return error;
 }
 
 Result<RedisReply> Redis::call_at(const std::string& node, const Command& command, bool sends_asking,
                                   TimePoint deadline) {
   const auto error_to_report = [&](const Error& error) {
     if (error.code != ErrorCode::io) return Error{error.code, node + ": " + error.message};
-    const bool repeats_password = !address_.password.empty() &&
-                                  contains(error.message, address_.password.substr(0, password_prefix_size));
-    if (repeats_password && !error.message.starts_with("MOVED "))
-      return Error{error.code, "an error that repeats the password"};
     return error;
   };
   Result<Connection> connection = Connection(nullptr, redisFree);

@@ -66,9 +66,11 @@ class Redis {
  private:
   using Connection = std::unique_ptr<redisContext, void (*)(redisContext*)>;
 
+  // The error may repeat the password, so it must go through without_password() before it leaves this class.
   Result<RedisReply> call_at(const std::string& node, const Command& command, bool sends_asking,
                              TimePoint deadline);
   Result<Connection> connect(const std::string& node, TimePoint deadline) const;
+  Error without_password(const Error& error) const;
   std::string seed() const;
 
   const RedisAddress address_;
