@@ -92,12 +92,13 @@ Result<v1::ImportResponse> Transfers::import_more(const Peer& peer, const v1::Im
 }
 
 Result<v1::ImportResponse> Transfers::store_all(int file, uid_t owner) const {
+  const uint64_t max_bytes = max_entry_bytes_;
   // The first pass only checks the bundle, so that nothing is stored from a damaged one.
-  const auto checked = read_bundle(file, max_entry_bytes_, [](const Entry& /*entry*/) { return Result<>(); });
+  const auto checked = read_bundle(file, max_bytes, [](const Entry& /*entry*/) { return Result<>(); });
   if (!checked) return Error{ErrorCode::invalid_argument, checked.error().message};
   v1::ImportResponse response;
   const auto toolkits = toolkits_.list();
-  const auto stored = read_bundle(file, max_entry_bytes_, [&](Entry entry) -> Result<> {
+  const auto stored = read_bundle(file, max_bytes, [&](Entry entry) -> Result<> {
     const bool has_toolkit = std::any_of(toolkits->begin(), toolkits->end(),
                                          [&](const auto& one) { return one->key() == entry.info.toolkit; });
     Result<> put = store_.put(std::move(entry), owner);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "daemon/admin/administration.hpp"
@@ -9,14 +10,15 @@ namespace kcache::core {
 
 // Carries out the calls Export and Import of admin.proto, and keeps the state of each transfer between its
 // calls. The Server owns it. It is thread-safe. The two calls wait for the disk, so they run on the
-// administration threads. Only maintain() is called on the event loop.
+// administration threads. Only maintain() and set_settings() are called on the event loop.
 class Transfers {
  public:
   Transfers(const Settings& settings, Store& store, const Toolkits& toolkits)
-      : folder_(settings.store),
-        max_entry_bytes_(2 * settings.max_result_size),
-        store_(store),
-        toolkits_(toolkits) {}
+      : folder_(settings.store), store_(store), toolkits_(toolkits) {
+    set_settings(settings);
+  }
+
+  void set_settings(const Settings& settings) { max_entry_bytes_ = 2 * settings.max_result_size; }
 
   Result<v1::ExportResponse> export_more(const Peer& peer, const v1::ExportRequest& request);
   Result<v1::ImportResponse> import_more(const Peer& peer, const v1::ImportRequest& request);
@@ -46,7 +48,7 @@ class Transfers {
   Result<v1::ImportResponse> store_all(int file, uid_t owner) const;
 
   const std::string folder_;
-  const uint64_t max_entry_bytes_;
+  std::atomic<uint64_t> max_entry_bytes_ = 0;
   Store& store_;
   const Toolkits& toolkits_;
   Mutex mutex_;

@@ -103,6 +103,7 @@ class GrpcServer final : public Server {
     loop_.post([this, settings] {
       apply_reloaded(settings, settings_);
       cache_.settings_changed();
+      transfers_.set_settings(settings_);
     });
   }
 

@@ -80,6 +80,14 @@ TEST_F(Service, ReloadsOnSighupAndAFailedReloadKeepsTheOldSettings) {
   EXPECT_EQ(report({"status"})["workers"], 4);
 }
 
+TEST_F(Service, ImportsUnderTheReloadedResultLimit) {
+  start_daemon({"--config", write("kcached.toml", "max_result_size = 100\n")});
+  const Strings import_bundle{"import", source_file("tests/data/bundle-1")};
+  expect_refusal(import_bundle, 1, "larger than max-result-size");
+  reload("", "reloaded");
+  EXPECT_EQ(report(import_bundle)["entries"], 3);
+}
+
 TEST_F(Service, LetsRunningCompilesFinishWhenItStopsButNotForEver) {
   write("value.h", define_value(1));
   const Request request = request_for("k.cu", value_kernel("#include \"value.h\""), {"-I."});
