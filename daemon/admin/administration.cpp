@@ -156,11 +156,14 @@ Result<v1::ShowResponse> Administration::show(const Peer& peer, const v1::ShowRe
   shown.set_ltoir_bytes(output->ltoir.size());
   const Provenance provenance = provenance_for(peer, *entry, store_);
   const PathMap paths = PathMap::of_folders(provenance.folders);
-  shown.set_log(paths.restore_in(output->log).substr(0, max_shown_log_bytes));
+  const std::string log = paths.restore_in(output->log);
+  shown.set_log(log.substr(0, max_shown_log_bytes));
+  shown.set_more_log(log.size() > max_shown_log_bytes);
   size_t bytes = 0;
   for (const std::string& option : provenance.invocation.options) {
     bytes += option.size();
-    if (bytes < max_shown_option_bytes) shown.add_options(with_real_folder(paths, option));
+    shown.set_more_options(bytes >= max_shown_option_bytes);
+    if (!shown.more_options()) shown.add_options(with_real_folder(paths, option));
   }
   const CubinFigures cubin = read_cubin(output->cubin).value_or(CubinFigures());
   for (const KernelFigures& kernel : cubin.kernels) {

@@ -186,6 +186,9 @@ int run_show(const std::string& key, bool json) {
                    {"cubin_bytes", shown->cubin_bytes()},
                    {"ptx_bytes", shown->ptx_bytes()},
                    {"ltoir_bytes", shown->ltoir_bytes()},
+                   {"more_options", shown->more_options()},
+                   {"more_log", shown->more_log()},
+                   {"more_kernels", shown->more_kernels()},
                    {"kernels", Json::array()}});
     for (const auto& kernel : shown->kernels()) report["kernels"].push_back(json_of(kernel));
     print_json(report);
@@ -193,6 +196,7 @@ int run_show(const std::string& key, bool json) {
   }
   std::string options;
   for (const std::string& option : shown->options()) options += option + " ";
+  if (shown->more_options()) options += "(and more than can be shown)";
   print_table(
       {{"key", to_hex(entry.key())},
        {"name", entry.name() + (entry.failed() ? " (does not compile)" : "")},
@@ -206,6 +210,7 @@ int run_show(const std::string& key, bool json) {
   print_line("");
   print_kernels(*shown);
   if (!log.empty()) std::printf("\n%s", printable(log, "\n\t").c_str());
+  if (shown->more_log()) std::printf("\nThe log is longer than can be shown.\n");
   return exit_done;
 }
 

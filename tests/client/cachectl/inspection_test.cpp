@@ -61,6 +61,14 @@ TEST_F(Inspection, ShowFlagsSpillsForPeople) {
               HasSubstr("warning: spill spills registers"));
 }
 
+TEST_F(Inspection, ShowSaysWhatItHasCut) {
+  const std::string text(300'000, 'x');
+  const std::string key = key_of(request_for("k.cu", "#error " + text + "\n", {"-DLONG=" + text}));
+  const std::string shown = cachectl({"show", key}).out;
+  EXPECT_TRUE(contains(shown, "(and more than can be shown)"));
+  EXPECT_TRUE(contains(shown, "The log is longer than can be shown"));
+}
+
 TEST_F(Inspection, ATraceHasTheLookupQueueFetchesAndNvrtcsPhases) {
   write("value.h", define_value(1));
   const Request request = request_for_file(write("k.cu", value_kernel("#include \"value.h\"")));
