@@ -57,7 +57,7 @@ ClientPool::ClientPool(const kcache_client_options& options)
   if (options.socket != nullptr) options_.endpoints = {{Endpoint::Kind::named, options.socket}};
   options_.fallback = options.no_fallback == 0;
   if (options.start_daemon != 0 || is_switched_on("KCACHE_START_DAEMON"))
-    options_.start_daemon = [](const std::string& /*socket*/) { return start_daemon_by_command(); };
+    options_.start_daemon = start_daemon_by_command;
   constexpr uint64_t year_ms = 31'536'000'000;
   if (options.timeout_milliseconds != 0)
     options_.patience = std::chrono::milliseconds(std::min(options.timeout_milliseconds, year_ms));

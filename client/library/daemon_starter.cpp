@@ -9,9 +9,11 @@
 
 #include <csignal>
 
+#include "client/transport/grpc_connection.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/install_layout.hpp"
+#include "common/os/unix_socket.hpp"
 
 namespace kcache::core {
 namespace {
@@ -50,7 +52,7 @@ int spawn(pid_t& child, const std::string& program, int errors) {
 
 }  // namespace
 
-Result<> start_daemon_by_command() {
+Result<> start_daemon_by_command(const std::string& socket) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
   const Descriptor errors(ends[0]);
@@ -65,7 +67,8 @@ Result<> start_daemon_by_command() {
   const auto deadline = std::chrono::steady_clock::now() + command_timeout;
   std::string error_text;
   int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
+  pid_t reaped = 0;
+  while ((reaped = waitpid(child, &status, WNOHANG)) == 0) {
     if (std::chrono::steady_clock::now() > deadline) kill(child, SIGKILL);
     poll(nullptr, 0, poll_interval_ms);
   }
@@ -74,7 +77,9 @@ Result<> start_daemon_by_command() {
     const ssize_t count = read(errors.get(), error_text.data(), error_text.size());
     error_text.resize(count > 0 ? static_cast<size_t>(count) : 0);
   }
-  if (status == 0) return {};
+  if (reaped == child && status == 0) return {};
+  // The status is lost if the program ignores SIGCHLD, or reaps all its children itself.
+  if (reaped != child && connect_to(socket, silence_limit)) return {};
   return Error{ErrorCode::unreachable,
                error_text.empty() ? "\"cachectl start\" failed" : std::string(trimmed(error_text))};
 }

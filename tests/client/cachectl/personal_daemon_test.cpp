@@ -79,6 +79,16 @@ TEST_F(PersonalDaemon, SaysWhyItDidNotStart) {
               HasSubstr("\"lots\" is not a size"));
 }
 
+TEST_F(PersonalDaemon, StartsOrSaysWhyNotForAProgramThatIgnoresSigchld) {
+  Launch program = unconfigured({});
+  program.command = {on_path("env"), "--ignore-signal=CHLD", built("call-sequences"), "0", "1"};
+  EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("2 misses"));
+  const std::string store = json_report(unconfigured({"status"}))["store"];
+  json_report(unconfigured({"stop"}));
+  must(write_file(store + "/FORMAT", "kcache store 99\n"));
+  EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("has format 99"));
+}
+
 TEST_F(PersonalDaemon, IsUsedWhenTheSystemsSocketMayNotBeOpened) {
   SKIP_UNLESS_MOUNTS();
   ASSERT_TRUE(mount_private("/tmp"));
