@@ -62,7 +62,8 @@ const char* kcache_version(void);
 
 /* --- Clients --- */
 
-/* The library calls this on the thread that does the work, with one line that has no newline. */
+/* The library calls this on the thread that does the work, with one line that has no newline. It must
+ * not call the library or release the client, because kcache_client_release() waits for it to return. */
 typedef void (*kcache_log_callback)(void* context, const char* line);
 
 typedef struct kcache_client_options {
