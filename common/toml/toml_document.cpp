@@ -11,6 +11,8 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <numeric>
 #include <sstream>
 
@@ -19,10 +21,12 @@
 namespace kcache::core {
 namespace {
 
-// Writes six decimals at most and one at least, such as "1.5" or "2.0".
+// Writes as many decimals as the number needs, and one at least, such as "1.5" or "2.0".
 std::string decimal_text(double number) {
-  std::string text = std::to_string(number);
-  while (text.ends_with('0') && !text.ends_with(".0")) text.pop_back();
+  // The longest double takes 327 characters without an exponent.
+  char digits[400];
+  std::string text(digits, std::to_chars(digits, std::end(digits), number, std::chars_format::fixed).ptr);
+  if (std::isfinite(number) && !contains(text, ".")) text += ".0";
   return text;
 }
 

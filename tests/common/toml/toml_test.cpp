@@ -20,5 +20,10 @@ TEST(TomlStrings, ReadBackAsTheTextThatWasWritten) {
   }
 }
 
+TEST(TomlFloats, KeepAllTheirDecimals) {
+  for (const std::string text : {"2.0", "1.5", "0.0000001", "3.14159265358979", "inf"})
+    EXPECT_EQ(must(parse_toml("key = " + text, "test.toml")).items.at(0).text, text);
+}
+
 }  // namespace
 }  // namespace kcache::testing
