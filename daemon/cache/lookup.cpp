@@ -138,8 +138,8 @@ void Lookup::on_hit(const EntrySearch::Hit& hit) {
     ++services_.counters.cluster_hits;
     finish(make_answer(resolved, product, Served::hit));
   };
-  services_.store.put([copy = std::move(copy)]() mutable { return std::move(copy); }, peer_.uid,
-                      std::move(answer));
+  services_.store.put_copy([copy = std::move(copy)]() mutable { return std::move(copy); }, peer_.uid,
+                           std::move(answer));
 }
 
 void Lookup::join() {
