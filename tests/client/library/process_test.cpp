@@ -150,6 +150,8 @@ TEST_F(InAProcess, ProxiesAndLocalesHaveNoEffectAndNothingIsPrinted) {
   const Finished made = run(localedef);
   ASSERT_EQ(made.status, 0) << made.err;
   program.environment["LOCPATH"] = root();
+  // The C library leaks its copy of that variable.
+  program.environment["LSAN_OPTIONS"] = "detect_leaks=0";
   program.environment["LC_ALL"] = "own";
   program.environment["KCACHE_LOG"] = "1";
   const Finished turkish = run(program);
