@@ -4,7 +4,7 @@ add_folder(store APART database.cpp store_directory.cpp LIBRARIES "${ROCKSDB_LIB
 add_folder(toolkits LIBRARIES spdlog::spdlog)
 add_folder(pool)
 add_folder(cluster LIBRARIES PkgConfig::hiredis spdlog::spdlog)
-add_folder(compile)
+add_folder(compile LIBRARIES spdlog::spdlog)
 add_folder(cache)
 add_folder(admin LIBRARIES kcache_protobuf)
 add_folder(service LIBRARIES kcache_grpc kcache_standard_protobuf PkgConfig::prometheus)

@@ -42,7 +42,7 @@ gtest_discover_tests(library-tests TEST_PREFIX OnRealGpu. TEST_FILTER "Launching
 add_tests(cache-tests
   SOURCES common/tools/shout/shout_test.cpp daemon/cache/cache_test.cpp daemon/cache/lookup_test.cpp
     daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/cluster/redis_test.cpp
-    daemon/pool/fair_queue_test.cpp
+    daemon/compile/snapshot_cuts_test.cpp daemon/compile/snapshot_policy_test.cpp daemon/pool/fair_queue_test.cpp
   LIBRARIES kcache_daemon_cache shout_tool)
 if(KCACHE_SANITIZE STREQUAL "thread")
   return()
@@ -61,7 +61,7 @@ add_tests(e2e-tests
     client/preload/loading_test.cpp client/preload/preload_test.cpp
     common/files/headers_test.cpp common/files/paths_test.cpp common/tools/nvjitlink/links_test.cpp
     common/tools/nvrtc/requests_test.cpp
-    daemon/cluster/cluster_test.cpp daemon/compile/joining_test.cpp daemon/compile/precompiled_test.cpp
+    daemon/cluster/cluster_test.cpp daemon/compile/joining_test.cpp daemon/compile/snapshots_test.cpp
     daemon/daemon_test.cpp daemon/random_test.cpp daemon/service/limits_test.cpp daemon/service/service_test.cpp
     daemon/service/stock_client_test.cpp daemon/service/users_test.cpp daemon/store/disk_test.cpp
     daemon/toolkits/toolkits_test.cpp daemon/worker/workers_test.cpp
@@ -76,7 +76,8 @@ if(NOT KCACHE_SANITIZE)
     set_tests_properties(ToolkitMatrix.${release} PROPERTIES TIMEOUT 600 ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
   endforeach()
   add_executable(kcache-bench
-    bench/cluster.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp bench/store.cpp)
+    bench/cluster.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp bench/misses.cpp
+    bench/store.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)
   set_target_properties(kcache-bench PROPERTIES UNITY_BUILD ON)
   target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_daemon_store benchmark::benchmark)

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "client/intercept/interception.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
@@ -43,6 +44,8 @@ struct Program {
   // This names a call that came before the compile and may change its result.
   std::string unknown_call;
   Compiled answer;
+  // This leads from each name expression to its lowered name in `answer`.
+  std::unordered_map<std::string, const std::string*> lowered_names;
 };
 
 using Programs = Handles<Program>;
@@ -89,6 +92,9 @@ bool compile_through_cache(Program& program, std::vector<std::string> options) {
   note_result(request, answer);
   if (!answer) return false;
   program.answer = std::move(*answer);
+  const std::vector<std::string>& names = program.answer.output.lowered_names;
+  for (size_t index = 0; index < names.size(); ++index)
+    program.lowered_names.emplace(request.name_expressions[index], &names[index]);
   program.stage = Stage::cached;
   return true;
 }
@@ -130,12 +136,9 @@ std::optional<std::string_view> program_output(std::string_view function, const 
 bool give_lowered_name(const Call& call, const Program& program) {
   const auto* expression = call.argument<const char*>(1);
   if (expression == nullptr || call.arguments[2] == 0) return false;
-  const std::vector<std::string>& expressions = program.request.name_expressions;
-  const auto index = static_cast<size_t>(std::find(expressions.begin(), expressions.end(), expression) -
-                                         expressions.begin());
-  const std::vector<std::string>& names = program.answer.output.lowered_names;
-  if (index >= names.size() || names[index].empty()) return false;
-  *call.argument<const char**>(2) = names[index].c_str();
+  const auto found = program.lowered_names.find(expression);
+  if (found == program.lowered_names.end() || found->second->empty()) return false;
+  *call.argument<const char**>(2) = found->second->c_str();
   return true;
 }
 

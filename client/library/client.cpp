@@ -73,8 +73,7 @@ ProgramHandle run_link(kcache_client& client, const kcache_link& link) {
     return results;
   });
   ProgramHandle program = make_program(*request, std::move(linked));
-  program->lowered_names.insert(program->lowered_names.end(), link.lowered_names.begin(),
-                                link.lowered_names.end());
+  program->lowered_names.insert(link.lowered_names.begin(), link.lowered_names.end());
   return program;
 }
 

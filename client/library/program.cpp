@@ -13,10 +13,8 @@ using namespace kcache::core;
 namespace {
 
 const std::string* lowered(const kcache_program& program, std::string_view expression) {
-  for (const auto& [known, name] : program.lowered_names) {
-    if (known == expression) return &name;
-  }
-  return nullptr;
+  const auto found = program.lowered_names.find(expression);
+  return found != program.lowered_names.end() ? &found->second : nullptr;
 }
 
 // Adds the likely cause to an error of the driver, whose own message names neither the architectures nor the
@@ -87,8 +85,7 @@ ProgramHandle kcache::core::make_program(const Request& request, Result<Compiled
                                                      describe_failure(request, output)};
   }
   for (size_t index = 0; index < output.lowered_names.size(); ++index) {
-    program->lowered_names.emplace_back(request.name_expressions[index],
-                                        std::move(output.lowered_names[index]));
+    program->lowered_names.emplace(request.name_expressions[index], std::move(output.lowered_names[index]));
   }
   // A compile in this process has every output. Those that were not requested are dropped, so that a program
   // offers the same outputs wherever it was compiled.

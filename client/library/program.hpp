@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstring>
 #include <list>
+#include <map>
 #include <memory>
 
 #include "client/gpu/driver.hpp"
@@ -62,7 +63,7 @@ struct kcache_program {
   kcache::core::Served served = kcache::core::Served::local;
   kcache::core::CompileOutput output;
   // Each pair is a name expression and its lowered name.
-  std::vector<std::pair<std::string, std::string>> lowered_names;
+  std::map<std::string, std::string, std::less<>> lowered_names;
 
   static inline kcache::core::ForkSafeMutex mutex;
   void* library KCACHE_GUARDED_BY(mutex) = nullptr;

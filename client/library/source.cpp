@@ -214,8 +214,7 @@ kcache_status kcache_link_add_program(kcache_link* link, const kcache_program* p
         // Output and InputType use the same numbers for these kinds.
         link->parts.emplace_back(LinkInput{static_cast<InputType>(kind), file_name(program->name),
                                            Content::of(output.code(kind))});
-        link->lowered_names.insert(link->lowered_names.end(), program->lowered_names.begin(),
-                                   program->lowered_names.end());
+        link->lowered_names.insert(program->lowered_names.begin(), program->lowered_names.end());
         return {};
       },
       link, program);

@@ -2,6 +2,7 @@
 
 #include <kcache/kcache.h>
 
+#include <map>
 #include <optional>
 
 #include "common/tools/nvjitlink/linking.hpp"
@@ -34,7 +35,7 @@ struct kcache_link {
   kcache_source settings;
   std::vector<std::variant<kcache_source, kcache::core::LinkInput>> parts;
   // These lowered names come from the programs that were added.
-  std::vector<std::pair<std::string, std::string>> lowered_names;
+  std::map<std::string, std::string, std::less<>> lowered_names;
 };
 
 namespace kcache::core {

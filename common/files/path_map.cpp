@@ -81,7 +81,13 @@ void PathMap::show(std::string_view directory) {
 }
 
 const PathMap::Root* PathMap::root_of(std::string_view path) const {
+  // There may be hundreds of stand-ins, and most differ in the first or the second digit of their number.
+  constexpr size_t digit = stand_in_prefix.size() + 1;
   for (const Root& root : roots_) {
+    if (root.seen.size() > path.size()) continue;
+    if (root.seen.size() > digit + 1 &&
+        (root.seen[digit] != path[digit] || root.seen[digit + 1] != path[digit + 1]))
+      continue;
     if (path.starts_with(root.seen)) return &root;
   }
   return nullptr;

@@ -18,17 +18,32 @@ class PrivateFiles {
   virtual ~PrivateFiles() = default;
 
   virtual bool has(std::string_view path) const = 0;
-  // These three act like stat(), fopen() and mkstemp(), for a path that has() accepts.
+  // These two act like stat() and fopen(), for a path that has() accepts.
   virtual int status(std::string_view path, struct stat& into) const = 0;
   virtual FILE* open(std::string_view path) = 0;
-  virtual int make_temporary() = 0;
-  // These five act like fdopen(), fileno(), mmap(), write() and lseek(). They return nothing for a file that
-  // is not private.
-  virtual std::optional<FILE*> open_descriptor(int file) = 0;
+  // These three act like fileno(), write() and lseek(). They return nothing for a file that is not private.
+
   virtual std::optional<int> descriptor_of(const FILE* stream) const = 0;
-  virtual std::optional<void*> map(void* address, size_t size, int protection, int flags, int file) const = 0;
+
   virtual std::optional<ssize_t> write(int file, std::string_view bytes) = 0;
   virtual std::optional<off64_t> seek(int file) const = 0;
+};
+
+// Feeds a compiler its text in pieces. The memory after a piece is protected, so the compiler faults when it
+// wants more, and the worker's handler of that fault makes the snapshot. A WorkerTask owns it, and it is used
+// on the compiler's thread.
+class PiecewiseInput {
+ public:
+  virtual ~PiecewiseInput() = default;
+
+  // The first piece comes before WorkerTask::run(), and each later one while the compiler is paused.
+  virtual void take(Piece piece) = 0;
+  // Returns whether a fault at this address is the pause.
+  virtual bool is_pause(const void* address) const = 0;
+  // Runs once in a new snapshot. After it, the next piece may be that of another request.
+  virtual SnapshotFit prepare_snapshot() = 0;
+  // Returns whether the compiler now knows the program by this name.
+  virtual bool is_program(std::string_view name) const = 0;
 };
 
 // Runs a tool once inside a sandboxed worker. The worker's main thread owns it and calls run(). The other
@@ -45,6 +60,8 @@ class WorkerTask {
   virtual bool is_made_up_name(std::string_view /*name*/) const { return false; }
   // Tells the task that the compiler is about to look at this path.
   virtual void notice(std::string_view /*path*/) {}
+  // Returns null unless the input is in pieces.
+  virtual PiecewiseInput* piecewise_input() { return nullptr; }
   // Returns null if the task has no private files.
   virtual PrivateFiles* private_files() { return nullptr; }
   // Acts like ctime(). The time is in no key, so by default this declines the request.

@@ -19,21 +19,33 @@ std::string receive_from_daemon(FrameType expected) {
   return record;
 }
 
-void decline(std::string_view reason, std::string_view detail) {
+namespace {
+
+[[noreturn]] void end_with_text(FrameType type, std::string_view reason, std::string_view detail) {
   constexpr size_t max_detail_bytes = 1024;
   detail = detail.substr(0, max_detail_bytes);
   // The record of one string is sent in pieces, because frame() would allocate.
   const uint64_t length = reason.size() + detail.size();
-  send_to_daemon(bytes_of(FrameHeader{FrameType::declined, sizeof length + length}));
+  send_to_daemon(bytes_of(FrameHeader{type, sizeof length + length}));
   send_to_daemon(bytes_of(length));
   send_to_daemon(reason);
   send_to_daemon(detail);
   _exit(EXIT_SUCCESS);
 }
 
+}  // namespace
+
+void decline(std::string_view reason, std::string_view detail) {
+  end_with_text(FrameType::declined, reason, detail);
+}
+
 void report_use_of_time() {
   send_to_daemon(bytes_of(FrameHeader{FrameType::uses_time, 0}));
   _exit(EXIT_SUCCESS);
+}
+
+void report_unfit(std::string_view reason) {
+  end_with_text(FrameType::unfit, reason, {});
 }
 
 void report_denied_call(uint64_t number) {

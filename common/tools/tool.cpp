@@ -70,19 +70,6 @@ bool Tool::shows_real_name(const CompileOutput& /*output*/) const {
   return false;
 }
 
-std::optional<Digest> Tool::prefix_key(const Request& /*request*/, const CompilePlan& /*plan*/,
-                                       const Digest& /*toolkit*/) const {
-  return std::nullopt;
-}
-
-std::optional<Request> Tool::prefix_request(const Request& /*request*/) const {
-  return std::nullopt;
-}
-
-bool Tool::spoils_prefix(std::string_view /*text*/) const {
-  return false;
-}
-
 Result<> Tool::finish_output(const Request& /*request*/, const std::string& /*printed*/,
                              CompileOutput& /*output*/) const {
   return {};

@@ -11,6 +11,7 @@
 namespace kcache::core {
 
 class Compiler;
+class SnapshotRules;
 
 // Holds the facts about a tool that need no code.
 struct ToolInfo {
@@ -130,16 +131,10 @@ class Tool {
   // Returns whether an output that was made under the real file name has such symbols, or may have.
   virtual bool shows_real_name(const CompileOutput& output) const;
 
-  // --- Precompiled headers. The prefix is the start of the input, which other requests may share. ---
+  // --- Snapshots ---
 
-  // Returns a key that covers all that a precompiled header for the request depends on, apart from files.
-  // Returns nothing if the request cannot use one.
-  virtual std::optional<Digest> prefix_key(const Request& request, const CompilePlan& plan,
-                                           const Digest& toolkit) const;
-  // Returns a request that compiles the prefix alone, if that can be done.
-  virtual std::optional<Request> prefix_request(const Request& request) const;
-  // Returns whether a file with this text must stay out of a precompiled header.
-  virtual bool spoils_prefix(std::string_view text) const;
+  // Returns null if the tool cannot be paused.
+  virtual const SnapshotRules* snapshot_rules() const { return nullptr; }
 
   // --- Results ---
 

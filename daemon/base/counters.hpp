@@ -65,8 +65,8 @@ inline constexpr CounterInfo counter_table[] = {
     {"miss_arch", &Counters::miss_arch, "misses because the architecture differed"},
     {"miss_driver", &Counters::miss_driver, "misses because the driver differed"},
     {"miss_toolkit", &Counters::miss_toolkit, "misses because the toolkit differed"},
-    {"pch_built", &Counters::pch_built, "precompiled headers that were built"},
-    {"pch_used", &Counters::pch_used, "compiles that used one"},
+    {"pch_built", &Counters::pch_built, "snapshots that were made"},
+    {"pch_used", &Counters::pch_used, "compiles that started from one"},
     {"cluster_hits", &Counters::cluster_hits, "hits that came from the cluster"},
     {"cluster_misses", &Counters::cluster_misses, "requests that the cluster could not serve either"},
     {"cluster_waits", &Counters::cluster_waits, "waits for the compile of another node"},
@@ -79,7 +79,7 @@ inline constexpr CounterInfo counter_table[] = {
     {"damaged", &Counters::damaged, "entries that failed their checksum"},
     {"entries", &Counters::entries, "entries in the store", true},
     {"size_bytes", &Counters::size_bytes, "size of those entries", true},
-    {"pch_size_bytes", &Counters::pch_size_bytes, "size of the precompiled headers", true},
+    {"pch_size_bytes", &Counters::pch_size_bytes, "memory of the snapshots", true},
 };
 
 // These counters are also kept for each user.

@@ -24,8 +24,9 @@ constexpr Setting table[] = {
     {"max-size", &Settings::max_size, "All entries together. The least recently used go first", needs_unit},
     {"memory-cache", &Settings::memory_cache, "Recently used entries that are kept in memory",
      may_be_zero | needs_restart},
-    {"pch", &Settings::pch, "Keep precompiled headers", may_be_zero},
-    {"max-pch-size", &Settings::max_pch_size, "All precompiled headers together", needs_unit},
+    {"pch", &Settings::pch, "Keep snapshots of the compiler, which make misses faster", may_be_zero},
+    {"max-pch-size", &Settings::max_pch_size, "Memory of all snapshots together", needs_unit},
+    {"snapshot-timeout", &Settings::snapshot_timeout, "How long a snapshot is kept after its last use"},
     {"adopt", &Settings::adopt, "Who may add toolkits", may_be_zero},
     {"max-toolkits-size", &Settings::max_toolkits_size,
      "All toolkits together. Adopted ones go when it is full", needs_unit},
@@ -164,6 +165,7 @@ Result<> check_form(const Setting& setting, std::string_view text) {
 
 Settings::Settings() : socket(system_socket_path), store("/var/cache/kcache") {
   workers_memory = own_capacity().memory / 2;
+  max_pch_size = std::min(2 * gibibyte, workers_memory / 4);
   workers = default_workers();
 }
 

@@ -31,8 +31,10 @@ struct Settings {
 
   uint64_t max_size = 10 * gibibyte;
   uint64_t memory_cache = 32 * mebibyte;
+  // These two are about snapshots, and keep the names under which they were released.
   bool pch = true;
-  uint64_t max_pch_size = 2 * gibibyte;
+  uint64_t max_pch_size = 0;
+  std::chrono::milliseconds snapshot_timeout = std::chrono::minutes(5);
   Adopt adopt = Adopt::administrators;
   uint64_t max_toolkits_size = 4 * gibibyte;
   uint32_t workers = 1;

@@ -11,10 +11,15 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisSt
       pool_(settings),
       cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop) : nullptr),
       uploads_(settings, clock_, toolkits, loop),
-      precompiled_(settings, loop, pool_, counters_),
+      snapshots_(settings, clock_, snapshot_thread_, counters_),
       entry_builder_(entries_, cluster_.get(), counters_),
-      compilations_({settings, clock_, loop, pool_, entry_builder_, precompiled_, counters_}) {
-  precompiled_.on_built = [this](const Digest& prefix) { compilations_.on_precompiled(prefix); };
+      compilations_({settings, clock_, loop, pool_, entry_builder_, snapshots_, counters_}) {
+  snapshots_.on_kept = [this](const Snapshot& snapshot) { compilations_.on_snapshot(snapshot); };
+  // Other toolkits have their canary at their first miss.
+  const auto known = toolkits.list();
+  for (const auto& toolkit : *known) {
+    if (toolkit->info().origin == Origin::configured) snapshots_.check(toolkit);
+  }
 }
 
 void Cache::settings_changed() {
@@ -24,7 +29,7 @@ void Cache::settings_changed() {
 
 std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uint64_t id) {
   const Lookup::Services services{settings_, clock_,   counters_,      memo_,         toolkits_,
-                                  uploads_,  entries_, cluster_.get(), compilations_, precompiled_};
+                                  uploads_,  entries_, cluster_.get(), compilations_, snapshots_};
   return std::make_shared<Lookup>(services, caller, peer, id);
 }
 
@@ -61,7 +66,7 @@ void Cache::tick() {
   constexpr std::chrono::milliseconds upkeep_period(900);
   next_upkeep_ = now + upkeep_period;
   entries_.maintain();
-  precompiled_.maintain();
+  snapshots_.maintain();
 }
 
 Counters Cache::counters() const {
@@ -92,6 +97,7 @@ std::map<uid_t, Counters> Cache::counters_by_user() const {
 
 void Cache::stop() {
   pool_.stop();
+  snapshot_thread_.stop();
   uploads_.stop();
   entries_.stop();
   if (cluster_) cluster_->stop();

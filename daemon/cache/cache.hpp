@@ -58,7 +58,8 @@ class Cache {
   WorkerPool pool_;
   std::unique_ptr<Cluster> cluster_;
   ToolkitUploads uploads_;
-  PrecompiledHeaders precompiled_;
+  TaskThreads snapshot_thread_{1};
+  Snapshots snapshots_;
   EntryBuilder entry_builder_;
   CompilationTable compilations_;
   TimePoint next_upkeep_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/base/counters.hpp"
 #include "daemon/cache/client_questions.hpp"
 #include "daemon/cluster/shared_tier.hpp"
 

@@ -1,34 +1,31 @@
 #include "daemon/cache/compile_attempts.hpp"
 
-#include <algorithm>
-
 namespace kcache::core {
 
-void CompileAttempts::find_pch(const ResolvedRequest& resolved, std::function<void()> then) {
-  const PathMap& paths = resolved.plan.paths;
+void CompileAttempts::find_snapshot(const ResolvedRequest& resolved, std::function<void()> then) {
   if (!candidates_) {
     candidates_.emplace();
-    if (!avoids_pch_) next_.prefix = precompiled_.prefix_key_of(resolved);
-    if (next_.prefix) *candidates_ = precompiled_.find(*next_.prefix, resolved);
-    std::erase_if(*candidates_, [&](const auto& pch) {
-      return pch->owner != resolved.user && !paths.are_all_inside(pch->probes);
-    });
-    std::reverse(candidates_->begin(), candidates_->end());
+    if (!avoids_snapshots_) next_.family = snapshots_.family_of(resolved);
+    if (next_.family) *candidates_ = snapshots_.find(*next_.family, resolved);
     return then();
   }
-  const std::shared_ptr<Pch> pch = candidates_->back();
+  const std::shared_ptr<Snapshot> snapshot = candidates_->back();
   candidates_->pop_back();
-  questions_.observe(paths.to_real(pch->probes),
-                     [this, pch, then = std::move(then)](const std::vector<Observation>& files) {
-                       if (ProbeOutcomes(false, files).outcomes() == pch->outcomes) {
-                         next_.pch = pch;
-                         next_.pch_files = files;
-                       }
-                       then();
-                     });
+  auto compare = [this, snapshot, file_times = resolved.plan.invocation.file_times,
+                  then = std::move(then)](const std::vector<Observation>& files) {
+    if (ProbeOutcomes(file_times, files).outcomes() == snapshot->outcomes) {
+      next_.snapshot = snapshot;
+      next_.snapshot_files = files;
+    }
+    then();
+  };
+  questions_.observe(resolved.plan.paths.to_real(snapshot->probes), std::move(compare));
 }
 
 CompileOptions CompileAttempts::take_options() {
+  // Starting over sends a request to the back of its user's queue, so that happens only a few times.
+  constexpr int max_new_starts = 3;
+  next_.takes_new_snapshots = ++attempts_ <= max_new_starts;
   CompileOptions after;
   after.is_heavy = next_.is_heavy;
   after.needs_time = next_.needs_time;
@@ -41,7 +38,7 @@ Result<> CompileAttempts::note(const Interruption& interruption) {
   switch (interruption.cause) {
     // These two come up in the normal course of things, and at most once each.
     case Interruption::Cause::needs_time: next_.needs_time = true; [[fallthrough]];
-    case Interruption::Cause::unfit_pch: avoids_pch_ = true; return {};
+    case Interruption::Cause::unfit_snapshot: avoids_snapshots_ = true; return {};
     case Interruption::Cause::short_of_memory: next_.is_heavy = true; break;
     case Interruption::Cause::accident: break;
   }

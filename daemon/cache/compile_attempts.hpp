@@ -5,18 +5,18 @@
 
 namespace kcache::core {
 
-// Chooses the options for each attempt to compile one request. It looks for a precompiled header that was
-// built from the client's own files, and it learns from attempts that were interrupted. Its Lookup owns it,
-// and it is used on the event loop only.
+// Chooses the options for each attempt to compile one request. It looks for a snapshot that has read the same
+// files as the client has, and it learns from attempts that were interrupted. Its Lookup owns it, and it is
+// used on the event loop only.
 class CompileAttempts {
  public:
-  CompileAttempts(const PrecompiledHeaders& precompiled, ClientQuestions& questions)
-      : precompiled_(precompiled), questions_(questions) {}
+  CompileAttempts(Snapshots& snapshots, ClientQuestions& questions)
+      : snapshots_(snapshots), questions_(questions) {}
 
-  // Returns whether the search for a precompiled header is over, with or without one.
-  bool is_ready() const { return candidates_ && (next_.pch || candidates_->empty()); }
+  // Returns whether the search for a snapshot is over, with or without one.
+  bool is_ready() const { return candidates_ && (next_.snapshot || candidates_->empty()); }
   // Takes one step of that search, and calls `then`.
-  void find_pch(const ResolvedRequest& resolved, std::function<void()> then);
+  void find_snapshot(const ResolvedRequest& resolved, std::function<void()> then);
   // Returns the options for the next attempt. The one after it searches anew.
   CompileOptions take_options();
 
@@ -26,12 +26,13 @@ class CompileAttempts {
   void reset();
 
  private:
-  const PrecompiledHeaders& precompiled_;
+  Snapshots& snapshots_;
   ClientQuestions& questions_;
   CompileOptions next_;
   // These are yet to be tried, from the last to the first. There is no list before the first step.
-  std::optional<std::vector<std::shared_ptr<Pch>>> candidates_;
-  bool avoids_pch_ = false;
+  std::optional<std::vector<std::shared_ptr<Snapshot>>> candidates_;
+  bool avoids_snapshots_ = false;
+  int attempts_ = 0;
   int failures_ = 0;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/request/keys.hpp"
+
 namespace kcache::core {
 namespace {
 

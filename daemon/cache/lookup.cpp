@@ -14,7 +14,7 @@ Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint6
       resolver_(std::make_shared<ToolkitResolver>(services.settings, services.toolkits, services.uploads,
                                                   services.memo, questions_, peer)),
       cluster_turn_(services.cluster, services.counters, questions_),
-      attempts_(services.precompiled, questions_) {}
+      attempts_(services.snapshots, questions_) {}
 
 // The order is checked from the top after every step. So a request that was busy with a late step still finds
 // an entry that has been stored meanwhile, or a compile that has started.
@@ -25,7 +25,7 @@ Lookup::Step Lookup::next_step() const {
   if (cluster_turn_.wants_search() && !resolved_.request->is_check) return Step::search_cluster;
   if (!resolved_.tool().has_contents(*resolved_.request)) return Step::ask_for_contents;
   if (resolved_.likely_needs_real_file_name()) return Step::show_file_name;
-  if (!attempts_.is_ready()) return Step::find_pch;
+  if (!attempts_.is_ready()) return Step::find_snapshot;
   return Step::compile;
 }
 
@@ -41,7 +41,7 @@ void Lookup::advance() {
       return search(*services_.cluster, [this] { cluster_turn_.after_miss(resolved_.key, then_advance()); });
     case Step::ask_for_contents: return questions_.ask_for_contents();
     case Step::show_file_name: return show_file_name();
-    case Step::find_pch: return attempts_.find_pch(resolved_, then_advance());
+    case Step::find_snapshot: return attempts_.find_snapshot(resolved_, then_advance());
     case Step::compile: return compile();
   }
 }

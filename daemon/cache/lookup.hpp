@@ -27,7 +27,7 @@ class Lookup final : public Participant, public std::enable_shared_from_this<Loo
     // This is null if there is no cluster.
     SharedTier* cluster;
     CompilationTable& compilations;
-    const PrecompiledHeaders& precompiled;
+    Snapshots& snapshots;
   };
 
   Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id);
@@ -54,7 +54,7 @@ class Lookup final : public Participant, public std::enable_shared_from_this<Loo
     search_cluster,
     ask_for_contents,
     show_file_name,
-    find_pch,
+    find_snapshot,
     compile
   };
 

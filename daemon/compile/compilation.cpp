@@ -8,8 +8,13 @@ namespace kcache::core {
 // owns it.
 class Compilation::Relay final : public Job::Listener {
  public:
-  Relay(const Services& services, std::weak_ptr<Compilation> compilation)
-      : clock_(services.clock), loop_(services.loop), compilation_(std::move(compilation)) {}
+  Relay(const Services& services, std::weak_ptr<Compilation> compilation,
+        std::shared_ptr<Snapshot> new_snapshot)
+      : clock_(services.clock),
+        loop_(services.loop),
+        snapshots_(services.snapshots),
+        compilation_(std::move(compilation)),
+        new_snapshot_(std::move(new_snapshot)) {}
 
   void started() override {
     relay([now = clock_.now()](Compilation& compilation) {
@@ -18,9 +23,25 @@ class Compilation::Relay final : public Job::Listener {
     });
   }
 
-  void probed(PathList absent, std::string path) override {
-    relay([absent = std::move(absent), path = std::move(path)](Compilation& compilation) {
-      compilation.on_probe(absent, path);
+  void passed(PathList paths) override {
+    relay([paths = std::move(paths)](Compilation& compilation) { compilation.on_passed(paths); });
+  }
+
+  void probed(std::string path) override {
+    relay([path = std::move(path)](Compilation& compilation) { compilation.on_probe(path); });
+  }
+
+  void paused(std::chrono::milliseconds took) override {
+    relay([took](Compilation& compilation) { compilation.on_pause(took); });
+  }
+
+  // The compilation may be over by now.
+  void made_snapshot(std::shared_ptr<SnapshotProcess> process, SnapshotFit fit) override {
+    loop_.post([&snapshots = snapshots_, snapshot = std::move(new_snapshot_), process = std::move(process),
+                fit]() mutable {
+      snapshot->process = std::move(process);
+      snapshot->fit = fit;
+      snapshots.keep(std::move(snapshot));
     });
   }
 
@@ -28,9 +49,9 @@ class Compilation::Relay final : public Job::Listener {
     relay([phases](Compilation& compilation) { compilation.phases_ = phases; });
   }
 
-  void ended(PathList absent, JobEnding ending, std::chrono::milliseconds took) override {
-    relay([absent = std::move(absent), ending = std::move(ending), took](Compilation& compilation) mutable {
-      compilation.on_end(absent, std::move(ending), took);
+  void ended(JobEnding ending, std::chrono::milliseconds took) override {
+    relay([ending = std::move(ending), took](Compilation& compilation) mutable {
+      compilation.on_end(std::move(ending), took);
     });
   }
 
@@ -45,7 +66,9 @@ class Compilation::Relay final : public Job::Listener {
 
   const Clock& clock_;
   Executor& loop_;
+  Snapshots& snapshots_;
   const std::weak_ptr<Compilation> compilation_;
+  std::shared_ptr<Snapshot> new_snapshot_;
 };
 
 Compilation::Compilation(const Services& services, ResolvedRequest resolved,
@@ -61,16 +84,40 @@ void Compilation::start(CompileOptions options) {
   options_ = std::move(options);
   // A check is never stored, so it need not find out whether it uses the time.
   if (resolved_.request->is_check) options_.needs_time = true;
+  SnapshotUse use;
+  if (options_.family) use = plan_snapshots(*options_.family);
   job_ = std::make_shared<Job>(resolved_.toolkit, resolved_.request, resolved_.plan.invocation,
-                               std::make_unique<Relay>(services_, weak_from_this()));
+                               std::make_unique<Relay>(services_, weak_from_this(), new_snapshot_));
   if (options_.needs_time) job_->give_real_time();
-  if (options_.pch) {
-    job_->set_pch(PchUse::use, options_.pch->file);
-    files_.start_from(*options_.pch, options_.pch_files);
-  } else if (options_.prefix) {
-    files_.record_into(services_.precompiled.note_compile(*options_.prefix, resolved_));
-  }
+  job_->set_snapshot_use(std::move(use));
   services_.jobs.submit(resolved_.user, job_, options_.is_heavy);
+}
+
+SnapshotUse Compilation::plan_snapshots(const Digest& family) {
+  SnapshotUse use;
+  use.pause = services_.snapshots.plan_pause(family, resolved_, options_.snapshot.get());
+  if (use.pause) {
+    new_snapshot_ = std::make_shared<Snapshot>();
+    new_snapshot_->family = family;
+    new_snapshot_->prefix = resolved_.tool().snapshot_rules()->text(*resolved_.request).substr(0, *use.pause);
+    new_snapshot_->name = resolved_.plan.invocation.name;
+    new_snapshot_->owner = resolved_.user;
+  }
+  if (const auto& snapshot = options_.snapshot) {
+    files_.start_from(*snapshot, std::exchange(options_.snapshot_files, {}));
+    use.from = snapshot->process;
+    use.start = snapshot->prefix.size();
+  }
+  // A spare worker costs more processor time than it saves, so it is only for a core that would be idle.
+  if (services_.jobs.has_idle_workers(2))
+    use.spare_bytes = services_.snapshots.room_for_spare(options_.snapshot.get());
+  return use;
+}
+
+bool Compilation::could_use(const Snapshot& snapshot) const {
+  if (is_started() || !options_.takes_new_snapshots || options_.family != snapshot.family) return false;
+  const bool is_longer = !options_.snapshot || options_.snapshot->prefix.size() < snapshot.prefix.size();
+  return is_longer && Snapshots::may_serve(snapshot, resolved_);
 }
 
 void Compilation::leave(const Participant* participant) {
@@ -92,8 +139,12 @@ void Compilation::tick() {
   for (const auto& waiter : std::vector(waiters_)) waiter->follow();
 }
 
-void Compilation::on_probe(const PathList& absent, std::string path) {
-  if (const auto noted = files_.note_absent(absent); !noted) return refuse_leader(noted.error());
+void Compilation::on_passed(const PathList& paths) {
+  if (const auto noted = files_.note_passed(paths); !noted) return refuse_leader(noted.error());
+  move_files();
+}
+
+void Compilation::on_probe(std::string path) {
   if (const auto noted = files_.note_wanted(std::move(path)); !noted) return refuse_leader(noted.error());
   move_files();
 }
@@ -107,22 +158,30 @@ void Compilation::supply(std::optional<Fetched> wanted, std::vector<Fetched> gue
 // Serves the worker if its file is here, and keeps the leader busy with the next files.
 void Compilation::move_files() {
   if (const auto delivery = files_.next_delivery()) {
-    if (const auto* error = std::get_if<Error>(&*delivery)) return refuse_leader(*error);
-    if (const auto* interruption = std::get_if<Interruption>(&*delivery)) return abandon(interruption);
-    job_->supply(std::get<ServedFile>(*delivery));
+    if (!*delivery) return refuse_leader(delivery->error());
+    job_->supply(**delivery);
   }
   if (auto question = files_.next_question()) leader_->fetch(std::move(*question));
 }
 
-void Compilation::on_end(const PathList& absent, JobEnding ending, std::chrono::milliseconds took) {
-  if (const auto* interruption = std::get_if<Interruption>(&ending)) return abandon(interruption);
-  if (must_repeat_without_pch(ending)) {
-    const Interruption repeat{"it did not compile cleanly with a precompiled header",
-                              Interruption::Cause::unfit_pch};
-    return abandon(&repeat);
+void Compilation::on_pause(std::chrono::milliseconds took) {
+  const auto snapshot = std::move(new_snapshot_);
+  files_.describe(*snapshot);
+  snapshot->took = took + time_saved();
+}
+
+std::chrono::milliseconds Compilation::time_saved() const {
+  return options_.snapshot ? options_.snapshot->took : std::chrono::milliseconds();
+}
+
+void Compilation::on_end(JobEnding ending, std::chrono::milliseconds took) {
+  if (const auto* interruption = std::get_if<Interruption>(&ending)) {
+    if (options_.snapshot && interruption->cause == Interruption::Cause::unfit_snapshot)
+      ++options_.snapshot->failures;
+    return abandon(interruption);
   }
+  if (options_.snapshot) services_.snapshots.note_use(options_.snapshot);
   if (resolved_.request->trace) trace_run(took);
-  if (const auto noted = files_.note_absent(absent); !noted) return refuse_leader(noted.error());
 
   if (const auto* error = std::get_if<Error>(&ending)) {
     if (error->code == ErrorCode::timed_out && files_.time_waited() > took / 2) {
@@ -137,28 +196,16 @@ void Compilation::on_end(const PathList& absent, JobEnding ending, std::chrono::
   if (files_.waiting_since() || output.lowered_names.size() != names) {
     return refuse_leader({ErrorCode::unsupported, "the worker's result does not fit the request"});
   }
-  output.compile_ms = static_cast<uint64_t>(took.count());
+  // A hit saves its caller the whole compile.
+  output.compile_ms = static_cast<uint64_t>((took + time_saved()).count());
   store(std::move(output));
-}
-
-// A log must be that of a plain compile, and the precompiled header itself may be what is wrong.
-bool Compilation::must_repeat_without_pch(const JobEnding& ending) {
-  const auto* error = std::get_if<Error>(&ending);
-  if (!options_.pch || (error != nullptr && error->code == ErrorCode::timed_out)) return false;
-  const auto* output = std::get_if<CompileOutput>(&ending);
-  if (output != nullptr && output->status == status_success && output->log.empty()) {
-    services_.precompiled.note_use(options_.pch);
-    return false;
-  }
-  ++options_.pch->wasted;
-  return true;
 }
 
 void Compilation::trace_run(std::chrono::milliseconds took) {
   const TimePoint start = started_at_.value_or(queued_at_);
   const TimePoint end = std::min(start + took, services_.clock.now());
   std::string name(resolved_.tool().info().operation);
-  if (options_.pch) name += ", with a precompiled header";
+  if (options_.snapshot) name += ", from a snapshot";
   timeline_ = files_.timeline();
   timeline_.add("queue", "", queued_at_, start);
   timeline_.add(std::move(name), "", start, end);
@@ -170,7 +217,7 @@ void Compilation::trace_run(std::chrono::milliseconds took) {
 void Compilation::store(CompileOutput output) {
   state_ = State::storing;
   job_.reset();
-  if (auto recording = files_.take_recording()) services_.precompiled.build(resolved_, std::move(recording));
+
   const auto done = [this, self = shared_from_this(), start = services_.clock.now()](const Product& product,
                                                                                      bool is_stored) {
     if (is_stored) ++*store_count_;
@@ -207,7 +254,7 @@ void Compilation::abandon(const Interruption* interruption) {
 void Compilation::close() {
   state_ = State::over;
   if (const auto job = std::exchange(job_, nullptr)) services_.jobs.cancel(resolved_.user, job);
-  files_.record_into(nullptr);
+  options_.snapshot.reset();
 }
 
 }  // namespace kcache::core

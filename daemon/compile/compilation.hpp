@@ -2,10 +2,13 @@
 
 #include "daemon/compile/entry_builder.hpp"
 #include "daemon/compile/file_source.hpp"
+#include "daemon/compile/snapshots.hpp"
+#include "daemon/pool/job_queue.hpp"
 
 namespace kcache::core {
 
-// A request that takes part in a compilation. During these calls it may join or leave any compilation.
+// A request that takes part in a compilation: a Lookup. The compilation shares its ownership until it leaves,
+// and calls it on the event loop. During these calls it may join or leave any compilation.
 class Participant {
  public:
   virtual ~Participant() = default;
@@ -23,11 +26,13 @@ struct CompileOptions {
   bool is_heavy = false;
   // The request is known to expand __DATE__ or __TIME__.
   bool needs_time = false;
-  // This is the request's prefix key, if it could use a precompiled header.
-  std::optional<Digest> prefix;
-  // This is the header to use, with what the leader has at each of its probes.
-  std::shared_ptr<Pch> pch;
-  std::vector<Observation> pch_files;
+  // This is set if the request may use a snapshot, or leave one.
+  std::optional<Digest> family;
+  // This is the snapshot to start from, with what the leader has at each of its probes.
+  std::shared_ptr<Snapshot> snapshot;
+  std::vector<Observation> snapshot_files;
+  // If this is set, an attempt that is still queued starts over when a longer snapshot comes.
+  bool takes_new_snapshots = false;
 };
 
 // One running compile, and the requests that wait for it. The first request is the leader. Its client
@@ -44,7 +49,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
     Executor& loop;
     JobQueue& jobs;
     EntryBuilder& entries;
-    PrecompiledHeaders& precompiled;
+    Snapshots& snapshots;
     Counters& counters;
   };
 
@@ -70,10 +75,8 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   bool is_started() const { return started_at_.has_value(); }
   bool is_over() const { return state_ == State::over; }
   size_t waiters() const { return waiters_.size(); }
-  // Returns whether it is still queued, and would be faster with a new precompiled header for this prefix.
-  bool could_use(const Digest& prefix) const {
-    return !is_started() && !options_.pch && options_.prefix == prefix;
-  }
+  // Returns whether it is still queued, and might be faster with this new snapshot.
+  bool could_use(const Snapshot& snapshot) const;
   // This is set when it is over, unless it was abandoned.
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
@@ -82,10 +85,14 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   enum class State { compiling, storing, over };
   class Relay;
 
-  void on_probe(const PathList& absent, std::string path);
+  SnapshotUse plan_snapshots(const Digest& family);
+  std::chrono::milliseconds time_saved() const;
+  void on_passed(const PathList& paths);
+  void on_probe(std::string path);
+  void on_pause(std::chrono::milliseconds took);
+
   void move_files();
-  void on_end(const PathList& absent, JobEnding ending, std::chrono::milliseconds took);
-  bool must_repeat_without_pch(const JobEnding& ending);
+  void on_end(JobEnding ending, std::chrono::milliseconds took);
   void trace_run(std::chrono::milliseconds took);
   void store(CompileOutput output);
   void conclude(Outcome outcome);
@@ -97,6 +104,8 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   const std::shared_ptr<uint64_t> store_count_;
   CompileOptions options_;
   FileSource files_;
+  // This is the snapshot that the job is to leave behind.
+  std::shared_ptr<Snapshot> new_snapshot_;
 
   State state_ = State::compiling;
   std::shared_ptr<Job> job_;

@@ -47,9 +47,9 @@ std::shared_ptr<uint64_t> CompilationTable::store_count(const Digest& request) {
   return count;
 }
 
-void CompilationTable::on_precompiled(const Digest& prefix) {
+void CompilationTable::on_snapshot(const Snapshot& snapshot) {
   for (const auto& compilation : under_way()) {
-    if (compilation->could_use(prefix)) compilation->abandon();
+    if (compilation->could_use(snapshot)) compilation->abandon();
   }
 }
 

@@ -21,8 +21,8 @@ class CompilationTable {
   // that sees it move may have missed one. The count is kept for as long as anyone holds it.
   std::shared_ptr<uint64_t> store_count(const Digest& request);
 
-  // Compilations that are still queued start over, to use the new precompiled header for this prefix.
-  void on_precompiled(const Digest& prefix);
+  // Compilations that are still queued start over, to use the new snapshot.
+  void on_snapshot(const Snapshot& snapshot);
   // Passes the tick on to each compilation, and forgets those that are over.
   void tick();
   size_t waiters() const;

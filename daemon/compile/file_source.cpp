@@ -3,14 +3,16 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
+#include "common/tools/snapshot_rules.hpp"
 
 namespace kcache::core {
+
 namespace {
 
-bool is_same_file(const Observation& one, const Observation& other) {
-  if (!is_regular(one.kind) || !is_regular(other.kind)) return one.kind == other.kind;
-  return one.digest == other.digest && one.signature.device == other.signature.device &&
-         one.signature.inode == other.signature.inode;
+Result<> check_faithful(const PathMap& paths, std::string_view path) {
+  if (paths.is_faithful(path)) return {};
+  return Error{ErrorCode::unsupported, "the include " + in_quotes(paths.to_real(path)) +
+                                           " goes up too many folders for portable paths. Use exact paths"};
 }
 
 }  // namespace
@@ -20,37 +22,48 @@ FileSource::FileSource(const ResolvedRequest& resolved, const Settings& settings
       settings_(settings),
       clock_(clock),
       outcomes_(resolved.plan.invocation.file_times),
-      prefetcher_(resolved.tool().include_folders(resolved.plan.invocation)) {}
+      prefetcher_(resolved.tool().include_folders(resolved.plan.invocation), absent_directories_) {}
 
-void FileSource::start_from(const Pch& pch, const std::vector<Observation>& files) {
-  probes_ = pch.probes;
-  for (const std::string_view path : pch.probes) {
+void FileSource::start_from(const Snapshot& snapshot, const std::vector<Observation>& files) {
+  probes_ = snapshot.probes;
+  identities_ = snapshot.identities;
+  may_test_for_files_ = snapshot.may_test_for_files;
+  for (const std::string_view path : snapshot.probes) {
     const size_t index = outcomes().size();
-    pch_probes_[path] = {index, files.at(index)};
-    if (outcomes_.add(files[index]).kind == FileKind::regular) ++regular_files_;
+    const Observation& seen = files.at(index);
+    prefetcher_.note_known(path, seen.kind);
+    if (outcomes_.add(seen).kind != FileKind::regular) continue;
+    ++regular_files_;
+    identity_of_inode_[{seen.signature.device, seen.signature.inode}] = identities_[index];
+    last_identity_ = std::max(last_identity_, identities_[index]);
   }
 }
 
-Result<> FileSource::note_absent(const PathList& absent) {
-  for (const std::string_view path : absent) {
-    const auto holds_path = [&](const std::string& directory) { return path.starts_with(directory); };
-    if (std::ranges::none_of(absent_directories_, holds_path)) {
+void FileSource::describe(Snapshot& snapshot) const {
+  snapshot.probes = probes_;
+  snapshot.outcomes = outcomes();
+  snapshot.identities = identities_;
+  snapshot.has_probes = true;
+  snapshot.may_test_for_files = may_test_for_files_ || resolved_.tool().snapshot_rules()->may_test_for_files(
+                                                           *resolved_.request, snapshot.prefix.size());
+}
+
+Result<> FileSource::note_passed(const PathList& paths) {
+  for (const std::string_view path : paths) {
+    Offer found{{FileKind::absent, {}, {}}, 0};
+    if (const auto offered = offers_.extract(std::string(path))) {
+      found = offered.mapped();
+    } else if (absent_directories_.find(path).empty()) {
       return Error{ErrorCode::unsupported, "the worker took a file for absent without asking"};
     }
-    if (pch_probes_.contains(path)) continue;
-    probes_.add(path);
-    outcomes_.add({FileKind::absent, {}, {}});
+    if (auto added = add_probe(path, found, clock_.now()); !added) return added;
   }
   return {};
 }
 
 Result<> FileSource::note_wanted(std::string path) {
   if (wanted_ || path.empty()) return Error{ErrorCode::unsupported, "the worker asked out of turn"};
-  const PathMap& paths = resolved_.plan.paths;
-  if (!paths.is_faithful(path)) {
-    return Error{ErrorCode::unsupported, "the include " + in_quotes(paths.to_real(path)) +
-                                             " goes up too many folders for portable paths. Use exact paths"};
-  }
+  if (auto faithful = check_faithful(resolved_.plan.paths, path); !faithful) return faithful;
   wanted_ = std::move(path);
   wanted_since_ = clock_.now();
   return {};
@@ -67,21 +80,20 @@ std::optional<FileSource::Question> FileSource::next_question() {
 
 void FileSource::take_answer(std::optional<Fetched> wanted, std::vector<Fetched> guessed) {
   is_question_open_ = false;
-  prefetcher_.stock(std::move(guessed));
+  if (wanted && wanted_) prefetcher_.note_known(*wanted_, wanted->file.kind);
+  prefetcher_.take_answers(std::move(guessed));
   if (!wanted || !wanted_) return;
-  prefetcher_.learn(*wanted_, wanted->file);
+  prefetcher_.learn_from_wanted(*wanted_, wanted->file);
   arrived_ = std::move(wanted);
 }
 
 std::optional<FileSource::Delivery> FileSource::next_delivery() {
   if (!wanted_) return std::nullopt;
-  std::optional<Fetched> fetched = std::exchange(arrived_, std::nullopt);
-  if (!fetched) fetched = prefetcher_.take(*wanted_);
-  if (!fetched) return std::nullopt;
+  if (!arrived_ && !prefetcher_.has(*wanted_)) return std::nullopt;
   waited_ += clock_.now() - wanted_since_;
   const std::string path = std::move(*wanted_);
   wanted_.reset();
-  return deliver(path, std::move(*fetched));
+  return deliver(path, std::exchange(arrived_, std::nullopt));
 }
 
 std::optional<TimePoint> FileSource::waiting_since() const {
@@ -93,66 +105,74 @@ Duration FileSource::time_waited() const {
   return wanted_ ? waited_ + (clock_.now() - wanted_since_) : waited_;
 }
 
-FileSource::Delivery FileSource::deliver(const std::string& path, Fetched fetched) {
-  const std::string real_path = resolved_.plan.paths.to_real(path);
-  if (const auto checked = check_limits(fetched.file, real_path); !checked) return checked.error();
-  if (resolved_.request->trace) timeline_.add("fetch", real_path, wanted_since_, clock_.now());
-  if (recording_ && !recording_->add(path, fetched)) recording_.reset();
+// The worker gets all that has arrived, which saves it from asking for each file.
+FileSource::Delivery FileSource::deliver(const std::string& path, std::optional<Fetched> arrived) {
+  Prefetcher::Stock guessed = prefetcher_.take_all();
+  if (auto own = guessed.extract(path); own && !arrived) arrived = std::move(own.mapped());
+  Fetched& wanted = arrived.value();
+  if (wanted.file.kind == FileKind::unknown) return Error{ErrorCode::unsupported, wanted.file.error};
+  if (auto added = add_probe(path, {wanted.seen, wanted.file.content.size()}, wanted_since_); !added)
+    return added.error();
 
-  const auto earlier = pch_probes_.find(path);
-  const bool is_new = earlier == pch_probes_.end();
-  if (is_new) {
-    probes_.add(path);
-    if (outcomes_.add(fetched.seen).kind == FileKind::regular) ++regular_files_;
-  } else if (!is_same_file(earlier->second.seen, fetched.seen)) {
-    return Interruption{"a header changed during the compile", Interruption::Cause::unfit_pch};
+  std::vector<ServedFile> files;
+  for (auto& [guessed_path, fetched] : guessed) {
+    offers_[guessed_path] = {fetched.seen, fetched.file.content.size()};
+    files.push_back(offer(guessed_path, std::move(fetched)));
   }
-  const ProbeOutcome& outcome = is_new ? outcomes().back() : outcomes()[earlier->second.index];
-  if (has_other_name_in_pch(outcome))
-    return Interruption{"a precompiled header knows its files by one name only",
-                        Interruption::Cause::unfit_pch};
+  files.push_back(offer(path, std::move(wanted)));
+  return files;
+}
 
-  ServedFile served{outcome.kind,
-                    outcome.same_as,
-                    outcome.mtime_seconds,
-                    {},
-                    note_absent_directory(path, real_path, fetched.file)};
-  if (is_regular(fetched.file.kind)) served.content = std::move(fetched.file.content);
+ServedFile FileSource::offer(const std::string& path, Fetched fetched) {
+  ServedFile served;
+  served.path = path;
+  served.kind = fetched.file.kind;
+  served.absent_directory = absent_directory(path, fetched.file);
+  if (!served.absent_directory.empty() && !absent_directories_.add(served.absent_directory))
+    served.absent_directory.clear();
+  if (!is_regular(served.kind)) return served;
+  served.kind = FileKind::regular;
+  served.identity = identity_of(fetched.seen);
+  if (resolved_.plan.invocation.file_times) served.mtime_seconds = fetched.seen.signature.mtime_seconds();
+  served.content = std::move(fetched.file.content);
+  const SnapshotRules* rules = resolved_.tool().snapshot_rules();
+  may_test_for_files_ =
+      may_test_for_files_ || (rules != nullptr && rules->may_test_for_files(served.content));
   return served;
 }
 
-Result<> FileSource::check_limits(const FileAnswer& file, const std::string& real_path) const {
-  if (file.kind == FileKind::unknown) return Error{ErrorCode::unsupported, file.error};
-  if (file.kind == FileKind::too_large || file.content.size() > settings_.max_file_size) {
-    return over_limit("the file " + in_quotes(real_path), settings_, &Settings::max_file_size);
-  }
-  if (is_regular(file.kind) && regular_files_ >= settings_.max_files) {
+Result<> FileSource::add_probe(std::string_view path, const Offer& offer, TimePoint wanted_since) {
+  const PathMap& paths = resolved_.plan.paths;
+  const FileKind kind = offer.seen.kind;
+  if (auto faithful = check_faithful(paths, path); !faithful) return faithful;
+  if (kind == FileKind::too_large || offer.bytes > settings_.max_file_size)
+    return over_limit("the file " + in_quotes(paths.to_real(path)), settings_, &Settings::max_file_size);
+  if (is_regular(kind) && ++regular_files_ > settings_.max_files)
     return over_limit("the number of files that the compile reads", settings_, &Settings::max_files);
-  }
+
+  if (resolved_.request->trace) timeline_.add("fetch", paths.to_real(path), wanted_since, clock_.now());
+  prefetcher_.note_used(offer.bytes);
+  probes_.add(path);
+  outcomes_.add(offer.seen);
+  identities_.push_back(identity_of(offer.seen));
   return {};
 }
 
-// The compiler would read such a file again in spite of its #pragma once.
-bool FileSource::has_other_name_in_pch(const ProbeOutcome& outcome) const {
-  if (outcome.kind != FileKind::regular || outcome.same_as >= pch_probes_.size()) return false;
-  return std::ranges::any_of(outcomes(), [&](const ProbeOutcome& other) {
-    return &other != &outcome && other.kind == FileKind::regular && other.same_as == outcome.same_as;
-  });
+uint64_t FileSource::identity_of(const Observation& seen) {
+  if (!is_regular(seen.kind)) return 0;
+  uint64_t& identity = identity_of_inode_[{seen.signature.device, seen.signature.inode}];
+  if (identity == 0) identity = ++last_identity_;
+  return identity;
 }
 
 // If the client says that a whole directory above the path is absent, this returns that directory. The worker
 // then does not ask for anything else below it.
-std::string FileSource::note_absent_directory(const std::string& path, const std::string& real_path,
-                                              const FileAnswer& file) {
+std::string FileSource::absent_directory(const std::string& path, const FileAnswer& file) const {
   const size_t length = file.absent_prefix;
-  const bool names_directory = length > 0 && length < real_path.size() && real_path[length] == '/';
-  if (file.kind != FileKind::absent || !names_directory ||
-      absent_directories_.size() >= max_absent_directories)
-    return "";
-  std::string directory(resolved_.plan.paths.prefix_of(path, length + 1));
-  absent_directories_.insert(directory);
-  if (recording_) recording_->absent_directories.push_back(directory);
-  return directory;
+  if (file.kind != FileKind::absent || length == 0) return "";
+  const std::string real_path = resolved_.plan.paths.to_real(path);
+  if (length >= real_path.size() || real_path[length] != '/') return "";
+  return std::string(resolved_.plan.paths.prefix_of(path, length + 1));
 }
 
 }  // namespace kcache::core

@@ -1,8 +1,10 @@
 #pragma once
 
-#include <variant>
+#include <map>
 
-#include "daemon/compile/precompiled_headers.hpp"
+#include "daemon/compile/prefetcher.hpp"
+#include "daemon/compile/resolved_request.hpp"
+#include "daemon/compile/snapshot.hpp"
 #include "daemon/compile/timeline.hpp"
 
 namespace kcache::core {
@@ -20,22 +22,20 @@ class FileSource {
     PathList guesses;
   };
 
-  // The file for the worker, or else why the leader is refused, or why the compile must be run again.
-  using Delivery = std::variant<ServedFile, Error, Interruption>;
+  // This has the files for the worker, with the wanted one last, or else why the leader is refused.
+  using Delivery = Result<std::vector<ServedFile>>;
 
   FileSource(const ResolvedRequest& resolved, const Settings& settings, const Clock& clock);
 
-  // Call at most one of these two, before the compile starts. With the first, the header's probes become the
-  // first of this compile, and `files` is what the leader has at each. With the second, the files are kept
-  // for building one.
-  void start_from(const Pch& pch, const std::vector<Observation>& files);
-  void record_into(std::shared_ptr<Recording> recording) { recording_ = std::move(recording); }
-  // Returns null if there is no recording, or if it has grown too large.
-  std::shared_ptr<Recording> take_recording() { return std::move(recording_); }
+  // Call this before the compile starts. The snapshot's probes become the first of this compile, and `files`
+  // is what the leader has at each.
+  void start_from(const Snapshot& snapshot, const std::vector<Observation>& files);
+  // Copies the probes so far into a new snapshot.
+  void describe(Snapshot& snapshot) const;
 
-  // These two take the worker's messages: the paths that it has passed over, and the one that it now waits
-  // for.
-  Result<> note_absent(const PathList& absent);
+  // These two take the worker's messages: the paths that it has answered itself, and the one that it now
+  // waits for.
+  Result<> note_passed(const PathList& paths);
   Result<> note_wanted(std::string path);
 
   // Returns nothing while the last question is unanswered, or if there is nothing to ask.
@@ -55,17 +55,17 @@ class FileSource {
   const Timeline& timeline() const { return timeline_; }
 
  private:
-  // A probe that the precompiled header has made. The worker may come to it again.
-  struct EarlierProbe {
-    size_t index = 0;
+  // A file that the worker has been sent, and that the compiler has not probed yet.
+  struct Offer {
     Observation seen;
+    uint64_t bytes = 0;
   };
 
-  Delivery deliver(const std::string& path, Fetched fetched);
-  Result<> check_limits(const FileAnswer& file, const std::string& real_path) const;
-  bool has_other_name_in_pch(const ProbeOutcome& outcome) const;
-  std::string note_absent_directory(const std::string& path, const std::string& real_path,
-                                    const FileAnswer& file);
+  Delivery deliver(const std::string& path, std::optional<Fetched> arrived);
+  ServedFile offer(const std::string& path, Fetched fetched);
+  Result<> add_probe(std::string_view path, const Offer& offer, TimePoint wanted_since);
+  uint64_t identity_of(const Observation& seen);
+  std::string absent_directory(const std::string& path, const FileAnswer& file) const;
 
   const ResolvedRequest& resolved_;
   const Settings& settings_;
@@ -74,10 +74,14 @@ class FileSource {
   PathList probes_;
   ProbeOutcomes outcomes_;
   uint32_t regular_files_ = 0;
-  std::unordered_set<std::string> absent_directories_;
-  // The views are into the Pch, which the Compilation keeps.
-  std::unordered_map<std::string_view, EarlierProbe> pch_probes_;
-  std::shared_ptr<Recording> recording_;
+  // The first has the identity of the file at each probe, and the second that of each device and inode.
+  std::vector<uint64_t> identities_;
+  std::map<std::pair<uint64_t, uint64_t>, uint64_t> identity_of_inode_;
+  uint64_t last_identity_ = 0;
+  // This covers the files that were offered too.
+  bool may_test_for_files_ = false;
+  std::unordered_map<std::string, Offer> offers_;
+  AbsentDirectories absent_directories_;
 
   Prefetcher prefetcher_;
   bool is_question_open_ = false;

@@ -5,8 +5,10 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
+#include "common/files/absent_directories.hpp"
 #include "common/files/probe.hpp"
 
 namespace kcache::core {
@@ -20,26 +22,35 @@ struct Fetched {
 // Guesses from #include lines which files a compile will want, and keeps them until it does. A heavy
 // kernel would otherwise wait for its client some seven hundred times.
 //
-// A guess changes no result and no key: the worker still asks for each file, and is given no other.
+// A guess changes no result and no key, as only the files that the compiler probes are recorded.
 // Paths are as the compiler sees them.
 //
 // A compile's FileSource owns it, and uses it on the event loop only.
 class Prefetcher {
  public:
-  explicit Prefetcher(std::vector<std::string> include_folders) : directories_(std::move(include_folders)) {}
+  using Stock = std::unordered_map<std::string, Fetched>;
 
-  // Makes guesses from a file's #include lines. Call it for a file that the compiler asked for before it was
-  // guessed.
-  void learn(const std::string& path, const FileAnswer& file);
+  // `absent` must outlive this. No path in those directories is asked for.
+  Prefetcher(std::vector<std::string> include_folders, const AbsentDirectories& absent)
+      : directories_(std::move(include_folders)), absent_(absent) {}
+
+  // The compiler has probed this path already, so it is never guessed.
+  void note_known(std::string_view path, FileKind kind) { answered_.emplace(path, is_regular(kind)); }
+
+  // Call this for a path that the compiler has asked for before it was guessed.
+  void learn_from_wanted(const std::string& path, const FileAnswer& file);
 
   // Returns the next paths to ask for, which may be none.
   PathList next_guesses();
   // Takes the answers to next_guesses(), in order. The client may answer only the first few paths. If it
   // answers none, the guessing ends.
-  void stock(std::vector<Fetched> answers);
+  void take_answers(std::vector<Fetched> answers);
 
-  // Hands over the answer for `path`, if it was guessed and has arrived.
-  std::optional<Fetched> take(const std::string& path);
+  bool has(const std::string& path) const { return fetched_.contains(path); }
+  // Hands over all answers that have arrived.
+  Stock take_all() { return std::exchange(fetched_, {}); }
+  // The guessing stops while too many bytes are unused. The compiler has now used this many more.
+  void note_used(uint64_t bytes) { unused_bytes_ -= std::min(bytes, unused_bytes_); }
 
  private:
   struct Guess {
@@ -49,17 +60,21 @@ class Prefetcher {
     size_t next_directory = 0;
   };
 
-  void try_next_directory(Guess guess);
+  void learn(const std::string& path, const FileAnswer& file);
+  void try_next_directories(const Guess& guess);
 
-  std::vector<std::string> directories_;
+  const std::vector<std::string> directories_;
+  const AbsentDirectories& absent_;
   // The compiler goes depth first, so the newest guesses are at the front.
   std::deque<Guess> queue_;
   std::vector<Guess> asked_;
   std::unordered_set<std::string> seen_includes_;
+  // These names have been found in an include folder, so later folders need not be tried.
+  std::unordered_set<std::string> found_names_;
   // This records whether each path that has been answered is a regular file.
   std::unordered_map<std::string, bool> answered_;
-  std::unordered_map<std::string, Fetched> fetched_;
-  uint64_t fetched_bytes_ = 0;
+  Stock fetched_;
+  uint64_t unused_bytes_ = 0;
   bool refused_ = false;
 };
 

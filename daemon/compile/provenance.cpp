@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_set>
 
 namespace kcache::core {
 namespace {
@@ -45,13 +46,13 @@ class Comparison {
             const PathMap& paths = {}, const PathMap& old_paths = {}) {
     const size_t count = found.size();
 
+    const std::unordered_set<std::string_view> all_now(now.begin(), now.end());
+    const std::unordered_set<std::string_view> all_before(before.begin(), before.end());
     for (const std::string& one : now) {
-      if (std::count(before.begin(), before.end(), one) == 0)
-        add(what, with_real_folder(paths, one) + " is new");
+      if (!all_before.contains(one)) add(what, with_real_folder(paths, one) + " is new");
     }
     for (const std::string& one : before) {
-      if (std::count(now.begin(), now.end(), one) == 0)
-        add(what, with_real_folder(old_paths, one) + " is gone");
+      if (!all_now.contains(one)) add(what, with_real_folder(old_paths, one) + " is gone");
     }
     if (found.size() == count && now != before) add(what, "the same, in another order or number");
   }

@@ -5,10 +5,10 @@
 
 #include <csignal>
 #include <cstring>
-#include <sstream>
 
 #include "common/base/text.hpp"
 #include "common/os/sandbox_support.hpp"
+#include "common/tools/snapshot_rules.hpp"
 
 namespace kcache::core {
 namespace {
@@ -27,20 +27,8 @@ constexpr uint64_t bytes_per_probe = 256;
 // This limits every frame but the output.
 constexpr uint64_t longest_short_frame = 64 * kibibyte;
 
-// Returns the worker's resident bytes without the pages of the compiler itself, which all workers share.
-uint64_t resident_bytes(pid_t worker) {
-  const auto statm = read_file("/proc/" + std::to_string(worker) + "/statm");
-  uint64_t mapped = 0;
-  uint64_t resident = 0;
-  uint64_t shared = 0;
-  if (statm) std::istringstream(*statm) >> mapped >> resident >> shared;
-  return (resident - std::min(shared, resident)) * static_cast<uint64_t>(getpagesize());
-}
-
-bool is_stopped(pid_t worker) {
-  const auto stat = read_file("/proc/" + std::to_string(worker) + "/stat");
-  return stat && contains(*stat, ") T ");
-}
+// A new snapshot searches its memory, which takes about a millisecond for each three megabytes.
+constexpr milliseconds longest_wait_for_snapshot(5000);
 
 Error out_of_memory(const Settings& settings) {
   const bool own_limit = settings.compile_memory <= settings.workers_memory;
@@ -49,7 +37,7 @@ Error out_of_memory(const Settings& settings) {
                     ErrorCode::out_of_memory);
 }
 
-JobEnding explain_death(std::optional<int> status, const Tool& tool) {
+JobEnding explain_status(std::optional<int> status, const Tool& tool) {
   if (!status) return Interruption{"the workers' parent died"};
   if (WIFEXITED(*status)) {
     return Error{ErrorCode::compiler_crashed,
@@ -70,15 +58,15 @@ JobEnding explain_death(std::optional<int> status, const Tool& tool) {
   }
 }
 
+Forker::Order order_for(const Settings& settings, bool may_pause) {
+  return {memory_limit(settings), settings.worker_nice, may_pause};
+}
+
 Error malformed_frame() {
   return {ErrorCode::unsupported, "the worker sent something that makes no sense"};
 }
 
 }  // namespace
-
-uint64_t memory_limit(const Settings& settings) {
-  return std::min(settings.compile_memory, settings.workers_memory);
-}
 
 Job::Job(std::shared_ptr<Toolkit> toolkit, std::shared_ptr<const Request> request, Invocation invocation,
          std::unique_ptr<Listener> listener)
@@ -89,47 +77,78 @@ Job::Job(std::shared_ptr<Toolkit> toolkit, std::shared_ptr<const Request> reques
 
 void Job::run(const Settings& settings, const MemoryWatch& watch) {
   const auto parent = toolkit_->parent();
-  if (!parent) return listener_->ended({}, Interruption{parent.error().message}, {});
-  if (pch_use_ == PchUse::create) pch_->parent = *parent;
-  if (pch_ && pch_->parent.lock() != *parent)
-    return listener_->ended({}, Interruption{"the workers' parent died", Interruption::Cause::unfit_pch}, {});
-  const int pch_descriptor = pch_ ? pch_->file.get() : -1;
-  auto worker = (*parent)->fork_worker(memory_limit(settings), settings.worker_nice, pch_descriptor);
-  if (!worker) return listener_->ended({}, Interruption{worker.error().message}, {});
+  if (!parent) return listener_->ended(Interruption{parent.error().message}, {});
+  auto forked = fork_worker(*parent, settings);
+  if (!forked) {
+    const auto cause = use_.from ? Interruption::Cause::unfit_snapshot : Interruption::Cause::accident;
+    return listener_->ended(Interruption{forked.error().message, cause}, {});
+  }
+  Descriptor socket = std::move(forked->socket);
+  worker_.emplace(*parent, use_.from, std::move(*forked));
 
-  const auto start = steady_clock::now();
+  started_at_ = steady_clock::now();
   listener_->started();
-  std::optional<JobEnding> ending = attend(worker->pid, std::move(worker->socket), settings, watch);
-  // Freeing a worker's memory takes milliseconds, so the listener is told before the worker is reaped. A
-  // worker that has died is reaped first, because its wait status decides the ending.
-  const bool died = !ending;
-  if (died) ending = explain_death((*parent)->reap(worker->pid), *request_->tool);
+  std::optional<JobEnding> ending = attend(std::move(socket), settings, watch);
+  const auto took = std::chrono::ceil<milliseconds>(steady_clock::now() - started_at_);
+  report_passed();
+  // Only a snapshot that is ready can tell how its child has died.
+  report_snapshot(ending ? milliseconds() : longest_wait_for_snapshot);
+  if (!ending) ending = explain_death();
   if (!(*parent)->is_intact()) ending = Interruption{"the daemon's copy of the toolkit was damaged"};
   if (auto* error = std::get_if<Error>(&*ending); error != nullptr && !printed_.empty())
     error->message += ". It said: " + std::string(trimmed(request_->tool->readable(printed_)));
-  listener_->ended(std::move(absent_), std::move(*ending),
-                   std::chrono::ceil<milliseconds>(steady_clock::now() - start));
-  if (!died) (*parent)->reap(worker->pid);
+  // Freeing a worker's memory takes milliseconds, so the listener is told before the worker is reaped.
+  has_ended_ = true;
+  listener_->ended(std::move(*ending), took);
+  report_snapshot(longest_wait_for_snapshot);
+  // The room for a spare was measured before the new snapshot took its own share.
+  if (made_ && 2 * made_->bytes() < use_.spare_bytes)
+    made_->forker().prepare_spare(order_for(settings, /*may_pause=*/false));
+  if (!use_.from && use_.spare_bytes > 0)
+    (*parent)->forker().prepare_spare(order_for(settings, /*may_pause=*/true));
+  worker_.reset();
+  made_.reset();
+  use_.from.reset();
 }
 
-std::optional<JobEnding> Job::attend(pid_t worker, Descriptor socket, const Settings& settings,
-                                     const MemoryWatch& watch) {
+Result<ForkedWorker> Job::fork_worker(const std::shared_ptr<WarmParent>& parent,
+                                      const Settings& settings) const {
+  if (use_.from && !use_.from->descends_from(parent))
+    return Error{ErrorCode::io, "the snapshot's parent has died"};
+  if (use_.from) return use_.from->forker().take_worker(order_for(settings, use_.pause.has_value()));
+  // The warm parent's spare worker can do either, and so it is taken for a plain compile too.
+  return parent->forker().take_worker(order_for(settings, use_.pause || use_.spare_bytes > 0));
+}
+
+// Only a plain compile can show that a crash is the compiler's own.
+JobEnding Job::explain_death() {
+  JobEnding ending = explain_status(worker_->reap(), *request_->tool);
+  if (const auto* error = std::get_if<Error>(&ending); error != nullptr && !is_plain())
+    return Interruption{error->message, Interruption::Cause::unfit_snapshot};
+  return ending;
+}
+
+std::optional<JobEnding> Job::attend(Descriptor socket, const Settings& settings, const MemoryWatch& watch) {
   if (const auto attached = channel_.attach(std::move(socket)); !attached)
     return Interruption{attached.error().message};
-  channel_.send(frame(FrameType::input, input()));
+  send_input();
+  if (use_.from && !use_.pause && use_.from->bytes() < use_.spare_bytes)
+    use_.from->forker().prepare_spare(order_for(settings, /*may_pause=*/false));
   auto last_watch = steady_clock::now();
   auto next_watch = last_watch + watch_period;
   steady_clock::duration running{};
   steady_clock::duration stopped{};
   while (channel_.receive(watch_period)) {
     if (auto ending = read_frames(settings)) return ending;
+    report_passed();
     const auto now = steady_clock::now();
-    if (now < next_watch) continue;
+    if (now < next_watch || !worker_) continue;
+    report_snapshot({});
     next_watch = now + watch_period / 2;
     // The time for which the daemon itself was suspended does not count.
     const auto passed = std::min<steady_clock::duration>(now - last_watch, longest_counted_gap);
     last_watch = now;
-    if (is_stopped(worker)) {
+    if (worker_->is_stopped()) {
       stopped += passed;
     } else {
       running += passed;
@@ -139,10 +158,56 @@ std::optional<JobEnding> Job::attend(pid_t worker, Descriptor socket, const Sett
       return over_limit("the compile timed out: its time", settings, &Settings::compile_timeout,
                         ErrorCode::timed_out);
     }
-    if (!watch(resident_bytes(worker)))
+    if (!watch(resident_bytes(worker_->pid())))
       return Interruption{"the workers together ran short of memory", Interruption::Cause::short_of_memory};
   }
   if (channel_.closed()) return Interruption{"the compile was cancelled"};
+  return std::nullopt;
+}
+
+void Job::send_input() {
+  if (!use_.from) {
+    const Tool& tool = *request_->tool;
+    WorkerInput input =
+        is_plain() ? WorkerInput{invocation_, tool.input_for_worker(*request_), request_->name_expressions}
+                   : tool.snapshot_rules()->placeholder_input(*request_, invocation_);
+    input.has_real_time = has_real_time_;
+    input.wants_phases = request_->trace;
+    channel_.send(frame(FrameType::input, input));
+  }
+  if (!is_plain()) send_piece(use_.start, use_.pause);
+}
+
+void Job::send_piece(size_t start, std::optional<size_t> pause) {
+  const std::string_view text = request_->tool->snapshot_rules()->text(*request_);
+  Piece piece{file_name(invocation_.name),
+              std::string(text.substr(start, pause.value_or(text.size()) - start)),
+              text.size(),
+              pause.has_value(),
+              {}};
+  if (!pause) piece.name_expressions = request_->name_expressions;
+  channel_.send(frame(FrameType::piece, piece));
+}
+
+void Job::report_passed() {
+  if (!passed_.empty()) listener_->passed(std::exchange(passed_, {}));
+}
+
+void Job::report_snapshot(milliseconds timeout) {
+  auto [process, fit] = worker_->take_snapshot(timeout);
+  if (!process || fit == SnapshotFit::none) return;
+  made_ = process;
+  listener_->made_snapshot(std::move(process), fit);
+}
+
+std::optional<JobEnding> Job::read_pause(std::string_view record) {
+  const auto child = decode_record<pid_t>(record);
+  if (!child || !use_.pause) return malformed_frame();
+  if (!worker_->follow_pause(*child))
+    return Interruption{"/proc does not show the worker's child", Interruption::Cause::unfit_snapshot};
+  send_piece(*use_.pause, std::nullopt);
+  report_passed();
+  listener_->paused(std::chrono::ceil<milliseconds>(steady_clock::now() - started_at_));
   return std::nullopt;
 }
 
@@ -170,6 +235,7 @@ std::optional<JobEnding> Job::read_frame(FrameType type, std::string_view record
     case FrameType::uses_time:
       if (has_real_time_) return malformed_frame();
       return Interruption{"it needs the time", Interruption::Cause::needs_time};
+    case FrameType::paused: return read_pause(record);
     case FrameType::phases: {
       const auto phases = decode_record<std::vector<Phase>>(record);
       if (!phases || phases->size() > max_phases) return malformed_frame();
@@ -177,11 +243,13 @@ std::optional<JobEnding> Job::read_frame(FrameType type, std::string_view record
       return std::nullopt;
     }
     case FrameType::probe:
-    case FrameType::absent:
+    case FrameType::passed:
     case FrameType::printed:
+    case FrameType::unfit:
     case FrameType::declined: return read_text_frame(type, record, settings);
     case FrameType::input:
-    case FrameType::file: break;
+    case FrameType::piece:
+    case FrameType::files: break;
   }
   return malformed_frame();
 }
@@ -191,6 +259,10 @@ std::optional<JobEnding> Job::read_text_frame(FrameType type, std::string_view r
   auto text = decode_record<std::string>(record);
   if (!text || has_nul(*text)) return malformed_frame();
   if (type == FrameType::declined) return Error{ErrorCode::unsupported, std::move(*text)};
+  if (type == FrameType::unfit) {
+    if (is_plain()) return malformed_frame();
+    return Interruption{std::move(*text), Interruption::Cause::unfit_snapshot};
+  }
   if (type == FrameType::printed) {
     if (printed_.size() < longest_short_frame) printed_ += *text;
     return std::nullopt;
@@ -201,10 +273,11 @@ std::optional<JobEnding> Job::read_text_frame(FrameType type, std::string_view r
   if (probes_ > settings.max_probes || probe_bytes_ > max_probe_bytes) {
     return over_limit("the list of paths that the compile probes", settings, &Settings::max_probes);
   }
-  if (type == FrameType::absent) {
-    absent_.add(*text);
+  if (type == FrameType::passed) {
+    passed_.add(*text);
   } else {
-    listener_->probed(std::exchange(absent_, {}), std::move(*text));
+    report_passed();
+    listener_->probed(std::move(*text));
   }
   return std::nullopt;
 }
@@ -227,16 +300,6 @@ Error Job::read_denied_call(std::string_view record) const {
   const std::string name = system_call_name(*number);
   if (toolkit_) toolkit_->note_denied_call(name);
   return {ErrorCode::unsupported, "the compiler made a system call that workers may not: " + name};
-}
-
-WorkerInput Job::input() const {
-  WorkerInput input{invocation_, request_->tool->input_for_worker(*request_), request_->name_expressions};
-  input.has_real_time = has_real_time_;
-  input.pch = pch_use_;
-  input.pch_bytes = pch_ ? pch_->size : 0;
-  input.pch_has_files = pch_use_ == PchUse::use && pch_->has_files;
-  input.wants_phases = request_->trace;
-  return input;
 }
 
 }  // namespace kcache::core

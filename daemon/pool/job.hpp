@@ -13,6 +13,7 @@
 #include "common/request/invocation.hpp"
 #include "daemon/base/settings.hpp"
 #include "daemon/pool/worker_channel.hpp"
+#include "daemon/pool/worker_process.hpp"
 #include "daemon/toolkits/toolkit.hpp"
 
 namespace kcache::core {
@@ -25,8 +26,8 @@ struct Interruption {
     accident,
     // The compile was stopped to make room in memory for older compiles.
     short_of_memory,
-    // The compile has to be run without a precompiled header.
-    unfit_pch,
+    // The compile has to be run from the start, without a pause.
+    unfit_snapshot,
     // The compile expands __DATE__ or __TIME__, and has to be run with the real time.
     needs_time,
   };
@@ -38,21 +39,22 @@ struct Interruption {
 // A worker's death is an ordinary ending, just as its success is.
 using JobEnding = std::variant<CompileOutput, Error, Interruption>;
 
-// This is the file of a precompiled header that a job creates or uses.
-struct PchFile {
-  Descriptor file;
-  // Until the header has been created, this is the largest size that it may have.
-  uint64_t size = 0;
-  // This is true if the compile that created the header found a regular file.
-  bool has_files = false;
-  // The header works only in workers of the parent that made it. The job that creates it sets this.
-  std::weak_ptr<WarmParent> parent;
+// Says where in its text a job starts and pauses. A job with neither is a plain compile.
+struct SnapshotUse {
+  std::shared_ptr<SnapshotProcess> from;
+  // The snapshot has read this many bytes.
+  size_t start = 0;
+  // The job leaves a new snapshot behind when it has read this many bytes.
+  std::optional<size_t> pause;
+  // The job has a spare worker forked for the next job. A snapshot's must need less memory than this, and the
+  // warm parent's is small.
+  uint64_t spare_bytes = 0;
 };
 
 // One run of the compiler in one worker process.
 //
-// A Compilation or PrecompiledHeaders creates it on the event loop and submits it to the WorkerPool. The pool
-// owns it from then on, together with the Compilation if there is one, and calls run() on one of its threads.
+// A Compilation creates it on the event loop and submits it to the WorkerPool. The two own it together, and
+// the pool calls run() on one of its threads. A canary runs its own jobs, without the pool.
 class Job {
  public:
   // A job asks its listener for files, and reports its progress to it. The job owns the listener, and calls
@@ -61,12 +63,18 @@ class Job {
    public:
     virtual ~Listener() = default;
     virtual void started() = 0;
-    // The compiler has passed over the paths in `absent`, all below directories that it was told
-    // are absent, and now waits for supply() with the file at `path`.
-    virtual void probed(PathList absent, std::string path) = 0;
+    // The compiler has probed these paths, which the worker could answer itself: see FrameType::passed.
+    virtual void passed(PathList paths) = 0;
+    // The compiler waits for supply() with the file at `path`.
+    virtual void probed(std::string path) = 0;
+    // The compiler has reached the job's pause after this time, and all its probes so far have been reported.
+    virtual void paused(std::chrono::milliseconds /*took*/) {}
+    // If the pause has left a snapshot that is of use, this comes some time after paused(), and before
+    // ended().
+    virtual void made_snapshot(std::shared_ptr<SnapshotProcess> /*process*/, SnapshotFit /*fit*/) {}
     // This is called only for a request that is traced.
     virtual void timed(const std::vector<Phase>& /*phases*/) {}
-    virtual void ended(PathList absent, JobEnding ending, std::chrono::milliseconds took) = 0;
+    virtual void ended(JobEnding ending, std::chrono::milliseconds took) = 0;
   };
 
   // A job calls this regularly with the worker's resident bytes. It returns whether the worker may go on.
@@ -77,50 +85,55 @@ class Job {
 
   Listener& listener() const { return *listener_; }
 
-  // Call this before the job is submitted.
-  void set_pch(PchUse use, std::shared_ptr<PchFile> file) {
-    pch_use_ = use;
-    pch_ = std::move(file);
-  }
+  // Call this before the job is submitted, and only for a request that the tool's SnapshotRules accept.
+  void set_snapshot_use(SnapshotUse use) { use_ = std::move(use); }
 
   // Call this before the job is submitted. Without it, a compile that needs the time is interrupted.
   void give_real_time() { has_real_time_ = true; }
 
   // These two never block, and may be called from any thread.
-  void supply(const ServedFile& file) { channel_.send(frame(FrameType::file, file)); }
+  void supply(const std::vector<ServedFile>& files) { channel_.send(frame(FrameType::files, files)); }
   void cancel() { channel_.close(); }
+  // Any thread may ask this too.
+  bool is_over() const { return has_ended_ || channel_.closed(); }
 
   // Returns when the worker is gone. The listener has been told the ending by then.
   void run(const Settings& settings, const MemoryWatch& watch);
 
   // This is the part of run() that talks to the worker. Returns nothing if the worker went away without
   // sending a final frame.
-  std::optional<JobEnding> attend(pid_t worker, Descriptor socket, const Settings& settings,
-                                  const MemoryWatch& watch);
+  std::optional<JobEnding> attend(Descriptor socket, const Settings& settings, const MemoryWatch& watch);
 
  private:
+  bool is_plain() const { return !use_.from && !use_.pause; }
+  Result<ForkedWorker> fork_worker(const std::shared_ptr<WarmParent>& parent, const Settings& settings) const;
+  JobEnding explain_death();
+  void send_input();
+  void send_piece(size_t start, std::optional<size_t> pause);
+  void report_passed();
+  void report_snapshot(std::chrono::milliseconds timeout);
+  std::optional<JobEnding> read_pause(std::string_view record);
   std::optional<JobEnding> read_frames(const Settings& settings);
   std::optional<JobEnding> read_frame(FrameType type, std::string_view record, const Settings& settings);
   std::optional<JobEnding> read_text_frame(FrameType type, std::string_view record, const Settings& settings);
   JobEnding read_output(std::string_view record, const Settings& settings) const;
   Error read_denied_call(std::string_view record) const;
-  WorkerInput input() const;
 
   const std::shared_ptr<Toolkit> toolkit_;
   const std::shared_ptr<const Request> request_;
   const Invocation invocation_;
   const std::unique_ptr<Listener> listener_;
   WorkerChannel channel_;
-  PchUse pch_use_ = PchUse::none;
-  std::shared_ptr<PchFile> pch_;
+  SnapshotUse use_;
+  std::optional<WorkerProcess> worker_;
+  std::shared_ptr<SnapshotProcess> made_;
+  TimePoint started_at_;
   bool has_real_time_ = false;
+  std::atomic<bool> has_ended_ = false;
   std::string printed_;
-  PathList absent_;
+  PathList passed_;
   uint64_t probes_ = 0;
   uint64_t probe_bytes_ = 0;
 };
-
-// Returns the memory that one compile may use: its own limit, or that of all workers if that is lower.
-uint64_t memory_limit(const Settings& settings);
 
 }  // namespace kcache::core

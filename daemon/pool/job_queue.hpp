@@ -16,6 +16,8 @@ class JobQueue {
   virtual void cancel(uid_t user, const std::shared_ptr<Job>& job) = 0;
   // Returns whether a queued job has to wait for another to end.
   virtual bool backlogged() const = 0;
+  // Returns whether this many more jobs could start at once.
+  virtual bool has_idle_workers(size_t count) const = 0;
 };
 
 }  // namespace kcache::core

@@ -46,6 +46,13 @@ bool WorkerPool::backlogged() const {
   return !queue_.empty() && (running_.size() + queue_.size() > settings_.workers || !can_start());
 }
 
+// A job that has been cancelled, or has had its answer, only waits for its worker to be gone.
+bool WorkerPool::has_idle_workers(size_t count) const {
+  const Lock lock(mutex_);
+  const auto busy = std::ranges::count_if(running_, [](const Slot& slot) { return !slot.job->is_over(); });
+  return static_cast<size_t>(busy) + queue_.size() + count <= settings_.workers;
+}
+
 void WorkerPool::stop() {
   std::vector<std::thread> threads;
   {

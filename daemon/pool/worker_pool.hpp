@@ -34,6 +34,7 @@ class WorkerPool final : public JobQueue {
   void submit(uid_t user, std::shared_ptr<Job> job, bool heavy) override;
   void cancel(uid_t user, const std::shared_ptr<Job>& job) override;
   bool backlogged() const override;
+  bool has_idle_workers(size_t count) const override;
   Load load() const;
 
   // Cancels everything, and waits for the workers to be gone.

@@ -83,7 +83,7 @@ Toolkit::Toolkit(const Tool& tool, const Digest& key, ToolkitInfo info, std::vec
           })) {}
 
 void Toolkit::note_denied_call(const std::string& name) {
-  const Lock lock(denied_calls_mutex_);
+  const Lock lock(findings_mutex_);
   if (denied_calls_.size() == max_denied_calls) return;
   const bool is_new = denied_calls_.insert(name).second;
   if (!is_new) return;
@@ -93,8 +93,19 @@ void Toolkit::note_denied_call(const std::string& name) {
 }
 
 std::set<std::string> Toolkit::denied_calls() const {
-  const Lock lock(denied_calls_mutex_);
+  const Lock lock(findings_mutex_);
   return denied_calls_;
+}
+
+void Toolkit::set_canary(CanaryState state, std::string failure) {
+  const Lock lock(findings_mutex_);
+  canary_failure_ = std::move(failure);
+  canary_ = state;
+}
+
+std::string Toolkit::canary_failure() const {
+  const Lock lock(findings_mutex_);
+  return canary_failure_;
 }
 
 bool Toolkit::was_made_from(const std::vector<ToolkitFile>& files) const {
@@ -110,7 +121,7 @@ bool Toolkit::was_made_from(const std::vector<ToolkitFile>& files) const {
 
 Result<std::shared_ptr<WarmParent>> Toolkit::parent() {
   const Lock lock(mutex_);
-  if (parent_ && parent_->alive() && parent_->is_intact()) return parent_;
+  if (parent_ && parent_->forker().is_alive() && parent_->is_intact()) return parent_;
   if (const std::string folder = fs::path(copy_).parent_path(); forbids_execution(folder)) {
     return Error{ErrorCode::io,
                  "cannot load a toolkit from " + folder + ", which is mounted noexec. " + store_advice};

@@ -15,6 +15,9 @@ namespace kcache::core {
 // adopted one comes from any user, so it is not trusted and serves only requests that name it.
 enum class Origin { configured, added, adopted };
 
+// A toolkit gets snapshots only once it has passed its canary: see run_canary().
+enum class CanaryState { untried, running, passed, failed };
+
 // Describes a toolkit. Unless the toolkit is configured, this record is kept in the file INFO beside its
 // copy, so it is part of the store's format.
 struct ToolkitInfo {
@@ -81,6 +84,9 @@ class Toolkit {
   // Records that a worker was stopped at this system call. Each call is logged only the first time.
   void note_denied_call(const std::string& name);
   std::set<std::string> denied_calls() const;
+  void set_canary(CanaryState state, std::string failure = {});
+  CanaryState canary() const { return canary_; }
+  std::string canary_failure() const;
 
   // Returns whether the copy no longer loads and there are no originals to make it from.
   bool is_broken() const { return is_broken_; }
@@ -97,12 +103,14 @@ class Toolkit {
   const std::string worker_executable_;
   std::atomic<TimePoint> used_ = std::chrono::steady_clock::now();
   std::atomic<bool> is_broken_ = false;
+  std::atomic<CanaryState> canary_ = CanaryState::untried;
 
   // This is true if the signatures of the originals mean the same under any mount.
   const bool originals_need_no_mount_;
 
-  mutable Mutex denied_calls_mutex_;
-  std::set<std::string> denied_calls_ KCACHE_GUARDED_BY(denied_calls_mutex_);
+  mutable Mutex findings_mutex_;
+  std::set<std::string> denied_calls_ KCACHE_GUARDED_BY(findings_mutex_);
+  std::string canary_failure_ KCACHE_GUARDED_BY(findings_mutex_);
   Mutex mutex_;
   std::shared_ptr<WarmParent> parent_ KCACHE_GUARDED_BY(mutex_);
 };

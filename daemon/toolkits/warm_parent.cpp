@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,32 +12,22 @@
 
 #include "common/files/file_observer.hpp"
 #include "common/os/shared_library.hpp"
-#include "common/os/unix_socket.hpp"
 
 namespace kcache::core {
 namespace {
 
 // Loading reads a hundred megabytes, perhaps over a network.
 constexpr std::chrono::seconds start_timeout(60);
-constexpr std::chrono::seconds command_timeout(20);
-// Nice values run from -20 to 19, so a larger increase would make no difference.
-constexpr uint32_t max_nice_increase = 40;
 
 // This is the parent's whole environment. A compile fills hundreds of megabytes once and exits, so it is
 // faster with a heap that grows in large steps and never shrinks. Huge pages gain nothing, and cost half as
 // much again in a virtual machine that hands its free memory back to the host.
-constexpr const char* environment[] = {"TZ=UTC0", "TMPDIR=/.kcache/tmp",
+constexpr const char* environment[] = {"TZ=UTC0",
                                        "GLIBC_TUNABLES=glibc.malloc.top_pad=4194304:"
                                        "glibc.malloc.trim_threshold=1073741824:"
-                                       "glibc.malloc.mmap_threshold=33554432",
+                                       "glibc.malloc.mmap_threshold=33554432:"
+                                       "glibc.malloc.tcache_count=1000",
                                        nullptr};
-
-Result<std::pair<Descriptor, Descriptor>> socket_pair(int type) {
-  int ends[2];
-  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) != 0)
-    return system_failure("cannot make a socket", errno);
-  return std::pair(Descriptor(ends[0]), Descriptor(ends[1]));
-}
 
 Result<pid_t> spawn(const std::vector<std::string>& command, int socket) {
   posix_spawn_file_actions_t actions;
@@ -88,27 +77,22 @@ Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executa
 
   const int socket = ends->first.get();
   auto parent = std::make_shared<WarmParent>(*pid, std::move(ends->first));
-  set_socket_timeout(socket, start_timeout);
-  auto ready = decode_record<ParentReady>(receive_packet(socket));
+  const bool has_answered = wait_for(socket, POLLIN, start_timeout) != 0;
+  auto ready = decode_record<ParentReady>(has_answered ? receive_packet(socket) : "");
   if (!ready) return Error{ErrorCode::io, executable + " died while loading " + tool.name()};
   if (ready->version != KCACHE_VERSION) {
     return Error{ErrorCode::io, executable + " is of version " + ready->version + ". Restart kcached"};
   }
   if (!ready->error.empty()) return Error{ErrorCode::io, ready->error};
-  set_socket_timeout(socket, command_timeout);
+
   parent->compiler_ = std::move(ready->compiler);
   parent->libraries_ = std::move(signatures);
   return parent;
 }
 
 WarmParent::~WarmParent() {
-  kill(-pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
-}
-
-bool WarmParent::alive() {
-  const Lock lock(mutex_);
-  return socket_ && wait_for(socket_.get(), POLLIN, std::chrono::milliseconds(0)) == 0;
+  kill(-forker_.group(), SIGKILL);
+  waitpid(forker_.pid(), nullptr, 0);
 }
 
 bool WarmParent::is_intact() const {
@@ -117,36 +101,6 @@ bool WarmParent::is_intact() const {
     const FileSignature now = signature_of(library.first);
     return now == library.second || now.inode != library.second.inode;
   });
-}
-
-Result<WarmParent::Worker> WarmParent::fork_worker(uint64_t memory_limit, uint32_t nice, int pch) {
-  auto ends = socket_pair(SOCK_STREAM);
-  if (!ends) return ends.error();
-  const auto pid = ask({.memory_limit = memory_limit}, {ends->second.get(), pch});
-  if (!pid) return Error{ErrorCode::io, "the workers' parent has died"};
-  if (*pid < 0) return system_failure("cannot start a worker", static_cast<int>(-*pid));
-  const auto worker = static_cast<pid_t>(*pid);
-  // The process id comes from the parent, so it is used only if it is in the parent's process group.
-  if (getpgid(worker) == pid_) {
-    const int priority = getpriority(PRIO_PROCESS, 0) + static_cast<int>(std::min(nice, max_nice_increase));
-    setpriority(PRIO_PROCESS, static_cast<id_t>(worker), priority);
-  }
-  return Worker{worker, std::move(ends->first)};
-}
-
-std::optional<int> WarmParent::reap(pid_t worker) {
-  if (worker > 0 && getpgid(worker) == pid_) kill(worker, SIGKILL);
-  return ask({.worker = worker}, {});
-}
-
-std::optional<int64_t> WarmParent::ask(const ParentCommand& command, std::vector<int> attached) {
-  const Lock lock(mutex_);
-  if (socket_ && send_packet(socket_.get(), bytes_of(command), std::move(attached))) {
-    if (const auto answer = decode_record<int64_t>(receive_packet(socket_.get()))) return answer;
-  }
-  socket_ = Descriptor();
-  kill(-pid_, SIGKILL);
-  return std::nullopt;
 }
 
 }  // namespace kcache::core

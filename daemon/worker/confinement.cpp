@@ -71,9 +71,11 @@ Result<> confine_calls() {
   // Files may be opened for reading only.
   filter.allow(SCMP_SYS(openat), {CallFilter::has_bits(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
   filter.allow(SCMP_SYS(recvmsg), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(recvfrom), {equals(0, worker_socket)});
   filter.allow(SCMP_SYS(sendmsg), {equals(0, worker_socket)});
   filter.allow(SCMP_SYS(prlimit64), {equals(0, 0)});
   filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_PDEATHSIG)});
+  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NAME)});
   filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NO_NEW_PRIVS)});
   // A child may not enter a new namespace, or become the child of another process.
   constexpr uint64_t forbidden_flags = CLONE_PARENT | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID |

@@ -11,15 +11,16 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdarg>
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <optional>
 
 #include "common/base/text.hpp"
 #include "common/tools/daemon_link.hpp"
+#include "daemon/worker/page_warming.hpp"
 
 namespace kcache::core {
 namespace {
@@ -27,6 +28,7 @@ namespace {
 RemoteFiles* remote_files = nullptr;
 WorkerTask* worker_task = nullptr;
 PrivateFiles* private_files = nullptr;
+std::atomic<bool> is_thread_started = false;
 
 // The key is the library's file name. The map is never freed, because libraries call dlopen() while they shut
 // down.
@@ -53,6 +55,7 @@ int remove_file(const char* path) {
 // Returns `memory`. If an allocation has failed during a compile, it ends the worker instead.
 void* checked(void* memory, size_t size) {
   if (memory == nullptr && size != 0 && remote_files != nullptr) report_out_of_memory();
+  warm_new_heap();
   return memory;
 }
 
@@ -79,6 +82,10 @@ void restrict_libraries(const std::vector<std::string>& libraries) {
   for (const std::string& path : libraries)
     (*allowed)[file_name(path)] = dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
   allowed_libraries = allowed;
+}
+
+bool has_started_thread() {
+  return is_thread_started;
 }
 
 void count_processors() {
@@ -131,9 +138,7 @@ int posix_memalign(void** memory, size_t alignment, size_t size) {
 }
 
 void* mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
-  std::optional<void*> own;
-  if (private_files != nullptr) own = private_files->map(address, size, protection, flags, file);
-  void* memory = own ? *own : mmap64(address, size, protection, flags, file, offset);
+  void* memory = mmap64(address, size, protection, flags, file, offset);
   if (memory == MAP_FAILED && errno == ENOMEM) checked(nullptr, size);
   return memory;
 }
@@ -141,6 +146,7 @@ void* mmap(void* address, size_t size, int protection, int flags, int file, off_
 int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*),
                    void* argument) {
   static auto* const create = kcache::core::original<decltype(pthread_create)>("pthread_create");
+  if (remote_files != nullptr) kcache::core::is_thread_started = true;
   const int failure = create(thread, attributes, start, argument);
   if (failure == EAGAIN && remote_files != nullptr)
     kcache::core::decline("the worker cannot start another thread");
@@ -181,16 +187,8 @@ int open(const char* path, int flags, ...) {
 }
 
 int mkstemp(char* path) {
-  if (remote_files == nullptr) return mkostemp(path, 0);
-  if (!kcache::core::is_private(path)) kcache::core::decline("the compiler wants to write ", path);
-  return private_files->make_temporary();
-}
-
-FILE* fdopen(int file, const char* mode) {
-  if (private_files != nullptr) {
-    if (const auto stream = private_files->open_descriptor(file)) return *stream;
-  }
-  return kcache::core::original<decltype(fdopen)>("fdopen")(file, mode);
+  if (remote_files != nullptr) kcache::core::decline("the compiler wants to write ", path);
+  return mkostemp(path, 0);
 }
 
 char* ctime(const time_t* time) {

@@ -17,6 +17,9 @@ void count_processors();
 // return the driver, with which NVRTC would keep a cache of its own.
 void restrict_libraries(const std::vector<std::string>& libraries);
 
+// Returns whether the compile has started a thread, which a fork would leave behind.
+bool has_started_thread();
+
 // From now on all files come from `files` or from the task, and so does the time. A failed allocation ends
 // the worker, as the compiler would report it like a syntax error.
 void serve_compiler_from(RemoteFiles& files, WorkerTask& task);

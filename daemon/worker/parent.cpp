@@ -2,19 +2,18 @@
 
 #include <fcntl.h>
 #include <malloc.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <cstring>
 #include <ctime>
 
 #include "common/files/file_observer.hpp"
 #include "common/tools/daemon_link.hpp"
 #include "common/tools/tool_keys.hpp"
 #include "daemon/worker/confinement.hpp"
+#include "daemon/worker/forking.hpp"
 #include "daemon/worker/hooks.hpp"
+#include "daemon/worker/page_warming.hpp"
+#include "daemon/worker/pausing.hpp"
 #include "daemon/worker/sandbox.hpp"
 #include "daemon/worker/task.hpp"
 
@@ -33,20 +32,14 @@ struct Arguments {
   std::vector<std::string> libraries;
 };
 
-[[noreturn]] void become_worker(const Compiler& compiler, std::vector<Descriptor> attached,
-                                uint64_t memory_limit, pid_t parent) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // The parent may have died before the line above took effect.
-  if (getppid() != parent) _exit(EXIT_FAILURE);
-  close(worker_pch);
-  for (size_t index = 0; index < attached.size(); ++index) {
-    const int place = worker_socket + static_cast<int>(index);
-    if (dup2(attached[index].get(), place) < 0) _exit(EXIT_FAILURE);
-    attached[index] = Descriptor();
-  }
-  for (const int other : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(other);
-  if (const auto entered = enter_sandbox(memory_limit); !entered) decline(entered.error().message);
-  run_task(compiler);
+// `mapped_bytes` is the address space that the parent takes, which does not count against the worker's limit.
+[[noreturn]] void become_worker(const Compiler& compiler, const NewWorker& worker, uint64_t mapped_bytes) {
+  if (const auto limited = set_limits(mapped_bytes + worker.memory_limit); !limited)
+    decline(limited.error().message);
+  if (worker.may_pause) catch_pauses();
+  if (const auto entered = enter_sandbox(worker.may_pause); !entered) decline(entered.error().message);
+  if (worker.is_spare) wait_as_spare();
+  run_task(compiler, worker.may_pause);
 }
 
 Result<std::unique_ptr<Compiler>> load_toolkit(const Arguments& arguments) {
@@ -68,21 +61,6 @@ Result<std::unique_ptr<Compiler>> load_toolkit(const Arguments& arguments) {
     return Error{ErrorCode::io,
                  "it cannot compile a trivial kernel: " + trial.log.substr(0, max_warm_up_log_bytes)};
   return compiler;
-}
-
-// Waits for a worker or forks one. ParentCommand describes the result.
-int64_t run_command(const ParentCommand& command, std::vector<Descriptor> attached, const Compiler& compiler,
-                    uint64_t mapped_bytes) {
-  if (command.worker > 0) {
-    int status = 0;
-    waitpid(static_cast<pid_t>(command.worker), &status, 0);
-    return status;
-  }
-  if (attached.empty()) return -EMFILE;
-  const pid_t parent = getpid();
-  const pid_t worker = fork();
-  if (worker == 0) become_worker(compiler, std::move(attached), mapped_bytes + command.memory_limit, parent);
-  return worker > 0 ? worker : -errno;
 }
 
 int run_parent(const Arguments& arguments) {
@@ -107,22 +85,14 @@ int run_parent(const Arguments& arguments) {
   const bool is_sent = send_packet(worker_socket, encode_record(ready));
   if (!is_sent || !compiler) return EXIT_FAILURE;
 
+  // What the warm-up has freed would otherwise be copied by every worker that uses that memory again.
+  malloc_trim(0);
+  note_libraries();
   std::string pages;
   read_to_end(Descriptor(std::move(statm)).get(), pages);
   const uint64_t mapped_bytes =
       std::strtoull(pages.c_str(), nullptr, 10) * static_cast<uint64_t>(getpagesize());
-  // This occupies the descriptor number of a worker's precompiled header, so that no received descriptor gets
-  // it.
-  dup2(STDIN_FILENO, worker_pch);
-  for (;;) {
-    std::vector<Descriptor> attached;
-    const std::string packet = receive_packet(worker_socket, &attached);
-    ParentCommand command;
-    if (packet.size() != sizeof command) return EXIT_SUCCESS;
-    std::memcpy(&command, packet.data(), sizeof command);
-    const int64_t reply = run_command(command, std::move(attached), **compiler, mapped_bytes);
-    send_packet(worker_socket, bytes_of(reply));
-  }
+  become_worker(**compiler, serve_commands(), mapped_bytes);
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <stdio_ext.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 
@@ -13,7 +12,9 @@ namespace {
 
 constexpr ino_t first_directory_inode = ino_t{1} << 31;
 
-// The number must be the same in every worker, because a precompiled header remembers it.
+// The worker sends what it has passed in batches of this size, so that waiting requests can check it
+// meanwhile.
+constexpr size_t passed_batch_bytes = 8192;
 ino_t directory_inode(const std::string& path) {
   return first_directory_inode + (std::hash<std::string>()(path) >> 1);
 }
@@ -38,17 +39,14 @@ FILE* open_unreadable_stream() {
 
 }  // namespace
 
-RemoteFiles::RemoteFiles(const WorkerInput& input, const WorkerTask& task)
+RemoteFiles::RemoteFiles(const WorkerInput& input, WorkerTask& task)
     : invocation_(input.invocation),
       task_(task),
+      pieces_(task.piecewise_input()),
       program_directory_((std::filesystem::path(invocation_.working_directory) / invocation_.name)
                              .lexically_normal()
                              .parent_path()) {
   for (std::string& name : task.names_in_memory()) header_names_.insert(std::move(name));
-  // The compile that made the precompiled header may have reported any of those names absent.
-  found_a_file_ = input.pch_has_files;
-  if (input.pch == PchUse::use && !found_a_file_)
-    assumed_absent_.assign(header_names_.begin(), header_names_.end());
 }
 
 int RemoteFiles::status(const char* path, struct stat& into) {
@@ -99,32 +97,58 @@ bool RemoteFiles::answer_locally(const std::string& path, struct stat& into) {
   // Some releases put the working directory in front of relative names.
   const std::string name = path.starts_with(here + '/') ? path.substr(here.size() + 1) : path;
   const bool is_own = task_.is_made_up_name(name);
-  const bool is_program = !invocation_.file_times && (name == invocation_.name || path == invocation_.name);
+  const bool is_source = !invocation_.file_times && (is_program(name) || is_program(path));
   const bool is_header = !invocation_.file_times && !found_a_file_ && header_names_.contains(name);
   if (is_header) assumed_absent_.push_back(path);
   into = {};
   errno = ENOENT;
-  return is_own || is_program || is_header;
+  return is_own || is_source || is_header;
+}
+
+bool RemoteFiles::is_program(const std::string& name) const {
+  return pieces_ != nullptr ? pieces_->is_program(name) : name == invocation_.name;
 }
 
 const ServedFile& RemoteFiles::fetch(const std::string& path) {
-  const auto [known, is_new] = files_.try_emplace(path);
-  ServedFile& file = known->second;
-  if (!is_new || path.empty()) return file;
-  if (std::any_of(absent_directories_.begin(), absent_directories_.end(),
-                  [&](const std::string& directory) { return path.starts_with(directory); })) {
-    unsent_ += frame(FrameType::absent, path);
-    return file;
-  }
+  if (const auto known = files_.find(path); known != files_.end()) return known->second;
+  if (path.empty()) return files_[path];
+  if (auto offer = offers_.extract(path)) return pass(path, std::move(offer.mapped()));
+  const std::string_view directory = absent_directories_.find(path);
+  if (directory.empty()) return ask_daemon(path);
+  return pass(files_.size() < max_exact_probes ? path : std::string(directory), {});
+}
+
+// Records a probe that needs no answer from the daemon.
+const ServedFile& RemoteFiles::pass(const std::string& path, ServedFile file) {
+  const auto [known, is_new] = files_.try_emplace(path, std::move(file));
+  found_a_file_ = found_a_file_ || known->second.kind == FileKind::regular;
+  if (is_new) unsent_ += frame(FrameType::passed, path);
+  if (unsent_.size() >= passed_batch_bytes) send_to_daemon(std::exchange(unsent_, {}));
+  return known->second;
+}
+
+const ServedFile& RemoteFiles::ask_daemon(const std::string& path) {
   send_to_daemon(std::exchange(unsent_, {}) + frame(FrameType::probe, path));
-  auto served = decode_record<ServedFile>(receive_from_daemon(FrameType::file));
-  if (!served) decline("the worker could not read the daemon's answer for ", path);
-  file = std::move(*served);
-  found_a_file_ = found_a_file_ || file.kind == FileKind::regular;
-  if (!file.absent_directory.empty()) {
-    absent_directories_.push_back(file.absent_directory);
+  ServedFile& wanted = files_[path];
+  for (ServedFile& file : receive_record<std::vector<ServedFile>>(FrameType::files)) {
+    if (!file.absent_directory.empty()) absent_directories_.add(file.absent_directory);
+    ServedFile& place = file.path == path ? wanted : offers_[file.path];
+    place = std::move(file);
   }
-  return file;
+  found_a_file_ = found_a_file_ || wanted.kind == FileKind::regular;
+  return wanted;
+}
+
+std::string RemoteFiles::take_unsent() {
+  const Lock lock(mutex_);
+  return std::exchange(unsent_, {});
+}
+
+void RemoteFiles::forget_offers() {
+  const Lock lock(mutex_);
+  for (auto& [path, file] : offers_) explicit_bzero(file.content.data(), file.content.size());
+  offers_.clear();
+  absent_directories_ = {};
 }
 
 // NVRTC treats an in-memory header and an included file as the same file, if the header's name happens to

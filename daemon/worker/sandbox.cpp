@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -22,6 +23,46 @@ void on_denied_call(int /*signal*/, siginfo_t* info, void* /*context*/) {
   report_denied_call(static_cast<uint64_t>(call));
 }
 
+// The warm parent's filter still holds, and keeps clone() from making namespaces.
+void allow_forking(CallFilter& filter) {
+  constexpr auto equals = CallFilter::equals;
+  for (const int call : {SCMP_SYS(clone), SCMP_SYS(wait4), SCMP_SYS(getppid), SCMP_SYS(close), SCMP_SYS(dup2),
+                         SCMP_SYS(dup3), SCMP_SYS(seccomp)})
+    filter.allow(call);
+  filter.allow(SCMP_SYS(recvmsg), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(sendmsg), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_PDEATHSIG)});
+  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NO_NEW_PRIVS)});
+}
+
+Result<> load_filter(bool may_fork) {
+  constexpr auto equals = CallFilter::equals;
+  CallFilter filter(SCMP_ACT_TRAP);
+  filter.allow(SCMP_SYS(read), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(write), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(recvfrom), {equals(0, worker_socket)});
+  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NAME)});
+  // LLVM looks at its standard error, which is closed.
+  filter.allow(SCMP_SYS(fstat), {equals(0, STDERR_FILENO)});
+  // The worker may read any of its own limits, and raise those of the stack and of processor time, as NVRTC
+  // does.
+  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_CPU)});
+  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(2, 0)});
+  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_STACK)});
+  if (may_fork) {
+    allow_forking(filter);
+  } else {
+    // The worker may start threads, but not processes.
+    filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, CLONE_THREAD, CLONE_THREAD)});
+  }
+  // This call succeeds and does nothing. Otherwise NVRTC would catch SIGTERM and report it as an error in the
+  // source.
+  filter.rule(SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction));
+  return filter.load();
+}
+
+}  // namespace
+
 Result<> set_limits(uint64_t memory_limit) {
   rlimit address_space{};
   getrlimit(RLIMIT_AS, &address_space);
@@ -34,37 +75,12 @@ Result<> set_limits(uint64_t memory_limit) {
   return {};
 }
 
-Result<> load_filter() {
-  constexpr auto equals = CallFilter::equals;
-  CallFilter filter(SCMP_ACT_TRAP);
-  filter.allow(SCMP_SYS(read), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(write), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(pread64), {equals(0, worker_pch)});
-  filter.allow(SCMP_SYS(pwrite64), {equals(0, worker_pch)});
-  // LLVM looks at its standard error, which is closed.
-  filter.allow(SCMP_SYS(fstat), {equals(0, STDERR_FILENO)});
-  // The worker may read any of its own limits, and raise those of the stack and of processor time, as NVRTC
-  // does.
-  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_CPU)});
-  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(2, 0)});
-  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_STACK)});
-  // The worker may start threads, but not processes.
-  filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, CLONE_THREAD, CLONE_THREAD)});
-  // This call succeeds and does nothing. Otherwise NVRTC would catch SIGTERM and report it as an error in the
-  // source.
-  filter.rule(SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction));
-  return filter.load();
-}
-
-}  // namespace
-
-Result<> enter_sandbox(uint64_t memory_limit) {
-  if (auto limited = set_limits(memory_limit); !limited) return limited;
+Result<> enter_sandbox(bool may_fork) {
   struct sigaction action {};
   action.sa_sigaction = on_denied_call;
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGSYS, &action, nullptr);
-  return load_filter();
+  return load_filter(may_fork);
 }
 
 }  // namespace kcache::core

@@ -10,7 +10,11 @@ namespace kcache::core {
 // path, makes a descriptor or reaches another process. Any other call declines the request, because a call
 // that merely failed could make the compiler treat a file as absent.
 //
-// `memory_limit` bounds the process's whole address space, in bytes.
-Result<> enter_sandbox(uint64_t memory_limit);
+// With `may_fork`, which is for a worker that will become a snapshot, it may also fork, wait for its
+// children, and receive their sockets from the daemon. Each child calls this again, and so gives that up.
+Result<> enter_sandbox(bool may_fork);
+
+// `memory_limit` bounds the whole address space of this process, and of each that it forks, in bytes.
+Result<> set_limits(uint64_t memory_limit);
 
 }  // namespace kcache::core

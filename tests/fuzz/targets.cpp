@@ -12,7 +12,7 @@
 #include "common/tools/nvrtc/nvrtc_options.hpp"
 #include "common/tools/nvrtc/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
-#include "common/tools/nvrtc/source_prefix.hpp"
+#include "common/tools/snapshot_rules.hpp"
 #include "common/tools/validation.hpp"
 #include "daemon/base/config_file.hpp"
 #include "daemon/pool/job.hpp"
@@ -61,14 +61,15 @@ bool grpc_framing(std::string_view bytes) {
 bool worker_messages(std::string_view bytes) {
   struct Deaf final : Job::Listener {
     void started() override {}
-    void probed(PathList /*absent*/, std::string /*path*/) override {}
-    void ended(PathList /*absent*/, JobEnding /*ending*/, std::chrono::milliseconds /*took*/) override {}
+    void passed(PathList /*paths*/) override {}
+    void probed(std::string /*path*/) override {}
+    void ended(JobEnding /*ending*/, std::chrono::milliseconds /*took*/) override {}
   };
   decode_record<ParentReady>(bytes);
   auto [own, workers] = socket_with(bytes);
   static const Settings settings;
   Job job(nullptr, std::make_shared<Request>(compile_request("", "")), {}, std::make_unique<Deaf>());
-  const auto ending = job.attend(0, std::move(own), settings, [](uint64_t /*resident*/) { return true; });
+  const auto ending = job.attend(std::move(own), settings, [](uint64_t /*resident*/) { return true; });
   return ending && std::holds_alternative<CompileOutput>(*ending);
 }
 
@@ -116,9 +117,9 @@ bool config_files(std::string_view bytes) {
 }
 
 bool source_prefixes(std::string_view bytes) {
-  const std::string prefix = source_prefix(bytes);
-  require(prefix.size() <= bytes.size());
-  return !prefix.empty();
+  const size_t size = nvrtc_tool().snapshot_rules()->likely_prefix(bytes);
+  require(size == 0 || bytes.at(size - 1) == '\n');
+  return size > 0;
 }
 
 }  // namespace

@@ -32,13 +32,13 @@ cachectl export /tmp/bundle
 chmod a+r /tmp/bundle
 (as_user cachectl import /tmp/bundle 2>&1 || true) | grep administrator
 
-echo "Precompiled headers, links and added toolkits work under the unit's hardening"
+echo "Snapshots, links and added toolkits work under the unit's hardening"
 for number in 1 2 3; do
   printf '#include <cuda_fp16.h>\n__global__ void k(__half* x) { *x = %d; }\n' "$number" >half.cu
   as_user cachectl compile half.cu --arch sm_90 --no-fallback -- -I/usr/local/cuda/include
   sleep 2
 done
-cachectl stats --json | grep '"pch_used": *1'
+cachectl stats --json | grep '"pch_used": *2'
 as_user cachectl link saxpy.cu --arch sm_90 --no-fallback
 mkdir own
 nvrtc=(/usr/local/cuda/lib*/libnvrtc.so.13)

@@ -14,6 +14,7 @@ function(add_outsider name)
 endfunction()
 
 add_outsider(nvrtc-direct SOURCES nvrtc_direct.cpp)
+add_outsider(nvrtc-row SOURCES nvrtc_row.cpp)
 add_outsider(link-direct SOURCES link_direct.cpp)
 add_outsider(call-sequences SOURCES call_sequences.c LIBRARIES cuda_headers "${NVRTC_LIBRARY}" "${NVJITLINK_LIBRARY}")
 add_outsider(interposer LIBRARY SOURCES interposer.c)
@@ -40,7 +41,7 @@ target_compile_definitions(kcache_test_support
   PRIVATE KCACHE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(kcache_test_support
   cachectl call-sequences dlsym_hook getenv_spy gpu_driver interposer kcached library-user link-direct nvrtc-direct
-  opening_plugin plugin prying_nvrtc)
+  nvrtc-row opening_plugin plugin prying_nvrtc)
 
 add_library(kcache_fixtures STATIC fixtures.cpp)
 target_compile_options(kcache_fixtures PRIVATE -O0)

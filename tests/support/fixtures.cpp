@@ -1,5 +1,6 @@
 #include "tests/support/fixtures.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
 
@@ -79,7 +80,15 @@ bool make_mounts_private() {
 
 bool mount_private(const std::string& folder, const char* options, unsigned long flags) {
   fs::create_directories(folder);
-  return make_mounts_private() && mount("none", folder.c_str(), "tmpfs", flags, options) == 0;
+  if (!make_mounts_private()) return false;
+  // The checkout may lie in that folder, and must stay in reach.
+  const std::string checkout = fs::path(source_file("")).parent_path();
+  const Descriptor place(open(checkout.c_str(), O_PATH | O_CLOEXEC));
+  if (mount("none", folder.c_str(), "tmpfs", flags, options) != 0) return false;
+  if (!checkout.starts_with(folder + "/")) return true;
+  fs::create_directories(checkout);
+  const std::string source = "/proc/self/fd/" + std::to_string(place.get());
+  return mount(source.c_str(), checkout.c_str(), nullptr, MS_BIND | MS_REC, nullptr) == 0;
 }
 
 Request numbered(int value) {

@@ -102,7 +102,8 @@ std::vector<pid_t> children_of(pid_t parent) {
 }
 
 std::string status_field(pid_t process, const std::string& name) {
-  const auto status = read_file("/proc/" + std::to_string(process) + "/status");
+  auto status = read_file("/proc/" + std::to_string(process) + "/status");
+  if (status) status->insert(0, "\n");
   const size_t line = status ? status->find("\n" + name + ":") : std::string::npos;
   if (line == std::string::npos) return "";
   const size_t start = line + name.size() + 2;
@@ -115,6 +116,22 @@ std::string on_path(const std::string& program) {
     if (access(path.append("/").append(program).c_str(), X_OK) == 0) return path;
   }
   throw std::runtime_error(program + " is not installed. tests/run.sh installs what the tests need");
+}
+
+std::string writable_memory_of(pid_t process) {
+  const std::string folder = "/proc/" + std::to_string(process);
+  const Descriptor memory(open((folder + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+  std::istringstream maps(must(read_file(folder + "/maps")));
+  std::string all;
+  for (std::string line; std::getline(maps, line);) {
+    if (line[line.find(' ') + 2] != 'w') continue;
+    const uint64_t start = std::stoull(line, nullptr, 16);
+    std::string part(std::stoull(line.substr(line.find('-') + 1), nullptr, 16) - start, '\0');
+    if (pread(memory.get(), part.data(), part.size(), static_cast<off_t>(start)) < 0)
+      throw std::runtime_error("cannot read " + line);
+    all += part;
+  }
+  return all;
 }
 
 }  // namespace kcache::testing

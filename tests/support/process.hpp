@@ -62,4 +62,7 @@ std::string status_field(pid_t process, const std::string& name);
 // Throws if the program is not on this process's $PATH.
 std::string on_path(const std::string& program);
 
+// Returns all that is in the writable mappings of a process. It needs root.
+std::string writable_memory_of(pid_t process);
+
 }  // namespace kcache::testing

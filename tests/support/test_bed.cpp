@@ -87,6 +87,16 @@ Launch TestBed::daemon_launch(const Strings& flags) const {
           flags};
 }
 
+void TestBed::start_daemon(const Strings& flags) {
+  start_daemon(daemon_launch(flags));
+  if (std::ranges::count(flags, "--pch") > 0) return;
+  wait_until("the canary is over", [&] {
+    AdminClient admin = must(AdminClient::connect({{Endpoint::Kind::named, socket()}}));
+    const auto first = must(admin.call<v1::StatusResponse>("Status", v1::StatusRequest())).toolkits(0);
+    return first.has_snapshots() || !first.snapshot_trouble().empty();
+  });
+}
+
 void TestBed::start_daemon(const Launch& launch) {
   daemon_ = std::make_unique<Process>(launch);
   wait_until("the daemon listens", [&] {
@@ -100,14 +110,17 @@ Finished TestBed::stop_daemon(int signal) {
   return daemon_->wait();
 }
 
-std::vector<pid_t> TestBed::workers() const {
-  std::vector<pid_t> workers;
-  for (const pid_t parent : children_of(daemon_->pid())) {
-    for (const pid_t worker : children_of(parent)) {
-      if (!status_field(worker, "State").starts_with('Z')) workers.push_back(worker);
+std::vector<pid_t> TestBed::descendants(const std::string& name) const {
+  std::vector<pid_t> found;
+  std::vector<pid_t> parents = children_of(daemon_->pid());
+  for (size_t index = 0; index < parents.size(); ++index) {
+    for (const pid_t child : children_of(parents[index])) {
+      parents.push_back(child);
+      if (status_field(child, "Name") == name && !status_field(child, "State").starts_with('Z'))
+        found.push_back(child);
     }
   }
-  return workers;
+  return found;
 }
 
 Launch TestBed::cachectl_launch(const Strings& arguments) const {

@@ -49,13 +49,16 @@ class TestBed : public Scratch {
   std::string socket() const { return path("kcached.sock"); }
 
   Launch daemon_launch(const Strings& flags = {}) const;
-  void start_daemon(const Strings& flags = {}) { start_daemon(daemon_launch(flags)); }
+  // The first also waits for the toolkit's canary, so that the daemon has no workers of its own.
+  void start_daemon(const Strings& flags = {});
   void start_daemon(const Launch& launch);
   Finished stop_daemon(int signal);
   Process& daemon() { return *daemon_; }
 
   // Those that are compiling now.
-  std::vector<pid_t> workers() const;
+  std::vector<pid_t> workers() const { return descendants("kcache-worker"); }
+  // Returns the live processes of this name that descend from the daemon's warm parents.
+  std::vector<pid_t> descendants(const std::string& name) const;
 
   // Runs in the scratch folder.
   Launch cachectl_launch(const Strings& arguments) const;

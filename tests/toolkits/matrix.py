@@ -26,6 +26,7 @@ class Trial:
     def __init__(self, build, wheels, scratch):
         self.build = build
         self.scratch = scratch
+        self.cache_tests = build / "bin/cache-tests"
         self.cachectl = build / "bin/cachectl"
         [nvrtc] = wheels.glob("nvidia/*/lib/libnvrtc.so.*")
         [linker] = wheels.glob("nvidia/*/lib/libnvJitLink.so.*")
@@ -82,6 +83,13 @@ class Trial:
         assert self.cached()[0] == self.run(self.program).stdout != plain, "an edited header was not seen"
         return architectures, requests
 
+    def check_snapshots(self):
+        """The release must pass its canary, and give the code of a direct compile wherever it is paused."""
+        tests = "--gtest_filter=SnapshotCuts.PassTheCanary:SnapshotCuts.OfGeneratedSources*"
+        folder = self.environment["LD_LIBRARY_PATH"]
+        done = self.run([self.cache_tests, tests], check=False, KCACHE_TEST_TOOLKIT=folder)
+        assert "[  PASSED  ] 2 tests" in done.stdout, done.stdout
+
     def check_variables(self):
         """Each variable that the toolkit reads must be harmless, or make kcache stand aside."""
         said = self.run(self.program, LD_PRELOAD=self.build / "tests/libgetenv_spy.so").stderr
@@ -106,6 +114,7 @@ def main():
             try:
                 architectures, requests = trial.check_code()
                 variables = trial.check_variables()
+                trial.check_snapshots()
                 print(
                     f"| {release} | {', '.join(architectures)} | {requests} | {variables} | equal |",
                     flush=True,

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <unordered_set>
 
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/daemons/personal_daemon.hpp"
@@ -62,14 +63,17 @@ Result<Request> request_for(const CodeArguments& arguments, const Tool& tool, bo
 }
 
 Json json_of(const Request& request, const Compiled& compiled, Output output) {
-  Json names = Json::object();
+  // The keys of a Json stay in order, so adding each one to it would take a search through all before it.
+  std::vector<std::pair<std::string, Json>> names;
+  std::unordered_set<std::string_view> seen;
   for (size_t index = 0; index < compiled.output.lowered_names.size(); ++index) {
-    names[request.name_expressions[index]] = compiled.output.lowered_names[index];
+    const std::string& expression = request.name_expressions[index];
+    if (seen.insert(expression).second) names.emplace_back(expression, compiled.output.lowered_names[index]);
   }
   return {{"key", compiled.key ? compiled.key->hex() : ""},
           {"served", kcache::core::name_of(compiled.served)},
           {"size_bytes", compiled.output.status == status_success ? compiled.output.code(output).size() : 0},
-          {"lowered_names", names},
+          {"lowered_names", Json::object_t(names.begin(), names.end())},
           {"log", compiled.output.log.c_str()}};
 }
 

@@ -37,6 +37,7 @@ class Doctor {
     if (admin_socket != find_endpoints().front().socket) check_folder(admin_socket);
     check_compile(admin->socket(), *status);
     check_denied_calls(*status);
+    check_snapshots(*status);
     check_store(*status);
     check_cluster(*status);
     check_driver(*status);
@@ -152,6 +153,16 @@ class Doctor {
                 toolkit_text(toolkit) + " made the system call " + call + ", which workers may not",
                 "Such requests are compiled by the programs themselves. Upgrade kcache, or report the call");
       }
+    }
+  }
+
+  void check_snapshots(const v1::StatusResponse& status) {
+    for (const auto& toolkit : status.toolkits()) {
+      if (toolkit.has_snapshots())
+        ok("snapshots", toolkit_text(toolkit) + " gives the same code from a snapshot");
+      if (toolkit.snapshot_trouble().empty()) continue;
+      warn("snapshots", toolkit_text(toolkit) + " is served without snapshots: " + toolkit.snapshot_trouble(),
+           "Its results are right, but its misses are slower. Upgrade kcache, or report the toolkit");
     }
   }
 

@@ -1,8 +1,8 @@
 #include "common/tools/nvrtc/nvrtc.hpp"
 
+#include "common/tools/nvrtc/compiler_heap.hpp"
 #include "common/tools/nvrtc/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/nvrtc_task.hpp"
-#include "common/tools/nvrtc/scratch_files.hpp"
 
 namespace kcache::core {
 namespace {
@@ -52,8 +52,7 @@ CompileOutput Nvrtc::run(const Request& request) const {
 }
 
 CompileOutput Nvrtc::warm_up() const {
-  invoke("nvrtcSetPCHHeapSize", ScratchFiles::heap_bytes);
-  ScratchFiles::reserve_heap();
+  CompilerHeap::note_start();
   const std::string arch = std::string(nvrtc_arch_flag) + "sm_" + std::to_string(info().architectures.at(0));
   NvrtcCall call;
   call.name = "warm_up.cu";
@@ -113,9 +112,7 @@ CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
     invoke("nvrtcGetLoweredName", program, expression, &lowered);
     result.lowered_names.emplace_back(lowered != nullptr ? lowered : "");
   }
-  if (call.creates_pch && result.status == status_success)
-    result.status = invoke("nvrtcGetPCHCreateStatus", program);
-  invoke("nvrtcDestroyProgram", &program);
+  if (call.destroys_program) invoke("nvrtcDestroyProgram", &program);
   return result;
 }
 

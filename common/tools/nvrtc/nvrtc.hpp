@@ -27,8 +27,8 @@ struct NvrtcCall {
   std::vector<const char*> header_texts;
   std::vector<const char*> options;
   std::vector<const char*> name_expressions;
-  // If this is set, the compile counts as failed unless it has made its precompiled header.
-  bool creates_pch = false;
+  // A worker exits after its one compile, and so need not destroy the program.
+  bool destroys_program = true;
 };
 
 // Calls an NVRTC that was opened at run time. The caller of load() owns it, and any thread may call it.

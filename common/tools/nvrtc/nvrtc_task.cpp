@@ -1,12 +1,12 @@
 #include "common/tools/nvrtc/nvrtc_task.hpp"
 
-#include <algorithm>
+#include <optional>
 
-#include "common/base/text.hpp"
 #include "common/tools/daemon_link.hpp"
+#include "common/tools/nvrtc/piecewise_program.hpp"
 #include "common/tools/nvrtc/program_names.hpp"
-#include "common/tools/nvrtc/scratch_files.hpp"
 #include "common/tools/nvrtc/time_watch.hpp"
+#include "common/tools/nvrtc/times_file.hpp"
 
 namespace kcache::core {
 namespace {
@@ -21,41 +21,18 @@ void fields(Archive& archive, Texts& texts) {
   archive(texts.source, texts.headers);
 }
 
-// Removes the last of a line's comma-separated cells, and returns it.
-std::string take_last_cell(std::string_view& line) {
-  const size_t comma = line.rfind(',');
-  const std::string_view cell = line.substr(comma + 1);
-  line = comma == std::string_view::npos ? "" : line.substr(0, comma);
-  return std::string(trimmed(cell));
-}
-
-// Each line of the table of --time is "file, phase, number, ms", and the file's name may have commas.
-std::vector<Phase> phases_in(std::string_view table) {
-  constexpr long max_milliseconds = 1L << 30;
-  constexpr size_t max_name_bytes = 256;
-  std::vector<Phase> phases;
-  while (!table.empty() && phases.size() < max_phases) {
-    std::string_view line = table.substr(0, table.find('\n'));
-    table.remove_prefix(std::min(line.size() + 1, table.size()));
-    const std::string unit = take_last_cell(line);
-    if (unit != "ms") continue;
-    const std::string number = take_last_cell(line);
-    const std::string name = take_last_cell(line);
-    const long milliseconds = std::clamp(std::atol(number.c_str()), 0L, max_milliseconds);
-    phases.push_back({name.substr(0, max_name_bytes), static_cast<uint32_t>(milliseconds)});
-  }
-  return phases;
-}
-
 // Runs one compile inside a worker. The worker's main thread owns it, and WorkerTask says which threads call
 // it.
 class NvrtcTask final : public WorkerTask {
  public:
   NvrtcTask(const Nvrtc& nvrtc, const WorkerInput& input, Texts texts)
-      : nvrtc_(nvrtc), input_(input), texts_(std::move(texts)), scratch_(input), time_(input.has_real_time) {}
+      : nvrtc_(nvrtc), input_(input), texts_(std::move(texts)), time_(input.has_real_time) {
+    if (input.is_in_pieces) pieces_.emplace(input.invocation.name, texts_.source);
+  }
 
   CompileOutput run() override {
-    std::vector<std::string> own_options = scratch_.options();
+    std::vector<std::string> own_options;
+    if (input_.wants_phases) own_options.push_back(TimesFile::option());
     if (!input_.has_real_time) own_options.push_back(TimeWatch::option());
     NvrtcCall call;
     call.name = input_.invocation.name.c_str();
@@ -65,12 +42,13 @@ class NvrtcTask final : public WorkerTask {
     call.options = c_strings(own_options);
     for (const std::string& option : input_.invocation.options) call.options.push_back(option.c_str());
     call.name_expressions = c_strings(input_.name_expressions);
-    call.creates_pch = input_.pch == PchUse::create;
+    call.destroys_program = false;
     CompileOutput output = nvrtc_.compile(call);
+    if (pieces_) pieces_->finish(output);
 
     const bool is_watched = input_.has_real_time || time_.was_asked();
     if (!is_watched && output.status == status_success) report_use_of_time();
-    if (input_.wants_phases) send_to_daemon(frame(FrameType::phases, phases_in(scratch_.times())));
+    if (input_.wants_phases) send_to_daemon(frame(FrameType::phases, times_.phases()));
     return output;
   }
 
@@ -80,28 +58,33 @@ class NvrtcTask final : public WorkerTask {
     return names;
   }
 
-  bool is_made_up_name(std::string_view name) const override { return is_name_of_generated_text(name); }
+  bool is_made_up_name(std::string_view name) const override {
+    return is_name_of_generated_text(name) || (pieces_ && has_placeholder(name));
+  }
 
   void notice(std::string_view path) override {
     if (TimeWatch::is_reserved(path)) report_use_of_time();
+    if (pieces_) pieces_->notice(path);
   }
 
-  PrivateFiles* private_files() override { return &scratch_; }
+  PiecewiseInput* piecewise_input() override { return pieces_ ? &*pieces_ : nullptr; }
+  PrivateFiles* private_files() override { return input_.wants_phases ? &times_ : nullptr; }
   char* text_of_time(const std::time_t& time) override { return time_.text_of(time); }
 
  private:
   const Nvrtc& nvrtc_;
   const WorkerInput& input_;
   const Texts texts_;
-  ScratchFiles scratch_;
+  std::optional<PiecewiseProgram> pieces_;
+  TimesFile times_;
   TimeWatch time_;
 };
 
 }  // namespace
 
-std::string encode_nvrtc_task(const NvrtcInput& input) {
-  Texts texts{input.source.text, {}};
-  for (const auto& set : input.header_sets)
+std::string encode_nvrtc_task(const std::string& source, const NvrtcInput& headers) {
+  Texts texts{source, {}};
+  for (const auto& set : headers.header_sets)
     texts.headers.insert(texts.headers.end(), set->headers.begin(), set->headers.end());
   return encode_record(texts);
 }

@@ -4,13 +4,12 @@
 #include <set>
 
 #include "common/base/text.hpp"
-#include "common/request/keys.hpp"
 #include "common/tools/nvrtc/builtins.hpp"
 #include "common/tools/nvrtc/nvrtc_options.hpp"
 #include "common/tools/nvrtc/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/nvrtc_snapshot_rules.hpp"
 #include "common/tools/nvrtc/nvrtc_task.hpp"
 #include "common/tools/nvrtc/program_names.hpp"
-#include "common/tools/nvrtc/source_prefix.hpp"
 #include "common/tools/nvrtc/writing_options.hpp"
 #include "common/tools/validation.hpp"
 #include "kcache/v1/cache.nanopb.h"
@@ -102,7 +101,8 @@ class NvrtcTool final : public Tool {
   }
 
   std::string input_for_worker(const Request& request) const override {
-    return encode_nvrtc_task(nvrtc_input(request));
+    const NvrtcInput& input = nvrtc_input(request);
+    return encode_nvrtc_task(input.source.text, input);
   }
 
   std::vector<ArchOption> arch_options(const std::vector<std::string>& options) const override {
@@ -149,38 +149,7 @@ class NvrtcTool final : public Tool {
   bool likely_shows_name(const Request& request) const override { return likely_shows_program_name(request); }
   bool shows_real_name(const CompileOutput& output) const override { return shows_real_program_name(output); }
 
-  std::optional<Digest> prefix_key(const Request& request, const CompilePlan& plan,
-                                   const Digest& toolkit) const override {
-    // Debug information would keep the name and the lines of the compile that built the header.
-    if (has_option(scan_options(request.options), OptionKind::debug_information)) return std::nullopt;
-    const NvrtcInput& input = nvrtc_input(request);
-    const std::string prefix = source_prefix(input.source.text);
-    if (prefix.empty()) return std::nullopt;
-    Invocation shared = plan.invocation;
-    // Only the program's folder is in the key, so that programs with different file names share a header.
-    shared.name.resize(shared.name.rfind('/') + 1);
-    Hasher hasher = begin_key("prefix key");
-    hasher.field("toolkit", toolkit).field("invocation", encode_record(shared)).field("prefix", prefix);
-    for (const auto& set : input.header_sets) hasher.field("headers", set->digest);
-    return hasher.finish();
-  }
-
-  std::optional<Request> prefix_request(const Request& request) const override {
-    Request prefix = compile_request("", source_prefix(nvrtc_input(request).source.text));
-    prefix.options = request.options;
-    NvrtcInput& input = nvrtc_input(prefix);
-    input.header_sets = nvrtc_input(request).header_sets;
-
-    const auto spoils = [this](std::string_view text) { return spoils_prefix(text); };
-    if (spoils(input.source.text) || std::ranges::any_of(prefix.options, spoils)) return std::nullopt;
-    for (const auto& set : input.header_sets) {
-      if (std::ranges::any_of(set->headers, spoils, &Header::text)) return std::nullopt;
-    }
-    return prefix;
-  }
-
-  // The macro would keep the name of the compile that built the header.
-  bool spoils_prefix(std::string_view text) const override { return contains(text, "__BASE_FILE__"); }
+  const SnapshotRules* snapshot_rules() const override { return &nvrtc_snapshot_rules(); }
 
   Result<> finish_output(const Request& /*request*/, const std::string& /*printed*/,
                          CompileOutput& output) const override {

@@ -64,7 +64,7 @@ Result<> check_names_in_memory(const Request& request, const CompilePlan& plan) 
 }
 
 bool is_name_of_generated_text(std::string_view name) {
-  return name == "__nv_nvrtc_builtin_header.h" || name == "__nv_name_map";
+  return name == builtin_header_name || name == "__nv_name_map";
 }
 
 }  // namespace kcache::core

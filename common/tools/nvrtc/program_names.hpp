@@ -15,6 +15,9 @@ bool shows_real_program_name(const CompileOutput& output);
 // Declines a request in which NVRTC could take an in-memory header, or an include, for the program itself.
 Result<> check_names_in_memory(const Request& request, const CompilePlan& plan);
 
+// NVRTC includes this header before every source. It looks for it just after it has opened the source.
+inline constexpr std::string_view builtin_header_name = "__nv_nvrtc_builtin_header.h";
+
 // Returns whether NVRTC gives this name to text of its own. It looks for such a file, but never reads it.
 bool is_name_of_generated_text(std::string_view name);
 

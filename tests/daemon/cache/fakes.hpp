@@ -102,6 +102,7 @@ class FakeJobs final : public JobQueue {
   }
   void cancel(uid_t /*user*/, const std::shared_ptr<Job>& /*job*/) override { ++cancelled; }
   bool backlogged() const override { return is_backlogged; }
+  bool has_idle_workers(size_t /*count*/) const override { return !is_backlogged; }
 
   std::vector<std::shared_ptr<Job>> submitted;
   bool last_was_heavy = false;

@@ -31,7 +31,7 @@ class Lookups : public ::testing::Test {
     FakeClient& client = clients_.emplace_back();
     client.header = std::move(header);
     const Lookup::Services services{settings_, clock_, counters_, memo_,         toolkits_,
-                                    uploads_,  store_, &cluster_, compilations_, precompiled_};
+                                    uploads_,  store_, &cluster_, compilations_, snapshots_};
     client.lookup = std::make_shared<Lookup>(services, client, Peer{user, false, 0}, 1);
     Request request = compile_request(std::move(name), "source");
     request.arch = "sm_90";
@@ -59,12 +59,12 @@ class Lookups : public ::testing::Test {
 
   void worker_wants_header() {
     worker_starts();
-    jobs_.submitted.back()->listener().probed({}, "a.h");
+    jobs_.submitted.back()->listener().probed("a.h");
     loop_.run();
   }
 
   void worker_ends(JobEnding ending, std::chrono::milliseconds took = 1s) {
-    jobs_.submitted.back()->listener().ended({}, std::move(ending), took);
+    jobs_.submitted.back()->listener().ended(std::move(ending), took);
     loop_.run();
   }
 
@@ -91,9 +91,11 @@ class Lookups : public ::testing::Test {
   StatMemo memo_{true};
   Toolkits toolkits_{all_tools(), toolkit_folder(), ""};
   ToolkitUploads uploads_{settings_, clock_, toolkits_, loop_};
-  PrecompiledHeaders precompiled_{settings_, loop_, jobs_, counters_};
+  // Nothing runs this one's tasks, so no toolkit passes its canary.
+  FakeLoop background_;
+  Snapshots snapshots_{settings_, clock_, background_, counters_};
   EntryBuilder entries_{store_, &cluster_, counters_};
-  CompilationTable compilations_{{settings_, clock_, loop_, jobs_, entries_, precompiled_, counters_}};
+  CompilationTable compilations_{{settings_, clock_, loop_, jobs_, entries_, snapshots_, counters_}};
   std::deque<FakeClient> clients_;
 };
 

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "common/tools/nvrtc/nvrtc_plan.hpp"
-#include "common/tools/nvrtc/source_prefix.hpp"
 #include "common/tools/tool_keys.hpp"
 #include "tests/support/test_bed.hpp"
 
@@ -43,17 +42,6 @@ TEST(RequestKeys, LeaveOutWhatDoesNotChangeTheCode) {
 TEST(Options, AreNotSeenInOtherOptionsValues) {
   EXPECT_FALSE(compiles_with_exact_paths(request_for("k.cu", "", {"-D", "-G"})));
   EXPECT_TRUE(compiles_with_exact_paths(request_for("k.cu", "", {"-DX", "-G"})));
-}
-
-TEST(SourcePrefixes, EndAtTheLastIncludeBeforeCodeOrDoubt) {
-  EXPECT_EQ(source_prefix(
-                "/* a\nb */\n#define A 1 // why\r\n#include <a//b.h>\n#define B\nint x;\n#include <c.h>\n"),
-            "#define A 1\n#include <a//b.h>\n");
-  EXPECT_EQ(source_prefix("#if A\n#include <a.h>\n#endif\n#if B\n#include <b.h>\nint x;\n#endif\n"),
-            "#if A\n#include <a.h>\n#endif\n");
-  for (const char* text : {"int x;\n#include <a.h>\n", "// hides \\\n#include <a.h>\n",
-                           "#line 5\n#include <a.h>\n", "#include NAME\n", "/* a/*.h */\n#include <a.h>\n"})
-    EXPECT_EQ(source_prefix(text), "") << text;
 }
 
 }  // namespace

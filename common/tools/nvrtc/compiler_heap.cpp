@@ -1,0 +1,62 @@
+#include "common/tools/nvrtc/compiler_heap.hpp"
+
+#include <malloc.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace kcache::core {
+namespace {
+
+char* heap_start = nullptr;
+
+}  // namespace
+
+void CompilerHeap::note_start() {
+  heap_start = static_cast<char*>(sbrk(0)) - mallinfo2().arena;
+}
+
+CompilerHeap::CompilerHeap() : start_(heap_start) {
+  const struct mallinfo2 taken = mallinfo2();
+  is_whole_ = taken.hblks == 0 && start_ + taken.arena == sbrk(0);
+  // The last block in use may extend a little into the free one's header.
+  constexpr size_t margin = 32;
+  end_ = static_cast<char*>(sbrk(0)) - taken.keepcost + std::min(margin, taken.keepcost);
+}
+
+template <typename Accepts>
+std::vector<FoundReference> CompilerHeap::find_pairs(Accepts accepts) const {
+  std::vector<FoundReference> found;
+  const std::span<uintptr_t> all = words();
+  for (uintptr_t& word : all.first(all.size() - 1)) {
+    auto* pair = reinterpret_cast<TextReference*>(&word);
+    if (accepts(*pair)) found.push_back({pair->size, pair->data, pair});
+  }
+  return found;
+}
+
+std::vector<FoundReference> CompilerHeap::references(size_t least_size) const {
+  const auto range = static_cast<size_t>(end_ - start_);
+  return find_pairs([heap = *this, least_size, range](const TextReference& pair) {
+    return pair.size - least_size < range && heap.holds(pair.data, pair.size) && pair.data[pair.size] == '\0';
+  });
+}
+
+std::vector<FoundReference> CompilerHeap::copies_of(TextReference reference) const {
+  return find_pairs([reference](const TextReference& pair) { return pair == reference; });
+}
+
+std::span<uintptr_t> CompilerHeap::words() const {
+  return {reinterpret_cast<uintptr_t*>(start_), static_cast<size_t>(end_ - start_) / sizeof(uintptr_t)};
+}
+
+std::vector<char*> CompilerHeap::find(std::string_view text) const {
+  std::vector<char*> places;
+  const std::string_view all(start_, end_);
+  for (size_t at = all.find(text); at != std::string_view::npos; at = all.find(text, at + 1)) {
+    if (start_ + at != text.data()) places.push_back(start_ + at);
+  }
+  return places;
+}
+
+}  // namespace kcache::core
