@@ -18,8 +18,8 @@ class CanaryListener final : public Job::Listener {
     files[0].path = std::move(path);
     job->supply(files);
   }
-  void made_snapshot(std::shared_ptr<SnapshotProcess> process, SnapshotFit fit) override {
-    if (fit >= SnapshotFit::same_length) snapshot = std::move(process);
+  void made_snapshot(const std::shared_ptr<SnapshotProcess>& process, SnapshotFit fit) override {
+    if (fit >= SnapshotFit::same_length) snapshot = process;
   }
   void ended(JobEnding how, std::chrono::milliseconds /*took*/) override { ending = std::move(how); }
 

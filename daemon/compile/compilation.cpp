@@ -36,10 +36,9 @@ class Compilation::Relay final : public Job::Listener {
   }
 
   // The compilation may be over by now.
-  void made_snapshot(std::shared_ptr<SnapshotProcess> process, SnapshotFit fit) override {
-    loop_.post([&snapshots = snapshots_, snapshot = std::move(new_snapshot_), process = std::move(process),
-                fit]() mutable {
-      snapshot->process = std::move(process);
+  void made_snapshot(const std::shared_ptr<SnapshotProcess>& process, SnapshotFit fit) override {
+    loop_.post([&snapshots = snapshots_, snapshot = std::move(new_snapshot_), process, fit]() mutable {
+      snapshot->process = process;
       snapshot->fit = fit;
       snapshots.keep(std::move(snapshot));
     });

@@ -196,8 +196,8 @@ void Job::report_passed() {
 void Job::report_snapshot(milliseconds timeout) {
   auto [process, fit] = worker_->take_snapshot(timeout);
   if (!process || fit == SnapshotFit::none) return;
-  made_ = process;
-  listener_->made_snapshot(std::move(process), fit);
+  made_ = std::move(process);
+  listener_->made_snapshot(made_, fit);
 }
 
 std::optional<JobEnding> Job::read_pause(std::string_view record) {

@@ -69,9 +69,9 @@ class Job {
     virtual void probed(std::string path) = 0;
     // The compiler has reached the job's pause after this time, and all its probes so far have been reported.
     virtual void paused(std::chrono::milliseconds /*took*/) {}
-    // If the pause has left a snapshot that is of use, this comes some time after paused(), and before
+    // If the pause has left a snapshot that is of use, this comes some time after paused(), and perhaps after
     // ended().
-    virtual void made_snapshot(std::shared_ptr<SnapshotProcess> /*process*/, SnapshotFit /*fit*/) {}
+    virtual void made_snapshot(const std::shared_ptr<SnapshotProcess>& /*process*/, SnapshotFit /*fit*/) {}
     // This is called only for a request that is traced.
     virtual void timed(const std::vector<Phase>& /*phases*/) {}
     virtual void ended(JobEnding ending, std::chrono::milliseconds took) = 0;

@@ -119,7 +119,7 @@ const ServedFile& RemoteFiles::fetch(const std::string& path) {
 }
 
 // Records a probe that needs no answer from the daemon.
-const ServedFile& RemoteFiles::pass(const std::string& path, ServedFile file) {
+const ServedFile& RemoteFiles::pass(const std::string& path, ServedFile&& file) {
   const auto [known, is_new] = files_.try_emplace(path, std::move(file));
   found_a_file_ = found_a_file_ || known->second.kind == FileKind::regular;
   if (is_new) unsent_ += frame(FrameType::passed, path);

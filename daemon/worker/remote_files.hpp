@@ -39,7 +39,7 @@ class RemoteFiles {
   const ServedFile& fetch(const std::string& path) KCACHE_REQUIRES(mutex_);
   bool answer_locally(const std::string& path, struct stat& into) KCACHE_REQUIRES(mutex_);
   bool is_program(const std::string& name) const;
-  const ServedFile& pass(const std::string& path, ServedFile file) KCACHE_REQUIRES(mutex_);
+  const ServedFile& pass(const std::string& path, ServedFile&& file) KCACHE_REQUIRES(mutex_);
   const ServedFile& ask_daemon(const std::string& path) KCACHE_REQUIRES(mutex_);
 
   const Invocation& invocation_;

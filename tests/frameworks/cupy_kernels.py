@@ -27,8 +27,24 @@ RESULTS = {
 }
 NAMES = [
     *RESULTS,
-    *("getDevice", "setDevice", "free", "memcpy", "memcpyAsync", "memset", "memsetAsync", "streamIsCapturing"),
-    *("moduleLoadData", "moduleGetFunction", "moduleUnload", "launchKernel", "_ensure_context", "streamSynchronize"),
+    *(
+        "getDevice",
+        "setDevice",
+        "free",
+        "memcpy",
+        "memcpyAsync",
+        "memset",
+        "memsetAsync",
+        "streamIsCapturing",
+    ),
+    *(
+        "moduleLoadData",
+        "moduleGetFunction",
+        "moduleUnload",
+        "launchKernel",
+        "_ensure_context",
+        "streamSynchronize",
+    ),
 ]
 replacements = []
 
@@ -41,7 +57,9 @@ def replace(module, name):
     signature = api.PyCapsule_GetName(ctypes.py_object(module.__pyx_capi__[name]))
     gives_object = signature.startswith(b"PyObject *")
     function = RESULTS.get(name, lambda *_: None if gives_object else 0)
-    callback = ctypes.PYFUNCTYPE(ctypes.py_object if gives_object else ctypes.c_ssize_t, ctypes.c_ssize_t)(function)
+    callback = ctypes.PYFUNCTYPE(ctypes.py_object if gives_object else ctypes.c_ssize_t, ctypes.c_ssize_t)(
+        function
+    )
     replacements.append((callback, signature))
     module.__pyx_capi__[name] = api.PyCapsule_New(callback, signature, None)
     setattr(module, name, function)

@@ -66,7 +66,8 @@ void PiecewiseProgram::set_expressions(std::vector<std::string> expressions) {
   expressions_ = std::move(expressions);
   sorted_expressions_.assign(expressions_.begin(), expressions_.end());
   std::ranges::sort(sorted_expressions_);
-  sorted_expressions_.erase(std::ranges::unique(sorted_expressions_).begin(), sorted_expressions_.end());
+  sorted_expressions_.erase(std::unique(sorted_expressions_.begin(), sorted_expressions_.end()),
+                            sorted_expressions_.end());
 
   std::string_view rest = pragma_references_.front().text();
   for (size_t index = 0; index < sorted_expressions_.size(); ++index) {

@@ -55,6 +55,7 @@ class SourceGenerator {
   std::mt19937 random_;
   int names_ = 0;
   // Each defines the function `int @(int)`.
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): some are longer than a line.
   const Strings fragments_{
       "__device__ int @(int x) {\n  return x * __LINE__ +\n    COUNT;\n}",
       "/* A comment\n   over /* lines. */ __device__ int @(int x) { return x; } // And one \\\n more.",
@@ -80,6 +81,7 @@ class SourceGenerator {
       "  return x;\n}",
       "// Gr\xC3\xBC\xC3\x9F"
       "e\n__device__ int @(int x) { return \"\xC3\xA9\xE2\x82\xAC\"[x]; }"};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   const Strings faults_{"nonsense here", "#include \"missing.h\"", "#error stop", "/* never closed", "#if 1"};
   const Strings endings_{"\n", "", "\n\n\n", " // The end.", "\n\\\n"};
   const Strings program_names_{"k.cu", "default_program", "a rather long name, with <signs>.cu",

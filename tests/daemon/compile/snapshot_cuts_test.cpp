@@ -20,8 +20,8 @@ struct FileListener final : Job::Listener {
     const FileKind kind = is_regular(file.kind) ? FileKind::regular : file.kind;
     job->supply({{path, kind, file.signature.inode, file.signature.mtime_seconds(), file.content, ""}});
   }
-  void made_snapshot(std::shared_ptr<SnapshotProcess> process, SnapshotFit how) override {
-    snapshot = std::move(process);
+  void made_snapshot(const std::shared_ptr<SnapshotProcess>& process, SnapshotFit how) override {
+    snapshot = process;
     fit = how;
   }
   void ended(JobEnding how, std::chrono::milliseconds /*took*/) override { ending = std::move(how); }

@@ -161,7 +161,7 @@ TEST_F(FromSnapshots, TwoUnitsWithTheSameNameAndInternalSymbolsLinkTogether) {
     for (const std::string type : {"char", "int", "long"}) {
       write("unit.cu", "#include <count.h>\ntemplate <class T> __global__ void k(T* x) { *x = count(); }\n");
       wait_for_figure("running", 0);
-      units.push_back(type + "." + kind);
+      units.push_back(fs::path(type).replace_extension(kind));
       report({"compile", "unit.cu", "--arch", "sm_90", "--emit", kind, "--no-fallback", "--name-expression",
               "k<" + type + ">", "-o", units.back(), "--", "-Ifirst", "-rdc=true"});
     }
