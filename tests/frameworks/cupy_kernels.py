@@ -50,7 +50,7 @@ replacements = []
 
 
 def replace(module, name):
-    """CuPy's compiled modules take each other's functions from a table of capsules, when they are imported."""
+    """On import, CuPy's compiled modules take each other's functions from a table of capsules."""
     api = ctypes.pythonapi
     api.PyCapsule_GetName.restype = ctypes.c_char_p
     api.PyCapsule_New.restype = ctypes.py_object
