@@ -47,9 +47,9 @@ void PiecewiseProgram::switch_to(Piece& piece) {
   state_ = State::reading;
   if (!source_.move(piece.text, piece.total_size, piece.pauses))
     report_unfit("the source could not be replaced");
-  name_.rename(std::move(piece.file_name));
-  // A short string leaves its letters behind when it is moved.
-  std::fill_n(piece.file_name.data(), piece.file_name.capacity(), '\0');
+  name_.rename(piece.file_name);
+  // A snapshot would take this copy for a use of the name.
+  explicit_bzero(piece.file_name.data(), piece.file_name.size());
   if (!piece.pauses) set_expressions(std::move(piece.name_expressions));
 }
 

@@ -75,7 +75,7 @@ ProgramNameCopies::FileNode* ProgramNameCopies::find_node(const CompilerHeap& he
   return nodes == table.node_count ? found : nullptr;
 }
 
-void ProgramNameCopies::rename(std::string file_name) {
+void ProgramNameCopies::rename(const std::string& file_name) {
   // NVRTC has freed some copies, and their memory may be in use again.
   std::erase_if(copies_, [this](const char* copy) { return !is_intact(copy); });
   for (FoundReference& reference : references_)
@@ -91,7 +91,7 @@ void ProgramNameCopies::rename(std::string file_name) {
       std::ranges::transform(file_name, copy, as_in_symbol);
   }
   explicit_bzero(file_name_.data(), file_name_.size());
-  file_name_.swap(file_name);
+  file_name_ = file_name;
 
   // The program moves to the chain for its new name.
   FileNode** link = &table_->buckets[node_->hash % table_->bucket_count];

@@ -18,7 +18,7 @@ class ProgramNameCopies {
   // NVRTC's memory is not as expected.
   bool attach(const CompilerHeap& heap, std::span<const FoundReference> candidates);
   // The name must be shorter than `file_name_room`.
-  void rename(std::string file_name);
+  void rename(const std::string& file_name);
   bool is_named(std::string_view name) const;
 
   // Finds out whether the compiler has copied the name since, as it does for __FILE__, for a warning, or for
