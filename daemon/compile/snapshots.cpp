@@ -81,8 +81,7 @@ bool Snapshots::may_serve(const Snapshot& snapshot, const ResolvedRequest& resol
   if (name == snapshot.name) return true;
   if (!snapshot.fits_name(name)) return false;
   // The prefix may have looked for a file of this name, and would have found the program itself. The probes
-  // show
-  // that, unless there was no folder to look in or they are abridged.
+  // show that, unless there was no folder to look in or they are abridged.
   const bool shows_all_lookups = snapshot.outcomes.size() < max_exact_probes &&
                                  !resolved.tool().include_folders(resolved.plan.invocation).empty();
   if (snapshot.may_test_for_files && !shows_all_lookups) return false;
