@@ -24,22 +24,7 @@ file(RELATIVE_PATH KCACHE_LIB_DIR_FROM_BIN "${CMAKE_INSTALL_FULL_BINDIR}" "${CMA
 get_filename_component(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/${KCACHE_LIB_DIR_FROM_BIN}" ABSOLUTE)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Protobuf REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
-pkg_check_modules(nettle REQUIRED IMPORTED_TARGET nettle)
-pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
-pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
-pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
-pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
-pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
-# Not its pkg-config file, whose flags would lower the C++ standard.
-find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
-find_path(ROCKSDB_INCLUDE_DIR rocksdb/db.h REQUIRED)
+include(cmake/dependencies.cmake)
 
 # What all code written here is built with. Generated code is not.
 add_library(kcache_options INTERFACE)

@@ -26,7 +26,8 @@ fault() {
 # Prints why the first folder may not include from the second, if it may not.
 objection() {
   local from=$1 to=$2
-  if [[ $from == "$to" ]]; then
+  # libkcache.so calls the preload library through one header, and does not link to it.
+  if [[ $from == "$to" || ($from == client/intercept && $3 == client/preload/attaching.h) ]]; then
     return
   elif [[ ! -v place[$to] ]] || ((${place[$to]} > ${place[$from]})); then
     echo "which does not lie above it"
@@ -46,7 +47,7 @@ while read -r file; do
     continue
   fi
   while read -r included; do
-    why=$(objection "$from" "${included%/*}")
+    why=$(objection "$from" "${included%/*}" "$included")
     [[ -z $why ]] || fault "$file includes $included, $why"
   done < <(sed -En 's,^#include "((common|client|daemon|tests)/.*)".*,\1,p' "$file")
   if [[ $file != common/base/mutex.hpp ]] && grep -Eq 'std::\w*mutex\b' "$file"; then

@@ -13,7 +13,6 @@ add_library(kcache_common ALIAS ${last_folder})
 
 target_link_libraries(kcache_common_base PUBLIC PkgConfig::nettle Threads::Threads)
 
-find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 target_include_directories(kcache_common_toml SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
 # The assertions of toml++, and the assumptions that they become in a release, fail on some malformed files.
 target_compile_options(kcache_common_toml PRIVATE -UNDEBUG "-DTOML_ASSERT(condition)=static_cast<void>(0)" -O1)

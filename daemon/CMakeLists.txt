@@ -1,6 +1,6 @@
 # The daemon. A folder may include only common/, and those above it.
 add_folder(base ABOVE kcache_common)
-add_folder(store APART database.cpp store_directory.cpp LIBRARIES "${ROCKSDB_LIBRARY}" spdlog::spdlog)
+add_folder(store APART database.cpp store_directory.cpp LIBRARIES Found::rocksdb spdlog::spdlog)
 add_folder(toolkits LIBRARIES spdlog::spdlog)
 add_folder(pool)
 add_folder(cluster LIBRARIES PkgConfig::hiredis spdlog::spdlog)
@@ -12,7 +12,6 @@ add_folder(service LIBRARIES kcache_grpc kcache_standard_protobuf PkgConfig::pro
 # the compiler must not see them beside their callers.
 add_folder(worker ABOVE kcache_common OBJECT APART hooks.cpp LIBRARIES PkgConfig::seccomp)
 
-target_include_directories(kcache_daemon_store SYSTEM PRIVATE "${ROCKSDB_INCLUDE_DIR}")
 add_subdirectory(worker)
 
 # The distribution's gRPC and RocksDB would drown the thread sanitiser in false reports.
@@ -24,7 +23,7 @@ if(KCACHE_SANITIZE STREQUAL "thread")
 endif()
 
 add_executable(kcached command_line.cpp daemon.cpp main.cpp systemd.cpp)
-target_link_libraries(kcached PRIVATE kcache_daemon_service CLI11::CLI11 PkgConfig::systemd spdlog::spdlog)
+target_link_libraries(kcached PRIVATE kcache_daemon_service CLI11::CLI11 Found::systemd spdlog::spdlog)
 # These files only start and stop the daemon, and they build much faster so.
 set_target_properties(kcached PROPERTIES UNITY_BUILD ON)
 target_compile_options(kcached PRIVATE $<$<CONFIG:Release>:-O1>)

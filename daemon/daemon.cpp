@@ -116,6 +116,7 @@ class Daemon {
   Result<bool> serve_store(const StoreDirectory& directory) {
     const auto worker = installed_file(Folder::libexec, "kcache-worker");
     if (!worker) return worker.error();
+    const FileSignature worker_at_start = signature_of(*worker);
     auto database = directory.open_database();
     if (!database) return database.error();
     Store store(std::move(*database), settings_.max_size, settings_.memory_cache);
@@ -133,6 +134,7 @@ class Daemon {
       spdlog::warn("no CUDA toolkit was found. Only those that are added or adopted will be served");
 
     const auto server = Server::start(settings_, store, toolkits, shared_.get(), admin_address_);
+    if (const auto checked = server->check_callers_are_known(); !checked) return checked.error();
     Result<std::shared_ptr<void>> metrics;
     if (!settings_.metrics.empty())
       metrics = serve_metrics(settings_.metrics, [&] { return server->readings(); });
@@ -155,6 +157,7 @@ class Daemon {
       if (std::chrono::steady_clock::now() < next_upkeep) continue;
       next_upkeep = std::chrono::steady_clock::now() + upkeep_period;
       if (store.is_lost() || !directory.is_present()) return true;
+      if (must_make_way(*worker, worker_at_start)) is_stopping_ = true;
       if (server->is_alive()) notify_systemd("WATCHDOG=1");
       const bool was_in_upkeep = in_upkeep_.exchange(true);
       if (!was_in_upkeep)
@@ -162,6 +165,17 @@ class Daemon {
     }
     drain(*server);
     return false;
+  }
+
+  // A daemon cannot start workers once pip has removed or replaced its installation. A daemon with an idle
+  // exit is one that clients start on demand, so it stops then, and the next client starts that of its own
+  // release.
+  bool must_make_way(const std::string& worker, const FileSignature& at_start) const {
+    if (settings_.idle_exit.count() == 0) return false;
+    const FileSignature now = signature_of(worker);
+    if (now.mtime_ns == at_start.mtime_ns && now.inode == at_start.inode) return false;
+    spdlog::info("{} has been removed or replaced", printable(worker));
+    return true;
   }
 
   // Waits for connections and signals, and hands the connections to the server. Returns the number of the

@@ -1,3 +1,6 @@
+if(SKBUILD)
+  add_subdirectory(python)
+endif()
 install(FILES man/cachectl.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(FILES man/kcached.8 DESTINATION "${CMAKE_INSTALL_MANDIR}/man8")
 foreach(program cachectl kcached)

@@ -77,16 +77,35 @@ provide_wheels() {
   echo "$wanted" >"$folder/wanted"
 }
 
+# conda_create FOLDER PACKAGE...
+conda_create() {
+  local client
+  client=$(command -v micromamba || command -v mamba || command -v conda) || return
+  "$client" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+}
+
+# provide_conda_packages NAME PACKAGE...: installs their builds for glibc 2.28 in .cache/NAME, unless that has been done.
+provide_conda_packages() {
+  local folder
+  mkdir -p .cache
+  folder=$(realpath .cache)/$1
+  # An environment cannot be moved, so its path is part of what is wanted.
+  [[ ! -f $folder/wanted || $(<"$folder/wanted") != "$folder ${*:2}" ]] || return 0
+  say "Fetching ${*:2}"
+  rm -rf "$folder"
+  # The unpacked packages are kept beside the environment, because only they have the licences.
+  CONDA_OVERRIDE_GLIBC=2.28 CONDA_PKGS_DIRS=$folder.packages conda_create "$folder" "${@:2}" ||
+    die "cannot fetch these from conda-forge, which takes micromamba, mamba or conda"
+  echo "$folder ${*:2}" >"$folder/wanted"
+}
+
 # Each of these fills the folder $1, and prints the toolkit's path below it.
 fetch_wheels() {
   pip_install "$1" --no-deps "${toolkit_wheels[@]}" && echo nvidia/cu13
 }
 
 fetch_conda_packages() {
-  local client
-  client=$(command -v micromamba || command -v mamba || command -v conda) || return
-  "$client" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
-    "${toolkit_conda_packages[@]}" >&2 && (cd "$1" && echo targets/*)
+  conda_create "$1" "${toolkit_conda_packages[@]}" && (cd "$1" && echo targets/*)
 }
 
 # The link is made last, so a download that was cut off is never taken for a toolkit.

@@ -1,11 +1,6 @@
 # Generated files use the same names for their own ends.
 set(CMAKE_UNITY_BUILD OFF)
 
-find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
-find_program(NANOPB_PLUGIN protoc-gen-nanopb REQUIRED)
-find_library(NANOPB_LIBRARY NAMES libprotobuf-nanopb.a protobuf-nanopb REQUIRED)
-find_path(NANOPB_INCLUDE_DIR pb_encode.h PATH_SUFFIXES nanopb REQUIRED)
-
 set(here "${CMAKE_CURRENT_SOURCE_DIR}")
 set(out "${CMAKE_CURRENT_BINARY_DIR}")
 set(cache "${out}/kcache/v1/cache")
@@ -14,20 +9,20 @@ set(lite_admin "${out}/lite/kcache/v1/admin")
 
 add_custom_command(
   OUTPUT "${cache}.pb.cc" "${cache}.pb.h" "${cache}.grpc.pb.cc" "${cache}.grpc.pb.h"
-         "${admin}.pb.cc" "${admin}.pb.h"
+         "${admin}.pb.cc" "${admin}.pb.h" "${admin}.nanopb.h"
          "${cache}.nanopb.c" "${cache}.nanopb.h" "${lite_admin}.pb.cc" "${lite_admin}.pb.h"
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${out}/lite"
   COMMAND protobuf::protoc -I. "--cpp_out=lite:${out}/lite" kcache/v1/admin.proto
   COMMAND protobuf::protoc -I. "--cpp_out=${out}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
           kcache/v1/cache.proto kcache/v1/admin.proto
   COMMAND protobuf::protoc -I. "--nanopb_out=${out}" "--plugin=protoc-gen-nanopb=${NANOPB_PLUGIN}"
-          --nanopb_opt=--extension=.nanopb --nanopb_opt=--options-file=cache.options kcache/v1/cache.proto
+          --nanopb_opt=--extension=.nanopb --nanopb_opt=--options-file=cache.options
+          kcache/v1/cache.proto kcache/v1/admin.proto
   DEPENDS kcache/v1/cache.proto kcache/v1/admin.proto cache.options
   WORKING_DIRECTORY "${here}"
   VERBATIM)
 # gRPC's own health checking and reflection. Its ready-made services would bring threads that take turns
 # with the daemon's event loop, so the daemon serves these itself.
-find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto /usr/local/share/grpc-proto REQUIRED)
 set(health "${out}/grpc/health/v1/health")
 set(reflection "${out}/grpc/reflection/v1/reflection")
 add_custom_command(
@@ -49,7 +44,7 @@ target_link_libraries(kcache_protobuf PUBLIC protobuf::libprotobuf)
 # For cachectl, which would take milliseconds longer to start with the full runtime.
 add_generated_library(kcache_admin_lite "${lite_admin}.pb.cc")
 target_include_directories(kcache_admin_lite SYSTEM BEFORE PUBLIC "${out}/lite")
-find_library(PROTOBUF_LITE_LIBRARY NAMES libprotobuf-lite.a protobuf-lite REQUIRED)
+target_include_directories(kcache_admin_lite SYSTEM PUBLIC ${Protobuf_INCLUDE_DIRS})
 target_link_libraries(kcache_admin_lite PUBLIC "${PROTOBUF_LITE_LIBRARY}")
 
 add_generated_library(kcache_grpc "${cache}.grpc.pb.cc")
@@ -59,7 +54,6 @@ add_generated_library(kcache_standard_protobuf "${health}.pb.cc" "${reflection}.
 target_link_libraries(kcache_standard_protobuf PUBLIC protobuf::libprotobuf)
 
 add_generated_library(kcache_nanopb "${cache}.nanopb.c")
-target_include_directories(kcache_nanopb SYSTEM PUBLIC "${NANOPB_INCLUDE_DIR}")
-target_link_libraries(kcache_nanopb PUBLIC "${NANOPB_LIBRARY}")
+target_link_libraries(kcache_nanopb PUBLIC Found::nanopb)
 
 install(DIRECTORY kcache DESTINATION "${CMAKE_INSTALL_DATADIR}/kcache/proto")

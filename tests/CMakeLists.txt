@@ -32,8 +32,9 @@ endfunction()
 
 # The test files lie in the same folders as the code that they test. They are grouped into programs by what they need.
 add_tests(library-tests
-  SOURCES client/library/compiling_test.cpp client/library/host_test.cpp client/library/launching_test.cpp
-    client/library/process_test.cpp
+  SOURCES client/library/cancelling_test.cpp client/library/compiling_test.cpp
+    client/library/headers_in_memory_test.cpp client/library/host_test.cpp client/library/launching_test.cpp
+    client/library/process_test.cpp client/library/programs_test.cpp
   LIBRARIES kcache cuda_headers
   PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/gpu_driver")
 # The same tests again, on the machine's own driver.
@@ -57,7 +58,8 @@ add_tests(unit-tests
 
 add_tests(e2e-tests
   SOURCES client/cachectl/cachectl_test.cpp client/cachectl/inspection_test.cpp
-    client/cachectl/personal_daemon_test.cpp client/cachectl/summary_test.cpp client/cachectl/warming_test.cpp
+    client/cachectl/personal_daemon_test.cpp client/cachectl/releases_test.cpp client/cachectl/summary_test.cpp
+    client/cachectl/warming_test.cpp
     client/preload/loading_test.cpp client/preload/preload_test.cpp
     common/files/headers_test.cpp common/files/paths_test.cpp common/tools/nvjitlink/links_test.cpp
     common/tools/nvrtc/requests_test.cpp

@@ -143,6 +143,10 @@ class CommandLine {
         ->type_name("MANIFEST");
     run.footer("The command goes after --, as in: cachectl run -- python train.py");
 
+    add(app_, "env", "Print the environment that \"run\" sets, for a shell to evaluate", [this] {
+      return run_env(dockerfile_, json_);
+    }).add_flag("--dockerfile", dockerfile_, "Print ENV lines");
+
     CLI::App& warm = add(app_, "warm", "Compile what a manifest lists, ahead of a job",
                          [this] { return run_warm(warm_, json_); });
     warm.add_option("MANIFEST", warm_.manifest, "A TOML file")->required()->type_name("");
@@ -263,6 +267,7 @@ class CommandLine {
   bool json_ = false;
   bool personal_ = false;
   bool foreground_ = false;
+  bool dockerfile_ = false;
   std::string operand_;
   std::vector<std::string> toolkits_;
   CodeArguments code_;

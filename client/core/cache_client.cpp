@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "client/process/cancellation.hpp"
 #include "client/process/process_context.hpp"
 #include "client/toolkit/in_process.hpp"
 #include "client/transport/silent_daemons.hpp"
@@ -46,13 +47,17 @@ std::vector<Result<Compiled>> CacheClient::compile(std::span<Request> requests) 
   return results;
 }
 
-Result<Compiled> CacheClient::fall_back(const Options& options, const Request& request,
-                                        Result<Compiled> result) {
-  if (result || request.adds_toolkit) return result;
+bool CacheClient::must_fall_back(const Options& options, const Request& request,
+                                 const Result<Compiled>& result) {
+  if (result || request.adds_toolkit) return false;
   const ErrorCode code = result.error().code;
   const bool is_unserved = code == ErrorCode::unreachable || is_decline(code);
-  if (code == ErrorCode::disabled || (options.fallback && is_unserved))
-    return compile_in_process(request, result.error());
+  return code == ErrorCode::disabled || (options.fallback && is_unserved);
+}
+
+Result<Compiled> CacheClient::fall_back(const Options& options, const Request& request,
+                                        Result<Compiled> result) {
+  if (must_fall_back(options, request, result)) return compile_in_process(request, result.error());
   return result;
 }
 
@@ -133,11 +138,13 @@ void CacheClient::ask_daemons(std::deque<PendingRequest> requests, const Exchang
     }
     requests = std::move(passed_on);
   }
-  for (PendingRequest& unserved : requests) unserved.done(std::move(*unserved.refusal));
+  for (PendingRequest& unserved : requests)
+    unserved.done(CancelScope::is_cancelled() ? CancelScope::error() : std::move(*unserved.refusal));
 }
 
 Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
                           const ExchangeOptions& exchange_options, std::deque<PendingRequest>& passed_on) {
+  if (CancelScope::is_cancelled()) return CancelScope::error();
   const std::string& socket = options_.endpoints[endpoint].socket;
   if (is_silent(socket))
     return Error{ErrorCode::unreachable, "kcached at " + socket + " has stopped answering"};
@@ -149,6 +156,9 @@ Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
     if (!result && result.error().code == ErrorCode::unknown_toolkit) {
       pending.refusal = result.error();
       passed_on.push_back(std::move(pending));
+    } else if (Request& request = *pending.request;
+               result && request.revise != nullptr && request.revise(request, result->output)) {
+      requests.push_back(std::move(pending));
     } else {
       pending.done(std::move(result));
     }
@@ -172,7 +182,8 @@ Result<std::unique_ptr<ItemStream>> CacheClient::connect(const Endpoint& endpoin
     return Error{ErrorCode::unreachable, stream.error().message + ". " + advice_for(endpoint)};
   }
   if (const auto started = options_.start_daemon(endpoint.socket); !started) {
-    next_start_ = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    if (!CancelScope::is_cancelled())
+      next_start_ = std::chrono::steady_clock::now() + std::chrono::minutes(1);
     return Error{ErrorCode::unreachable, started.error().message};
   }
   return ItemStream::open(endpoint.socket);

@@ -40,8 +40,9 @@ class CacheClient {
 
   bool is_connected_to(Endpoint::Kind kind) const;
 
-  // Compiles the request in-process if `result` calls for that and the options allow it. Otherwise it returns
-  // `result`.
+  // Returns whether `result` calls for a compile in-process, and the options allow one.
+  static bool must_fall_back(const Options& options, const Request& request, const Result<Compiled>& result);
+  // Compiles the request in-process if it must. Otherwise it returns `result`.
   static Result<Compiled> fall_back(const Options& options, const Request& request, Result<Compiled> result);
 
  private:

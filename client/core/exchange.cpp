@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "client/process/cancellation.hpp"
 #include "client/transport/answers.hpp"
 #include "common/base/units.hpp"
 
@@ -40,6 +41,7 @@ class Exchange {
       if (!item) return item.error();
       if (std::holds_alternative<Stage>(item->body)) {
         if (auto in_time = check_timeout(); !in_time) return in_time;
+        if (auto withdrawn = withdraw(); !withdrawn) return withdrawn;
       }
       const auto known = open_.find(item->id);
       if (known == open_.end()) continue;
@@ -75,6 +77,24 @@ class Exchange {
     if (!waiting_since_) waiting_since_ = now;
     if (now - *waiting_since_ < options_.timeout) return {};
     return stream_.broken("has not finished a request for " + format_duration(options_.timeout));
+  }
+
+  // Ends the requests that have been withdrawn, and cancels those of them that the daemon has.
+  Result<> withdraw() {
+    const auto end_if_withdrawn = [](const PendingRequest& pending) {
+      const bool is_withdrawn = pending.is_withdrawn != nullptr && *pending.is_withdrawn;
+      if (is_withdrawn) pending.done(CancelScope::error());
+      return is_withdrawn;
+    };
+    std::erase_if(waiting_, end_if_withdrawn);
+    const size_t count = std::erase_if(open_, [&](const auto& open) {
+      if (!end_if_withdrawn(open.second)) return false;
+      stream_.send(open.first, encode_cancel(open.first));
+      return true;
+    });
+    if (count == 0) return {};
+    if (auto sent = stream_.transmit(); !sent) return sent;
+    return send_waiting();
   }
 
   Result<> send_waiting() {

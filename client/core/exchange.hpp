@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 
@@ -14,6 +15,8 @@ struct PendingRequest {
   std::function<void(Result<Compiled>)> done;
   // This says why the last daemon did not serve the request.
   std::optional<Error> refusal = {};
+  // Another thread may set this flag to withdraw the request. The daemon is told at its next heartbeat.
+  const std::atomic<bool>* is_withdrawn = nullptr;
 };
 
 // An Intake supplies further requests while others are under way. The caller of the exchange owns it, and

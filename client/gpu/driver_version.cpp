@@ -11,6 +11,7 @@
 #include "client/transport/endpoints.hpp"
 #include "common/base/record.hpp"
 #include "common/files/file_observer.hpp"
+#include "common/os/linux_interfaces.hpp"
 
 namespace kcache::core {
 namespace {
@@ -72,7 +73,7 @@ std::string find_version() {
   const Driver* driver = Driver::get();
   if (driver == nullptr) return "";
   const std::string file = file_of(reinterpret_cast<const void*>(driver->init));
-  const std::string draft = path + '.' + std::to_string(gettid());
+  const std::string draft = path + '.' + std::to_string(thread_id());
   const std::string record = encode_record(SavedDriver{driver->version, file, signature_bytes(file)});
   const bool is_saved = write_file(draft, record) && std::rename(draft.c_str(), path.c_str()) == 0;
   if (!is_saved) std::remove(draft.c_str());

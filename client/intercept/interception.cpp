@@ -1,12 +1,14 @@
 #include "client/intercept/interception.hpp"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <tuple>
 
 #include "client/gpu/driver_version.hpp"
+#include "client/intercept/rebinding.hpp"
 #include "client/process/process_context.hpp"
 #include "common/tools/nvjitlink/nvjitlink.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
@@ -129,6 +131,15 @@ extern "C" void kcache_notice_compile(const char* library) {
     const Request request = compile_request("a program", "");
     const auto toolkit = OwnToolkit::find(nvrtc_tool(), library);
     if (toolkit && !toolkit->files()) return note_result(request, toolkit->files().error());
+    if (is_attached()) {
+      constexpr const char* reason =
+          "a library is compiling without the cache, because it had found NVRTC before kcache.enable() was "
+          "called. Call that earlier, or use \"cachectl run\"";
+      static std::atomic<bool> has_warned = false;
+      if (!has_warned.exchange(true))
+        write_all(STDERR_FILENO, std::string("kcache: warning: ") + reason + '\n');
+      return note_bypass(request, reason);
+    }
     note_bypass(request,
                 "the program reached NVRTC past kcache, as through another library that hooks dlsym, or from "
                 "one that was opened with RTLD_DEEPBIND");

@@ -28,6 +28,8 @@ kcache_status status_of(ErrorCode code) {
     case ErrorCode::compiler_crashed: return KCACHE_COMPILER_CRASHED;
     case ErrorCode::timed_out: return KCACHE_TIMED_OUT;
     case ErrorCode::out_of_memory: return KCACHE_OUT_OF_MEMORY;
+    case ErrorCode::cancelled: return KCACHE_CANCELLED;
+    case ErrorCode::permission_denied: return KCACHE_DECLINED;
     case ErrorCode::no_gpu: return KCACHE_NO_GPU;
     case ErrorCode::driver_failed: return KCACHE_DRIVER_FAILED;
     default: return is_decline(code) || code == ErrorCode::disabled ? KCACHE_DECLINED : KCACHE_INTERNAL;

@@ -3,6 +3,7 @@
 #include <kcache/kcache.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <new>
 
@@ -41,6 +42,21 @@ Result<> fill_struct(Struct* theirs, Struct ours) {
   ours.size = theirs->size;
   std::memcpy(theirs, &ours, std::min(theirs->size, sizeof ours));
   return {};
+}
+
+// Reads a caller's struct, which may be of an earlier or a later release. What it lacks is zero.
+template <typename Struct>
+Result<Struct> read_struct(const Struct& theirs) {
+  if (theirs.size < sizeof theirs.size) return unsized_struct();
+  Struct ours{};
+  std::memcpy(&ours, &theirs, std::min(theirs.size, sizeof ours));
+  return ours;
+}
+
+// A longer time could overflow a clock.
+inline std::chrono::milliseconds at_most_a_year(uint64_t milliseconds) {
+  constexpr uint64_t year_ms = 31'536'000'000;
+  return std::chrono::milliseconds(std::min(milliseconds, year_ms));
 }
 
 inline Result<std::string> bytes_from(const void* data, size_t size) {

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "client/library/async_compiles.hpp"
+#include "client/library/boundary.hpp"
 #include "client/library/daemon_starter.hpp"
 #include "client/library/process_counters.hpp"
 #include "client/process/process_context.hpp"
@@ -51,16 +51,13 @@ class ClientPool::Caller {
 ClientPool::ClientPool(const kcache_client_options& options)
     : prints_log_(is_switched_on("KCACHE_LOG")),
       run_folder_(environment_value(run_folder_variable)),
-      helper_(std::make_shared<AsyncCompiles>()),
       log_(options.log),
       log_context_(options.log_context) {
   if (options.socket != nullptr) options_.endpoints = {{Endpoint::Kind::named, options.socket}};
   options_.fallback = options.no_fallback == 0;
   if (options.start_daemon != 0 || is_switched_on("KCACHE_START_DAEMON"))
     options_.start_daemon = start_daemon_by_command;
-  constexpr uint64_t year_ms = 31'536'000'000;
-  if (options.timeout_milliseconds != 0)
-    options_.patience = std::chrono::milliseconds(std::min(options.timeout_milliseconds, year_ms));
+  if (options.timeout_milliseconds != 0) options_.patience = at_most_a_year(options.timeout_milliseconds);
 }
 
 template <typename Use>
@@ -100,17 +97,17 @@ Result<Compiled> ClientPool::ask(Request& request) {
 }
 
 std::vector<Result<Compiled>> ClientPool::ask_through_helper(std::span<Request> requests) {
-  std::vector<std::shared_ptr<AsyncCompile>> compiles;
+  std::vector<std::shared_ptr<SharedRequest>> asked;
   for (const Request& request : requests) {
-    const auto& compile =
-        compiles.emplace_back(std::make_shared<AsyncCompile>(shared_from_this(), request, false));
-
-    if (const auto started = helper_->start(compile); !started)
-      compile->finish(Error{ErrorCode::busy, started.error().message});
+    const auto& one = asked.emplace_back(std::make_shared<SharedRequest>(request));
+    if (const auto started = shared_connection_.start(shared_from_this(), one); !started)
+      one->finish(Error{ErrorCode::busy, started.error().message});
   }
   std::vector<Result<Compiled>> results;
   for (size_t index = 0; index < requests.size(); ++index) {
-    Result<Compiled> answer = compiles[index]->wait_for_answer(requests[index]);
+    const bool is_answered = asked[index]->wait();
+    if (!is_answered) asked[index]->withdraw();
+    Result<Compiled> answer = is_answered ? asked[index]->take_answer(requests[index]) : CancelScope::error();
     results.push_back(CacheClient::fall_back(options_, requests[index], std::move(answer)));
   }
   return results;

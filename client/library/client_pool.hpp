@@ -5,16 +5,15 @@
 #include <memory>
 
 #include "client/core/cache_client.hpp"
+#include "client/library/shared_connection.hpp"
 
 namespace kcache::core {
-
-class AsyncCompiles;
 
 // A ClientPool lets any number of threads use CacheClients, and counts and logs their requests. The first few
 // threads that are in a call each have a connection of their own. Any more share the connection of a helper
 // thread, so that a program with many threads does not run out of descriptors.
 //
-// It must be owned by a shared_ptr. A kcache_client shares its pool with its asynchronous compiles, and all
+// It must be owned by a shared_ptr. A kcache_client shares its pool with its pending programs, and all
 // intercepted calls share one other pool.
 class ClientPool : public std::enable_shared_from_this<ClientPool> {
  public:
@@ -30,6 +29,11 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
   // things for one of the results.
   void run(std::deque<PendingRequest> requests, const Intake& intake);
   Result<Compiled> conclude(const Request& request, Result<Compiled> result);
+  bool must_fall_back(const Request& request, const Result<Compiled>& result) const {
+    return CacheClient::must_fall_back(options_, request, result);
+  }
+
+  const CacheClient::Options& options() const { return options_; }
 
   // Counts and logs a request that has ended. compile(), compile_all() and conclude() call this themselves.
   void note(const Request& request, const Result<Compiled>& result);
@@ -51,7 +55,7 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
   CacheClient::Options options_;
   const bool prints_log_;
   const std::string run_folder_;
-  const std::shared_ptr<AsyncCompiles> helper_;
+  SharedConnection shared_connection_;
   static inline ForkSafeMutex mutex;
   std::vector<std::unique_ptr<CacheClient>> idle_ KCACHE_GUARDED_BY(mutex);
   // These members say how many threads are in a call with their own connection, and in which fork generation

@@ -9,6 +9,8 @@
 
 #include <csignal>
 
+#include "client/process/background.hpp"
+#include "client/process/cancellation.hpp"
 #include "client/transport/grpc_connection.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
@@ -70,6 +72,11 @@ Result<> start_daemon_by_command(const std::string& socket) {
   pid_t reaped = 0;
   while ((reaped = waitpid(child, &status, WNOHANG)) == 0) {
     if (std::chrono::steady_clock::now() > deadline) kill(child, SIGKILL);
+    if (CancelScope::is_cancelled()) {
+      // The command goes on, and must still be reaped.
+      static_cast<void>(start_thread([child] { waitpid(child, nullptr, 0); }));
+      return CancelScope::error();
+    }
     poll(nullptr, 0, poll_interval_ms);
   }
   if ((wait_for(errors.get(), POLLIN, {}) & POLLIN) != 0) {

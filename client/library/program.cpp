@@ -34,26 +34,13 @@ Error explain(const kcache_program& program, Error error) {
   return error;
 }
 
-std::vector<std::string> kernel_symbols(const CompileOutput& output) {
-  std::vector<std::string> symbols;
-  if (const auto cubin = read_cubin(output.cubin)) {
-    for (const KernelFigures& kernel : cubin->kernels) symbols.push_back(kernel.name);
-    return symbols;
-  }
-  constexpr std::string_view entry = ".entry ";
-  for (size_t at = output.ptx.find(entry); at != std::string::npos; at = output.ptx.find(entry, at)) {
-    at += entry.size();
-    symbols.push_back(output.ptx.substr(at, output.ptx.find_first_of("( \n", at) - at));
-  }
-  return symbols;
-}
-
 // Returns the symbol of the C++ kernel that has this plain name.
 Result<std::string> find_symbol(const kcache_program& program, const std::string& name) {
   constexpr size_t max_listing_bytes = 1024;
   std::vector<std::string> matches;
   std::string listing;
-  for (const std::string& symbol : kernel_symbols(program.output)) {
+  for (const std::string& symbol :
+       program.fatbin.empty() ? kernel_symbols(program.output) : program.fatbin_kernels) {
     const std::string full = demangled(symbol);
     const bool has_name =
         full.starts_with(name + '(') || full.starts_with("(anonymous namespace)::" + name + '(');
@@ -99,6 +86,26 @@ ProgramHandle kcache::core::make_program(const Request& request, Result<Compiled
   return program;
 }
 
+ProgramHandle kcache::core::failed_program(Error error) {
+  ProgramHandle program(new kcache_program);
+  program->error = std::move(error);
+  return program;
+}
+
+std::vector<std::string> kcache::core::kernel_symbols(const CompileOutput& output) {
+  std::vector<std::string> symbols;
+  if (const auto cubin = read_cubin(output.cubin)) {
+    for (const KernelFigures& kernel : cubin->kernels) symbols.push_back(kernel.name);
+    return symbols;
+  }
+  constexpr std::string_view entry = ".entry ";
+  for (size_t at = output.ptx.find(entry); at != std::string::npos; at = output.ptx.find(entry, at)) {
+    at += entry.size();
+    symbols.push_back(output.ptx.substr(at, output.ptx.find_first_of("( \n", at) - at));
+  }
+  return symbols;
+}
+
 Result<> kcache::core::hand_over(ProgramHandle program, kcache_program** out) {
   *out = program.release();
   if ((*out)->error) return *(*out)->error;
@@ -119,7 +126,8 @@ kcache_program::~kcache_program() {
 
 Result<void*> kcache_program::load() {
   if (error) return *error;
-  const std::string& code = output.cubin.empty() ? output.ptx : output.cubin;
+  const std::string& plain_code = output.cubin.empty() ? output.ptx : output.cubin;
+  const std::string& code = fatbin.empty() ? plain_code : fatbin;
   if (code.empty())
     return Error{ErrorCode::invalid_argument,
                  name + " has neither a cubin nor PTX to load. LTO-IR must be linked first"};
@@ -220,6 +228,21 @@ kcache_status kcache_program_output(const kcache_program* program, kcache_output
         return {};
       },
       program, data, size);
+}
+
+kcache_status kcache_program_fatbin(const kcache_program* program, const char** data, size_t* size) {
+  return guarded(
+      [&]() -> Result<> {
+        if (program->error) return *program->error;
+        *data = program->fatbin.c_str();
+        *size = program->fatbin.size();
+        return {};
+      },
+      program, data, size);
+}
+
+const char* kcache_program_toolkit_version(const kcache_program* program) {
+  return program != nullptr ? program->output.toolkit_version.c_str() : "";
 }
 
 kcache_status kcache_program_lowered_name(const kcache_program* program, const char* expression,

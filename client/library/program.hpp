@@ -37,7 +37,7 @@ struct kcache_kernel {
 };
 
 // This is the C handle of the result of a compile or a link, and of the code that has been loaded from it.
-// Callers, memos and asynchronous compiles own it through its reference count. Any thread may use it, and the
+// Callers, memos and pending programs own it through its reference count. Any thread may use it, and the
 // thread that drops the last reference destroys it.
 struct kcache_program {
   ~kcache_program();
@@ -62,6 +62,10 @@ struct kcache_program {
   std::string key;
   kcache::core::Served served = kcache::core::Served::local;
   kcache::core::CompileOutput output;
+  // A program that is a fatbin has no code in `output`. Its kernels' symbols are known only if it was
+  // compiled here.
+  std::string fatbin;
+  std::vector<std::string> fatbin_kernels;
   // Each pair is a name expression and its lowered name.
   std::map<std::string, std::string, std::less<>> lowered_names;
 
@@ -82,6 +86,11 @@ struct ProgramRelease {
 using ProgramHandle = std::unique_ptr<kcache_program, ProgramRelease>;
 
 ProgramHandle make_program(const Request& request, Result<Compiled> result);
+
+// Returns a program that has no name, and holds only this error.
+ProgramHandle failed_program(Error error);
+
+std::vector<std::string> kernel_symbols(const CompileOutput& output);
 
 // Gives the program to a caller of the C interface, and returns its error.
 Result<> hand_over(ProgramHandle program, kcache_program** out);

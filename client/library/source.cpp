@@ -3,7 +3,12 @@
 #include "client/gpu/driver.hpp"
 #include "client/library/boundary.hpp"
 #include "client/library/program.hpp"
+#include "client/library/standard_headers.hpp"
+#include "client/library/toolkit_folders.hpp"
+#include "client/library/unused_headers.hpp"
 #include "client/process/process_context.hpp"
+#include "common/base/text.hpp"
+#include "common/binary/architecture.hpp"
 #include "common/tools/validation.hpp"
 
 using namespace kcache::core;
@@ -39,6 +44,20 @@ Output output_to_link(const CompileOutput& output) {
   return Output::ptx;
 }
 
+// The folders go last, so that the caller's own come first.
+Result<> add_toolkit_includes(Request& request) {
+  const auto toolkit = toolkit_folders(request.toolkit_place);
+  if (!toolkit) return toolkit.error();
+  if (toolkit->includes.empty())
+    return Error{ErrorCode::not_found, "the toolkit in " + toolkit->libraries +
+                                           " has no include folder. The wheels nvidia-cuda-runtime, "
+                                           "nvidia-cuda-crt and nvidia-cuda-cccl have its headers"};
+  // A daemon must not pair these headers with another toolkit.
+  if (toolkit->is_left_to_daemon) request.toolkit_place = toolkit->libraries;
+  for (const std::string& folder : toolkit->includes) request.options.push_back("-I" + folder);
+  return {};
+}
+
 kcache_source* settings_of(kcache_link* link) {
   return link != nullptr ? &link->settings : nullptr;
 }
@@ -48,10 +67,30 @@ kcache_source* settings_of(kcache_link* link) {
 Result<Request> kcache_source::to_request() const {
   Request made = request;
   if (!headers.empty()) nvrtc_input(made).header_sets.push_back(HeaderSet::of(headers));
+  if (has_standard_headers) add_standard_headers(nvrtc_input(made));
+  if (has_toolkit_includes) {
+    if (const auto added = add_toolkit_includes(made); !added) return added.error();
+  }
+  if (made.tool == &nvrtc_tool()) leave_out_unused_headers(made);
   const auto mode = paths ? *paths : default_path_mode();
   if (!mode) return mode.error();
   made.paths = *mode;
   return made;
+}
+
+bool kcache_link::bypasses_cache() const {
+  return settings.bypasses_cache || std::ranges::any_of(parts, [](const auto& part) {
+           const auto* source = std::get_if<kcache_source>(&part);
+           return source != nullptr && source->bypasses_cache;
+         });
+}
+
+std::vector<const Request*> kcache_link::source_requests() const {
+  std::vector<const Request*> requests;
+  for (const auto& part : parts) {
+    if (const auto* source = std::get_if<kcache_source>(&part)) requests.push_back(&source->request);
+  }
+  return requests;
 }
 
 Result<> kcache::core::resolve_arch(Request& request) {
@@ -149,6 +188,30 @@ kcache_status kcache_source_set_arch(kcache_source* source, const char* arch) {
   return set_text(source, &Request::arch, "the architecture", arch);
 }
 
+kcache_status kcache_source_add_fatbin_arch(kcache_source* source, const char* arch) {
+  return guarded(
+      [&]() -> Result<> {
+        const auto usual = canonical_arch(arch);
+        if (!usual)
+          return Error{ErrorCode::invalid_argument,
+                       in_quotes(arch) + " is not an architecture such as sm_90 or compute_90"};
+        if (std::ranges::count(source->fatbin_archs, *usual) == 0) source->fatbin_archs.push_back(*usual);
+        return {};
+      },
+      source, arch);
+}
+
+kcache_status kcache_source_add_toolkit_includes(kcache_source* source) {
+  return change(source, [](auto& changed) { changed.has_toolkit_includes = true; });
+}
+
+kcache_status kcache_source_add_standard_headers(kcache_source* source) {
+  return change(source, [](auto& changed) {
+    changed.has_toolkit_includes = true;
+    changed.has_standard_headers = true;
+  });
+}
+
 kcache_status kcache_source_set_driver(kcache_source* source, const char* version) {
   return set_text(source, &Request::driver, "the driver version", version);
 }
@@ -201,8 +264,15 @@ void kcache_link_release(kcache_link* link) {
 }
 
 kcache_status kcache_link_add_source(kcache_link* link, const kcache_source* source) {
-  return change(
-      link, [&](auto& changed) { changed.parts.emplace_back(*source); }, source);
+  return guarded(
+      [&]() -> Result<> {
+        if (!source->fatbin_archs.empty())
+          return Error{ErrorCode::invalid_argument,
+                       "a link is for one architecture, so it cannot take a source for a fatbin"};
+        link->parts.emplace_back(*source);
+        return {};
+      },
+      link, source);
 }
 
 kcache_status kcache_link_add_program(kcache_link* link, const kcache_program* program) {
@@ -212,8 +282,10 @@ kcache_status kcache_link_add_program(kcache_link* link, const kcache_program* p
         const CompileOutput& output = program->output;
         const Output kind = output_to_link(output);
         // Output and InputType use the same numbers for these kinds.
-        link->parts.emplace_back(LinkInput{static_cast<InputType>(kind), file_name(program->name),
-                                           Content::of(output.code(kind))});
+        const bool is_fatbin = !program->fatbin.empty();
+        link->parts.emplace_back(LinkInput{is_fatbin ? InputType::fatbin : static_cast<InputType>(kind),
+                                           file_name(program->name),
+                                           Content::of(is_fatbin ? program->fatbin : output.code(kind))});
         link->lowered_names.insert(program->lowered_names.begin(), program->lowered_names.end());
         return {};
       },

@@ -21,16 +21,26 @@ struct kcache_source {
   // and the driver.
   kcache::core::Result<kcache::core::Request> to_request() const;
 
+  std::vector<const kcache::core::Request*> source_requests() const { return {&request}; }
+
   kcache::core::Request request;
   // These headers were added one by one since the last header set was added.
   std::vector<kcache::core::Header> headers;
   std::optional<kcache::core::PathMode> paths;
+  // If there are any, the source is compiled for each of these, in their usual spelling, and packed into a
+  // fatbin.
+  std::vector<std::string> fatbin_archs;
+  bool has_toolkit_includes = false;
+  bool has_standard_headers = false;
   bool bypasses_cache = false;
 };
 
 // This is the C handle that collects the inputs and settings of a link. The caller owns it. Any thread may
 // use it, but not while another thread changes it.
 struct kcache_link {
+  // Returns whether the link or any of its sources does.
+  bool bypasses_cache() const;
+  std::vector<const kcache::core::Request*> source_requests() const;
   // This source has no text. It holds the link's settings, so that links can share the setters of sources.
   kcache_source settings;
   std::vector<std::variant<kcache_source, kcache::core::LinkInput>> parts;

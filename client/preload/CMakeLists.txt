@@ -7,6 +7,8 @@ target_compile_options(kcache-preload PRIVATE -O2 -foptimize-sibling-calls -fno-
   -Wall -Wextra $<$<BOOL:${KCACHE_WERROR}>:-Werror>)
 target_link_options(kcache-preload PRIVATE
   "LINKER:--as-needed,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+# Before glibc 2.34, dlopen() is in libdl. The references to it are weak, so the linker would leave that library out.
+target_link_libraries(kcache-preload PRIVATE -Wl,--no-as-needed -l:libdl.so.2)
 set_target_properties(kcache-preload PROPERTIES
   C_STANDARD 11 C_VISIBILITY_PRESET hidden UNITY_BUILD OFF
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

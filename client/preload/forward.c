@@ -12,14 +12,24 @@ typedef intptr_t (*Interceptor)(const char* name, void* real, const uintptr_t* a
 
 static const char library_name[] = "libkcache.so.1";
 
+static _Atomic Lookup next_dlsym;
+
+static Lookup find_dlsym(void* scope) {
+  /* Other libraries' hooks have no symbol version, so this finds the C library's dlsym(). */
+  const Lookup original = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+  /* The variable keeps the call from becoming a jump, with which RTLD_NEXT could start from another library.
+   */
+  void* volatile found = original(scope, "dlsym");
+  return (Lookup)found;
+}
+
 Lookup real_dlsym(void) {
-  static _Atomic Lookup found;
-  if (found == NULL) {
-    /* Other libraries' hooks have no symbol version, so this finds the C library's dlsym(). */
-    const Lookup original = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
-    found = (Lookup)original(RTLD_NEXT, "dlsym");
-  }
-  return found;
+  if (next_dlsym == NULL) next_dlsym = find_dlsym(RTLD_NEXT);
+  return next_dlsym;
+}
+
+void use_global_dlsym(void) {
+  next_dlsym = find_dlsym(RTLD_DEFAULT);
 }
 
 static intptr_t pass_on(const char* name, void* real, const uintptr_t* arguments) {

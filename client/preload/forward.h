@@ -36,6 +36,9 @@ typedef void* (*Lookup)(void* handle, const char* name);
 
 /* Returns the dlsym() that the process would use without this library: the C library's, or a later hook's. */
 Lookup real_dlsym(void);
+/* If this library was not preloaded, every other hook comes before it. This makes real_dlsym() return the
+ * first. */
+void use_global_dlsym(void);
 
 /* Returns a function of libkcache.so, or null if that library cannot be loaded. */
 void* library_function(const char* name);

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "client/preload/attaching.h"
 #include "client/preload/forward.h"
 #include "client/preload/unseen.h"
 
@@ -86,12 +87,36 @@ __attribute__((noinline)) static void* find_thunk(void* handle, const char* name
   return real == NULL || takes_no_handle(name) ? real : thunk_for(name, real);
 }
 
-/* The last call must be compiled as a jump, because the C library resolves RTLD_NEXT relative to its
- * caller. */
+/* In both of these functions, the last call must be compiled as a jump, because the C library resolves
+ * RTLD_NEXT relative to its caller. */
 __attribute__((visibility("default"))) void* dlsym(void* handle, const char* name) {
   if (handle != RTLD_NEXT && is_of_the_toolkit(name)) {
     void* thunk = find_thunk(handle, name, __builtin_return_address(0));
     if (thunk != NULL) return thunk;
   }
   return real_dlsym()(handle, name);
+}
+
+static void (*_Atomic call_before_lookup)(void);
+
+static void* attached_dlsym(void* handle, const char* name) {
+  call_before_lookup();
+  if (handle != RTLD_NEXT && is_of_the_toolkit(name)) {
+    void* thunk = find_thunk(handle, name, __builtin_return_address(0));
+    if (thunk != NULL) return thunk;
+  }
+  return real_dlsym()(handle, name);
+}
+
+static void* replacement_for(const char* name, void* real) {
+  return is_of_the_toolkit(name) && !takes_no_handle(name) ? thunk_for(name, real) : real;
+}
+
+__attribute__((visibility("default"))) const struct PreloadHooks* kcache_preload_attach(
+    void (*before_lookup)(void)) {
+  static struct PreloadHooks hooks;
+  use_global_dlsym();
+  call_before_lookup = before_lookup;
+  hooks = (struct PreloadHooks){attached_dlsym, noticing_ctime, replacement_for};
+  return &hooks;
 }

@@ -63,16 +63,24 @@ __attribute__((constructor)) static void notice_compiler_program(int count, char
   }
 }
 
-/* NVRTC calls ctime() once in each compile, on the caller's thread, to define __DATE__. This hook
- * therefore sees the compiles of programs that have found NVRTC's functions without this library. */
-__attribute__((visibility("default"))) char* ctime(const time_t* timer) {
-  Dl_info caller;
-  if (run_folder() != NULL && dladdr(__builtin_return_address(0), &caller) != 0 &&
-      strncmp(last_part(caller.dli_fname), "libnvrtc", strlen("libnvrtc")) == 0) {
+static char* ctime_for(const void* caller, const time_t* timer) {
+  Dl_info place;
+  if (caller != NULL && dladdr(caller, &place) != 0 &&
+      strncmp(last_part(place.dli_fname), "libnvrtc", strlen("libnvrtc")) == 0) {
     void (*notice)(const char*) = (void (*)(const char*))library_function("kcache_notice_compile");
-    if (notice != NULL) notice(caller.dli_fname);
+    if (notice != NULL) notice(place.dli_fname);
   }
   static _Atomic(void*) next;
   if (next == NULL) next = real_dlsym()(RTLD_NEXT, "ctime");
   return ((char* (*)(const time_t*))next)(timer);
+}
+
+/* NVRTC calls ctime() once in each compile, on the caller's thread, to define __DATE__. This hook
+ * therefore sees the compiles of programs that have found NVRTC's functions without this library. */
+__attribute__((visibility("default"))) char* ctime(const time_t* timer) {
+  return ctime_for(run_folder() != NULL ? __builtin_return_address(0) : NULL, timer);
+}
+
+char* noticing_ctime(const time_t* timer) {
+  return ctime_for(__builtin_return_address(0), timer);
 }

@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <map>
 
+#include "client/process/background.hpp"
+#include "client/process/cancellation.hpp"
 #include "client/process/fork_safety.hpp"
 #include "common/tools/compiler.hpp"
 #include "common/tools/validation.hpp"
@@ -73,9 +75,7 @@ Result<Compiled> run_with(const Compiler& compiler, Request request) {
   return compiled;
 }
 
-}  // namespace
-
-Result<Compiled> compile_in_process(Request request, const Error& bypass) {
+Result<Compiled> compile_on_this_thread(Request request, const Error& bypass) {
   const auto toolkit = OwnToolkit::find(*request.tool, request.toolkit_place);
   if (!toolkit) return toolkit.error();
   const InsideCompiler inside;
@@ -86,6 +86,41 @@ Result<Compiled> compile_in_process(Request request, const Error& bypass) {
   Result<Compiled> compiled = run_with(**compiler, std::move(request));
   if (compiled) compiled->bypass = bypass;
   return compiled;
+}
+
+// A compiler cannot be stopped. So a caller that may cancel only waits for another thread, which goes on
+// after the caller has left.
+Result<Compiled> compile_on_other_thread(Request request, const Error& bypass) {
+  struct Shared {
+    Latch done;
+    std::atomic<bool> is_abandoned = false;
+    Result<Compiled> result;
+  };
+  const auto shared = std::make_shared<Shared>();
+  const auto queued = run_in_background([shared, request = std::move(request), bypass] {
+    try {
+      if (!shared->is_abandoned) shared->result = compile_in_process(request, bypass);
+    } catch (const std::exception&) {
+      shared->result = Error{ErrorCode::out_of_memory, "out of memory"};
+    }
+    shared->done.open();
+  });
+  if (!queued) return queued.error();
+  if (shared->done.wait()) return std::move(shared->result);
+  shared->is_abandoned = true;
+  return CancelScope::error();
+}
+
+}  // namespace
+
+Result<Compiled> compile_in_process(Request request, const Error& bypass) {
+  if (CancelScope::is_cancelled()) return CancelScope::error();
+  if (is_background_thread()) {
+    const ExitDelay delay;
+    return delay ? compile_on_this_thread(std::move(request), bypass) : CancelScope::error();
+  }
+  if (CancelScope::can_cancel()) return compile_on_other_thread(std::move(request), bypass);
+  return compile_on_this_thread(std::move(request), bypass);
 }
 
 bool with_own_compiler(const OwnToolkit& toolkit, const std::function<bool(const Compiler&)>& use) {

@@ -9,7 +9,7 @@
 #include <functional>
 #include <span>
 
-#include "client/process/fork_safety.hpp"
+#include "client/toolkit/mapped_library.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/shared_library.hpp"
@@ -17,51 +17,17 @@
 namespace kcache::core {
 namespace {
 
-bool is_mapped(const dl_phdr_info& library, uintptr_t address) {
-  return std::any_of(
-      library.dlpi_phdr, library.dlpi_phdr + library.dlpi_phnum, [&](const ElfW(Phdr) & segment) {
-        return segment.p_type == PT_LOAD && address - (library.dlpi_addr + segment.p_vaddr) < segment.p_memsz;
-      });
-}
-
-std::string_view soname_of(const dl_phdr_info& library) {
-  uintptr_t strings = 0;
-  std::optional<uintptr_t> offset;
-  for (const ElfW(Phdr) & segment : std::span(library.dlpi_phdr, library.dlpi_phnum)) {
-    if (segment.p_type != PT_DYNAMIC) continue;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    for (const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(library.dlpi_addr + segment.p_vaddr);
-         entry->d_tag != DT_NULL; ++entry) {
-      if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
-      if (entry->d_tag == DT_SONAME) offset = entry->d_un.d_val;
-    }
-  }
-  if (strings == 0 || !offset) return {};
-  // The dynamic linker does not relocate a table that is read-only, such as the vDSO's. Its address may then
-  // lie anywhere: gVisor's vDSO is linked for the top of memory.
-  if (!is_mapped(library, strings)) strings += library.dlpi_addr;
-  if (!is_mapped(library, strings + *offset)) return {};
-  return reinterpret_cast<const char*>(strings + *offset);  // NOLINT(performance-no-int-to-ptr)
-}
-
-// This mutex guards no data. It keeps fork() from running during dl_iterate_phdr(), whose lock the child
-// would find taken for ever.
-ForkSafeMutex library_list_mutex;
-
 using Match = std::function<bool(std::string_view name, std::string_view soname)>;
 
 std::optional<LoadedToolkit> find_loaded(const Match& match) {
   std::optional<LoadedToolkit> found;
-  std::function<int(const dl_phdr_info&)> visit = [&](const dl_phdr_info& library) {
-    const std::string_view soname = soname_of(library);
-    if (!match(library.dlpi_name, soname)) return 0;
-    found = {nullptr, library.dlpi_name, std::string(soname), reinterpret_cast<uintptr_t>(library.dlpi_phdr)};
-    return 1;
-  };
-  const Lock lock(library_list_mutex);
-  dl_iterate_phdr([](dl_phdr_info* library, size_t /*size*/,
-                     void* function) { return (*static_cast<decltype(visit)*>(function))(*library); },
-                  &visit);
+  visit_mapped_libraries([&](const MappedLibrary& library) {
+    const std::string_view soname = library.soname();
+    if (!match(library.name, soname)) return false;
+    found = {nullptr, library.name, std::string(soname),
+             reinterpret_cast<uintptr_t>(library.segments.data())};
+    return true;
+  });
   return found;
 }
 

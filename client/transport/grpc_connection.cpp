@@ -9,6 +9,7 @@
 #include <charconv>
 #include <new>
 
+#include "client/process/cancellation.hpp"
 #include "common/base/record.hpp"
 #include "common/os/unix_socket.hpp"
 #include "common/request/items.hpp"
@@ -224,11 +225,12 @@ Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
   const auto deadline = std::chrono::steady_clock::now() + silence;
   short ready = 0;
   for (auto left = silence; ready == 0;) {
+    if (CancelScope::is_cancelled()) return CancelScope::error();
     if (auto sent = transmit(); !sent) return sent;
     const auto events = static_cast<short>(unsent_frames_.empty() ? POLLIN : POLLIN | POLLOUT);
     pollfd watched[] = {{socket_.get(), events, 0}, {watched_, POLLIN, 0}};
     const nfds_t watched_count = watched_ < 0 ? 1 : 2;
-    poll(watched, watched_count, static_cast<int>(left.count()));
+    poll(watched, watched_count, static_cast<int>(CancelScope::limit(left).count()));
     if (watched[1].revents != 0) on_watched_();
     ready = watched[0].revents;
     if (ready == 0)

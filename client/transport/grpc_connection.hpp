@@ -42,7 +42,8 @@ class GrpcConnection {
   Result<> transmit();
 
   // Returns the next message, which stays valid until the next receive(), or nothing if the call has ended
-  // successfully. The error is `unreachable` unless the daemon ended the call with a more specific status.
+  // successfully. The error is `unreachable` unless the daemon ended the call with a more specific status, or
+  // this thread's CancelScope has cancelled the wait.
   Result<std::optional<std::string_view>> receive(std::chrono::milliseconds silence = silence_limit);
 
   Result<std::string> call(std::string_view method, std::string_view request,

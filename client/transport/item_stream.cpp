@@ -66,7 +66,8 @@ Result<> ItemStream::read_message() {
     // The stream's requests can be compiled in-process however it has ended, so the error must be one that
     // allows the fallback.
     const Error& error = message.error();
-    if (error.code == ErrorCode::unreachable || is_decline(error.code)) return error;
+    if (error.code == ErrorCode::unreachable || error.code == ErrorCode::cancelled || is_decline(error.code))
+      return error;
     return broken("ended the stream: " + error.message);
   }
   if (!*message) return broken("ended the stream");

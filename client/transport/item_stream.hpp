@@ -28,7 +28,8 @@ class ItemStream {
 
   // Sends as much as the socket takes without blocking.
   Result<> transmit();
-  // Returns the next item, which may be a heartbeat. The error is `unreachable` or a reason to decline.
+  // Returns the next item, which may be a heartbeat. The error is `unreachable`, `cancelled` or a reason to
+  // decline.
   Result<ServerItem> receive();
 
   Error broken(const std::string& how) const { return connection_->broken(how); }

@@ -24,6 +24,7 @@ std::string_view name_of(ErrorCode code) {
     case ErrorCode::compiler_crashed: return "compiler_crashed";
     case ErrorCode::timed_out: return "timed_out";
     case ErrorCode::out_of_memory: return "out_of_memory";
+    case ErrorCode::cancelled: return "cancelled";
     case ErrorCode::disabled: return "disabled";
     case ErrorCode::compile_failed: return "compile_failed";
     case ErrorCode::no_gpu: return "no_gpu";

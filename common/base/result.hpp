@@ -25,7 +25,8 @@ enum class ErrorCode {
   compiler_crashed,
   timed_out,
   out_of_memory,
-  // These four occur only in the client library.
+  // These five occur only in the client library.
+  cancelled,
   disabled,
   compile_failed,
   no_gpu,

@@ -12,6 +12,7 @@
 #include <chrono>
 
 #include "common/os/descriptor.hpp"
+#include "common/os/linux_interfaces.hpp"
 
 namespace kcache::core {
 namespace {
@@ -19,25 +20,25 @@ namespace {
 constexpr uint64_t second_ns = 1'000'000'000;
 constexpr uint64_t start_of_2001_ns = 978'307'200 * second_ns;
 
+constexpr uint32_t erofs_magic = 0xe0f5e1e2;
+constexpr uint32_t xfs_magic = 0x58465342;
 constexpr uint32_t zfs_magic = 0x2fc12fc1;
 constexpr uint32_t fuse_magic = 0x65735546;
 
 // Any other file system with whole-second times is taken for a network or FUSE mount.
 constexpr uint64_t local_file_systems[] = {
-    EXT4_SUPER_MAGIC,      XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,    F2FS_SUPER_MAGIC,
-    OVERLAYFS_SUPER_MAGIC, SQUASHFS_MAGIC,  EROFS_SUPER_MAGIC_V1, zfs_magic};
+    EXT4_SUPER_MAGIC,      xfs_magic,      BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
+    OVERLAYFS_SUPER_MAGIC, SQUASHFS_MAGIC, erofs_magic,       zfs_magic};
 
 // On these, content can change while the times stay. On the first three, writing through a mapping updates no
 // time. The other two generate their content when it is read.
 constexpr uint64_t unreliable_time_file_systems[] = {TMPFS_MAGIC, RAMFS_MAGIC, HUGETLBFS_MAGIC,
                                                      PROC_SUPER_MAGIC, SYSFS_MAGIC};
 
-constexpr uint64_t image_file_systems[] = {SQUASHFS_MAGIC,  EROFS_SUPER_MAGIC_V1, ISOFS_SUPER_MAGIC,
-                                           UDF_SUPER_MAGIC, CRAMFS_MAGIC,         fuse_magic};
+constexpr uint64_t image_file_systems[] = {SQUASHFS_MAGIC,  erofs_magic,  ISOFS_SUPER_MAGIC,
+                                           UDF_SUPER_MAGIC, CRAMFS_MAGIC, fuse_magic};
 
-// This is STATX_MNT_ID_UNIQUE of Linux 6.8. Such mount ids are never reused, and are larger than all ids that
-// are.
-constexpr unsigned unique_mount_id = 0x4000;
+// Unique mount ids are never reused, and are larger than all ids that are.
 constexpr uint64_t first_unique_mount_id = uint64_t{1} << 31;
 
 template <size_t size>
@@ -53,14 +54,15 @@ Observation describe(int directory, const char* path, int flags) {
   struct statx status {};
   // A network file system would answer from its cache, while the compiler's open() asks the server.
   flags |= AT_STATX_FORCE_SYNC;
-  while (statx(directory, path, flags, STATX_BASIC_STATS | STATX_MNT_ID | unique_mount_id, &status) != 0) {
+  while (statx(directory, path, flags, STATX_BASIC_STATS | ask_mount_id | ask_unique_mount_id, &status) !=
+         0) {
     if (errno != EINTR) return {kind_of_errno(errno), {}, {}};
   }
   if (S_ISDIR(status.stx_mode)) return {FileKind::directory, {}, {}};
   if (!S_ISREG(status.stx_mode)) return {FileKind::special, {}, {}};
   FileSignature signature;
-  const bool has_mount_id = (status.stx_mask & (STATX_MNT_ID | unique_mount_id)) != 0;
-  if (has_mount_id) signature.mount = status.stx_mnt_id;
+  const bool has_mount_id = (status.stx_mask & (ask_mount_id | ask_unique_mount_id)) != 0;
+  if (has_mount_id) signature.mount = mount_id_in(status);
   signature.device = uint64_t{status.stx_dev_major} << 32 | status.stx_dev_minor;
   signature.inode = status.stx_ino;
   signature.size = status.stx_size;

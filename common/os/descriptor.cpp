@@ -1,5 +1,6 @@
 #include "common/os/descriptor.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
@@ -24,6 +25,17 @@ Descriptor::~Descriptor() {
   const int saved = errno;
   close(number_);
   errno = saved;
+}
+
+// close_range() needs Linux 5.9, and the limit on descriptors may be too high to try every number.
+void close_descriptors_from(int first) {
+  DIR* listing = opendir("/proc/self/fd");
+  if (listing == nullptr) return;
+  while (const dirent* entry = readdir(listing)) {
+    const auto number = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
+    if (number >= first && number != dirfd(listing)) close(number);
+  }
+  closedir(listing);
 }
 
 bool read_exactly(int descriptor, char* into, size_t size) {

@@ -32,6 +32,10 @@ class Descriptor {
   int number_ = -1;
 };
 
+// Closes every descriptor of the process that has this number or a higher one. No other thread may be
+// running.
+void close_descriptors_from(int first);
+
 // These three continue after a signal or a partial transfer. On failure they return false with errno set. It
 // is zero if the input ended early.
 bool read_exactly(int descriptor, char* into, size_t size);

@@ -1,18 +1,17 @@
 #include "common/os/sandbox_support.hpp"
 
-#include <linux/landlock.h>
 #include <seccomp.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <memory>
 
+#include "common/os/linux_interfaces.hpp"
+
 namespace kcache::core {
 
 bool can_confine_reading() {
-  static const bool available =
-      syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
+  static const bool available = syscall(landlock::create_ruleset_call, nullptr, 0, landlock::ask_version) > 0;
   return available;
 }
 

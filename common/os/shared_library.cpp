@@ -10,8 +10,9 @@ Result<SharedLibrary> SharedLibrary::open(const std::vector<std::string>& paths)
     library.handle_ = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library.handle_ == nullptr) return Error{ErrorCode::io, dlerror()};
   }
-  // The preload library replaces dlsym(), so find() uses the C library's own.
-  void* c_library = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
+  // The preload library replaces dlsym(), so find() uses the C library's own. That is in libdl before glibc
+  // 2.34, and since then in libc, on which libdl depends.
+  void* c_library = dlopen("libdl.so.2", RTLD_LAZY);
   void* original = c_library != nullptr ? dlsym(c_library, "dlsym") : nullptr;
   library.find_ = original != nullptr ? reinterpret_cast<decltype(find_)>(original) : dlsym;
   return library;

@@ -10,6 +10,7 @@
 namespace kcache::core {
 
 class Tool;
+struct CompileOutput;
 
 // The numbers of these two are those in cache.proto.
 enum class PathMode { automatic = 0, portable = 1, exact = 2 };
@@ -63,6 +64,9 @@ struct Request {
   std::string toolkit_place;
   // These are the caller's options, if the client has rewritten `options`. They are not sent.
   std::vector<std::string> options_as_given;
+  // If this is set, the client shows it a daemon's output. It returns true if it has changed the request,
+  // which the client must then send again.
+  bool (*revise)(Request& request, const CompileOutput& output) = nullptr;
 };
 
 }  // namespace kcache::core

@@ -64,7 +64,7 @@ void PausePlanner::remember(const Text& text, TimePoint now) {
   if (std::ranges::count(seen_, text.request, &Seen::request) > 0) return;
   seen_.push_front(
       {text.user, text.family, text.request, std::string(text.text.substr(0, longest_prefix)), now});
-  std::vector<SnapshotCost> costs;
+  std::vector<OwnedBytes> costs;
   for (const Seen& seen : seen_) costs.push_back({seen.user, seen.text.size()});
   while (const auto index = next_to_evict(costs, max_seen_bytes, max_seen_texts)) {
     seen_.erase(std::next(seen_.begin(), static_cast<ptrdiff_t>(*index)));

@@ -4,7 +4,7 @@
 
 namespace kcache::core {
 
-std::optional<size_t> next_to_evict(std::span<const SnapshotCost> snapshots, uint64_t max_bytes,
+std::optional<size_t> next_to_evict(std::span<const OwnedBytes> snapshots, uint64_t max_bytes,
                                     size_t max_count) {
   uint64_t total = 0;
   std::map<uid_t, uint64_t> by_owner;

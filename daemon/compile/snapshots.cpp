@@ -148,7 +148,7 @@ bool Snapshots::is_worth_keeping(const Snapshot& snapshot) const {
 }
 
 void Snapshots::maintain() {
-  std::vector<SnapshotCost> costs;
+  std::vector<OwnedBytes> costs;
   for (auto next = kept_.begin(); next != kept_.end();) {
     const auto place = next++;
     const Snapshot& snapshot = **place;

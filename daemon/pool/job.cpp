@@ -37,6 +37,20 @@ Error out_of_memory(const Settings& settings) {
                     ErrorCode::out_of_memory);
 }
 
+std::string name_of_signal(int signal) {
+  switch (signal) {
+    case SIGABRT: return "SIGABRT";
+    case SIGBUS: return "SIGBUS";
+    case SIGFPE: return "SIGFPE";
+    case SIGILL: return "SIGILL";
+    case SIGKILL: return "SIGKILL";
+    case SIGTERM: return "SIGTERM";
+    case SIGTRAP: return "SIGTRAP";
+    case SIGXCPU: return "SIGXCPU";
+    default: return "signal " + std::to_string(signal);
+  }
+}
+
 JobEnding explain_status(std::optional<int> status, const Tool& tool) {
   if (!status) return Interruption{"the workers' parent died"};
   if (WIFEXITED(*status)) {
@@ -44,8 +58,7 @@ JobEnding explain_status(std::optional<int> status, const Tool& tool) {
                  "the compiler exited with status " + std::to_string(WEXITSTATUS(*status))};
   }
   const int signal = WTERMSIG(*status);
-  const std::string name =
-      sigabbrev_np(signal) != nullptr ? "SIG" + std::string(sigabbrev_np(signal)) : "a signal";
+  const std::string name = name_of_signal(signal);
   switch (signal) {
     case SIGSYS: return Error{ErrorCode::unsupported, "the compiler made a system call that workers may not"};
     case SIGSEGV: return Error{ErrorCode::compiler_crashed, std::string(tool.info().crash_message)};

@@ -3,17 +3,21 @@
 #include "daemon/service/server.hpp"
 
 #include <absl/synchronization/mutex.h>
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/grpcpp.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 #include <malloc.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <future>
 #include <unordered_set>
 
+#include "common/os/unix_socket.hpp"
 #include "daemon/admin/administration.hpp"
 #include "daemon/admin/reports.hpp"
 #include "daemon/service/method_call.hpp"
@@ -93,6 +97,22 @@ class GrpcServer final : public Server {
     cache_.stop();
     loop_.stop();
     thread_.join();
+  }
+
+  Result<> check_callers_are_known() override {
+    auto ends = socket_pair(SOCK_STREAM | SOCK_NONBLOCK);
+    if (!ends) return ends.error();
+    serve(std::move(ends->first));
+    // A session that the client closes at once ends well, unless its caller cannot be identified.
+    v1::Cache::Stub stub(grpc::CreateInsecureChannelFromFd("kcached", ends->second.release()));
+    grpc::ClientContext context;
+    const auto session = stub.Session(&context);
+    session->WritesDone();
+    const grpc::Status status = session->Finish();
+    if (status.ok()) return {};
+    return Error{ErrorCode::unsupported,
+                 "a trial call has failed, so no client is served: " + status.error_message() +
+                     ". kcached needs gRPC 1.69 or older, and has " + grpc::Version()};
   }
 
   void serve(Descriptor connection) override {

@@ -21,6 +21,10 @@ class Server {
   // Requests that are still open end with UNAVAILABLE, and their clients compile in-process.
   virtual ~Server() = default;
 
+  // Makes a call to itself, and fails if it cannot tell which user has made it. That depends on how gRPC
+  // names a connection, which later releases of gRPC have changed.
+  virtual Result<> check_callers_are_known() = 0;
+
   virtual void serve(Descriptor connection) = 0;
   virtual void reload(const Settings& settings) = 0;
 

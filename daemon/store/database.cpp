@@ -67,6 +67,9 @@ std::vector<rocksdb::ColumnFamilyDescriptor> tables() {
   const std::vector<rocksdb::CompressionType> available = rocksdb::GetSupportedCompressions();
   const bool has_lz4 = std::count(available.begin(), available.end(), rocksdb::kLZ4Compression) > 0;
   rocksdb::BlockBasedTableOptions blocks;
+  // The wheel and the distribution's packages have different releases of RocksDB, and open each other's
+  // stores.
+  blocks.format_version = 5;
   blocks.block_cache = rocksdb::NewLRUCache(8 * mebibyte);
   constexpr int bloom_bits_per_key = 10;
   blocks.filter_policy.reset(rocksdb::NewBloomFilterPolicy(bloom_bits_per_key));

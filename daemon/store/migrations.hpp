@@ -3,6 +3,7 @@
 #include <span>
 
 #include "common/base/digest.hpp"
+#include "common/files/store_format.hpp"
 #include "daemon/store/database.hpp"
 
 // Migrations bring a store of an earlier format up to date, in the background and while it serves.
@@ -11,9 +12,6 @@
 // the migration has come, and a batch is written whole or not at all. So a migration that is killed, or meets
 // a full disk, goes on where it was. Until it has ended, readers must accept an entry in either format.
 namespace kcache::core {
-
-// This is the format that the daemon writes. It is the last `to_format` of the table in migrations.cpp.
-inline constexpr int store_format = 2;
 
 struct Migration {
   int to_format = 0;

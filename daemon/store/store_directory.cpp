@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <filesystem>
 
 #include "common/base/text.hpp"
@@ -16,18 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view format_prefix = "kcache store ";
-
-// Returns zero if the text is not that of a FORMAT file.
-int version_in(std::string_view text) {
-  int version = 0;
-  if (text.starts_with(format_prefix))
-    std::from_chars(text.data() + format_prefix.size(), text.data() + text.size(), version);
-  return version;
-}
-
 std::string format_text() {
-  return std::string(format_prefix) + std::to_string(store_format) + "\n";
+  return std::string(store_format_prefix) + std::to_string(store_format) + "\n";
 }
 
 // Only the daemon's user may read the directory, because entries hold the code of other users.
@@ -42,10 +31,10 @@ Result<> make_private_directory(const std::string& path) {
 }  // namespace
 
 Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& path) {
-  const std::string format_file = path + "/FORMAT";
+  const std::string format_file = path + store_format_file;
   const auto format = read_file(format_file);
   if (!format && format.error().code != ErrorCode::not_found) return format.error();
-  const int version = format ? version_in(*format) : 0;
+  const int version = format ? store_format_in(*format) : 0;
   if (version > store_format) {
     return Error{ErrorCode::unsupported, "the store in " + path + " has format " + std::to_string(version) +
                                              ", and this kcached knows up to " +
@@ -73,8 +62,8 @@ Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& 
 // The file is overwritten in place, which needs no room on a full disk, and leaves the old text or the new
 // one if the daemon is killed.
 void StoreDirectory::raise_format() const {
-  const std::string file = path_ + "/FORMAT";
-  if (const auto format = read_file(file); format && version_in(*format) == store_format) return;
+  const std::string file = path_ + store_format_file;
+  if (const auto format = read_file(file); format && store_format_in(*format) == store_format) return;
   const Descriptor descriptor(::open(file.c_str(), O_WRONLY | O_CLOEXEC));
   if (descriptor && write_all(descriptor.get(), format_text()) && fsync(descriptor.get()) == 0) return;
   // The store still works after this failure. An earlier release would treat the new entries as damaged, and

@@ -33,10 +33,8 @@ Result<pid_t> spawn(const std::vector<std::string>& command, int socket) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, socket, worker_socket);
-  posix_spawn_file_actions_addclosefrom_np(&actions, worker_socket + 1);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
   posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
-  posix_spawn_file_actions_addchdir_np(&actions, "/");
 
   // The parent gets its own process group, so that Ctrl-C reaches only the daemon.
   posix_spawnattr_t attributes;

@@ -15,7 +15,7 @@ constexpr int always_allowed[] = {
     SCMP_SYS(rt_sigreturn), SCMP_SYS(restart_syscall), SCMP_SYS(exit), SCMP_SYS(exit_group),
     // These calls read clocks and sleep.
     SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(time), SCMP_SYS(clock_nanosleep),
-    SCMP_SYS(getrusage),
+    SCMP_SYS(nanosleep), SCMP_SYS(getrusage),
     // These calls read facts about this process and machine.
     SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(getrlimit), SCMP_SYS(sysinfo), SCMP_SYS(uname),
     SCMP_SYS(getrandom),

@@ -1,7 +1,6 @@
 #include "daemon/worker/confinement.hpp"
 
 #include <fcntl.h>
-#include <linux/landlock.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -11,6 +10,7 @@
 #include <bitset>
 #include <csignal>
 
+#include "common/os/linux_interfaces.hpp"
 #include "common/os/sandbox_support.hpp"
 #include "common/tools/worker_messages.hpp"
 #include "daemon/worker/call_filter.hpp"
@@ -18,23 +18,19 @@
 namespace kcache::core {
 namespace {
 
-// This mask has every kind of access that the first version of Landlock can withhold.
-constexpr uint64_t every_access = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1;
-
 Result<> confine_reading(const std::string& folder) {
-  landlock_ruleset_attr handled{};
-  handled.handled_access_fs = every_access;
+  const uint64_t withheld = landlock::every_access;
   const Descriptor rules(
-      static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled.handled_access_fs, 0)));
+      static_cast<int>(syscall(landlock::create_ruleset_call, &withheld, sizeof withheld, 0)));
   bool confined = static_cast<bool>(rules);
   for (const char* path : {folder.c_str(), "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"}) {
     const Descriptor place(open(path, O_PATH | O_CLOEXEC));
-    const landlock_path_beneath_attr rule{LANDLOCK_ACCESS_FS_READ_FILE, place.get()};
+    const landlock::PathRule rule{landlock::read_file_access, place.get()};
     if (confined && place)
-      confined = syscall(SYS_landlock_add_rule, rules.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
+      confined = syscall(landlock::add_rule_call, rules.get(), landlock::PathRule::kind, &rule, 0) == 0;
   }
   if (confined && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-      syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0)
+      syscall(landlock::restrict_self_call, rules.get(), 0) == 0)
     return {};
   return system_failure("cannot confine the toolkit with Landlock", errno);
 }
@@ -64,8 +60,8 @@ Result<> confine_calls() {
   CallFilter filter(SCMP_ACT_TRAP);
   for (const int call :
        {SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(close),
-        SCMP_SYS(dup2), SCMP_SYS(dup3), SCMP_SYS(fstat), SCMP_SYS(newfstatat), SCMP_SYS(wait4),
-        SCMP_SYS(getppid), SCMP_SYS(rt_sigaction), SCMP_SYS(seccomp)}) {
+        SCMP_SYS(dup2), SCMP_SYS(dup3), SCMP_SYS(fstat), SCMP_SYS(stat), SCMP_SYS(newfstatat),
+        SCMP_SYS(wait4), SCMP_SYS(getppid), SCMP_SYS(rt_sigaction), SCMP_SYS(seccomp)}) {
     filter.allow(call);
   }
   // Files may be opened for reading only.

@@ -153,11 +153,11 @@ int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*
   return failure;
 }
 
-int __xstat(int /*version*/, const char* path, void* into) {
+int __xstat(int /*version*/, const char* path, struct stat* into) {
   return kcache::core::status_of(path, into);
 }
 
-int __xstat64(int /*version*/, const char* path, void* into) {
+int __xstat64(int /*version*/, const char* path, struct stat64* into) {
   return kcache::core::status_of(path, into);
 }
 

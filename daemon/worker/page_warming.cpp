@@ -1,7 +1,6 @@
 #include "daemon/worker/page_warming.hpp"
 
 #include <link.h>
-#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -13,6 +12,8 @@
 #include <vector>
 
 #include "common/base/units.hpp"
+#include "common/os/heap.hpp"
+#include "common/os/linux_interfaces.hpp"
 #include "common/tools/worker_messages.hpp"
 
 // The C library keeps the end of the heap here.
@@ -29,7 +30,6 @@ struct Segment {
 };
 
 std::vector<Segment> library_segments;
-uintptr_t heap_start = 0;
 std::atomic<uintptr_t> warmed_heap_end = UINTPTR_MAX;
 
 uintptr_t heap_end() {
@@ -49,7 +49,7 @@ bool has_message(int flags) {
 
 void warm_pages() {
   std::vector<Segment> segments = library_segments;
-  segments.push_back({heap_start, heap_end(), MADV_POPULATE_WRITE});
+  segments.push_back({reinterpret_cast<uintptr_t>(heap_start()), heap_end(), populate_for_writing});
   constexpr uintptr_t step = mebibyte;
   for (const Segment& segment : segments) {
     for (uintptr_t start = segment.start; start < segment.end; start += step) {
@@ -66,12 +66,11 @@ void note_libraries() {
     for (const auto& header : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
       if (header.p_type != PT_LOAD || (header.p_flags & PF_W) != 0) continue;
       const uintptr_t start = library->dlpi_addr + header.p_vaddr;
-      library_segments.push_back({start, start + header.p_memsz, MADV_POPULATE_READ});
+      library_segments.push_back({start, start + header.p_memsz, populate_for_reading});
     }
     return 0;
   };
   dl_iterate_phdr(add_segments, nullptr);
-  heap_start = heap_end() - mallinfo2().arena;
   warmed_heap_end = heap_end();
 }
 
@@ -89,7 +88,7 @@ void warm_new_heap() {
   warmed_heap_end.store(end, std::memory_order_relaxed);
   // A larger step is for one large block, which may never be used in full.
   constexpr uintptr_t largest_step = 6 * mebibyte;
-  if (end - warmed <= largest_step) populate({warmed, end, MADV_POPULATE_WRITE});
+  if (end - warmed <= largest_step) populate({warmed, end, populate_for_writing});
 }
 
 }  // namespace kcache::core

@@ -7,6 +7,7 @@
 #include <ctime>
 
 #include "common/files/file_observer.hpp"
+#include "common/os/heap.hpp"
 #include "common/tools/daemon_link.hpp"
 #include "common/tools/tool_keys.hpp"
 #include "daemon/worker/confinement.hpp"
@@ -64,8 +65,12 @@ Result<std::unique_ptr<Compiler>> load_toolkit(const Arguments& arguments) {
 }
 
 int run_parent(const Arguments& arguments) {
+  // The daemon cannot have posix_spawn() do these two things before glibc 2.34.
+  close_descriptors_from(worker_socket + 1);
+  if (chdir("/") != 0) return EXIT_FAILURE;
   // Further arenas would read /proc and /sys, and reserve address space that counts against the limit.
   mallopt(M_ARENA_MAX, 1);
+  heap_start();
   tzset();
   count_processors();
   // Workers inherit this highest score, so the kernel kills one of them first when memory runs out.

@@ -48,6 +48,52 @@ void header_set_hit(benchmark::State& state) {
   compare(state, {Target::ratio_at_most, 1.2}, hit(true), hit(false));
 }
 
+// Each side reports the mean of a row of hits on its open connection.
+void python_hit(benchmark::State& state) {
+  kcache::Options options;
+  options.socket = shared_bed().socket();
+  const kcache::Client client(options);
+  const std::string text = must(read_file(sample("saxpy.cu")));
+  constexpr int row = 2000;
+  const auto hit = [&] { return client.compile(kcache::Source("saxpy.cu", text).arch("sm_90")); };
+  hit();
+  Launch python =
+      shared_bed().launch({fetched("python") + "/interpreter", source_file("tests/bench/python_hits.py"),
+                           sample("saxpy.cu"), std::to_string(row)});
+  python.environment["PYTHONPATH"] = built("../lib/python3/dist-packages");
+  const Turn from_python = [&] { return std::stod(run(python).out); };
+  const Turn from_cpp = [&] {
+    return seconds_for([&] {
+             for (int turn = 0; turn < row; ++turn)
+               require(hit().served() == kcache::Served::hit, "not a hit");
+           }) /
+           row;
+  };
+  compare(state, {Target::ratio_at_most, 1.5}, from_python, from_cpp);
+}
+
+// The longest time from the wish to cancel until the call has returned.
+void cancelled_compile(benchmark::State& state) {
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point wished;
+  kcache::Options options;
+  options.socket = shared_bed().socket();
+  options.should_cancel = [&] { return Clock::now() >= wished; };
+  const kcache::Client client(options);
+  const auto source = kcache::Source("cancelled.cu", must(read_file(sample("cub_reduce.cu"))))
+                          .arch("sm_80")
+                          .toolkit_includes();
+  std::chrono::duration<double, std::milli> longest{};
+  for (int turn = 0; state.KeepRunning(); ++turn) {
+    wished = Clock::now() + std::chrono::milliseconds(50 + turn);
+    const kcache::Program program = client.compile_all({source}).at(0);
+    longest = std::max<decltype(longest)>(longest, Clock::now() - wished);
+    require(kcache_program_status(program.handle()) == KCACHE_CANCELLED, "not cancelled");
+  }
+  report(state, std::to_string(static_cast<int>(longest.count())) + " ms at most, target 100",
+         longest.count() <= 100);
+}
+
 // For each call. callgrind counts inside the function, and stops while it is inside the driver.
 double instructions_of(const std::string& function, const std::string& driver_function) {
   constexpr int calls = 1000;
@@ -124,6 +170,8 @@ BENCHMARK_CAPTURE(new_process_against_files, two_hundred, "200")->Apply(in_turns
 BENCHMARK(header_set_hit)->Apply(in_turns)->Iterations(200);
 BENCHMARK_CAPTURE(instructions, launch, true, 56)->Iterations(1);
 BENCHMARK_CAPTURE(instructions, memo_hit, false, 300)->Iterations(1);
+BENCHMARK(python_hit)->Apply(in_turns)->Iterations(31);
+BENCHMARK(cancelled_compile)->Iterations(40);
 BENCHMARK(library_memory)->Iterations(1);
 BENCHMARK(frozen_daemon)->Iterations(1);
 

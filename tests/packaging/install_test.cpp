@@ -49,7 +49,7 @@ TEST_F(Installation, HasALibraryThatCannotClashWithAProgramsOwnProtobufOrGrpc) {
     return needed;
   };
   EXPECT_THAT(needs("libkcache.so.1"), ::testing::IsSubsetOf({"libc", "libm", "libnettle", "libnghttp2"}));
-  EXPECT_EQ(needs("libkcache-preload.so"), Strings{"libc"});
+  EXPECT_EQ(needs("libkcache-preload.so"), (Strings{"libdl", "libc"}));
 }
 
 TEST_F(Installation, IsFoundByCmakeAndPkgConfig) {
@@ -76,6 +76,15 @@ TEST_F(Installation, IsFoundByCmakeAndPkgConfig) {
   const Finished finished = run(script);
   EXPECT_EQ(finished.status, 0) << finished.out << finished.err;
   EXPECT_EQ(figure("compiles"), 2U);
+}
+
+TEST_F(Installation, HasAPythonModuleThatFindsItsLibrary) {
+  start_daemon();
+  Launch python = launch({fetched("python") + "/interpreter", "-c",
+                          "import kcache; print(kcache.compile('', arch='90').served)"});
+  python.environment["PYTHONPATH"] = path("a prefix/lib/python3/dist-packages");
+  const Finished finished = run(python);
+  EXPECT_EQ(finished.out, "compiled\n") << finished.err;
 }
 
 TEST_F(Installation, CompletesCommandsAndFlagsInBash) {

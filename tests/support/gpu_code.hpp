@@ -20,7 +20,13 @@ struct GpuCode {
     std::map<size_t, size_t> parameters;
   };
 
+  // Of a fatbin, it reads the first cubin.
   static std::optional<GpuCode> read(const char* image) {
+    if (std::strncmp(image, "\x50\xed\x55\xba", 4) == 0) {
+      const std::string_view entries(image + 16, at<uint64_t>(image + 8));
+      if (entries.find(ELFMAG) == std::string_view::npos) return std::nullopt;
+      image = entries.data() + entries.find(ELFMAG);
+    }
     GpuCode code;
     code.is_ptx = std::strncmp(image, ELFMAG, SELFMAG) != 0;
     return (code.is_ptx ? code.read_ptx(image) : code.read_cubin(image)) ? std::optional(code) : std::nullopt;

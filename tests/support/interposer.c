@@ -1,9 +1,12 @@
-/* Wraps three functions of the C library, finding the next of each as any such library does. */
+/* Wraps four functions of the C library, finding the next of each as any such library does. */
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -12,6 +15,16 @@
 pid_t getppid(void) {
   pid_t (*next)(void) = (pid_t(*)(void))dlsym(RTLD_NEXT, "getppid");
   return next == getppid ? 0 : next() + 1;
+}
+
+/* With $HIDE_CALLERS, it fails as it does when gRPC does not say which socket a call came on. */
+int getsockopt(int fd, int level, int optname, void* optval, socklen_t* optlen) {
+  if (optname == SO_PEERCRED && getenv("HIDE_CALLERS") != NULL) {
+    errno = EBADF;
+    return -1;
+  }
+  return ((int (*)(int, int, int, void*, socklen_t*))dlsym(RTLD_NEXT, "getsockopt"))(fd, level, optname,
+                                                                                     optval, optlen);
 }
 
 /* A folder called "store" is on NFS. */

@@ -94,6 +94,18 @@ void loading(const Arguments& arguments) {
   std::puts(std::string(client.compile(source).ptx()).c_str());
 }
 
+// FILE: cancels a long compile in-process when it is well under way, and exits.
+void leave(const Arguments& arguments) {
+  kcache::Options options;
+  options.should_cancel = [turns = 0]() mutable { return ++turns > 15; };
+  try {
+    kcache::Client(options).compile(
+        kcache::Source("long.cu", read_whole(arguments[0])).arch("sm_90").toolkit_includes());
+  } catch (const kcache::Error& error) {
+    std::puts(error.what());
+  }
+}
+
 // Prints the key of a compile, and whether it has loaded the driver.
 void driver(const Arguments& /*arguments*/) {
   const kcache::Program program = kcache::Client().compile(numbered(0));
@@ -250,7 +262,7 @@ int main(int argc, char** argv) {
       {"save", save},       {"hits", hits},           {"files", files},       {"nvrtc", nvrtc},
       {"timed", timed},     {"memory", memory},       {"launch", launch},     {"repeat", repeat},
       {"churn", churn},     {"localised", localised}, {"printing", printing}, {"threads", threads},
-      {"loading", loading}, {"driver", driver}};
+      {"loading", loading}, {"driver", driver},       {"leave", leave}};
   try {
     modes.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
     return 0;

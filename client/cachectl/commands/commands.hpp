@@ -76,6 +76,7 @@ struct RunArguments {
   std::vector<std::string> command;
 };
 int run_under_cache(const RunArguments& arguments, bool json);
+int run_env(bool for_dockerfile, bool json);
 
 int run_toolkit_list(bool json);
 int run_toolkit_add(const std::string& directory, bool json);

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/commands/run_environment.hpp"
 #include "client/cachectl/commands/run_summary.hpp"
 #include "client/cachectl/daemons/supervisor.hpp"
 #include "client/cachectl/manifest/manifest.hpp"
@@ -12,36 +13,17 @@
 #include "common/base/record.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
-#include "common/os/install_layout.hpp"
 
 namespace kcache::core {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Adds the value to a colon-separated list. It goes last, because some libraries insist on being first.
-void append_to(const char* variable, const std::string& value) {
-  const std::string earlier = environment_value(variable);
-  if (!contains(":" + earlier + ":", ":" + value + ":"))
-    setenv(variable, (earlier.empty() ? value : earlier + ":" + value).c_str(), 1);
-}
-
 // Makes the command load the preload library. If that is not possible, the command runs without the cache.
 void set_up_environment() {
-  const auto preload = installed_file(Folder::lib, "libkcache-preload.so");
-  if (!preload) return print_note("running without the cache: " + preload.error().message);
-  if (contains(*preload, ":"))
-    return print_note("running without the cache: the dynamic linker cannot take the colon in " + *preload);
-  // The dynamic linker also splits LD_PRELOAD at spaces, so a path with a space goes through LD_LIBRARY_PATH.
-  if (contains(*preload, " ")) {
-    append_to("LD_LIBRARY_PATH", fs::path(*preload).parent_path());
-    append_to("LD_PRELOAD", file_name(*preload));
-  } else {
-    append_to("LD_PRELOAD", *preload);
-  }
-  setenv("KCACHE_START_DAEMON", "1", 0);
-  // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
-  setenv("ASAN_OPTIONS", ("verify_asan_link_order=0:" + environment_value("ASAN_OPTIONS")).c_str(), 1);
+  const auto variables = run_environment();
+  if (!variables) return print_note("running without the cache: " + variables.error().message);
+  for (const auto& [name, value] : *variables) setenv(name, value.c_str(), 1);
 }
 
 Result<> write_manifest(const std::string& folder, const std::string& path) {

@@ -66,7 +66,6 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
   if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
   Descriptor exited(ends[0]);
   const Descriptor alive(ends[1]);
-  const long max_descriptors = sysconf(_SC_OPEN_MAX);
 
   const pid_t child = fork();
   if (child < 0) return system_failure("cannot start " + command.front(), errno);
@@ -82,9 +81,7 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
     const int kept[kept_count] = {fcntl(null_device, F_DUPFD, kept_count), fcntl(log, F_DUPFD, kept_count),
                                   fcntl(log, F_DUPFD, kept_count), fcntl(alive.get(), F_DUPFD, kept_count)};
     for (int number = 0; number < kept_count; ++number) dup2(kept[number], number);
-    if (close_range(kept_count, ~0U, 0) != 0) {
-      for (int number = kept_count; number < max_descriptors; ++number) close(number);
-    }
+    close_descriptors_from(kept_count);
     execv(arguments.front(), const_cast<char**>(arguments.data()));
     _exit(exit_command_not_found);
   }

@@ -10,6 +10,7 @@
 #include "client/transport/endpoints.hpp"
 #include "common/base/units.hpp"
 #include "common/files/file_observer.hpp"
+#include "common/files/store_format.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/unix_socket.hpp"
 
@@ -57,11 +58,20 @@ Result<> check_room(const std::string& store) {
   return system_failure("there is not " + format_size(room_for_new_store) + " of room in " + store, cause);
 }
 
+// A user may have a later release in another environment. If that has raised the store's format, this release
+// cannot open the store, and so keeps one of its own beside it.
+std::string store_of_this_release(const std::string& store) {
+  const auto format = read_file(store + store_format_file);
+  const bool is_newer = format && store_format_in(*format) > store_format;
+  return is_newer ? store + ".format-" + std::to_string(store_format) : store;
+}
+
 }  // namespace
 
 Result<std::string> prepare_personal_store() {
-  const auto usual = personal_store();
+  auto usual = personal_store();
   if (!usual) return usual.error();
+  *usual = store_of_this_release(*usual);
   const Result<> usable = make_usable(*usual);
   const Result<> fit = usable ? check_room(*usual) : usable;
   if (fit) return *usual;

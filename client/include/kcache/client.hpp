@@ -1,11 +1,13 @@
 #pragma once
 
 #include <kcache/link.hpp>
+#include <kcache/reports.hpp>
 
 #include <chrono>
 #include <exception>
 #include <functional>
 #include <memory>
+#include <type_traits>
 #include <vector>
 
 namespace kcache {
@@ -18,15 +20,32 @@ struct Options {
   size_t memo_capacity = 5000;
   std::chrono::milliseconds timeout = std::chrono::minutes(15);
   std::function<void(std::string_view line)> log;
+  // An exception from this function cancels too.
+  std::function<bool()> should_cancel = {};
 };
+
+namespace detail {
+
+inline uint64_t milliseconds_in(std::chrono::milliseconds time) {
+  return time.count() > 0 ? static_cast<uint64_t>(time.count()) : 0;
+}
+
+}  // namespace detail
 
 enum class Memo : unsigned { use = 0, bypass = KCACHE_BYPASS_MEMO };
 
-// Represents a compile that Client::start() has begun. The caller owns it, and copies share the compile. Any
-// thread may use it.
+// Represents a compile or a link that Client::start() has begun. The caller owns it, and copies share the
+// work. Any thread may use it.
 class Pending {
  public:
+  // These two return whether get() would return at once.
   bool ready() const noexcept { return kcache_pending_is_ready(pending_.get()) != 0; }
+  bool wait_for(std::chrono::milliseconds timeout) const noexcept {
+    return kcache_pending_wait_for(pending_.get(), detail::milliseconds_in(timeout)) != 0;
+  }
+
+  // Makes get() throw KCACHE_CANCELLED, also on other threads, unless the work has been found ready.
+  void cancel() const { detail::check(kcache_pending_cancel(pending_.get())); }
 
   // Waits for the compile, and throws as Client::compile() does.
   Program get() const {
@@ -48,20 +67,21 @@ class Client {
 
   // Creating a client does no I/O.
   explicit Client(const Options& options) {
-    auto log = std::make_shared<decltype(options.log)>(options.log);
+    auto kept = std::make_shared<Options>(options);
     kcache_client_options plain{};
     plain.size = sizeof plain;
     plain.socket = options.socket.empty() ? nullptr : detail::c_string(options.socket);
     plain.no_fallback = options.fallback ? 0 : 1;
     plain.start_daemon = options.start_daemon ? 1 : 0;
     plain.memo_capacity = options.memo_capacity;
-    plain.timeout_milliseconds =
-        options.timeout.count() > 0 ? static_cast<uint64_t>(options.timeout.count()) : 0;
+    plain.timeout_milliseconds = detail::milliseconds_in(options.timeout);
     plain.log = options.log ? call_log : nullptr;
-    plain.log_context = log.get();
+    plain.log_context = &kept->log;
+    plain.should_cancel = options.should_cancel ? call_should_cancel : nullptr;
+    plain.cancel_context = &kept->should_cancel;
     kcache_client* client = nullptr;
     detail::check(kcache_client_create(&plain, &client));
-    client_.reset(client, [log](kcache_client* done) { kcache_client_release(done); });
+    client_.reset(client, Release{std::move(kept)});
   }
 
   Program compile(const Source& source) const {
@@ -72,22 +92,14 @@ class Client {
 
   // Returns one program for each source, in order. A source that fails does not throw: check Program::ok().
   std::vector<Program> compile_all(const std::vector<Source>& sources) const {
-    std::vector<const kcache_source*> handles;
-    for (const Source& source : sources) handles.push_back(source.handle());
-    std::vector<kcache_program*> made(sources.size());
-    std::vector<Program> programs(sources.size());
-    detail::check(kcache_compile_all(handle(), handles.size(), handles.data(), made.data()));
-    for (size_t index = 0; index < made.size(); ++index) programs[index] = Program(made[index]);
-    return programs;
+    return build_all(kcache_compile_all, sources);
+  }
+  std::vector<Program> link_all(const std::vector<Link>& links) const {
+    return build_all(kcache_link_all, links);
   }
 
-  Pending start(const Source& source) const {
-    kcache_pending* started = nullptr;
-    detail::check(kcache_start(handle(), source.handle(), &started));
-    Pending pending;
-    pending.pending_.reset(started, kcache_pending_release);
-    return pending;
-  }
+  Pending start(const Source& source) const { return start_with(kcache_start, source); }
+  Pending start_link(const Link& link) const { return start_with(kcache_link_start, link); }
 
   Program link(const Link& link) const {
     Program program;
@@ -96,14 +108,14 @@ class Client {
   }
 
   // Returns the program that the memo has under this signature for the current device. On a miss, it calls
-  // `build`, which must return the program's Source. `build` is not kept after the call.
+  // `build`, which must return the program's Source or Link. `build` is not kept after the call.
   template <typename Build>
   Program program(std::string_view signature, Build&& build, Memo memo = Memo::use) const {
     Builder<Build> builder{build, nullptr};
     Program program;
     const kcache_status status =
-        kcache_memo_program(handle(), signature.data(), signature.size(), static_cast<unsigned>(memo),
-                            builder.call, &builder, program.program_.out());
+        builder.find_program(handle(), signature.data(), signature.size(), static_cast<unsigned>(memo),
+                             builder.call, &builder, program.program_.out());
     if (builder.thrown) std::rethrow_exception(builder.thrown);
     program.check(status);
     return program;
@@ -116,8 +128,8 @@ class Client {
     Builder<Build> builder{build, nullptr};
     kcache_kernel* kernel = nullptr;
     const kcache_status status =
-        kcache_memo_kernel(handle(), signature.data(), signature.size(), static_cast<unsigned>(memo),
-                           builder.call, &builder, name, &kernel);
+        builder.find_kernel(handle(), signature.data(), signature.size(), static_cast<unsigned>(memo),
+                            builder.call, &builder, name, &kernel);
     if (status != KCACHE_OK) fail(status, builder.thrown);
     return Kernel(kernel);
   }
@@ -128,19 +140,105 @@ class Client {
     return kernel(signature, name.c_str(), build, memo);
   }
 
+  DaemonInfo daemon_info() const {
+    DaemonInfo info;
+    for (const auto& [name, value] : detail::rows_from(kcache_describe_daemon, handle())) {
+      if (name == "socket") info.socket = value;
+      if (name == "version") info.version = value;
+      if (name == "pid") info.pid = std::stoi(value);
+      if (name == "store") info.store = value;
+    }
+    return info;
+  }
+
+  // Returns the daemon's counters, under the names that "cachectl stats --json" gives them.
+  std::map<std::string, uint64_t> stats() const {
+    std::map<std::string, uint64_t> counters;
+    for (const auto& [name, value] : detail::rows_from(kcache_get_stats, handle()))
+      counters[name] = std::stoull(value);
+    return counters;
+  }
+
+  Purged purge(const PurgeFilter& filter) const {
+    std::vector<const char*> keys;
+    for (const std::string& key : filter.keys) keys.push_back(detail::c_string(key));
+    if (filter.unused_for.count() < 0) throw Error(KCACHE_INVALID_ARGUMENT, "unused_for is negative");
+    const kcache_purge_filter plain{sizeof plain,
+                                    keys.data(),
+                                    keys.size(),
+                                    detail::c_string(filter.arch),
+                                    detail::milliseconds_in(filter.unused_for),
+                                    filter.all ? 1 : 0,
+                                    filter.dry_run ? 1 : 0};
+    Purged purged;
+    detail::check(kcache_purge(handle(), &plain, &purged.entries, &purged.bytes));
+    return purged;
+  }
+
   kcache_client* handle() const noexcept { return client_.get(); }
 
  private:
+  // This deleter keeps the callbacks of the options alive for as long as the handle.
+  struct Release {
+    void operator()(kcache_client* client) const { kcache_client_release(client); }
+    std::shared_ptr<Options> options;
+  };
+
+  // In these two functions, a Recipe is a Source or a Link.
+  template <typename Function, typename Recipe>
+  std::vector<Program> build_all(Function function, const std::vector<Recipe>& recipes) const {
+    std::vector<decltype(recipes.front().handle())> handles;
+    for (const Recipe& recipe : recipes) handles.push_back(recipe.handle());
+    std::vector<kcache_program*> made(recipes.size());
+    std::vector<Program> programs(recipes.size());
+    detail::check(function(handle(), handles.size(), handles.data(), made.data()));
+    for (size_t index = 0; index < made.size(); ++index) programs[index] = Program(made[index]);
+    return programs;
+  }
+
+  template <typename Function, typename Recipe>
+  Pending start_with(Function function, const Recipe& recipe) const {
+    kcache_pending* started = nullptr;
+    detail::check(function(handle(), recipe.handle(), &started));
+    Pending pending;
+    // A pending may outlive its client, and still calls `should_cancel`.
+    pending.pending_.reset(started, [options = std::get_deleter<Release>(client_)->options](
+                                        kcache_pending* done) { kcache_pending_release(done); });
+    return pending;
+  }
+
+  static kcache_source* take_handle(Source source) { return source.source_.take(); }
+  static kcache_link* take_handle(Link link) { return link.link_.take(); }
   // Adapts a `build` function to the C callback. No exception may pass through the C interface, so it keeps
   // one for the caller to rethrow. It lives on the calling thread's stack for one call of program() or
   // kernel().
   template <typename Build>
   struct Builder {
-    static kcache_source* call(void* context) noexcept {
+    using Handle = decltype(take_handle(std::declval<Build&>()()));
+    static constexpr bool builds_link = std::is_same_v<Handle, kcache_link*>;
+
+    template <typename... Arguments>
+    static kcache_status find_program(Arguments... arguments) {
+      if constexpr (builds_link) {
+        return kcache_memo_link_program(arguments...);
+      } else {
+        return kcache_memo_program(arguments...);
+      }
+    }
+
+    template <typename... Arguments>
+    static kcache_status find_kernel(Arguments... arguments) {
+      if constexpr (builds_link) {
+        return kcache_memo_link_kernel(arguments...);
+      } else {
+        return kcache_memo_kernel(arguments...);
+      }
+    }
+
+    static Handle call(void* context) noexcept {
       auto& self = *static_cast<Builder*>(context);
       try {
-        Source source = self.build();
-        return source.source_.take();
+        return take_handle(self.build());
       } catch (...) {
         self.thrown = std::current_exception();
         return nullptr;
@@ -164,6 +262,14 @@ class Client {
       (*static_cast<decltype(Options::log)*>(log))(line);
     } catch (...) {
       // A line that cannot be logged must not fail the compile.
+    }
+  }
+
+  static int call_should_cancel(void* should_cancel) noexcept {
+    try {
+      return (*static_cast<decltype(Options::should_cancel)*>(should_cancel))() ? 1 : 0;
+    } catch (...) {
+      return 1;
     }
   }
 

@@ -32,6 +32,7 @@ typedef struct kcache_link kcache_link;
 typedef struct kcache_pending kcache_pending;
 typedef struct kcache_program kcache_program;
 typedef struct kcache_kernel kcache_kernel;
+typedef struct kcache_report kcache_report;
 
 /* Later releases may add values. */
 typedef enum kcache_status {
@@ -51,7 +52,9 @@ typedef enum kcache_status {
   KCACHE_OUT_OF_MEMORY = 8,
   KCACHE_NO_GPU = 9,
   KCACHE_DRIVER_FAILED = 10,
-  KCACHE_INTERNAL = 11
+  KCACHE_INTERNAL = 11,
+  /* The client's `should_cancel` or kcache_pending_cancel() has ended the request. */
+  KCACHE_CANCELLED = 12
 } kcache_status;
 
 /* Returns the message of this thread's last failed call. It is valid until the thread's next failed call. */
@@ -65,6 +68,12 @@ const char* kcache_version(void);
 /* The library calls this on the thread that does the work, with one line that has no newline. It must
  * not call the library or release the client, because kcache_client_release() waits for it to return. */
 typedef void (*kcache_log_callback)(void* context, const char* line);
+
+/* While a call of the client or of its pendings waits, the library calls this on the waiting thread, about
+ * every 20 ms. If it returns anything but zero, the call fails with KCACHE_CANCELLED. For Ctrl-C, have it
+ * return a flag that the signal's handler sets. The context must live as long as the client and its pendings.
+ */
+typedef int (*kcache_cancel_callback)(void* context);
 
 typedef struct kcache_client_options {
   size_t size;
@@ -83,6 +92,9 @@ typedef struct kcache_client_options {
   uint64_t timeout_milliseconds;
   kcache_log_callback log;
   void* log_context;
+  /* If this is set, compiles in-process run on a thread of the library's, so that the caller can leave. */
+  kcache_cancel_callback should_cancel;
+  void* cancel_context;
 } kcache_client_options;
 
 /* Creating a client does no I/O. `options` may be NULL. */
@@ -124,6 +136,15 @@ kcache_status kcache_source_add_headers(kcache_source* source, const kcache_head
  * "native-a" and "native-f" add the device's own or its family's extensions where it has any, as in
  * "sm_90a". */
 kcache_status kcache_source_set_arch(kcache_source* source, const char* arch);
+/* Adds an architecture, such as "sm_90", or "compute_90" for PTX. A source that has any is compiled for each
+ * of them, whatever kcache_source_set_arch() says, and its program is a fatbin. That needs the toolkit's
+ * libnvfatbin. */
+kcache_status kcache_source_add_fatbin_arch(kcache_source* source, const char* arch);
+/* Adds the toolkit's own include folders, after those that the options name. */
+kcache_status kcache_source_add_toolkit_includes(kcache_source* source);
+/* Does that too, and lets the source include <cstdint>, <type_traits> and other standard headers. They give
+ * the names of libcu++ in the namespace std. */
+kcache_status kcache_source_add_standard_headers(kcache_source* source);
 /* Sets the CUDA version of the driver, such as "13.0". The default is that of the local driver. */
 kcache_status kcache_source_set_driver(kcache_source* source, const char* version);
 /* The default is a toolkit that the process has loaded, else the one in $CUDA_HOME, else the daemon's
@@ -146,16 +167,21 @@ kcache_status kcache_compile(kcache_client* client, const kcache_source* source,
 kcache_status kcache_compile_all(kcache_client* client, size_t count, const kcache_source* const* sources,
                                  kcache_program** programs);
 
-/* Starts a compile and returns at once. Each client has one helper thread for all its started compiles,
- * which runs until the last one ends. Included files are read later, so leave them unchanged until the
- * wait, and also the working directory if paths are relative. If no daemon compiles the request, the first
- * wait does. The first wait also counts and logs the request. */
+/* Starts a compile and returns at once, unless 4,096 are under way: it then waits until one has ended.
+ * Included files are read later, so leave them unchanged until the compile is ready, and also the working
+ * directory if paths are relative. The request is counted and logged when the caller next asks about it. If
+ * no daemon has compiled it, that is also when a thread of the library's starts to. */
 kcache_status kcache_start(kcache_client* client, const kcache_source* source, kcache_pending** pending);
+/* These return 1 if kcache_pending_wait() would return at once. The second waits for that, but no longer than
+ * it is told to, nor after `should_cancel` has said so. It leaves the compile running. */
 int kcache_pending_is_ready(const kcache_pending* pending);
+int kcache_pending_wait_for(const kcache_pending* pending, uint64_t milliseconds);
 /* Waits for the compile and gives its program. It may be called more than once. */
 kcache_status kcache_pending_wait(const kcache_pending* pending, kcache_program** program);
-/* A compile in a daemon goes on after the release. If the compile is running in this process, this waits
- * for it. */
+/* Makes every wait fail with KCACHE_CANCELLED, unless the compile has been found ready. A daemon stops the
+ * compile if nobody else wants it. A compile in this process cannot be stopped, and exit() waits for it. */
+kcache_status kcache_pending_cancel(kcache_pending* pending);
+/* The compile goes on after the release. */
 void kcache_pending_release(kcache_pending* pending);
 
 /* --- The memo ---
@@ -193,7 +219,7 @@ void kcache_link_release(kcache_link* link);
 
 /* The source is compiled to LTO-IR, and is cached as an entry of its own. */
 kcache_status kcache_link_add_source(kcache_link* link, const kcache_source* source);
-/* Adds the program's LTO-IR if it has any, else its cubin, else its PTX. */
+/* Adds the program's fatbin or LTO-IR if it has any, else its cubin, else its PTX. */
 kcache_status kcache_link_add_program(kcache_link* link, const kcache_program* program);
 kcache_status kcache_link_add_data(kcache_link* link, kcache_input type, const char* name, const void* data,
                                    size_t size);
@@ -211,6 +237,19 @@ kcache_status kcache_link_emit(kcache_link* link, kcache_output output);
 /* Gives a program as kcache_compile() does. */
 kcache_status kcache_link_run(kcache_client* client, const kcache_link* link, kcache_program** program);
 
+/* These do for links what kcache_compile_all(), kcache_start() and the memo's functions do for sources. Links
+ * and sources share one memo. */
+typedef kcache_link* (*kcache_link_callback)(void* context);
+kcache_status kcache_link_all(kcache_client* client, size_t count, const kcache_link* const* links,
+                              kcache_program** programs);
+kcache_status kcache_link_start(kcache_client* client, const kcache_link* link, kcache_pending** pending);
+kcache_status kcache_memo_link_program(kcache_client* client, const void* signature, size_t size,
+                                       unsigned flags, kcache_link_callback build, void* context,
+                                       kcache_program** program);
+kcache_status kcache_memo_link_kernel(kcache_client* client, const void* signature, size_t size,
+                                      unsigned flags, kcache_link_callback build, void* context,
+                                      const char* name, kcache_kernel** kernel);
+
 /* --- Programs ---
  * A pointer that these functions give is valid for as long as the program lives. */
 
@@ -222,6 +261,14 @@ typedef enum kcache_served {
   /* The request shared the result of an equal request that was already being compiled. */
   KCACHE_SERVED_JOINED = 3
 } kcache_served;
+
+/* Makes a program of a cubin, a fatbin, PTX or LTO-IR that was compiled earlier. The two arrays give it
+ * lowered names, and may be NULL if `name_count` is zero. `name` is for messages, and may be NULL. The
+ * program counts as KCACHE_SERVED_LOCAL. The kernels of such a fatbin cannot be found by their plain C++
+ * names. */
+kcache_status kcache_program_create(const char* name, const void* data, size_t size, size_t name_count,
+                                    const char* const* expressions, const char* const* lowered_names,
+                                    kcache_program** program);
 
 /* Returns its argument, which then needs one more release. */
 kcache_program* kcache_program_retain(kcache_program* program);
@@ -236,6 +283,10 @@ const char* kcache_program_key(const kcache_program* program);
 /* The size is zero for an output that was not made or not asked for. */
 kcache_status kcache_program_output(const kcache_program* program, kcache_output output, const char** data,
                                     size_t* size);
+/* The size is zero unless the program is a fatbin. A fatbin has no other output, and no key. */
+kcache_status kcache_program_fatbin(const kcache_program* program, const char** data, size_t* size);
+/* Returns the version of the NVRTC or nvJitLink that made the program, such as "13.0", or an empty string. */
+const char* kcache_program_toolkit_version(const kcache_program* program);
 kcache_status kcache_program_lowered_name(const kcache_program* program, const char* expression,
                                           const char** name);
 
@@ -336,6 +387,43 @@ typedef struct kcache_counters {
 } kcache_counters;
 
 kcache_status kcache_get_counters(kcache_counters* counters);
+
+/* --- The toolkit and the daemon ---
+ * A report is a list of names, each with a value as text. Later releases may add names. */
+
+size_t kcache_report_size(const kcache_report* report);
+/* These return an empty string for an index past the end. */
+const char* kcache_report_name(const kcache_report* report, size_t index);
+const char* kcache_report_value(const kcache_report* report, size_t index);
+void kcache_report_release(kcache_report* report);
+
+/* Reports "version", "library" and each "include_folder" of the toolkit that a source would use. `directory`
+ * is as in kcache_source_set_toolkit(), or NULL. This loads that NVRTC, so that it is the default from then
+ * on. */
+kcache_status kcache_describe_toolkit(const char* directory, kcache_report** report);
+
+/* These three ask the first daemon that the client can connect to. The first reports its "socket", "version",
+ * "pid" and "store". The second reports the counters of "cachectl stats". */
+kcache_status kcache_describe_daemon(kcache_client* client, kcache_report** report);
+kcache_status kcache_get_stats(kcache_client* client, kcache_report** report);
+
+/* An entry is removed if it passes every filter that is set, and at least one must be. */
+typedef struct kcache_purge_filter {
+  size_t size;
+  /* Each is a key from kcache_program_key(), or its first digits. */
+  const char* const* keys;
+  size_t key_count;
+  const char* arch;
+  uint64_t unused_for_milliseconds;
+  int all;
+  /* If this is set, the entries are counted but not removed. */
+  int dry_run;
+} kcache_purge_filter;
+
+/* Removes entries as "cachectl purge" does, and leaves the memo as it is. `entries` and `bytes` may be NULL.
+ */
+kcache_status kcache_purge(kcache_client* client, const kcache_purge_filter* filter, uint64_t* entries,
+                           uint64_t* bytes);
 
 #ifdef __cplusplus
 }

@@ -44,6 +44,7 @@ class Link {
   kcache_link* handle() const noexcept { return link_.get(); }
 
  private:
+  friend class Client;
   Link& with(kcache_status status) {
     detail::check(status);
     return *this;

@@ -3,6 +3,7 @@
 #include <kcache/kernel.hpp>
 #include <kcache/source.hpp>
 
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -41,6 +42,22 @@ class Program {
   // Takes ownership of the handle.
   explicit Program(kcache_program* program) noexcept : program_(program) {}
 
+  // Makes a program of a cubin, a fatbin, PTX or LTO-IR that was compiled earlier. The map goes from name
+  // expressions to their lowered names.
+  static Program from_bytes(const std::string& name, std::string_view code,
+                            const std::map<std::string, std::string>& lowered_names = {}) {
+    std::vector<const char*> expressions;
+    std::vector<const char*> symbols;
+    for (const auto& [expression, symbol] : lowered_names) {
+      expressions.push_back(detail::c_string(expression));
+      symbols.push_back(detail::c_string(symbol));
+    }
+    Program program;
+    detail::check(kcache_program_create(detail::c_string(name), code.data(), code.size(), symbols.size(),
+                                        expressions.data(), symbols.data(), program.program_.out()));
+    return program;
+  }
+
   bool ok() const noexcept { return kcache_program_status(handle()) == KCACHE_OK; }
   // If the program is not ok(), this throws an Error that says why.
   void check() const { check(kcache_program_status(handle())); }
@@ -48,11 +65,18 @@ class Program {
   std::string log() const { return kcache_program_log(handle()); }
   Served served() const noexcept { return static_cast<Served>(kcache_program_served(handle())); }
   std::string key() const { return kcache_program_key(handle()); }
+  std::string toolkit_version() const { return kcache_program_toolkit_version(handle()); }
 
   // These return an empty view if the output was not made or not asked for.
   std::string_view cubin() const { return output(Output::cubin); }
   std::string_view ptx() const { return output(Output::ptx); }
   std::string_view ltoir() const { return output(Output::ltoir); }
+  std::string_view fatbin() const {
+    const char* data = nullptr;
+    size_t size = 0;
+    check(kcache_program_fatbin(handle(), &data, &size));
+    return {data, size};
+  }
   std::string_view output(Output output) const {
     const char* data = nullptr;
     size_t size = 0;

@@ -78,6 +78,14 @@ class Source {
   Source& arch(const std::string& arch) {
     return with(kcache_source_set_arch(handle(), detail::c_string(arch)));
   }
+  // Makes the program a fatbin for all of these architectures.
+  Source& archs(const std::vector<std::string>& archs) {
+    if (archs.empty()) throw Error(KCACHE_INVALID_ARGUMENT, "the list of architectures is empty");
+    for (const std::string& one : archs) with(kcache_source_add_fatbin_arch(handle(), detail::c_string(one)));
+    return *this;
+  }
+  Source& toolkit_includes() { return with(kcache_source_add_toolkit_includes(handle())); }
+  Source& standard_headers() { return with(kcache_source_add_standard_headers(handle())); }
   Source& driver(const std::string& version) {
     return with(kcache_source_set_driver(handle(), detail::c_string(version)));
   }

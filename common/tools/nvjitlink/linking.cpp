@@ -1,6 +1,7 @@
 #include "common/tools/nvjitlink/linking.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
@@ -49,21 +50,23 @@ std::string explain_failure(const Request& link, const CompileOutput& output) {
   return refusal + input_arch + " in a link for the architecture " + arch_of(link) + "\n";
 }
 
-}  // namespace
+// This is a job whose sources have been compiled.
+struct PreparedLink {
+  Request request;
+  // These are the sources' logs and lowered names.
+  CompileOutput gathered = {};
+  // This is the result of the first source that did not compile.
+  std::optional<Result<Compiled>> failure = {};
+};
 
-Result<Compiled> link_parts(Request& link, std::vector<LinkPart> parts, const CompileAll& compile_all) {
-  std::vector<Request> sources;
-  for (LinkPart& part : parts) {
-    if (auto* source = std::get_if<Request>(&part))
-      sources.push_back(ltoir_request(std::move(*source), link));
-  }
-  std::vector<Result<Compiled>> fragments = compile_all(sources);
-
-  std::vector<Request> links{link};
-  Request& request = links.front();
-  CompileOutput gathered;
+PreparedLink prepare_link(LinkJob& job, std::span<const Request> sources,
+                          std::span<Result<Compiled>> fragments) {
+  Request& link = job.link;
+  PreparedLink prepared{link};
+  Request& request = prepared.request;
+  CompileOutput& gathered = prepared.gathered;
   size_t next = 0;
-  for (LinkPart& part : parts) {
+  for (LinkPart& part : job.parts) {
     if (auto* input = std::get_if<LinkInput>(&part)) {
       link_inputs(request).push_back(std::move(*input));
       continue;
@@ -71,7 +74,10 @@ Result<Compiled> link_parts(Request& link, std::vector<LinkPart> parts, const Co
     const Request& source = sources[next];
     Result<Compiled>& fragment = fragments[next];
     ++next;
-    if (!fragment || fragment->output.status != status_success) return std::move(fragment);
+    if (!fragment || fragment->output.status != status_success) {
+      prepared.failure = std::move(fragment);
+      return prepared;
+    }
     CompileOutput& output = fragment->output;
     link_inputs(request).push_back(
         {InputType::ltoir, file_name(source.name), Content::of(std::move(output.ltoir))});
@@ -92,7 +98,10 @@ Result<Compiled> link_parts(Request& link, std::vector<LinkPart> parts, const Co
     add_link_option(request, "-lto");
   request.ptx_if_newer = false;
 
-  Result<Compiled> linked = std::move(compile_all(links).front());
+  return prepared;
+}
+
+Result<Compiled> finish_link(const Request& request, CompileOutput& gathered, Result<Compiled> linked) {
   if (!linked) return linked;
   CompileOutput& output = linked->output;
   output.log = gathered.log + output.log + output.info_log;
@@ -100,6 +109,51 @@ Result<Compiled> link_parts(Request& link, std::vector<LinkPart> parts, const Co
   output.log += explain_failure(request, output);
   if (output.status == status_success) output.lowered_names = std::move(gathered.lowered_names);
   return linked;
+}
+
+}  // namespace
+
+std::vector<Result<Compiled>> link_all(std::vector<LinkJob>& jobs, const CompileAll& compile_all) {
+  std::vector<Request> sources;
+  std::vector<size_t> first_sources;
+  for (LinkJob& job : jobs) {
+    first_sources.push_back(sources.size());
+    for (LinkPart& part : job.parts) {
+      if (auto* source = std::get_if<Request>(&part))
+        sources.push_back(ltoir_request(std::move(*source), job.link));
+    }
+  }
+  std::vector<Result<Compiled>> fragments = compile_all(sources);
+
+  std::vector<PreparedLink> prepared;
+  std::vector<Request> links;
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    const size_t first = first_sources[index];
+    prepared.push_back(
+        prepare_link(jobs[index], std::span(sources).subspan(first), std::span(fragments).subspan(first)));
+    if (!prepared.back().failure) links.push_back(std::move(prepared.back().request));
+  }
+  std::vector<Result<Compiled>> linked = compile_all(links);
+
+  std::vector<Result<Compiled>> results;
+  size_t next = 0;
+  for (PreparedLink& one : prepared) {
+    if (one.failure) {
+      results.push_back(std::move(*one.failure));
+    } else {
+      results.push_back(finish_link(links[next], one.gathered, std::move(linked[next])));
+      ++next;
+    }
+  }
+  return results;
+}
+
+Result<Compiled> link_parts(Request& link, std::vector<LinkPart> parts, const CompileAll& compile_all) {
+  std::vector<LinkJob> jobs;
+  jobs.push_back({std::move(link), std::move(parts)});
+  Result<Compiled> result = std::move(link_all(jobs, compile_all).front());
+  link = std::move(jobs.front().link);
+  return result;
 }
 
 }  // namespace kcache::core

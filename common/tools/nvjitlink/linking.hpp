@@ -20,4 +20,13 @@ using CompileAll = std::function<std::vector<Result<Compiled>>(std::vector<Reque
 // The sources' name expressions are added to `link`, and their lowered names and logs to the result.
 Result<Compiled> link_parts(Request& link, std::vector<LinkPart> parts, const CompileAll& compile_all);
 
+struct LinkJob {
+  Request link;
+  std::vector<LinkPart> parts;
+};
+
+// Does what link_parts() does for each job, in two calls of `compile_all`: one for the sources of all jobs,
+// and one for the links.
+std::vector<Result<Compiled>> link_all(std::vector<LinkJob>& jobs, const CompileAll& compile_all);
+
 }  // namespace kcache::core

@@ -1,27 +1,19 @@
 #include "common/tools/nvrtc/compiler_heap.hpp"
 
-#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "common/os/heap.hpp"
+
 namespace kcache::core {
-namespace {
 
-char* heap_start = nullptr;
-
-}  // namespace
-
-void CompilerHeap::note_start() {
-  heap_start = static_cast<char*>(sbrk(0)) - mallinfo2().arena;
-}
-
-CompilerHeap::CompilerHeap() : start_(heap_start) {
-  const struct mallinfo2 taken = mallinfo2();
-  is_whole_ = taken.hblks == 0 && start_ + taken.arena == sbrk(0);
+CompilerHeap::CompilerHeap() : start_(heap_start()) {
+  const HeapFigures heap = heap_figures();
+  is_whole_ = heap.mapped_blocks == 0 && start_ + heap.bytes == sbrk(0);
   // The last block in use may extend a little into the free one's header.
   constexpr size_t margin = 32;
-  end_ = static_cast<char*>(sbrk(0)) - taken.keepcost + std::min(margin, taken.keepcost);
+  end_ = static_cast<char*>(sbrk(0)) - heap.free_bytes_at_top + std::min(margin, heap.free_bytes_at_top);
 }
 
 template <typename Accepts>

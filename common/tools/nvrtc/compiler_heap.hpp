@@ -38,9 +38,6 @@ struct FoundReference {
 // lives on the stack of the compiler's thread while the compiler waits for kcache.
 class CompilerHeap {
  public:
-  // A warm parent calls this once, before it compiles anything.
-  static void note_start();
-
   CompilerHeap();
 
   // Returns false if malloc() has taken memory from anywhere else, which a search would not cover.

@@ -1,6 +1,5 @@
 #include "common/tools/nvrtc/nvrtc.hpp"
 
-#include "common/tools/nvrtc/compiler_heap.hpp"
 #include "common/tools/nvrtc/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/nvrtc_task.hpp"
 
@@ -52,7 +51,6 @@ CompileOutput Nvrtc::run(const Request& request) const {
 }
 
 CompileOutput Nvrtc::warm_up() const {
-  CompilerHeap::note_start();
   const std::string arch = std::string(nvrtc_arch_flag) + "sm_" + std::to_string(info().architectures.at(0));
   NvrtcCall call;
   call.name = "warm_up.cu";

@@ -35,8 +35,14 @@ struct HeaderSet {
 
 // Holds what NVRTC compiles. This is the `input` of its requests.
 struct NvrtcInput {
+  using HeaderSets = std::vector<std::shared_ptr<const HeaderSet>>;
+
   Content source;
-  std::vector<std::shared_ptr<const HeaderSet>> header_sets;
+  HeaderSets header_sets;
+  // Only a client uses these two. Unless the first is empty, it is sent in place of `header_sets`. The second
+  // names the headers that were missing from it in earlier tries.
+  HeaderSets sent_header_sets;
+  std::vector<std::string> needed_headers;
 };
 
 inline NvrtcInput& nvrtc_input(Request& request) {

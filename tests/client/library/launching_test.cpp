@@ -87,6 +87,19 @@ TEST_F(Launching, FindsKernelsByNameExpressionSymbolAndPlainName) {
               HasSubstr("space::plain(int*)"));
 }
 
+TEST_F(Launching, TakesKernelsFromShippedBytesAndFromMemoisedLinks) {
+  const auto launch_one = [&](const api::Kernel& kernel, int value) {
+    kernel.launch(api::Config(1, 1), nullptr, out_);
+    expect_stored(value);
+  };
+  const auto storing = [](int value) {
+    return api::Source("k.cu", "__global__ void put(int* x) { *x = " + std::to_string(value) + "; }");
+  };
+  launch_one(api::Program::from_bytes("shipped", client_.compile(storing(4)).cubin()).kernel("put"), 4);
+  for (const int value : {5, 6})
+    launch_one(client_.kernel("link", "put", [&] { return api::Link().add(storing(value)); }), 5);
+}
+
 TEST_F(Launching, ReachesDeviceAndConstantGlobals) {
   const api::Program program = client_.compile(
       api::Source("k.cu", value_kernel("__constant__ int bias;\nnamespace space { __device__ int table[3]; "

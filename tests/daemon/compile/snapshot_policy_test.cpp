@@ -58,11 +58,11 @@ TEST_F(PausePlanning, KeepsOneUsersTextsWhileAnotherSendsMany) {
 }
 
 TEST(SnapshotBudget, TakesTheLeastRecentlyUsedOfTheUserWhoHasTheMost) {
-  const std::vector<SnapshotCost> costs{{1, 30}, {1, 30}, {1, 30}, {2, 40}};
+  const std::vector<OwnedBytes> costs{{1, 30}, {1, 30}, {1, 30}, {2, 40}};
   EXPECT_EQ(next_to_evict(costs, 130, 64), std::nullopt);
   EXPECT_EQ(next_to_evict(costs, 129, 64), 2U);
   EXPECT_EQ(next_to_evict(costs, 39, 64), 3U) << "it could never fit";
-  EXPECT_EQ(next_to_evict(std::vector<SnapshotCost>(65, {1, 1}), 1000, 64), 64U);
+  EXPECT_EQ(next_to_evict(std::vector<OwnedBytes>(65, {1, 1}), 1000, 64), 64U);
 }
 
 }  // namespace

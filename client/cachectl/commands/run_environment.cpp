@@ -1,0 +1,78 @@
+#include "client/cachectl/commands/run_environment.hpp"
+
+#include <filesystem>
+
+#include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/output/report.hpp"
+#include "common/base/text.hpp"
+#include "common/os/install_layout.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Adds the value to a colon-separated list. It goes last, because some libraries insist on being first.
+EnvironmentVariable with_last(const char* variable, const std::string& value) {
+  const std::string earlier = environment_value(variable);
+  if (contains(":" + earlier + ":", ":" + value + ":")) return {variable, earlier};
+  return {variable, earlier.empty() ? value : earlier + ":" + value};
+}
+
+// Puts the text between double quotes, with a backslash before each of the special characters.
+std::string double_quoted(std::string_view text, std::string_view special) {
+  std::string quoted = "\"";
+  for (const char letter : text) {
+    if (special.find(letter) != std::string_view::npos) quoted += '\\';
+    quoted += letter;
+  }
+  return quoted + '"';
+}
+
+}  // namespace
+
+Result<std::vector<EnvironmentVariable>> run_environment() {
+  const auto preload = installed_file(Folder::lib, "libkcache-preload.so");
+  if (!preload) return preload.error();
+  if (contains(*preload, ":"))
+    return Error{ErrorCode::unsupported, "the dynamic linker cannot take the colon in " + *preload};
+  std::vector<EnvironmentVariable> variables;
+  // The dynamic linker also splits LD_PRELOAD at spaces, so a path with a space goes through LD_LIBRARY_PATH.
+  const bool has_space = contains(*preload, " ");
+  if (has_space)
+    variables.push_back(with_last("LD_LIBRARY_PATH", std::filesystem::path(*preload).parent_path()));
+  variables.push_back(with_last("LD_PRELOAD", has_space ? file_name(*preload) : *preload));
+  const char* start = getenv("KCACHE_START_DAEMON");
+  variables.push_back({"KCACHE_START_DAEMON", start != nullptr ? start : "1"});
+  // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
+  const std::string any_order = "verify_asan_link_order=0:";
+  const std::string asan = environment_value("ASAN_OPTIONS");
+  variables.push_back({"ASAN_OPTIONS", asan.starts_with(any_order) ? asan : any_order + asan});
+  return variables;
+}
+
+int run_env(bool for_dockerfile, bool json) {
+  const auto variables = run_environment();
+  if (!variables) return fail(variables.error(), json);
+  Json report = Json::object();
+  std::string lines;
+  for (const auto& [name, value] : *variables) {
+    if (for_dockerfile && contains(value, "\n"))
+      return fail({ErrorCode::invalid_argument,
+                   std::string(name) + " has a line break, which a Dockerfile cannot hold"},
+                  json);
+    report[name] = value;
+    lines += for_dockerfile ? "ENV " : "export ";
+    lines.append(name)
+        .append("=")
+        .append(double_quoted(value, for_dockerfile ? "\"\\$" : "\"\\$`"))
+        .append("\n");
+  }
+  if (json) {
+    print_json(report);
+  } else {
+    // A shell must get the values exactly, so control characters are not escaped here.
+    std::fputs(lines.c_str(), stdout);
+  }
+  return exit_done;
+}
+
+}  // namespace kcache::core

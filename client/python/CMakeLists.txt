@@ -1,0 +1,14 @@
+# The module finds the libraries and cachectl through a generated file, which names their folders below the prefix.
+file(RELATIVE_PATH lib_from_prefix "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+file(RELATIVE_PATH bin_from_prefix "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_BINDIR}")
+set(KCACHE_PYTHON_DIR lib/python3/dist-packages CACHE STRING "The folder below the prefix for the Python module")
+
+# The build tree has a copy of the module too, so PYTHONPATH=build/lib/python3/dist-packages works.
+set(KCACHE_BUILT_MODULE "${PROJECT_BINARY_DIR}/lib/python3/dist-packages/kcache" CACHE INTERNAL "")
+file(GLOB files CONFIGURE_DEPENDS kcache/*.py kcache/py.typed)
+foreach(file IN LISTS files)
+  get_filename_component(name "${file}" NAME)
+  configure_file("${file}" "${KCACHE_BUILT_MODULE}/${name}" COPYONLY)
+endforeach()
+configure_file(_layout.py.in "${KCACHE_BUILT_MODULE}/_layout.py" @ONLY)
+install(DIRECTORY "${KCACHE_BUILT_MODULE}" DESTINATION "${KCACHE_PYTHON_DIR}" PATTERN __pycache__ EXCLUDE)

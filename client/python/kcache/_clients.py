@@ -1,0 +1,81 @@
+"""Makes the calls that wait, in such a way that Python's signal handlers still run and Ctrl-C ends them."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Generator
+from typing import Any
+
+from . import _library
+
+
+class Client:
+    """Owns a kcache_client. It is never released while a daemon thread may be using it."""
+
+    def __init__(self, should_cancel: Any = None) -> None:
+        self._should_cancel = should_cancel
+        options = _library.ClientOptions(size=ctypes.sizeof(_library.ClientOptions), start_daemon=1)
+        if should_cancel is not None:
+            options.should_cancel = should_cancel
+        self.handle = ctypes.c_void_p()
+        _library.check(_library.client_create(ctypes.byref(options), ctypes.byref(self.handle)))
+
+
+class _MainThreadClient(Client):
+    """A client whose waits end when a signal handler raises an exception. It serves one call at a time.
+
+    Python runs signal handlers only on the main thread, and only while that runs Python code. So the library
+    calls back into Python while it waits. ctypes would swallow an exception that a handler raises as the
+    callback begins. The callback therefore resumes a generator, which is inside its `try` already.
+    """
+
+    def __init__(self) -> None:
+        self.raised: BaseException | None = None
+        watcher = self._watch()
+        next(watcher)
+        super().__init__(_library.CancelCallback(watcher.send))
+
+    def _watch(self) -> Generator[int, object, None]:
+        try:
+            # Python reports an exception from the end of a loop as if it came from just before the loop.
+            yield 0
+            while True:
+                yield 0
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            self.raised = error
+        while True:
+            yield 1
+
+
+_shared: list[Client] = []
+# A signal handler may compile while the main thread waits, so there can be more than one of these.
+_idle: list[_MainThreadClient] = []
+
+
+def shared_client() -> Client:
+    """Returns the client of all other threads, and of started compiles."""
+    if not _shared:
+        _shared.append(Client())
+    return _shared[0]
+
+
+def call(function: Any, *arguments: object) -> int:
+    """Calls a function of the library that takes a client first, and returns its status."""
+    status: int
+    if threading.get_ident() != threading.main_thread().ident:
+        status = function(shared_client().handle, *arguments)
+        return status
+    client = _idle.pop() if _idle else _MainThreadClient()
+    try:
+        status = function(client.handle, *arguments)
+    finally:
+        if client.raised is None:
+            _idle.append(client)
+        else:
+            _library.client_release(client.handle)
+    if client.raised is not None:
+        raise client.raised
+    return status

@@ -1,0 +1,9 @@
+# What a wheel holds. pip installs its scripts in bin/ below the environment's prefix, and its data in the prefix itself.
+set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
+set(private "${SKBUILD_DATA_DIR}/${CMAKE_INSTALL_LIBDIR}")
+install(TARGETS cachectl kcached DESTINATION "${SKBUILD_SCRIPTS_DIR}" ${for_wheel})
+install(TARGETS kcache-worker kcache-preload DESTINATION "${private}" ${for_wheel})
+# A wheel cannot hold symbolic links, so the library is installed under its soname alone.
+install(PROGRAMS $<TARGET_FILE:kcache> DESTINATION "${private}" RENAME libkcache.so.1 ${for_wheel})
+install(DIRECTORY "${KCACHE_BUILT_MODULE}" DESTINATION "${SKBUILD_PLATLIB_DIR}" ${for_wheel} PATTERN __pycache__ EXCLUDE)
+install(FILES ../../LICENSE DESTINATION "${SKBUILD_METADATA_DIR}/licenses" ${for_wheel})
