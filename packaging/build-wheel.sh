@@ -31,7 +31,8 @@ nanopb_plugin=$(command -v protoc-gen-nanopb)
 export PATH=$toolchain/bin:$PATH PKG_CONFIG_LIBDIR=$toolchain/lib/pkgconfig PKG_CONFIG_PATH=
 export CC=$cpu-conda-linux-gnu-gcc CXX=$cpu-conda-linux-gnu-g++
 export CFLAGS=-fstack-protector-strong CXXFLAGS=-fstack-protector-strong
-export LDFLAGS="-Wl,-z,relro -Wl,-rpath-link,$toolchain/lib"
+# The libraries need the environment's libstdc++, which is newer than the one that comes with the compiler.
+export LDFLAGS="-Wl,-z,relro -L$toolchain/lib -Wl,-rpath-link,$toolchain/lib"
 CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL
 definitions=(

@@ -14,6 +14,7 @@ import subprocess
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 
 # Each replacement is as long as what it replaces, because the names are changed in place.
 PRIVATE_VERSIONS = {"GLIBCXX_": "KCLIBCX_", "CXXABI_": "KCXABI_", "NETTLE_": "KCNTTL_"}
@@ -39,17 +40,17 @@ def needed_from(environment: Path, file: Path) -> list[str]:
 def make_versions_private(file: Path) -> None:
     """Renames the symbol versions that the file defines or needs."""
     with file.open("r+b") as stream:
-        elf = ELFFile(stream)
-        strings = elf.get_section_by_name(".dynstr")["sh_offset"]
         names: dict[int, str] = {}
-        for section_name, field in ((".gnu.version_d", "vda_name"), (".gnu.version_r", "vna_name")):
-            section = elf.get_section_by_name(section_name)
-            for _, versions in section.iter_versions() if section else ():
-                names.update({version[field]: version.name for version in versions})
+        for section in ELFFile(stream).iter_sections():
+            if isinstance(section, (GNUVerDefSection, GNUVerNeedSection)):
+                field = "vda_name" if isinstance(section, GNUVerDefSection) else "vna_name"
+                strings = section.stringtable["sh_offset"]
+                for _, versions in section.iter_versions():
+                    names.update({strings + version[field]: version.name for version in versions})
         for offset, name in names.items():
             for usual, private in PRIVATE_VERSIONS.items():
                 if name.startswith(usual):
-                    stream.seek(strings + offset)
+                    stream.seek(offset)
                     stream.write(private.encode())
 
 
@@ -65,7 +66,13 @@ def copy_licences(environment: Path, libraries: set[str], licences: Path) -> Non
             f"{package['name']} {package['version']}, build {package['build']}, from conda-forge.\n"
             f"Licence: {package['license']}\n"
         )
-        shutil.copytree(Path(package["extracted_package_dir"]) / "info/licenses", folder, dirs_exist_ok=True)
+        unpacked = Path(package["extracted_package_dir"])
+        if package["name"] == "libstdcxx":
+            # This package has only the exception that GCC adds to its licence.
+            shutil.copytree(unpacked / "share/licenses/libstdc++", folder, dirs_exist_ok=True)
+            shutil.copy("/usr/share/common-licenses/GPL-3", folder)
+        else:
+            shutil.copytree(unpacked / "info/licenses", folder, dirs_exist_ok=True)
 
 
 def main() -> None:

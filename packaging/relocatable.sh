@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Makes an installation that works wherever it is copied to. Source it from the top of the checkout, after a build.
+# Makes the GPU check's installation, which works wherever it is copied to. Source it from the top of the checkout, after
+# a build.
 
 # install_tree FOLDER
 install_tree() {

@@ -75,6 +75,8 @@ def make_source(source: Source, handle: c_void_p, default_toolkit: object = None
     if isinstance(source.arch, str):
         check(_library.source_set_arch(handle, c_string("arch", source.arch)))
     elif source.arch is not None:
+        if not isinstance(source.arch, Iterable):
+            raise wrong_type("arch", "a str or a list", source.arch)
         archs = [c_string("an architecture", arch) for arch in items_of("arch", source.arch)]
         if not archs:
             raise Error("arch is an empty list", "invalid_argument")

@@ -10,7 +10,11 @@ namespace {
 class Cancelling : public LibraryTest {
  protected:
   static api::Source endless() {
-    return api::Source("endless.cu", nvrtc_input(endless_request()).source.text).arch("sm_90");
+    Request request = endless_request();
+    api::Source made("endless.cu", nvrtc_input(request).source.text);
+    for (const Header& header : nvrtc_input(request).header_sets.at(0)->headers)
+      made.header(header.name, header.text);
+    return made.arch("sm_90");
   }
 
   api::Client cancellable(bool fallback = false) {
