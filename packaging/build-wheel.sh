@@ -57,11 +57,8 @@ say "Building the wheel"
   "--config-settings=build-dir=$PWD/build-wheel" "${definitions[@]/#/--config-settings=cmake.define.}" >&2
 "${tools[@]}" -m wheel unpack --dest "$work/wheel" "$work"/*.whl >/dev/null
 unpacked=$work/wheel/$name
-# The data will lie at the prefix, and the scripts in its bin/. They are put so while their search paths are set.
 prefix=$unpacked/$name.data/data
-mv "$prefix/../scripts" "$prefix/bin"
 carry "$prefix/libexec/kcache" "$unpacked/$name.dist-info/licenses" "$prefix"/bin/* "$prefix"/libexec/kcache/*
-mv "$prefix/bin" "$prefix/../scripts"
 platform=manylinux_2_28_$cpu
 sed -i "s/^Tag: .*/Tag: py3-none-$platform/" "$unpacked/$name.dist-info/WHEEL"
 mkdir -p dist

@@ -79,12 +79,12 @@ Result<Compiled> ask_cache(Request& request, const RealLibrary& library) {
 }
 
 void note_result(const Request& request, const Result<Compiled>& result) {
-  pool().note(request, result);
+  pool().note(request, result, ClientPool::OnError::caller_compiles);
 }
 
 void note_bypass(const Request& request, const std::string& reason, const Compiled* noted) {
   if (noted != nullptr) pool().retract(*noted);
-  pool().note(request, Error{ErrorCode::unsupported, reason});
+  note_result(request, Error{ErrorCode::unsupported, reason});
 }
 
 std::optional<std::vector<std::string>> strings_from(const char* const* array, int64_t count) {

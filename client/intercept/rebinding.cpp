@@ -1,15 +1,13 @@
 #include "client/intercept/rebinding.hpp"
 
 #include <dlfcn.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <set>
 
 #include "client/library/boundary.hpp"
 #include "client/preload/attaching.h"
 #include "client/process/fork_safety.hpp"
-#include "client/toolkit/mapped_library.hpp"
+#include "client/toolkit/library_patching.hpp"
 #include "common/base/text.hpp"
 #include "common/os/install_layout.hpp"
 #include "common/os/shared_library.hpp"
@@ -28,7 +26,6 @@ struct Rebound {
   uint64_t loads = 0;
   uint64_t unloads = 0;
 
-  // The mutex also keeps two threads from changing the protection of one page.
   static inline ForkSafeMutex mutex;
   static Rebound& all() KCACHE_REQUIRES(mutex) {
     static auto* const record = new Rebound;
@@ -70,25 +67,6 @@ bool is_compiler(const ListedLibrary& library) {
   return is_named(library, "libnvrtc") || is_named(library, "libnvJitLink") || is_named(library, "libnvvm");
 }
 
-// Replaces the word, unless another thread has changed it. Returns whether it did.
-bool replace_word(const MappedLibrary& library, uintptr_t address, void* expected, void* value) {
-  const auto* segment = library.segment_at(address);
-  if (segment == nullptr || (segment->p_flags & PF_W) == 0 || address % sizeof value != 0) return false;
-  // The dynamic linker makes the whole pages of this segment read-only once it has filled them in.
-  const auto page_size = static_cast<uintptr_t>(getpagesize());
-  const uintptr_t page = address - address % page_size;
-  const auto* sealed = library.segment_at(address, PT_GNU_RELRO);
-  const bool is_read_only =
-      sealed != nullptr && page + page_size <= library.base + sealed->p_vaddr + sealed->p_memsz;
-  const Lock lock(Rebound::mutex);
-  if (is_read_only && mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ | PROT_WRITE) != 0)
-    return false;
-  const bool is_replaced =
-      std::atomic_ref(*reinterpret_cast<void**>(address)).compare_exchange_strong(expected, value);
-  if (is_read_only) mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ);
-  return is_replaced;
-}
-
 // Returns the name of the exported function at this very address, or null.
 const char* function_at(void* address) {
   Dl_info place{};
@@ -116,24 +94,9 @@ void* replacement_for_import(const ListedLibrary& library, void* handle, std::st
 }
 
 void rebind_imports(const ListedLibrary& library, void* handle) {
-  const MappedLibrary& mapped = library.mapped;
-  const auto* symbols = static_cast<const Elf64_Sym*>(mapped.dynamic_table(DT_SYMTAB));
-  const auto* strings = static_cast<const char*>(mapped.dynamic_table(DT_STRTAB));
-  for (const auto& [table_tag, size_tag] :
-       {std::pair(DT_JMPREL, DT_PLTRELSZ), std::pair(DT_RELA, DT_RELASZ)}) {
-    const auto* table = static_cast<const Elf64_Rela*>(mapped.dynamic_table(table_tag));
-    if (table == nullptr || symbols == nullptr || strings == nullptr) continue;
-    for (const Elf64_Rela& entry :
-         std::span(table, mapped.dynamic_number(size_tag).value_or(0) / sizeof *table)) {
-      const size_t index = ELF64_R_SYM(entry.r_info);
-      if (index == 0 || entry.r_addend != 0 || symbols[index].st_shndx != SHN_UNDEF) continue;
-      const uintptr_t slot = mapped.base + entry.r_offset;
-      if (slot % sizeof(void*) != 0) continue;
-      void* now = std::atomic_ref(*reinterpret_cast<void**>(slot)).load();
-      void* wanted = replacement_for_import(library, handle, strings + symbols[index].st_name, now);
-      if (wanted != now) replace_word(mapped, slot, now, wanted);
-    }
-  }
+  replace_imports(library.mapped, [&](std::string_view name, void* now) {
+    return replacement_for_import(library, handle, name, now);
+  });
 }
 
 // Every dlsym() of the process calls this, so it must be quick if nothing has been loaded since the last

@@ -152,8 +152,12 @@ void ClientPool::retract(const Compiled& compiled) {
   if (!run_folder_.empty()) retract_from_run(run_folder_, compiled);
 }
 
-void ClientPool::note(const Request& request, const Result<Compiled>& result) {
-  count(result);
+void ClientPool::note(const Request& request, const Result<Compiled>& result, OnError on_error) {
+  if (!result && on_error == OnError::caller_compiles) {
+    count_bypass(result.error().code);
+  } else {
+    count(result);
+  }
   if (!run_folder_.empty()) report_to_run(run_folder_, request, result);
   if (prints_log_) write_all(STDERR_FILENO, "kcache: " + log_line(request, result) + '\n');
   kcache_log_callback log = nullptr;

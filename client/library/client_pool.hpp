@@ -35,8 +35,10 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
 
   const CacheClient::Options& options() const { return options_; }
 
+  enum class OnError { request_fails, caller_compiles };
   // Counts and logs a request that has ended. compile(), compile_all() and conclude() call this themselves.
-  void note(const Request& request, const Result<Compiled>& result);
+  void note(const Request& request, const Result<Compiled>& result,
+            OnError on_error = OnError::request_fails);
   // Takes back the counts of a result that was passed to note(), but did not save the compile after all.
   void retract(const Compiled& compiled);
 

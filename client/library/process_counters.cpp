@@ -45,6 +45,12 @@ void count(const Result<Compiled>& result) {
   if (result->bypass) ++counter_for(result->bypass->code, counters);
 }
 
+void count_bypass(ErrorCode reason) {
+  const Lock lock(ProcessCounters::mutex);
+  ++ProcessCounters::values.local;
+  ++counter_for(reason, ProcessCounters::values);
+}
+
 void uncount(const Compiled& compiled) {
   const Lock lock(ProcessCounters::mutex);
   kcache_counters& counters = ProcessCounters::values;

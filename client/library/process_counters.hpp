@@ -11,6 +11,8 @@ namespace kcache::core {
 void count(const Result<Compiled>& result);
 std::string log_line(const Request& request, const Result<Compiled>& result);
 
+// Counts a request that the program goes on to compile with its own library.
+void count_bypass(ErrorCode reason);
 // Takes back the count of a request that a daemon served.
 void uncount(const Compiled& compiled);
 

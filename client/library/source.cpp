@@ -9,11 +9,19 @@
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
+#include "common/tools/nvrtc/placeholders.hpp"
 #include "common/tools/validation.hpp"
 
 using namespace kcache::core;
 
 namespace {
+
+// Copies a source or a header without the byte-order mark that some editors save, which NVRTC may refuse.
+Result<std::string> text_from(const char* text, size_t size) {
+  auto bytes = bytes_from(text, size);
+  if (bytes && bytes->starts_with(byte_order_mark)) bytes->erase(0, byte_order_mark.size());
+  return bytes;
+}
 
 // Applies a change that has no error of its own to a handle, with the checks of guarded().
 template <typename Handle, typename Change, typename... Pointers>
@@ -115,7 +123,7 @@ kcache_status kcache_header_set_create(size_t count, const char* const* names, c
             return Error{ErrorCode::invalid_argument, "the name or the text of a header is null"};
           }
           const size_t size = sizes != nullptr ? sizes[index] : std::strlen(texts[index]);
-          auto text = bytes_from(texts[index], size);
+          auto text = text_from(texts[index], size);
           if (!text) return text.error();
           headers.push_back({names[index], std::move(*text)});
         }
@@ -132,7 +140,7 @@ void kcache_header_set_release(kcache_header_set* set) {
 kcache_status kcache_source_create(const char* name, const char* text, size_t size, kcache_source** source) {
   return guarded(
       [&]() -> Result<> {
-        auto bytes = bytes_from(text, size);
+        auto bytes = text_from(text, size);
         if (!bytes) return bytes.error();
         auto made = std::make_unique<kcache_source>();
         made->request = compile_request(name != nullptr ? name : "", std::move(*bytes));
@@ -165,7 +173,7 @@ kcache_status kcache_source_add_header(kcache_source* source, const char* name, 
                                        size_t size) {
   return guarded(
       [&]() -> Result<> {
-        auto bytes = bytes_from(text, size);
+        auto bytes = text_from(text, size);
         if (!bytes) return bytes.error();
         source->headers.push_back({name, std::move(*bytes)});
         return {};

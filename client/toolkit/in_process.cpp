@@ -8,6 +8,7 @@
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
 #include "client/process/fork_safety.hpp"
+#include "client/toolkit/compiler_signals.hpp"
 #include "common/tools/compiler.hpp"
 #include "common/tools/validation.hpp"
 
@@ -60,7 +61,9 @@ Result<std::unique_ptr<Compiler>> load_compiler(const OwnToolkit& toolkit) {
     }
   }
   const LoadingLibrary loading;
-  return toolkit.tool().load(*libraries);
+  auto compiler = toolkit.tool().load(*libraries);
+  if (compiler && is_background_thread()) keep_signal_handlers_from(libraries->front());
+  return compiler;
 }
 
 Result<Compiled> run_with(const Compiler& compiler, Request request) {

@@ -1,8 +1,7 @@
 """Compiles a kernel through kcache, and launches it with cuda.core."""
 
-from cuda.core import Device, Kernel, LaunchConfig, ObjectCode, launch
-
 import kcache
+from cuda.core import Device, Kernel, LaunchConfig, ObjectCode, launch
 
 SOURCE = r"""
 template <int Answer>

@@ -1,7 +1,6 @@
 """Compiles a kernel through kcache, and launches it with CuPy."""
 
 import cupy
-
 import kcache
 
 SOURCE = """

@@ -1,7 +1,8 @@
-# What a wheel holds. pip installs its scripts in bin/ below the environment's prefix, and its data in the prefix itself.
+# What a wheel holds. pip installs its data in the environment's prefix. The programs count as data too, so that their
+# paths to the libraries are right inside the wheel as well, which is where auditwheel follows them.
 set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 set(private "${SKBUILD_DATA_DIR}/${CMAKE_INSTALL_LIBDIR}")
-install(TARGETS cachectl kcached DESTINATION "${SKBUILD_SCRIPTS_DIR}" ${for_wheel})
+install(TARGETS cachectl kcached DESTINATION "${SKBUILD_DATA_DIR}/bin" ${for_wheel})
 install(TARGETS kcache-worker kcache-preload DESTINATION "${private}" ${for_wheel})
 # A wheel cannot hold symbolic links, so the library is installed under its soname alone.
 install(PROGRAMS $<TARGET_FILE:kcache> DESTINATION "${private}" RENAME libkcache.so.1 ${for_wheel})

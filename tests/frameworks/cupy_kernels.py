@@ -4,13 +4,13 @@ CuPy generates and compiles its kernels as always. Only its calls of the CUDA ru
 replaced, by functions that do nothing. The seconds of all calls together go to standard error.
 """
 
-import ctypes
 import hashlib
 import itertools
 import sys
 import time
 
 from cupy_backends.cuda.api import driver, runtime
+from cupy_capsules import replace
 
 CUDA_VERSION = 13000
 # The keys are values of cudaDeviceAttr. The last two are the compute capability.
@@ -46,23 +46,6 @@ NAMES = [
         "streamSynchronize",
     ),
 ]
-replacements = []
-
-
-def replace(module, name):
-    """On import, CuPy's compiled modules take each other's functions from a table of capsules."""
-    api = ctypes.pythonapi
-    api.PyCapsule_GetName.restype = ctypes.c_char_p
-    api.PyCapsule_New.restype = ctypes.py_object
-    signature = api.PyCapsule_GetName(ctypes.py_object(module.__pyx_capi__[name]))
-    gives_object = signature.startswith(b"PyObject *")
-    function = RESULTS.get(name, lambda *_: None if gives_object else 0)
-    callback = ctypes.PYFUNCTYPE(ctypes.py_object if gives_object else ctypes.c_ssize_t, ctypes.c_ssize_t)(
-        function
-    )
-    replacements.append((callback, signature))
-    module.__pyx_capi__[name] = api.PyCapsule_New(callback, signature, None)
-    setattr(module, name, function)
 
 
 def calls(cupy, ndimage):
@@ -80,7 +63,7 @@ def main():
     for module in (runtime, driver):
         for name in NAMES:
             if name in module.__pyx_capi__:
-                replace(module, name)
+                replace(module, name, RESULTS.get(name))
     import cupy
     from cupy.cuda import compiler
     from cupyx.scipy import ndimage

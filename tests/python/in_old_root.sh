@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # in_old_root.sh WHEEL TARBALL TOOLKIT runs old_root_user.py, without root and without a network, in a root file system
-# that has only glibc 2.28 and Python 3.9. tests/python/run.sh fetches those from conda-forge.
+# that has only glibc 2.28, GCC's run-time libraries and Python 3.9. tests/python/run.sh fetches those from conda-forge.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -11,7 +11,8 @@ chmod 755 "$root"
 mkdir -p "$root"/{cuda,dev,given,lib64,proc,python}
 mkdir -m 1777 "$root"/{home,tmp}
 cp -a "$old"/*-conda-linux-gnu/sysroot/lib64/*.so* "$root/lib64"
-cp -L "$old/lib/libgcc_s.so.1" "$root/lib64"
+# NVRTC's builtins need libstdc++.
+cp -L "$old"/lib/{libgcc_s.so.1,libstdc++.so.6} "$root/lib64"
 cp "$1" "$2" tests/python/old_root_user.py "$root/given"
 chmod -R a+rX "$root"
 

@@ -42,7 +42,16 @@ def install_and_run():
     start = time.monotonic()
     output_of("venv/bin/pip", "install", "--no-index", *glob.glob("/given/*.whl"))
     for _ in range(2):
-        command = ["venv/bin/cachectl", "run", "--summary", "--json", "--", "venv/bin/python", __file__, "job"]
+        command = [
+            "venv/bin/cachectl",
+            "run",
+            "--summary",
+            "--json",
+            "--",
+            "venv/bin/python",
+            __file__,
+            "job",
+        ]
         finished = subprocess.run(command, stderr=subprocess.PIPE, text=True)
         assert finished.returncode == 0, finished.stderr
         print(json.dumps(json.loads(finished.stderr)))

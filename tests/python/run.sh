@@ -9,7 +9,7 @@ source packaging/setup.sh
 [[ -x build/bin/cachectl ]] || die "there is no build in build/. Run tests/run.sh"
 install_packages git mount python3-venv util-linux
 built=$(packaging/build-wheel.sh)
-provide_conda_packages old-system python=3.9 pip sysroot_linux-"${HOSTTYPE/x86_64/64}"=2.28
+provide_conda_packages old-system python=3.9 pip libstdcxx sysroot_linux-"${HOSTTYPE/x86_64/64}"=2.28
 provide_wheels mypy mypy==2.4.1
 
 environment=$PWD/.cache/python-tests

@@ -26,7 +26,9 @@ def sample(name):
 def run(*command, environment=None, **options):
     """Runs a command that must succeed."""
     environment = {**os.environ, **(environment or {})}
-    finished = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, **options)
+    finished = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=120, **options
+    )
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished
 

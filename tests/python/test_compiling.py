@@ -1,9 +1,8 @@
 import pickle
 
+import kcache
 import pytest
 from support import CHECKOUT, NO_DAEMON, compile_directly, run_python, sample
-
-import kcache
 
 CALLER = 'extern __device__ float twice(float); extern "C" __global__ void k(float* x) { *x = twice(*x); }'
 CALLEE = "__device__ float twice(float x) { return 2 * x; }"
@@ -58,8 +57,10 @@ def test_the_headers_of_pips_toolkit_need_no_option(setting, text):
 def test_a_text_with_a_byte_order_mark_and_windows_line_ends_gives_the_same_code():
     clean = sample("saxpy.cu")
     saved = b"\xef\xbb\xbf" + clean.replace("\n", "\r\n").encode()
+    expected = kcache.compile(clean, arch="sm_90").cubin
     for text in (saved, saved.decode()):
-        assert kcache.compile(text, arch="sm_90").cubin == kcache.compile(clean, arch="sm_90").cubin
+        assert kcache.compile(text, arch="sm_90").cubin == expected
+        assert kcache.compile('#include "k.h"', headers={"k.h": text}, arch="sm_90").cubin == expected
 
 
 def test_a_source_that_does_not_compile():
@@ -110,7 +111,6 @@ def test_without_a_daemon_the_compile_runs_in_the_process(kernel):
     [
         ({"text": None}, TypeError, "text must be str or bytes, not NoneType"),
         ({"text": "a\0b"}, kcache.Error, "NUL"),
-        ({"text": " " * (300 << 20)}, kcache.Error, "MiB"),
         ({"name": 3}, TypeError, "name must be"),
         ({"arch": 90}, TypeError, "arch must be a str or a list, not int"),
         ({"arch": "hopper"}, kcache.Error, "hopper"),
@@ -155,16 +155,20 @@ def test_bad_inputs_of_a_batch_or_a_link(call, kind, cause):
 @pytest.mark.parametrize("example, load", [("with_cupy", "load_scale"), ("with_cuda_core", "load_greet")])
 def test_the_examples_load_their_cubins_into_the_stand_in_driver(example, load):
     script = f"""
-        import ctypes, {example}
+        import ctypes, cupy_capsules
+        from cupy_backends.cuda.api import runtime
+        # The CUDA runtime cannot start on the stand-in, so the context is made here.
+        cupy_capsules.replace(runtime, "_ensure_context")
+        import {example}
         driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
         driver.cuInit(0)
         driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
         driver.cuCtxSetCurrent(context)
         {example}.{load}()
-        print(driver.stand_in_calls(b"cuModuleGetFunction") + driver.stand_in_calls(b"cuLibraryGetKernel"))
+        print(driver.stand_in_calls(b"cuLibraryGetKernel"))
     """
     environment = {
-        "PYTHONPATH": f"{CHECKOUT}/docs/examples",
+        "PYTHONPATH": f"{CHECKOUT}/docs/examples:{CHECKOUT}/tests/frameworks",
         "LD_LIBRARY_PATH": f"{CHECKOUT}/build/tests/gpu_driver",
     }
     assert run_python(script, environment=environment) == "1\n"

@@ -71,13 +71,15 @@ print(kcache.counters().hits + kcache.counters().misses)
 
 def test_a_library_that_is_out_of_reach_causes_a_warning():
     script = """
-import kcache, pytest
-address = ctypes.cast(nvrtc["nvrtcCompileProgram"], ctypes.c_void_p).value
-import gc; gc.collect()
+import client, gc, kcache, pytest
+client.compile_with(nvrtc, b"k.cu", [])
+# NVRTC has now been used, and enable() finds no caller of it.
+del nvrtc
+gc.collect()
 with pytest.warns(RuntimeWarning, match="may go on compiling without the cache"):
     kcache.enable()
 """
-    run_python(LOAD_NVRTC + script)
+    run_python(LOAD_NVRTC + script, environment=WITH_CLIENTS)
 
 
 def test_without_a_daemon_a_library_works_as_before(kernel):
@@ -126,7 +128,7 @@ def test_in_a_jupyter_kernel_and_after_its_restart(kernel, tmp_path, monkeypatch
 
 
 def test_cachectl_env_gives_a_shell_the_environment_of_cachectl_run():
-    awkward = {"ASAN_OPTIONS": "a=\"$HOME\" `id` \\ ' b"}
+    awkward = {"ASAN_OPTIONS": 'a="$HOME" `id` \\ \' b'}
     wanted = json.loads(run(CACHECTL, "env", "--json", environment=awkward).stdout)
     assert wanted["LD_PRELOAD"].endswith("/libkcache-preload.so")
     show = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]

@@ -1,6 +1,7 @@
 """Threads, child processes and Ctrl-C. The benchmark measures how soon a cancelled call returns."""
 
 import functools
+import json
 import multiprocessing
 import signal
 import subprocess
@@ -8,16 +9,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-from support import ENDLESS, NO_DAEMON, compile_directly, run_python, wait_until
-
 import kcache
+import pytest
+from support import CACHECTL, ENDLESS, NO_DAEMON, compile_directly, run, run_python, wait_until
 
 compile_for_hopper = functools.partial(kcache.compile, name="k.cu", arch="sm_90")
 
 
 def wait_for_running(count):
-    wait_until(lambda: kcache.stats()["running"] == count)
+    wait_until(lambda: json.loads(run(CACHECTL, "status", "--json").stdout)["running"] == count)
 
 
 def test_many_threads_share_one_compile(kernel):

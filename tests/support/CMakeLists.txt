@@ -23,7 +23,7 @@ add_outsider(getenv_spy LIBRARY SOURCES getenv_spy.c)
 add_outsider(plugin LIBRARY SOURCES plugin.c LIBRARIES cuda_headers "${NVRTC_LIBRARY}")
 add_outsider(opening_plugin LIBRARY SOURCES opening_plugin.c)
 add_outsider(prying_nvrtc LIBRARY SOURCES prying_nvrtc.c)
-add_outsider(gpu_driver LIBRARY SOURCES gpu_driver.cpp LIBRARIES cuda_headers)
+add_outsider(gpu_driver LIBRARY SOURCES gpu_driver.cpp gpu_driver_for_python.cpp LIBRARIES cuda_headers)
 set_target_properties(gpu_driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/gpu_driver")
 

@@ -5,7 +5,6 @@
 #include "tests/support/gpu_driver.h"
 
 #include <cuda.h>
-#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -357,27 +356,6 @@ CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* nam
                ? give(kernel, &state.kernels.emplace_back(CUkern_st{library, name, {}}))
                : CUDA_ERROR_NOT_FOUND;
   });
-}
-
-// CuPy loads modules, which this driver treats as libraries.
-CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  return cuLibraryLoadData(reinterpret_cast<CUlibrary*>(module), image, nullptr, nullptr, 0, nullptr, nullptr,
-                           0);
-}
-
-CUresult cuModuleUnload(CUmodule module) {
-  return cuLibraryUnload(reinterpret_cast<CUlibrary>(module));
-}
-
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  return cuLibraryGetKernel(reinterpret_cast<CUkernel*>(function), reinterpret_cast<CUlibrary>(module), name);
-}
-
-// cuda.bindings finds every other function through this one.
-CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cuuint64_t /*flags*/,
-                          CUdriverProcAddressQueryResult* /*status*/) {
-  *function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
-  return CUDA_SUCCESS;
 }
 
 CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t* size, CUlibrary library, const char* name) {

@@ -37,14 +37,19 @@ def c_string(what: str, value: object) -> bytes:
 
 
 def c_path(what: str, value: object) -> bytes:
-    return c_string(what, value if isinstance(value, (str, bytes)) or not isinstance(value, os.PathLike) else os.fspath(value))
+    return c_string(
+        what,
+        value if isinstance(value, (str, bytes)) or not isinstance(value, os.PathLike) else os.fspath(value),
+    )
 
 
 def items_of(what: str, values: Iterable[T]) -> Iterable[T]:
     """Refuses a single string, which would be taken letter by letter, and a set, which has no order."""
     if isinstance(values, (list, tuple)):
         return values
-    if isinstance(values, (str, bytes, bytearray, set, frozenset, Mapping)) or not isinstance(values, Iterable):
+    if isinstance(values, (str, bytes, bytearray, set, frozenset, Mapping)) or not isinstance(
+        values, Iterable
+    ):
         raise wrong_type(what, "a list", values)
     return values
 

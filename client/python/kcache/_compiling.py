@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 _WAIT_STEP_MILLISECONDS = 20
 
 
-def _read_program(handle: c_void_p, status: int, expressions: Iterable[str], is_plain: bool = False) -> Program:
+def _read_program(
+    handle: c_void_p, status: int, expressions: Iterable[str], is_plain: bool = False
+) -> Program:
     """Copies a kcache_program. `is_plain` says that a cubin, if it has one, is its only output."""
     log = text_of(_library.program_log(handle))
     served = _library.SERVED[_library.program_served(handle)]
@@ -166,7 +168,9 @@ def link(
             check(_library.link_set_driver(handle, c_string("driver", driver)))
         if emit is not None:
             check(_library.link_emit(handle, choice_of("emit", emit, _library.OUTPUTS)))
-        folder = installed_toolkit("libnvJitLink", "nvjitlink") if toolkit is None else c_path("toolkit", toolkit)
+        folder = (
+            installed_toolkit("libnvJitLink", "nvjitlink") if toolkit is None else c_path("toolkit", toolkit)
+        )
         if folder is not None:
             check(_library.link_set_toolkit(handle, folder))
         status = _clients.call(_library.link_run, handle, byref(made))

@@ -40,7 +40,9 @@ def _find_prefix() -> str:
         folder = os.path.dirname(folder)
         if os.path.exists(os.path.join(folder, _layout.LIB_FOLDER, "libkcache.so.1")):
             return folder
-    raise ImportError(f"kcache is incomplete: no folder above {__file__} has {_layout.LIB_FOLDER}/libkcache.so.1")
+    raise ImportError(
+        f"kcache is incomplete: no folder above {__file__} has {_layout.LIB_FOLDER}/libkcache.so.1"
+    )
 
 
 _prefix = _find_prefix()

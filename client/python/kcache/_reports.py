@@ -13,7 +13,16 @@ _REASONS = ("unreachable", "unknown_toolkit", "busy", "over_limit", "unsupported
 class _PlainCounters(ctypes.Structure):
     _fields_ = [("size", ctypes.c_size_t)] + [
         (name, ctypes.c_uint64)
-        for name in ("hits", "compiled", "joined", "local", "memo_hits", "failed", "saved_milliseconds", *_REASONS)
+        for name in (
+            "hits",
+            "compiled",
+            "joined",
+            "local",
+            "memo_hits",
+            "failed",
+            "saved_milliseconds",
+            *_REASONS,
+        )
     ]
 
 
@@ -46,7 +55,13 @@ def counters() -> Counters:
     _library.check(_library.get_counters(ctypes.byref(plain)))
     bypasses = {reason: getattr(plain, reason) for reason in _REASONS if getattr(plain, reason)}
     return Counters(
-        plain.hits, plain.compiled, plain.joined, plain.local, bypasses, plain.failed, plain.saved_milliseconds
+        plain.hits,
+        plain.compiled,
+        plain.joined,
+        plain.local,
+        bypasses,
+        plain.failed,
+        plain.saved_milliseconds,
     )
 
 

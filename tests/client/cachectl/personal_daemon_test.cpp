@@ -85,7 +85,10 @@ TEST_F(PersonalDaemon, StartsOrSaysWhyNotForAProgramThatIgnoresSigchld) {
   EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("2 misses"));
   const std::string store = json_report(unconfigured({"status"}))["store"];
   json_report(unconfigured({"stop"}));
-  must(write_file(store + "/FORMAT", "kcache store 99\n"));
+  for (const std::string& folder : {store, store + ".format-2"}) {
+    fs::create_directories(folder);
+    must(write_file(folder + "/FORMAT", "kcache store 99\n"));
+  }
   EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("has format 99"));
 }
 

@@ -39,11 +39,11 @@ TEST_F(TwoInstallations, LeaveTheStoreOfALaterReleaseAloneAndStillCache) {
   json_report(personal({"start"}));
   const std::string store = json_report(personal({"status"}))["store"];
   json_report(personal({"stop"}));
-  write(store + "/FORMAT", "kcache store 99\n");
+  must(write_file(store + "/FORMAT", "kcache store 99\n"));
   EXPECT_EQ(json_report(personal(compile_))["served"], "compiled");
   EXPECT_EQ(json_report(personal(compile_))["served"], "hit");
   EXPECT_EQ(json_report(personal({"status"}))["store"], store + ".format-2");
-  EXPECT_EQ(read(store + "/FORMAT"), "kcache store 99\n");
+  EXPECT_EQ(must(read_file(store + "/FORMAT")), "kcache store 99\n");
 }
 
 using ADaemonThatCannotTellWhoCalls = BedTest;

@@ -89,6 +89,11 @@ TEST_F(HeadersInMemory, StandForTheStandardOnesThroughLibcudacxx) {
       "static_assert(std::is_same_v<std::make_unsigned_t<std::int32_t>, uint32_t>);\n"
       "static_assert(std::numeric_limits<int>::max() == INT_MAX && FLT_RADIX == 2 && sizeof(std::size_t) == "
       "8);\n"
+      "static_assert(FLT_MAX == std::numeric_limits<float>::max() && FLT_EPSILON == 0x1p-23F && DBL_MANT_DIG "
+      "== 53);\n"
+      "static_assert(DBL_MIN == std::numeric_limits<double>::min() && DBL_EPSILON == 0x1p-52 && UINT32_MAX "
+      "== ~0U);\n"
+      "static_assert(M_PI > 3.14159 && INFINITY > FLT_MAX);\n"
       "__global__ void k(float* x) { std::array<float, 2> a{x[0], x[1]}; auto [p, q] = std::make_tuple(a[0], "
       "2);\n"
       "  assert(q); std::printf(\"\"); *x = std::max(std::sqrt(std::move(p)), a[1]); }\n";
