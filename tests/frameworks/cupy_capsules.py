@@ -6,7 +6,7 @@ replacements = []
 
 
 def replace(module, name, function=None):
-    """Call this before importing cupy, whose compiled modules take each other's functions from a table of capsules.
+    """Call this before importing cupy, whose modules take each other's functions from a table of capsules.
 
     The default function does nothing.
     """

@@ -1,4 +1,4 @@
-"""The tests use the installed wheel, the toolkit that pip has installed beside it, and a daemon of their own."""
+"""The tests use the installed wheel, the toolkit that pip has put beside it, and a daemon of their own."""
 
 import os
 import shutil

@@ -28,7 +28,7 @@ class _PlainCounters(ctypes.Structure):
 
 @dataclass(frozen=True)
 class Counters:
-    """Counts the compiles and links of this process, including those that other libraries make after `enable`.
+    """Counts the compiles and links of this process, and after `enable` those of other libraries in it.
 
     Attributes:
         hits: The daemon had the result.
