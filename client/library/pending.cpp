@@ -75,7 +75,10 @@ bool PendingProgram::wait(Latch::Deadline deadline) {
   }
   if (asked) {
     if (!asked->wait(deadline)) return finished_.is_open();
-    if (const Lock lock(mutex); true) asked = std::exchange(asked_, nullptr);
+    {
+      const Lock lock(mutex);
+      asked = std::exchange(asked_, nullptr);
+    }
     if (asked) conclude(*asked);
   }
   return finished_.wait(deadline);

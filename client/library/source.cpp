@@ -9,7 +9,6 @@
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
-#include "common/tools/nvrtc/placeholders.hpp"
 #include "common/tools/validation.hpp"
 
 using namespace kcache::core;

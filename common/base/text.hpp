@@ -5,6 +5,8 @@
 
 namespace kcache::core {
 
+inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+
 // None of these depends on the locale.
 
 bool contains(std::string_view text, std::string_view part);

@@ -18,7 +18,6 @@ constexpr auto longest_pause = 30s;
 constexpr auto shortest_pause = 500ms;
 // Held leases are renewed this often, which is several times within `lease_life`.
 constexpr auto upkeep_period = 800ms;
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 // Adds the callback, and returns whether it is the first for its key.
 template <typename Map, typename Done>

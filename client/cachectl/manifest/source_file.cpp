@@ -47,7 +47,7 @@ Result<std::string> read_source(const std::string& path) {
     return Error{ErrorCode::invalid_argument,
                  path + " is in " + encoding + ", which NVRTC cannot read. Save it as UTF-8"};
   }
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+
   if (text->starts_with(byte_order_mark)) text->erase(0, byte_order_mark.size());
   return text;
 }

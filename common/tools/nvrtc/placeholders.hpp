@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/base/text.hpp"
+
 // A compiler that will pause is started on placeholders: for its source, its file name and its name
 // expressions. PiecewiseProgram finds them in NVRTC's memory, and puts the real ones in their place.
 namespace kcache::core {
@@ -18,8 +20,6 @@ inline bool has_placeholder(std::string_view text) {
 
 // NVRTC looks for a byte order mark before the source is replaced, so the placeholder has one if the source
 // has.
-inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-
 inline std::string source_placeholder(bool has_byte_order_mark) {
   std::string text(has_byte_order_mark ? byte_order_mark : "");
   return text.append("#error ").append(placeholder_tag).append("Source\n");
