@@ -58,7 +58,8 @@ say "Building the wheel"
 "${tools[@]}" -m wheel unpack --dest "$work/wheel" "$work"/*.whl >/dev/null
 unpacked=$work/wheel/$name
 prefix=$unpacked/$name.data/data
-carry "$prefix/libexec/kcache" "$unpacked/$name.dist-info/licenses" "$prefix"/bin/* "$prefix"/libexec/kcache/*
+carry "$prefix/libexec/kcache" "$unpacked/$name.dist-info/licenses" "$prefix"/bin/* \
+  "$prefix"/libexec/kcache/{kcache-worker,libkcache*}
 platform=manylinux_2_28_$cpu
 sed -i "s/^Tag: .*/Tag: py3-none-$platform/" "$unpacked/$name.dist-info/WHEEL"
 mkdir -p dist

@@ -14,6 +14,8 @@ set_target_properties(kcache PROPERTIES
   VERSION "1.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}" SOVERSION 1
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 
+add_subdirectory(standard_headers)
+
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/kcache")
 install(TARGETS kcache EXPORT kcache)
 install(DIRECTORY ../include/kcache TYPE INCLUDE)

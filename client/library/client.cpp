@@ -72,6 +72,11 @@ kcache_status start_building(kcache_client* client, const Recipe* recipe, kcache
 
 }  // namespace
 
+// Only the Python module uses this, as a `should_cancel` that needs no GIL.
+extern "C" int kcache_cancel_if_not_null(void* context) {
+  return context != nullptr ? 1 : 0;
+}
+
 kcache_status kcache_client_create(const kcache_client_options* options, kcache_client** client) {
   return guarded(
       [&]() -> Result<> {

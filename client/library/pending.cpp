@@ -57,6 +57,7 @@ Result<> PendingProgram::start_request(SharedConnection* connection, Request req
 }
 
 Result<> PendingProgram::start_in_background() {
+  if (auto waited = wait_for_room_in_background(); !waited) return waited;
   return run_task(make_);
 }
 
@@ -71,7 +72,7 @@ bool PendingProgram::wait(Latch::Deadline deadline) {
     asked = asked_;
   }
   if (was_forked) {
-    if (const auto started = start_in_background(); !started) finish(failed_program(started.error()));
+    if (const auto started = run_task(make_); !started) finish(failed_program(started.error()));
   }
   if (asked) {
     if (!asked->wait(deadline)) return finished_.is_open();

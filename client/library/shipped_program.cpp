@@ -8,7 +8,7 @@ using namespace kcache::core;
 
 namespace {
 
-// The driver takes code without its size, so bytes that are cut short must be refused here.
+// The driver takes code without its size, so a cubin or a fatbin that is cut short must be refused here.
 Result<> take_shipped_code(std::string bytes, kcache_program& program) {
   const InputType type = binary_type_of(bytes);
   LinkInput input{type, program.name, {std::move(bytes), {}, 0}};

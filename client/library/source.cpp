@@ -3,7 +3,6 @@
 #include "client/gpu/driver.hpp"
 #include "client/library/boundary.hpp"
 #include "client/library/program.hpp"
-#include "client/library/standard_headers.hpp"
 #include "client/library/toolkit_folders.hpp"
 #include "client/library/unused_headers.hpp"
 #include "client/process/process_context.hpp"
@@ -74,7 +73,11 @@ kcache_source* settings_of(kcache_link* link) {
 Result<Request> kcache_source::to_request() const {
   Request made = request;
   if (!headers.empty()) nvrtc_input(made).header_sets.push_back(HeaderSet::of(headers));
-  if (has_standard_headers) add_standard_headers(nvrtc_input(made));
+  if (has_standard_headers) {
+    const Result<std::string>& folder = standard_headers_folder();
+    if (!folder) return folder.error();
+    made.options.push_back("-I" + *folder);
+  }
   if (has_toolkit_includes) {
     if (const auto added = add_toolkit_includes(made); !added) return added.error();
   }

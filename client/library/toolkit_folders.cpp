@@ -1,10 +1,13 @@
 #include "client/library/toolkit_folders.hpp"
 
+#include <dlfcn.h>
+
 #include <filesystem>
 #include <map>
 
 #include "client/process/fork_safety.hpp"
 #include "client/toolkit/own_toolkit.hpp"
+#include "common/os/install_layout.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
 
 namespace kcache::core {
@@ -44,6 +47,16 @@ struct KnownFolders {
 };
 
 }  // namespace
+
+const Result<std::string>& standard_headers_folder() {
+  // The result is never freed, because programs make calls while they exit.
+  static const auto& folder = *new Result<std::string>([] {
+    Dl_info self{};
+    dladdr(reinterpret_cast<void*>(&include_folders_of), &self);
+    return installed_file(Folder::lib, "kcache-headers", Folder::lib, self.dli_fname);
+  }());
+  return folder;
+}
 
 Result<ToolkitFolders> toolkit_folders(const std::string& place) {
   std::shared_ptr<const KnownFolders> known;

@@ -22,4 +22,7 @@ struct ToolkitFolders {
 // may call it.
 Result<ToolkitFolders> toolkit_folders(const std::string& place);
 
+// Returns the installation's folder of the headers from client/library/standard_headers.
+const Result<std::string>& standard_headers_folder();
+
 }  // namespace kcache::core

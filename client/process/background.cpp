@@ -4,10 +4,15 @@
 #include <cstdlib>
 #include <deque>
 #include <thread>
+#include <utility>
 
 #include "client/process/cancellation.hpp"
 #include "client/process/fork_safety.hpp"
 #include "common/os/linux_interfaces.hpp"
+
+// The last argument is any address in the library that has the destructor.
+extern "C" int add_thread_destructor(void (*destroy)(void*), void* object,
+                                     void* library) __asm__("__cxa_thread_atexit_impl");
 
 namespace kcache::core {
 namespace {
@@ -59,19 +64,17 @@ void wait_for_exit_delays() {
   }));
 }
 
-// exit() destroys its thread's thread_local objects before it runs any handler. So this object waits before
-// even those handlers that NVRTC registers during a compile.
-struct MainThreadExit {
-  ~MainThreadExit() {
-    if (is_watching && thread_id() == getpid()) wait_for_exit_delays();
-  }
-  bool is_watching = false;
-};
-thread_local MainThreadExit main_thread_exit;
-
-// The library is nearly always loaded on the main thread.
+// exit() destroys its thread's thread_local objects before it runs any handler. So a destructor waits before
+// even those handlers that NVRTC registers during a compile. It is given to the C library directly, because
+// some builds of libstdc++ would run it as one more handler. The library is nearly always loaded on the main
+// thread.
 [[gnu::constructor]] void watch_exit() {
-  main_thread_exit.is_watching = true;
+  thread_local bool is_watching = false;
+  if (std::exchange(is_watching, true)) return;
+  const auto on_thread_exit = [](void* /*object*/) {
+    if (thread_id() == getpid()) wait_for_exit_delays();
+  };
+  add_thread_destructor(on_thread_exit, nullptr, &background_mutex);
 }
 
 }  // namespace
@@ -92,13 +95,15 @@ Result<> start_thread(std::function<void()> work) {
   return started;
 }
 
-Result<> run_in_background(std::function<void()> task) {
-  watch_exit();
-  const auto has_room = [] {
+Result<> wait_for_room_in_background() {
+  return wait_for_room([] {
     const Lock lock(background_mutex);
     return background().tasks.size() < max_started_requests;
-  };
-  if (auto waited = wait_for_room(has_room); !waited) return waited;
+  });
+}
+
+Result<> run_in_background(std::function<void()> task) {
+  watch_exit();
   const Lock lock(background_mutex);
   Background& state = background();
   if (state.threads < max_background_threads) {

@@ -91,22 +91,46 @@ print(kcache.compile("", arch="sm_90").served != "local")
             process.kill()
 
 
-def test_ctrl_c_also_ends_the_wait_for_a_compile_in_the_process():
-    script = """
-        import kcache, os, signal, threading, time
-        from support import ENDLESS, wait_until
+@pytest.mark.parametrize(
+    "call",
+    [
+        "kcache.compile(**slow)",
+        "kcache.start(**slow).get()",
+        "threading.Thread(target=kcache.compile, kwargs=slow, daemon=True).start(); time.sleep(99)",
+    ],
+    ids=["compile", "start", "another thread"],
+)
+def test_ctrl_c_ends_the_wait_for_a_compile_in_the_process_and_python_exits_cleanly(call):
+    script = f"""
+        import kcache, os, signal, support, threading, time
+        slow = dict(text=support.sample("cub_reduce.cu"), arch="sm_90", toolkit_includes=True)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        def interrupt():
-            wait_until(lambda: time.process_time() > 1)
+        def interrupt(start=time.process_time()):
+            support.wait_until(lambda: time.process_time() > start + 0.4)
             os.kill(os.getpid(), signal.SIGINT)
         threading.Thread(target=interrupt).start()
         try:
-            kcache.compile(**ENDLESS)
+            {call}
         except KeyboardInterrupt:
-            print("interrupted", flush=True)
-            os._exit(0)
+            print("interrupted")
     """
     assert run_python(script, environment=NO_DAEMON) == "interrupted\n"
+
+
+def test_a_signal_ends_a_start_that_waits_for_room():
+    script = """
+        import kcache, signal
+        from support import ENDLESS
+        started = [kcache.start(**ENDLESS) for _ in range(4096)]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            kcache.start(**ENDLESS)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run_python(script) == "interrupted\n"
+    wait_for_running(0)
 
 
 def test_a_signal_handler_that_returns_leaves_the_wait_alone_and_may_compile(kernel):

@@ -1,6 +1,8 @@
 #include "client/cachectl/commands/run_environment.hpp"
 
+#include <algorithm>
 #include <filesystem>
+#include <sstream>
 
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/output/report.hpp"
@@ -10,9 +12,22 @@
 namespace kcache::core {
 namespace {
 
+constexpr const char* preload_name = "libkcache-preload.so";
+
+// Returns LD_PRELOAD without the preload library of any installation, because two would both take each call.
+std::string others_preloaded() {
+  std::string list = environment_value("LD_PRELOAD");
+  std::ranges::replace(list, ' ', ':');
+  std::string kept;
+  std::istringstream entries(list);
+  for (std::string entry; std::getline(entries, entry, ':');) {
+    if (!entry.empty() && file_name(entry) != preload_name) kept += (kept.empty() ? "" : ":") + entry;
+  }
+  return kept;
+}
+
 // Adds the value to a colon-separated list. It goes last, because some libraries insist on being first.
-EnvironmentVariable with_last(const char* variable, const std::string& value) {
-  const std::string earlier = environment_value(variable);
+EnvironmentVariable with_last(const char* variable, const std::string& earlier, const std::string& value) {
   if (contains(":" + earlier + ":", ":" + value + ":")) return {variable, earlier};
   return {variable, earlier.empty() ? value : earlier + ":" + value};
 }
@@ -30,7 +45,7 @@ std::string double_quoted(std::string_view text, std::string_view special) {
 }  // namespace
 
 Result<std::vector<EnvironmentVariable>> run_environment() {
-  const auto preload = installed_file(Folder::lib, "libkcache-preload.so");
+  const auto preload = installed_file(Folder::lib, preload_name);
   if (!preload) return preload.error();
   if (contains(*preload, ":"))
     return Error{ErrorCode::unsupported, "the dynamic linker cannot take the colon in " + *preload};
@@ -38,8 +53,10 @@ Result<std::vector<EnvironmentVariable>> run_environment() {
   // The dynamic linker also splits LD_PRELOAD at spaces, so a path with a space goes through LD_LIBRARY_PATH.
   const bool has_space = contains(*preload, " ");
   if (has_space)
-    variables.push_back(with_last("LD_LIBRARY_PATH", std::filesystem::path(*preload).parent_path()));
-  variables.push_back(with_last("LD_PRELOAD", has_space ? file_name(*preload) : *preload));
+    variables.push_back(with_last("LD_LIBRARY_PATH", environment_value("LD_LIBRARY_PATH"),
+                                  std::filesystem::path(*preload).parent_path()));
+  variables.push_back(
+      with_last("LD_PRELOAD", others_preloaded(), has_space ? file_name(*preload) : *preload));
   const char* start = getenv("KCACHE_START_DAEMON");
   variables.push_back({"KCACHE_START_DAEMON", start != nullptr ? start : "1"});
   // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
@@ -50,6 +67,8 @@ Result<std::vector<EnvironmentVariable>> run_environment() {
 }
 
 int run_env(bool for_dockerfile, bool json) {
+  if (for_dockerfile && json)
+    return fail({ErrorCode::invalid_argument, "give either --dockerfile or --json"}, json);
   const auto variables = run_environment();
   if (!variables) return fail(variables.error(), json);
   Json report = Json::object();

@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from ctypes import byref, c_void_p
+from ctypes import CDLL, byref, c_void_p
 from typing import TypeVar
 
 from . import _library
@@ -60,6 +60,14 @@ def choice_of(what: str, value: object, numbers: Mapping[str, int]) -> int:
     return numbers[value]
 
 
+def _is_loaded(library: str) -> bool:
+    try:
+        CDLL(os.path.abspath(library), os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
 @functools.cache
 def installed_toolkit(library: str, cuda_12_wheel: str) -> bytes | None:
     """Returns the folder in which pip or conda has put the library for this Python, if either has."""
@@ -69,8 +77,9 @@ def installed_toolkit(library: str, cuda_12_wheel: str) -> bytes | None:
         candidates.append(f"{packages or '.'}/nvidia/{cuda_12_wheel}/lib/{library}.so.12")
     if os.path.isdir(f"{sys.prefix}/conda-meta"):
         candidates += [f"{sys.prefix}/lib/{library}.so.{major}" for major in (13, 12)]
-    found = next(filter(os.path.exists, candidates), None)
-    return os.fsencode(os.path.dirname(os.path.abspath(found))) if found else None
+    # If there are several, one that another library has loaded comes first.
+    found = sorted(filter(os.path.exists, candidates), key=lambda path: not _is_loaded(path))
+    return os.fsencode(os.path.dirname(os.path.abspath(found[0]))) if found else None
 
 
 def make_source(source: Source, handle: c_void_p, default_toolkit: object = None) -> None:

@@ -13,11 +13,14 @@ from . import _library
 class Client:
     """Owns a kcache_client. It is never released while a daemon thread may be using it."""
 
-    def __init__(self, should_cancel: Any = None) -> None:
+    def __init__(self, should_cancel: Any, cancel_context: int = 0) -> None:
         self._should_cancel = should_cancel
-        options = _library.ClientOptions(size=ctypes.sizeof(_library.ClientOptions), start_daemon=1)
-        if should_cancel is not None:
-            options.should_cancel = should_cancel
+        options = _library.ClientOptions(
+            size=ctypes.sizeof(_library.ClientOptions),
+            start_daemon=1,
+            should_cancel=should_cancel,
+            cancel_context=cancel_context,
+        )
         self.handle = ctypes.c_void_p()
         _library.check(_library.client_create(ctypes.byref(options), ctypes.byref(self.handle)))
 
@@ -50,16 +53,20 @@ class _MainThreadClient(Client):
             yield 1
 
 
-_shared: list[Client] = []
+_shared: dict[bool, Client] = {}
 # A signal handler may compile while the main thread waits, so there can be more than one of these.
 _idle: list[_MainThreadClient] = []
 
 
-def shared_client() -> Client:
-    """Returns the client of all other threads, and of started compiles."""
-    if not _shared:
-        _shared.append(Client())
-    return _shared[0]
+def shared_client(gives_up: bool = False) -> Client:
+    """Returns a client for any thread. With `gives_up`, each of its waits is cancelled after about 20 ms.
+
+    The other one has a callback too, which never cancels. That makes the library compile in-process on its
+    own threads, where NVRTC can neither replace Python's signal handlers nor be running while Python exits.
+    """
+    if gives_up not in _shared:
+        _shared.setdefault(gives_up, Client(_library.cancel_if_not_null, int(gives_up)))
+    return _shared[gives_up]
 
 
 def call(function: Any, *arguments: object) -> int:

@@ -23,7 +23,7 @@ from ._arguments import (
     wrong_type,
 )
 from ._errors import Error
-from ._library import check, text_of
+from ._library import CANCELLED, check, text_of
 from ._values import Path, Program, Settings, Source, Text
 
 if TYPE_CHECKING:
@@ -42,6 +42,8 @@ def _read_program(
     program = Program(served, _library.program_key(handle).decode(), log)
     if status != 0:
         program.error = _library.last_error(status, log)
+        # The user may now install a toolkit, as with "%pip install" in a notebook, and try again.
+        installed_toolkit.cache_clear()
         return program
     data, size = c_void_p(), c_size_t()
     _library.program_output(handle, _library.OUTPUTS["cubin"], byref(data), byref(size))
@@ -189,6 +191,8 @@ class Pending:
     """A compile that `start` has begun. Any thread may use it."""
 
     def __init__(self, source: Source) -> None:
+        if not isinstance(source, Source):
+            raise wrong_type("source", "a kcache.Source", source)
         source = _settled(source)
         self._expressions = source.name_expressions
         self._handle, handle = c_void_p(), c_void_p()
@@ -196,7 +200,11 @@ class Pending:
         weakref.finalize(self, _library.pending_release, self._handle).atexit = False
         try:
             make_source(source, handle)
-            check(_library.start(_clients.shared_client().handle, handle, byref(self._handle)))
+            client = _clients.shared_client(gives_up=True)
+            # If too many are under way, the call returns from time to time, so that signal handlers can run.
+            while (status := _library.start(client.handle, handle, byref(self._handle))) == CANCELLED:
+                pass
+            check(status)
         finally:
             _library.source_release(handle)
 

@@ -12,6 +12,7 @@ from ._errors import Error, code_of
 
 OUTPUTS = {"cubin": 1, "ptx": 2, "ltoir": 3}
 PATH_MODES = {"auto": 0, "portable": 1, "exact": 2}
+CANCELLED = 12
 SERVED = ("local", "hit", "compiled", "joined")
 INPUT_CUBIN, INPUT_PTX, INPUT_LTOIR, INPUT_FATBIN, INPUT_ANY = 1, 2, 3, 4, 10
 
@@ -115,6 +116,7 @@ report_name = _declare("report_name", c_void_p, c_size_t, returns=c_char_p)
 report_value = _declare("report_value", c_void_p, c_size_t, returns=c_char_p)
 report_release = _declare("report_release", c_void_p, returns=None)
 
+cancel_if_not_null = CancelCallback(("kcache_cancel_if_not_null", _waiting_calls))
 attach = _declare("attach", c_void_p, waits=True)
 attached_function = _declare("attached_function", c_void_p, returns=c_void_p)
 

@@ -93,7 +93,7 @@ TEST_F(HeadersInMemory, StandForTheStandardOnesThroughLibcudacxx) {
       "== 53);\n"
       "static_assert(DBL_MIN == std::numeric_limits<double>::min() && DBL_EPSILON == 0x1p-52 && UINT32_MAX "
       "== ~0U);\n"
-      "static_assert(M_PI > 3.14159 && INFINITY > FLT_MAX);\n"
+      "static_assert(M_PI > 3.14159 && INFINITY > FLT_MAX && HUGE_VALF > FLT_MAX && SIZE_MAX == ~0ULL);\n"
       "__global__ void k(float* x) { std::array<float, 2> a{x[0], x[1]}; auto [p, q] = std::make_tuple(a[0], "
       "2);\n"
       "  assert(q); std::printf(\"\"); *x = std::max(std::sqrt(std::move(p)), a[1]); }\n";
@@ -105,6 +105,9 @@ TEST_F(HeadersInMemory, StandForTheStandardOnesThroughLibcudacxx) {
   expect_code(
       client_.compile(including("#include <limits>\n").header("limits", define_value(3)).standard_headers()),
       3);
+  write("own/string.h", define_value(4));
+  expect_code(
+      client_.compile(including("#include \"string.h\"\n").option("-I" + path("own")).standard_headers()), 4);
 }
 
 }  // namespace

@@ -155,6 +155,9 @@ TEST_F(Preload, RunAddsItsLibraryBesideOneWhosePathStartsAlike) {
   const std::string library = run(under_cache(echo)).out;
   echo.environment["LD_PRELOAD"] = library + ".old";
   EXPECT_EQ(run(under_cache(echo)).out, library + ".old:" + library);
+  // The library of another installation makes way.
+  echo.environment["LD_PRELOAD"] = "/other/libkcache-preload.so libm.so.6";
+  EXPECT_EQ(run(under_cache(echo)).out, "libm.so.6:" + library);
 }
 
 TEST_F(Preload, LoadsNothingElseUntilItIsUsedAndLeavesRtldNextAlone) {
