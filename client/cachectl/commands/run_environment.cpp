@@ -14,14 +14,16 @@ namespace {
 
 constexpr const char* preload_name = "libkcache-preload.so";
 
-// Returns LD_PRELOAD without the preload library of any installation, because two would both take each call.
-std::string others_preloaded() {
+// Returns LD_PRELOAD with this library in place of that of another installation, because two would both take
+// each call. The user may have chosen that place in the list.
+std::string preloaded_with(const std::string& library) {
   std::string list = environment_value("LD_PRELOAD");
   std::ranges::replace(list, ' ', ':');
   std::string kept;
   std::istringstream entries(list);
   for (std::string entry; std::getline(entries, entry, ':');) {
-    if (!entry.empty() && file_name(entry) != preload_name) kept += (kept.empty() ? "" : ":") + entry;
+    if (!kept.empty()) kept += ':';
+    kept += file_name(entry) == preload_name ? library : entry;
   }
   return kept;
 }

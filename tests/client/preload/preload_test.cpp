@@ -157,7 +157,7 @@ TEST_F(Preload, RunAddsItsLibraryBesideOneWhosePathStartsAlike) {
   EXPECT_EQ(run(under_cache(echo)).out, library + ".old:" + library);
   // The library of another installation makes way.
   echo.environment["LD_PRELOAD"] = "/other/libkcache-preload.so libm.so.6";
-  EXPECT_EQ(run(under_cache(echo)).out, "libm.so.6:" + library);
+  EXPECT_EQ(run(under_cache(echo)).out, library + ":libm.so.6");
 }
 
 TEST_F(Preload, LoadsNothingElseUntilItIsUsedAndLeavesRtldNextAlone) {
