@@ -57,8 +57,8 @@ Result<std::vector<EnvironmentVariable>> run_environment() {
   if (has_space)
     variables.push_back(with_last("LD_LIBRARY_PATH", environment_value("LD_LIBRARY_PATH"),
                                   std::filesystem::path(*preload).parent_path()));
-  variables.push_back(
-      with_last("LD_PRELOAD", others_preloaded(), has_space ? file_name(*preload) : *preload));
+  const std::string library = has_space ? preload_name : *preload;
+  variables.push_back(with_last("LD_PRELOAD", preloaded_with(library), library));
   const char* start = getenv("KCACHE_START_DAEMON");
   variables.push_back({"KCACHE_START_DAEMON", start != nullptr ? start : "1"});
   // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
