@@ -22,6 +22,8 @@ dpkg -i ./*.deb
 systemctl is-active kcached.service kcached.socket kcached-admin.socket
 expect_served compiled
 expect_served hit
+as_user python3 -c 'import kcache; print(kcache.compile("#include <limits>", arch="sm_90", standard_headers=True).served)' |
+  grep -x compiled
 [[ $(ps -o user= -p "$(daemon_pid)") == kcache ]]
 parent=$(pgrep --oldest --parent "$(daemon_pid)")
 grep -cE '^(NoNewPrivs:\s1|Seccomp:\s2|CapBnd:\s0+)$' "/proc/$parent/status" | grep -x 3
@@ -72,12 +74,12 @@ dpkg -i ./*.deb
 expect_served hit
 
 echo "Removing keeps the store"
-dpkg -r kcache libkcache-dev libkcache1
+dpkg -r python3-kcache kcache libkcache-dev libkcache1
 if pgrep kcache; then false; fi
 dpkg -i ./*.deb
 expect_served hit
 
 echo "Purging does not"
-dpkg -P kcache libkcache-dev libkcache1
+dpkg -P python3-kcache kcache libkcache-dev libkcache1
 [[ ! -e /var/cache/kcache && ! -e /etc/kcache ]]
 touch passed

@@ -23,7 +23,7 @@ cp dist/*.deb tests/packaging/life_cycle.sh tests/kernels/saxpy.cu "$root/check"
 # The container has no network, so what the packages depend on is installed first.
 cp /etc/hosts "$root/etc/"
 chroot "$root" sh -c 'apt-get update && dpkg-deb -f /check/kcache_*.deb Depends | sed "s/libkcache1 ([^)]*),//" |
-  xargs -d "\n" apt-get satisfy -y --no-install-recommends libnghttp2-14' &>"$root/apt.log" || die "$(tail "$root/apt.log")"
+  xargs -d "\n" apt-get satisfy -y --no-install-recommends libnghttp2-14 python3' &>"$root/apt.log" || die "$(tail "$root/apt.log")"
 cat >"$root/etc/systemd/system/check.service" <<'UNIT'
 [Unit]
 Requires=multi-user.target
