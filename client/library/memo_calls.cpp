@@ -82,15 +82,19 @@ template <typename Recipe>
       call.client, call.build, call.name, call.kernel);
 }
 
+// The fast path reads the arguments and not `call`, which the compiler would load from memory again.
 template <typename Recipe>
-[[gnu::always_inline]] inline kcache_status memo_kernel(const KernelCall<Recipe>& call) {
+[[gnu::always_inline]] inline kcache_status memo_kernel(kcache_client* client, const void* signature,
+                                                        size_t size, unsigned flags, Recipe* (*build)(void*),
+                                                        void* context, const char* name,
+                                                        kcache_kernel** kernel) {
+  const KernelCall<Recipe> call{{client, signature, size, flags, build, context}, name, kernel};
   // Only the first call of Driver::get() can throw. is_open() leaves that call to load_into_memo(), which
   // catches exceptions.
-  if (call.client != nullptr && call.signature != nullptr && call.name != nullptr && call.kernel != nullptr &&
-      call.flags == 0 && Driver::is_open()) {
-    if (kcache_kernel* known =
-            call.client->memo.find_kernel(memo_key(call.signature, call.size), call.name)) {
-      *call.kernel = known;
+  if (client != nullptr && signature != nullptr && name != nullptr && kernel != nullptr && flags == 0 &&
+      Driver::is_open()) {
+    if (kcache_kernel* known = client->memo.find_kernel(memo_key(signature, size), name)) {
+      *kernel = known;
       return KCACHE_OK;
     }
   }
@@ -113,12 +117,12 @@ kcache_status kcache_memo_link_program(kcache_client* client, const void* signat
 [[gnu::flatten]] kcache_status kcache_memo_kernel(kcache_client* client, const void* signature, size_t size,
                                                   unsigned flags, kcache_source_callback build, void* context,
                                                   const char* name, kcache_kernel** kernel) {
-  return memo_kernel<kcache_source>({{client, signature, size, flags, build, context}, name, kernel});
+  return memo_kernel(client, signature, size, flags, build, context, name, kernel);
 }
 
 [[gnu::flatten]] kcache_status kcache_memo_link_kernel(kcache_client* client, const void* signature,
                                                        size_t size, unsigned flags,
                                                        kcache_link_callback build, void* context,
                                                        const char* name, kcache_kernel** kernel) {
-  return memo_kernel<kcache_link>({{client, signature, size, flags, build, context}, name, kernel});
+  return memo_kernel(client, signature, size, flags, build, context, name, kernel);
 }
