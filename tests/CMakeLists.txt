@@ -34,14 +34,15 @@ endfunction()
 add_tests(library-tests
   SOURCES client/library/cancelling_test.cpp client/library/compiling_test.cpp
     client/library/headers_in_memory_test.cpp client/library/host_test.cpp client/library/launching_test.cpp
-    client/library/process_test.cpp client/library/programs_test.cpp
+    client/library/process_test.cpp client/library/programs_test.cpp client/library/supplied_test.cpp
   LIBRARIES kcache cuda_headers
   PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/gpu_driver")
 # The same tests again, on the machine's own driver.
 gtest_discover_tests(library-tests TEST_PREFIX OnRealGpu. TEST_FILTER "Launching.*" DISCOVERY_MODE PRE_TEST)
 
 add_tests(cache-tests
-  SOURCES common/tools/shout/shout_test.cpp daemon/cache/cache_test.cpp daemon/cache/lookup_test.cpp
+  SOURCES common/tools/shout/shout_test.cpp daemon/cache/build_lookup_test.cpp daemon/cache/cache_test.cpp
+    daemon/cache/lookup_test.cpp
     daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/cluster/redis_test.cpp
     daemon/compile/snapshot_cuts_test.cpp daemon/compile/snapshot_policy_test.cpp daemon/pool/fair_queue_test.cpp
   LIBRARIES kcache_daemon_cache shout_tool)
@@ -65,7 +66,8 @@ add_tests(e2e-tests
     common/tools/nvrtc/requests_test.cpp
     daemon/cluster/cluster_test.cpp daemon/compile/joining_test.cpp daemon/compile/snapshots_test.cpp
     daemon/daemon_test.cpp daemon/random_test.cpp daemon/service/limits_test.cpp daemon/service/service_test.cpp
-    daemon/service/stock_client_test.cpp daemon/service/users_test.cpp daemon/store/disk_test.cpp
+    daemon/service/scopes_test.cpp daemon/service/stock_client_test.cpp daemon/service/users_test.cpp
+    daemon/store/disk_test.cpp
     daemon/toolkits/toolkits_test.cpp daemon/worker/workers_test.cpp
     packaging/install_test.cpp
   LIBRARIES kcache_grpc nlohmann_json::nlohmann_json)
@@ -79,8 +81,9 @@ if(NOT KCACHE_SANITIZE)
   endforeach()
   add_executable(kcache-bench
     bench/cluster.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp bench/misses.cpp
-    bench/store.cpp)
+    bench/store.cpp bench/supplied.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)
   set_target_properties(kcache-bench PROPERTIES UNITY_BUILD ON)
-  target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_daemon_store benchmark::benchmark)
+  target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_daemon_store benchmark::benchmark
+    nlohmann_json::nlohmann_json)
 endif()

@@ -169,6 +169,8 @@ class CommandLine {
     list.add_flag("--reverse", list_.reverse, "Oldest or smallest first");
     add_parsed(list, "--arch", list_.arch, parse_arch, "Only entries for this architecture")
         ->type_name("ARCH");
+    add_parsed(list, "--tool", list_.tool, parse_text, "Only entries of this tool, such as NVRTC or triton")
+        ->type_name("TOOL");
     list.add_option("--name", list_.name, "Only entries with this text in their name");
     list.add_option_function<uint32_t>(
             "--limit", [this](uint32_t limit) { list_.limit = limit; },
@@ -195,6 +197,10 @@ class CommandLine {
                             ->type_name("");
     purge.add_flag("--all", purge_.all, "Every entry")->excludes(keys);
     add_parsed(purge, "--arch", purge_.arch, parse_arch, "Entries for this architecture")->type_name("ARCH");
+    add_parsed(purge, "--tool", purge_.tool, parse_text, "Entries of this tool, such as NVRTC or triton")
+        ->type_name("TOOL");
+    add_parsed(purge, "--name", purge_.name, parse_text, "Entries with this text in their name")
+        ->type_name("TEXT");
     add_parsed(purge, "--older-than", purge_.older_than, parse_age, "Entries not used for this long")
         ->type_name("30d");
     CLI::Option* stale =
@@ -206,8 +212,9 @@ class CommandLine {
     purge.add_flag("--dry-run", purge_.dry_run, "Count, but remove nothing");
     purge.callback([this] {
       if (purge_.keys.empty() && !purge_.all && purge_.arch.empty() && purge_.older_than.count() == 0 &&
-          !purge_.stale) {
-        throw CLI::ValidationError("say what to purge: keys, --all, --arch, --older-than or --stale");
+          !purge_.stale && purge_.tool.empty() && purge_.name.empty()) {
+        throw CLI::ValidationError(
+            "say what to purge: keys, --all, --arch, --tool, --name, --older-than or --stale");
       }
     });
 

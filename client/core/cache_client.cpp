@@ -6,6 +6,7 @@
 
 #include "client/process/cancellation.hpp"
 #include "client/process/process_context.hpp"
+#include "client/process/scope_secret.hpp"
 #include "client/toolkit/in_process.hpp"
 #include "client/transport/silent_daemons.hpp"
 #include "client/transport/wire.hpp"
@@ -117,12 +118,10 @@ Result<> CacheClient::prepare(Request& request) {
 // toolkit.
 void CacheClient::ask_daemons(std::deque<PendingRequest> requests, const ExchangeOptions& exchange_options) {
   if (requests.empty()) return;
-  if (options_.endpoints.empty()) options_.endpoints = find_endpoints();
-  streams_.resize(options_.endpoints.size());
+  prepare_streams();
   for (size_t endpoint = 0; endpoint < streams_.size() && !requests.empty(); ++endpoint) {
     std::deque<PendingRequest> passed_on;
-    if (streams_[endpoint] && !streams_[endpoint]->connection().has_socket()) streams_[endpoint].reset();
-    const bool was_connected = streams_[endpoint] != nullptr;
+    const bool was_connected = has_stream(endpoint);
     const auto start = std::chrono::steady_clock::now();
     Result<> asked = ask(endpoint, requests, exchange_options, passed_on);
     // The daemon may have been restarted since the stream was last used.
@@ -144,13 +143,7 @@ void CacheClient::ask_daemons(std::deque<PendingRequest> requests, const Exchang
 
 Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
                           const ExchangeOptions& exchange_options, std::deque<PendingRequest>& passed_on) {
-  if (CancelScope::is_cancelled()) return CancelScope::error();
-  const std::string& socket = options_.endpoints[endpoint].socket;
-  if (is_silent(socket))
-    return Error{ErrorCode::unreachable, "kcached at " + socket + " has stopped answering"};
-  // The stream is moved out of `streams_` during the exchange, so that an exception does not leave a
-  // half-used stream behind.
-  auto stream = streams_[endpoint] ? std::move(streams_[endpoint]) : connect(options_.endpoints[endpoint]);
+  auto stream = take_stream(endpoint);
   if (!stream) return stream.error();
   const auto on_ended = [&](PendingRequest pending, Result<Compiled> result) {
     if (!result && result.error().code == ErrorCode::unknown_toolkit) {
@@ -167,9 +160,77 @@ Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
   if (exchanged) {
     streams_[endpoint] = std::move(*stream);
   } else if ((*stream)->connection().fell_silent()) {
-    note_silence(socket);
+    note_silence(options_.endpoints[endpoint].socket);
   }
   return exchanged;
+}
+
+Result<CacheClient::FoundOrLease> CacheClient::find_or_lease(BuildRequest request) {
+  if (is_switched_on("KCACHE_DISABLE")) return Error{ErrorCode::disabled, "KCACHE_DISABLE is set"};
+  const auto ask_with = [&](Result<std::string> secret) -> Result<FoundOrLease> {
+    if (!secret) return Error{ErrorCode::needs_secret, secret.error().message};
+    request.secret = std::move(*secret);
+    return find_or_lease_at_any(request);
+  };
+  auto answer = ask_with(scope_secret());
+  const bool wants_secret = !answer && answer.error().code == ErrorCode::needs_secret;
+  if (wants_secret && is_switched_on(create_scope_variable) && scope_secret())
+    return ask_with(create_scope_secret());
+  return answer;
+}
+
+Result<CacheClient::FoundOrLease> CacheClient::find_or_lease_at_any(const BuildRequest& request) {
+  prepare_streams();
+  Result<FoundOrLease> answer;
+  const auto is_unreachable = [&] { return !answer && answer.error().code == ErrorCode::unreachable; };
+  for (size_t endpoint = 0; endpoint < streams_.size(); ++endpoint) {
+    const bool was_connected = has_stream(endpoint);
+    const auto start = std::chrono::steady_clock::now();
+    answer = find_or_lease_at(endpoint, request);
+    // The daemon may have been restarted since the stream was last used.
+    if (is_unreachable() && was_connected && std::chrono::steady_clock::now() - start < silence_limit)
+      answer = find_or_lease_at(endpoint, request);
+    if (!is_unreachable()) break;
+  }
+  return answer;
+}
+
+Result<CacheClient::FoundOrLease> CacheClient::find_or_lease_at(size_t endpoint,
+                                                                const BuildRequest& request) {
+  auto stream = take_stream(endpoint);
+  if (!stream) return stream.error();
+  const std::string& socket = options_.endpoints[endpoint].socket;
+  const uint64_t id = (*stream)->next_id();
+  (*stream)->send(id, encode_build(id, request));
+  auto reply = await_build_reply(**stream, id, options_.patience);
+  if ((*stream)->connection().fell_silent()) note_silence(socket);
+  if (!reply) return reply.error();
+  if (const auto* terms = std::get_if<LeaseQuestion>(&*reply))
+    return FoundOrLease(std::make_unique<HeldLease>(std::move(*stream), socket, id, *terms));
+  streams_[endpoint] = std::move(*stream);
+  if (auto* error = std::get_if<Error>(&*reply)) return std::move(*error);
+  return FoundOrLease(std::get<Compiled>(std::move(*reply)));
+}
+
+void CacheClient::prepare_streams() {
+  if (options_.endpoints.empty()) options_.endpoints = find_endpoints();
+  streams_.resize(options_.endpoints.size());
+}
+
+bool CacheClient::has_stream(size_t endpoint) {
+  if (streams_[endpoint] && !streams_[endpoint]->connection().has_socket()) streams_[endpoint].reset();
+  return streams_[endpoint] != nullptr;
+}
+
+// A stream is out of `streams_` while it is in use, so that an exception does not leave a half-used one
+// behind.
+Result<std::unique_ptr<ItemStream>> CacheClient::take_stream(size_t endpoint) {
+  if (CancelScope::is_cancelled()) return CancelScope::error();
+  const std::string& socket = options_.endpoints[endpoint].socket;
+  if (is_silent(socket))
+    return Error{ErrorCode::unreachable, "kcached at " + socket + " has stopped answering"};
+  if (streams_[endpoint]) return std::move(streams_[endpoint]);
+  return connect(options_.endpoints[endpoint]);
 }
 
 Result<std::unique_ptr<ItemStream>> CacheClient::connect(const Endpoint& endpoint) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "client/core/exchange.hpp"
+#include "client/core/held_lease.hpp"
 #include "client/toolkit/own_toolkit.hpp"
 #include "client/transport/endpoints.hpp"
 
@@ -38,6 +39,11 @@ class CacheClient {
   // including those from `intake`.
   void run(std::deque<PendingRequest> requests, const Intake* intake = nullptr);
 
+  // Asks for a supplied result, under this process's secret. On a miss it returns the lease to build it. An
+  // error says why no daemon serves the request.
+  using FoundOrLease = std::variant<Compiled, std::unique_ptr<HeldLease>>;
+  Result<FoundOrLease> find_or_lease(BuildRequest request);
+
   bool is_connected_to(Endpoint::Kind kind) const;
 
   // Returns whether `result` calls for a compile in-process, and the options allow one.
@@ -53,6 +59,11 @@ class CacheClient {
   void ask_daemons(std::deque<PendingRequest> requests, const ExchangeOptions& exchange_options);
   Result<> ask(size_t endpoint, std::deque<PendingRequest>& requests, const ExchangeOptions& exchange_options,
                std::deque<PendingRequest>& passed_on);
+  Result<FoundOrLease> find_or_lease_at_any(const BuildRequest& request);
+  Result<FoundOrLease> find_or_lease_at(size_t endpoint, const BuildRequest& request);
+  void prepare_streams();
+  bool has_stream(size_t endpoint);
+  Result<std::unique_ptr<ItemStream>> take_stream(size_t endpoint);
   Result<std::unique_ptr<ItemStream>> connect(const Endpoint& endpoint);
 
   Options options_;

@@ -143,6 +143,10 @@ Result<Compiled> ClientPool::conclude(const Request& request, Result<Compiled> r
   return result;
 }
 
+Result<CacheClient::FoundOrLease> ClientPool::find_or_lease(const BuildRequest& request) {
+  return with_client([&](CacheClient& client) { return client.find_or_lease(request); });
+}
+
 void ClientPool::record(const Request& request, const Result<Compiled>& result) const {
   if (!run_folder_.empty()) record_for_run(run_folder_, request, result);
 }
@@ -159,14 +163,25 @@ void ClientPool::note(const Request& request, const Result<Compiled>& result, On
     count(result);
   }
   if (!run_folder_.empty()) report_to_run(run_folder_, request, result);
-  if (prints_log_) write_all(STDERR_FILENO, "kcache: " + log_line(request, result) + '\n');
+  write_log([&] { return request.tool->log_name(request); }, result);
+}
+
+void ClientPool::note(const BuildRequest& request, const Result<Compiled>& result) {
+  count(result);
+  if (!run_folder_.empty()) report_to_run(run_folder_, request, result);
+  write_log([&] { return request.name.empty() ? request.tool : request.tool + " " + request.name; }, result);
+}
+
+template <typename Name>
+void ClientPool::write_log(Name name, const Result<Compiled>& result) {
+  if (prints_log_) write_all(STDERR_FILENO, "kcache: " + log_line(name(), result) + '\n');
   kcache_log_callback log = nullptr;
   std::string line;
   {
     const Lock lock(mutex);
     if (log_ == nullptr) return;
     log = log_;
-    line = log_line(request, result);
+    line = log_line(name(), result);
     if (logging_generation_ != fork_generation()) {
       logging_generation_ = fork_generation();
       logging_ = 0;

@@ -33,12 +33,16 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
     return CacheClient::must_fall_back(options_, request, result);
   }
 
+  // This neither counts nor logs. The caller passes the outcome to note().
+  Result<CacheClient::FoundOrLease> find_or_lease(const BuildRequest& request);
+
   const CacheClient::Options& options() const { return options_; }
 
   enum class OnError { request_fails, caller_compiles };
   // Counts and logs a request that has ended. compile(), compile_all() and conclude() call this themselves.
   void note(const Request& request, const Result<Compiled>& result,
             OnError on_error = OnError::request_fails);
+  void note(const BuildRequest& request, const Result<Compiled>& result);
   // Takes back the counts of a result that was passed to note(), but did not save the compile after all.
   void retract(const Compiled& compiled);
 
@@ -53,6 +57,9 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
   class Caller;
   std::vector<Result<Compiled>> ask_through_helper(std::span<Request> requests);
   void record(const Request& request, const Result<Compiled>& result) const;
+  // `name` is called only if there is a log.
+  template <typename Name>
+  void write_log(Name name, const Result<Compiled>& result);
 
   CacheClient::Options options_;
   const bool prints_log_;

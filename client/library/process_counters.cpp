@@ -4,7 +4,6 @@
 #include "client/library/memo.hpp"
 #include "client/process/fork_safety.hpp"
 #include "common/base/text.hpp"
-#include "common/tools/tool.hpp"
 
 namespace kcache::core {
 namespace {
@@ -59,8 +58,8 @@ void uncount(const Compiled& compiled) {
   if (compiled.served == Served::hit) counters.saved_milliseconds -= compiled.output.compile_ms;
 }
 
-std::string log_line(const Request& request, const Result<Compiled>& result) {
-  std::string line = request.tool->log_name(request) + ": ";
+std::string log_line(const std::string& name, const Result<Compiled>& result) {
+  std::string line = name + ": ";
   if (!result) return printable(line + result.error().message);
   line += name_of(result->served);
   constexpr size_t shown_key_digits = 12;

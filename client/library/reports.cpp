@@ -3,6 +3,7 @@
 #include "client/library/boundary.hpp"
 #include "client/library/client.hpp"
 #include "client/library/toolkit_folders.hpp"
+#include "client/process/scope_secret.hpp"
 #include "client/toolkit/in_process.hpp"
 #include "common/request/protobuf_fields.hpp"
 #include "common/tools/compiler.hpp"
@@ -87,6 +88,7 @@ Result<std::string> encode_purge(const kcache_purge_filter& filter) {
   out.bytes(kcache_v1_PurgeRequest_arch_tag, filter.arch != nullptr ? filter.arch : "");
   out.number(kcache_v1_PurgeRequest_unused_for_milliseconds_tag, filter.unused_for_milliseconds);
   out.number(kcache_v1_PurgeRequest_dry_run_tag, filter.dry_run != 0 ? 1 : 0);
+  out.bytes(kcache_v1_PurgeRequest_secret_tag, usable_scope_secret());
   return out.take();
 }
 

@@ -45,6 +45,14 @@ static bool only_asks(int count, char** arguments) {
   return count < 2;
 }
 
+/* Returns whether the parent is a Python whose Triton compiles through the cache. */
+static bool has_covered_parent(void) {
+  const char* folder = run_folder();
+  char path[PATH_MAX];
+  return folder != NULL && snprintf(path, sizeof path, "%s/triton-%d", folder, (int)getppid()) < PATH_MAX &&
+         access(path, F_OK) == 0;
+}
+
 /* Counts this process if it is nvcc or ptxas. The C library passes the program's arguments to
  * constructors. Triton has its own ptxas, and runs it once for each kernel. nvcc also runs ptxas, but sets
  * _NVVM_BRANCH_ for its children, so that compile is not counted twice. */
@@ -57,7 +65,7 @@ __attribute__((constructor)) static void notice_compiler_program(int count, char
   if (is_nvcc) {
     note_uncovered("nvcc");
   } else if (strstr(arguments[0], "/triton/") != NULL) {
-    note_uncovered("Triton");
+    if (!has_covered_parent()) note_uncovered("Triton");
   } else if (getenv("_NVVM_BRANCH_") == NULL) {
     note_uncovered("ptxas");
   }

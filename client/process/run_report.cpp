@@ -64,6 +64,16 @@ std::string saved_milliseconds(const Compiled& compiled) {
   return std::to_string(compiled.served == Served::hit ? compiled.output.compile_ms : 0);
 }
 
+constexpr size_t max_text_bytes = 512;
+
+std::string request_event(const Result<Compiled>& result) {
+  if (const std::optional<Error> bypass = bypass_of(result)) {
+    return "local 0 " + std::string(name_of(bypass->code)) + " " +
+           printable(bypass->message.substr(0, max_text_bytes)) + '\n';
+  }
+  return name_of(result->served) + (" " + saved_milliseconds(*result)) + '\n';
+}
+
 // Returns whether the key depends on a temporary name.
 bool has_temporary_key(const Request& request, const CompileOutput& output) {
   if (request.paths == PathMode::portable) {
@@ -94,16 +104,16 @@ std::optional<RecordedRequest> decode_recorded_request(std::string_view bytes) {
 }
 
 void report_to_run(const std::string& folder, const Request& request, const Result<Compiled>& result) {
-  constexpr size_t max_text_bytes = 512;
-  if (const std::optional<Error> bypass = bypass_of(result)) {
-    append_events(folder, "local 0 " + std::string(name_of(bypass->code)) + " " +
-                              printable(bypass->message.substr(0, max_text_bytes)) + '\n');
-    return;
-  }
-  std::string lines = name_of(result->served) + (" " + saved_milliseconds(*result)) + '\n';
-  if (result->served == Served::compiled && has_temporary_key(request, result->output))
+  std::string lines = request_event(result);
+  if (!bypass_of(result) && result->served == Served::compiled && has_temporary_key(request, result->output))
     lines += "temporary 0 name " + printable(request.name.substr(0, max_text_bytes)) + '\n';
   append_events(folder, lines);
+}
+
+void report_to_run(const std::string& folder, const BuildRequest& request, const Result<Compiled>& result) {
+  const std::string word = bypass_of(result) ? "local" : name_of(result->served);
+  append_events(folder, request_event(result) + "supplied 0 " + word + " " + request.tool + " " +
+                            printable(request.name.substr(0, max_text_bytes)) + '\n');
 }
 
 void retract_from_run(const std::string& folder, const Compiled& compiled) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/request/build_request.hpp"
 #include "common/request/compiled.hpp"
 #include "common/tools/tool.hpp"
 
@@ -16,6 +17,11 @@ inline constexpr const char* run_folder_variable = "KCACHE_RUN_FOLDER";
 //   undo MS WORD                   An earlier line with that word no longer counts.
 //   temporary 0 name NAME          A miss cannot hit later, as its program's name will have changed.
 //   uncovered 0 COMPILER           The preload library saw a compiler run that kcache does not cache.
+//   supplied 0 WORD TOOL NAME      The line before, which has that word, was about this supplied result.
+//   note 0 TOOL TEXT               The hook for Triton says why it has left some compiles alone.
+//
+// That hook also makes the file "triton-PID" before a process compiles through the cache. The preload library
+// then does not count that process's ptxas as uncovered.
 inline constexpr const char* run_events_file = "/events";
 // If this folder exists, it gets one file with a RecordedRequest for each distinct request.
 inline constexpr const char* run_requests_folder = "/requests";
@@ -32,6 +38,7 @@ std::optional<RecordedRequest> decode_recorded_request(std::string_view bytes);
 // These functions write to the run's folder, and ignore any failure to do so. They treat an error in `result`
 // as the reason why the program's own compiler was used.
 void report_to_run(const std::string& folder, const Request& request, const Result<Compiled>& result);
+void report_to_run(const std::string& folder, const BuildRequest& request, const Result<Compiled>& result);
 void record_for_run(const std::string& folder, const Request& request, const Result<Compiled>& result);
 void retract_from_run(const std::string& folder, const Compiled& compiled);
 

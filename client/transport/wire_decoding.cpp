@@ -1,5 +1,6 @@
 #include <pb_decode.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "client/transport/wire.hpp"
@@ -55,6 +56,7 @@ ErrorCode code_of(const kcache_v1_Declined_Reason& reason) {
     case kcache_v1_Declined_Reason_REASON_UNKNOWN_TOOLKIT: return ErrorCode::unknown_toolkit;
     case kcache_v1_Declined_Reason_REASON_BUSY: return ErrorCode::busy;
     case kcache_v1_Declined_Reason_REASON_OVER_LIMIT: return ErrorCode::over_limit;
+    case kcache_v1_Declined_Reason_REASON_NEEDS_SECRET: return ErrorCode::needs_secret;
     default: return ErrorCode::unsupported;
   }
 }
@@ -84,7 +86,7 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
   CompileOutput& output = compiled.output;
   kcache_v1_ServerItem message{};
   message.probes.paths = message.fetch.path = message.result.key = message.declined.message =
-      message.failure.message = message.chunk.data = into_bytes(text);
+      message.failure.message = message.chunk.data = message.files_piece.data = into_bytes(text);
   message.fetch.guesses = into_bytes(guesses);
   message.result.log = into_bytes(output.log);
   message.result.lowered_names = into<take_another>(output.lowered_names);
@@ -124,6 +126,12 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
     item.body = Error{code_of(message.declined.reason), std::move(text)};
   } else if (message.has_failure) {
     item.body = Error{code_of(message.failure.cause), std::move(text)};
+  } else if (message.has_lease) {
+    const auto period_ms = std::clamp<uint64_t>(message.lease.period_milliseconds, 1, UINT32_MAX);
+    item.body = LeaseQuestion{std::chrono::milliseconds(period_ms), message.lease.max_result_bytes,
+                              message.lease.max_file_bytes};
+  } else if (message.has_files_piece) {
+    item.body = FilesPiece{message.files_piece.total_bytes, std::move(text)};
   } else if (message.has_chunk) {
     item.body = Chunk{message.chunk.total_bytes, std::move(text)};
   }

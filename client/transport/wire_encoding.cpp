@@ -32,6 +32,22 @@ void write_file(FieldWriter& out, const FileAnswer& file) {
   out.bytes(kcache_v1_File_error_tag, file.error);
 }
 
+void write_report(FieldWriter& out, const std::vector<Observation>& report) {
+  // Each kind is a one-byte varint, so the packed field is these bytes.
+  std::string kinds;
+  std::string signatures;
+  std::string digests;
+  signatures.reserve(report.size() * sizeof(FileSignature));
+  for (const Observation& seen : report) {
+    kinds += static_cast<char>(seen.kind);
+    if (is_regular(seen.kind)) signatures += bytes_of(seen.signature);
+    if (has_digest(seen.kind)) digests += seen.digest.view();
+  }
+  out.bytes(kcache_v1_Report_kinds_tag, kinds);
+  out.bytes(kcache_v1_Report_signatures_tag, signatures);
+  out.bytes(kcache_v1_Report_digests_tag, digests);
+}
+
 }  // namespace
 
 Result<> check_encodable(const Request& request) {
@@ -70,21 +86,7 @@ std::string encode_request(uint64_t id, const Request& request, bool with_conten
 }
 
 std::string encode_report(uint64_t id, const std::vector<Observation>& report) {
-  // Each kind is a one-byte varint, so the packed field is these bytes.
-  std::string kinds;
-  std::string signatures;
-  std::string digests;
-  signatures.reserve(report.size() * sizeof(FileSignature));
-  for (const Observation& seen : report) {
-    kinds += static_cast<char>(seen.kind);
-    if (is_regular(seen.kind)) signatures += bytes_of(seen.signature);
-    if (has_digest(seen.kind)) digests += seen.digest.view();
-  }
-  return item(id, kcache_v1_ClientItem_report_tag, [&](FieldWriter& out) {
-    out.bytes(kcache_v1_Report_kinds_tag, kinds);
-    out.bytes(kcache_v1_Report_signatures_tag, signatures);
-    out.bytes(kcache_v1_Report_digests_tag, digests);
-  });
+  return item(id, kcache_v1_ClientItem_report_tag, [&](FieldWriter& out) { write_report(out, report); });
 }
 
 std::string encode_files(uint64_t id, const FileAnswers& files) {
@@ -98,6 +100,37 @@ std::string encode_files(uint64_t id, const FileAnswers& files) {
 std::string encode_toolkit_piece(uint64_t id, std::string_view data) {
   return item(id, kcache_v1_ClientItem_toolkit_piece_tag,
               [&](FieldWriter& out) { out.bytes(kcache_v1_ToolkitPiece_data_tag, data); });
+}
+
+std::string encode_build(uint64_t id, const BuildRequest& request) {
+  return item(id, kcache_v1_ClientItem_request_tag, [&](FieldWriter& out) {
+    out.message(kcache_v1_Request_build_tag, [&] {
+      out.bytes(kcache_v1_Build_tool_tag, request.tool);
+      out.bytes(kcache_v1_Build_key_tag, request.key);
+      out.bytes(kcache_v1_Build_name_tag, request.name);
+      out.bytes(kcache_v1_Build_secret_tag, request.secret);
+      out.number(kcache_v1_Build_never_waits_tag, request.never_waits ? 1 : 0);
+    });
+  });
+}
+
+std::string encode_building(uint64_t id) {
+  return item(id, kcache_v1_ClientItem_building_tag, [](FieldWriter& /*out*/) {});
+}
+
+std::string encode_files_piece(uint64_t id, uint64_t total_bytes, std::string_view data) {
+  return item(id, kcache_v1_ClientItem_files_piece_tag, [&](FieldWriter& out) {
+    out.number(kcache_v1_FilesPiece_total_bytes_tag, total_bytes);
+    out.bytes(kcache_v1_FilesPiece_data_tag, data);
+  });
+}
+
+std::string encode_supply(uint64_t id, const Supply& supply) {
+  return item(id, kcache_v1_ClientItem_supply_tag, [&](FieldWriter& out) {
+    out.bytes(kcache_v1_Supply_probes_tag, supply.probes.packed());
+    out.message(kcache_v1_Supply_report_tag, [&] { write_report(out, supply.observations); });
+    out.number(kcache_v1_Supply_build_milliseconds_tag, supply.build_ms);
+  });
 }
 
 std::string encode_cancel(uint64_t id) {

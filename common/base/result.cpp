@@ -6,7 +6,7 @@ namespace kcache::core {
 
 bool is_decline(ErrorCode code) {
   return code == ErrorCode::unknown_toolkit || code == ErrorCode::busy || code == ErrorCode::over_limit ||
-         code == ErrorCode::unsupported;
+         code == ErrorCode::unsupported || code == ErrorCode::needs_secret;
 }
 
 std::string_view name_of(ErrorCode code) {
@@ -21,6 +21,7 @@ std::string_view name_of(ErrorCode code) {
     case ErrorCode::busy: return "busy";
     case ErrorCode::over_limit: return "over_limit";
     case ErrorCode::unsupported: return "unsupported";
+    case ErrorCode::needs_secret: return "needs_secret";
     case ErrorCode::compiler_crashed: return "compiler_crashed";
     case ErrorCode::timed_out: return "timed_out";
     case ErrorCode::out_of_memory: return "out_of_memory";

@@ -16,11 +16,12 @@ enum class ErrorCode {
   damaged,
   // No daemon answered, or it went away or broke the protocol.
   unreachable,
-  // These four are the reasons to decline a request. The client then compiles in-process.
+  // These five are the reasons to decline a request. The client then compiles in-process.
   unknown_toolkit,
   busy,
   over_limit,
   unsupported,
+  needs_secret,
   // These three are failures of the compiler itself.
   compiler_crashed,
   timed_out,

@@ -11,6 +11,7 @@ inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 bool contains(std::string_view text, std::string_view part);
 std::string_view trimmed(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 std::string lower_case(std::string_view text);
 bool all_digits(std::string_view text);
 bool has_nul(std::string_view text);

@@ -1,7 +1,7 @@
 #include "common/request/compile_output.hpp"
 
 #include "common/base/record.hpp"
-#include "common/request/protobuf_fields.hpp"
+#include "common/request/file_set.hpp"
 
 namespace kcache::core {
 namespace {
@@ -18,7 +18,7 @@ constexpr uint32_t lowered_names_tag = 4;
 constexpr std::pair<uint32_t, std::string CompileOutput::*> text_tags[] = {
     {5, &CompileOutput::log},      {6, &CompileOutput::info_log}, {7, &CompileOutput::toolkit_version},
     {8, &CompileOutput::cubin},    {9, &CompileOutput::ptx},      {10, &CompileOutput::ltoir},
-    {11, &CompileOutput::optixir}, {12, &CompileOutput::tileir}};
+    {11, &CompileOutput::optixir}, {12, &CompileOutput::tileir},  {13, &CompileOutput::files}};
 
 // This is the form of release 0.1.0, which cannot gain a field.
 template <typename Archive, typename MaybeConstOutput>
@@ -40,7 +40,7 @@ std::string encode_output(const CompileOutput& output) {
 }
 
 std::string encode_output_for_cluster(const CompileOutput& output) {
-  if (!output.tileir.empty()) return encode_output(output);
+  if (!output.tileir.empty() || !output.files.empty()) return encode_output(output);
   RecordWriter writer;
   fields_by_position(writer, output);
   return writer.take();
@@ -65,6 +65,7 @@ std::optional<CompileOutput> decode_output(std::string_view bytes) {
   output.compile_ms = in.number(compile_ms_tag);
   output.lowered_names = in.strings(lowered_names_tag);
   for (const auto& [tag, text] : text_tags) output.*text = in.bytes(tag);
+  if (!read_file_set(output.files)) return std::nullopt;
   return output;
 }
 
@@ -87,7 +88,7 @@ Output CompileOutput::most_finished() const {
 
 uint64_t CompileOutput::size() const {
   uint64_t total = log.size() + info_log.size() + cubin.size() + ptx.size() + ltoir.size() + optixir.size() +
-                   tileir.size();
+                   tileir.size() + files.size();
   for (const std::string& name : lowered_names) total += name.size();
   return total;
 }

@@ -34,6 +34,8 @@ struct CompileOutput {
   std::string toolkit_version = {};
   uint64_t compile_ms = 0;
   std::string tileir = {};
+  // A supplied result has these, as an encoded FileSet, in place of any code.
+  std::string files = {};
 };
 
 // Encodes an output as tagged fields, for the store, for bundles and for a worker's answer. A later release

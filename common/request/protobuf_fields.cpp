@@ -111,10 +111,11 @@ std::string_view FieldReader::bytes(uint32_t tag) const {
   return value;
 }
 
-std::vector<std::string_view> FieldReader::elements(uint32_t tag) const {
+std::vector<std::string_view> FieldReader::elements(uint32_t tag, size_t max_count) const {
   std::vector<std::string_view> values;
   visit_fields(message_, [&](const Field& field) {
-    if (field.tag == tag && field.type == PB_WT_STRING) values.push_back(field.bytes);
+    if (field.tag == tag && field.type == PB_WT_STRING && values.size() < max_count)
+      values.push_back(field.bytes);
   });
   return values;
 }

@@ -52,7 +52,7 @@ class FieldReader {
   // A field that is not there reads as zero, or as empty.
   uint64_t number(uint32_t tag) const;
   std::string_view bytes(uint32_t tag) const;
-  std::vector<std::string_view> elements(uint32_t tag) const;
+  std::vector<std::string_view> elements(uint32_t tag, size_t max_count = SIZE_MAX) const;
   std::vector<std::string> strings(uint32_t tag) const;
 
  private:

@@ -4,6 +4,7 @@
 
 #include "common/base/text.hpp"
 #include "common/binary/occupancy.hpp"
+#include "common/request/file_set.hpp"
 #include "daemon/compile/provenance.hpp"
 
 namespace kcache::core {
@@ -42,18 +43,16 @@ bool may_see_folders(const EntryInfo& info, const Peer& peer) {
   return peer.administrator || info.owners.size() <= 1;
 }
 
-EntryInfo as_seen_by(const Peer& peer, EntryInfo info) {
-  if (!may_see_folders(info, peer)) info.name = file_name(info.name);
-  return info;
-}
-
 Provenance provenance_for(const Peer& peer, const Entry& entry, Store& store) {
   Provenance provenance = store.load_provenance(entry.key);
   if (!may_see_folders(entry.info, peer)) provenance.folders.clear();
   return provenance;
 }
 
-void describe(const Digest& key, const EntryInfo& info, v1::EntryInfo& entry) {
+void describe(const Digest& key, const EntryInfo& info, const Toolkits::List& toolkits,
+              v1::EntryInfo& entry) {
+  entry.set_tool(tool_of(info, toolkits));
+  entry.set_supplied(info.is_supplied());
   entry.set_key(std::string(key.view()));
   entry.set_name(info.name.substr(0, max_name_bytes));
   entry.set_arch(printable(info.arch.substr(0, max_arch_bytes)));
@@ -81,6 +80,25 @@ void describe(const KernelFigures& figures, const Multiprocessor* multiprocessor
   kernel.set_occupancy(best.fraction);
 }
 
+// Lists the files of a supplied entry, and returns the figures of its cubin.
+CubinFigures describe_files(std::string_view encoded, v1::ShowResponse& shown) {
+  const auto files = read_file_set(encoded);
+  if (!files) return {};
+  for (const NamedFile& file : *files) {
+    v1::ShowResponse::File& described = *shown.add_files();
+    described.set_name(std::string(file.name));
+    described.set_size_bytes(file.content.size());
+  }
+  const CubinInSet cubin = first_cubin(*files).value_or(CubinInSet());
+  shown.set_cubin_bytes(cubin.size);
+  return cubin.figures;
+}
+
+bool are_related(const EntryInfo& one, const EntryInfo& other) {
+  if (one.source == other.source) return true;
+  return !one.is_supplied() && !other.is_supplied() && file_name(one.name) == file_name(other.name);
+}
+
 Result<> check_cursor(const std::string& after) {
   if (after.empty() || after.size() == Digest::size) return {};
   return Error{ErrorCode::invalid_argument, "after_key is not a key"};
@@ -88,8 +106,31 @@ Result<> check_cursor(const std::string& after) {
 
 }  // namespace
 
+Peer with_secret(Peer peer, const std::string& secret) {
+  if (!secret.empty()) peer.secret_scope = scope_of_secret(secret);
+  return peer;
+}
+
+bool is_in_scope(const Digest& scope, const Peer& peer) {
+  return scope == peer.secret_scope || scope == scope_of_user(peer.uid);
+}
+
 bool is_visible(const EntryInfo& info, const Peer& peer) {
-  return peer.administrator || std::count(info.owners.begin(), info.owners.end(), peer.uid) > 0;
+  if (peer.administrator) return true;
+  if (std::ranges::count(info.owners, peer.uid) == 0) return false;
+  return !info.is_supplied() || is_in_scope(info.scope, peer);
+}
+
+EntryInfo as_seen_by(const Peer& peer, EntryInfo info) {
+  if (!may_see_folders(info, peer) && !info.is_supplied()) info.name = file_name(info.name);
+  return info;
+}
+
+std::string tool_of(const EntryInfo& info, const Toolkits::List& toolkits) {
+  for (const auto& toolkit : toolkits) {
+    if (toolkit->key() == info.toolkit) return toolkit->tool().name();
+  }
+  return info.tool;
 }
 
 Result<> need_administrator(const Peer& peer, const std::string& action) {
@@ -125,7 +166,9 @@ Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_
   return matches.front();
 }
 
-Result<v1::ListResponse> Administration::list(const Peer& peer, const v1::ListRequest& request) const {
+Result<v1::ListResponse> Administration::list(const Peer& caller, const v1::ListRequest& request) const {
+  const Peer peer = with_secret(caller, request.secret());
+  const auto toolkits = toolkits_.list();
   const std::string& after = request.after_key();
   v1::ListResponse page;
   size_t page_bytes = 0;
@@ -134,7 +177,7 @@ Result<v1::ListResponse> Administration::list(const Peer& peer, const v1::ListRe
     if (key.view() == after || !is_visible(info, peer)) return true;
     page.set_more(page_bytes > list_page_bytes);
     if (page.more()) return false;
-    describe(key, as_seen_by(peer, info), *page.add_entries());
+    describe(key, as_seen_by(peer, info), *toolkits, *page.add_entries());
     page_bytes += page.entries().rbegin()->ByteSizeLong();
     return true;
   });
@@ -143,13 +186,14 @@ Result<v1::ListResponse> Administration::list(const Peer& peer, const v1::ListRe
   return page;
 }
 
-Result<v1::ShowResponse> Administration::show(const Peer& peer, const v1::ShowRequest& request) const {
+Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::ShowRequest& request) const {
+  const Peer peer = with_secret(caller, request.secret());
   const auto entry = find_entry(store_, peer, request.key());
   if (!entry) return entry.error();
   const auto output = store_.load_output(entry->key);
   if (!output) return Error{ErrorCode::not_found, "the entry is damaged or has just been removed"};
   v1::ShowResponse shown;
-  describe(entry->key, entry->info, *shown.mutable_entry());
+  describe(entry->key, entry->info, *toolkits_.list(), *shown.mutable_entry());
   shown.set_toolkit_version(output->toolkit_version);
   shown.set_cubin_bytes(output->cubin.size());
   shown.set_ptx_bytes(output->ptx.size());
@@ -165,7 +209,9 @@ Result<v1::ShowResponse> Administration::show(const Peer& peer, const v1::ShowRe
     shown.set_more_options(bytes >= max_shown_option_bytes);
     if (!shown.more_options()) shown.add_options(with_real_folder(paths, option));
   }
-  const CubinFigures cubin = read_cubin(output->cubin).value_or(CubinFigures());
+  const CubinFigures cubin = entry->info.is_supplied() ? describe_files(output->files, shown)
+                                                       : read_cubin(output->cubin).value_or(CubinFigures());
+  for (const auto& file : shown.files()) bytes += file.ByteSizeLong();
   for (const KernelFigures& kernel : cubin.kernels) {
     bytes += kernel.name.size() + kernel_figures_bytes;
     shown.set_more_kernels(bytes > max_shown_bytes);
@@ -174,8 +220,10 @@ Result<v1::ShowResponse> Administration::show(const Peer& peer, const v1::ShowRe
   return shown;
 }
 
-Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
+Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
                                                     const v1::ExplainRequest& request) const {
+  const Peer peer = with_secret(caller, request.secret());
+  const auto toolkits = toolkits_.list();
   auto entry = find_entry(store_, peer, request.key());
   if (!entry) return entry.error();
   const EntryInfo& own = entry->info;
@@ -186,8 +234,7 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
   };
   std::optional<Entry> nearest;
   const auto scanned = store_.scan("", [&](const Digest& key, const EntryInfo& info) {
-    const bool is_related =
-        key != entry->key && (info.source == own.source || file_name(info.name) == file_name(own.name));
+    const bool is_related = key != entry->key && are_related(info, own);
     if (is_related && is_visible(info, peer) && (!nearest || rank(info) < rank(nearest->info)))
       nearest = {key, as_seen_by(peer, info), {}, {}, {}};
     return true;
@@ -195,14 +242,14 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
   if (!scanned) return scanned.error();
 
   v1::ExplainResponse explained;
-  describe(entry->key, own, *explained.mutable_entry());
+  describe(entry->key, own, *toolkits, *explained.mutable_entry());
   if (!nearest) return explained;
-  describe(nearest->key, nearest->info, *explained.mutable_nearest());
+  describe(nearest->key, nearest->info, *toolkits, *explained.mutable_nearest());
   for (Entry* one : {&*entry, &*nearest}) {
     one->provenance = provenance_for(peer, *one, store_);
     one->probes = store_.load_probes(one->info).value_or(PathList());
   }
-  for (const Difference& difference : differences(*entry, *nearest, *toolkits_.list())) {
+  for (const Difference& difference : differences(*entry, *nearest, *toolkits)) {
     v1::ExplainResponse::Difference& written = *explained.add_differences();
     written.set_what(difference.what);
     written.set_detail(difference.detail);
@@ -210,7 +257,9 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& peer,
   return explained;
 }
 
-Result<v1::VerifyResponse> Administration::verify(const Peer& peer, const v1::VerifyRequest& request) const {
+Result<v1::VerifyResponse> Administration::verify(const Peer& caller,
+                                                  const v1::VerifyRequest& request) const {
+  const Peer peer = with_secret(caller, request.secret());
   const std::string& after = request.after_key();
   v1::VerifyResponse page;
   std::vector<Digest> damaged;
@@ -221,7 +270,7 @@ Result<v1::VerifyResponse> Administration::verify(const Peer& peer, const v1::Ve
     page.set_entries(page.entries() + 1);
     if (store_.is_damaged(key)) {
       damaged.push_back(key);
-      describe(key, as_seen_by(peer, info), *page.add_damaged());
+      describe(key, as_seen_by(peer, info), *toolkits_.list(), *page.add_damaged());
     }
     bytes += info.size;
     if (bytes > verify_page_bytes || damaged.size() == max_damaged_per_page)

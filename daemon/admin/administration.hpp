@@ -32,7 +32,16 @@ class Administration {
 // filled in.
 Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_prefix);
 
+// Returns the caller of a request that has come with this secret, which may be empty.
+Peer with_secret(Peer peer, const std::string& secret);
+bool is_in_scope(const Digest& scope, const Peer& peer);
 bool is_visible(const EntryInfo& info, const Peer& peer);
+
+// Hides the folders of other users in an entry's name.
+EntryInfo as_seen_by(const Peer& peer, EntryInfo info);
+
+// Returns an empty name if the entry's toolkit is gone.
+std::string tool_of(const EntryInfo& info, const Toolkits::List& toolkits);
 
 // Returns an error unless the peer is an administrator. `action` goes into the message, as in "stop the
 // daemon".

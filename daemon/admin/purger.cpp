@@ -4,11 +4,24 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "common/base/text.hpp"
+
 namespace kcache::core {
+namespace {
+
+// Returns whether the request selects by anything other than `all`.
+bool has_filter(const v1::PurgeRequest& request) {
+  return !request.keys().empty() || !request.arch().empty() || request.unused_for_milliseconds() != 0 ||
+         request.stale() || !request.tool().empty() || !request.name().empty();
+}
+
+}  // namespace
 
 // An entry is stale if its toolkit is gone, if it was keyed under the other value of match-driver, or if it
 // was made for a driver older than `driver`.
 bool Purger::is_stale(const EntryInfo& info, int driver) const {
+  // Only its tool knows whether a supplied entry can still hit.
+  if (info.is_supplied()) return false;
   const auto list = toolkits_.list();
   const bool has_toolkit = std::any_of(list->begin(), list->end(),
                                        [&](const auto& toolkit) { return toolkit->key() == info.toolkit; });
@@ -18,12 +31,12 @@ bool Purger::is_stale(const EntryInfo& info, int driver) const {
   return !has_toolkit || is_keyed_by_driver != matches_driver_ || has_older_driver;
 }
 
-Result<v1::PurgeResponse> Purger::purge(const Peer& peer, const v1::PurgeRequest& request) const {
+Result<v1::PurgeResponse> Purger::purge(const Peer& caller, const v1::PurgeRequest& request) const {
+  const Peer peer = with_secret(caller, request.secret());
   const uint64_t unused_ms = request.unused_for_milliseconds();
-  if (request.keys().empty() && !request.all() && request.arch().empty() && unused_ms == 0 &&
-      !request.stale()) {
+  if (!request.all() && !has_filter(request)) {
     return Error{ErrorCode::invalid_argument,
-                 "say what to purge: keys, --all, --arch, --older-than or --stale"};
+                 "say what to purge: keys, --all, --arch, --tool, --name, --older-than or --stale"};
   }
   const auto arch = arch_filter(request.arch());
   if (!arch) return arch.error();
@@ -38,6 +51,8 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& peer, const v1::PurgeRequest
   const int driver = version_number(request.driver());
   std::unordered_set<Digest, DigestHash> chosen;
   Totals totals;
+  const auto toolkits = toolkits_.list();
+  const std::string tool = lower_case(request.tool());
   const auto consider = [&](const Digest& key, const EntryInfo& info) {
     constexpr uint64_t millisecond_ns = 1'000'000;
     const uint64_t unused_ns = now_ns - std::min(info.used_ns, now_ns);
@@ -45,6 +60,8 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& peer, const v1::PurgeRequest
     const bool has_arch = !*arch || info.arch == **arch;
     if (!is_visible(info, peer) || !is_old || !has_arch) return true;
     if (request.stale() && !is_stale(info, driver)) return true;
+    if (!tool.empty() && lower_case(tool_of(info, *toolkits)) != tool) return true;
+    if (!contains(as_seen_by(peer, info).name, request.name())) return true;
     const bool is_new = chosen.insert(key).second;
     if (is_new) {
       totals.entries += 1;
@@ -70,6 +87,7 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& peer, const v1::PurgeRequest
 
   const std::vector<Digest> keys(chosen.begin(), chosen.end());
   v1::PurgeResponse response;
+  response.set_knows_tool_and_name(true);
   if (shared_ != nullptr) purge_cluster(keys, request, response);
   if (!request.dry_run() && !keys.empty()) {
     const auto removed = store_.remove(keys);
@@ -87,8 +105,7 @@ void Purger::purge_cluster(const std::vector<Digest>& keys, const v1::PurgeReque
   if (const auto up = shared_->probe(/*with_write=*/false); !up)
     return response.set_cluster_trouble(up.error().message);
   const bool removes = request.cluster() && !request.dry_run();
-  if (request.cluster() && request.all() && request.keys().empty() && request.arch().empty() &&
-      request.unused_for_milliseconds() == 0 && !request.stale()) {
+  if (request.cluster() && !has_filter(request)) {
     const auto removed = shared_->remove_all(request.dry_run());
     if (!removed) return response.set_cluster_trouble(removed.error().message);
     return response.set_removed_from_cluster(*removed);

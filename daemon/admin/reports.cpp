@@ -7,17 +7,37 @@
 
 #include "common/files/file_observer.hpp"
 #include "common/os/sandbox_support.hpp"
+#include "daemon/admin/administration.hpp"
 
 namespace kcache::core {
 namespace {
 
-// Stats lists no more users than this, which bounds the size of its response.
+// Stats lists no more users than this, and no more tools, which bounds the size of its response.
 constexpr int max_reported_users = 2000;
 
 void write_counter(const CounterInfo& info, const Counters& counters, v1::StatsResponse::Counter& into) {
   into.set_name(std::string(info.name));
   into.set_description(std::string(info.description));
   into.set_value(counters.*info.value);
+}
+
+void report_supplied(const Cache& cache, const Peer& peer, v1::StatsResponse& stats) {
+  constexpr uint64_t Counters::*reported[] = {&Counters::hits,    &Counters::misses,
+                                              &Counters::joined,  &Counters::saved_milliseconds,
+                                              &Counters::entries, &Counters::size_bytes};
+  std::map<std::string, Counters> by_tool;
+  for (const auto& [account, counters] : cache.counters_of_supplied()) {
+    if (!peer.administrator && (account.user != peer.uid || !is_in_scope(account.scope(), peer))) continue;
+    for (const auto counter : reported) by_tool[account.tool()].*counter += counters.*counter;
+  }
+  for (const auto& [name, counters] : by_tool) {
+    if (stats.supplied_size() == max_reported_users) break;
+    v1::StatsResponse::Tool& tool = *stats.add_supplied();
+    tool.set_name(name);
+    for (const CounterInfo& info : counter_table) {
+      if (std::ranges::count(reported, info.value) > 0) write_counter(info, counters, *tool.add_counters());
+    }
+  }
 }
 
 }  // namespace
@@ -85,6 +105,7 @@ v1::StatsResponse report_stats(const Cache& cache, const Peer& peer) {
         write_counter(info, counters, *user.add_counters());
     }
   }
+  report_supplied(cache, peer, stats);
   return stats;
 }
 

@@ -8,6 +8,12 @@ namespace {
 constexpr size_t piece_bytes = 2 * mebibyte;
 constexpr std::chrono::minutes abandoned_after(10);
 
+// A supplied entry's cubin gives only the number of its architecture, and without a cubin it suits any.
+bool suits_arch(const EntryInfo& info, const std::string& arch) {
+  if (!info.is_supplied()) return info.arch == arch;
+  return info.arch.empty() || arch_number(info.arch) == arch_number(arch);
+}
+
 }  // namespace
 
 Result<Transfers::Transfer> Transfers::take(uint64_t id) {
@@ -37,7 +43,7 @@ Result<> Transfers::write_more(Transfer& transfer) const {
   const std::string after = transfer.after_key;
   transfer.has_ended = true;
   Result<> scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
-    if (key.view() == after || (transfer.arch && info.arch != *transfer.arch)) return true;
+    if (key.view() == after || (transfer.arch && !suits_arch(info, *transfer.arch))) return true;
     transfer.after_key = key.view();
     if (const auto entry = store_.load_entry(key)) {
       transfer.unsent += transfer.writer.add(*entry);
@@ -99,7 +105,8 @@ Result<v1::ImportResponse> Transfers::store_all(int file, uid_t owner) const {
   v1::ImportResponse response;
   const auto toolkits = toolkits_.list();
   const auto stored = read_bundle(file, max_bytes, [&](Entry entry) -> Result<> {
-    const bool has_toolkit = std::any_of(toolkits->begin(), toolkits->end(),
+    const bool has_toolkit = entry.info.is_supplied() ||
+                             std::any_of(toolkits->begin(), toolkits->end(),
                                          [&](const auto& one) { return one->key() == entry.info.toolkit; });
     Result<> put = store_.put(std::move(entry), owner);
     if (!put) {

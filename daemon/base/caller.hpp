@@ -9,8 +9,10 @@
 
 #include "common/base/digest.hpp"
 #include "common/base/result.hpp"
+#include "common/request/build_request.hpp"
 #include "common/request/compile_output.hpp"
 #include "common/request/items.hpp"
+#include "daemon/base/account.hpp"
 
 namespace kcache::core {
 
@@ -20,9 +22,11 @@ struct Peer {
   bool administrator = false;
   // This is a hash of the caller's groups and mount namespace. With the uid, they decide which files it sees.
   uint64_t view = 0;
+  // This is the scope of the secret that an administrative call has come with.
+  std::optional<Digest> secret_scope = {};
 };
 
-using Question = std::variant<ResendQuestion, ProbesQuestion, FetchQuestion, ToolkitQuestion>;
+using Question = std::variant<ResendQuestion, ProbesQuestion, FetchQuestion, ToolkitQuestion, LeaseQuestion>;
 
 struct Answer {
   Digest key;
@@ -35,6 +39,8 @@ struct Answer {
   std::vector<Span> spans = {};
   // This is set if the request only tests the daemon.
   bool is_check = false;
+  // This is set for a supplied result.
+  std::optional<Account> account = {};
 };
 
 // The cache sends its questions and answers to a client through this interface. Session implements it, and a

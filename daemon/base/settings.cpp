@@ -28,6 +28,7 @@ constexpr Setting table[] = {
     {"max-pch-size", &Settings::max_pch_size, "Memory of all snapshots together", needs_unit},
     {"snapshot-timeout", &Settings::snapshot_timeout, "How long a snapshot is kept after its last use"},
     {"adopt", &Settings::adopt, "Who may add toolkits", may_be_zero},
+    {"supplied", &Settings::supplied, "Whose own builds are kept, such as Triton's", may_be_zero},
     {"max-toolkits-size", &Settings::max_toolkits_size,
      "All toolkits together. Adopted ones go when it is full", needs_unit},
     {"workers", &Settings::workers, "Compiles that run at once"},
@@ -136,6 +137,25 @@ struct Type<Adopt> {
       if (text == format(who)) return who;
     }
     return Error{ErrorCode::invalid_argument, in_quotes(text) + " is neither administrators nor anyone"};
+  }
+};
+
+template <>
+struct Type<Supplied> {
+  static constexpr std::string_view name = "off|scoped|per-user";
+  static std::string format(Supplied mode) {
+    switch (mode) {
+      case Supplied::off: return "off";
+      case Supplied::scoped: return "scoped";
+      case Supplied::per_user: break;
+    }
+    return "per-user";
+  }
+  static Result<Supplied> parse(std::string_view text) {
+    for (const Supplied mode : {Supplied::off, Supplied::scoped, Supplied::per_user}) {
+      if (text == format(mode)) return mode;
+    }
+    return Error{ErrorCode::invalid_argument, in_quotes(text) + " is none of off, scoped and per-user"};
   }
 };
 

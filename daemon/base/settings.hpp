@@ -14,6 +14,7 @@
 namespace kcache::core {
 
 enum class Adopt { administrators, anyone };
+enum class Supplied { off, scoped, per_user };
 
 // The daemon's configuration. setting_table() says what each field means. It has no lock, so the main thread,
 // the event loop and other threads each keep their own copy.
@@ -36,6 +37,7 @@ struct Settings {
   uint64_t max_pch_size = 0;
   std::chrono::milliseconds snapshot_timeout = std::chrono::minutes(5);
   Adopt adopt = Adopt::administrators;
+  Supplied supplied = Supplied::scoped;
   uint64_t max_toolkits_size = 4 * gibibyte;
   uint32_t workers = 1;
   uint32_t worker_nice = 10;
@@ -70,7 +72,7 @@ struct Settings {
 // A setting is a size, a count, a duration, a switch, a text or a choice.
 using SettingField =
     std::variant<uint64_t Settings::*, uint32_t Settings::*, std::chrono::milliseconds Settings::*,
-                 bool Settings::*, std::string Settings::*, Adopt Settings::*>;
+                 bool Settings::*, std::string Settings::*, Adopt Settings::*, Supplied Settings::*>;
 
 // Describes one field of Settings, and converts it from and to text. All instances are constants in
 // setting_table(), so any thread may use them.

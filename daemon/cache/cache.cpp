@@ -6,6 +6,7 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisSt
     : store_(store),
       settings_(settings),
       toolkits_(toolkits),
+      loop_(loop),
       memo_(settings.trust_stat),
       entries_(store, loop),
       pool_(settings),
@@ -13,7 +14,8 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisSt
       uploads_(settings, clock_, toolkits, loop),
       snapshots_(settings, clock_, snapshot_thread_, counters_),
       entry_builder_(entries_, cluster_.get(), counters_),
-      compilations_({settings, clock_, loop, pool_, entry_builder_, snapshots_, counters_}) {
+      compilations_({settings, clock_, loop, pool_, entry_builder_, snapshots_, counters_}),
+      build_groups_(loop) {
   snapshots_.on_kept = [this](const Snapshot& snapshot) { compilations_.on_snapshot(snapshot); };
   // Other toolkits have their canary at their first miss.
   const auto known = toolkits.list();
@@ -33,10 +35,23 @@ std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uin
   return std::make_shared<Lookup>(services, caller, peer, id);
 }
 
+std::shared_ptr<BuildLookup> Cache::make_build_lookup(Caller& caller, const Peer& peer, uint64_t id) {
+  const BuildLookup::Services services{settings_,      clock_,        counters_, memo_,         entries_,
+                                       cluster_.get(), build_groups_, loop_,     supply_thread_};
+  return std::make_shared<BuildLookup>(services, caller, peer, id);
+}
+
 void Cache::count(uid_t user, const Result<Answer>& answer) {
-  // An answer to AddToolkit has no outputs.
-  if (answer && (answer->wanted.empty() || answer->is_check)) return;
-  for (Counters* counters : {&counters_, &by_user_[user]}) {
+  Counters* of_account = nullptr;
+  if (answer && answer->account) {
+    const bool has_room = has_room_for(*answer->account, by_supplied_account_);
+    of_account = &by_supplied_account_[has_room ? *answer->account : Account::overflow(user)];
+  } else if (answer && (answer->wanted.empty() || answer->is_check)) {
+    // An answer to AddToolkit has no outputs.
+    return;
+  }
+  for (Counters* counters : {&counters_, &by_user_[user], of_account}) {
+    if (counters == nullptr) continue;
     if (!answer) {
       if (is_decline(answer.error().code)) {
         ++counters->declined;
@@ -58,6 +73,7 @@ void Cache::count(uid_t user, const Result<Answer>& answer) {
 
 void Cache::tick() {
   compilations_.tick();
+  build_groups_.tick();
   uploads_.tick();
   if (cluster_) cluster_->tick();
   const TimePoint now = clock_.now();
@@ -88,16 +104,28 @@ Counters Cache::counters() const {
 std::map<uid_t, Counters> Cache::counters_by_user() const {
   std::map<uid_t, Counters> by_user = by_user_;
   const Store::Figures figures = store_.figures();
-  for (const auto& [user, totals] : figures.by_payer) {
-    by_user[user].entries = totals.entries;
-    by_user[user].size_bytes = totals.bytes;
+  for (const auto& [account, totals] : figures.by_account) {
+    by_user[account.user].entries += totals.entries;
+    by_user[account.user].size_bytes += totals.bytes;
   }
   return by_user;
+}
+
+std::map<Account, Counters> Cache::counters_of_supplied() const {
+  std::map<Account, Counters> by_account = by_supplied_account_;
+  const Store::Figures figures = store_.figures();
+  for (const auto& [account, totals] : figures.by_account) {
+    if (!account.is_supplied()) continue;
+    by_account[account].entries = totals.entries;
+    by_account[account].size_bytes = totals.bytes;
+  }
+  return by_account;
 }
 
 void Cache::stop() {
   pool_.stop();
   snapshot_thread_.stop();
+  supply_thread_.stop();
   uploads_.stop();
   entries_.stop();
   if (cluster_) cluster_->stop();

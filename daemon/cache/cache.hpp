@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 
+#include "daemon/cache/build_lookup.hpp"
 #include "daemon/cache/lookup.hpp"
 #include "daemon/cluster/cluster.hpp"
 #include "daemon/pool/worker_pool.hpp"
@@ -27,6 +28,9 @@ class Cache {
   // is destroyed.
   std::shared_ptr<Lookup> make_lookup(Caller& caller, const Peer& peer, uint64_t id);
 
+  // The same holds for this one, which start() starts.
+  std::shared_ptr<BuildLookup> make_build_lookup(Caller& caller, const Peer& peer, uint64_t id);
+
   // Updates the counters. Call it once for each request, with the answer that ends the request.
   void count(uid_t user, const Result<Answer>& answer);
 
@@ -34,14 +38,15 @@ class Cache {
   void tick();
 
   Counters counters() const;
-  // Only the user_counters are set.
+  // In these two, only the user_counters are set.
   std::map<uid_t, Counters> counters_by_user() const;
+  std::map<Account, Counters> counters_of_supplied() const;
   // These return why entries are not being stored, and why the cluster is not being used. Each returns an
   // empty string if all is well.
   std::string store_trouble() const { return entries_.trouble(); }
   std::string cluster_trouble() const { return cluster_ ? cluster_->figures().trouble : ""; }
   std::string cluster_refusal() const { return cluster_ ? cluster_->figures().refusal : ""; }
-  Load load() const { return {pool_.load(), compilations_.waiters()}; }
+  Load load() const { return {pool_.load(), compilations_.waiters() + build_groups_.waiters()}; }
 
   // Ends all workers and threads. Call it from another thread, while the loop still runs.
   void stop();
@@ -50,9 +55,11 @@ class Cache {
   Store& store_;
   const Settings& settings_;
   Toolkits& toolkits_;
+  Executor& loop_;
   const SteadyClock clock_{};
   Counters counters_;
   std::map<uid_t, Counters> by_user_;
+  std::map<Account, Counters> by_supplied_account_;
   StatMemo memo_;
   AsyncStore entries_;
   WorkerPool pool_;
@@ -62,6 +69,8 @@ class Cache {
   Snapshots snapshots_;
   EntryBuilder entry_builder_;
   CompilationTable compilations_;
+  BuildGroups build_groups_;
+  TaskThreads supply_thread_{1};
   TimePoint next_upkeep_;
 };
 

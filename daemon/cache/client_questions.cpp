@@ -31,6 +31,12 @@ void ClientQuestions::fetch_toolkit_piece(const ToolkitQuestion& question,
   ask(Awaited::toolkit_piece, question);
 }
 
+void ClientQuestions::give_lease(const LeaseQuestion& question, std::function<void(Supply)> then) {
+  on_supply_ = std::move(then);
+  max_supply_bytes_ = question.max_result_bytes;
+  ask(Awaited::supply, question);
+}
+
 Result<> ClientQuestions::on_request(const Request& request) {
   if (auto accepted = accept(Awaited::request); !accepted) return accepted;
   if (resend_.contents && !request.tool->has_contents(request)) {
@@ -79,7 +85,21 @@ Result<> ClientQuestions::on_toolkit_piece(std::string piece) {
   return {};
 }
 
+Result<> ClientQuestions::on_sign_of_life() {
+  if (awaited_ != Awaited::supply)
+    return Error{ErrorCode::invalid_argument, "a client builds without a lease"};
+  asked_at_ = clock_.now();
+  return {};
+}
+
+Result<> ClientQuestions::on_supply(Supply supply) {
+  if (auto accepted = accept(Awaited::supply); !accepted) return accepted;
+  std::exchange(on_supply_, nullptr)(std::move(supply));
+  return {};
+}
+
 void ClientQuestions::cancel() {
+  on_supply_ = nullptr;
   awaited_ = Awaited::nothing;
   on_observed_ = nullptr;
   on_files_ = nullptr;

@@ -9,7 +9,7 @@
 namespace kcache::core {
 
 // Asks the client of one request for what only it has, one question at a time, and checks the answers. Its
-// Lookup owns it, and it is used on the event loop only.
+// Lookup or BuildLookup owns it, and it is used on the event loop only.
 //
 // An error from an on_ call means that the client has broken the protocol.
 class ClientQuestions {
@@ -32,10 +32,19 @@ class ClientQuestions {
   void fetch(FileSource::Question question, OnFiles then);
   void fetch_toolkit_piece(const ToolkitQuestion& question, std::function<void(std::string)> then);
 
+  // Has the client build the result. Until it supplies that, open_since() is the time of its last sign of
+  // life.
+  void give_lease(const LeaseQuestion& question, std::function<void(Supply)> then);
+  // This is the limit of the lease that is open.
+  uint64_t max_supply_bytes() const { return max_supply_bytes_; }
+
   Result<> on_request(const Request& request);
+  Result<> on_build_request() { return accept(Awaited::request); }
   Result<> on_report(Observations report);
   Result<> on_files(FileAnswers files);
   Result<> on_toolkit_piece(std::string piece);
+  Result<> on_sign_of_life();
+  Result<> on_supply(Supply supply);
 
   // The answer to the open question is no longer of use. When it comes, `then` is called instead.
   void discard_answer(std::function<void()> then) { instead_ = std::move(then); }
@@ -47,7 +56,7 @@ class ClientQuestions {
   std::optional<TimePoint> open_since() const;
 
  private:
-  enum class Awaited { nothing, request, report, files, toolkit_piece };
+  enum class Awaited { nothing, request, report, files, toolkit_piece, supply };
 
   void ask(Awaited answer, Question question);
   Result<> accept(Awaited answer);
@@ -70,6 +79,8 @@ class ClientQuestions {
   std::function<void(const Observations&)> on_observed_;
   OnFiles on_files_;
   std::function<void(std::string)> on_piece_;
+  std::function<void(Supply)> on_supply_;
+  uint64_t max_supply_bytes_ = 0;
   std::function<void()> instead_;
 };
 

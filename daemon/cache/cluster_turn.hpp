@@ -10,7 +10,7 @@ namespace kcache::core {
 // takes the lease, or waits for the node that has it. Either way it searches once more, as that node may just
 // have finished.
 //
-// Its Lookup owns it, and it is used on the event loop only.
+// Its Lookup or BuildLookup owns it, and it is used on the event loop only.
 class ClusterTurn final : public LeaseHolder {
  public:
   // `cluster` is null if there is none.

@@ -3,6 +3,7 @@
 #include "daemon/cache/cluster_turn.hpp"
 #include "daemon/cache/compile_attempts.hpp"
 #include "daemon/cache/entry_search.hpp"
+#include "daemon/cache/open_lookup.hpp"
 #include "daemon/cache/toolkit_resolver.hpp"
 #include "daemon/cache/waiter.hpp"
 #include "daemon/compile/compilation_table.hpp"
@@ -13,7 +14,7 @@ namespace kcache::core {
 // advance() takes the next one. A step ends either by answering, or by calling advance() again.
 //
 // The Session owns it, and it is used on the event loop only. It ends with Caller::finish() or with cancel().
-class Lookup final : public Participant, public std::enable_shared_from_this<Lookup> {
+class Lookup final : public OpenLookup, public Participant, public std::enable_shared_from_this<Lookup> {
  public:
   // The parts of the daemon that a lookup calls. All of them outlive it.
   struct Services {
@@ -33,14 +34,12 @@ class Lookup final : public Participant, public std::enable_shared_from_this<Loo
   Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id);
 
   // The first call starts the lookup, and later ones answer a ResendQuestion. An error means that the client
-  // has broken the protocol. The caller must hold the lookup during this call, and during those of
-  // questions().
+  // has broken the protocol. The caller must hold the lookup during this call.
   Result<> on_request(Request request);
-  // The answers to the other questions go here.
-  ClientQuestions& questions() { return questions_; }
-  // After this, the Caller is not called again.
-  void cancel();
-  Stage stage() const;
+
+  ClientQuestions& questions() override { return questions_; }
+  void cancel() override;
+  Stage stage() const override;
 
   void fetch(FileSource::Question question) override;
   void follow() override;

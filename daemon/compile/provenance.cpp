@@ -133,6 +133,10 @@ void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeO
   entry.info.source = input.source;
   entry.info.rest = content_digest(encode_record(made));
   made.folders = resolved.plan.paths.folders();
+  record_outcomes(outcomes, made);
+}
+
+void record_outcomes(const std::vector<ProbeOutcome>& outcomes, Provenance& made) {
   for (const ProbeOutcome& outcome : outcomes)
     made.outcomes.push_back(fingerprint(outcome.content) << outcome_kind_bits |
                             static_cast<uint8_t>(outcome.kind));
@@ -177,6 +181,8 @@ std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
                    toolkit_name(nearest.info.toolkit, toolkits));
   comparison.value("driver", entry.info.driver, nearest.info.driver);
   comparison.value("architecture", entry.info.arch, nearest.info.arch);
+  if (entry.info.is_supplied() && entry.info.request != nearest.info.request)
+    comparison.add("key", entry.info.tool + " gave another key. kcache cannot see what went into it");
   if (entry.info.source != nearest.info.source && has_main_text) comparison.add("source", "the text differs");
   if (now.invocation.name != before.invocation.name)
     comparison.add("name", entry.info.name + ", not " + nearest.info.name);

@@ -12,6 +12,9 @@ namespace kcache::core {
 void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeOutcome>& outcomes,
                        Entry& entry);
 
+// Does the part of that which a supplied entry has too.
+void record_outcomes(const std::vector<ProbeOutcome>& outcomes, Provenance& made);
+
 // Returns how far apart two entries are, judged by their infos alone. It is zero if only their files differ.
 int distance(const EntryInfo& one, const EntryInfo& other);
 
@@ -21,7 +24,7 @@ uint64_t Counters::*reason_for_miss(const EntryInfo& info, const std::vector<Ent
 
 struct Difference {
   // This is one of "source", "name", "option", "name expression", "header", "input", "toolkit", "driver",
-  // "architecture" and "directory".
+  // "architecture", "directory" and "key".
   std::string what;
   std::string detail;
 };

@@ -1,5 +1,6 @@
 #include "daemon/service/outbox.hpp"
 
+#include "common/request/build_request.hpp"
 #include "common/request/items.hpp"
 
 namespace kcache::core {
@@ -7,6 +8,15 @@ namespace kcache::core {
 void Outbox::add(v1::ServerItem item, Share memory) {
   const size_t size = item.ByteSizeLong();
   pending_.push_back({std::move(item), size, std::move(memory)});
+}
+
+void Outbox::add_files(uint64_t id, std::shared_ptr<const CompileOutput> output) {
+  if (output->files.empty()) return;
+  v1::ServerItem item;
+  item.set_id(id);
+  // No piece is larger than this.
+  const size_t size = std::min(output->files.size(), max_piece_bytes);
+  pending_.push_back({std::move(item), size, {}, std::move(output)});
 }
 
 v1::ServerMessage Outbox::take_message() {
@@ -18,10 +28,25 @@ v1::ServerMessage Outbox::take_message() {
   size_t room = max_chunk_bytes;
   while (!pending_.empty() && pending_.front().size <= room) {
     room -= pending_.front().size;
-    *message.add_items() = std::move(pending_.front().item);
-    pending_.pop_front();
+    if (pending_.front().with_files) {
+      take_files_piece(*message.add_items());
+    } else {
+      *message.add_items() = std::move(pending_.front().item);
+      pending_.pop_front();
+    }
   }
   return message;
+}
+
+void Outbox::take_files_piece(v1::ServerItem& into) {
+  const std::string& files = pending_.front().with_files->files;
+  into.set_id(pending_.front().item.id());
+  if (sent_ == 0) into.mutable_files_piece()->set_total_bytes(files.size());
+  into.mutable_files_piece()->set_data(files.substr(sent_, max_piece_bytes));
+  sent_ += into.files_piece().data().size();
+  if (sent_ < files.size()) return;
+  sent_ = 0;
+  pending_.pop_front();
 }
 
 void Outbox::take_chunk(v1::ServerItem& into) {

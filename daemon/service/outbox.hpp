@@ -1,8 +1,10 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <string>
 
+#include "common/request/compile_output.hpp"
 #include "daemon/service/quotas.hpp"
 #include "kcache/v1/cache.pb.h"
 
@@ -15,6 +17,9 @@ class Outbox {
   // `memory` is held until all of the item has been taken.
   void add(v1::ServerItem item, Share memory = {});
 
+  // Adds the files of a supplied result, which are cut into pieces only as they are taken.
+  void add_files(uint64_t id, std::shared_ptr<const CompileOutput> output);
+
   bool empty() const { return pending_.empty(); }
   size_t size() const { return pending_.size(); }
 
@@ -26,12 +31,17 @@ class Outbox {
     v1::ServerItem item;
     size_t size = 0;
     Share memory;
+    // If this is set, the item has only its id, and stands for these files.
+    std::shared_ptr<const CompileOutput> with_files = nullptr;
   };
+
+  void take_files_piece(v1::ServerItem& into);
 
   void take_chunk(v1::ServerItem& into);
 
   std::deque<Pending> pending_;
-  // While the first item goes out in chunks, these hold its encoding and how much of that has been taken.
+  // While the first item goes out in chunks, this holds its encoding. `sent_` says how much of that, or of
+  // its files, has been taken.
   std::string encoded_;
   size_t sent_ = 0;
 };

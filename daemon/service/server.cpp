@@ -187,8 +187,10 @@ class GrpcServer final : public Server {
           settings_, cache_, toolkits_, peer,
           std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_));
     });
-    methods_["/kcache.v1.Admin/Stats"] = method<v1::StatsRequest>(
-        false, [this](const Peer& peer, auto&) { return report_stats(cache_, peer); });
+    methods_["/kcache.v1.Admin/Stats"] =
+        method<v1::StatsRequest>(false, [this](const Peer& peer, auto& request) {
+          return report_stats(cache_, with_secret(peer, request.secret()));
+        });
     methods_["/kcache.v1.Admin/Stop"] =
         method<v1::StopRequest>(false, [](const Peer& peer, auto&) -> Result<v1::StopResponse> {
           if (const auto allowed = need_administrator(peer, "stop the daemon"); !allowed)

@@ -15,6 +15,10 @@ constexpr uint64_t report_bytes_per_probe = 1 + sizeof(FileSignature) + Digest::
 // A request is charged this much for what the daemon keeps besides its text.
 constexpr uint64_t request_overhead = 2 * kibibyte;
 
+Error id_in_use() {
+  return {ErrorCode::invalid_argument, "a request has the id of another that is still open"};
+}
+
 }  // namespace
 
 Session::Session(const Settings& settings, Cache& cache, Quotas& quotas, const Peer& peer,
@@ -39,7 +43,11 @@ Result<> Session::receive(v1::ClientItem& item) {
   if (item.has_cancel()) cancel(item.id());
   const auto request = open_.find(item.id());
   if (request == open_.end()) return {};
-  const std::shared_ptr<Lookup> lookup = request->second.lookup;
+  const std::shared_ptr<OpenLookup> lookup = request->second.lookup;
+  if (lookup && item.has_building()) return lookup->questions().on_sign_of_life();
+  if (lookup && item.has_files_piece())
+    return receive_files_piece(item.id(), request->second, item.files_piece());
+  if (lookup && item.has_supply()) return receive_supply(request->second, *item.mutable_supply());
   if (lookup && item.has_report()) {
     auto report = read_report(item.report());
     if (!report) return report.error();
@@ -64,16 +72,60 @@ Result<> Session::receive_request(uint64_t id, v1::Request& message) {
     refuse(id, memory.error());
     return {};
   }
+  opened->memory = std::move(*memory);
+  if (message.has_build()) return receive_build(id, *opened, message.build());
   auto request = read_request(message);
   if (!request) {
     refuse(id, request.error());
     return {};
   }
-  opened->memory = std::move(*memory);
   if (!opened->lookup) opened->lookup = cache_.make_lookup(*this, peer_, id);
   // The lookup may finish during the call, which erases `opened`. This copy keeps the lookup alive.
-  const std::shared_ptr<Lookup> lookup = opened->lookup;
+  const auto lookup = std::dynamic_pointer_cast<Lookup>(opened->lookup);
+  if (!lookup) return id_in_use();
   return lookup->on_request(std::move(*request));
+}
+
+Result<> Session::receive_build(uint64_t id, OpenRequest& request, const v1::Build& message) {
+  if (request.lookup) return id_in_use();
+  const auto lookup = cache_.make_build_lookup(*this, peer_, id);
+  request.lookup = lookup;
+  return lookup->start(
+      {message.tool(), message.key(), message.name(), message.secret(), message.never_waits()});
+}
+
+Result<> Session::receive_files_piece(uint64_t id, OpenRequest& request, const v1::FilesPiece& piece) {
+  ClientQuestions& questions = request.lookup->questions();
+  if (auto is_building = questions.on_sign_of_life(); !is_building) return is_building;
+  const uint64_t total = piece.total_bytes();
+  if ((total != 0) != (request.files_total == 0))
+    return Error{ErrorCode::invalid_argument, "a piece of the files is out of order"};
+  if (total != 0) {
+    const uint64_t limit = questions.max_supply_bytes();
+    auto memory =
+        total <= limit ? quotas_.take(peer_.uid, Resource::memory, total) : too_large_to_supply(total, limit);
+    if (!memory) {
+      refuse(id, memory.error());
+      return {};
+    }
+    request.files_memory = std::move(*memory);
+    request.files_total = total;
+    request.files.reserve(total);
+  }
+  if (piece.data().size() > request.files_total - request.files.size())
+    return Error{ErrorCode::invalid_argument, "the pieces of the files are more than their total"};
+  request.files += piece.data();
+  return {};
+}
+
+Result<> Session::receive_supply(OpenRequest& request, v1::Supply& message) {
+  if (request.files.size() != request.files_total)
+    return Error{ErrorCode::invalid_argument, "the result is damaged: some pieces of its files are missing"};
+  auto report = read_report(message.report());
+  if (!report) return report.error();
+  return request.lookup->questions().on_supply({std::exchange(request.files, {}),
+                                                PathList(std::move(*message.mutable_probes())),
+                                                std::move(*report), message.build_milliseconds()});
 }
 
 Result<> Session::receive_chunk(uint64_t id, const v1::Chunk& chunk) {
@@ -157,14 +209,18 @@ void Session::ask(uint64_t id, Question question) {
 void Session::finish(uint64_t id, const Result<Answer>& answer) {
   open_.erase(id);
   Share held;
+  // A client that has just supplied the files is not sent them again.
+  const bool sends_files = answer && answer->served != Served::compiled;
   if (answer) {
     uint64_t size = answer->log.size() + answer->output->tileir.size();
+    if (sends_files) size += answer->output->files.size();
     for (const Output output : answer->wanted) size += answer->output->code(output).size();
     auto memory = quotas_.take(peer_.uid, Resource::memory, size);
     if (!memory) return finish(id, memory.error());
     held = std::move(*memory);
   }
   cache_.count(peer_.uid, answer);
+  if (sends_files) outbox_.add_files(id, answer->output);
   v1::ServerItem item;
   write_answer(answer, item);
   send(id, std::move(item), std::move(held));

@@ -37,16 +37,23 @@ class Session final : public Caller {
  private:
   struct OpenRequest {
     // This is null while the request itself is still arriving in chunks.
-    std::shared_ptr<Lookup> lookup;
+    std::shared_ptr<OpenLookup> lookup;
     Share request_share;
     Share memory;
     std::string chunks;
     uint64_t chunks_total = 0;
     Share chunks_memory;
+    // These hold the files that the client is supplying.
+    std::string files;
+    uint64_t files_total = 0;
+    Share files_memory;
   };
 
   Result<> receive(v1::ClientItem& item);
   Result<> receive_request(uint64_t id, v1::Request& message);
+  Result<> receive_build(uint64_t id, OpenRequest& request, const v1::Build& message);
+  Result<> receive_files_piece(uint64_t id, OpenRequest& request, const v1::FilesPiece& piece);
+  static Result<> receive_supply(OpenRequest& request, v1::Supply& message);
   Result<> receive_chunk(uint64_t id, const v1::Chunk& chunk);
   Result<> begin_chunks(OpenRequest& request, uint64_t total);
   OpenRequest* open(uint64_t id);

@@ -121,6 +121,7 @@ void write_error(const Error& error, v1::ServerItem& item) {
     case ErrorCode::unknown_toolkit: return decline(v1::Declined::REASON_UNKNOWN_TOOLKIT);
     case ErrorCode::busy: return decline(v1::Declined::REASON_BUSY);
     case ErrorCode::over_limit: return decline(v1::Declined::REASON_OVER_LIMIT);
+    case ErrorCode::needs_secret: return decline(v1::Declined::REASON_NEEDS_SECRET);
     default: return decline(v1::Declined::REASON_UNSUPPORTED);
   }
 }
@@ -213,6 +214,10 @@ void write_question(Question question, v1::ServerItem& item) {
     item.mutable_fetch_toolkit()->set_file(piece->file);
     item.mutable_fetch_toolkit()->set_offset_bytes(piece->offset);
     item.mutable_fetch_toolkit()->set_size_bytes(piece->size);
+  } else if (const auto* lease = std::get_if<LeaseQuestion>(&question)) {
+    item.mutable_lease()->set_period_milliseconds(static_cast<uint64_t>(lease->period.count()));
+    item.mutable_lease()->set_max_result_bytes(lease->max_result_bytes);
+    item.mutable_lease()->set_max_file_bytes(lease->max_file_bytes);
   } else if (auto* fetch = std::get_if<FetchQuestion>(&question)) {
     item.mutable_fetch()->set_path(std::move(fetch->path));
     item.mutable_fetch()->set_guesses(std::move(fetch->guesses).release());

@@ -2,7 +2,7 @@
 
 #include <endian.h>
 
-#include "common/request/keys.hpp"
+#include "common/request/build_request.hpp"
 
 namespace kcache::core {
 namespace {
@@ -25,27 +25,35 @@ std::string source_rows(const Digest& source) {
   return std::string("s").append(source.view());
 }
 
-std::string use_rows(uid_t payer) {
-  return std::string(use_prefix).append(bytes_of(htobe32(payer)));
+std::string use_rows(const Account& account) {
+  const std::string payer(bytes_of(htobe32(account.user)));
+  if (!account.is_supplied()) return "u" + payer;
+  return "v" + payer + std::string(content_digest(account.group).view());
 }
 
 std::string use_row(const EntryInfo& info, const Digest& key) {
-  return use_rows(payer_of(info)).append(bytes_of(htobe64(info.used_ns))).append(key.view());
+  return use_rows(account_of(info)).append(bytes_of(htobe64(info.used_ns))).append(key.view());
 }
 
-std::string totals_row(uid_t payer) {
-  return std::string(totals_prefix).append(bytes_of(htobe32(payer)));
+std::string_view use_in_row(std::string_view row) {
+  return row.substr(row.size() - std::min(row.size(), sizeof(uint64_t) + Digest::size));
 }
 
-uid_t payer_in_row(std::string_view row) {
+std::string totals_row(const Account& account) {
+  return std::string(totals_prefix).append(bytes_of(htobe32(account.user))).append(account.group);
+}
+
+Account account_in_totals_row(std::string_view row) {
   uint32_t payer = 0;
-  constexpr size_t prefix_size = 1;
-  row.copy(reinterpret_cast<char*>(&payer), sizeof payer, prefix_size);
-  return be32toh(payer);
+  row.remove_prefix(totals_prefix.size());
+  row.remove_prefix(row.copy(reinterpret_cast<char*>(&payer), sizeof payer));
+  return {be32toh(payer), std::string(row)};
 }
 
-uid_t payer_of(const EntryInfo& info) {
-  return info.owners.empty() ? 0 : info.owners.front();
+Account account_of(const EntryInfo& info) {
+  const uid_t payer = info.owners.empty() ? 0 : info.owners.front();
+  if (!info.is_supplied()) return {payer};
+  return info.is_in_overflow ? Account::overflow(payer) : Account::of_supplied(payer, info.scope, info.tool);
 }
 
 std::string encode_entry(const Entry& entry, std::string (*encode)(const CompileOutput&)) {
@@ -63,6 +71,7 @@ std::optional<Entry> decode_entry(std::string_view bytes) {
   entry.probes = PathList(std::move(probes));
   if (!reader.complete() || !output || probe_list_key(entry.probes) != entry.info.probe_list)
     return std::nullopt;
+  if (entry.info.is_supplied() && !check_tool_name(entry.info.tool)) return std::nullopt;
   entry.output = std::make_shared<const CompileOutput>(std::move(*output));
   return entry;
 }

@@ -12,6 +12,7 @@
 #include "common/files/probe.hpp"
 #include "common/request/compile_output.hpp"
 #include "common/request/invocation.hpp"
+#include "daemon/base/account.hpp"
 
 // This file defines what the database holds. Values are records (common/base/record.hpp). A change here
 // needs a new store_format and a migration: see migrations.hpp.
@@ -22,16 +23,24 @@
 //   index    "e" result key                   EntryInfo
 //   index    "s" source digest, result key    nothing
 //   index    "u" payer, last use, result key  the entry's size; big-endian numbers, so the oldest is first
+//   index    "v" account, last use, result key  the same, for a supplied entry
 //   index    "r" request key                  list of ListUse, newest first
 //   index    "l" request key, list key        the paths of a PathList; the list key is their checksum
-//   index    "t" payer                        Totals
+//   index    "t" payer, Account::group        Totals
 //   index    "m"                              MigrationProgress; see migrations.hpp
 //
-// An entry's payer is its first owner.
+// An entry's payer is its first owner. In a "v" row, an account is its payer and the digest of its group.
 // Source text is not stored. An entry's rows are written, and erased, in one batch.
 namespace kcache::core {
 
+// A supplied entry has this in place of a toolkit's key.
+inline const Digest& no_toolkit() {
+  static const Digest marker = Digest::from_bytes("supplied by a client: no toolkit").value();
+  return marker;
+}
+
 struct EntryInfo {
+  bool is_supplied() const { return toolkit == no_toolkit(); }
   Digest request;
   Digest probe_list;
   Digest toolkit;
@@ -49,12 +58,18 @@ struct EntryInfo {
   uint64_t size = 0;
   uint64_t created_ns = 0;
   uint64_t used_ns = 0;
+  // Only a supplied entry has the remaining fields, also in its stored form.
+  std::string tool = {};
+  Digest scope = {};
+  // This is set if the entry counts towards Account::overflow().
+  bool is_in_overflow = false;
 };
 
 template <typename Archive>
 void fields(Archive& archive, EntryInfo& info) {
   archive(info.request, info.probe_list, info.toolkit, info.source, info.rest, info.name, info.arch,
           info.driver, info.owners, info.failed, info.compile_ms, info.size, info.created_ns, info.used_ns);
+  if (info.is_supplied()) archive(info.tool, info.scope, info.is_in_overflow);
 }
 
 // A fingerprint holds the first bytes of a digest, which are enough to tell a person what differs.
@@ -124,24 +139,24 @@ void fields(Archive& archive, Totals& totals) {
 }
 
 inline constexpr std::string_view info_prefix = "e";
-inline constexpr std::string_view use_prefix = "u";
 inline constexpr std::string_view totals_prefix = "t";
 
 std::string info_row(const Digest& key);
 std::string provenance_row(const Digest& key);
 // These two return the prefix that a group of rows has in common, not a whole key.
 std::string source_rows(const Digest& source);
-std::string use_rows(uid_t payer);
+std::string use_rows(const Account& account);
 
 std::string use_row(const EntryInfo& info, const Digest& key);
-std::string totals_row(uid_t payer);
-// Returns the payer of a "u" or "t" row.
-uid_t payer_in_row(std::string_view row);
-uid_t payer_of(const EntryInfo& info);
+// Returns the last use and the result key of a "u" or "v" row, which sort in the order of use.
+std::string_view use_in_row(std::string_view row);
+std::string totals_row(const Account& account);
+Account account_in_totals_row(std::string_view row);
+Account account_of(const EntryInfo& info);
 std::string request_row(const Digest& request);
 std::string list_row(const Digest& request, const Digest& list);
 
-// Returns the result key at the end of an "e", "s" or "u" row.
+// Returns the result key at the end of an "e", "s", "u" or "v" row.
 std::optional<Digest> key_in_row(std::string_view row);
 
 // seal() puts a checksum before the encoded output, and unseal() verifies it. The checksum covers the key

@@ -7,7 +7,9 @@
 
 #include "common/base/units.hpp"
 #include "common/request/keys.hpp"
+#include "daemon/store/eviction.hpp"
 #include "daemon/store/migrations.hpp"
+#include "daemon/store/shared_output.hpp"
 
 namespace kcache::core {
 namespace {
@@ -51,7 +53,7 @@ Store::Store(std::unique_ptr<Database> database, uint64_t max_size, uint64_t mem
   Figures figures;
   const auto add_totals = [&](std::string_view row, std::string_view value) {
     const Totals totals = decode_record<Totals>(value).value_or(Totals());
-    figures.by_payer[payer_in_row(row)] = totals;
+    figures.by_account[account_in_totals_row(row)] = totals;
     figures.totals.entries += totals.entries;
     figures.totals.bytes += totals.bytes;
     return true;
@@ -73,6 +75,11 @@ void Store::touch(const Digest& key) {
 Store::Figures Store::figures() const {
   const Lock lock(figures_mutex_);
   return figures_;
+}
+
+uint64_t Store::total_bytes() const {
+  const Lock lock(figures_mutex_);
+  return figures_.totals.bytes;
 }
 
 std::shared_ptr<const ProbeLists> Store::load_lists(const Digest& request) {
@@ -111,7 +118,7 @@ std::shared_ptr<const CompileOutput> Store::load_output(const Digest& key) {
     damaged_.push_back(key);
     return nullptr;
   }
-  auto output = std::make_shared<const CompileOutput>(std::move(*unsealed));
+  auto output = share_output(std::move(*unsealed));
   hot_outputs_.insert(key, output, output->size(), version);
   return output;
 }
@@ -188,7 +195,12 @@ Result<> Store::put(Entry entry, uid_t owner) {
     is_new_for_owner = !has_owner(old->owners, owner);
     info.owners = old->owners;
     if (is_new_for_owner) info.owners.push_back(owner);
+    info.is_in_overflow = old->is_in_overflow;
     batch.erase(Table::index, use_row(*old, key));
+  } else if (info.is_supplied()) {
+    const Lock figures_lock(figures_mutex_);
+    info.is_in_overflow =
+        !has_room_for(Account::of_supplied(owner, info.scope, info.tool), figures_.by_account);
   }
   const auto note_use = [&](std::vector<ListUse>& uses) {
     add_use(uses, entry.info.probe_list, owner, is_new_for_owner);
@@ -199,7 +211,7 @@ Result<> Store::put(Entry entry, uid_t owner) {
   batch.put(Table::outputs, provenance_row(key), std::move(encoded_provenance));
   batch.put(Table::index, source_rows(info.source).append(key.view()), "");
   index_use(key, info, batch);
-  if (auto written = commit(batch, payer_of(info), {1, info.size}, replaced); !written) return written;
+  if (auto written = commit(batch, account_of(info), {1, info.size}, replaced); !written) return written;
 
   hot_lists_.erase(info.request);
   hot_outputs_.erase(key);
@@ -310,7 +322,7 @@ Result<> Store::write_touches() {
 }
 
 Result<> Store::evict_down_to(uint64_t bytes) {
-  while (figures().totals.bytes > bytes) {
+  while (total_bytes() > bytes) {
     if (auto written = write_touches(); !written) return written;
     if (auto evicted = evict_one(); !evicted) return evicted;
   }
@@ -318,39 +330,33 @@ Result<> Store::evict_down_to(uint64_t bytes) {
 }
 
 Result<> Store::evict_one() {
-  const std::map<uid_t, Totals> payers = figures().by_payer;
-  uint64_t largest = 0;
-  for (const auto& [payer, totals] : payers) largest = std::max(largest, totals.bytes);
-  // A payer who has less than half of an equal share keeps every entry, unless nobody has more.
-  const uint64_t spared_below = std::min(max_size_ / (2 * payers.size()), largest);
-
-  // Each payer's first "u" row names their least recently used entry. The oldest of those is evicted.
-  const size_t time_offset = use_rows(0).size();
+  const std::map<Account, Totals> accounts = figures().by_account;
+  // Each account's first use_row() names its least recently used entry. The oldest of those is evicted.
   std::string oldest_row;
+  Account payer;
   uint64_t size = 0;
-  for (const auto& [payer, totals] : payers) {
-    if (totals.bytes < spared_below) continue;
+  for (const Account& account : accounts_to_evict_from(accounts, max_size_)) {
     bool has_rows = false;
     const auto visit_first = [&](std::string_view row, std::string_view value) {
       has_rows = true;
-      if (oldest_row.empty() || row.substr(time_offset) < std::string_view(oldest_row).substr(time_offset)) {
+      if (oldest_row.empty() || use_in_row(row) < use_in_row(oldest_row)) {
         oldest_row = row;
+        payer = account;
         size = decode_record<uint64_t>(value).value_or(0);
       }
       return false;
     };
-    auto scanned = note_if_lost(database_->scan(use_rows(payer), oldest_use_[payer], visit_first));
+    auto scanned = note_if_lost(database_->scan(use_rows(account), oldest_use_[account], visit_first));
     if (!scanned) return scanned;
     if (!has_rows) {
       // Totals with no entries behind them can only come from damage, so they are cleared.
       Batch empty;
-      return commit(empty, payer, {}, totals);
+      return commit(empty, account, {}, accounts.at(account));
     }
   }
 
   const auto removed = remove_entry(key_in_row(oldest_row).value_or(Digest()));
   if (!removed) return removed.error();
-  const uid_t payer = payer_in_row(oldest_row);
   Batch batch;
   batch.erase(Table::index, oldest_row);
   // If the entry's "e" row was missing or damaged, remove_entry() has not subtracted it from the totals.
@@ -358,7 +364,7 @@ Result<> Store::evict_one() {
   Result<> written =
       is_still_counted ? commit(batch, payer, {}, {1, size}) : note_if_lost(database_->write(batch));
   if (!written) return written;
-  oldest_use_[payer] = oldest_row;
+  if (const auto known = oldest_use_.find(payer); known != oldest_use_.end()) known->second = oldest_row;
   const Lock lock(figures_mutex_);
   ++figures_.evicted;
   return {};
@@ -384,7 +390,7 @@ Result<Totals> Store::remove_entry(const Digest& key) {
     };
     if (const auto changed = change_list_uses(*info, drop_use, batch); !changed) return changed.error();
   }
-  const uid_t payer = *found ? payer_of(**found) : 0;
+  const Account payer = *found ? account_of(**found) : Account();
   if (const auto written = commit(batch, payer, {}, removed); !written) return written.error();
   if (*found) hot_lists_.erase((*found)->request);
   hot_outputs_.erase(key);
@@ -413,27 +419,34 @@ Result<> Store::change_list_uses(const EntryInfo& info,
   return {};
 }
 
-Result<> Store::commit(Batch& batch, uid_t payer, const Totals& added, const Totals& removed) {
-  const Totals before = figures().by_payer[payer];
+Result<> Store::commit(Batch& batch, const Account& account, const Totals& added, const Totals& removed) {
+  Totals before;
+  {
+    const Lock lock(figures_mutex_);
+    if (figures_.by_account.contains(account)) before = figures_.by_account.at(account);
+  }
   const Totals after{before.entries + added.entries - std::min(removed.entries, before.entries),
                      before.bytes + added.bytes - std::min(removed.bytes, before.bytes)};
   if (after.bytes > 0) {
-    batch.put(Table::index, totals_row(payer), encode_record(after));
+    batch.put(Table::index, totals_row(account), encode_record(after));
   } else {
-    batch.erase(Table::index, totals_row(payer));
+    batch.erase(Table::index, totals_row(account));
   }
   if (auto written = note_if_lost(database_->write(batch)); !written) return written;
   const Lock lock(figures_mutex_);
   figures_.totals.entries += after.entries - before.entries;
   figures_.totals.bytes += after.bytes - before.bytes;
-  figures_.by_payer[payer] = after;
-  if (after.bytes == 0) figures_.by_payer.erase(payer);
+  figures_.by_account[account] = after;
+  if (after.bytes == 0) {
+    figures_.by_account.erase(account);
+    oldest_use_.erase(account);
+  }
   return {};
 }
 
 void Store::index_use(const Digest& key, const EntryInfo& info, Batch& batch) {
   std::string row = use_row(info, key);
-  std::string& oldest = oldest_use_[payer_of(info)];
+  std::string& oldest = oldest_use_[account_of(info)];
   oldest = std::min(oldest, row);
 
   batch.put(Table::index, info_row(key), encode_record(info));

@@ -29,7 +29,7 @@ class Store {
 
   struct Figures {
     Totals totals;
-    std::map<uid_t, Totals> by_payer;
+    std::map<Account, Totals> by_account;
     // These two count the entries since the store was opened.
     uint64_t evicted = 0;
     uint64_t damaged = 0;
@@ -67,8 +67,7 @@ class Store {
   // Stores the entry, and sets its owner, size and times. Putting a key again replaces its output and adds
   // the owner.
   //
-  // It makes room by evicting the least recently used entries, but none of a user who has less than half of
-  // an equal share. So a user who stores a great deal cannot push out all of another's entries.
+  // It makes room by evicting the least recently used entries among accounts_to_evict_from().
   Result<> put(Entry entry, uid_t owner);
 
   // Visits the entries in the order of their keys, starting at the first key whose bytes are not below
@@ -99,6 +98,7 @@ class Store {
   template <typename T>
   Result<std::optional<T>> read(const std::string& row);
   uint64_t next_timestamp();
+  uint64_t total_bytes() const;
 
   // Marks the store as lost if the result says that the database is damaged, and returns the result.
   Result<> note_if_lost(Result<> done);
@@ -109,8 +109,8 @@ class Store {
   Result<Totals> remove_entry(const Digest& key) KCACHE_REQUIRES(write_mutex_);
   Result<> change_list_uses(const EntryInfo& info, const std::function<void(std::vector<ListUse>&)>& change,
                             Batch& batch) KCACHE_REQUIRES(write_mutex_);
-  // Writes the batch together with the payer's new totals, and then updates the figures.
-  Result<> commit(Batch& batch, uid_t payer, const Totals& added, const Totals& removed)
+  // Writes the batch together with the account's new totals, and then updates the figures.
+  Result<> commit(Batch& batch, const Account& account, const Totals& added, const Totals& removed)
       KCACHE_REQUIRES(write_mutex_);
   void index_use(const Digest& key, const EntryInfo& info, Batch& batch) KCACHE_REQUIRES(write_mutex_);
 
@@ -125,9 +125,9 @@ class Store {
 
   // Whoever changes the database holds this.
   Mutex write_mutex_;
-  // No "u" row of a payer is below that payer's value here. A scan that starts there skips the tombstones of
-  // earlier evictions.
-  std::map<uid_t, std::string> oldest_use_ KCACHE_GUARDED_BY(write_mutex_);
+  // No use_row() of an account is below that account's value here. A scan that starts there skips the
+  // tombstones of earlier evictions.
+  std::map<Account, std::string> oldest_use_ KCACHE_GUARDED_BY(write_mutex_);
   bool has_logged_migration_ KCACHE_GUARDED_BY(write_mutex_) = false;
   bool is_migrated_ KCACHE_GUARDED_BY(write_mutex_) = false;
 

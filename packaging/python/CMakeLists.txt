@@ -7,5 +7,7 @@ install(TARGETS kcache-worker kcache-preload DESTINATION "${private}" ${for_whee
 # A wheel cannot hold symbolic links, so the library is installed under its soname alone.
 install(PROGRAMS $<TARGET_FILE:kcache> DESTINATION "${private}" RENAME libkcache.so.1 ${for_wheel})
 install(DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/kcache-headers" DESTINATION "${private}" ${for_wheel})
+install(DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/kcache-python" DESTINATION "${private}" ${for_wheel}
+  PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY "${KCACHE_BUILT_MODULE}" DESTINATION "${SKBUILD_PLATLIB_DIR}" ${for_wheel} PATTERN __pycache__ EXCLUDE)
 install(FILES ../../LICENSE DESTINATION "${SKBUILD_METADATA_DIR}/licenses" ${for_wheel})

@@ -7,7 +7,7 @@ import tempfile
 import uuid
 
 import pytest
-from support import CACHECTL
+from support import CACHECTL, run
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,11 +17,31 @@ def daemon():
     for name in list(os.environ):
         if name.startswith(("KCACHE_", "CUDA_")) or name in ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"):
             del os.environ[name]
-    os.environ.update(KCACHE_SOCKET=f"{folder}/socket", XDG_CACHE_HOME=folder, CUPY_CACHE_IN_MEMORY="1")
+    os.environ.update(KCACHE_SOCKET=f"{folder}/socket", XDG_CACHE_HOME=folder, XDG_CONFIG_HOME=folder)
+    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
     subprocess.run([CACHECTL, "start", "--", "--workers", "2"], check=True)
     yield
     subprocess.run([CACHECTL, "stop"], check=True)
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def start_daemon():
+    """Returns a function that starts a further daemon with some flags, and returns the environment for it."""
+    environments = []
+    with tempfile.TemporaryDirectory(prefix="kcache-python-") as top:
+
+        def start(*flags):
+            folder = f"{top}/{len(environments)}"
+            os.mkdir(folder)
+            environments.append({"KCACHE_SOCKET": f"{folder}/socket", "XDG_CACHE_HOME": folder})
+            run(CACHECTL, "start", "--", *flags, environment=environments[-1])
+            return environments[-1]
+
+        yield start
+        for environment in environments:
+            # A test may have killed it.
+            subprocess.run([CACHECTL, "stop"], env={**os.environ, **environment}, capture_output=True)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ install_packages git mount python3-venv util-linux
 built=$(packaging/build-wheel.sh)
 provide_conda_packages old-system python=3.9 pip libstdcxx sysroot_linux-"${HOSTTYPE/x86_64/64}"=2.28
 provide_wheels mypy mypy==2.4.1
+provide_wheels triton-old triton==3.2.0 setuptools
 
 environment=$PWD/.cache/python-tests
 python3 -m venv "$environment"
@@ -25,7 +26,7 @@ say "Checking the module's types"
 PYTHONPATH=.cache/mypy .cache/mypy/interpreter -m mypy --strict --cache-dir .cache/mypy-cache \
   --python-executable "$environment/bin/python" --package kcache
 PYTHONPATH=.cache/mypy .cache/mypy/interpreter -m mypy --strict --cache-dir .cache/mypy-cache \
-  --python-executable "$environment/bin/python" packaging/carry_libraries.py
+  --python-executable "$environment/bin/python" packaging/carry_libraries.py client/python/sitecustomize.py docs/examples/own_compiler.py
 
 say "Running pytest"
 export WHEEL TARBALL

@@ -1,5 +1,6 @@
 """What the tests of the module share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -37,6 +38,11 @@ def run_python(script, *arguments, environment=None):
     """Runs a script in a new interpreter, and returns what it prints."""
     command = [sys.executable, "-W", "error::RuntimeWarning", "-c", textwrap.dedent(script), *arguments]
     return run(*command, environment=environment, cwd=Path(__file__).parent).stdout
+
+
+def report(*arguments, environment=None):
+    """Returns what a command of cachectl prints with --json."""
+    return json.loads(run(CACHECTL, "--json", *arguments, environment=environment).stdout)
 
 
 def wait_until(condition):

@@ -39,6 +39,7 @@ struct ListArguments {
   std::string sort = "used";
   bool reverse = false;
   std::string arch;
+  std::string tool;
   std::string name;
   std::optional<uint32_t> limit;
   uint32_t page = 1;
@@ -51,6 +52,8 @@ struct PurgeArguments {
   std::vector<std::string> keys;
   bool all = false;
   std::string arch;
+  std::string tool;
+  std::string name;
   std::chrono::milliseconds older_than{0};
   bool stale = false;
   std::optional<std::string> driver;

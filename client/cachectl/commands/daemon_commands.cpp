@@ -64,6 +64,40 @@ Result<> wait_until_gone(const std::string& socket) {
   return Error{ErrorCode::timed_out, "kcached at " + socket + " is still stopping after a minute"};
 }
 
+// Collects the counters of several users or tools, for both forms of the report. It is a local variable of
+// run_stats().
+class CounterTable {
+ public:
+  explicit CounterTable(const std::string& title) : rows_{{title, "HIT RATE"}} {}
+
+  // `figures` starts with the fields that say whose counters these are, of which one is "name".
+  void add(Json figures, const google::protobuf::RepeatedPtrField<v1::StatsResponse::Counter>& counters) {
+    std::vector<std::string> row{figures["name"], ""};
+    for (const auto& counter : counters) {
+      figures[counter.name()] = counter.value();
+      row.push_back(counter_text(counter));
+      std::string title = counter.name().substr(0, counter.name().find('_'));
+      for (char& letter : title) letter = static_cast<char>(std::toupper(letter));
+      if (json_.empty()) rows_[0].push_back(title);
+    }
+    figures["hit_rate"] = hit_rate(figures);
+    row[1] = percent(figures["hit_rate"]);
+    json_.push_back(std::move(figures));
+    rows_.push_back(std::move(row));
+  }
+
+  const Json& json() const { return json_; }
+  void print() const {
+    if (json_.empty()) return;
+    print_line("");
+    print_table(rows_);
+  }
+
+ private:
+  Json json_ = Json::array();
+  std::vector<std::vector<std::string>> rows_;
+};
+
 }  // namespace
 
 int run_status(bool json) {
@@ -118,7 +152,7 @@ int run_status(bool json) {
 }
 
 int run_stats(bool json) {
-  const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", v1::StatsRequest());
+  const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", scoped_request<v1::StatsRequest>());
   if (!stats) return fail(stats.error(), json);
   Json report = Json::object();
   std::vector<std::vector<std::string>> rows;
@@ -133,33 +167,20 @@ int run_stats(bool json) {
   rows.insert(rows.begin(), {"hit_rate", percent(report["hit_rate"]),
                              "hits and joined requests, among those that were served"});
 
-  Json users = Json::array();
-  std::vector<std::vector<std::string>> user_rows{{"USER", "HIT RATE"}};
-  for (const auto& user : stats->users()) {
-    Json figures{{"uid", user.uid()}, {"name", user_name(user.uid())}};
-    std::vector<std::string> row{figures["name"], ""};
-    for (const auto& counter : user.counters()) {
-      figures[counter.name()] = counter.value();
-      row.push_back(counter_text(counter));
-      std::string title = counter.name().substr(0, counter.name().find('_'));
-      for (char& letter : title) letter = static_cast<char>(std::toupper(letter));
-      if (users.empty()) user_rows[0].push_back(title);
-    }
-    figures["hit_rate"] = hit_rate(figures);
-    row[1] = percent(figures["hit_rate"]);
-    users.push_back(std::move(figures));
-    user_rows.push_back(std::move(row));
-  }
-  report["users"] = users;
+  CounterTable users("USER");
+  for (const auto& user : stats->users())
+    users.add({{"uid", user.uid()}, {"name", user_name(user.uid())}}, user.counters());
+  CounterTable supplied("SUPPLIED BY");
+  for (const auto& tool : stats->supplied()) supplied.add({{"name", tool.name()}}, tool.counters());
+  report["users"] = users.json();
+  report["supplied"] = supplied.json();
   if (json) {
     print_json(report);
     return exit_done;
   }
   print_table(std::move(rows));
-  if (!users.empty()) {
-    print_line("");
-    print_table(std::move(user_rows));
-  }
+  users.print();
+  supplied.print();
   return exit_done;
 }
 

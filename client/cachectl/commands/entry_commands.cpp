@@ -30,9 +30,15 @@ std::string short_key(const v1::EntryInfo& entry) {
   return to_hex(entry.key()).substr(0, shown_digits);
 }
 
+std::string or_dash(const std::string& text) {
+  return text.empty() ? "-" : text;
+}
+
 Json json_of(const v1::EntryInfo& entry) {
   return {{"key", to_hex(entry.key())},
           {"name", entry.name()},
+          {"tool", entry.tool()},
+          {"supplied", entry.supplied()},
           {"arch", entry.arch()},
           {"driver", entry.driver()},
           {"size_bytes", entry.size_bytes()},
@@ -70,13 +76,14 @@ Result<std::vector<v1::EntryInfo>> first_entries(const ListArguments& arguments,
   auto admin = AdminClient::connect();
   if (!admin) return admin.error();
   std::vector<v1::EntryInfo> entries;
-  v1::ListRequest request;
+  auto request = scoped_request<v1::ListRequest>();
   Progress progress("listing");
   for (uint64_t seen = 0;;) {
     const auto page = admin->call<v1::ListResponse>("List", request, AdminClient::long_call_limit);
     if (!page) return page.error();
     for (const v1::EntryInfo& entry : page->entries()) {
       if (!arguments.arch.empty() && entry.arch() != arguments.arch) continue;
+      if (!arguments.tool.empty() && lower_case(entry.tool()) != lower_case(arguments.tool)) continue;
       if (entry.name().find(arguments.name) == std::string::npos) continue;
       entries.push_back(entry);
       ++matches;
@@ -139,6 +146,23 @@ void print_kernels(const v1::ShowResponse& shown) {
   }
 }
 
+void print_supplied_entry(const v1::ShowResponse& shown) {
+  const v1::EntryInfo& entry = shown.entry();
+  print_table({{"key", to_hex(entry.key())},
+               {"name", entry.name()},
+               {"tool", entry.tool() + ", supplied by a client"},
+               {"for", or_dash(entry.arch())},
+               {"built", time_since(entry.created_unix_seconds()) + ", in " +
+                             format_duration(std::chrono::milliseconds(entry.compile_milliseconds()))},
+               {"used", time_since(entry.used_unix_seconds())}});
+  print_line("");
+  std::vector<std::vector<std::string>> rows{{"SIZE", "FILE"}};
+  for (const auto& file : shown.files()) rows.push_back({format_size(file.size_bytes()), file.name()});
+  print_table(std::move(rows));
+  print_line("");
+  print_kernels(shown);
+}
+
 }  // namespace
 
 int run_list(const ListArguments& arguments, bool json) {
@@ -151,14 +175,14 @@ int run_list(const ListArguments& arguments, bool json) {
   entries->erase(entries->begin(), entries->begin() + static_cast<ptrdiff_t>(on_earlier_pages));
 
   Json listed = Json::array();
-  std::vector<std::vector<std::string>> rows{{"KEY", "ARCH", "DRIVER", "SIZE", "USED", "NAME"}};
+  std::vector<std::vector<std::string>> rows{{"KEY", "ARCH", "DRIVER", "SIZE", "USED", "TOOL", "NAME"}};
   for (const v1::EntryInfo& entry : *entries) {
     if (json) {
       listed.push_back(json_of(entry));
     } else {
-      rows.push_back({short_key(entry), entry.arch(), entry.driver(), format_size(entry.size_bytes()),
-                      time_since(entry.used_unix_seconds()),
-                      entry.name() + (entry.failed() ? " (does not compile)" : "")});
+      rows.push_back({short_key(entry), or_dash(entry.arch()), entry.driver(),
+                      format_size(entry.size_bytes()), time_since(entry.used_unix_seconds()),
+                      or_dash(entry.tool()), entry.name() + (entry.failed() ? " (does not compile)" : "")});
     }
   }
   if (json) {
@@ -172,7 +196,7 @@ int run_list(const ListArguments& arguments, bool json) {
 }
 
 int run_show(const std::string& key, bool json) {
-  v1::ShowRequest request;
+  auto request = scoped_request<v1::ShowRequest>();
   request.set_key(key);
   const auto shown = AdminClient::ask<v1::ShowResponse>("Show", request);
   if (!shown) return fail(shown.error(), json);
@@ -189,9 +213,16 @@ int run_show(const std::string& key, bool json) {
                    {"more_options", shown->more_options()},
                    {"more_log", shown->more_log()},
                    {"more_kernels", shown->more_kernels()},
-                   {"kernels", Json::array()}});
+                   {"kernels", Json::array()},
+                   {"files", Json::array()}});
+    for (const auto& file : shown->files())
+      report["files"].push_back({{"name", file.name()}, {"size_bytes", file.size_bytes()}});
     for (const auto& kernel : shown->kernels()) report["kernels"].push_back(json_of(kernel));
     print_json(report);
+    return exit_done;
+  }
+  if (entry.supplied()) {
+    print_supplied_entry(*shown);
     return exit_done;
   }
   std::string options;
@@ -215,7 +246,7 @@ int run_show(const std::string& key, bool json) {
 }
 
 int run_explain(const std::string& key, bool json) {
-  v1::ExplainRequest request;
+  auto request = scoped_request<v1::ExplainRequest>();
   request.set_key(key);
   const auto explained = AdminClient::ask<v1::ExplainResponse>("Explain", request);
   if (!explained) return fail(explained.error(), json);

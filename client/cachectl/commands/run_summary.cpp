@@ -1,6 +1,7 @@
 #include "client/cachectl/commands/run_summary.hpp"
 
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "client/cachectl/output/report.hpp"
@@ -9,9 +10,14 @@
 namespace kcache::core {
 namespace {
 
+// Counts requests by the word for how they were served, such as "hit".
+using Requests = std::map<std::string, uint64_t>;
+
 struct Summary {
-  // Counts the requests by the word for how they were served, such as "hit".
-  std::map<std::string, uint64_t> requests;
+  Requests requests;
+  // These are the requests for supplied results once more, by tool and then by name.
+  std::map<std::string, std::map<std::string, Requests>> supplied;
+  std::set<std::string> notes;
   uint64_t saved_milliseconds = 0;
   // Counts the in-process compiles by their error code and reason.
   std::map<std::pair<std::string, std::string>, uint64_t> bypasses;
@@ -38,6 +44,12 @@ Summary sum_up(const std::string& events) {
       summary.saved_milliseconds -= std::min(summary.saved_milliseconds, milliseconds);
     } else if (word == "uncovered") {
       ++summary.uncovered[code];
+    } else if (word == "supplied") {
+      const size_t end_of_tool = std::min(text.find(' '), text.size());
+      ++summary
+            .supplied[text.substr(0, end_of_tool)][text.substr(std::min(end_of_tool + 1, text.size()))][code];
+    } else if (word == "note") {
+      summary.notes.insert(text);
     } else if (word == "temporary") {
       if (summary.temporary_names == 0) summary.first_temporary_name = text;
       ++summary.temporary_names;
@@ -50,29 +62,61 @@ Summary sum_up(const std::string& events) {
   return summary;
 }
 
-Json json_of(Summary summary) {
+Json json_of(Requests requests) {
+  return {{"hits", requests["hit"]},
+          {"misses", requests["compiled"]},
+          {"joined", requests["joined"]},
+          {"bypassed", requests["local"]}};
+}
+
+Json json_of(const Summary& summary) {
   Json bypasses = Json::array();
   for (const auto& [reason, count] : summary.bypasses)
     bypasses.push_back({{"code", reason.first}, {"message", reason.second}, {"count", count}});
   Json uncovered = Json::array();
   for (const auto& [compiler, count] : summary.uncovered)
     uncovered.push_back({{"compiler", compiler}, {"count", count}});
-  return {{"hits", summary.requests["hit"]},
-          {"misses", summary.requests["compiled"]},
-          {"joined", summary.requests["joined"]},
-          {"bypassed", summary.requests["local"]},
-          {"saved_milliseconds", summary.saved_milliseconds},
-          {"bypasses", bypasses},
-          {"uncovered", uncovered},
-          {"temporary_names", summary.temporary_names}};
+  Json supplied = Json::array();
+  for (const auto& [tool, names] : summary.supplied) {
+    for (const auto& [name, requests] : names) {
+      supplied.push_back({{"tool", tool}, {"name", name}});
+      supplied.back().update(json_of(requests));
+    }
+  }
+  Json report = json_of(summary.requests);
+  report.update({{"saved_milliseconds", summary.saved_milliseconds},
+                 {"bypasses", bypasses},
+                 {"uncovered", uncovered},
+                 {"temporary_names", summary.temporary_names},
+                 {"supplied", supplied},
+                 {"notes", summary.notes}});
+  return report;
 }
 
-void print_requests(Summary& summary) {
-  print_note(counted(summary.requests["hit"], "hit", "hits") + ", " +
-             counted(summary.requests["compiled"], "miss", "misses") + ", " +
-             std::to_string(summary.requests["joined"]) + " joined, " +
-             std::to_string(summary.requests["local"]) + " bypassed; " +
+std::string text_of(Requests requests) {
+  return counted(requests["hit"], "hit", "hits") + ", " + counted(requests["compiled"], "miss", "misses") +
+         ", " + std::to_string(requests["joined"]) + " joined, " + std::to_string(requests["local"]) +
+         " bypassed";
+}
+
+void print_supplied(const std::string& tool, const std::map<std::string, Requests>& names) {
+  constexpr size_t max_shown_names = 4;
+  Requests all;
+  std::string shown;
+  size_t count = 0;
+  for (const auto& [name, requests] : names) {
+    for (const auto& [word, times] : requests) all[word] += times;
+    if (name.empty() || ++count > max_shown_names) continue;
+    shown.append(count == 1 ? ", for " : ", ").append(name);
+  }
+  if (count > max_shown_names) shown += " and " + std::to_string(count - max_shown_names) + " more";
+  print_note("  " + tool + ": " + text_of(all) + shown);
+}
+
+void print_requests(const Summary& summary) {
+  print_note(text_of(summary.requests) + "; " +
              format_duration(std::chrono::milliseconds(summary.saved_milliseconds)) + " of compiling saved");
+  for (const auto& [tool, names] : summary.supplied) print_supplied(tool, names);
   for (const auto& [reason, count] : summary.bypasses)
     print_note("  " + std::to_string(count) + " bypassed: " + reason.second);
   if (summary.temporary_names == 0) return;
@@ -86,21 +130,29 @@ void print_requests(Summary& summary) {
 }  // namespace
 
 void print_run_summary(const std::string& events, bool json) {
-  Summary summary = sum_up(events);
+  const Summary summary = sum_up(events);
   if (json) {
     print_json(json_of(summary), stderr);
     return;
   }
   if (!summary.requests.empty()) {
     print_requests(summary);
-  } else if (summary.uncovered.empty()) {
+  } else if (summary.uncovered.empty() && summary.notes.empty()) {
     print_note(
         "no NVRTC call was seen. The program compiled nothing, has a warm cache of its own, has NVRTC linked "
         "in statically, could not load libkcache.so.1, or reached the toolkit through RTLD_DEEPBIND or "
         "another library's hook on dlsym");
   }
-  for (const auto& [compiler, count] : summary.uncovered)
-    print_note(compiler + " compiled " + counted(count, "time", "times") + ", and kcache does not cache it");
+  for (const std::string& note : summary.notes) print_note(note);
+  for (const auto& [compiler, count] : summary.uncovered) {
+    std::string why = ", and kcache does not cache it";
+    if (compiler == "Triton") {
+      why = " outside the cache";
+      if (summary.notes.empty()) why += ", as it does in a Python that ignores or has lost PYTHONPATH";
+    }
+    print_note(
+        std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));
+  }
 }
 
 }  // namespace kcache::core

@@ -77,10 +77,27 @@ Result<v1::ImportResponse> import_from(int file, const std::string& name) {
   }
 }
 
+Result<v1::PurgeResponse> ask_to_purge(const v1::PurgeRequest& request) {
+  // An earlier daemon would ignore these two filters, and so remove too much.
+  if (!request.tool().empty() || !request.name().empty()) {
+    v1::PurgeRequest trial = request;
+    trial.set_dry_run(true);
+    trial.set_all(true);
+    const auto tried = AdminClient::ask<v1::PurgeResponse>("Purge", trial);
+    if (!tried) return tried.error();
+    if (!tried->knows_tool_and_name())
+      return Error{ErrorCode::unsupported,
+                   "this daemon is too old for --tool and --name. Nothing was removed"};
+  }
+  return AdminClient::ask<v1::PurgeResponse>("Purge", request);
+}
+
 }  // namespace
 
 int run_purge(const PurgeArguments& arguments, bool json) {
-  v1::PurgeRequest request;
+  auto request = scoped_request<v1::PurgeRequest>();
+  request.set_tool(arguments.tool);
+  request.set_name(arguments.name);
   for (const std::string& key : arguments.keys) request.add_keys(key);
   request.set_all(arguments.all);
   request.set_arch(arguments.arch);
@@ -89,8 +106,7 @@ int run_purge(const PurgeArguments& arguments, bool json) {
   if (arguments.stale) request.set_driver(arguments.driver ? *arguments.driver : driver_version());
   request.set_cluster(arguments.cluster);
   request.set_dry_run(arguments.dry_run);
-  const auto purged =
-      with_progress("purging", [&] { return AdminClient::ask<v1::PurgeResponse>("Purge", request); });
+  const auto purged = with_progress("purging", [&] { return ask_to_purge(request); });
   if (!purged) return fail(purged.error(), json);
 
   const std::string& trouble = purged->cluster_trouble();
@@ -113,7 +129,8 @@ int run_purge(const PurgeArguments& arguments, bool json) {
                  "--all or their whole keys");
     }
   }
-  if (arguments.cluster && (!arguments.arch.empty() || arguments.stale || arguments.older_than.count() > 0))
+  if (arguments.cluster && (!arguments.arch.empty() || arguments.stale || arguments.older_than.count() > 0 ||
+                            !arguments.tool.empty() || !arguments.name.empty()))
     print_note(
         "a filter reaches only the entries that this node has. The cluster may hold others that match");
   if (!trouble.empty()) print_note("the cluster may still hold them: " + trouble);
@@ -126,7 +143,7 @@ int run_verify(bool json) {
   uint64_t entries = 0;
   Json damaged = Json::array();
   Progress progress("verifying");
-  v1::VerifyRequest request;
+  auto request = scoped_request<v1::VerifyRequest>();
   do {
     const auto page = admin->call<v1::VerifyResponse>("Verify", request, AdminClient::long_call_limit);
     if (!page) {

@@ -4,11 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "client/process/scope_secret.hpp"
 #include "client/transport/endpoints.hpp"
 #include "client/transport/grpc_connection.hpp"
 #include "kcache/v1/admin.pb.h"
 
 namespace kcache::core {
+
+// Returns a request of admin.proto that has this user's secret, so that it reaches the entries of that scope.
+template <typename Message>
+Message scoped_request() {
+  Message request;
+  request.set_secret(usable_scope_secret());
+  return request;
+}
 
 // Makes the calls of admin.proto over one connection to a daemon. The command that connects owns it. It is
 // not thread-safe: each call blocks, and only one thread may use it at a time.

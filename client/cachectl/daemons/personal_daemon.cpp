@@ -147,11 +147,11 @@ Result<std::vector<std::string>> command_for(const std::string& socket, const st
   std::vector<std::string> command{*kcached, "--socket", fs::absolute(socket, error), "--store", store};
   if (const std::string shared = shared_socket(socket, store); !shared.empty())
     command.insert(command.end(), {"--extra-socket", shared});
-  // Flags override a config file. These two are only defaults, so they are left out when there is such a
+  // Flags override a config file. These three are only defaults, so they are left out when there is such a
   // file.
   const auto is_config = [](const std::string& flag) { return flag.starts_with("--config"); };
   if (std::none_of(flags.begin(), flags.end(), is_config))
-    command.insert(command.end(), {"--idle-exit", "3h", "--adopt", "anyone"});
+    command.insert(command.end(), {"--idle-exit", "3h", "--adopt", "anyone", "--supplied", "per-user"});
   command.insert(command.end(), flags.begin(), flags.end());
   return command;
 }

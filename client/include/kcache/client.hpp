@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kcache/build.hpp>
 #include <kcache/link.hpp>
 #include <kcache/reports.hpp>
 
@@ -138,6 +139,17 @@ class Client {
   Kernel kernel(std::string_view signature, const std::string& name, Build&& build,
                 Memo memo = Memo::use) const {
     return kernel(signature, name.c_str(), build, memo);
+  }
+
+  // Returns the files that `build` makes, and calls it only on a miss. It returns Files, and takes nothing or
+  // a `const Dependencies&`. If it throws, the exception passes on and another caller gets to build.
+  template <typename Build>
+  Built get_or_build(const std::string& tool, std::string_view key, Build&& build,
+                     const BuildOptions& options = {}) const {
+    const kcache_build_request request{
+        sizeof request, detail::c_string(tool),         key.data(),
+        key.size(),     detail::c_string(options.name), options.never_waits ? 1 : 0};
+    return detail::get_or_build(handle(), request, build);
   }
 
   DaemonInfo daemon_info() const {

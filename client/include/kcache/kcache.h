@@ -33,6 +33,7 @@ typedef struct kcache_pending kcache_pending;
 typedef struct kcache_program kcache_program;
 typedef struct kcache_kernel kcache_kernel;
 typedef struct kcache_report kcache_report;
+typedef struct kcache_build kcache_build;
 
 /* Later releases may add values. */
 typedef enum kcache_status {
@@ -361,6 +362,59 @@ kcache_status kcache_kernel_check_arguments(const kcache_kernel* kernel, size_t 
 /* `arguments` point to the values, as for cuLaunchKernel(). */
 kcache_status kcache_kernel_launch(kcache_kernel* kernel, const kcache_launch_config* config,
                                    struct CUstream_st* stream, void** arguments);
+
+/* --- Supplied results ---
+ * These cache the files that a compiler of the caller's own makes. They are shared only within a scope, which
+ * $KCACHE_SCOPE selects. If no daemon takes part, the caller builds all the same, unless `no_fallback` is
+ * set. One thread at a time may use a build that is not done. */
+
+typedef struct kcache_build_request {
+  size_t size;
+  /* The tool has 1 to 64 letters, digits and characters of "._+-". */
+  const char* tool;
+  /* The key has at most 512 KiB. It must cover all that can change the files, including the compiler's
+   * version, apart from what kcache_build_depend_on() is told. */
+  const void* key;
+  size_t key_size;
+  /* Listings show this name. It is not part of the key. If it is NULL, they show that of the first file. */
+  const char* name;
+  /* If this is set, a miss does not wait for another caller's build. Use it if builders wait for each other.
+   */
+  int never_waits;
+} kcache_build_request;
+
+/* This adds the files to `build`, and returns zero. Anything else gives up, with KCACHE_COMPILE_FAILED. */
+typedef int (*kcache_build_callback)(void* context, kcache_build* build);
+
+/* Gives a build that is done, or NULL if it fails. It calls `make` only on a miss, and other callers wait for
+ * that meanwhile. */
+kcache_status kcache_get_or_build(kcache_client* client, const kcache_build_request* request,
+                                  kcache_build_callback make, void* context, kcache_build** build);
+
+/* These do the same in steps. After the first, either the build is done, or the caller must add the files and
+ * finish it. Releasing a build that is not done gives it up. */
+kcache_status kcache_build_begin(kcache_client* client, const kcache_build_request* request,
+                                 kcache_build** build);
+int kcache_build_is_done(const kcache_build* build);
+kcache_status kcache_build_finish(kcache_client* client, kcache_build* build);
+void kcache_build_release(kcache_build* build);
+
+/* `name` is one plain name, and never a path. After a file or a path has been refused, the build cannot be
+ * finished. */
+kcache_status kcache_build_add_file(kcache_build* build, const char* name, const void* data, size_t size);
+/* Later callers get the result only if they have the same at this path, which may be nothing. A relative path
+ * starts from each caller's working directory. If the file changes during the build, nothing is stored. */
+kcache_status kcache_build_depend_on(kcache_build* build, const char* path);
+
+/* These describe a build that is done. Their pointers are valid for as long as it lives. It was served as
+ * KCACHE_SERVED_COMPILED if this caller built it for a daemon, and as KCACHE_SERVED_LOCAL if no daemon took
+ * it. In that case alone, the key is empty and the reason is not. */
+size_t kcache_build_file_count(const kcache_build* build);
+kcache_status kcache_build_file(const kcache_build* build, size_t index, const char** name, const char** data,
+                                size_t* size);
+kcache_served kcache_build_served(const kcache_build* build);
+const char* kcache_build_key(const kcache_build* build);
+const char* kcache_build_bypass_reason(const kcache_build* build);
 
 /* --- Counters --- */
 

@@ -9,6 +9,7 @@ from ._enabling import enable
 from ._errors import Error
 from ._library import version as _version
 from ._reports import Counters, counters, stats
+from ._supplied import get_or_build
 from ._values import Program, Source
 
 __version__: str = _version()
@@ -23,6 +24,7 @@ __all__ = [
     "compile_all",
     "counters",
     "enable",
+    "get_or_build",
     "link",
     "start",
     "stats",

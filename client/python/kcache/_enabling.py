@@ -7,7 +7,7 @@ import gc
 import os
 import warnings
 
-from . import _library
+from . import _library, _triton_hook
 from ._errors import Error
 
 
@@ -40,14 +40,16 @@ def _rebind_ctypes_functions() -> int:
 
 
 def enable() -> None:
-    """Makes this process's calls of NVRTC and nvJitLink go through the cache, as under "cachectl run".
+    """Makes this process's NVRTC, nvJitLink and Triton go through the cache, as under "cachectl run".
 
-    It works before or after CuPy, cuda.core and cuda.bindings are imported or used, and may be called again.
+    It works before or after CuPy, cuda.core, cuda.bindings and Triton are imported or used, and may be called
+    again.
     Processes that are started afterwards use the cache too. It cannot be undone.
 
     It gives a RuntimeWarning if a library that has used NVRTC already seems to be out of its reach.
     """
     _set_environment()
+    _triton_hook.install()
     may_be_unreached = ctypes.c_int()
     _library.check(_library.attach(ctypes.byref(may_be_unreached)))
     if _rebind_ctypes_functions() == 0 and may_be_unreached:

@@ -14,7 +14,7 @@ OUTPUTS = {"cubin": 1, "ptx": 2, "ltoir": 3}
 PATH_MODES = {"auto": 0, "portable": 1, "exact": 2}
 CANCELLED = 12
 SERVED = ("local", "hit", "compiled", "joined")
-INPUT_CUBIN, INPUT_PTX, INPUT_LTOIR, INPUT_FATBIN, INPUT_ANY = 1, 2, 3, 4, 10
+INPUT_PTX, INPUT_ANY = 2, 10
 
 CancelCallback = ctypes.CFUNCTYPE(c_int, c_void_p)
 
@@ -31,6 +31,17 @@ class ClientOptions(ctypes.Structure):
         ("log_context", c_void_p),
         ("should_cancel", CancelCallback),
         ("cancel_context", c_void_p),
+    ]
+
+
+class BuildRequest(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("tool", c_char_p),
+        ("key", c_char_p),
+        ("key_size", c_size_t),
+        ("name", c_char_p),
+        ("never_waits", c_int),
     ]
 
 
@@ -108,6 +119,16 @@ program_served = _declare("program_served", c_void_p)
 program_output = _declare("program_output", c_void_p, c_int, c_void_p, c_void_p)
 program_fatbin = _declare("program_fatbin", c_void_p, c_void_p, c_void_p)
 program_lowered_name = _declare("program_lowered_name", c_void_p, c_char_p, c_void_p)
+
+build_begin = _declare("build_begin", c_void_p, c_void_p, c_void_p, waits=True)
+build_finish = _declare("build_finish", c_void_p, c_void_p, waits=True)
+build_release = _declare("build_release", c_void_p, returns=None)
+build_is_done = _declare("build_is_done", c_void_p)
+build_add_file = _declare("build_add_file", c_void_p, c_char_p, c_char_p, c_size_t, waits=True)
+build_depend_on = _declare("build_depend_on", c_void_p, c_char_p, waits=True)
+build_file_count = _declare("build_file_count", c_void_p, returns=c_size_t)
+build_file = _declare("build_file", c_void_p, c_size_t, c_void_p, c_void_p, c_void_p)
+build_bypass_reason = _declare("build_bypass_reason", c_void_p, returns=c_char_p)
 
 get_counters = _declare("get_counters", c_void_p)
 get_stats = _declare("get_stats", c_void_p, c_void_p, waits=True)

@@ -161,8 +161,8 @@ TEST_F(PreloadSummary, NamesTheCompilersThatAreNotCovered) {
   for (auto [program, compiler] : cases) {
     program.environment["PATH"] = "/usr/bin:/bin";
     EXPECT_EQ(summary_of(program)["uncovered"], Json::array({{{"compiler", compiler}, {"count", 1}}}));
-    EXPECT_EQ(run(under_cache(program, {"--summary"})).err,
-              "cachectl: " + compiler + " compiled 1 time, and kcache does not cache it\n");
+    EXPECT_THAT(run(under_cache(program, {"--summary"})).err,
+                ::testing::StartsWith("cachectl: " + compiler + " compiled 1 time"));
   }
   EXPECT_EQ(summary_of(launch({kit + "/bin/ptxas", "--version"}))["uncovered"], Json::array());
 }

@@ -33,6 +33,17 @@ class StoreTest : public ::testing::Test {
     return store_->put({key(number), info, probes, {}, output}, owner);
   }
 
+  void put_supplied(int number, int scope, uid_t owner = 0) {
+    EntryInfo info;
+    info.probe_list = probe_list_key({});
+    info.toolkit = no_toolkit();
+    info.tool = "mine";
+    info.scope = key(scope);
+    auto output = std::make_shared<CompileOutput>();
+    output->log = std::string(10'000, static_cast<char>(number));
+    must(store_->put({key(number), info, {}, {}, output}, owner));
+  }
+
   bool has(int number) { return store_->load_output(key(number)) != nullptr; }
 
   Scratch scratch_;
@@ -74,6 +85,29 @@ TEST_F(StoreTest, EvictsNothingForAnEntryThatCouldNeverFit) {
   open(5'000);
   EXPECT_FALSE(put(1));
   EXPECT_TRUE(has(0));
+}
+
+TEST_F(StoreTest, KeepsOtherScopesAndCompilesOfOneUserWhileAScopeFloodsIt) {
+  open(300'000);
+  must(put(0));
+  put_supplied(1, 1);
+  open(300'000);
+  for (int number = 2; number < 100; ++number) put_supplied(number, 2);
+  EXPECT_THAT((std::vector{has(0), has(1), has(2), has(99)}),
+              ::testing::ElementsAre(true, true, false, true));
+}
+
+TEST_F(StoreTest, KeepsOtherUsersEntriesWhileOneMakesUpScopesAndBoundsItsAccounts) {
+  open(2'000'000);
+  constexpr int others_entries = 40;
+  for (int number = 0; number < others_entries; ++number) put_supplied(number, 0, 1);
+  for (int number = 100; number < 500; ++number) put_supplied(number, number, 2);
+  EXPECT_GT(store_->figures().evicted, 0U);
+  for (int number = 0; number < others_entries; ++number) EXPECT_TRUE(has(number)) << number;
+  EXPECT_LE(store_->figures().by_account.size(), Account::max_per_user + 2);
+  open(1);
+  must(store_->maintain());
+  EXPECT_TRUE(store_->figures().by_account.empty());
 }
 
 TEST_F(StoreTest, BoundsEachUsersProbeListsAndDropsThemWithTheirEntries) {

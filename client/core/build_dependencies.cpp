@@ -1,0 +1,37 @@
+#include "client/core/build_dependencies.hpp"
+
+#include "common/base/text.hpp"
+#include "common/files/file_observer.hpp"
+
+namespace kcache::core {
+
+BuildDependencies::BuildDependencies(uint64_t max_file_bytes)
+    : max_file_bytes_(max_file_bytes),
+      started_ns_(std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()) {}
+
+void BuildDependencies::add(const std::string& path) {
+  if (!seen_.contains(path)) seen_[path] = FileObserver(max_file_bytes_).observe(path, /*want_digest=*/true);
+}
+
+Result<> BuildDependencies::fill_in(Supply& supply) const {
+  FileObserver observer(max_file_bytes_);
+  for (const auto& [path, before] : seen_) {
+    const Observation now = observer.observe(path, /*want_digest=*/true);
+    if (!is_comparable(now)) {
+      return Error{ErrorCode::unsupported,
+                   in_quotes(path) +
+                       " cannot be compared later: it is a special file, is larger than "
+                       "max-file-size, or could not be read"};
+    }
+    // A path may have been added only after the compiler had read it, so the time of a change counts too.
+    const bool is_same = is_regular(now.kind) ? is_regular(before.kind) && now.digest == before.digest &&
+                                                    now.signature.ctime_ns <= started_ns_
+                                              : now.kind == before.kind;
+    if (!is_same) return Error{ErrorCode::unsupported, in_quotes(path) + " changed during the build"};
+    supply.probes.add(path);
+    supply.observations.push_back(now);
+  }
+  return {};
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+
+#include "common/request/build_request.hpp"
+
+namespace kcache::core {
+
+// Collects the paths that a build depends on, and makes sure that none changes while it runs. The build makes
+// and owns it when it starts, and one thread uses it at a time.
+class BuildDependencies {
+ public:
+  explicit BuildDependencies(uint64_t max_file_bytes);
+
+  void add(const std::string& path);
+  // Sets the supply's probes and observations. An error is a reason not to supply the result.
+  Result<> fill_in(Supply& supply) const;
+
+ private:
+  uint64_t max_file_bytes_;
+  uint64_t started_ns_;
+  // This has what was at each path when it was added.
+  std::map<std::string, Observation> seen_;
+};
+
+}  // namespace kcache::core

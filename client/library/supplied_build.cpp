@@ -1,0 +1,125 @@
+#include "client/library/supplied_build.hpp"
+
+#include <climits>
+
+#include "common/base/text.hpp"
+
+namespace kcache::core {
+
+SuppliedBuild::~SuppliedBuild() {
+  if (state_ != State::building || generation_ != fork_generation()) return;
+  result_.served = lease_ ? Served::compiled : Served::local;
+  result_.output.status = status_success + 1;
+  lease_.reset();
+  pool_->note(request_, result_);
+}
+
+Result<> SuppliedBuild::begin() {
+  if (auto valid = validate(request_); !valid) return valid;
+  auto answer = pool_->find_or_lease(request_);
+  Result<> is_served;
+  if (!answer) {
+    is_served = answer.error();
+  } else if (auto* found = std::get_if<Compiled>(&*answer)) {
+    result_ = std::move(*found);
+    is_served = list_files();
+    if (is_served) {
+      conclude();
+      return {};
+    }
+  } else {
+    lease_ = std::get<std::unique_ptr<HeldLease>>(std::move(*answer));
+    dependencies_.emplace(lease_->terms().max_file_bytes);
+  }
+  if (!is_served) {
+    result_ = {};
+    if (auto allowed = bypass(is_served.error()); !allowed) return allowed;
+  }
+  state_ = State::building;
+  building_since_ = std::chrono::steady_clock::now();
+  return {};
+}
+
+Result<> SuppliedBuild::add_file(std::string_view name, std::string_view content) {
+  if (auto building = check_is_building(); !building) return building;
+  Result<> added = writer_.add(name, content);
+  if (!added) refusal_ = added.error();
+  return added;
+}
+
+Result<> SuppliedBuild::depend_on(const std::string& path) {
+  if (auto building = check_is_building(); !building) return building;
+  if (path.empty() || path.size() >= PATH_MAX) {
+    refusal_ = Error{ErrorCode::invalid_argument, "the path " + in_quotes(path) + " is empty or too long"};
+    return *refusal_;
+  }
+  if (dependencies_) dependencies_->add(path);
+  return {};
+}
+
+Result<> SuppliedBuild::finish() {
+  if (auto building = check_is_building(); !building) return building;
+  result_.output.files = writer_.take();
+  if (lease_) {
+    const Result<Compiled> receipt = supply();
+    lease_.reset();
+    if (receipt) {
+      result_.served = Served::compiled;
+      result_.key = receipt->key;
+    } else if (auto allowed = bypass(receipt.error()); !allowed) {
+      state_ = State::unbegun;
+      return allowed;
+    }
+  }
+  if (auto listed = list_files(); !listed) return listed;
+  conclude();
+  return {};
+}
+
+Result<Compiled> SuppliedBuild::supply() {
+  Supply supply;
+  const auto took = std::chrono::steady_clock::now() - building_since_;
+  supply.build_ms = static_cast<uint64_t>(std::chrono::round<std::chrono::milliseconds>(took).count());
+  if (const auto filled = dependencies_->fill_in(supply); !filled) return filled.error();
+  // The files may be large, so they are lent and not copied.
+  supply.files.swap(result_.output.files);
+  Result<Compiled> receipt = lease_->supply(supply, pool_->options().patience);
+  supply.files.swap(result_.output.files);
+  return receipt;
+}
+
+Result<> SuppliedBuild::check_is_building() const {
+  if (state_ != State::building) return Error{ErrorCode::invalid_argument, "the build has ended already"};
+  if (refusal_) return *refusal_;
+  return {};
+}
+
+Result<> SuppliedBuild::bypass(const Error& reason) {
+  const bool may_go_on = pool_->options().fallback || reason.code == ErrorCode::disabled;
+  if (reason.code == ErrorCode::cancelled || !may_go_on) {
+    pool_->note(request_, reason);
+    return reason;
+  }
+  result_.served = Served::local;
+  result_.bypass = reason;
+  return {};
+}
+
+Result<> SuppliedBuild::list_files() {
+  const auto files = read_file_set(result_.output.files);
+  if (!files) return files.error();
+  for (const NamedFile& file : *files) files_.push_back({std::string(file.name), file.content});
+  return {};
+}
+
+void SuppliedBuild::conclude() {
+  state_ = State::done;
+  if (result_.key) key_ = result_.key->hex();
+  if (request_.name.empty() && !files_.empty()) request_.name = files_.front().name;
+  // A Result owns its value, so the note is made of a copy without the files.
+  Compiled noted{{}, result_.served, result_.key, result_.bypass};
+  noted.output.compile_ms = result_.output.compile_ms;
+  pool_->note(request_, std::move(noted));
+}
+
+}  // namespace kcache::core

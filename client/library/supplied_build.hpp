@@ -1,0 +1,65 @@
+#pragma once
+
+#include "client/core/build_dependencies.hpp"
+#include "client/library/client_pool.hpp"
+#include "common/request/file_set.hpp"
+
+namespace kcache::core {
+
+// One supplied result on its way to the caller: found in the cache, or being built, or built. The C handle
+// kcache_build owns it. One thread uses it at a time until it is done, and any may read it after that.
+//
+// Whatever a daemon does, the caller can build and gets its files, unless the client forbids that fallback.
+class SuppliedBuild {
+ public:
+  struct File {
+    std::string name;
+    std::string_view content;
+  };
+
+  SuppliedBuild(std::shared_ptr<ClientPool> pool, BuildRequest request)
+      : pool_(std::move(pool)), request_(std::move(request)) {}
+  SuppliedBuild(const SuppliedBuild&) = delete;
+  SuppliedBuild& operator=(const SuppliedBuild&) = delete;
+  // A build that has not been finished is given up, and counts as failed.
+  ~SuppliedBuild();
+
+  // Call this first. Unless is_done() is true afterwards, the caller must build.
+  Result<> begin();
+  Result<> add_file(std::string_view name, std::string_view content);
+  Result<> depend_on(const std::string& path);
+  Result<> finish();
+
+  bool is_done() const { return state_ == State::done; }
+  // These are complete once it is done.
+  const Compiled& result() const { return result_; }
+  const std::vector<File>& files() const { return files_; }
+  const std::string& key() const { return key_; }
+
+ private:
+  enum class State { unbegun, building, done };
+
+  Result<> check_is_building() const;
+  // Notes why the result will not be stored. Returns that reason if the caller is to fail instead.
+  Result<> bypass(const Error& reason);
+  Result<> list_files();
+  Result<Compiled> supply();
+  void conclude();
+
+  const std::shared_ptr<ClientPool> pool_;
+  BuildRequest request_;
+  const unsigned generation_ = fork_generation();
+  State state_ = State::unbegun;
+  std::chrono::steady_clock::time_point building_since_;
+  // These two are set while a daemon waits for the result.
+  std::unique_ptr<HeldLease> lease_;
+  std::optional<BuildDependencies> dependencies_;
+  FileSetWriter writer_;
+  // This is the first file or path that was refused. A result that lacks it must not be stored.
+  std::optional<Error> refusal_;
+  Compiled result_;
+  std::vector<File> files_;
+  std::string key_;
+};
+
+}  // namespace kcache::core

@@ -1,0 +1,71 @@
+#include "common/request/build_request.hpp"
+
+#include "common/base/text.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr size_t max_tool_bytes = 64;
+constexpr size_t max_key_bytes = 512 * kibibyte;
+constexpr size_t max_build_name_bytes = kibibyte;
+constexpr size_t min_secret_bytes = 32;
+constexpr size_t max_secret_bytes = 4096;
+
+}  // namespace
+
+Result<> validate(const BuildRequest& request) {
+  const auto refuse = [](std::string why) { return Error{ErrorCode::invalid_argument, std::move(why)}; };
+  if (auto named = check_tool_name(request.tool); !named) return named;
+  if (request.key.empty()) return refuse("the key is empty");
+  if (request.key.size() > max_key_bytes)
+    return refuse("the key is longer than " + format_size(max_key_bytes) + ". Give a digest of it");
+  if (request.name.size() > max_build_name_bytes)
+    return refuse("the name is longer than " + format_size(max_build_name_bytes));
+  if (request.secret.empty()) return {};
+  return check_secret(request.secret, "the request");
+}
+
+Result<> check_tool_name(std::string_view tool) {
+  if (!tool.empty() && tool.size() <= max_tool_bytes &&
+      lower_case(tool).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._+-") == std::string::npos)
+    return {};
+  return Error{ErrorCode::invalid_argument, in_quotes(tool) + " is not a tool's name: that takes 1 to " +
+                                                std::to_string(max_tool_bytes) +
+                                                " letters, digits and characters of \"._+-\""};
+}
+
+Result<> check_secret(std::string_view secret, const std::string& origin) {
+  if (secret.size() >= min_secret_bytes && secret.size() <= max_secret_bytes) return {};
+  return Error{ErrorCode::invalid_argument, "the secret in " + origin + " must have " +
+                                                std::to_string(min_secret_bytes) + " to " +
+                                                std::to_string(max_secret_bytes) + " characters"};
+}
+
+Error too_large_to_supply(uint64_t size, uint64_t limit) {
+  return {ErrorCode::over_limit, "the result, of " + format_size(size) + ", is over the daemon's limit of " +
+                                     format_size(limit) +
+                                     ", which is the lesser of max-result-size and a quarter of max-size"};
+}
+
+bool is_comparable(const Observation& seen) {
+  if (is_regular(seen.kind)) return has_digest(seen.kind);
+  return seen.kind != FileKind::unknown && seen.kind != FileKind::special && seen.kind != FileKind::too_large;
+}
+
+Digest scope_of_secret(std::string_view secret) {
+  return begin_key("scope").field("secret", secret).finish();
+}
+
+Digest scope_of_user(uid_t user) {
+  return begin_key("scope").field("user", uint64_t{user}).finish();
+}
+
+Digest request_key(const BuildRequest& request, const Digest& scope) {
+  return begin_key("supplied request key")
+      .field("scope", scope)
+      .field("tool", request.tool)
+      .field("key", request.key)
+      .finish();
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "common/base/units.hpp"
+#include "common/request/keys.hpp"
+
+// These types mirror the messages of cache.proto that are about supplied results. That file describes their
+// fields. All are plain values.
+namespace kcache::core {
+
+inline constexpr size_t max_piece_bytes = 512 * kibibyte;
+
+struct BuildRequest {
+  std::string tool;
+  std::string key;
+  std::string name;
+  std::string secret = {};
+  bool never_waits = false;
+};
+
+struct LeaseQuestion {
+  std::chrono::milliseconds period{0};
+  uint64_t max_result_bytes = 0;
+  uint64_t max_file_bytes = 0;
+};
+
+struct Supply {
+  // This is an encoded FileSet.
+  std::string files;
+  PathList probes = {};
+  std::vector<Observation> observations = {};
+  uint64_t build_ms = 0;
+};
+
+Result<> validate(const BuildRequest& request);
+Result<> check_tool_name(std::string_view tool);
+// `origin` says where the secret is from. The error never has the secret in it.
+Result<> check_secret(std::string_view secret, const std::string& origin);
+
+// Returns the reason to decline a result that is larger than its lease allows.
+Error too_large_to_supply(uint64_t size, uint64_t limit);
+
+// Returns whether an observation says all that a compiler could have learnt at its path.
+bool is_comparable(const Observation& seen);
+
+// A scope is known by a digest. The daemon makes it from the secret itself, so a stored scope opens nothing.
+Digest scope_of_secret(std::string_view secret);
+Digest scope_of_user(uid_t user);
+
+// This key is of another kind than that of a compile or a link, so the two can never be equal.
+Digest request_key(const BuildRequest& request, const Digest& scope);
+
+}  // namespace kcache::core

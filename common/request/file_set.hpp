@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "common/base/result.hpp"
+#include "common/binary/cubin.hpp"
+#include "common/request/protobuf_fields.hpp"
+
+// The files of a supplied result are sent and stored as one encoded FileSet of cache.proto. So the daemon's
+// event loop passes them on in pieces, and never has to decode or copy them all at once.
+namespace kcache::core {
+
+// These are views into an encoded set.
+struct NamedFile {
+  std::string_view name;
+  std::string_view content;
+};
+
+// Encodes a set file by file. The build that makes the files owns it, and one thread uses it at a time.
+class FileSetWriter {
+ public:
+  // Refuses a name that is not plain or is taken, and a file too many.
+  Result<> add(std::string_view name, std::string_view content);
+  std::string take() { return out_.take(); }
+
+ private:
+  FieldWriter out_;
+  std::unordered_set<std::string> names_;
+};
+
+// Refuses what FileSetWriter would not have written. It is safe on any bytes.
+Result<std::vector<NamedFile>> read_file_set(std::string_view encoded);
+
+struct CubinInSet {
+  CubinFigures figures;
+  uint64_t size = 0;
+};
+
+// Describes the first file that is a cubin, if there is one.
+std::optional<CubinInSet> first_cubin(const std::vector<NamedFile>& files);
+
+}  // namespace kcache::core

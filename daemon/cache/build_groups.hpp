@@ -1,0 +1,44 @@
+#pragma once
+
+#include <list>
+#include <unordered_map>
+
+#include "daemon/base/task_threads.hpp"
+#include "daemon/cluster/shared_tier.hpp"
+
+namespace kcache::core {
+
+// Holds what the open requests for one supplied result know of each other. They own it together, and it is
+// used on the event loop only.
+struct BuildGroup {
+  // A listener is given the entry that has just been supplied, or null if something else may have changed.
+  using Listener = std::function<void(const std::shared_ptr<const Entry>&)>;
+
+  // This is the member whose client has the lease, or null.
+  const LeaseHolder* builder = nullptr;
+  // These count the leases that have been given, and the results that have been supplied.
+  uint64_t leases = 0;
+  uint64_t supplies = 0;
+  // Each member has one, and the oldest is first.
+  std::list<Listener> listeners;
+};
+
+// Finds the BuildGroup of each request key. The Cache owns it, and it is used on the event loop only.
+class BuildGroups {
+ public:
+  explicit BuildGroups(Executor& loop) : loop_(loop) {}
+
+  std::shared_ptr<BuildGroup> join(const Digest& request);
+  // Calls the group's listeners in a later turn of the loop.
+  void notify(std::shared_ptr<BuildGroup> group, std::shared_ptr<const Entry> supplied = nullptr);
+  // Notifies every group, so that its members can look at the clock.
+  void tick();
+  // Counts the members that are there beside a builder.
+  size_t waiters() const;
+
+ private:
+  Executor& loop_;
+  std::unordered_map<Digest, std::weak_ptr<BuildGroup>, DigestHash> groups_;
+};
+
+}  // namespace kcache::core

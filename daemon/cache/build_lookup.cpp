@@ -1,0 +1,205 @@
+#include "daemon/cache/build_lookup.hpp"
+
+#include <algorithm>
+
+#include "daemon/compile/provenance.hpp"
+
+namespace kcache::core {
+
+BuildLookup::BuildLookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
+    : services_(services),
+      caller_(&caller),
+      user_(peer.uid),
+      id_(id),
+      arrived_at_(services.clock.now()),
+      questions_(services.settings, services.clock, services.memo, caller, peer, id),
+      cluster_turn_(services.cluster, services.counters, questions_) {}
+
+Result<> BuildLookup::start(const BuildRequest& request) {
+  if (auto accepted = questions_.on_build_request(); !accepted) return accepted;
+  auto scoped = ScopedRequest::make(request, user_, services_.settings.supplied);
+  if (!scoped) {
+    finish(scoped.error());
+    return {};
+  }
+  request_ = std::move(*scoped);
+  is_done_with_cluster_ = !request_.may_use_cluster;
+  group_ = services_.groups.join(request_.key);
+  listener_ =
+      group_->listeners.insert(group_->listeners.end(), [weak = weak_from_this()](const auto& supplied) {
+        if (const auto self = weak.lock()) self->on_group_changed(supplied);
+      });
+  advance();
+  return {};
+}
+
+BuildLookup::Step BuildLookup::next_step() const {
+  // Other clients, whose files differ, could keep supplying under the same key for ever.
+  constexpr int max_searches = 8;
+  if (supplies_seen_ != group_->supplies && store_searches_ < max_searches) return Step::search_store;
+  if (should_wait()) return Step::wait_for_builder;
+  if (!is_done_with_cluster_ && cluster_turn_.wants_search()) return Step::search_cluster;
+  return Step::build;
+}
+
+void BuildLookup::advance() {
+  wait_ = Wait::none;
+  switch (next_step()) {
+    case Step::search_store:
+      ++store_searches_;
+      supplies_seen_ = group_->supplies;
+      return search(services_.store, [this] { advance(); });
+    case Step::wait_for_builder:
+      if (!first_awaited_lease_) first_awaited_lease_ = group_->leases;
+      wait_ = Wait::for_builder;
+      return;
+    case Step::search_cluster: return search(*services_.cluster, [this] { after_cluster_miss(); });
+    case Step::build: return build();
+  }
+}
+
+bool BuildLookup::should_wait() const {
+  // A build that fails for everyone must not be tried by one client after another.
+  constexpr uint64_t max_awaited_leases = 2;
+  if (group_->builder == nullptr || request_.never_waits || has_waited_too_long()) return false;
+  if (first_awaited_lease_ && group_->leases - *first_awaited_lease_ >= max_awaited_leases) return false;
+  const auto silent_since = group_->builder->awaits_client_since();
+  return !silent_since || services_.clock.now() - *silent_since <= services_.settings.stall_timeout;
+}
+
+bool BuildLookup::has_waited_too_long() const {
+  return services_.clock.now() - arrived_at_ >= services_.settings.compile_timeout;
+}
+
+void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied) {
+  if (wait_ == Wait::none) return;
+  // A result without probes serves everyone, even if the store could not keep it.
+  if (supplied && supplied->probes.empty()) return answer(supplied->key, supplied->output, Served::joined);
+  if (wait_ == Wait::for_cluster) {
+    if (!has_waited_too_long()) return;
+    is_done_with_cluster_ = true;
+    cluster_turn_.cancel();
+  }
+  advance();
+}
+
+void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
+  tier.get_lists(request_.key,
+                 [self = shared_from_this(), &tier, on_miss = std::move(on_miss)](const auto& lists) {
+                   if (self->caller_ != nullptr) self->try_list(tier, lists, 0, on_miss);
+                 });
+}
+
+// The members of a scope trust each other, so unlike EntrySearch this tries the lists of every user.
+void BuildLookup::try_list(Tier& tier, const std::shared_ptr<const ProbeLists>& lists, size_t index,
+                           const std::function<void()>& on_miss) {
+  if (index == lists->size()) return on_miss();
+  const ProbeList& list = (*lists)[index];
+  questions_.observe(
+      list.paths, [self = shared_from_this(), &tier, lists, index, on_miss](const auto& observations) {
+        const ProbeOutcomes seen(/*file_times=*/false, observations);
+        const Digest key = result_key(self->request_.key, (*lists)[index].key, seen.outcomes());
+        tier.get_result(key, [self, &tier, lists, index, on_miss, key](const Tier::Found& found) {
+          if (self->caller_ == nullptr) return;
+          if (found.output) return self->on_hit(key, found);
+          self->try_list(tier, lists, index + 1, on_miss);
+        });
+      });
+}
+
+void BuildLookup::on_hit(const Digest& key, const Tier::Found& found) {
+  if (!found.entry) return answer(key, found.output, first_awaited_lease_ ? Served::joined : Served::hit);
+  const auto on_copied = [self = shared_from_this()](const LocalTier::Stored& stored) {
+    if (self->caller_ == nullptr) return;
+    ++self->services_.counters.cluster_hits;
+    self->answer(stored.entry->key, stored.entry->output, Served::hit);
+  };
+  services_.store.put_copy([entry = found.entry] { return *entry; }, user_, on_copied);
+}
+
+void BuildLookup::after_cluster_miss() {
+  if (request_.never_waits || has_waited_too_long()) {
+    is_done_with_cluster_ = true;
+    ++services_.counters.cluster_misses;
+    return advance();
+  }
+  wait_ = Wait::for_cluster;
+  cluster_turn_.after_miss(request_.key, [self = shared_from_this()] { self->advance(); });
+}
+
+void BuildLookup::build() {
+  group_->builder = &cluster_turn_;
+  ++group_->leases;
+  const Settings& settings = services_.settings;
+  // A client may miss a few signs of life before it counts as stalled.
+  const auto period = std::max(settings.stall_timeout / 6, std::chrono::milliseconds(1));
+  questions_.give_lease({period, max_supplied_size(settings), settings.max_file_size},
+                        std::bind_front(&BuildLookup::on_supply, shared_from_this()));
+}
+
+void BuildLookup::on_supply(Supply supply) {
+  const Settings& settings = services_.settings;
+  if (supply.observations.size() > settings.max_probes)
+    return finish(over_limit("the result's number of probes", settings, &Settings::max_probes));
+  if (const uint64_t size = supply.files.size() + supply.probes.packed().size();
+      size > max_supplied_size(settings))
+    return finish(too_large_to_supply(size, max_supplied_size(settings)));
+  // The lookup is moved along, so that it is released on the loop.
+  services_.background.post([self = shared_from_this(), supply = std::move(supply)]() mutable {
+    Executor& loop = self->services_.loop;
+    Result<Entry> entry = make_supplied_entry(self->request_, std::move(supply));
+    loop.post(
+        [self = std::move(self), entry = std::move(entry)]() mutable { self->store(std::move(entry)); });
+  });
+}
+
+void BuildLookup::store(Result<Entry> entry) {
+  if (caller_ == nullptr) return;
+  if (!entry) return finish(entry.error());
+  services_.store.put([entry = std::move(*entry)]() mutable { return std::move(entry); }, user_,
+                      std::bind_front(&BuildLookup::on_stored, shared_from_this()));
+}
+
+void BuildLookup::on_stored(const LocalTier::Stored& stored) {
+  if (!stored.is_kept) ++services_.counters.not_stored;
+  ++(services_.counters.*reason_for_miss(stored.entry->info, stored.relatives));
+  if (services_.cluster != nullptr && request_.may_use_cluster)
+    services_.cluster->publish(stored.entry, user_);
+  // The client may have left meanwhile, and with it the lookup's hold on the group.
+  const auto group = services_.groups.join(request_.key);
+  ++group->supplies;
+  services_.groups.notify(group, stored.entry);
+  if (caller_ != nullptr) answer(stored.entry->key, stored.entry->output, Served::compiled);
+}
+
+void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served) {
+  Answer made{key, served, std::move(output), "", {}};
+  made.account = Account::of_supplied(user_, request_.scope, request_.tool);
+  finish(made);
+}
+
+void BuildLookup::finish(const Result<Answer>& result) {
+  const auto self = shared_from_this();
+  Caller* caller = caller_;
+  cancel();
+  caller->finish(id_, result);
+}
+
+void BuildLookup::cancel() {
+  caller_ = nullptr;
+  wait_ = Wait::none;
+  questions_.cancel();
+  cluster_turn_.cancel();
+  const auto group = std::exchange(group_, nullptr);
+  if (!group) return;
+  group->listeners.erase(listener_);
+  if (group->builder != &cluster_turn_) return;
+  group->builder = nullptr;
+  services_.groups.notify(group);
+}
+
+Stage BuildLookup::stage() const {
+  return wait_ == Wait::none ? Stage::looking_up : Stage::joined;
+}
+
+}  // namespace kcache::core

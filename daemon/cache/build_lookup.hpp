@@ -1,0 +1,85 @@
+#pragma once
+
+#include "daemon/cache/build_groups.hpp"
+#include "daemon/cache/cluster_turn.hpp"
+#include "daemon/cache/open_lookup.hpp"
+#include "daemon/cache/supplied_entry.hpp"
+
+namespace kcache::core {
+
+// One request for a supplied result, on its way to an answer. Like Lookup it is a state machine, but on a
+// miss its own client builds.
+//
+// The Session owns it, and it is used on the event loop only. It ends with Caller::finish() or with cancel().
+class BuildLookup final : public OpenLookup, public std::enable_shared_from_this<BuildLookup> {
+ public:
+  // The parts of the daemon that it calls. All of them outlive it.
+  struct Services {
+    const Settings& settings;
+    const Clock& clock;
+    Counters& counters;
+    StatMemo& memo;
+    LocalTier& store;
+    // This is null if there is no cluster.
+    SharedTier* cluster;
+    BuildGroups& groups;
+    Executor& loop;
+    // This runs the work on large results, for which the loop must not wait.
+    Executor& background;
+  };
+
+  BuildLookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id);
+
+  // Call this once. The caller must hold the lookup during the call.
+  Result<> start(const BuildRequest& request);
+
+  ClientQuestions& questions() override { return questions_; }
+  void cancel() override;
+  Stage stage() const override;
+
+ private:
+  enum class Step { search_store, wait_for_builder, search_cluster, build };
+  // This says what a notification of the group may end.
+  enum class Wait { none, for_builder, for_cluster };
+
+  Step next_step() const;
+  void advance();
+  bool should_wait() const;
+  bool has_waited_too_long() const;
+  void on_group_changed(const std::shared_ptr<const Entry>& supplied);
+
+  void search(Tier& tier, std::function<void()> on_miss);
+  void try_list(Tier& tier, const std::shared_ptr<const ProbeLists>& lists, size_t index,
+                const std::function<void()>& on_miss);
+  void on_hit(const Digest& key, const Tier::Found& found);
+  void after_cluster_miss();
+
+  void build();
+  void on_supply(Supply supply);
+  void store(Result<Entry> entry);
+  void on_stored(const LocalTier::Stored& stored);
+
+  void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served);
+  void finish(const Result<Answer>& result);
+
+  const Services services_;
+  // This is null once the lookup has ended.
+  Caller* caller_;
+  const uid_t user_;
+  const uint64_t id_;
+  const TimePoint arrived_at_;
+  ClientQuestions questions_;
+  ClusterTurn cluster_turn_;
+
+  ScopedRequest request_;
+  std::shared_ptr<BuildGroup> group_;
+  std::list<BuildGroup::Listener>::iterator listener_;
+  Wait wait_ = Wait::none;
+  // These are the group's counts at the last search of the store, and at the first wait.
+  std::optional<uint64_t> supplies_seen_;
+  std::optional<uint64_t> first_awaited_lease_;
+  int store_searches_ = 0;
+  bool is_done_with_cluster_ = false;
+};
+
+}  // namespace kcache::core

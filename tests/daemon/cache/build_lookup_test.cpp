@@ -1,0 +1,185 @@
+#include "daemon/cache/build_lookup.hpp"
+
+#include <gtest/gtest.h>
+
+#include "common/request/file_set.hpp"
+#include "tests/daemon/cache/fakes.hpp"
+#include "tests/support/scratch.hpp"
+
+namespace kcache::testing {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A client of a supplied result, which has one file under whatever path it is asked for.
+class FakeBuilder final : public Caller {
+ public:
+  void ask(uint64_t /*id*/, Question asked) override {
+    state = std::holds_alternative<LeaseQuestion>(asked) ? "building" : "probed";
+  }
+  void finish(uint64_t /*id*/, const Result<Answer>& answer) override {
+    state = answer ? name_of(answer->served) +
+                         (" " + std::string(must(read_file_set(answer->output->files)).at(0).content))
+                   : std::string(name_of(answer.error().code));
+  }
+
+  std::shared_ptr<BuildLookup> lookup;
+  std::string state = "waiting";
+};
+
+// Real lookups of supplied results, between a fake clock, fake tiers and fake clients.
+class BuildLookups : public ::testing::Test {
+ protected:
+  ~BuildLookups() override {
+    for (FakeBuilder& client : builders_) client.lookup->cancel();
+  }
+
+  FakeBuilder& ask(char secret = 'a', bool never_waits = false) {
+    FakeBuilder& client = builders_.emplace_back();
+    const BuildLookup::Services services{settings_, clock_,  counters_, memo_, store_,
+                                         &cluster_, groups_, loop_,     loop_};
+    client.lookup = std::make_shared<BuildLookup>(services, client, Peer{1, false, 0}, 1);
+    must(client.lookup->start({"mine", "key", "", std::string(secret == 0 ? 0 : 32, secret), never_waits}));
+    loop_.run();
+    return client;
+  }
+
+  static std::vector<Observation> header(const std::string& text) {
+    return {{FileKind::unsettled, {}, content_digest(text)}};
+  }
+
+  // The result depends on a header if that has a text.
+  void supply(FakeBuilder& client, const std::string& code, const std::string& header_text = "") {
+    FileSetWriter files;
+    must(files.add("out", code));
+    Supply supply{files.take()};
+    if (!header_text.empty()) {
+      supply.probes.add("a.h");
+      supply.observations = header(header_text);
+    }
+    must(client.lookup->questions().on_supply(supply));
+    loop_.run();
+  }
+
+  void report(FakeBuilder& client, const std::string& header_text) {
+    client.state = "waiting";
+    must(client.lookup->questions().on_report(header(header_text)));
+    loop_.run();
+  }
+
+  void leave(FakeBuilder& client) {
+    client.lookup->cancel();
+    client.state = "gone";
+    loop_.run();
+  }
+
+  void pass(Duration time) {
+    clock_.time += time;
+    groups_.tick();
+    loop_.run();
+  }
+
+  Strings states() const {
+    Strings all;
+    for (const FakeBuilder& client : builders_) all.push_back(client.state);
+    return all;
+  }
+
+  Settings settings_;
+  FakeClock clock_;
+  FakeLoop loop_;
+  FakeStore store_{loop_};
+  FakeCluster cluster_{loop_};
+  Counters counters_;
+  StatMemo memo_{true};
+  BuildGroups groups_{loop_};
+  std::deque<FakeBuilder> builders_;
+};
+
+TEST_F(BuildLookups, WaitForOneBuilderOfTheirOwnScopeOnly) {
+  FakeBuilder& first = ask();
+  ask();
+  ask('b');
+  EXPECT_EQ(states(), (Strings{"building", "waiting", "building"}));
+  supply(first, "code");
+  ask();
+  EXPECT_EQ(states(), (Strings{"compiled code", "joined code", "building", "hit code"}));
+}
+
+TEST_F(BuildLookups, TakeOverOneAtATimeAndThenAllAtOnce) {
+  for (int count = 0; count < 5; ++count) ask();
+  leave(builders_[0]);
+  EXPECT_EQ(states(), (Strings{"gone", "building", "waiting", "waiting", "waiting"}));
+  leave(builders_[1]);
+  EXPECT_EQ(states(), (Strings{"gone", "gone", "building", "building", "building"}));
+}
+
+TEST_F(BuildLookups, WaitOnlyWhileTheBuilderShowsSignsOfLife) {
+  FakeBuilder& first = ask();
+  ask();
+  ask();
+  for (int turn = 0; turn < 3; ++turn) {
+    must(first.lookup->questions().on_sign_of_life());
+    pass(settings_.stall_timeout);
+  }
+  EXPECT_EQ(states(), (Strings{"building", "waiting", "waiting"}));
+  pass(1ms);
+  EXPECT_EQ(states(), (Strings{"building", "building", "waiting"}));
+  supply(first, "late");
+  EXPECT_EQ(states(), (Strings{"compiled late", "building", "joined late"}));
+}
+
+TEST_F(BuildLookups, WaitNoLongerThanACompileMayTakeOnThisNodeOrAnother) {
+  settings_.stall_timeout = 1h;
+  ask();
+  ask();
+  cluster_.is_answering = true;
+  ask('b');
+  pass(settings_.compile_timeout - 1ms);
+  EXPECT_EQ(states(), (Strings{"building", "waiting", "waiting"}));
+  pass(1ms);
+  EXPECT_EQ(states(), (Strings{"building", "building", "building"}));
+}
+
+TEST_F(BuildLookups, DoNotWaitIfTheyAskNotTo) {
+  ask();
+  cluster_.is_answering = true;
+  ask('a', /*never_waits=*/true);
+  EXPECT_EQ(states(), (Strings{"building", "building"}));
+}
+
+TEST_F(BuildLookups, GetAResultOnlyIfTheyHaveTheSameAtItsProbes) {
+  FakeBuilder& first = ask();
+  FakeBuilder& same = ask();
+  FakeBuilder& other = ask();
+  supply(first, "code", "header");
+  report(same, "header");
+  report(other, "edited");
+  EXPECT_EQ(states(), (Strings{"compiled code", "joined code", "building"}));
+}
+
+TEST_F(BuildLookups, FindWhatWasSuppliedWhileTheyWereSearching) {
+  supply(ask(), "old", "old header");
+  FakeBuilder& builder = ask();
+  report(builder, "new header");
+  FakeBuilder& slow = ask();
+  supply(builder, "new", "new header");
+  while (slow.state == "probed") report(slow, "new header");
+  EXPECT_EQ(slow.state, "hit new");
+}
+
+TEST_F(BuildLookups, KeepAUsersOwnScopeOutOfTheCluster) {
+  EXPECT_EQ(ask(0).state, "needs_secret");
+  settings_.supplied = Supplied::per_user;
+  cluster_.is_answering = true;
+  supply(ask(0), "code");
+  EXPECT_EQ(ask(0).state, "hit code");
+  EXPECT_EQ(cluster_.searches, 0);
+  EXPECT_TRUE(cluster_.entries.empty());
+  settings_.supplied = Supplied::off;
+  EXPECT_EQ(ask(0).state, "unsupported");
+  EXPECT_EQ(ask('a').state, "unsupported");
+}
+
+}  // namespace
+}  // namespace kcache::testing

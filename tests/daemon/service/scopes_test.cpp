@@ -1,0 +1,209 @@
+#include "common/request/file_set.hpp"
+#include "tests/support/fixtures.hpp"
+#include "tests/support/json_report.hpp"
+#include "tests/support/redis_server.hpp"
+
+namespace kcache::testing {
+namespace {
+
+// A member is a real uid with a secret, which may be empty.
+struct Member {
+  uid_t user = 0;
+  std::string secret;
+};
+
+class Scopes : public BedTest {
+ protected:
+  void SetUp() override {
+    SKIP_UNLESS_ROOT();
+    start_daemon(per_user_);
+  }
+
+  // This is one request on a connection of its own, which the test takes step by step.
+  struct Asked {
+    std::unique_ptr<ItemStream> stream;
+    BuildReply reply;
+  };
+
+  static Asked ask(const TestBed& node, const Member& member, const std::string& key = "key",
+                   const std::string& tool = "mine") {
+    EXPECT_EQ(seteuid(member.user), 0);
+    auto stream = must(ItemStream::open(node.socket()));
+    EXPECT_EQ(seteuid(0), 0);
+    stream->send(1, encode_build(1, {tool, key, "kernel", member.secret}));
+    BuildReply reply = must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
+    return {std::move(stream), std::move(reply)};
+  }
+
+  static std::string set_of(const std::string& code) {
+    FileSetWriter files;
+    must(files.add("out", code));
+    return files.take();
+  }
+
+  static BuildReply supply(const Asked& asked, const Supply& supply) {
+    must(send_supply(*asked.stream, 1, supply));
+    return must(await_build_reply(*asked.stream, 1, std::chrono::minutes(1)));
+  }
+
+  // Returns the code that the member gets, who builds `code` on a miss.
+  static std::string get(const TestBed& node, const Member& member, const std::string& code,
+                         const std::string& key = "key", const std::string& tool = "mine") {
+    const Asked asked = ask(node, member, key, tool);
+    if (const auto* found = std::get_if<Compiled>(&asked.reply))
+      return std::string(must(read_file_set(found->output.files)).at(0).content);
+    EXPECT_TRUE(std::holds_alternative<Compiled>(supply(asked, {set_of(code)})));
+    return code;
+  }
+
+  Launch command_of(const Member& member, const Strings& arguments) const {
+    Launch launch = as_user(member.user, arguments);
+    launch.environment["KCACHE_SCOPE"] = member.secret;
+    return launch;
+  }
+
+  // The team's code and Alice's own have been supplied. Each outsider must have to build.
+  void expect_only_the_team_gets_its_code(const TestBed& node) const {
+    EXPECT_EQ(get(node, {alice_.user, other_secret_}, "other scope"), "other scope");
+    EXPECT_EQ(get(node, {teammate_.user, ""}, "no secret"), "no secret");
+    EXPECT_EQ(get(node, {0, ""}, "root"), "root");
+    EXPECT_EQ(get(node, teammate_, "unused"), "team");
+  }
+
+  void supply_for_team_and_alice() const {
+    get(*this, {alice_.user, ""}, "alice");
+    get(*this, alice_, "team");
+  }
+
+  const Strings per_user_{"--supplied", "per-user"};
+  const std::string team_secret_ = "the-secret-of-the-team-0123456789abcdef";
+  const std::string other_secret_ = "the-secret-of-another-0123456789abcdef";
+  const Member alice_{4001, team_secret_};
+  const Member teammate_{4002, team_secret_};
+};
+
+TEST_F(Scopes, HoldOnTheNode) {
+  supply_for_team_and_alice();
+  expect_only_the_team_gets_its_code(*this);
+  EXPECT_EQ(get(*this, {alice_.user, ""}, "unused"), "alice");
+}
+
+TEST_F(Scopes, HoldThroughABundle) {
+  supply_for_team_and_alice();
+  EXPECT_EQ(json_report(cachectl_launch({"export", "all", "--arch", "sm_90"}))["entries"], 2);
+  TestBed node;
+  node.start_daemon(per_user_);
+  EXPECT_EQ(json_report(node.cachectl_launch({"import", path("all")}))["without_toolkit"], 0);
+  expect_only_the_team_gets_its_code(node);
+}
+
+TEST_F(Scopes, HoldThroughTheClusterWhichNeverHasAUsersOwn) {
+  const RedisServer redis(*this);
+  const Strings flags = per_user_ + cluster_flags(*this, redis) + Strings{"--cluster-timeout", "5s"};
+  restart_daemon(flags);
+  supply_for_team_and_alice();
+  wait_for_figure("cluster_published", 1);
+  TestBed node;
+  node.start_daemon(flags);
+  expect_only_the_team_gets_its_code(node);
+  EXPECT_EQ(get(node, {alice_.user, ""}, "another person"), "another person");
+}
+
+TEST_F(Scopes, NeverServeACompileWhateverKeyIsSuppliedAndHoweverItTravels) {
+  const RedisServer redis(*this);
+  const Strings flags = cluster_flags(*this, redis) + Strings{"--cluster-timeout", "5s"};
+  restart_daemon(flags);
+  TestBed scout;
+  scout.start_daemon();
+  const Request request = numbered(1);
+  const Digest key = scout.compile(request).key.value();
+  const std::string forged = direct(numbered(2)).cubin;
+  const Strings keys{std::string(key.view()), key.hex(), nvrtc_input(request).source.text};
+  for (const std::string& each : keys) get(*this, alice_, forged, each, "NVRTC");
+  wait_for_figure("cluster_published", keys.size());
+  json_report(cachectl_launch({"export", "all"}));
+
+  TestBed importer;
+  importer.start_daemon();
+  json_report(importer.cachectl_launch({"import", path("all")}));
+  TestBed neighbour;
+  neighbour.start_daemon(flags + Strings{"--cluster-read-only", "true"});
+  for (const TestBed* node : {&importer, &neighbour, static_cast<TestBed*>(this)}) {
+    const Compiled compiled = node->compile(request);
+    EXPECT_EQ(compiled.served, Served::compiled);
+    expect_direct(request, compiled.output);
+  }
+}
+
+TEST_F(Scopes, DoNotWaitForEachOthersBuilds) {
+  restart_daemon(per_user_ + Strings{"--stall-timeout", "1h"});
+  const Asked held = ask(*this, {alice_.user, other_secret_});
+  ASSERT_TRUE(std::holds_alternative<LeaseQuestion>(held.reply));
+  EXPECT_EQ(get(*this, alice_, "team"), "team");
+  supply(held, {set_of("other scope")});
+  EXPECT_EQ(get(*this, alice_, "unused"), "team");
+}
+
+TEST_F(Scopes, HideTheirEntriesFromTheSameUidInAnotherScope) {
+  get(*this, alice_, "team");
+  const std::string key = json_report(command_of(alice_, {"list"}))["entries"].at(0)["key"];
+  EXPECT_EQ(json_report(command_of(alice_, {"stats"}))["supplied"].at(0)["entries"], 1);
+  for (const Member& outsider :
+       {Member{alice_.user, other_secret_}, Member{alice_.user, ""}, Member{4003, ""}}) {
+    EXPECT_EQ(json_report(command_of(outsider, {"list"}))["total"], 0);
+    EXPECT_EQ(json_report(command_of(outsider, {"stats"}))["supplied"], Json::array());
+    EXPECT_EQ(json_report(command_of(outsider, {"verify"}))["entries"], 0);
+    EXPECT_EQ(json_report(command_of(outsider, {"purge", "--all"}))["entries"], 0);
+    for (const char* command : {"show", "explain", "purge"})
+      expect_refusal(command_of(outsider, {command, key}), 1, "no entry of yours");
+  }
+  EXPECT_EQ(json_report(command_of(alice_, {"purge", "--stale"}))["entries"], 0);
+  EXPECT_EQ(json_report(command_of(alice_, {"purge", "--tool", "NVRTC"}))["entries"], 0);
+  EXPECT_EQ(json_report(command_of(alice_, {"purge", "--tool", "mine"}))["entries"], 1);
+}
+
+TEST_F(Scopes, KeepTheirSecretOutOfLogsListingsMetricsBundlesAndTheStore) {
+  const std::string address = "127.0.0.1:" + std::to_string(free_port());
+  restart_daemon({"--metrics", address});
+  get(*this, alice_, "team");
+  get(*this, alice_, "team", "another key");
+  const std::string key = json_report(command_of(alice_, {"list"}))["entries"].at(0)["key"];
+  std::string seen =
+      run({{on_path("curl"), "--silent", "--noproxy", "*", "http://" + address + "/metrics"}}).out;
+  EXPECT_THAT(seen, HasSubstr("kcache_misses_total 2"));
+  for (const Strings& command :
+       std::vector<Strings>{{"list"}, {"stats"}, {"status"}, {"show", key}, {"explain", key}})
+    seen += json_report(command_of(alice_, command)).dump() + run(command_of(alice_, command)).out;
+  EXPECT_THAT(seen, HasSubstr("mine gave another key"));
+  json_report(cachectl_launch({"export", "all"}));
+  seen += stop_daemon(SIGTERM).err;
+  for (const auto& file : fs::recursive_directory_iterator(root())) {
+    if (file.is_regular_file() && !contains(file.path().string(), "/toolkits/"))
+      seen += must(read_file(file.path()));
+  }
+  EXPECT_FALSE(contains(seen, team_secret_));
+}
+
+TEST_F(Scopes, RefuseWhatAClientOfItsOwnSuppliesWrongly) {
+  restart_daemon({"--max-result-size", "1KiB"});
+  std::string escaping = set_of("code");
+  escaping.replace(escaping.find("out"), 3, "../");
+  PathList probe;
+  probe.add("a.h");
+  const std::pair<Supply, std::string> cases[] = {
+      {{escaping}, "\"../\" is not one plain name"},
+      {{set_of("one") + set_of("two")}, "is in the result twice"},
+      {{set_of("code").substr(0, 10)}, "the result is damaged"},
+      {{set_of(std::string(2000, 'x'))}, "max-result-size"},
+      {{set_of("code"), probe}, "does not say what was at each of its probes"},
+      {{set_of("code"), probe, {{FileKind::too_large, {}, {}}}},
+       "does not say what was at each of its probes"}};
+  for (const auto& [wrong, message] : cases)
+    EXPECT_THAT(std::get<Error>(supply(ask(*this, alice_), wrong)).message, HasSubstr(message));
+  EXPECT_THAT(std::get<Error>(ask(*this, {alice_.user, "short"}).reply).message, HasSubstr("must have 32"));
+  EXPECT_EQ(std::get<Error>(ask(*this, {alice_.user, ""}).reply).code, ErrorCode::needs_secret);
+  EXPECT_EQ(figure("entries"), 0U);
+}
+
+}  // namespace
+}  // namespace kcache::testing
