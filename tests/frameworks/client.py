@@ -220,16 +220,10 @@ def with_torch():
         yield cubin + name.encode()
 
 
-def with_triton():
-    import triton
-    from triton.backends.compiler import GPUTarget
+def with_inductor():
+    import inductor_kernels
 
-    @triton.jit
-    def fill(x):
-        x.store(1.0)
-
-    source = triton.compiler.ASTSource(fill, {"x": "*fp32"})
-    yield triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+    return inductor_kernels.cubins()
 
 
 def with_numba():

@@ -30,5 +30,5 @@ done
 say "From PyPI"
 check_wheels torch torch
 check_wheels python jitify
-check_wheels torch triton Triton
+check_wheels torch inductor
 check_wheels numba numba libNVVM

@@ -12,12 +12,15 @@ import tempfile
 from pathlib import Path
 
 NOT_INSTALLED = 77
+# With a secret of its own, the check neither reads nor makes the user's.
+SCOPE = os.urandom(16).hex()
 
 
 def run_workload(name):
     """Returns the summary. The framework's own cache is empty, as it is in a new container."""
     with tempfile.TemporaryDirectory() as empty:
         variables = {"CUPY_CACHE_DIR": empty, "TRITON_CACHE_DIR": empty, "USE_PYTORCH_KERNEL_CACHE": "0"}
+        variables["KCACHE_SCOPE"] = SCOPE
         workload = [sys.executable, Path(__file__).with_name("workloads.py"), name]
         command = ["cachectl", "--json", "run", "--summary", "--", *workload]
         done = subprocess.run(command, env={**os.environ, **variables}, stderr=subprocess.PIPE, text=True)
@@ -33,11 +36,6 @@ def main(name):
             print(f"{module} is not installed")
             sys.exit(NOT_INSTALLED)
     first, second = run_workload(name), run_workload(name)
-    if name == "triton":
-        if "Triton" not in [each["compiler"] for each in second["uncovered"]]:
-            sys.exit("the summary does not say that Triton compiled")
-        print("the values are right, and the summary says that Triton is not cached")
-        return
     if first["misses"] == 0 or second["hits"] == 0 or second["misses"] + second["bypassed"] > 0:
         sys.exit("the second process was not served from the cache alone")
     print(f"the values are right, with {first['misses']} misses and then {second['hits']} hits")

@@ -1,0 +1,78 @@
+"""Runs torch.compile on a small model for an H100, as far as that goes without a GPU.
+
+Dynamo traces, Inductor generates the kernels, and its compile subprocesses run Triton, all for real. The
+tensors are fake, the GPU's properties are made up, and nothing is loaded or launched.
+"""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+H100 = SimpleNamespace(
+    name="H100",
+    major=9,
+    minor=0,
+    multi_processor_count=132,
+    max_threads_per_multi_processor=2048,
+    max_threads_per_block=1024,
+    regs_per_multiprocessor=65536,
+    warp_size=32,
+    total_memory=80 << 30,
+    L2_cache_size=50 << 20,
+    gcnArchName="",
+)
+
+
+class Compiled(BaseException):
+    """Ends the run once every kernel has been compiled."""
+
+
+def model(x, weight):
+    x = (x * weight).tanh().softmax(dim=1)
+    return x.sum(dim=0) + 1
+
+
+def cubins():
+    # The kernels' line information has this folder's path, so each run empties the same one.
+    folder = Path(os.environ["XDG_CACHE_HOME"], "inductor")
+    shutil.rmtree(folder, ignore_errors=True)
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TORCHINDUCTOR_COMPILE_THREADS="2")
+
+    import torch
+    import triton
+    from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+    from torch._subclasses import FakeTensorMode
+    from triton.backends.compiler import GPUTarget
+
+    AsyncCompile.wait_pool_ready()
+    target = GPUTarget("cuda", 90, 32)
+    triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))
+
+    def wait_and_stop(self, scope, wait=AsyncCompile.wait):
+        wait(self, scope)
+        raise Compiled
+
+    stand_ins = [
+        mock.patch("torch.cuda._lazy_init", lambda: None),
+        mock.patch("torch.cuda._get_device_properties", lambda *_: H100, create=True),
+        mock.patch("torch.cuda.device_count", lambda: 1),
+        mock.patch("torch._inductor.runtime.triton_helpers.set_driver_to_gpu", lambda: None),
+        mock.patch("torch.cuda._get_device_index", lambda *_, **__: 0),
+        mock.patch("torch.cuda.current_device", lambda: 0),
+        mock.patch("torch._inductor.scheduler.has_triton", lambda: True),
+        mock.patch.object(CachingAutotuner, "precompile", lambda *_, **__: None),
+        mock.patch.object(AsyncCompile, "wait", wait_and_stop),
+    ]
+    with contextlib.ExitStack() as stack, contextlib.suppress(Compiled):
+        for stand_in in stand_ins:
+            stack.enter_context(stand_in)
+        with FakeTensorMode():
+            inputs = torch.empty(512, 1000, device="cuda"), torch.empty(1000, device="cuda")
+        torch.compile(model)(*inputs)
+    found = [path.read_bytes() for path in sorted(folder.glob("triton/**/*.cubin"))]
+    assert found, "no kernel was compiled"
+    return found
