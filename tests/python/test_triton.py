@@ -165,7 +165,8 @@ def test_a_compile_that_raises_ends_its_lease_though_the_exception_is_kept(trito
                 kept.append(error)
         print(*kept)
     """
-    assert triton.cached(script)[0] == triton.run(script).stdout
+    plain, cached = triton.run(script), triton.run(script, [CACHECTL, "run", "--"])
+    assert (cached.stdout, cached.stderr) == (plain.stdout, plain.stderr)
 
 
 @both_releases
@@ -176,8 +177,10 @@ def test_a_launcher_is_shared_only_with_the_same_c_compiler(triton):
         PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&module); }
     """
     script = f"""
-        from triton.backends.nvidia.driver import compile_module_from_src
-        print(compile_module_from_src({source!r}, "launcher").__doc__)
+        from triton.backends.nvidia import driver
+        from triton.runtime import build
+        builder = build if hasattr(build, "compile_module_from_src") else driver
+        print(builder.compile_module_from_src({source!r}, "launcher").__doc__)
     """
     driver = {"TRITON_LIBCUDA_PATH": str(CHECKOUT / "build/tests/gpu_driver")}
     for compiler, counts in [("gcc", {"misses": 1}), ("gcc", {"hits": 1}), ("cc", {"misses": 1})]:

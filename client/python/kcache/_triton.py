@@ -168,9 +168,9 @@ def _sharing_class(base: Any) -> type:
     return SharingCacheManager
 
 
-def share(manager: object, cache: ModuleType) -> None:
+def share(manager: Any, cache: ModuleType) -> None:
     """Makes a new manager of Triton's use kcache, unless the program has chosen its class."""
-    kind = type(manager)
+    kind: Any = type(manager)
     if kind is cache.FileCacheManager:
         manager.__class__ = _sharing_class(cache.FileCacheManager)
     else:

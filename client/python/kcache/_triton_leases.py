@@ -30,8 +30,10 @@ class WatchedBuild:
         # Only one thread can pop it.
         self._builds = [build]
         self._is_taken = threading.Event()
+        # It is a daemon thread only if this one is. Otherwise Python waits for it at exit, so that the
+        # frame is freed before Triton's extension checks for leaks.
         self._watcher = threading.Thread(
-            target=self._watch, args=(frame, threading.get_ident()), name="kcache-lease", daemon=True
+            target=self._watch, args=(frame, threading.get_ident()), name="kcache-lease"
         )
         self._watcher.start()
 
