@@ -1,9 +1,22 @@
 #include "client/core/build_dependencies.hpp"
 
+#include <sys/stat.h>
+
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
 
 namespace kcache::core {
+namespace {
+
+// For a symbolic link, this is when the link itself was made.
+uint64_t own_change_time(const std::string& path) {
+  struct stat status {};
+  lstat(path.c_str(), &status);
+  return (std::chrono::seconds(status.st_ctim.tv_sec) + std::chrono::nanoseconds(status.st_ctim.tv_nsec))
+      .count();
+}
+
+}  // namespace
 
 BuildDependencies::BuildDependencies(uint64_t max_file_bytes)
     : max_file_bytes_(max_file_bytes),
@@ -23,10 +36,13 @@ Result<> BuildDependencies::fill_in(Supply& supply) const {
                        " cannot be compared later: it is a special file, is larger than "
                        "max-file-size, or could not be read"};
     }
+    if (now.kind == FileKind::directory)
+      return Error{ErrorCode::unsupported, in_quotes(path) + " is a folder. Name the files in it instead"};
     // A path may have been added only after the compiler had read it, so the time of a change counts too.
-    const bool is_same = is_regular(now.kind) ? is_regular(before.kind) && now.digest == before.digest &&
-                                                    now.signature.ctime_ns <= started_ns_
-                                              : now.kind == before.kind;
+    const bool is_same = is_regular(now.kind)
+                             ? is_regular(before.kind) && now.digest == before.digest &&
+                                   std::max(now.signature.ctime_ns, own_change_time(path)) <= started_ns_
+                             : now.kind == before.kind;
     if (!is_same) return Error{ErrorCode::unsupported, in_quotes(path) + " changed during the build"};
     supply.probes.add(path);
     supply.observations.push_back(now);

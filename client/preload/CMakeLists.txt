@@ -1,4 +1,4 @@
-add_library(kcache-preload SHARED exports.c forward.c lookups.c unseen.c)
+add_library(kcache-preload SHARED exports.c forward.c lookups.c python_hook.c unseen.c)
 target_include_directories(kcache-preload PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(kcache-preload PRIVATE _GNU_SOURCE)
 # The library is always optimised, because dlsym() must end in a jump. It is never instrumented, because any

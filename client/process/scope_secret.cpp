@@ -31,7 +31,9 @@ Result<std::string> scope_secret() {
   const std::string variable = environment_value("KCACHE_SCOPE");
   if (!variable.empty()) return secret_in(variable, "KCACHE_SCOPE");
   const std::string path = scope_file();
-  if (access(path.c_str(), F_OK) != 0) return std::string();
+  // A link to a file that is missing is a secret that cannot be read.
+  std::error_code ignored;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored))) return std::string();
   const auto text = read_file(path);
   if (!text) return text.error();
   return secret_in(*text, path);

@@ -11,7 +11,7 @@ foreach(file IN LISTS files)
   configure_file("${file}" "${KCACHE_BUILT_MODULE}/${name}" COPYONLY)
 endforeach()
 configure_file(_layout.py.in "${KCACHE_BUILT_MODULE}/_layout.py" @ONLY)
-# "cachectl run" puts this folder on PYTHONPATH. Its copy of the module has another name, so that it cannot hide a kcache
+# The preload library has Python load this folder. Its copy of the module has another name, so that it cannot hide a kcache
 # that the program has installed, and an empty __init__.py, so that importing the hook loads nothing else.
 set(hook "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/kcache-python")
 configure_file(sitecustomize.py "${hook}/sitecustomize.py" COPYONLY)

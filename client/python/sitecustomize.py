@@ -1,7 +1,8 @@
-"""Python runs this as it starts under "cachectl run", which puts this folder first on PYTHONPATH.
+"""Python runs this as it starts, because the preload library has put this folder first on PYTHONPATH.
 
-It installs kcache's hook for Triton, and then runs the sitecustomize that it hides, if there is one. Every
-Python runs it, however old, so it has no syntax that Python 2 lacks.
+It installs kcache's hook for Triton, undoes what client/preload/python_hook.c has done, and runs the
+sitecustomize that it hides, if there is one. Every Python runs it, however old, so it has no syntax that
+Python 2 lacks.
 """
 
 import os
@@ -11,17 +12,14 @@ if sys.hexversion >= 0x03090000:
     __import__("_kcache_run._triton_hook", fromlist=["install"]).install()
 
 _folder = os.path.dirname(os.path.abspath(__file__))
-_places = [_place for _place, _entry in enumerate(sys.path) if os.path.abspath(_entry) == _folder]
-# A program may hand sys.path to its children as their PYTHONPATH, so the folder is put back afterwards.
-for _place in reversed(_places):
-    del sys.path[_place]
+sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _folder]
+_list = os.environ.get("PYTHONPATH", "")
+if _list == _folder:
+    del os.environ["PYTHONPATH"]
+elif _list == _folder + "/" or _list.startswith(_folder + ":"):
+    os.environ["PYTHONPATH"] = _list[len(_folder) + 1 :]
+
+# If there is no other, Python takes the ImportError as it does when there is none at all. Python 2 would
+# empty this module as soon as nothing refers to it.
 _this_module = sys.modules.pop(__name__)
-try:
-    __import__("sitecustomize")
-except ImportError as _error:
-    if getattr(_error, "name", "sitecustomize") != "sitecustomize":
-        raise
-finally:
-    sys.modules.setdefault(__name__, _this_module)
-    for _place in _places:
-        sys.path.insert(_place, _folder)
+__import__("sitecustomize")

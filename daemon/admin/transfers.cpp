@@ -45,7 +45,9 @@ Result<> Transfers::write_more(Transfer& transfer) const {
   Result<> scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
     if (key.view() == after || (transfer.arch && !suits_arch(info, *transfer.arch))) return true;
     transfer.after_key = key.view();
-    if (const auto entry = store_.load_entry(key)) {
+    if (info.is_supplied() && info.scope == scope_of_user(account_of(info).user)) {
+      ++transfer.left_out;
+    } else if (const auto entry = store_.load_entry(key)) {
       transfer.unsent += transfer.writer.add(*entry);
       ++transfer.entries;
     }
@@ -74,6 +76,7 @@ Result<v1::ExportResponse> Transfers::export_more(const Peer& peer, const v1::Ex
   response.set_data(transfer->unsent.substr(0, piece_bytes));
   transfer->unsent.erase(0, piece_bytes);
   response.set_entries(transfer->entries);
+  response.set_left_out(transfer->left_out);
   response.set_done(transfer->has_ended && transfer->unsent.empty());
   if (!response.done()) response.set_transfer(put_back(request.transfer(), std::move(*transfer)));
   return response;

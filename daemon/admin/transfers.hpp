@@ -36,6 +36,7 @@ class Transfers {
     std::string unsent;
     bool has_ended = false;
     uint64_t entries = 0;
+    uint64_t left_out = 0;
     // An import collects the bundle in this file.
     Descriptor file;
   };

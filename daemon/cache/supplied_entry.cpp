@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
 #include "common/request/file_set.hpp"
+#include "common/tools/list/tool_list.hpp"
 #include "daemon/compile/provenance.hpp"
 #include "daemon/store/shared_output.hpp"
 
@@ -10,6 +12,11 @@ namespace kcache::core {
 
 Result<ScopedRequest> ScopedRequest::make(const BuildRequest& request, uid_t user, Supplied mode) {
   if (const auto valid = validate(request); !valid) return valid.error();
+  for (const Tool* tool : all_tools()) {
+    if (lower_case(tool->name()) == lower_case(request.tool))
+      return Error{ErrorCode::invalid_argument,
+                   "only the daemon makes entries of " + tool->name() + ". Give the tool another name"};
+  }
   if (mode == Supplied::off)
     return Error{ErrorCode::unsupported, "the daemon keeps no supplied results: its setting supplied is off"};
   const bool has_secret = !request.secret.empty();

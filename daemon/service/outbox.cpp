@@ -10,13 +10,13 @@ void Outbox::add(v1::ServerItem item, Share memory) {
   pending_.push_back({std::move(item), size, std::move(memory)});
 }
 
-void Outbox::add_files(uint64_t id, std::shared_ptr<const CompileOutput> output) {
-  if (output->files.empty()) return;
+void Outbox::add_files(uint64_t id, std::shared_ptr<const CompileOutput> output,
+                       std::shared_ptr<Share> memory) {
   v1::ServerItem item;
   item.set_id(id);
   // No piece is larger than this.
   const size_t size = std::min(output->files.size(), max_piece_bytes);
-  pending_.push_back({std::move(item), size, {}, std::move(output)});
+  pending_.push_back({std::move(item), size, {}, std::move(output), std::move(memory)});
 }
 
 v1::ServerMessage Outbox::take_message() {

@@ -18,7 +18,7 @@ class Outbox {
   void add(v1::ServerItem item, Share memory = {});
 
   // Adds the files of a supplied result, which are cut into pieces only as they are taken.
-  void add_files(uint64_t id, std::shared_ptr<const CompileOutput> output);
+  void add_files(uint64_t id, std::shared_ptr<const CompileOutput> output, std::shared_ptr<Share> memory);
 
   bool empty() const { return pending_.empty(); }
   size_t size() const { return pending_.size(); }
@@ -33,6 +33,7 @@ class Outbox {
     Share memory;
     // If this is set, the item has only its id, and stands for these files.
     std::shared_ptr<const CompileOutput> with_files = nullptr;
+    std::shared_ptr<Share> files_memory = nullptr;
   };
 
   void take_files_piece(v1::ServerItem& into);

@@ -32,4 +32,17 @@ Result<Share> Quotas::take(uid_t user, Resource resource, uint64_t amount) {
   return within("the memory held for this user", &Settings::max_user_memory);
 }
 
+Result<std::shared_ptr<Share>> Quotas::take_memory_for(uid_t user, const void* object, uint64_t amount) {
+  const std::pair key(user, object);
+  if (const auto known = by_object_.find(key); known != by_object_.end()) return known->second.lock();
+  auto taken = take(user, Resource::memory, amount);
+  if (!taken) return taken.error();
+  const std::shared_ptr<Share> share(new Share(std::move(*taken)), [this, key](Share* ended) {
+    by_object_.erase(key);
+    delete ended;
+  });
+  by_object_[key] = share;
+  return share;
+}
+
 }  // namespace kcache::core

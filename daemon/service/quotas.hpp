@@ -4,6 +4,8 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <unordered_map>
 #include <utility>
 
@@ -43,6 +45,9 @@ class Quotas {
   // Returns an error that names the limit if the user would exceed it.
   Result<Share> take(uid_t user, Resource resource, uint64_t amount = 1);
 
+  // Takes memory for an object that several answers may hold at once. It counts once for each user.
+  Result<std::shared_ptr<Share>> take_memory_for(uid_t user, const void* object, uint64_t amount);
+
   // Refuses Resource::requests to every user from now on.
   void close() { is_closed_ = true; }
 
@@ -52,6 +57,7 @@ class Quotas {
   const Settings& settings_;
   bool is_closed_ = false;
   std::unordered_map<uid_t, std::array<uint64_t, resource_count>> used_;
+  std::map<std::pair<uid_t, const void*>, std::weak_ptr<Share>> by_object_;
 };
 
 }  // namespace kcache::core

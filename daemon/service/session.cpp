@@ -209,18 +209,20 @@ void Session::ask(uint64_t id, Question question) {
 void Session::finish(uint64_t id, const Result<Answer>& answer) {
   open_.erase(id);
   Share held;
-  // A client that has just supplied the files is not sent them again.
-  const bool sends_files = answer && answer->served != Served::compiled;
   if (answer) {
     uint64_t size = answer->log.size() + answer->output->tileir.size();
-    if (sends_files) size += answer->output->files.size();
     for (const Output output : answer->wanted) size += answer->output->code(output).size();
     auto memory = quotas_.take(peer_.uid, Resource::memory, size);
     if (!memory) return finish(id, memory.error());
     held = std::move(*memory);
   }
+  // A client that has just supplied the files is not sent them again.
+  if (answer && !answer->output->files.empty() && answer->served != Served::compiled) {
+    auto memory = quotas_.take_memory_for(peer_.uid, answer->output.get(), answer->output->files.size());
+    if (!memory) return finish(id, memory.error());
+    outbox_.add_files(id, answer->output, std::move(*memory));
+  }
   cache_.count(peer_.uid, answer);
-  if (sends_files) outbox_.add_files(id, answer->output);
   v1::ServerItem item;
   write_answer(answer, item);
   send(id, std::move(item), std::move(held));

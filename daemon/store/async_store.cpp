@@ -27,12 +27,28 @@ void AsyncStore::get_result(const Digest& key, std::function<void(const Found&)>
     store_.touch(key);
     return done({std::move(output)});
   }
+  auto& waiting = awaited_outputs_[key];
+  waiting.push_back(std::move(done));
+  if (waiting.size() > 1) return;
   const auto load = [this, key] {
     Found found{store_.load_output(key)};
     if (found.output) store_.touch(key);
     return found;
   };
-  run_off_loop(readers_, load, std::move(done));
+  run_off_loop(readers_, load, std::function([this, key](const Found& found) { on_loaded(key, found); }));
+}
+
+void AsyncStore::on_loaded(const Digest& key, const Found& found) {
+  auto waiting = std::move(awaited_outputs_.extract(key).mapped());
+  waiting.front()(found);
+  for (auto later = waiting.begin() + 1; later != waiting.end(); ++later) {
+    // The output may have been stored after the read began, and before a later request asked for it.
+    if (found.output) {
+      (*later)(found);
+    } else {
+      get_result(key, std::move(*later));
+    }
+  }
 }
 
 void AsyncStore::put(std::function<Entry()> make_entry, uid_t owner,

@@ -33,12 +33,16 @@ class AsyncStore final : public LocalTier {
   void run_off_loop(Executor& threads, Work work, Done done);
   void write_entry(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
                    std::function<void(const Stored&)> done);
+  void on_loaded(const Digest& key, const Found& found);
   Result<> run_upkeep();
   // Records the outcome for trouble(), and returns whether the write succeeded.
   bool note_write(const Result<>& write);
 
   Store& store_;
   Executor& loop_;
+  // Requests for one output share a read. Otherwise the ranks that want a large one would occupy every
+  // reader.
+  std::unordered_map<Digest, std::vector<std::function<void(const Found&)>>, DigestHash> awaited_outputs_;
   std::atomic<bool> maintaining_ = false;
   mutable Mutex trouble_mutex_;
   std::string trouble_ KCACHE_GUARDED_BY(trouble_mutex_);

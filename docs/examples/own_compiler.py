@@ -16,11 +16,9 @@ def assemble(ptx: Path, arch: str) -> bytes:
             subprocess.run(["ptxas", f"-arch={arch}", str(ptx), "-o", str(cubin)], check=True)
             return {"out.cubin": cubin.read_bytes()}
 
-    # The key covers the compiler and its arguments. kcache checks the content of the input file.
+    # The key covers the compiler and its arguments. kcache adds the input file.
     version = subprocess.run(["ptxas", "--version"], check=True, capture_output=True, text=True).stdout
-    files = kcache.get_or_build(
-        "my-ptxas", repr([version, arch, str(ptx)]), build, name=ptx.name, depends_on=[ptx]
-    )
+    files = kcache.get_or_build("my-ptxas", repr([version, arch]), build, name=ptx.name, depends_on=[ptx])
     return files["out.cubin"]
 
 

@@ -70,6 +70,14 @@ def test_follows_the_paths_that_the_build_names(key, tmp_path):
     assert get(b"edited") == {"out": b"edited"}
 
 
+def test_the_paths_that_are_given_are_part_of_the_key(key, tmp_path):
+    for name in ("a.c", "b.c"):
+        files = {name: b""}
+        assert kcache.get_or_build("mine", key, files.copy, depends_on=[tmp_path / name]) == files
+    with pytest.warns(RuntimeWarning, match="is a folder"):
+        kcache.get_or_build("mine", key, dict, depends_on=[tmp_path])
+
+
 def test_warns_of_a_file_that_changes_during_the_build(key, tmp_path):
     header = tmp_path / "a.h"
     header.write_text("1")

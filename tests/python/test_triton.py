@@ -183,8 +183,14 @@ def test_a_launcher_is_shared_only_with_the_same_c_compiler(triton):
         print(builder.compile_module_from_src({source!r}, "launcher").__doc__)
     """
     driver = {"TRITON_LIBCUDA_PATH": str(CHECKOUT / "build/tests/gpu_driver")}
-    for compiler, counts in [("gcc", {"misses": 1}), ("gcc", {"hits": 1}), ("cc", {"misses": 1})]:
-        printed, summary = triton.cached(script, CC=compiler, **driver)
+    (triton.folder / "gcc").write_text('#!/bin/sh\nexec /usr/bin/gcc "$@"')
+    (triton.folder / "gcc").chmod(0o755)
+    for folder, counts in [
+        ("/usr/bin", {"misses": 1}),
+        ("/usr/bin", {"hits": 1}),
+        (triton.folder, {"misses": 1}),
+    ]:
+        printed, summary = triton.cached(script, PATH=f"{folder}:/usr/bin", **driver)
         assert (printed, counts_in(summary)) == ("it works\n", counts)
 
 
@@ -228,19 +234,53 @@ def test_a_manager_of_the_programs_own_stays_in_charge(triton):
     }
 
 
-@pytest.mark.parametrize("start", ["['-I'], None", "[], {**os.environ, 'PYTHONPATH': ''}"])
-def test_a_child_that_ignores_or_drops_pythonpath_still_runs(triton, start):
+@pytest.mark.parametrize("value", [None, "", "/a::/b"])
+@pytest.mark.parametrize("flags", [[], ["-I"], ["-sS"]])
+def test_a_python_sees_the_environment_and_path_of_a_plain_run(value, flags):
+    script = (
+        "import os, sys; print(repr(os.environ.get('PYTHONPATH')), sys.path, 'sitecustomize' in sys.modules)"
+    )
+    command, environment = (
+        [sys.executable, *flags, "-c", script],
+        {} if value is None else {"PYTHONPATH": value},
+    )
+    plain, cached = (
+        run(*command, environment=environment),
+        run(CACHECTL, "run", "--", *command, environment=environment),
+    )
+    assert (cached.stdout, cached.stderr) == (plain.stdout, plain.stderr)
+
+
+@pytest.mark.parametrize(
+    ("start", "counts"),
+    [
+        ("['-I'], None", {"uncovered": [{"compiler": "Triton", "count": 1}]}),
+        ("[], {**os.environ, 'PYTHONPATH': ''}", {"misses": 1}),
+    ],
+)
+def test_a_child_that_ignores_or_drops_pythonpath_still_runs(triton, start, counts):
     script = f"""
         import subprocess
         flags, environment = {start}
         child = f"import sys; sys.path = {{sys.path}}; import triton_kernels; triton_kernels.main(1)"
         subprocess.run([sys.executable, *flags, "-c", child], env=environment, check=True)
     """
-    assert triton.counts(script) == {"uncovered": [{"compiler": "Triton", "count": 1}]}
+    assert triton.counts(script) == counts
 
 
 def test_a_sitecustomize_of_the_users_still_runs(triton):
-    (triton.folder / "sitecustomize.py").write_text("import sys; sys.path.append('/added'); WHOSE = 'mine'")
+    # Its finder asks all the others, as kcache's does.
+    own = """
+        import sys
+        class Finder:
+            def find_spec(self, *arguments):
+                others = (finder.find_spec(*arguments) for finder in sys.meta_path if finder is not self)
+                return next(filter(None, others), None)
+        sys.meta_path.insert(1, Finder())
+        sys.path.append("/added")
+        WHOSE = "mine"
+    """
+    (triton.folder / "sitecustomize.py").write_text(textwrap.dedent(own))
     script = f"assert sys.modules['sitecustomize'].WHOSE == 'mine' and '/added' in sys.path; {TWO_KERNELS}"
     assert triton.counts(script, PYTHONPATH=f"{triton.environment['PYTHONPATH']}:{triton.folder}") == {
         "misses": 2

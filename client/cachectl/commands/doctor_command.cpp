@@ -24,6 +24,10 @@ class Doctor {
  public:
   void examine() {
     check_environment();
+    if (const auto secret = scope_secret(); !secret) {
+      problem("scope", secret.error().message,
+              "Until that is corrected, Triton's kernels and other supplied results are not cached");
+    }
     auto admin = AdminClient::connect(find_endpoints());
     if (!admin) return examine_without_daemon(admin.error());
     const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());

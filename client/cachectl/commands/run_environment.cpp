@@ -14,7 +14,6 @@ namespace kcache::core {
 namespace {
 
 constexpr const char* preload_name = "libkcache-preload.so";
-constexpr const char* python_hook_folder = "kcache-python";
 
 // Returns LD_PRELOAD with this library in place of that of another installation, because two would both take
 // each call. The user may have chosen that place in the list.
@@ -34,20 +33,6 @@ std::string preloaded_with(const std::string& library) {
 EnvironmentVariable with_last(const char* variable, const std::string& earlier, const std::string& value) {
   if (contains(":" + earlier + ":", ":" + value + ":")) return {variable, earlier};
   return {variable, earlier.empty() ? value : earlier + ":" + value};
-}
-
-// Returns PYTHONPATH with this folder in place of that of any installation. It goes first, because Python
-// runs only the first sitecustomize that it finds. That of kcache then runs the next.
-std::string python_path_with(const std::string& folder) {
-  std::string list = folder;
-  const std::string earlier = environment_value("PYTHONPATH");
-  if (earlier.empty()) return list;
-  // An empty entry counts, as it stands for the working directory.
-  std::istringstream entries(earlier + ':');
-  for (std::string entry; std::getline(entries, entry, ':');) {
-    if (file_name(entry) != python_hook_folder) list.append(":").append(entry);
-  }
-  return list;
 }
 
 // Puts the text between double quotes, with a backslash before each of the special characters.
@@ -79,8 +64,6 @@ Result<std::vector<EnvironmentVariable>> run_environment() {
   variables.push_back({"KCACHE_START_DAEMON", start != nullptr ? start : "1"});
   const char* create = getenv(create_scope_variable);
   variables.push_back({create_scope_variable, create != nullptr ? create : "1"});
-  if (const auto hook = installed_file(Folder::lib, python_hook_folder))
-    variables.push_back({"PYTHONPATH", python_path_with(*hook)});
   // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
   const std::string any_order = "verify_asan_link_order=0:";
   const std::string asan = environment_value("ASAN_OPTIONS");

@@ -139,16 +139,16 @@ void print_run_summary(const std::string& events, bool json) {
     print_requests(summary);
   } else if (summary.uncovered.empty() && summary.notes.empty()) {
     print_note(
-        "no NVRTC call was seen. The program compiled nothing, has a warm cache of its own, has NVRTC linked "
-        "in statically, could not load libkcache.so.1, or reached the toolkit through RTLD_DEEPBIND or "
-        "another library's hook on dlsym");
+        "no NVRTC call was seen, nor a compile by Triton. The program compiled nothing, has a warm cache of "
+        "its own such as CuPy's or Triton's, has NVRTC linked in statically, could not load libkcache.so.1, "
+        "or reached the toolkit through RTLD_DEEPBIND or another library's hook on dlsym");
   }
   for (const std::string& note : summary.notes) print_note(note);
   for (const auto& [compiler, count] : summary.uncovered) {
     std::string why = ", and kcache does not cache it";
     if (compiler == "Triton") {
       why = " outside the cache";
-      if (summary.notes.empty()) why += ", as it does in a Python that ignores or has lost PYTHONPATH";
+      if (summary.notes.empty()) why += ", as it does in a Python that runs with -E, -I or -S";
     }
     print_note(
         std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));

@@ -195,9 +195,14 @@ int run_export(const std::string& file, const std::string& arch, bool json) {
     if (!is_stream) unlink(draft.c_str());
     return fail(exported.error(), json);
   }
+  if (exported->left_out() > 0) {
+    print_note("left out " + entries_text(exported->left_out()) +
+               " that clients supplied without a secret. To take such entries elsewhere, build them with "
+               "KCACHE_SCOPE set");
+  }
   if (file == "-") return exit_done;
   if (json) {
-    print_json({{"entries", exported->entries()}, {"size_bytes", bytes}});
+    print_json({{"entries", exported->entries()}, {"size_bytes", bytes}, {"left_out", exported->left_out()}});
   } else {
     print_line("exported " + entries_text(exported->entries()) + ", " + format_size(bytes));
   }

@@ -141,6 +141,8 @@ bool link_to_other_daemon(const std::string& socket, const std::string& store) {
 
 Result<std::vector<std::string>> command_for(const std::string& socket, const std::string& store,
                                              const std::vector<std::string>& flags) {
+  // The daemon inherits this environment, and has no use for the secret.
+  unsetenv("KCACHE_SCOPE");
   const auto kcached = installed_file(Folder::bin, "kcached");
   if (!kcached) return kcached.error();
   std::error_code error;

@@ -373,7 +373,7 @@ typedef struct kcache_build_request {
   /* The tool has 1 to 64 letters, digits and characters of "._+-". */
   const char* tool;
   /* The key has at most 512 KiB. It must cover all that can change the files, including the compiler's
-   * version, apart from what kcache_build_depend_on() is told. */
+   * version and the names of its inputs, apart from what is at the paths of kcache_build_depend_on(). */
   const void* key;
   size_t key_size;
   /* Listings show this name. It is not part of the key. If it is NULL, they show that of the first file. */
@@ -403,7 +403,8 @@ void kcache_build_release(kcache_build* build);
  * finished. */
 kcache_status kcache_build_add_file(kcache_build* build, const char* name, const void* data, size_t size);
 /* Later callers get the result only if they have the same at this path, which may be nothing. A relative path
- * starts from each caller's working directory. If the file changes during the build, nothing is stored. */
+ * starts from each caller's working directory. If the file changes during the build, nothing is stored. Call
+ * this before reading the file where possible, because a removal before the call goes unnoticed. */
 kcache_status kcache_build_depend_on(kcache_build* build, const char* path);
 
 /* These describe a build that is done. Their pointers are valid for as long as it lives. It was served as

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import hashlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -95,11 +96,11 @@ def get_or_build(
 
     Args:
         tool: The compiler's name, of up to 64 letters, digits and characters of "._+-".
-        key: All that can change the files, including the compiler's version, apart from `depends_on`.
+        key: All that can change the files, including the compiler's version, apart from what is at the paths.
         build: Returns the bytes of each file under its plain name, which is never a path.
         name: What "cachectl list" shows. The default is the name of the first file.
-        depends_on: Later callers get the files only if they have the same at these paths. `build` may append
-            to this list.
+        depends_on: Later callers get the files only if they have the same at these paths. The list as it is
+            given is part of the key. `build` may append to it, best before it reads each path.
         wait: If this is false, a miss does not wait for another caller's build.
 
     It gives a RuntimeWarning if the daemon has asked for the files and they could not be stored after all.
@@ -107,6 +108,9 @@ def get_or_build(
     if not callable(build):
         raise wrong_type("build", "a function", build)
     paths = items_of("depends_on", depends_on)
+    if paths:
+        listed = b"\0".join(c_path("a path in depends_on", path) for path in paths)
+        key = hashlib.sha256(bytes_of("key", key)).digest() + hashlib.sha256(listed).digest()
     with contextlib.closing(Build(tool, key, name, wait)) as begun:
         if begun.is_done():
             return begun.files()

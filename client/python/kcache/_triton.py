@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import inspect
 import json
 import os
+import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -31,18 +33,42 @@ _INTERFACE = {
 }
 
 # With these, a user wants to watch the compile or to change its result, and Triton's key does not say so.
-_DEBUGGING = {
-    "always_compile": "TRITON_ALWAYS_COMPILE",
-    "dump_ir": "TRITON_KERNEL_DUMP",
-    "override": "TRITON_KERNEL_OVERRIDE",
-    "use_ir_loc": "USE_IR_LOC",
-}
+_DEBUGGING = (
+    "LLVM_IR_ENABLE_DUMP",
+    "MLIR_ENABLE_DUMP",
+    "NVPTX_ENABLE_DUMP",
+    "TRITON_ALWAYS_COMPILE",
+    "TRITON_DUMP_PTXAS_LOG",
+    "TRITON_KERNEL_DUMP",
+    "TRITON_KERNEL_OVERRIDE",
+    "USE_IR_LOC",
+)
+# These change what the C compiler makes of a launcher.
+_C_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LD_RUN_PATH", "LIBRARY_PATH")
 
 
-def _is_set(knob: str, variable: str) -> bool:
-    """Triton 3.4 and later let a program set these in triton.knobs too."""
-    compilation = getattr(sys.modules.get("triton.knobs"), "compilation", None)
-    return bool(getattr(compilation, knob, os.environ.get(variable, "0") not in ("", "0")))
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "n", "no", "off")
+
+
+def _check_settings() -> None:
+    """Raises if Triton is set up in a way that its key does not cover."""
+    for variable in filter(_is_set, _DEBUGGING):
+        raise RuntimeError(f"{variable} is set")
+    # From Triton 3.4 on, a program can also use knobs. They set the variables, unless it turns that off.
+    knobs = sys.modules.get("triton.knobs")
+    if not getattr(knobs, "propagate_env", True):
+        raise RuntimeError("triton.knobs.propagate_env is off")
+    if getattr(getattr(knobs, "build", None), "impl", None):
+        raise RuntimeError("triton.knobs.build.impl is set")
+
+
+def _compiler(variable: str, *defaults: str) -> list[str]:
+    """Returns the path and a digest of the compiler that Triton will choose, or nothing if there is none."""
+    names = [os.environ[variable]] if variable in os.environ else defaults
+    for path in filter(None, map(shutil.which, names)):
+        return [path, hashlib.sha256(Path(path).read_bytes()).hexdigest()]
+    return []
 
 
 def _host() -> list[object]:
@@ -51,8 +77,9 @@ def _host() -> list[object]:
         sys.modules["triton"].__version__,
         sysconfig.get_config_var("EXT_SUFFIX"),
         os.confstr("CS_GNU_LIBC_VERSION"),
-        os.environ.get("CC"),
-        os.environ.get("CXX"),
+        _compiler("CC", "gcc", "clang"),
+        _compiler("CXX", "g++", "clang++"),
+        [os.environ.get(variable) for variable in _C_VARIABLES],
     ]
 
 
@@ -92,15 +119,17 @@ def _sharing_class(base: Any) -> type:
         # This is the file that Triton has asked for and is now making, with the build that waits for it.
         _awaited: tuple[str, WatchedBuild] | None = None
 
+        def __reduce__(self) -> tuple[object, ...]:
+            # This class has no name that pickle could import, so a copy is one of Triton's own.
+            state = {name: value for name, value in vars(self).items() if name != "_awaited"}
+            return base, (self.key,), state
+
         def get_group(self, filename: str) -> Any:
             group = super().get_group(filename)
             if group:
                 return group
             with _failure_noted():
-                for knob, variable in _DEBUGGING.items():
-                    if _is_set(knob, variable):
-                        raise RuntimeError(f"{variable} is set")
-                details = [_is_set("store_binary_only", "TRITON_STORE_BINARY_ONLY")]
+                details = [_is_set("TRITON_STORE_BINARY_ONLY")]
                 paths = self._fetch(filename, filename.removesuffix(".json"), details, sys._getframe(1))
                 if paths is not None:
                     super().put_group(filename, paths)
@@ -147,6 +176,7 @@ def _sharing_class(base: Any) -> type:
             self, filename: str, name: str, details: list[Any], caller: FrameType, wait: bool = True
         ) -> dict[str, str] | None:
             """Writes a hit to Triton's folder, and returns its paths. On a miss, Triton is to build."""
+            _check_settings()
             build = Build("triton", json.dumps([self.key, filename, *details]), name, wait)
             if not build.is_done():
                 write_to_run(f"triton-{os.getpid()}")

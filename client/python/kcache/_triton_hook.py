@@ -1,6 +1,6 @@
 """Puts kcache's manager in place of Triton's default one, whenever Triton is imported.
 
-It does not set TRITON_CACHE_MANAGER. A child that has lost PYTHONPATH would fail to import the class, and
+It does not set TRITON_CACHE_MANAGER. A child that runs without the hook would fail to import the class, and
 PyTorch turns features off when that variable is set.
 
 Every Python under "cachectl run" imports this file, so it imports as little as it can.
@@ -73,13 +73,18 @@ class _Finder:
     """Lies on sys.meta_path, and calls _wrap() as soon as Triton's module for caching has been loaded."""
 
     is_kcache_hook = True
+    # Another finder may ask all the others too, and so call this one again.
+    _is_searching = False
 
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != _CACHE_MODULE:
+        if name != _CACHE_MODULE or self._is_searching:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
-        spec = next((spec for spec in specs if spec is not None), None)
+        self._is_searching = True
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._is_searching = False
         loader: Any = spec.loader if spec is not None else None
         # Only a loader that serves this module alone may be changed.
         if getattr(loader, "name", None) == name:

@@ -69,6 +69,18 @@ TEST_F(SuppliedResults, AreAwaitedForLongerThanTheStallTimeoutWhileTheBuilderLiv
   EXPECT_EQ(waiter.get(), Served::joined);
 }
 
+TEST_F(SuppliedResults, CountOnceAgainstTheMemoryOfAUserWhoseRanksAllWaitForThem) {
+  restart_daemon({"--supplied", "per-user", "--max-user-memory", "24MiB"});
+  std::vector<std::future<api::Served>> waiters;
+  client_.get_or_build("mine", "key", [&] {
+    for (int rank = 0; rank < 7; ++rank)
+      waiters.push_back(std::async(std::launch::async, [&] { return served(); }));
+    wait_for_figure("waiting", waiters.size());
+    return api::Files{{"large", std::string(9'000'000, 'x')}};
+  });
+  for (auto& waiter : waiters) EXPECT_EQ(waiter.get(), Served::joined);
+}
+
 TEST_F(SuppliedResults, AreRefusedForANameThatIsNotPlainAndNothingIsStored) {
   for (const std::string& name : Strings{"../x", "a/b", "/x", "..", ".", "", std::string(256, 'x')}) {
     const auto build = [&] { return api::Files{{"fine", ""}, {name, "code"}}; };

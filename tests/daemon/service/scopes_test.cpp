@@ -90,11 +90,12 @@ TEST_F(Scopes, HoldOnTheNode) {
 
 TEST_F(Scopes, HoldThroughABundle) {
   supply_for_team_and_alice();
-  EXPECT_EQ(json_report(cachectl_launch({"export", "all", "--arch", "sm_90"}))["entries"], 2);
+  EXPECT_EQ(json_report(cachectl_launch({"export", "all", "--arch", "sm_90"}))["left_out"], 1);
   TestBed node;
   node.start_daemon(per_user_);
   EXPECT_EQ(json_report(node.cachectl_launch({"import", path("all")}))["without_toolkit"], 0);
   expect_only_the_team_gets_its_code(node);
+  EXPECT_EQ(get(node, {alice_.user, ""}, "another person"), "another person");
 }
 
 TEST_F(Scopes, HoldThroughTheClusterWhichNeverHasAUsersOwn) {
@@ -119,7 +120,9 @@ TEST_F(Scopes, NeverServeACompileWhateverKeyIsSuppliedAndHoweverItTravels) {
   const Digest key = scout.compile(request).key.value();
   const std::string forged = direct(numbered(2)).cubin;
   const Strings keys{std::string(key.view()), key.hex(), nvrtc_input(request).source.text};
-  for (const std::string& each : keys) get(*this, alice_, forged, each, "NVRTC");
+  for (const std::string& each : keys) get(*this, alice_, forged, each, "compile");
+  EXPECT_THAT(std::get<Error>(ask(*this, alice_, "key", "nvrtc").reply).message,
+              HasSubstr("only the daemon makes"));
   wait_for_figure("cluster_published", keys.size());
   json_report(cachectl_launch({"export", "all"}));
 
