@@ -3,13 +3,14 @@
  * It puts the hook's folder first on PYTHONPATH, in this process alone. client/python/sitecustomize.py takes
  * it off again before the program runs. So no script sees a PYTHONPATH other than the one that it has set. */
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "client/preload/forward.h"
 
 /* This is null unless the program is a Python, or is linked to one. */
 extern int python_is_initialized(void) __asm__("Py_IsInitialized")
