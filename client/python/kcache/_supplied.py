@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import hashlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -109,8 +108,9 @@ def get_or_build(
         raise wrong_type("build", "a function", build)
     paths = items_of("depends_on", depends_on)
     if paths:
-        listed = b"\0".join(c_path("a path in depends_on", path) for path in paths)
-        key = hashlib.sha256(bytes_of("key", key)).digest() + hashlib.sha256(listed).digest()
+        # No path is empty or has a NUL, so two NULs end the list.
+        listed = [c_path("a path in depends_on", path) for path in paths]
+        key = b"\0".join([*listed, b"", bytes_of("key", key)])
     with contextlib.closing(Build(tool, key, name, wait)) as begun:
         if begun.is_done():
             return begun.files()
