@@ -53,9 +53,10 @@ kcache_status kcache_build_finish(kcache_client* client, kcache_build* build) {
 kcache_status kcache_get_or_build(kcache_client* client, const kcache_build_request* request,
                                   kcache_build_callback make, void* context, kcache_build** build) {
   if (build != nullptr) *build = nullptr;
-  if (make == nullptr) return report({ErrorCode::invalid_argument, "the callback is null"});
+  if (make == nullptr || build == nullptr)
+    return report({ErrorCode::invalid_argument, "a handle or an argument is null"});
   kcache_status status = kcache_build_begin(client, request, build);
-  if (status != KCACHE_OK || (*build)->is_done()) return status;
+  if (status != KCACHE_OK || kcache_build_is_done(*build) != 0) return status;
   if (make(context, *build) == 0) {
     status = kcache_build_finish(client, *build);
   } else {

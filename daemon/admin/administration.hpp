@@ -15,10 +15,10 @@ class Administration {
  public:
   Administration(Store& store, Toolkits& toolkits) : store_(store), toolkits_(toolkits) {}
 
-  Result<v1::ListResponse> list(const Peer& peer, const v1::ListRequest& request) const;
-  Result<v1::ShowResponse> show(const Peer& peer, const v1::ShowRequest& request) const;
-  Result<v1::ExplainResponse> explain(const Peer& peer, const v1::ExplainRequest& request) const;
-  Result<v1::VerifyResponse> verify(const Peer& peer, const v1::VerifyRequest& request) const;
+  Result<v1::ListResponse> list(const Peer& caller, const v1::ListRequest& request) const;
+  Result<v1::ShowResponse> show(const Peer& caller, const v1::ShowRequest& request) const;
+  Result<v1::ExplainResponse> explain(const Peer& caller, const v1::ExplainRequest& request) const;
+  Result<v1::VerifyResponse> verify(const Peer& caller, const v1::VerifyRequest& request) const;
 
   Result<v1::RemoveToolkitResponse> remove_toolkit(const Peer& peer,
                                                    const v1::RemoveToolkitRequest& request) const;

@@ -17,7 +17,7 @@ class Purger {
         toolkits_(toolkits),
         shared_(shared) {}
 
-  Result<v1::PurgeResponse> purge(const Peer& peer, const v1::PurgeRequest& request) const;
+  Result<v1::PurgeResponse> purge(const Peer& caller, const v1::PurgeRequest& request) const;
 
  private:
   bool is_stale(const EntryInfo& info, int driver) const;

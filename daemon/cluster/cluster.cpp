@@ -47,8 +47,7 @@ Result<std::unique_ptr<RedisStore>> Cluster::open_store(const Settings& settings
   if (!settings.cluster_password.empty()) {
     const auto text = read_file(settings.cluster_password);
     if (!text) return text.error();
-    address->password = text->substr(0, text->find_last_not_of("\r\n") + 1);
-    if (address->password.starts_with(byte_order_mark)) address->password.erase(0, byte_order_mark.size());
+    address->password = without_byte_order_mark(text->substr(0, text->find_last_not_of("\r\n") + 1));
     if (address->password.empty())
       return Error{ErrorCode::invalid_argument,
                    "the password file " + settings.cluster_password + " is empty"};

@@ -90,7 +90,8 @@ void slowest_hit_beside_a_result_of_200_mb(benchmark::State& state) {
   options.socket = bed.socket();
   options.fallback = false;
   const kcache::Client client(options);
-  kcache::Files files{{"large", std::string(200'000'000, '\0')}};
+  kcache::Files files;
+  files["large"].resize(200'000'000);
   std::ranges::generate(files["large"], std::mt19937(1));
 
   std::chrono::duration<double> took(1);

@@ -76,7 +76,7 @@ TEST_F(SuppliedResults, CountOnceAgainstTheMemoryOfAUserWhoseRanksAllWaitForThem
     for (int rank = 0; rank < 7; ++rank)
       waiters.push_back(std::async(std::launch::async, [&] { return served(); }));
     wait_for_figure("waiting", waiters.size());
-    return api::Files{{"large", std::string(9'000'000, 'x')}};
+    return api::Files{{"large", std::string(9 * core::mebibyte, 'x')}};
   });
   for (auto& waiter : waiters) EXPECT_EQ(waiter.get(), Served::joined);
 }
@@ -91,7 +91,7 @@ TEST_F(SuppliedResults, AreRefusedForANameThatIsNotPlainAndNothingIsStored) {
 }
 
 TEST_F(SuppliedResults, ThatAreTooLargeStillReachTheirBuilder) {
-  const auto build = [] { return api::Files{{"large", std::string(11'000'000, 'x')}}; };
+  const auto build = [] { return api::Files{{"large", std::string(11 * core::mebibyte, 'x')}}; };
   const api::Built built = api::Client(options(/*fallback=*/true)).get_or_build("mine", "key", build);
   EXPECT_EQ(built.served, Served::local);
   EXPECT_TRUE(built.files == build());
