@@ -16,6 +16,14 @@ uint64_t own_change_time(const std::string& path) {
       .count();
 }
 
+bool is_unchanged(const std::string& path, const Observation& before, const Observation& now,
+                  uint64_t started_ns) {
+  if (!is_regular(now.kind)) return now.kind == before.kind;
+  if (!is_regular(before.kind) || now.digest != before.digest) return false;
+  // A path may have been added only after the compiler had read it, so the time of a change counts too.
+  return std::max(now.signature.ctime_ns, own_change_time(path)) <= started_ns;
+}
+
 }  // namespace
 
 BuildDependencies::BuildDependencies(uint64_t max_file_bytes)
@@ -38,12 +46,8 @@ Result<> BuildDependencies::fill_in(Supply& supply) const {
     }
     if (now.kind == FileKind::directory)
       return Error{ErrorCode::unsupported, in_quotes(path) + " is a folder. Name the files in it instead"};
-    // A path may have been added only after the compiler had read it, so the time of a change counts too.
-    const bool is_same = is_regular(now.kind)
-                             ? is_regular(before.kind) && now.digest == before.digest &&
-                                   std::max(now.signature.ctime_ns, own_change_time(path)) <= started_ns_
-                             : now.kind == before.kind;
-    if (!is_same) return Error{ErrorCode::unsupported, in_quotes(path) + " changed during the build"};
+    if (!is_unchanged(path, before, now, started_ns_))
+      return Error{ErrorCode::unsupported, in_quotes(path) + " changed during the build"};
     supply.probes.add(path);
     supply.observations.push_back(now);
   }

@@ -166,7 +166,7 @@ Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
 }
 
 Result<CacheClient::FoundOrLease> CacheClient::find_or_lease(BuildRequest request) {
-  if (is_switched_on("KCACHE_DISABLE")) return Error{ErrorCode::disabled, "KCACHE_DISABLE is set"};
+  if (auto disabled = disabled_bypass()) return std::move(*disabled);
   const auto ask_with = [&](Result<std::string> secret) -> Result<FoundOrLease> {
     if (!secret) return Error{ErrorCode::needs_secret, secret.error().message};
     request.secret = std::move(*secret);

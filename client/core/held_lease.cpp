@@ -8,16 +8,16 @@ namespace kcache::core {
 HeldLease::HeldLease(std::unique_ptr<ItemStream> stream, std::string socket, uint64_t id,
                      const LeaseQuestion& terms)
     : socket_(std::move(socket)), id_(id), terms_(terms) {
-  line_->stream = std::move(stream);
-  const auto started = start_thread([line = line_, id, period = terms.period] {
-    while (!line->should_stop.wait(std::chrono::steady_clock::now() + period)) {
-      line->stream->send(id, encode_building(id));
-      if (!line->stream->transmit()) break;
+  shared_->stream = std::move(stream);
+  const auto started = start_thread([shared = shared_, id, period = terms.period] {
+    while (!shared->should_stop.wait(std::chrono::steady_clock::now() + period)) {
+      shared->stream->send(id, encode_building(id));
+      if (!shared->stream->transmit()) break;
     }
-    line->has_stopped.open();
+    shared->has_stopped.open();
   });
   // Without the thread, the only loss is that others do not wait long for this build.
-  if (!started) line_->has_stopped.open();
+  if (!started) shared_->has_stopped.open();
 }
 
 // Closing the connection would end the lease too, but would count as a client that broke off.
@@ -31,9 +31,9 @@ HeldLease::~HeldLease() {
 std::unique_ptr<ItemStream> HeldLease::take_stream() {
   if (generation_ != fork_generation()) return nullptr;
   const CancelScope never(nullptr);
-  line_->should_stop.open();
-  line_->has_stopped.wait();
-  return std::move(line_->stream);
+  shared_->should_stop.open();
+  shared_->has_stopped.wait();
+  return std::move(shared_->stream);
 }
 
 Result<Compiled> HeldLease::supply(const Supply& supply, std::chrono::milliseconds patience) {

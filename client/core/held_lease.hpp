@@ -23,7 +23,7 @@ class HeldLease {
 
  private:
   // The thread shares this, and alone uses the stream until it has opened `has_stopped`.
-  struct Line {
+  struct SharedWithThread {
     std::unique_ptr<ItemStream> stream;
     Latch should_stop;
     Latch has_stopped;
@@ -32,7 +32,7 @@ class HeldLease {
   // Stops the thread. Returns null in a forked child, and when it is called again.
   std::unique_ptr<ItemStream> take_stream();
 
-  const std::shared_ptr<Line> line_ = std::make_shared<Line>();
+  const std::shared_ptr<SharedWithThread> shared_ = std::make_shared<SharedWithThread>();
   const std::string socket_;
   const uint64_t id_;
   const LeaseQuestion terms_;

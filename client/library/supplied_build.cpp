@@ -1,6 +1,7 @@
 #include "client/library/supplied_build.hpp"
 
 #include <climits>
+#include <cstdlib>
 
 #include "common/base/text.hpp"
 
@@ -9,34 +10,35 @@ namespace kcache::core {
 SuppliedBuild::~SuppliedBuild() {
   if (state_ != State::building || generation_ != fork_generation()) return;
   result_.served = lease_ ? Served::compiled : Served::local;
-  result_.output.status = status_success + 1;
+  // Any status but success counts as a failure.
+  result_.output.status = EXIT_FAILURE;
   lease_.reset();
   pool_->note(request_, result_);
 }
 
 Result<> SuppliedBuild::begin() {
   if (auto valid = validate(request_); !valid) return valid;
-  auto answer = pool_->find_or_lease(request_);
-  Result<> is_served;
-  if (!answer) {
-    is_served = answer.error();
-  } else if (auto* found = std::get_if<Compiled>(&*answer)) {
-    result_ = std::move(*found);
-    is_served = list_files();
-    if (is_served) {
-      conclude();
-      return {};
-    }
-  } else {
-    lease_ = std::get<std::unique_ptr<HeldLease>>(std::move(*answer));
-    dependencies_.emplace(lease_->terms().max_file_bytes);
-  }
-  if (!is_served) {
+  if (const auto asked = ask_daemon(); !asked) {
     result_ = {};
-    if (auto allowed = bypass(is_served.error()); !allowed) return allowed;
+    if (auto allowed = bypass(asked.error()); !allowed) return allowed;
+  } else if (!lease_) {
+    conclude();
+    return {};
   }
   state_ = State::building;
   building_since_ = std::chrono::steady_clock::now();
+  return {};
+}
+
+Result<> SuppliedBuild::ask_daemon() {
+  auto answer = pool_->find_or_lease(request_);
+  if (!answer) return answer.error();
+  if (auto* found = std::get_if<Compiled>(&*answer)) {
+    result_ = std::move(*found);
+    return list_files();
+  }
+  lease_ = std::get<std::unique_ptr<HeldLease>>(std::move(*answer));
+  dependencies_.emplace(lease_->terms().max_file_bytes);
   return {};
 }
 
@@ -67,7 +69,7 @@ Result<> SuppliedBuild::finish() {
       result_.served = Served::compiled;
       result_.key = receipt->key;
     } else if (auto allowed = bypass(receipt.error()); !allowed) {
-      state_ = State::unbegun;
+      state_ = State::idle;
       return allowed;
     }
   }

@@ -37,8 +37,11 @@ class SuppliedBuild {
   const std::string& key() const { return key_; }
 
  private:
-  enum class State { unbegun, building, done };
+  // A build is idle before begin(), and after a call has failed for good.
+  enum class State { idle, building, done };
 
+  // Gets either the files or a lease from a daemon. An error says why it has got neither.
+  Result<> ask_daemon();
   Result<> check_is_building() const;
   // Notes why the result will not be stored. Returns that reason if the caller is to fail instead.
   Result<> bypass(const Error& reason);
@@ -49,7 +52,7 @@ class SuppliedBuild {
   const std::shared_ptr<ClientPool> pool_;
   BuildRequest request_;
   const unsigned generation_ = fork_generation();
-  State state_ = State::unbegun;
+  State state_ = State::idle;
   std::chrono::steady_clock::time_point building_since_;
   // These two are set while a daemon waits for the result.
   std::unique_ptr<HeldLease> lease_;

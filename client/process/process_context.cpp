@@ -37,8 +37,13 @@ Result<PathMode> default_path_mode() {
   return mode;
 }
 
+std::optional<Error> disabled_bypass() {
+  if (!is_switched_on("KCACHE_DISABLE")) return std::nullopt;
+  return Error{ErrorCode::disabled, "KCACHE_DISABLE is set"};
+}
+
 std::optional<Error> environment_bypass(const Tool& tool) {
-  if (is_switched_on("KCACHE_DISABLE")) return Error{ErrorCode::disabled, "KCACHE_DISABLE is set"};
+  if (auto disabled = disabled_bypass()) return disabled;
   for (const char* name : tool.info().variables) {
     if (std::getenv(name) != nullptr)
       return Error{ErrorCode::unsupported, std::string(name) + " is set, which the compiler reads"};

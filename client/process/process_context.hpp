@@ -14,6 +14,8 @@ void set_working_directory(Request& request);
 // Returns the mode that $KCACHE_PATHS names, or "auto" if the variable is empty or unset.
 Result<PathMode> default_path_mode();
 
+// Returns a reason to go without the cache, if $KCACHE_DISABLE has switched it off.
+std::optional<Error> disabled_bypass();
 // Returns a reason to compile in-process, if kcache is switched off or one of the tool's variables is set.
 std::optional<Error> environment_bypass(const Tool& tool);
 

@@ -13,7 +13,8 @@ inline constexpr const char* create_scope_variable = "KCACHE_CREATE_SCOPE";
 
 // Returns an empty string if there is no secret, and an error if there is one that cannot be used.
 Result<std::string> scope_secret();
-// Returns an empty string in both cases. An administrative call then shows no entry of a secret's scope.
+// Returns an empty string also for a secret that cannot be used. This is for administrative calls, which then
+// show no entry of a secret's scope.
 std::string usable_scope_secret();
 
 // Writes the file with a random secret, unless it exists. Processes that do so at once all get the same one.

@@ -39,14 +39,16 @@ Result<> FileSetWriter::add(std::string_view name, std::string_view content) {
 }
 
 Result<std::vector<NamedFile>> read_file_set(std::string_view encoded) {
-  const Error damaged{ErrorCode::invalid_argument, "the result is damaged: its bytes are not a set of files"};
+  const auto damaged = [] {
+    return Error{ErrorCode::invalid_argument, "the result is damaged: its bytes are not a set of files"};
+  };
   const FieldReader set(encoded);
-  if (!set.is_well_formed()) return damaged;
+  if (!set.is_well_formed()) return damaged();
   std::vector<NamedFile> files;
   std::unordered_set<std::string> names;
   for (const std::string_view message : set.elements(kcache_v1_FileSet_files_tag, max_files_in_set + 1)) {
     const FieldReader member(message);
-    if (!member.is_well_formed()) return damaged;
+    if (!member.is_well_formed()) return damaged();
     files.push_back({member.bytes(kcache_v1_FileSet_Member_name_tag),
                      member.bytes(kcache_v1_FileSet_Member_content_tag)});
     if (const auto claimed = claim_name(files.back().name, names); !claimed) return claimed.error();

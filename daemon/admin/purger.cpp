@@ -61,7 +61,7 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& caller, const v1::PurgeReque
     if (!is_visible(info, peer) || !is_old || !has_arch) return true;
     if (request.stale() && !is_stale(info, driver)) return true;
     if (!tool.empty() && lower_case(tool_of(info, *toolkits)) != tool) return true;
-    if (!contains(as_seen_by(peer, info).name, request.name())) return true;
+    if (!request.name().empty() && !contains(as_seen_by(peer, info).name, request.name())) return true;
     const bool is_new = chosen.insert(key).second;
     if (is_new) {
       totals.entries += 1;

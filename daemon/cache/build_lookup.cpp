@@ -7,10 +7,9 @@
 namespace kcache::core {
 
 BuildLookup::BuildLookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
-    : services_(services),
-      caller_(&caller),
+    : OpenLookup(caller, id),
+      services_(services),
       user_(peer.uid),
-      id_(id),
       arrived_at_(services.clock.now()),
       questions_(services.settings, services.clock, services.memo, caller, peer, id),
       cluster_turn_(services.cluster, services.counters, questions_) {}
@@ -63,8 +62,7 @@ bool BuildLookup::should_wait() const {
   constexpr uint64_t max_awaited_leases = 2;
   if (group_->builder == nullptr || request_.never_waits || has_waited_too_long()) return false;
   if (first_awaited_lease_ && group_->leases - *first_awaited_lease_ >= max_awaited_leases) return false;
-  const auto silent_since = group_->builder->awaits_client_since();
-  return !silent_since || services_.clock.now() - *silent_since <= services_.settings.stall_timeout;
+  return group_->builder->is_live(services_.clock.now(), services_.settings.stall_timeout);
 }
 
 bool BuildLookup::has_waited_too_long() const {
@@ -86,7 +84,7 @@ void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied)
 void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
   tier.get_lists(request_.key,
                  [self = shared_from_this(), &tier, on_miss = std::move(on_miss)](const auto& lists) {
-                   if (self->caller_ != nullptr) self->try_list(tier, lists, 0, on_miss);
+                   if (!self->has_ended()) self->try_list(tier, lists, 0, on_miss);
                  });
 }
 
@@ -100,7 +98,7 @@ void BuildLookup::try_list(Tier& tier, const std::shared_ptr<const ProbeLists>& 
         const ProbeOutcomes seen(/*file_times=*/false, observations);
         const Digest key = result_key(self->request_.key, (*lists)[index].key, seen.outcomes());
         tier.get_result(key, [self, &tier, lists, index, on_miss, key](const Tier::Found& found) {
-          if (self->caller_ == nullptr) return;
+          if (self->has_ended()) return;
           if (found.output) return self->on_hit(key, found);
           self->try_list(tier, lists, index + 1, on_miss);
         });
@@ -110,7 +108,7 @@ void BuildLookup::try_list(Tier& tier, const std::shared_ptr<const ProbeLists>& 
 void BuildLookup::on_hit(const Digest& key, const Tier::Found& found) {
   if (!found.entry) return answer(key, found.output, first_awaited_lease_ ? Served::joined : Served::hit);
   const auto on_copied = [self = shared_from_this()](const LocalTier::Stored& stored) {
-    if (self->caller_ == nullptr) return;
+    if (self->has_ended()) return;
     ++self->services_.counters.cluster_hits;
     self->answer(stored.entry->key, stored.entry->output, Served::hit);
   };
@@ -154,7 +152,7 @@ void BuildLookup::on_supply(Supply supply) {
 }
 
 void BuildLookup::store(Result<Entry> entry) {
-  if (caller_ == nullptr) return;
+  if (has_ended()) return;
   if (!entry) return finish(entry.error());
   services_.store.put([entry = std::move(*entry)]() mutable { return std::move(entry); }, user_,
                       std::bind_front(&BuildLookup::on_stored, shared_from_this()));
@@ -169,7 +167,7 @@ void BuildLookup::on_stored(const LocalTier::Stored& stored) {
   const auto group = services_.groups.join(request_.key);
   ++group->supplies;
   services_.groups.notify(group, stored.entry);
-  if (caller_ != nullptr) answer(stored.entry->key, stored.entry->output, Served::compiled);
+  if (!has_ended()) answer(stored.entry->key, stored.entry->output, Served::compiled);
 }
 
 void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served) {
@@ -178,15 +176,7 @@ void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput>
   finish(made);
 }
 
-void BuildLookup::finish(const Result<Answer>& result) {
-  const auto self = shared_from_this();
-  Caller* caller = caller_;
-  cancel();
-  caller->finish(id_, result);
-}
-
-void BuildLookup::cancel() {
-  caller_ = nullptr;
+void BuildLookup::stop_work() {
   wait_ = Wait::none;
   questions_.cancel();
   cluster_turn_.cancel();

@@ -34,7 +34,6 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   Result<> start(const BuildRequest& request);
 
   ClientQuestions& questions() override { return questions_; }
-  void cancel() override;
   Stage stage() const override;
 
  private:
@@ -60,13 +59,11 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   void on_stored(const LocalTier::Stored& stored);
 
   void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served);
-  void finish(const Result<Answer>& result);
+  void finish(const Result<Answer>& result) { OpenLookup::finish(shared_from_this(), result); }
+  void stop_work() override;
 
   const Services services_;
-  // This is null once the lookup has ended.
-  Caller* caller_;
   const uid_t user_;
-  const uint64_t id_;
   const TimePoint arrived_at_;
   ClientQuestions questions_;
   ClusterTurn cluster_turn_;

@@ -5,10 +5,9 @@
 namespace kcache::core {
 
 Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
-    : services_(services),
-      caller_(&caller),
+    : OpenLookup(caller, id),
+      services_(services),
       peer_(peer),
-      id_(id),
       arrived_at_(services.clock.now()),
       questions_(services.settings, services.clock, services.memo, caller, peer, id),
       resolver_(std::make_shared<ToolkitResolver>(services.settings, services.toolkits, services.uploads,
@@ -134,7 +133,7 @@ void Lookup::on_hit(const EntrySearch::Hit& hit) {
   copy.provenance.folders = hit.resolved.plan.paths.folders();
   auto answer = [this, self = shared_from_this(), resolved = hit.resolved,
                  product](const LocalTier::Stored& /*stored*/) {
-    if (caller_ == nullptr) return;
+    if (has_ended()) return;
     ++services_.counters.cluster_hits;
     finish(make_answer(resolved, product, Served::hit));
   };
@@ -225,15 +224,7 @@ Answer Lookup::make_answer(const ResolvedRequest& resolved, const Product& produ
   return answer;
 }
 
-void Lookup::finish(const Result<Answer>& result) {
-  const auto self = shared_from_this();
-  Caller* caller = caller_;
-  cancel();
-  caller->finish(id_, result);
-}
-
-void Lookup::cancel() {
-  caller_ = nullptr;
+void Lookup::stop_work() {
   questions_.cancel();
   search_.reset();
   cluster_turn_.cancel();

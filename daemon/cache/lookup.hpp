@@ -38,7 +38,6 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   Result<> on_request(Request request);
 
   ClientQuestions& questions() override { return questions_; }
-  void cancel() override;
   Stage stage() const override;
 
   void fetch(FileSource::Question question) override;
@@ -75,13 +74,11 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void leave_compilation();
 
   Answer make_answer(const ResolvedRequest& resolved, const Product& product, Served served) const;
-  void finish(const Result<Answer>& result);
+  void finish(const Result<Answer>& result) { OpenLookup::finish(shared_from_this(), result); }
+  void stop_work() override;
 
   const Services services_;
-  // This is null once the lookup has ended.
-  Caller* caller_;
   const Peer peer_;
-  const uint64_t id_;
   const TimePoint arrived_at_;
 
   ClientQuestions questions_;

@@ -14,6 +14,12 @@ class LeaseHolder {
   // Returns the time at which the request's client was asked a question that is still unanswered, if there is
   // one.
   virtual std::optional<TimePoint> awaits_client_since() const = 0;
+
+  // Returns false if the request's client has stalled.
+  bool is_live(TimePoint now, Duration stall_timeout) const {
+    const auto since = awaits_client_since();
+    return !since || now - *since <= stall_timeout;
+  }
 };
 
 // A lease says that this node is compiling a request for all nodes. Its holders share its ownership, on the
@@ -23,8 +29,7 @@ struct Lease {
   // stalled.
   bool has_live_holder(TimePoint now, Duration stall_timeout) const {
     for (const LeaseHolder* holder : holders) {
-      const auto since = holder->awaits_client_since();
-      if (!since || now - *since <= stall_timeout) return true;
+      if (holder->is_live(now, stall_timeout)) return true;
     }
     return false;
   }

@@ -12,7 +12,7 @@ namespace kcache::core {
 void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeOutcome>& outcomes,
                        Entry& entry);
 
-// Does the part of that which a supplied entry has too.
+// Records only what was found at each probe, which is all the provenance that a supplied entry has.
 void record_outcomes(const std::vector<ProbeOutcome>& outcomes, Provenance& made);
 
 // Returns how far apart two entries are, judged by their infos alone. It is zero if only their files differ.

@@ -6,7 +6,7 @@ namespace kcache::core {
 namespace {
 
 // Sums up the users of a store, or the accounts of a user.
-struct Sharers {
+struct Usage {
   void add(uint64_t size) {
     ++count;
     bytes += size;
@@ -22,14 +22,14 @@ struct Sharers {
 }  // namespace
 
 std::vector<Account> accounts_to_evict_from(const std::map<Account, Totals>& accounts, uint64_t max_size) {
-  std::map<uid_t, Sharers> by_user;
+  std::map<uid_t, Usage> by_user;
   for (const auto& [account, totals] : accounts) by_user[account.user].add(totals.bytes);
-  Sharers users;
+  Usage users;
   for (const auto& [user, own] : by_user) users.add(own.bytes);
 
   std::vector<Account> chosen;
   for (const auto& [account, totals] : accounts) {
-    const Sharers& own = by_user[account.user];
+    const Usage& own = by_user[account.user];
     if (own.bytes >= users.spared_below(max_size) && totals.bytes >= own.spared_below(own.bytes))
       chosen.push_back(account);
   }

@@ -60,10 +60,10 @@ Result<std::vector<EnvironmentVariable>> run_environment() {
                                   std::filesystem::path(*preload).parent_path()));
   const std::string library = has_space ? preload_name : *preload;
   variables.push_back(with_last("LD_PRELOAD", preloaded_with(library), library));
-  const char* start = getenv("KCACHE_START_DAEMON");
-  variables.push_back({"KCACHE_START_DAEMON", start != nullptr ? start : "1"});
-  const char* create = getenv(create_scope_variable);
-  variables.push_back({create_scope_variable, create != nullptr ? create : "1"});
+  for (const char* name : {"KCACHE_START_DAEMON", create_scope_variable}) {
+    const char* chosen = getenv(name);
+    variables.push_back({name, chosen != nullptr ? chosen : "1"});
+  }
   // A program that is built with GCC's address sanitiser would refuse to start behind any preloaded library.
   const std::string any_order = "verify_asan_link_order=0:";
   const std::string asan = environment_value("ASAN_OPTIONS");

@@ -45,9 +45,9 @@ Summary sum_up(const std::string& events) {
     } else if (word == "uncovered") {
       ++summary.uncovered[code];
     } else if (word == "supplied") {
-      const size_t end_of_tool = std::min(text.find(' '), text.size());
-      ++summary
-            .supplied[text.substr(0, end_of_tool)][text.substr(std::min(end_of_tool + 1, text.size()))][code];
+      const std::string tool = text.substr(0, text.find(' '));
+      const std::string name = text.substr(std::min(tool.size() + 1, text.size()));
+      ++summary.supplied[tool][name][code];
     } else if (word == "note") {
       summary.notes.insert(text);
     } else if (word == "temporary") {

@@ -161,8 +161,11 @@ TEST_F(PreloadSummary, NamesTheCompilersThatAreNotCovered) {
   for (auto [program, compiler] : cases) {
     program.environment["PATH"] = "/usr/bin:/bin";
     EXPECT_EQ(summary_of(program)["uncovered"], Json::array({{{"compiler", compiler}, {"count", 1}}}));
-    EXPECT_THAT(run(under_cache(program, {"--summary"})).err,
-                ::testing::StartsWith("cachectl: " + compiler + " compiled 1 time"));
+    const char* ending = compiler == "Triton"
+                             ? " outside the cache, as it does in a Python that runs with -E, -I or -S\n"
+                             : ", and kcache does not cache it\n";
+    EXPECT_EQ(run(under_cache(program, {"--summary"})).err,
+              "cachectl: " + compiler + " compiled 1 time" + ending);
   }
   EXPECT_EQ(summary_of(launch({kit + "/bin/ptxas", "--version"}))["uncovered"], Json::array());
 }
