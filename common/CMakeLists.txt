@@ -8,6 +8,7 @@ add_folder(request LIBRARIES kcache_nanopb)
 add_folder(tools)
 add_folder(tools/nvrtc LIBRARIES kcache_nanopb)
 add_folder(tools/nvjitlink LIBRARIES kcache_nanopb)
+add_folder(tools/nvvm LIBRARIES kcache_nanopb)
 add_folder(tools/list)
 add_library(kcache_common ALIAS ${last_folder})
 

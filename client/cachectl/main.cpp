@@ -138,14 +138,17 @@ class CommandLine {
     CLI::App& run = add(app_, "run", "Run an unmodified program with the cache",
                         [this] { return run_under_cache(running_, json_); });
     run.add_flag("--summary", running_.summary, "Afterwards, print hits, misses and bypasses");
+    constexpr const char* ptx_help = "Also cache the PTX that a program hands to the driver";
+    run.add_flag("--ptx", running_.ptx, ptx_help);
     add_parsed(run, "--record", running_.record, parse_text,
                "Write what it compiled to a manifest for \"warm\"")
         ->type_name("MANIFEST");
     run.footer("The command goes after --, as in: cachectl run -- python train.py");
 
-    add(app_, "env", "Print the environment that \"run\" sets, for a shell to evaluate", [this] {
-      return run_env(dockerfile_, json_);
-    }).add_flag("--dockerfile", dockerfile_, "Print ENV lines");
+    CLI::App& env = add(app_, "env", "Print the environment that \"run\" sets, for a shell to evaluate",
+                        [this] { return run_env(dockerfile_, running_.ptx, json_); });
+    env.add_flag("--dockerfile", dockerfile_, "Print ENV lines");
+    env.add_flag("--ptx", running_.ptx, ptx_help);
 
     CLI::App& warm = add(app_, "warm", "Compile what a manifest lists, ahead of a job",
                          [this] { return run_warm(warm_, json_); });

@@ -4,7 +4,8 @@
 
 namespace kcache::core {
 
-Result<BuildReply> await_build_reply(ItemStream& stream, uint64_t id, std::chrono::milliseconds patience) {
+Result<BuildReply> await_build_reply(ItemStream& stream, uint64_t id, std::chrono::milliseconds patience,
+                                     const ObservePaths& observe) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   std::string files;
   uint64_t files_total = 0;
@@ -15,7 +16,8 @@ Result<BuildReply> await_build_reply(ItemStream& stream, uint64_t id, std::chron
       return stream.broken("has not finished a request for " + format_duration(patience));
     if (item->id != id) continue;
     if (const auto* probes = std::get_if<ProbesQuestion>(&item->body)) {
-      stream.send(id, answer_probes(id, *probes));
+      stream.send(id, observe ? encode_report(id, observe(probes->paths, probes->want_digests))
+                              : answer_probes(id, *probes));
     } else if (const auto* piece = std::get_if<FilesPiece>(&item->body)) {
       if (files.empty()) {
         files_total = piece->total_bytes;

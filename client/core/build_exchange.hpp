@@ -13,7 +13,8 @@ using BuildReply = std::variant<Compiled, LeaseQuestion, Error>;
 
 // Receives the daemon's next reply to the request, and answers its probes meanwhile. An error means that the
 // stream can no longer be used.
-Result<BuildReply> await_build_reply(ItemStream& stream, uint64_t id, std::chrono::milliseconds patience);
+Result<BuildReply> await_build_reply(ItemStream& stream, uint64_t id, std::chrono::milliseconds patience,
+                                     const ObservePaths& observe = {});
 
 // Queues the files and the rest of a supply.
 Result<> send_supply(ItemStream& stream, uint64_t id, const Supply& supply);

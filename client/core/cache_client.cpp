@@ -95,7 +95,6 @@ std::deque<PendingRequest> CacheClient::prepare(std::deque<PendingRequest> reque
 
 Result<> CacheClient::prepare(Request& request) {
   if (auto valid = validate(request); !valid) return valid;
-  if (auto encodable = check_encodable(request); !encodable) return encodable;
   if (auto bypass = environment_bypass(*request.tool)) return std::move(*bypass);
   const Place place{request.tool, request.toolkit_place};
   auto toolkit = toolkits_.find(place);
@@ -202,7 +201,7 @@ Result<CacheClient::FoundOrLease> CacheClient::find_or_lease_at(size_t endpoint,
   const std::string& socket = options_.endpoints[endpoint].socket;
   const uint64_t id = (*stream)->next_id();
   (*stream)->send(id, encode_build(id, request));
-  auto reply = await_build_reply(**stream, id, options_.patience);
+  auto reply = await_build_reply(**stream, id, options_.patience, request.observe);
   if ((*stream)->connection().fell_silent()) note_silence(socket);
   if (!reply) return reply.error();
   if (const auto* terms = std::get_if<LeaseQuestion>(&*reply))

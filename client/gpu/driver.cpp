@@ -38,6 +38,7 @@ std::unique_ptr<Driver> load() {
   find(driver->kernel_get_param_count, "cuKernelGetParamCount");
   const bool has_required = find(driver->init, "cuInit") && find(driver->get_error_name, "cuGetErrorName") &&
                             find(driver->get_error_string, "cuGetErrorString") &&
+                            find(driver->device_get_count, "cuDeviceGetCount") &&
                             find(driver->device_get_attribute, "cuDeviceGetAttribute") &&
                             find(driver->primary_context_retain, "cuDevicePrimaryCtxRetain") &&
                             find(driver->context_get_current, "cuCtxGetCurrent") &&

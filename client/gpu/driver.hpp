@@ -18,6 +18,7 @@ namespace kcache::core {
 struct Driver {
   static constexpr int success = 0;
   static constexpr int invalid_value = 1;
+  static constexpr int out_of_memory = 2;
   static constexpr int not_found = 500;
   static constexpr int invalid_context = 201;
   static constexpr int context_is_destroyed = 709;
@@ -70,6 +71,7 @@ struct Driver {
   int (*init)(unsigned) = nullptr;
   int (*get_error_name)(int, const char**) = nullptr;
   int (*get_error_string)(int, const char**) = nullptr;
+  int (*device_get_count)(int*) = nullptr;
   int (*device_get_attribute)(int*, int, int) = nullptr;
   int (*primary_context_retain)(void**, int) = nullptr;
   int (*context_get_current)(void**) = nullptr;

@@ -7,12 +7,14 @@
 #include <cstring>
 #include <tuple>
 
+#include "client/gpu/driver.hpp"
 #include "client/gpu/driver_version.hpp"
 #include "client/intercept/rebinding.hpp"
 #include "client/process/process_context.hpp"
 #include "common/tools/nvjitlink/nvjitlink.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
+#include "common/tools/nvvm/nvvm.hpp"
 
 namespace kcache::core {
 namespace {
@@ -36,13 +38,29 @@ ClientPool& pool() {
 // This is true while the thread is in a call that came through the preload library.
 thread_local bool is_intercepting = false;
 
+// Describes a library whose calls are intercepted. All instances are constants.
+struct Api {
+  std::string_view prefix;
+  intptr_t (*intercept)(const Call&);
+  int out_of_memory;
+};
+
+constexpr Api apis[] = {{"nvrtc", intercept_nvrtc, nvrtc_out_of_memory},
+                        {"nvJitLink", intercept_nvjitlink, nvjitlink_internal_error},
+                        {"nvvm", intercept_nvvm, nvvm_out_of_memory},
+                        {"cu", intercept_driver, Driver::out_of_memory}};
+
+// The preload library passes on only symbols that have one of the prefixes.
+const Api& api_of(std::string_view symbol) {
+  symbol.remove_prefix(symbol.find_first_not_of('_'));
+  return *std::ranges::find_if(apis, [&](const Api& api) { return symbol.starts_with(api.prefix); });
+}
+
 // Splits the symbol into its prefix, function and suffix. For example, "__nvJitLinkCreate_13_0" becomes
 // "__nvJitLink", "Create" and "_13_0".
-Call parse_call(std::string_view symbol, void* real, const uintptr_t* arguments) {
+Call parse_call(std::string_view symbol, const Api& api, void* real, const uintptr_t* arguments) {
   Call call;
-  const size_t underscores = symbol.find_first_not_of('_');
-  const std::string_view tool = symbol.substr(underscores).starts_with("nvrtc") ? "nvrtc" : "nvJitLink";
-  call.prefix = symbol.substr(0, underscores + tool.size());
+  call.prefix = symbol.substr(0, symbol.find_first_not_of('_') + api.prefix.size());
   symbol.remove_prefix(call.prefix.size());
   call.function = symbol.substr(0, symbol.find('_'));
   call.suffix = symbol.substr(call.function.size());
@@ -87,6 +105,10 @@ void note_bypass(const Request& request, const std::string& reason, const Compil
   note_result(request, Error{ErrorCode::unsupported, reason});
 }
 
+void note_ptx_bypass(const Error& reason) {
+  pool().note(BuildRequest{"ptxas", "", "PTX"}, Compiled{{}, Served::local, {}, reason});
+}
+
 std::optional<std::vector<std::string>> strings_from(const char* const* array, int64_t count) {
   if (count < 0 || (count > 0 && (array == nullptr || std::count(array, array + count, nullptr) > 0)))
     return std::nullopt;
@@ -108,14 +130,14 @@ bool give_output(const Call& call, std::string_view bytes) {
 // Only libkcache-preload.so calls this. `arguments` has eight words, however many the function takes.
 extern "C" intptr_t kcache_intercept(const char* symbol, void* real, const uintptr_t* arguments) {
   using namespace kcache::core;
-  const Call call = parse_call(symbol, real, arguments);
-  const bool is_nvrtc = call.prefix.ends_with("nvrtc");
+  const Api& api = api_of(symbol);
+  const Call call = parse_call(symbol, api, real, arguments);
   const bool was_intercepting = std::exchange(is_intercepting, true);
   intptr_t result = 0;
   try {
-    result = is_nvrtc ? intercept_nvrtc(call) : intercept_nvjitlink(call);
+    result = api.intercept(call);
   } catch (const std::bad_alloc&) {
-    result = is_nvrtc ? nvrtc_out_of_memory : nvjitlink_internal_error;
+    result = api.out_of_memory;
   }
   is_intercepting = was_intercepting;
   return result;

@@ -10,11 +10,11 @@
 
 namespace kcache::core {
 
-// This folder does the work of libkcache-preload.so, which passes every call of NVRTC and nvJitLink to
-// kcache_intercept(). Programs get the real library's handles. If the cache cannot answer a call exactly, the
-// real library first does the work that was skipped, and then gets the call.
+// This folder does the work of libkcache-preload.so, which passes every call of NVRTC, nvJitLink and libNVVM
+// to kcache_intercept(). Programs get the real library's handles. If the cache cannot answer a call exactly,
+// the real library first does the work that was skipped, and then gets the call.
 
-// A Call is one call that a program has made to NVRTC or nvJitLink. It is a local variable of
+// A Call is one call that a program has made to one of those or to the driver. It is a local variable of
 // kcache_intercept(), on the program's calling thread.
 struct Call {
   template <typename T>
@@ -43,6 +43,8 @@ struct Call {
 
 intptr_t intercept_nvrtc(const Call& call);
 intptr_t intercept_nvjitlink(const Call& call);
+intptr_t intercept_nvvm(const Call& call);
+intptr_t intercept_driver(const Call& call);
 
 // A RealLibrary calls the library that an intercepted call was meant for. The library is kept loaded from
 // then on. The state of each intercepted program or link owns one, and uses it on the program's calling
@@ -72,6 +74,9 @@ void note_result(const Request& request, const Result<Compiled>& result);
 // Counts a bypass for work that the real library is about to do. If `noted` is set, it is an earlier result
 // that saved no work after all, and its count is taken back.
 void note_bypass(const Request& request, const std::string& reason, const Compiled* noted = nullptr);
+
+// Counts a bypass for PTX that is left to the driver's compiler.
+void note_ptx_bypass(const Error& reason);
 
 // Copies an array of C strings. Returns nothing if the count is negative, or if the array or one of its
 // strings is null.

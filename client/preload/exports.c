@@ -1,5 +1,5 @@
-/* This file serves programs that are linked to NVRTC or nvJitLink. It exports every function that takes a
- * handle, under the symbol version that the program asks for. These are not the default versions, so
+/* This file serves programs that are linked to NVRTC, nvJitLink or libNVVM. It exports every function that
+ * takes a handle, under the symbol version that the program asks for. These are not the default versions, so
  * dlsym() does not see them, and a program that looks for a toolkit does not find one here. */
 
 #include <link.h>
@@ -9,9 +9,8 @@
 #include <string.h>
 
 #include "client/preload/forward.h"
-#include "client/preload/unseen.h"
 
-/* An export returns this if the real function is missing. The value is an error code in both APIs. */
+/* An export returns this if the real function is missing. The value is an error code in each API. */
 enum { no_such_function = 11 };
 
 enum { max_call_sites = 256 };
@@ -30,7 +29,7 @@ static atomic_int call_sites_taken;
 
 /* Not every release of libNVVM gives its functions a version. */
 static void* find_in(void* handle, const char* name, const char* version) {
-  return is_nvvm_compile(name) ? real_dlsym()(handle, name) : dlvsym(handle, name, version);
+  return strstr(name, "nvvm") != NULL ? real_dlsym()(handle, name) : dlvsym(handle, name, version);
 }
 
 /* Looks for the function in a loaded library and its dependencies. Opening the library also keeps it
@@ -130,8 +129,13 @@ NVJITLINK(GetErrorLog) NVJITLINK(GetErrorLogSize) NVJITLINK(GetInfoLog) NVJITLIN
 NVJITLINK(GetLinkedCubin) NVJITLINK(GetLinkedCubinSize) NVJITLINK(GetLinkedLTOIR)
 NVJITLINK(GetLinkedLTOIRSize) NVJITLINK(GetLinkedPtx) NVJITLINK(GetLinkedPtxSize)
 
-/* Calls of this function are counted but not cached. The second name serves references that have no
- * version. */
-EXPORT(nvvmCompileProgram, "libnvvm", 4)
-__asm__(".symver export_nvvmCompileProgram_4, nvvmCompileProgram@KCACHE_PRELOAD");
-/* clang-format on */
+/* The second name serves references that have no version. */
+#define NVVM(function) \
+  EXPORT(nvvm##function, "libnvvm", 4) \
+  __asm__(".symver export_nvvm" #function "_4, nvvm" #function "@KCACHE_PRELOAD");
+
+NVVM(AddModuleToProgram) NVVM(CompileProgram) NVVM(CreateProgram) NVVM(DestroyProgram) NVVM(GetCompiledResult)
+NVVM(GetCompiledResultSize) NVVM(GetProgramLog) NVVM(GetProgramLogSize) NVVM(LazyAddModuleToProgram)
+NVVM(VerifyProgram)
+EXPORT(__nvvmHandle, "libnvvm", 4)
+    /* clang-format on */

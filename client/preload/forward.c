@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/preload/unseen.h"
-
 typedef intptr_t (*Interceptor)(const char* name, void* real, const uintptr_t* arguments);
 
 static const char library_name[] = "libkcache.so.1";
@@ -64,10 +62,6 @@ static Interceptor find_interceptor(void) {
 }
 
 intptr_t forward(const char* name, void* real, const uintptr_t* arguments) {
-  if (is_nvvm_compile(name)) {
-    note_uncovered("libNVVM");
-    return pass_on(name, real, arguments);
-  }
   static _Atomic Interceptor interceptor;
   if (interceptor == NULL) {
     Interceptor none = NULL;

@@ -1,10 +1,11 @@
-/* This file serves programs that open NVRTC or nvJitLink with dlopen(): dlsym() gives them a thunk in
- * place of the real function. Each real address has its own thunk, so a process may have several toolkits
- * open. */
+/* This file serves programs that open NVRTC, nvJitLink, libNVVM or the driver with dlopen(): dlsym() gives
+ * them a thunk in place of the real function. Each real address has its own thunk, so a process may have
+ * several toolkits open. */
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/preload/attaching.h"
@@ -68,10 +69,23 @@ static bool takes_no_handle(const char* name) {
          strstr(name, "SupportedArchs") != NULL;
 }
 
+/* "cachectl run --ptx" sets the variable. */
+static bool is_wanted_driver_function(const char* name) {
+  static const char* const functions[] = {"cuGetProcAddress", "cuGetProcAddress_v2", "cuLibraryLoadData",
+                                          "cuModuleLoadData", "cuModuleLoadDataEx"};
+  for (size_t index = 0; index < sizeof functions / sizeof *functions; ++index) {
+    if (strcmp(name, functions[index]) != 0) continue;
+    const char* chosen = secure_getenv("KCACHE_PTX");
+    return chosen != NULL && strcmp(chosen, "1") == 0;
+  }
+  return false;
+}
+
 static bool is_of_the_toolkit(const char* name) {
+  if (name[0] == 'c') return is_wanted_driver_function(name);
   const char* bare = name[0] == '_' && name[1] == '_' ? name + 2 : name;
   return bare[0] == 'n' &&
-         (has_prefix(bare, "nvrtc") || has_prefix(bare, "nvJitLink") || is_nvvm_compile(name)) &&
+         (has_prefix(bare, "nvrtc") || has_prefix(bare, "nvJitLink") || has_prefix(bare, "nvvm")) &&
          strlen(name) < longest_name;
 }
 
@@ -95,6 +109,11 @@ __attribute__((visibility("default"))) void* dlsym(void* handle, const char* nam
     if (thunk != NULL) return thunk;
   }
   return real_dlsym()(handle, name);
+}
+
+/* libkcache.so calls this for each function that the driver's cuGetProcAddress() has found. */
+__attribute__((visibility("default"))) void* kcache_preload_driver_function(const char* name, void* real) {
+  return is_wanted_driver_function(name) ? thunk_for(name, real) : real;
 }
 
 static void (*_Atomic call_before_lookup)(void);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,13 +16,9 @@ static const char* run_folder(void) {
   return secure_getenv("KCACHE_RUN_FOLDER");
 }
 
-static const char* last_part(const char* path) {
+const char* last_part(const char* path) {
   const char* slash = strrchr(path, '/');
   return slash != NULL ? slash + 1 : path;
-}
-
-bool is_nvvm_compile(const char* function) {
-  return strcmp(function, "nvvmCompileProgram") == 0;
 }
 
 void note_uncovered(const char* compiler) {
@@ -34,17 +31,6 @@ void note_uncovered(const char* compiler) {
   close(events);
 }
 
-static bool only_asks(int count, char** arguments) {
-  static const char* const questions[] = {"--version", "-V",      "--help",          "-h",
-                                          "--dryrun",  "-dryrun", "--list-gpu-arch", "--list-gpu-code"};
-  for (int index = 1; index < count; ++index) {
-    for (size_t kind = 0; kind < sizeof questions / sizeof *questions; ++kind) {
-      if (strcmp(arguments[index], questions[kind]) == 0) return true;
-    }
-  }
-  return count < 2;
-}
-
 /* Returns whether the parent is a Python whose Triton compiles through the cache. */
 static bool has_covered_parent(void) {
   const char* folder = run_folder();
@@ -53,22 +39,8 @@ static bool has_covered_parent(void) {
          access(path, F_OK) == 0;
 }
 
-/* Counts this process if it is nvcc or ptxas. The C library passes the program's arguments to
- * constructors. Triton has its own ptxas, and runs it once for each kernel. nvcc also runs ptxas, but sets
- * _NVVM_BRANCH_ for its children, so that compile is not counted twice. */
-__attribute__((constructor)) static void notice_compiler_program(int count, char** arguments) {
-  if (count < 1) return;
-  const char* program = last_part(arguments[0]);
-  const bool is_nvcc = strcmp(program, "nvcc") == 0;
-  const bool is_ptxas = strcmp(program, "ptxas") == 0 || strncmp(program, "ptxas-", strlen("ptxas-")) == 0;
-  if ((!is_nvcc && !is_ptxas) || only_asks(count, arguments)) return;
-  if (is_nvcc) {
-    note_uncovered("nvcc");
-  } else if (strstr(arguments[0], "/triton/") != NULL) {
-    if (!has_covered_parent()) note_uncovered("Triton");
-  } else if (getenv("_NVVM_BRANCH_") == NULL) {
-    note_uncovered("ptxas");
-  }
+void notice_triton(void) {
+  if (!has_covered_parent()) note_uncovered("Triton");
 }
 
 static char* ctime_for(const void* caller, const time_t* timer) {

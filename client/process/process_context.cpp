@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <sstream>
 
 #include "common/base/text.hpp"
 
@@ -47,6 +48,23 @@ std::optional<Error> environment_bypass(const Tool& tool) {
   for (const char* name : tool.info().variables) {
     if (std::getenv(name) != nullptr)
       return Error{ErrorCode::unsupported, std::string(name) + " is set, which the compiler reads"};
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> search_path() {
+  std::vector<std::string> folders;
+  std::istringstream entries(environment_value("PATH") + ':');
+  for (std::string entry; std::getline(entries, entry, ':');) folders.push_back(entry.empty() ? "." : entry);
+  return folders;
+}
+
+std::optional<std::string> find_on_path(const std::string& program) {
+  for (std::string& path : search_path()) {
+    path.append("/").append(program);
+    struct stat status {};
+    if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0)
+      return path;
   }
   return std::nullopt;
 }

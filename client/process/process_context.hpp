@@ -19,6 +19,11 @@ std::optional<Error> disabled_bypass();
 // Returns a reason to compile in-process, if kcache is switched off or one of the tool's variables is set.
 std::optional<Error> environment_bypass(const Tool& tool);
 
+// Returns the folders of $PATH in order, with "." for an empty entry.
+std::vector<std::string> search_path();
+// Returns the path at which a shell would find the program.
+std::optional<std::string> find_on_path(const std::string& program);
+
 // Returns whether the last part of a program's name looks made up for this run, as by mkstemp().
 bool is_temporary_name(const std::string& name);
 

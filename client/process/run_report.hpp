@@ -16,7 +16,7 @@ inline constexpr const char* run_folder_variable = "KCACHE_RUN_FOLDER";
 //   local 0 CODE REASON            A request was compiled in the process.
 //   undo MS WORD                   An earlier line with that word no longer counts.
 //   temporary 0 name NAME          A miss cannot hit later, as its program's name will have changed.
-//   uncovered 0 COMPILER           The preload library saw a compiler run that kcache does not cache.
+//   uncovered 0 COMPILER           The preload library saw a compiler run that kcache could not reach.
 //   supplied 0 WORD TOOL NAME      The line before, which has that word, was about this supplied result.
 //   note 0 TOOL TEXT               The hook for Triton says why it has left some compiles alone.
 //

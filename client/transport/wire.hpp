@@ -34,9 +34,6 @@ struct ServerItem {
       body;
 };
 
-// Fails for a request that the protocol cannot express. Only a request that passes may be encoded.
-Result<> check_encodable(const Request& request);
-
 // Each of these functions returns an encoded ClientItem. A request names large contents by their digests
 // unless `with_contents` is set.
 std::string encode_request(uint64_t id, const Request& request, bool with_contents);

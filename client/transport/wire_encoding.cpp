@@ -50,14 +50,6 @@ void write_report(FieldWriter& out, const std::vector<Observation>& report) {
 
 }  // namespace
 
-Result<> check_encodable(const Request& request) {
-  // AddToolkit names its tool with the boolean `linker`, which holds only the numbers 0 and 1.
-  if (!request.adds_toolkit || request.tool->info().number <= 1) return {};
-  return Error{ErrorCode::unsupported,
-               "a toolkit of " + request.tool->name() +
-                   " cannot be added to a running daemon. Name it in the daemon's settings"};
-}
-
 std::string encode_request(uint64_t id, const Request& request, bool with_contents) {
   return item(id, kcache_v1_ClientItem_request_tag, [&](FieldWriter& out) {
     for (const ToolkitFile& file : request.toolkit) {
@@ -77,8 +69,11 @@ std::string encode_request(uint64_t id, const Request& request, bool with_conten
     out.number(kcache_v1_Request_is_check_tag, request.is_check ? 1 : 0);
     const Tool& tool = *request.tool;
     if (request.adds_toolkit) {
-      out.message(kcache_v1_Request_addition_tag,
-                  [&] { out.number(kcache_v1_AddToolkit_linker_tag, tool.info().number); });
+      out.message(kcache_v1_Request_addition_tag, [&] {
+        // A daemon of the first release reads only `linker`.
+        out.number(kcache_v1_AddToolkit_linker_tag, tool.info().number == 1 ? 1 : 0);
+        out.bytes(kcache_v1_AddToolkit_tool_tag, tool.info().name);
+      });
     } else {
       out.message(tool.info().request_tag, [&] { tool.write_input(request, with_contents, out); });
     }
@@ -130,6 +125,8 @@ std::string encode_supply(uint64_t id, const Supply& supply) {
     out.bytes(kcache_v1_Supply_probes_tag, supply.probes.packed());
     out.message(kcache_v1_Supply_report_tag, [&] { write_report(out, supply.observations); });
     out.number(kcache_v1_Supply_build_milliseconds_tag, supply.build_ms);
+    out.elements(kcache_v1_Supply_options_tag, supply.options);
+    out.elements(kcache_v1_Supply_names_tag, supply.names);
   });
 }
 

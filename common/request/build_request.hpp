@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,12 +14,17 @@ namespace kcache::core {
 
 inline constexpr size_t max_piece_bytes = 512 * kibibyte;
 
+// Says what is at each of the paths, as FileObserver::observe() does for one.
+using ObservePaths = std::function<std::vector<Observation>(const PathList& paths, bool want_digests)>;
+
 struct BuildRequest {
   std::string tool;
   std::string key;
   std::string name;
   std::string secret = {};
   bool never_waits = false;
+  // If this is set, it answers the daemon's probes, which then need not be real paths. It is not sent.
+  ObservePaths observe = {};
 };
 
 struct LeaseQuestion {
@@ -33,6 +39,8 @@ struct Supply {
   PathList probes = {};
   std::vector<Observation> observations = {};
   uint64_t build_ms = 0;
+  std::vector<std::string> options = {};
+  std::vector<std::string> names = {};
 };
 
 Result<> validate(const BuildRequest& request);

@@ -13,6 +13,8 @@ namespace kcache::core {
 class Compiler;
 class SnapshotRules;
 
+inline constexpr const char* cuda_majors[] = {"14", "13", "12"};
+
 // Holds the facts about a tool that need no code.
 struct ToolInfo {
   // This is the name by which people know the tool, such as "NVRTC".
@@ -34,6 +36,8 @@ struct ToolInfo {
   // These environment variables change what the tool does. Workers have none of them, so a process that has
   // one compiles by itself.
   std::span<const char* const> variables = {};
+  // The library's file name ends in one of these numbers, which are tried in order. An empty one adds no dot.
+  std::span<const char* const> majors = cuda_majors;
 };
 
 // Locates an option that names an architecture. It takes up `count` elements of the list, from `first` on.

@@ -53,8 +53,9 @@ Result<ToolkitFiles> find_toolkit(const std::string& directory, const Tool& tool
   std::vector<std::string> places{"", "/lib64", "/lib", target_libraries, "/cu13/lib"};
   for (std::string& place : tool.further_places(top)) places.push_back(std::move(place));
   for (const std::string& below : places) {
-    for (const char* major : {"14", "13", "12"}) {
-      const std::string library = (top + below).append("/").append(tool.library()).append(".").append(major);
+    for (const std::string major : tool.info().majors) {
+      const std::string library =
+          (top + below).append("/").append(tool.library()).append(major.empty() ? "" : ".").append(major);
       if (access(library.c_str(), F_OK) == 0) return toolkit_of_library(library, tool, major);
     }
   }

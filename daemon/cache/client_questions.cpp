@@ -94,6 +94,13 @@ Result<> ClientQuestions::on_sign_of_life() {
 
 Result<> ClientQuestions::on_supply(Supply supply) {
   if (auto accepted = accept(Awaited::supply); !accepted) return accepted;
+  // The memo learns the builder's digests, so that its first hit need not hash every file again.
+  auto seen = supply.observations.begin();
+  for (const std::string_view path : supply.probes) {
+    if (seen == supply.observations.end()) break;
+    if (seen->kind == FileKind::hashed) memo_.complete(peer_, path, *seen);
+    ++seen;
+  }
   std::exchange(on_supply_, nullptr)(std::move(supply));
   return {};
 }

@@ -43,6 +43,11 @@ Result<Entry> make_supplied_entry(const ScopedRequest& request, Supply supply) {
     return Error{ErrorCode::invalid_argument, "the result does not say what was at each of its probes"};
 
   Entry entry;
+  entry.provenance.invocation.options = std::move(supply.options);
+  entry.provenance.folders = std::move(supply.names);
+  const std::string explanation = encode_record(entry.provenance);
+  if (explanation.size() > mebibyte)
+    return Error{ErrorCode::over_limit, "the result's options and names have more than 1 MiB"};
   EntryInfo& info = entry.info;
   info.request = info.rest = request.key;
   info.probe_list = probe_list_key(supply.probes);

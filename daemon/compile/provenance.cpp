@@ -106,7 +106,8 @@ void compare_files(const Entry& entry, const Entry& nearest, const PathMap& path
   for (const auto& [path, outcome] : outcomes_of(entry)) {
     const auto old = before.find(path);
     if (old == before.end() || old->second == outcome) continue;
-    comparison.add("header", paths.to_real(path) + describe_file_change(outcome, old->second));
+    comparison.add(entry.info.is_supplied() ? "input" : "header",
+                   paths.restore_in(path) + describe_file_change(outcome, old->second));
   }
 }
 
@@ -181,8 +182,6 @@ std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
                    toolkit_name(nearest.info.toolkit, toolkits));
   comparison.value("driver", entry.info.driver, nearest.info.driver);
   comparison.value("architecture", entry.info.arch, nearest.info.arch);
-  if (entry.info.is_supplied() && entry.info.request != nearest.info.request)
-    comparison.add("key", entry.info.tool + " gave another key. kcache cannot see what went into it");
   if (entry.info.source != nearest.info.source && has_main_text) comparison.add("source", "the text differs");
   if (now.invocation.name != before.invocation.name)
     comparison.add("name", entry.info.name + ", not " + nearest.info.name);
@@ -193,6 +192,10 @@ std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
   comparison.value("directory", now.invocation.working_directory + now.invocation.pwd,
                    before.invocation.working_directory + before.invocation.pwd);
   compare_files(entry, nearest, paths, comparison);
+  // A supplier that has named its options has its key explained by those, and by its probes.
+  const bool is_key_explained = !now.invocation.options.empty() && !comparison.found.empty();
+  if (entry.info.is_supplied() && entry.info.request != nearest.info.request && !is_key_explained)
+    comparison.add("key", entry.info.tool + " gave another key. kcache cannot see what went into it");
   if (comparison.found.empty())
     comparison.add("header",
                    "an included file has another time, or is no longer one and the same file as another");

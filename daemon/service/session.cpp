@@ -125,7 +125,10 @@ Result<> Session::receive_supply(OpenRequest& request, v1::Supply& message) {
   if (!report) return report.error();
   return request.lookup->questions().on_supply({std::exchange(request.files, {}),
                                                 PathList(std::move(*message.mutable_probes())),
-                                                std::move(*report), message.build_milliseconds()});
+                                                std::move(*report),
+                                                message.build_milliseconds(),
+                                                {message.options().begin(), message.options().end()},
+                                                {message.names().begin(), message.names().end()}});
 }
 
 Result<> Session::receive_chunk(uint64_t id, const v1::Chunk& chunk) {

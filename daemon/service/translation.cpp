@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
 #include "common/tools/list/tool_list.hpp"
 
 namespace kcache::core {
@@ -30,9 +31,14 @@ std::vector<std::string> take_strings(google::protobuf::RepeatedPtrField<std::st
 // Returns a request that has only its tool and that tool's input. Each tool reads its own message.
 Result<Request> read_operation(const v1::Request& message) {
   if (message.has_addition()) {
-    // The field `linker` is a boolean, so it can select only the tools with the numbers 0 and 1.
-    const uint32_t number = message.addition().linker() ? 1 : 0;
-    Request request = find_tool(all_tools(), &ToolInfo::number, number)->make_request();
+    const v1::AddToolkit& addition = message.addition();
+    const Tool* tool = addition.tool().empty()
+                           ? find_tool(all_tools(), &ToolInfo::number, addition.linker() ? 1U : 0U)
+                           : find_tool(all_tools(), &ToolInfo::name, addition.tool());
+    if (tool == nullptr)
+      return Error{ErrorCode::unsupported,
+                   "this kcached does not know the tool " + in_quotes(addition.tool())};
+    Request request = tool->make_request();
     request.adds_toolkit = true;
     return request;
   }

@@ -3,7 +3,7 @@
 set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 set(private "${SKBUILD_DATA_DIR}/${CMAKE_INSTALL_LIBDIR}")
 install(TARGETS cachectl kcached DESTINATION "${SKBUILD_DATA_DIR}/bin" ${for_wheel})
-install(TARGETS kcache-worker kcache-preload DESTINATION "${private}" ${for_wheel})
+install(TARGETS kcache-worker kcache-preload kcache-ptx kcache-stage DESTINATION "${private}" ${for_wheel})
 # A wheel cannot hold symbolic links, so the library is installed under its soname alone.
 install(PROGRAMS $<TARGET_FILE:kcache> DESTINATION "${private}" RENAME libkcache.so.1 ${for_wheel})
 install(DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/kcache-headers" DESTINATION "${private}" ${for_wheel})

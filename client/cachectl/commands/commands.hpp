@@ -75,11 +75,12 @@ int run_warm(const WarmArguments& arguments, bool json);
 
 struct RunArguments {
   bool summary = false;
+  bool ptx = false;
   std::string record;
   std::vector<std::string> command;
 };
 int run_under_cache(const RunArguments& arguments, bool json);
-int run_env(bool for_dockerfile, bool json);
+int run_env(bool for_dockerfile, bool with_ptx, bool json);
 
 int run_toolkit_list(bool json);
 int run_toolkit_add(const std::string& directory, bool json);

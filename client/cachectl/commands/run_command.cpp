@@ -7,12 +7,14 @@
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/commands/run_environment.hpp"
 #include "client/cachectl/commands/run_summary.hpp"
-#include "client/cachectl/daemons/supervisor.hpp"
+#include "client/cachectl/daemons/exec_command.hpp"
 #include "client/cachectl/manifest/manifest.hpp"
 #include "client/cachectl/output/report.hpp"
+#include "client/process/supervisor.hpp"
 #include "common/base/record.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/temporary_folder.hpp"
 
 namespace kcache::core {
 namespace {
@@ -20,8 +22,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // Makes the command load the preload library. If that is not possible, the command runs without the cache.
-void set_up_environment() {
-  const auto variables = run_environment();
+void set_up_environment(bool with_ptx) {
+  const auto variables = run_environment(with_ptx);
   if (!variables) return print_note("running without the cache: " + variables.error().message);
   for (const auto& [name, value] : *variables) setenv(name, value.c_str(), 1);
 }
@@ -58,7 +60,7 @@ void append_to_outer_run(const std::string& outer_folder, const std::string& eve
 }  // namespace
 
 int run_under_cache(const RunArguments& arguments, bool json) {
-  set_up_environment();
+  set_up_environment(arguments.ptx);
   if (!arguments.summary && arguments.record.empty()) return exec_command(arguments.command);
 
   // The manifest's path is checked first, so that a mistake in it does not waste a long run.
@@ -68,15 +70,15 @@ int run_under_cache(const RunArguments& arguments, bool json) {
     if (cause != 0) return fail(system_failure("cannot write " + arguments.record, cause), json);
   }
   std::error_code error;
-  const fs::path temporary = fs::temp_directory_path(error);
-  std::string folder = fs::absolute(error ? "/tmp" : temporary) / "kcache-run-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) return fail(system_failure("cannot create " + folder, errno), json);
+  const auto temporary = TemporaryFolder::make();
+  if (!temporary) return fail(temporary.error(), json);
+  const std::string& folder = temporary->path();
   static_cast<void>(write_file(folder + run_events_file, ""));
   if (!manifest.empty()) mkdir((folder + run_requests_folder).c_str(), 0700);
   const std::string outer_folder = environment_value(run_folder_variable);
   setenv(run_folder_variable, folder.c_str(), 1);
 
-  const auto status = supervise(arguments.command);
+  const auto status = supervise([&] { return exec_command(arguments.command); });
   const auto events = read_file(folder + run_events_file);
   if (events && !outer_folder.empty()) append_to_outer_run(outer_folder, *events);
   if (status && arguments.summary) print_run_summary(events ? *events : "", json);

@@ -14,17 +14,17 @@ namespace kcache::core {
 namespace {
 
 constexpr const char* preload_name = "libkcache-preload.so";
+constexpr const char* ptx_preload_name = "libkcache-ptx.so";
 
-// Returns LD_PRELOAD with this library in place of that of another installation, because two would both take
-// each call. The user may have chosen that place in the list.
-std::string preloaded_with(const std::string& library) {
-  std::string list = environment_value("LD_PRELOAD");
+// Returns the list of preloaded libraries with this one in place of that of another installation, because two
+// would both take each call. The user may have chosen that place in the list.
+std::string preloaded_with(std::string list, const std::string& library) {
   std::ranges::replace(list, ' ', ':');
   std::string kept;
   std::istringstream entries(list);
   for (std::string entry; std::getline(entries, entry, ':');) {
     if (!kept.empty()) kept += ':';
-    kept += file_name(entry) == preload_name ? library : entry;
+    kept += file_name(entry) == file_name(library) ? library : entry;
   }
   return kept;
 }
@@ -47,7 +47,7 @@ std::string double_quoted(std::string_view text, std::string_view special) {
 
 }  // namespace
 
-Result<std::vector<EnvironmentVariable>> run_environment() {
+Result<std::vector<EnvironmentVariable>> run_environment(bool with_ptx) {
   const auto preload = installed_file(Folder::lib, preload_name);
   if (!preload) return preload.error();
   if (contains(*preload, ":"))
@@ -58,8 +58,17 @@ Result<std::vector<EnvironmentVariable>> run_environment() {
   if (has_space)
     variables.push_back(with_last("LD_LIBRARY_PATH", environment_value("LD_LIBRARY_PATH"),
                                   std::filesystem::path(*preload).parent_path()));
-  const std::string library = has_space ? preload_name : *preload;
-  variables.push_back(with_last("LD_PRELOAD", preloaded_with(library), library));
+  EnvironmentVariable preloaded{"LD_PRELOAD", environment_value("LD_PRELOAD")};
+  const auto add_library = [&](const char* name) {
+    const std::string library = has_space ? name : std::filesystem::path(*preload).replace_filename(name);
+    preloaded = with_last(preloaded.name, preloaded_with(preloaded.value, library), library);
+  };
+  add_library(preload_name);
+  if (with_ptx) {
+    add_library(ptx_preload_name);
+    variables.push_back({"KCACHE_PTX", "1"});
+  }
+  variables.push_back(preloaded);
   for (const char* name : {"KCACHE_START_DAEMON", create_scope_variable}) {
     const char* chosen = getenv(name);
     variables.push_back({name, chosen != nullptr ? chosen : "1"});
@@ -71,10 +80,10 @@ Result<std::vector<EnvironmentVariable>> run_environment() {
   return variables;
 }
 
-int run_env(bool for_dockerfile, bool json) {
+int run_env(bool for_dockerfile, bool with_ptx, bool json) {
   if (for_dockerfile && json)
     return fail({ErrorCode::invalid_argument, "give either --dockerfile or --json"}, json);
-  const auto variables = run_environment();
+  const auto variables = run_environment(with_ptx);
   if (!variables) return fail(variables.error(), json);
   Json report = Json::object();
   std::string lines;

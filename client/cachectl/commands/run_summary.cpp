@@ -21,7 +21,7 @@ struct Summary {
   uint64_t saved_milliseconds = 0;
   // Counts the in-process compiles by their error code and reason.
   std::map<std::pair<std::string, std::string>, uint64_t> bypasses;
-  // Counts the runs of each compiler that kcache does not cache.
+  // Counts the runs of each compiler that kcache could not reach.
   std::map<std::string, uint64_t> uncovered;
   uint64_t temporary_names = 0;
   std::string first_temporary_name;
@@ -139,13 +139,14 @@ void print_run_summary(const std::string& events, bool json) {
     print_requests(summary);
   } else if (summary.uncovered.empty() && summary.notes.empty()) {
     print_note(
-        "no NVRTC call was seen, nor a compile by Triton. The program compiled nothing, has a warm cache of "
+        "no NVRTC call was seen, nor a compile by Triton, nvcc, ptxas or libNVVM. The program compiled "
+        "nothing, has a warm cache of "
         "its own such as CuPy's or Triton's, has NVRTC linked in statically, could not load libkcache.so.1, "
         "or reached the toolkit through RTLD_DEEPBIND or another library's hook on dlsym");
   }
   for (const std::string& note : summary.notes) print_note(note);
   for (const auto& [compiler, count] : summary.uncovered) {
-    std::string why = ", and kcache does not cache it";
+    std::string why = " outside the cache, as it could not load libkcache.so.1";
     if (compiler == "Triton") {
       why = " outside the cache";
       if (summary.notes.empty()) why += ", as it does in a Python that runs with -E, -I or -S";

@@ -2,6 +2,7 @@
 
 #include "common/tools/nvjitlink/nvjitlink_tool.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
+#include "common/tools/nvvm/nvvm_tool.hpp"
 
 namespace kcache::core {
 
@@ -9,6 +10,7 @@ ToolList all_tools() {
   static const Tool* const tools[] = {
       &nvrtc_tool(),
       &nvjitlink_tool(),
+      &nvvm_tool(),
   };
   return tools;
 }

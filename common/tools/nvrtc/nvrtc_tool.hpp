@@ -5,9 +5,9 @@
 
 namespace kcache::core {
 
-// These variables change, or may change, what some release of NVRTC or nvJitLink does. The two share their
-// back end, so they share this list. A test finds the variables that each release reads, and fails on one
-// that is neither here nor known to be harmless.
+// These variables change, or may change, what some release of NVRTC, nvJitLink or libNVVM does. The three
+// share their back end, so they share this list. A test finds the variables that each release reads, and
+// fails on one that is neither here nor known to be harmless.
 inline constexpr const char* compiler_variables[] = {"AS_SECURE_LOG_FILE",
                                                      "CAN_FINALIZE_DEBUG",
                                                      "DUMP_KNOBS_TO_FILE",

@@ -64,7 +64,8 @@ TEST_F(AThirdTool, RunsInTheCallersProcessWithoutADaemon) {
 TEST_F(AThirdTool, IsNotAddedAsTheToolkitOfAnother) {
   Request request = shout_request("");
   request.adds_toolkit = true;
-  expect_error(request, ErrorCode::unsupported, "a toolkit of Shout cannot be added");
+  start_daemon();
+  expect_error(request, ErrorCode::unsupported, "does not know the tool \"Shout\"");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "client/cachectl/daemons/supervisor.hpp"
+#include "client/process/supervisor.hpp"
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -8,9 +8,7 @@
 
 #include <csignal>
 
-#include "client/cachectl/output/report.hpp"
 #include "common/os/descriptor.hpp"
-#include "common/os/shared_library.hpp"
 
 namespace kcache::core {
 namespace {
@@ -69,16 +67,7 @@ class GroupSignalDetector {
 
 }  // namespace
 
-int exec_command(const std::vector<std::string>& command) {
-  std::vector<const char*> arguments = c_strings(command);
-  arguments.push_back(nullptr);
-  execvp(arguments[0], const_cast<char**>(arguments.data()));
-  const int cause = errno;
-  print_note(system_failure("cannot run " + command[0], cause).message);
-  return cause == ENOENT ? exit_command_not_found : exit_command_not_executable;
-}
-
-Result<int> supervise(const std::vector<std::string>& command) {
+Result<int> supervise(const std::function<int()>& execute) {
   sigset_t passed;
   sigset_t usual;
   sigfillset(&passed);
@@ -87,12 +76,12 @@ Result<int> supervise(const std::vector<std::string>& command) {
   sigprocmask(SIG_BLOCK, &passed, &usual);
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);
   const pid_t child = fork();
-  if (child < 0) return system_failure("cannot run " + command[0], errno);
+  if (child < 0) return system_failure("cannot start a process", errno);
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &usual, nullptr);
-    _exit(exec_command(command));
+    _exit(execute());
   }
   const GroupSignalDetector detector;
   int status = 0;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <functional>
 
 #include "common/base/result.hpp"
 
@@ -11,13 +10,10 @@ namespace kcache::core {
 inline constexpr int exit_command_not_executable = 126;
 inline constexpr int exit_command_not_found = 127;
 
-// Replaces this process with the command. It returns only if that fails, with the status that a shell would
-// give.
-int exec_command(const std::vector<std::string>& command);
-
-// Runs the command as a child and returns its wait status. Each signal that is sent to this process reaches
-// the child exactly once.
-Result<int> supervise(const std::vector<std::string>& command);
+// Forks a child and returns its wait status. The child calls `execute`, which is to replace it with a
+// program, or else to return the status to exit with. Each signal that is sent to this process reaches the
+// child exactly once. Call this on the main thread, while all other threads block every signal.
+Result<int> supervise(const std::function<int()>& execute);
 
 // Makes this process end as the command did, given its wait status. If a signal killed the command, this
 // raises the same signal. Otherwise it returns the status to exit with.

@@ -1,0 +1,99 @@
+// This file takes one run of nvcc or ptxas from its command line to its end. The other files of this folder
+// are its steps. A result is supplied, because the daemon cannot run the caller's programs.
+
+#include <unistd.h>
+
+#include "client/compilers/facts.hpp"
+#include "client/compilers/run_probes.hpp"
+#include "client/library/client_pool.hpp"
+#include "client/process/supervisor.hpp"
+#include "common/base/text.hpp"
+
+namespace kcache::core {
+namespace {
+
+Result<Supply> make_supply(const PreparedCommand& prepared, const FinishedRun& run) {
+  if (run.wait_status != 0)
+    return not_cacheable(prepared.tool + " has failed, and a failure is never stored");
+  if (const auto complete = run.record.check_complete(); !complete) return complete.error();
+  const auto outputs = RunOutputs::collect(prepared, run);
+  if (!outputs) return outputs.error();
+  Supply supply{outputs->encode()};
+  if (const auto filled = fill_in_probes(prepared, run.record, *outputs, supply); !filled)
+    return filled.error();
+  // The key was made before the compiler started, and so before any file was watched.
+  const auto again = PreparedCommand::make(prepared.tool, prepared.arguments);
+  if (!again || again->key() != prepared.key())
+    return not_cacheable("a source or an option file changed during the compile");
+  supply.options = prepared.hidden_words();
+  supply.names = prepared.folders.pairs();
+  for (std::string& name : names_of_facts()) supply.names.push_back(std::move(name));
+  return supply;
+}
+
+// Holds the run of this process's own command. It is a local variable of kcache_run_compiler(), on the main
+// thread.
+class CachedRun {
+ public:
+  explicit CachedRun(const char* tool) : request_{tool, "", ""} {}
+
+  // Returns the wait status to end with, or nothing if the real program is still to run.
+  std::optional<int> run(std::vector<std::string> arguments) {
+    const auto prepared = PreparedCommand::make(request_.tool, std::move(arguments));
+    if (!prepared) return bypass(prepared.error());
+    request_.key = prepared->key();
+    // ptxas mostly gets temporary files, whose names would hide which entries are related.
+    const Command& command = prepared->command;
+    request_.name =
+        command.ignores_source_name ? "PTX" : file_name(command.values_of(Word::Kind::source).front());
+    request_.observe = [&](const PathList& probes, bool want_digests) {
+      return observe_probes(probes, want_digests, *prepared);
+    };
+
+    auto answer = pool_->find_or_lease(request_);
+    if (!answer) return bypass(answer.error());
+    auto* found = std::get_if<Compiled>(&*answer);
+    if (found == nullptr) return build(*prepared, *std::get<std::unique_ptr<HeldLease>>(*answer));
+    if (const auto delivered = deliver_outputs(found->output.files, *prepared); !delivered)
+      return bypass(delivered.error());
+    pool_->note(request_, std::move(*found));
+    return 0;
+  }
+
+ private:
+  std::optional<int> build(const PreparedCommand& prepared, HeldLease& lease) {
+    const auto start = std::chrono::steady_clock::now();
+    const auto run = run_watched(prepared);
+    if (!run) return bypass(run.error());
+    const auto took = std::chrono::round<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+    auto supply = make_supply(prepared, *run);
+    if (supply) supply->build_ms = static_cast<uint64_t>(took.count());
+    const Result<Compiled> receipt =
+        supply ? lease.supply(*supply, pool_->options().patience) : supply.error();
+    if (receipt) {
+      pool_->note(request_, receipt);
+    } else {
+      bypass(receipt.error());
+    }
+    return run->wait_status;
+  }
+
+  std::nullopt_t bypass(const Error& reason) {
+    pool_->note(request_, Compiled{{}, Served::local, {}, reason});
+    return std::nullopt;
+  }
+
+  const std::shared_ptr<ClientPool> pool_ = std::make_shared<ClientPool>(kcache_client_options{});
+  BuildRequest request_;
+};
+
+}  // namespace
+}  // namespace kcache::core
+
+// Only libkcache-preload.so calls this, before the main() of nvcc or ptxas. It returns if that is to run.
+extern "C" void kcache_run_compiler(const char* tool, char** arguments) {
+  using namespace kcache::core;
+  std::vector<std::string> texts;
+  for (char** argument = arguments; *argument != nullptr; ++argument) texts.emplace_back(*argument);
+  if (const std::optional<int> status = CachedRun(tool).run(std::move(texts))) _exit(end_like(*status));
+}

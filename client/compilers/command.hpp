@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/base/result.hpp"
+
+namespace kcache::core {
+
+// One source, or one flag with its value. The two texts together are what the user wrote.
+struct Word {
+  enum class Kind { other, source, folder, file, output, dependency_target, options_file };
+
+  // This is empty for a source. It ends in a space if the value was an argument of its own.
+  std::string flag;
+  std::string value;
+  Kind kind = Kind::other;
+};
+
+// Holds what kcache understands of a run of nvcc or ptxas. It is a plain value.
+struct Command {
+  std::vector<std::string> values_of(Word::Kind kind) const {
+    std::vector<std::string> values;
+    for (const Word& word : words) {
+      if (word.kind == kind) values.push_back(word.value);
+    }
+    return values;
+  }
+
+  // These are in the order in which the compiler takes them, with those of option files and variables.
+  std::vector<Word> words;
+  // The compiler's own reading of an option file could differ from kcache's, so the text is in the key too.
+  std::vector<std::string> option_texts;
+  std::string output;
+  // This is empty if none is written.
+  std::string dependency_file;
+  bool output_is_executable = false;
+  // The output records its folders, as debug information does.
+  bool records_paths = false;
+  // The output has symbols that are named for its source's path, and that other objects can see.
+  bool exports_module_id = false;
+  // Nothing in the output comes from the source's file name, unless the whole path is in it.
+  bool ignores_source_name = false;
+  bool is_for_native_arch = false;
+};
+
+// These take the arguments after the program's name. An error is a reason to run the real program untouched.
+Result<Command> parse_nvcc_command(const std::vector<std::string>& arguments);
+Result<Command> parse_ptxas_command(const std::vector<std::string>& arguments);
+
+inline Error not_cacheable(std::string reason) {
+  return {ErrorCode::unsupported, std::move(reason)};
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,107 @@
+#include "client/compilers/facts.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <set>
+
+#include "client/process/process_context.hpp"
+#include "common/files/file_observer.hpp"
+
+namespace kcache::core {
+namespace {
+
+struct FactKind {
+  std::string_view start;
+  const char* words;
+};
+
+// The order is that of Fact. Stored entries have these starts in their probes, so they never change.
+constexpr FactKind fact_kinds[] = {
+    {"/.kcache/variable:", "the variable "},
+    {"/.kcache/program:", "the place on PATH of "},
+    {"/.kcache/resolved:", "the resolved path of "},
+    {"/.kcache/time:", "the modification time of "},
+    {"/.kcache/listing:", "the list of files in "},
+    {"/.kcache/name:", "the name of "},
+    {"/.kcache/output:", "the name of the output"},
+    {"/.kcache/streams:", "whether standard output and standard error are one file"},
+};
+
+std::optional<std::string> listing_of(const std::string& folder) {
+  std::error_code error;
+  std::set<std::string> names;
+  for (std::filesystem::directory_iterator file(folder, error), end; !error && file != end;
+       file.increment(error))
+    names.insert(file->path().filename());
+  if (error) return std::nullopt;
+  std::string listing;
+  for (const std::string& name : names) listing.append(name).append("/");
+  return listing;
+}
+
+// Returns nothing if there is no such thing.
+std::optional<std::string> value_of(Fact fact, const std::string& subject, const PreparedCommand& prepared) {
+  switch (fact) {
+    case Fact::variable: {
+      const char* value = std::getenv(subject.c_str());
+      return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
+    }
+    case Fact::program: return find_on_path(subject);
+    case Fact::resolved_path: {
+      std::error_code ignored;
+      return prepared.folders.hide(std::filesystem::canonical(subject, ignored).string());
+    }
+    case Fact::modification_time: return std::to_string(signature_of(subject).mtime_seconds());
+    case Fact::folder_listing: return listing_of(subject);
+    case Fact::real_name: return subject;
+    case Fact::output_name: return prepared.command.output;
+    case Fact::merged_streams: return are_streams_merged() ? "merged" : "apart";
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string probe_for(Fact fact, std::string_view subject) {
+  return std::string(fact_kinds[static_cast<size_t>(fact)].start).append(subject);
+}
+
+std::optional<Observation> observe_fact(std::string_view probe, const PreparedCommand& prepared) {
+  for (const FactKind& kind : fact_kinds) {
+    if (!probe.starts_with(kind.start)) continue;
+    const std::string subject = prepared.folders.restore(probe.substr(kind.start.size()));
+    const auto value = value_of(static_cast<Fact>(&kind - fact_kinds), subject, prepared);
+    // The daemon remembers no digest of an unsettled file, and so asks for a fact each time.
+    return value ? Observation{FileKind::unsettled, {}, content_digest(*value)}
+                 : Observation{FileKind::absent, {}, {}};
+  }
+  return std::nullopt;
+}
+
+std::vector<Observation> observe_probes(const PathList& probes, bool want_digests,
+                                        const PreparedCommand& prepared) {
+  FileObserver observer;
+  std::vector<Observation> report;
+  for (const std::string_view probe : probes) {
+    const std::optional<Observation> fact = observe_fact(probe, prepared);
+    report.push_back(fact ? *fact : observer.observe(prepared.folders.restore(probe), want_digests));
+  }
+  return report;
+}
+
+std::vector<std::string> names_of_facts() {
+  std::vector<std::string> names;
+  for (const FactKind& kind : fact_kinds) names.insert(names.end(), {std::string(kind.start), kind.words});
+  return names;
+}
+
+bool are_streams_merged() {
+  struct stat out {};
+  struct stat error {};
+  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &error) == 0 && out.st_dev == error.st_dev &&
+         out.st_ino == error.st_ino;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,123 @@
+#include "client/compilers/prepared_command.hpp"
+
+#include <sys/auxv.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "client/compilers/flags.hpp"
+#include "client/process/process_context.hpp"
+#include "client/process/program_output.hpp"
+#include "common/base/text.hpp"
+#include "common/files/file_observer.hpp"
+
+namespace kcache::core {
+namespace {
+
+// A hit replaces the file, whereas the compiler would write through a link or into a device.
+Result<> check_replaceable(const std::string& path) {
+  struct stat status {};
+  const bool is_plain = lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode);
+  if (is_plain && path != "-") return {};
+  return not_cacheable("the output " + in_quotes(path) + " is not a plain file");
+}
+
+Result<> find_program(PreparedCommand& prepared) {
+  std::error_code error;
+  prepared.started_as =
+      reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
+  prepared.program = std::filesystem::read_symlink("/proc/self/exe", error);
+  // ccache, for one, is started through a link that has the compiler's name.
+  const bool is_compiler = file_name(prepared.program).starts_with(prepared.tool);
+  if (is_compiler && std::filesystem::canonical(prepared.started_as, error) == prepared.program) return {};
+  return not_cacheable("the program that was started as " + prepared.tool +
+                       " is another one, or /proc is missing");
+}
+
+}  // namespace
+
+Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vector<std::string> arguments) {
+  if (auto disabled = disabled_bypass()) return std::move(*disabled);
+  PreparedCommand prepared;
+  prepared.tool = tool;
+  prepared.arguments = std::move(arguments);
+  if (const auto found = find_program(prepared); !found) return found.error();
+  const auto parse = tool == "nvcc" ? parse_nvcc_command : parse_ptxas_command;
+  auto parsed = parse({prepared.arguments.begin() + 1, prepared.arguments.end()});
+  if (!parsed) return parsed.error();
+  const Command& command = prepared.command = std::move(*parsed);
+
+  for (const std::string& path : {command.output, command.dependency_file}) {
+    if (const auto plain = check_replaceable(path); !plain) return plain.error();
+  }
+  for (const std::string& source : command.values_of(Word::Kind::source)) {
+    const Observation seen = FileObserver().observe(source, /*want_digest=*/true);
+    if (!has_digest(seen.kind))
+      return not_cacheable("the source " + in_quotes(source) + " is not a readable file");
+    prepared.source_digests.push_back(seen.digest);
+  }
+  if (command.is_for_native_arch) {
+    auto archs = output_of({std::filesystem::path(prepared.program).replace_filename(device_query_program)});
+    if (!archs) return not_cacheable("-arch=native finds no GPU");
+    prepared.native_archs = std::move(*archs);
+  }
+
+  const auto mode = default_path_mode();
+  if (!mode) return mode.error();
+  // Two objects with one module id could not be linked together, so those of two folders never share an
+  // entry.
+  const bool needs_exact =
+      command.exports_module_id || (command.records_paths && *mode == PathMode::automatic);
+  prepared.paths = needs_exact ? PathMode::exact : *mode;
+  if (prepared.paths != PathMode::exact) prepared.folders = HiddenFolders(command, prepared.program);
+  return prepared;
+}
+
+std::vector<std::string> PreparedCommand::hidden_words() const {
+  std::vector<std::string> texts;
+  for (const Word& word : command.words) {
+    const bool is_only_a_place = word.kind == Word::Kind::output || word.kind == Word::Kind::options_file;
+    if (is_only_a_place && paths != PathMode::exact) {
+      texts.push_back(word.flag + "FILE");
+    } else {
+      texts.push_back(word.flag + (word.kind == Word::Kind::other ? word.value : folders.hide(word.value)));
+    }
+  }
+  return texts;
+}
+
+std::string PreparedCommand::key() const {
+  // Raise this number whenever an entry that was stored before could be wrong.
+  constexpr uint64_t version = 1;
+  Hasher hasher;
+  hasher.field("version", version).field("paths", static_cast<uint64_t>(paths));
+  hasher.field("name", arguments.front()).field("started as", started_as).field("program", program);
+  hasher.field("preloaded", preloaded_libraries()).field("native", native_archs);
+  for (const std::string& word : hidden_words()) hasher.field("word", word);
+  for (const std::string& text : command.option_texts) hasher.field("options", folders.hide(text));
+  for (const std::string& folder : folders.layout()) hasher.field("folder", folder);
+  for (const Digest& digest : source_digests) hasher.field("source", digest);
+  if (!command.dependency_file.empty()) hasher.field("target", folders.hide(command.output));
+  if (paths == PathMode::exact) {
+    Request place;
+    set_working_directory(place);
+    hasher.field("cwd", place.working_directory).field("pwd", place.pwd);
+  }
+  return std::string(hasher.finish().view());
+}
+
+std::string preloaded_libraries(const std::string& replacement) {
+  std::string list;
+  for (std::string library : pieces_of(environment_value("LD_PRELOAD"), ": ")) {
+    const std::string name = file_name(library);
+    if (name == "libkcache-preload.so" && !replacement.empty()) {
+      library.replace(library.size() - name.size(), name.size(), replacement);
+    } else if (name.starts_with("libkcache-")) {
+      continue;
+    }
+    list.append(list.empty() ? "" : ":").append(library);
+  }
+  return list;
+}
+
+}  // namespace kcache::core

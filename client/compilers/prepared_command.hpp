@@ -1,0 +1,39 @@
+#pragma once
+
+#include "client/compilers/hidden_folders.hpp"
+#include "common/request/request.hpp"
+
+namespace kcache::core {
+
+// Holds the command of this process, with all that its key needs. It is a plain value.
+struct PreparedCommand {
+  // `arguments` starts with the program's name. An error is a reason to run the real program untouched.
+  static Result<PreparedCommand> make(const std::string& tool, std::vector<std::string> arguments);
+
+  // The key covers what is known before the compiler runs. All else is in the probes.
+  std::string key() const;
+  // Returns the words as the key has them.
+  std::vector<std::string> hidden_words() const;
+
+  std::string tool;
+  std::vector<std::string> arguments;
+  // These are the program's path as it was started, and as resolved.
+  std::string started_as;
+  std::string program;
+  Command command;
+  PathMode paths = PathMode::automatic;
+  HiddenFolders folders;
+  // These tell different sources of one name apart, so that their compiles do not wait for each other.
+  std::vector<Digest> source_digests;
+  // This is what -arch=native stands for here.
+  std::string native_archs;
+};
+
+// nvcc starts this program to resolve -arch=native.
+inline constexpr const char* device_query_program = "__nvcc_device_query";
+
+// Returns the entries of $LD_PRELOAD, with `replacement` for the file name of kcache's preload library.
+// Without a replacement, it leaves out kcache's libraries.
+std::string preloaded_libraries(const std::string& replacement = "");
+
+}  // namespace kcache::core

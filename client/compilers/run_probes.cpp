@@ -1,0 +1,210 @@
+#include "client/compilers/run_probes.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "client/compilers/facts.hpp"
+#include "client/compilers/flags.hpp"
+#include "client/process/process_context.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+#include "common/files/file_observer.hpp"
+
+namespace kcache::core {
+namespace {
+
+// The C library and the dynamic linker read these without getenv().
+constexpr const char* unreported_variables[] = {"LD_LIBRARY_PATH", "LD_AUDIT", "LANG",       "LANGUAGE",
+                                                "LC_ALL",          "LC_CTYPE", "LC_MESSAGES"};
+
+// The first three have facts of their own or are in the key. The others change no output.
+bool is_covered_elsewhere(const std::string& variable) {
+  for (const char* name : {"PATH", "PWD", "LD_PRELOAD", "TMPDIR", "TMP", "TEMP", "TZ", "MAKEFLAGS"}) {
+    if (variable == name) return true;
+  }
+  return false;
+}
+
+bool shapes_only_messages(const std::string& variable) {
+  for (const char* start :
+       {"LANG", "LC_", "TERM", "COLORTERM", "COLUMNS", "GCC_COLORS", "GCC_URLS", "NO_COLOR"}) {
+    if (variable.starts_with(start)) return true;
+  }
+  return false;
+}
+
+bool is_locale_file(const std::string& path) {
+  return path.starts_with("/usr/lib/locale/") || path.starts_with("/usr/share/locale");
+}
+
+// PTX spells a string as the numbers of its bytes, as in "{47, 115, 114, 99, 0}". This returns such strings.
+std::string strings_in_ptx(std::string_view ptx) {
+  std::string strings;
+  for (size_t at = ptx.find("] = {"); at != std::string_view::npos; at = ptx.find("] = {", at + 1)) {
+    for (const std::string& number : pieces_of(ptx.substr(at, ptx.find('}', at) - at), "]={, "))
+      strings += static_cast<char>(std::strtol(number.c_str(), nullptr, 10));
+    strings += '\0';
+  }
+  return strings;
+}
+
+// Collects the probes of one run. It is a local variable of fill_in_probes().
+class ProbeCollector {
+ public:
+  ProbeCollector(const PreparedCommand& prepared, const RunOutputs& outputs)
+      : prepared_(prepared), outputs_(outputs) {
+    Request place;
+    set_working_directory(place);
+    not_inputs_ = {prepared.command.output, prepared.command.dependency_file};
+    working_directories_ = {place.working_directory, environment_value("PWD")};
+    for (const std::string& files : prepared.command.values_of(Word::Kind::options_file)) {
+      for (std::string& file : pieces_of(files, ",")) option_files_.insert(std::move(file));
+    }
+  }
+
+  Result<> add_path(const std::string& path, const PathUse& use) {
+    if (not_inputs_.contains(path) || (outputs_.printed.empty() && is_locale_file(path))) return {};
+    const Observation now = observe(path, use);
+    if (use.is_written) {
+      // Clang writes a draft beside its output, and renames that.
+      if (use.first.kind == FileKind::absent && now.kind == FileKind::absent) return {};
+      return not_cacheable("the compiler also writes " + in_quotes(path));
+    }
+    if (!is_comparable(now) || path.starts_with("/.kcache/"))
+      return not_cacheable(in_quotes(path) + " cannot be compared later");
+    if (!is_as_first_seen(now, use)) return not_cacheable(in_quotes(path) + " changed during the compile");
+    // Option files are in the key, with stand-ins for their folders. Every shell looks at its own folder.
+    const std::string hidden = prepared_.folders.hide(path);
+    if (option_files_.contains(path) || (working_directories_.contains(path) && !use.is_listed)) return {};
+    probes_[hidden] = now;
+    add_facts_of_path(path, use, now);
+    if (has_digest(now.kind) && !use.is_started) search_content(path, now);
+    return {};
+  }
+
+  void add_variable(const std::string& name) {
+    if (is_covered_elsewhere(name) || (outputs_.printed.empty() && shapes_only_messages(name))) return;
+    add_fact(Fact::variable, name);
+    need_names_in(environment_value(name.c_str()));
+  }
+
+  void add_command_and_outputs() {
+    for (const Word& word : prepared_.command.words) {
+      if (word.kind == Word::Kind::other) need_names_in(word.value);
+    }
+    need_names_in(outputs_.dependencies);
+    // __FILE__ puts a folder's name into the code. Portable paths accept that of another checkout.
+    if (prepared_.paths != PathMode::portable) {
+      need_names_in(outputs_.output);
+      if (contains(outputs_.output, ".target")) need_names_in(strings_in_ptx(outputs_.output));
+    }
+    for (const Printed& printed : outputs_.printed) {
+      add_fact(Fact::merged_streams);
+      need_names_in(printed.text);
+      if (contains(prepared_.folders.restore(printed.text), prepared_.command.output))
+        add_fact(Fact::output_name);
+    }
+  }
+
+  void fill_in(Supply& supply) const {
+    for (const auto& [probe, seen] : probes_) {
+      supply.probes.add(probe);
+      supply.observations.push_back(seen);
+    }
+  }
+
+ private:
+  Observation observe(const std::string& path, const PathUse& use) {
+    const Observation now = observer_.observe(path, /*want_digest=*/false);
+    if (now.kind != FileKind::regular) return now;
+    // One file has many paths, as the compilers look for their own files through "..".
+    Observation& hashed = hashed_[{now.signature.device, now.signature.inode}];
+    if (hashed.signature != now.signature && use.hashed.valid()) hashed = use.hashed.get();
+    if (hashed.signature != now.signature) hashed = observer_.observe(path, /*want_digest=*/true);
+    return hashed;
+  }
+
+  static bool is_as_first_seen(const Observation& now, const PathUse& use) {
+    if (use.has_changed || now.signature != use.first.signature) return false;
+    if (!is_regular(now.kind)) return now.kind == use.first.kind || use.first.kind == FileKind::regular;
+    return !has_digest(use.first.kind) || now.digest == use.first.digest;
+  }
+
+  void add_facts_of_path(const std::string& path, const PathUse& use, const Observation& now) {
+    const size_t slash = path.rfind('/');
+    const std::string folder = slash == std::string::npos ? "." : path.substr(0, std::max<size_t>(slash, 1));
+    const auto is_folder = [&](const std::string& entry) { return entry == folder || entry == folder + "/"; };
+    if (std::ranges::any_of(search_path_, is_folder)) add_fact(Fact::program, file_name(path));
+    // The same path leads to a program in every checkout, as it is not from the command's folders.
+    if (use.is_started) need_names_in(path);
+    if (use.is_listed) add_fact(Fact::folder_listing, path);
+    if (use.time_is_recorded && is_regular(now.kind)) add_fact(Fact::modification_time, path);
+    if (use.is_resolved && now.kind != FileKind::absent) {
+      // One fact serves all plain files of a folder.
+      std::error_code ignored;
+      const bool is_plain = is_regular(now.kind) && !std::filesystem::is_symlink(path, ignored);
+      add_fact(Fact::resolved_path, is_plain ? folder : path);
+    }
+  }
+
+  void search_content(const std::string& path, const Observation& now) {
+    // Larger files are programs and libraries.
+    constexpr uint64_t max_searched_bytes = 16 * mebibyte;
+    if (now.signature.size > max_searched_bytes ||
+        !searched_.insert({now.signature.device, now.signature.inode}).second)
+      return;
+    const std::string content = observer_.read(path).content;
+    if (content.starts_with("\177ELF")) return;
+    // An #include of an absolute path leads to the same file from every checkout.
+    need_names_in(content);
+    // GCC takes two copies of such a header for one only if their times are equal too.
+    if (!contains(content, "pragma once")) return;
+    const auto [first, is_new] = included_once_.try_emplace(now.digest, path);
+    if (is_new) return;
+    add_fact(Fact::modification_time, first->second);
+    add_fact(Fact::modification_time, path);
+  }
+
+  // Makes the entry hit only where the hidden folders that the text mentions have the same names.
+  void need_names_in(std::string_view text) {
+    for (const std::string& stand_in : prepared_.folders.mentioned_in(text))
+      add_fact(Fact::real_name, stand_in);
+  }
+
+  void add_fact(Fact fact, const std::string& subject = "") {
+    const std::string probe = probe_for(fact, prepared_.folders.hide(subject));
+    if (!probes_.contains(probe)) probes_[probe] = *observe_fact(probe, prepared_);
+  }
+
+  using Inode = std::pair<uint64_t, uint64_t>;
+
+  const PreparedCommand& prepared_;
+  const RunOutputs& outputs_;
+  const std::vector<std::string> search_path_ = search_path();
+  std::set<std::string> not_inputs_;
+  std::set<std::string> working_directories_;
+  std::set<std::string> option_files_;
+  FileObserver observer_;
+  std::map<Inode, Observation> hashed_;
+  std::set<Inode> searched_;
+  std::unordered_map<Digest, std::string, DigestHash> included_once_;
+  // They are sorted, so that runs whose stages took turns in another order still give one list.
+  std::map<std::string, Observation> probes_;
+};
+
+}  // namespace
+
+Result<> fill_in_probes(const PreparedCommand& prepared, const RunRecord& record, const RunOutputs& outputs,
+                        Supply& supply) {
+  ProbeCollector collector(prepared, outputs);
+  for (const auto& [path, use] : record.paths()) {
+    if (auto added = collector.add_path(path, use); !added) return added;
+  }
+  for (const std::string& name : record.variables()) collector.add_variable(name);
+  for (const char* name : unreported_variables) collector.add_variable(name);
+  collector.add_command_and_outputs();
+  collector.fill_in(supply);
+  return {};
+}
+
+}  // namespace kcache::core

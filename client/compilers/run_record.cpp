@@ -1,0 +1,121 @@
+#include "client/compilers/run_record.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "client/compilers/prepared_command.hpp"
+#include "client/preload/stage_reports.h"
+#include "common/base/text.hpp"
+#include "common/files/file_observer.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Such a path means another file in each process.
+bool names_descriptor(const std::string& path) {
+  return path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
+         (path.starts_with("/proc/") &&
+          (contains(path, "/fd/") || contains(path, "/cwd") || contains(path, "/root/")));
+}
+
+// These differ between machines and containers, and decide nothing that is not seen elsewhere. The libraries
+// that /etc/ld.so.cache leads to are probed themselves, and a run that writes down the time is not stored.
+bool is_machine_state(const std::string& path) {
+  for (const char* start : {"/proc/", "/sys/", "/usr/share/zoneinfo/"}) {
+    if (path.starts_with(start)) return true;
+  }
+  for (const char* whole : {"/dev/null", "/dev/tty", "/dev/urandom", "/etc/ld.so.cache", "/etc/localtime"}) {
+    if (path == whole) return true;
+  }
+  return path.ends_with("/libkcache-stage.so");
+}
+
+bool records_file_times(const std::string& program) {
+  return program.starts_with("ptxas") || program == "nvlink" || program == "cicc";
+}
+
+}  // namespace
+
+void RunRecord::note(const SeenCall& call) {
+  const std::string& path = call.path;
+  if (path == STAGE_STARTED) {
+    --silent_starts_[program_of(call.thread)];
+    return;
+  }
+  const std::string program = file_name(program_of(call.thread));
+  // What this program prints is in the key.
+  if (program == device_query_program) return;
+  if (call.kind == SeenCall::Kind::unclear) return refuse("the stage " + in_quotes(program) + " " + path);
+  if (path == STAGE_READS_TIME) return refuse("the source uses __DATE__, __TIME__ or __TIMESTAMP__");
+  if (const std::string_view start = STAGE_READS_VARIABLE; path.starts_with(start)) {
+    variables_.insert(path.substr(start.size()));
+    return;
+  }
+  if (const std::string_view start = STAGE_RESOLVES_PATH; path.starts_with(start)) {
+    if (PathUse* use = look_at(path.substr(start.size()))) use->is_resolved = true;
+    return;
+  }
+  PathUse* use = look_at(path);
+  if (call.kind == SeenCall::Kind::starts) {
+    programs_.erase(call.thread);
+    if (use == nullptr) return refuse("the stage " + in_quotes(path) + " cannot be compared later");
+    return note_start(call, *use);
+  }
+  if (use == nullptr) return;
+  if (call.kind == SeenCall::Kind::writes) use->is_written = true;
+  if (call.kind == SeenCall::Kind::lists) use->is_listed = true;
+  if (call.kind == SeenCall::Kind::asks_status && records_file_times(program)) use->time_is_recorded = true;
+}
+
+void RunRecord::note_start(const SeenCall& call, PathUse& use) {
+  // A search of $PATH tries to start every candidate.
+  if (!is_regular(use.first.kind) || access(call.path.c_str(), X_OK) != 0) return;
+  std::error_code ignored;
+  ++silent_starts_[std::filesystem::canonical(call.path, ignored)];
+  if (std::exchange(use.is_started, true)) return;
+  use.hashed = std::async([path = call.path] { return FileObserver().observe(path, /*want_digest=*/true); });
+}
+
+PathUse* RunRecord::look_at(const std::string& path) {
+  if (names_descriptor(path)) refuse("the compiler uses " + in_quotes(path));
+  const bool is_temporary = path.starts_with(temporary_folder_) && !contains(path, "/../");
+  if (path.empty() || is_temporary || is_machine_state(path)) return nullptr;
+  const auto [place, is_new] = paths_.try_emplace(path);
+  PathUse& use = place->second;
+  const FileSignature signature = signature_of(path);
+  if (!is_new) {
+    // A file could otherwise appear for one stage, and be gone again by the end.
+    if (signature != use.first.signature) use.has_changed = true;
+  } else if (signature == FileSignature()) {
+    use.first.kind = access(path.c_str(), F_OK) == 0 ? FileKind::directory : kind_of_errno(errno);
+  } else {
+    use.first = FileObserver().observe(path, /*want_digest=*/false);
+  }
+  return &use;
+}
+
+const std::string& RunRecord::program_of(pid_t thread) {
+  const auto [place, is_new] = programs_.try_emplace(thread);
+  std::error_code ignored;
+  if (is_new)
+    place->second = std::filesystem::read_symlink("/proc/" + std::to_string(thread) + "/exe", ignored);
+  return place->second;
+}
+
+void RunRecord::refuse(std::string reason) {
+  if (refusal_.empty()) refusal_ = std::move(reason);
+}
+
+Result<> RunRecord::check_complete() const {
+  if (!refusal_.empty()) return not_cacheable(refusal_);
+  for (const auto& [program, starts] : silent_starts_) {
+    if (starts > 0)
+      return not_cacheable(
+          "the stage " + in_quotes(program) +
+          " cannot be observed: it is a script, is linked statically, or was started without LD_PRELOAD");
+  }
+  return {};
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "client/compilers/call_watcher.hpp"
+#include "common/files/probe.hpp"
+
+namespace kcache::core {
+
+// Says how the stages of a run have used one path.
+struct PathUse {
+  // This is what was there just before the first call. Only an unsettled file has a digest.
+  Observation first;
+  // A program is large, so it is hashed while it runs.
+  std::shared_future<Observation> hashed = {};
+  bool is_started = false;
+  bool is_written = false;
+  bool is_listed = false;
+  bool is_resolved = false;
+  // Line information has the modification times of sources.
+  bool time_is_recorded = false;
+  bool has_changed = false;
+};
+
+// Collects what one run of a compiler looks at. The run owns it. The thread that watches the run fills it,
+// and the main thread reads it after that thread has ended.
+class RunRecord {
+ public:
+  // What happens in `temporary_folder` is left out.
+  explicit RunRecord(std::string temporary_folder) : temporary_folder_(std::move(temporary_folder)) {}
+
+  void note(const SeenCall& call);
+  // Only the first reason is kept.
+  void refuse(std::string reason);
+
+  // An error says why the record is not all that the output depends on.
+  Result<> check_complete() const;
+  const std::map<std::string, PathUse>& paths() const { return paths_; }
+  const std::set<std::string>& variables() const { return variables_; }
+
+ private:
+  const std::string& program_of(pid_t thread);
+  // Returns null for a path that does not matter.
+  PathUse* look_at(const std::string& path);
+  void note_start(const SeenCall& call, PathUse& use);
+
+  std::string temporary_folder_;
+  std::map<std::string, PathUse> paths_;
+  std::set<std::string> variables_;
+  std::unordered_map<pid_t, std::string> programs_;
+  // For each program, this counts the starts after which it has not loaded libkcache-stage.so.
+  std::map<std::string, int> silent_starts_;
+  std::string refusal_;
+};
+
+}  // namespace kcache::core

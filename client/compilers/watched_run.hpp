@@ -1,0 +1,30 @@
+#pragma once
+
+#include "client/compilers/prepared_command.hpp"
+#include "client/compilers/run_record.hpp"
+
+namespace kcache::core {
+
+// Holds what a compiler has written to one descriptor, before it wrote to the other.
+struct Printed {
+  int descriptor = 0;
+  std::string text;
+};
+
+template <typename Archive>
+void fields(Archive& archive, Printed& printed) {
+  archive(printed.descriptor, printed.text);
+}
+
+// Holds all that is known of a run that has ended. It is a plain value.
+struct FinishedRun {
+  int wait_status = 0;
+  RunRecord record;
+  std::vector<Printed> printed = {};
+};
+
+// Runs the real compiler as a child, passes on its messages and this process's signals, and records what it
+// looks at. Call it on the main thread. After an error the compiler has not been started.
+Result<FinishedRun> run_watched(const PreparedCommand& prepared);
+
+}  // namespace kcache::core
