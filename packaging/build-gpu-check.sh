@@ -9,7 +9,7 @@ source packaging/setup.sh
 source packaging/relocatable.sh
 
 limit_mib=60
-test_programs=(describe-gpu library-tests link-direct nvrtc-direct timed-compile)
+test_programs=(describe-gpu library-tests link-direct load-ptx nvrtc-direct timed-compile)
 
 install_packages "${build_packages[@]}" binutils libbenchmark-dev libgmock-dev libgtest-dev patchelf
 provide_toolkit
@@ -20,7 +20,7 @@ install_tree "$tree"
 for program in "${test_programs[@]}"; do install -s "build/bin/$program" "$tree/bin"; done
 carry_libraries "$tree"
 
-cp -r --parents tests/kernels tests/gpu_check/{framework.py,time_hits.sh,workloads.py} "$tree"
+cp -r --parents tests/kernels tests/gpu_check/{check_ptx.sh,framework.py,time_hits.sh,workloads.py} "$tree"
 install tests/gpu_check/run.sh "$tree/run"
 find "$tree"/{bin,lib,libexec} -type f \( -executable -o -name '*.so*' \) -exec objdump -p {} + |
   grep -oP 'GLIBC_\K[0-9.]+' | sort -V | tail -n 1 >"$tree/glibc-version"

@@ -9,13 +9,13 @@ install_tree() {
   rm -r "$1/lib/systemd" "$1/lib/sysusers.d" "${1:?}/etc"
 }
 
-# carry_libraries FOLDER: adds the system's libraries that the folder's programs need, apart from the C library,
-# together with their licences.
+# carry_libraries FOLDER: adds the system's libraries that the folder's programs need, apart from the C library and
+# the driver, together with their licences.
 carry_libraries() {
   local tree=$1 carried=$1/lib/kcache programs library package file up
   programs=("$tree"/bin/* "$tree"/libexec/kcache/* "$(find "$tree" -type f -name 'libkcache.so.*')")
   mkdir -p "$carried" "$tree/share/doc/kcache/licenses"
-  ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|kcache)\.so/ {print $3}' | sort -u |
+  ldd "${programs[@]}" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|cuda|kcache)\.so/ {print $3}' | sort -u |
     while read -r library; do
       cp -L "$library" "$carried/"
       package=$(dpkg-query -S "*/$(basename "$(realpath "$library")")" | sed 's/:.*//; q')

@@ -73,6 +73,11 @@ add_tests(e2e-tests
   LIBRARIES kcache_grpc nlohmann_json::nlohmann_json)
 
 if(NOT KCACHE_SANITIZE)
+  # These run NVIDIA's programs and Python with libkcache.so in them, which a sanitiser does not allow.
+  add_tests(compiler-tests
+    SOURCES client/compilers/nvcc_bypass_test.cpp client/compilers/nvcc_random_test.cpp client/compilers/nvcc_test.cpp
+      client/preload/nvvm_test.cpp client/preload/ptx_test.cpp
+    LIBRARIES nlohmann_json::nlohmann_json)
   add_test(NAME IncludeCheck.FailsOnEachKindOfFault COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes_test.sh")
   # The oldest release, the default one and the newest. tests/toolkits/run.sh takes all.
   foreach(release 12.0 13.0 13.5)

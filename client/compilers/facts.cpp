@@ -7,6 +7,7 @@
 #include <set>
 
 #include "client/process/process_context.hpp"
+#include "common/base/record.hpp"
 #include "common/files/file_observer.hpp"
 
 namespace kcache::core {
@@ -27,6 +28,7 @@ constexpr FactKind fact_kinds[] = {
     {"/.kcache/name:", "the name of "},
     {"/.kcache/output:", "the name of the output"},
     {"/.kcache/streams:", "whether standard output and standard error are one file"},
+    {"/.kcache/place:", "the place of the source or the object, which its module id needs,"},
 };
 
 std::optional<std::string> listing_of(const std::string& folder) {
@@ -39,6 +41,13 @@ std::optional<std::string> listing_of(const std::string& folder) {
   std::string listing;
   for (const std::string& name : names) listing.append(name).append("/");
   return listing;
+}
+
+std::string place_of(const Command& command) {
+  Request place;
+  set_working_directory(place);
+  return encode_record(command.values_of(Word::Kind::source)) + place.working_directory + '\0' +
+         command.output;
 }
 
 // Returns nothing if there is no such thing.
@@ -58,6 +67,7 @@ std::optional<std::string> value_of(Fact fact, const std::string& subject, const
     case Fact::real_name: return subject;
     case Fact::output_name: return prepared.command.output;
     case Fact::merged_streams: return are_streams_merged() ? "merged" : "apart";
+    case Fact::place: return place_of(prepared.command);
   }
   return std::nullopt;
 }

@@ -20,9 +20,11 @@ enum class Fact {
   modification_time,
   folder_listing,
   real_name,
-  // These two have no subject.
+  // The rest have no subject.
   output_name,
   merged_streams,
+  // The value is the working directory, the sources and the output, all by their real names.
+  place,
 };
 
 std::string probe_for(Fact fact, std::string_view subject = {});

@@ -1,5 +1,7 @@
 #include "client/compilers/run_probes.hpp"
 
+#include <elf.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -8,6 +10,7 @@
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
+#include "common/binary/elf_file.hpp"
 #include "common/files/file_observer.hpp"
 
 namespace kcache::core {
@@ -46,6 +49,25 @@ std::string strings_in_ptx(std::string_view ptx) {
     strings += '\0';
   }
   return strings;
+}
+
+// nvcc names what is in an unnamed namespace for a module id, which comes from the source's path. It gives
+// such a kernel a global symbol all the same. Returns whether two copies of the object could be linked
+// together but for those symbols. They cannot if it defines any other symbol that must be unique, so their
+// ids can never meet.
+bool needs_own_module_id(std::string_view output) {
+  const auto object = ElfFile::read(output);
+  if (!object || object->is_for_gpu) return false;
+  bool shows_id = false;
+  for (const ElfFile::Symbol& symbol : object->symbols) {
+    if (!symbol.is_defined || symbol.binding == STB_LOCAL) continue;
+    if (contains(symbol.name, "_GLOBAL__N_") || contains(symbol.name, "_INTERNAL_")) {
+      shows_id = true;
+    } else if (symbol.binding == STB_GLOBAL) {
+      return false;
+    }
+  }
+  return shows_id;
 }
 
 // Collects the probes of one run. It is a local variable of fill_in_probes().
@@ -93,6 +115,7 @@ class ProbeCollector {
       if (word.kind == Word::Kind::other) need_names_in(word.value);
     }
     need_names_in(outputs_.dependencies);
+    if (needs_own_module_id(outputs_.output)) add_fact(Fact::place);
     // __FILE__ puts a folder's name into the code. Portable paths accept that of another checkout.
     if (prepared_.paths != PathMode::portable) {
       need_names_in(outputs_.output);

@@ -124,7 +124,7 @@ int arch_of_cubin(const ElfFile& file) {
 
 std::optional<CubinFigures> read_cubin(std::string_view bytes) {
   const auto file = ElfFile::read(bytes);
-  if (!file) return std::nullopt;
+  if (!file || !file->is_for_gpu) return std::nullopt;
   std::map<std::string_view, ElfFile::Section> sections;
   for (const ElfFile::Section& section : file->sections) sections[section.name] = section;
   const auto section = [&](const std::string& name) {

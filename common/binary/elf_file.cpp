@@ -51,7 +51,12 @@ std::optional<ElfFile> ElfFile::read(std::string_view bytes) {
   const uint64_t names = header.e_shstrndx != SHN_XINDEX ? header.e_shstrndx : first.sh_link;
   if (count > (bytes.size() - header.e_shoff) / sizeof(Elf64_Shdr) || names >= count) return std::nullopt;
 
-  ElfFile file{header.e_type != ET_REL, header.e_ident[EI_ABIVERSION], header.e_flags, {}, {}};
+  ElfFile file{header.e_machine == EM_CUDA,
+               header.e_type != ET_REL,
+               header.e_ident[EI_ABIVERSION],
+               header.e_flags,
+               {},
+               {}};
   std::vector<Elf64_Shdr> headers;
   for (uint64_t index = 0; index < count; ++index) {
     const auto section = element<Elf64_Shdr>(bytes, header.e_shoff + index * sizeof(Elf64_Shdr));
@@ -70,7 +75,9 @@ std::optional<ElfFile> ElfFile::read(std::string_view bytes) {
     for (uint64_t at = 0; at + sizeof(Elf64_Sym) <= section.sh_size; at += sizeof(Elf64_Sym)) {
       const auto symbol = element<Elf64_Sym>(file.sections[index].bytes, at);
       file.symbols.push_back({name_at(file.sections[section.sh_link].bytes, symbol.st_name),
-                              static_cast<uint8_t>(ELF64_ST_TYPE(symbol.st_info)), symbol.st_other});
+                              static_cast<uint8_t>(ELF64_ST_TYPE(symbol.st_info)), symbol.st_other,
+                              static_cast<uint8_t>(ELF64_ST_BIND(symbol.st_info)),
+                              symbol.st_shndx != SHN_UNDEF});
     }
   }
   return file;

@@ -23,12 +23,15 @@ struct ElfFile {
     std::string_view name;
     uint8_t type = 0;
     uint8_t other = 0;
+    uint8_t binding = 0;
+    bool is_defined = false;
   };
 
   // Returns nothing if the bytes are not such a file, or if a table or a section lies outside them. It is
   // safe on any bytes.
   static std::optional<ElfFile> read(std::string_view bytes);
 
+  bool is_for_gpu = false;
   bool is_linked = false;
   uint8_t abi_version = 0;
   uint32_t flags = 0;

@@ -115,21 +115,7 @@ def with_link(path, naming, *inputs):
     yield cubin.raw
 
 
-def with_nvvm(path):
-    """As numba-cuda does."""
-    library, program = ctypes.CDLL(path), ctypes.c_void_p()
-    module = b'target triple = "nvptx64-nvidia-cuda"\n!nvvmir.version = !{!0}\n!0 = !{i32 2, i32 0}\n'
-    layout = b"e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64"
-    module = (
-        b'target datalayout = "'
-        + layout
-        + b'-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"\n'
-        + module
-    )
-    library.nvvmCreateProgram(ctypes.byref(program))
-    library.nvvmAddModuleToProgram(program, module, ctypes.c_size_t(len(module)), b"module")
-    assert library.nvvmCompileProgram(program, 0, None) == 0
-    return []
+
 
 
 def with_signals():

@@ -1,2 +1,5 @@
 add_outsider(describe-gpu SOURCES describe_gpu.c LIBRARIES cuda_headers)
+add_outsider(load-ptx SOURCES load_ptx.cpp LIBRARIES cuda_headers gpu_driver)
+# The program must use whichever driver the machine has.
+set_target_properties(load-ptx PROPERTIES SKIP_BUILD_RPATH ON)
 add_outsider(timed-compile SOURCES timed_compile.c LIBRARIES cuda_headers)

@@ -79,7 +79,9 @@ say
 
 tests "compiling and linking" 40 'Compiling.*-*TheExamplesRun'
 if $has_gpu; then
-  tests "launching on the GPU" 70 'Launching.*'
+  tests "launching on the GPU" 50 'Launching.*'
+  step "PTX under cachectl run --ptx" 25 "$here/tests/gpu_check/check_ptx.sh" "$here/tests/kernels/store.ptx" "$scratch" \
+    "stored 42"
   for framework in cupy torch triton; do
     if command -v python3 >/dev/null; then
       step "$framework under cachectl run" 70 python3 "$here/tests/gpu_check/framework.py" "$framework"
@@ -88,7 +90,7 @@ if $has_gpu; then
     fi
   done
 else
-  say "not run  launching on the GPU, and CuPy, PyTorch and Triton: there is no GPU"
+  say "not run  launching on the GPU, --ptx, and CuPy, PyTorch and Triton: there is no GPU"
 fi
 
 time_hits=$here/tests/gpu_check/time_hits.sh

@@ -49,7 +49,8 @@ TEST_F(Installation, HasALibraryThatCannotClashWithAProgramsOwnProtobufOrGrpc) {
     return needed;
   };
   EXPECT_THAT(needs("libkcache.so.1"), ::testing::IsSubsetOf({"libc", "libm", "libnettle", "libnghttp2"}));
-  EXPECT_EQ(needs("libkcache-preload.so"), (Strings{"libdl", "libc"}));
+  for (const char* preloaded : {"libkcache-preload.so", "libkcache-ptx.so", "libkcache-stage.so"})
+    EXPECT_THAT(needs(preloaded), ::testing::IsSubsetOf({"libdl", "libc"})) << preloaded;
 }
 
 TEST_F(Installation, IsFoundByCmakeAndPkgConfig) {

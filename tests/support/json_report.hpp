@@ -23,6 +23,24 @@ class ReportTest : public DaemonTest {
   Json report(const Strings& arguments, int status = 0) const {
     return json_report(cachectl_launch(arguments), status);
   }
+
+  // Runs the program under "cachectl run", and returns the summary. `finished` gets what the program itself
+  // did.
+  static Json summarize(const Launch& program, Finished& finished, const Strings& flags = {}) {
+    finished = run(under_cache(program, flags + Strings{"--summary", "--json"}));
+    const size_t start = finished.err.rfind("\n{") + 1;
+    Json summary = Json::parse(finished.err.substr(start));
+    finished.err.resize(start);
+    return summary;
+  }
+
+  static std::string counts(const Json& summary) {
+    return summary["hits"].dump() + " hit, " + summary["misses"].dump() + " missed, " +
+           summary["bypassed"].dump() + " bypassed";
+  }
+
+  // The top of the wheels of nvcc, ptxas and libNVVM.
+  static std::string nvcc_toolkit() { return fetched("nvcc") + "/nvidia/cu13"; }
 };
 
 }  // namespace kcache::testing

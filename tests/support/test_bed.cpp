@@ -160,8 +160,9 @@ Launch TestBed::as_user(uid_t user, const Strings& arguments) const {
 }
 
 std::string TestBed::copy_programs() const {
-  for (const std::string file : {"bin/cachectl", "bin/kcached", "libexec/kcache/kcache-worker",
-                                 "lib/libkcache.so.1", "lib/libkcache-preload.so"}) {
+  for (const std::string file :
+       {"bin/cachectl", "bin/kcached", "libexec/kcache/kcache-worker", "lib/libkcache.so.1",
+        "lib/libkcache-preload.so", "lib/libkcache-stage.so"}) {
     const fs::path copy = path("prefix/" + file);
     fs::create_directories(copy.parent_path());
     fs::copy_file(built("../" + file), copy, fs::copy_options::skip_existing);

@@ -146,12 +146,20 @@ void print_kernels(const v1::ShowResponse& shown) {
   }
 }
 
+std::string options_text(const v1::ShowResponse& shown) {
+  std::string options;
+  for (const std::string& option : shown.options()) options += option + " ";
+  if (shown.more_options()) options += "(and more than can be shown)";
+  return std::string(trimmed(options));
+}
+
 void print_supplied_entry(const v1::ShowResponse& shown) {
   const v1::EntryInfo& entry = shown.entry();
   print_table({{"key", to_hex(entry.key())},
                {"name", entry.name()},
                {"tool", entry.tool() + ", supplied by a client"},
                {"for", or_dash(entry.arch())},
+               {"options", or_dash(options_text(shown))},
                {"built", time_since(entry.created_unix_seconds()) + ", in " +
                              format_duration(std::chrono::milliseconds(entry.compile_milliseconds()))},
                {"used", time_since(entry.used_unix_seconds())}});
@@ -225,14 +233,12 @@ int run_show(const std::string& key, bool json) {
     print_supplied_entry(*shown);
     return exit_done;
   }
-  std::string options;
-  for (const std::string& option : shown->options()) options += option + " ";
-  if (shown->more_options()) options += "(and more than can be shown)";
+  const std::string options = options_text(*shown);
   print_table(
       {{"key", to_hex(entry.key())},
        {"name", entry.name() + (entry.failed() ? " (does not compile)" : "")},
        {"for", entry.arch() + ", driver " + entry.driver() + ", by CUDA " + shown->toolkit_version()},
-       {"options", options.empty() ? "none" : std::string(trimmed(options))},
+       {"options", options.empty() ? "none" : options},
        {"outputs", "cubin " + format_size(shown->cubin_bytes()) + ", PTX " + format_size(shown->ptx_bytes()) +
                        ", LTO-IR " + format_size(shown->ltoir_bytes())},
        {"compiled", time_since(entry.created_unix_seconds()) + ", in " +

@@ -11,15 +11,11 @@ class PreloadSummary : public ReportTest {
  protected:
   // The program must succeed.
   static Json summary_of(const Launch& program, std::string* out = nullptr) {
-    const Finished finished = run(under_cache(program, {"--summary", "--json"}));
+    Finished finished;
+    Json summary = summarize(program, finished);
     EXPECT_EQ(finished.status, 0) << finished.err;
     if (out != nullptr) *out = finished.out;
-    return Json::parse(finished.err.substr(finished.err.rfind("\n{") + 1));
-  }
-
-  static std::string counts(const Json& summary) {
-    return summary["hits"].dump() + " hit, " + summary["misses"].dump() + " missed, " +
-           summary["bypassed"].dump() + " bypassed";
+    return summary;
   }
 
   // One miss and then one hit, for which nothing compiles. Both print what a plain run does.
@@ -148,26 +144,24 @@ TEST_F(PreloadSummary, TakesNoFixedNameForATemporaryOne) {
   EXPECT_EQ(summary["temporary_names"], 0);
 }
 
-TEST_F(PreloadSummary, NamesTheCompilersThatAreNotCovered) {
-  const std::string kit = fetched("nvcc") + "/nvidia/cu13";
+TEST_F(PreloadSummary, NamesTheCompilersThatItCouldNotReach) {
+  const std::string ptxas = nvcc_toolkit() + "/bin/ptxas";
   const std::string ptx = ptx_of("k.ptx", callee_);
   fs::create_directories("site/triton/bin");
-  fs::create_symlink(kit + "/bin/ptxas", "site/triton/bin/ptxas");
-  const std::pair<Launch, std::string> cases[] = {
-      {launch({kit + "/bin/ptxas", "-arch=sm_90", ptx}), "ptxas"},
-      {launch({path("site/triton/bin/ptxas"), "-arch=sm_90", ptx}), "Triton"},
-      {launch({kit + "/bin/nvcc", "-arch=sm_90", "-cubin", ptx}), "nvcc"},
-      {python_client({"nvvm", kit + "/lib/libnvvm.so.4"}), "libNVVM"}};
-  for (auto [program, compiler] : cases) {
-    program.environment["PATH"] = "/usr/bin:/bin";
-    EXPECT_EQ(summary_of(program)["uncovered"], Json::array({{{"compiler", compiler}, {"count", 1}}}));
-    const char* ending = compiler == "Triton"
-                             ? " outside the cache, as it does in a Python that runs with -E, -I or -S\n"
-                             : ", and kcache does not cache it\n";
-    EXPECT_EQ(run(under_cache(program, {"--summary"})).err,
-              "cachectl: " + compiler + " compiled 1 time" + ending);
-  }
-  EXPECT_EQ(summary_of(launch({kit + "/bin/ptxas", "--version"}))["uncovered"], Json::array());
+  fs::create_symlink(ptxas, "site/triton/bin/ptxas");
+  const Launch triton = launch({path("site/triton/bin/ptxas"), "-arch=sm_90", ptx});
+  EXPECT_EQ(summary_of(triton)["uncovered"], Json::array({{{"compiler", "Triton"}, {"count", 1}}}));
+  EXPECT_EQ(run(under_cache(triton, {"--summary"})).err,
+            "cachectl: Triton compiled 1 time outside the cache, as it does in a Python that runs with -E, "
+            "-I or -S\n");
+  EXPECT_EQ(summary_of(launch({ptxas, "--version"}))["uncovered"], Json::array());
+
+  const std::string prefix = copy_programs();
+  fs::remove(prefix + "/lib/libkcache.so.1");
+  Launch broken = under_cache(launch({ptxas, "-arch=sm_90", ptx}), {"--summary"});
+  broken.command.front() = prefix + "/bin/cachectl";
+  EXPECT_EQ(run(broken).err,
+            "cachectl: ptxas compiled 1 time outside the cache, as it could not load libkcache.so.1\n");
 }
 
 }  // namespace

@@ -1,0 +1,180 @@
+// What a hit of nvcc or ptxas gives, and who shares it.
+
+#include <list>
+
+#include "tests/client/compilers/compiler_test.hpp"
+
+namespace kcache::testing {
+namespace {
+
+class PreloadNvcc : public CompilerTest {
+ protected:
+  PreloadNvcc() {
+    for (const std::string checkout : {"", "one/", "the/other/"}) {
+      write(checkout + "k.cu", value_kernel("#include \"value.h\""));
+      write(checkout + "include/value.h", define_value(1));
+    }
+  }
+
+  // Compiles with absolute paths, as a build system does.
+  Launch in_checkout(const std::string& checkout, const Strings& flags) const {
+    return nvcc(flags + Strings{"-I" + path(checkout + "/include"), path(checkout + "/k.cu"), "-o",
+                                path(checkout + "/out")},
+                checkout);
+  }
+};
+
+TEST_F(PreloadNvcc, WritesEachKindOfOutputUnderItsUsualName) {
+  const std::pair<const char*, const char*> modes[] = {
+      {"-c", "k.o"}, {"-dc", "k.o"}, {"-cubin", "k.cubin"}, {"-ptx", "k.ptx"}, {"-fatbin", "k.fatbin"}};
+  for (const auto& [flag, output] : modes) {
+    SCOPED_TRACE(flag);
+    expect_miss_then_hit(nvcc({flag, "-Iinclude", "k.cu"}), {output});
+  }
+  const Json listed = report({"list", "--tool", "nvcc"});
+  for (const Json& entry : listed["entries"]) EXPECT_THAT(entry["arch"], ::testing::AnyOf("", "sm_90"));
+}
+
+TEST_F(PreloadNvcc, MakesASharedLibraryFromSourcesThatCanBeLinkedAndCalled) {
+  write("host.cu", "extern \"C\" int answer() { return 42; }\n");
+  write("main.c", "int answer(void);\nint main(void) { return answer(); }\n");
+  const Launch shared = nvcc({"-shared", "-Xcompiler", "-fPIC", "-Iinclude", "-L" + nvcc_toolkit() + "/lib",
+                              "k.cu", "host.cu", "-o", "libk.so"});
+  EXPECT_EQ(counts_of(shared), one_miss);
+  const std::string built_first = read("libk.so");
+  fs::remove("libk.so");
+  EXPECT_EQ(counts_of(shared), one_hit);
+  EXPECT_TRUE(read("libk.so") == built_first);
+  EXPECT_EQ(access("libk.so", X_OK), 0);
+  EXPECT_EQ(run(program({"/bin/sh", "-c", "gcc main.c ./libk.so && ./a.out"})).status, 42);
+}
+
+TEST_F(PreloadNvcc, IsCaughtThroughAShellAndThroughPath) {
+  Launch shell = program({"/bin/sh", "-c", "nvcc -arch=sm_90 -cubin -Iinclude k.cu && echo done"});
+  shell.environment["PATH"] += ":" + nvcc_toolkit() + "/bin";
+  expect_miss_then_hit(shell, {"k.cubin"});
+}
+
+TEST_F(PreloadNvcc, ServesAnotherCheckoutWithItsOwnPathsInTheDependenciesAndWarnings) {
+  for (const std::string checkout : {"one", "the/other"})
+    write(checkout + "/include/value.h",
+          define_value(1) + "#warning careful\n__device__ void f() { int unused; }\n");
+  const Strings flags = {"-c", "-MD", "-MF", "out.d"};
+  EXPECT_EQ(counts(compare_with_plain(in_checkout("one", flags), {"out", "out.d"})), one_miss);
+  EXPECT_EQ(counts(compare_with_plain(in_checkout("the/other", flags), {"out.d"})), one_hit);
+}
+
+TEST_F(PreloadNvcc, KeepsCheckoutsApartWhereTheOutputHasTheirPathsOrAModuleId) {
+  for (const Strings& flags :
+       {Strings{"-cubin", "-lineinfo"}, {"-dc"}, {"-c", "-DNAMED"}, {"-ptx", "-DNAMED"}}) {
+    SCOPED_TRACE(flags.front());
+    for (const std::string checkout : {"one", "the/other"}) {
+      write(checkout + "/include/value.h",
+            "#ifdef NAMED\n#define VALUE printf(__FILE__)\n#else\n#define VALUE 1\n#endif\n#include "
+            "<stdio.h>\n");
+      EXPECT_EQ(counts(compare_with_plain(in_checkout(checkout, flags), {"out"})), one_miss);
+    }
+  }
+}
+
+TEST_F(PreloadNvcc, FollowsThePathMode) {
+  for (const std::string mode : {"portable", "exact"}) {
+    for (const std::string checkout : {"one", "the/other"}) {
+      Launch compile = in_checkout(checkout, {"-cubin", mode == "portable" ? "-lineinfo" : "-O2"});
+      compile.environment["KCACHE_PATHS"] = mode;
+      EXPECT_EQ(counts_of(compile), mode == "portable" && checkout != "one" ? one_hit : one_miss) << mode;
+    }
+  }
+}
+
+TEST_F(PreloadNvcc, GivesObjectsOfEqualSourcesThatLinkTogether) {
+  write("main.cpp", "int started = 0;\nint main() { return started; }\n");
+  for (const std::string mode : {"-c", "-dc"}) {
+    for (const std::string checkout : {"one", "the/other"}) {
+      write(checkout + "/k.cu",
+            "extern int started;\nnamespace { __device__ int counter; __global__ void count() { ++counter; } "
+            "}\n"
+            "static void (*volatile kernel)() = count;\nstatic int start = started += kernel != nullptr;\n");
+      counts_of(nvcc({mode, "k.cu"}, checkout));
+    }
+    EXPECT_EQ(counts_of(nvcc({mode, "k.cu", "-o", "again.o"}, "one")), one_miss);
+    EXPECT_EQ(counts_of(nvcc({mode, "k.cu"}, "one")), one_hit);
+    const Finished linked =
+        run(nvcc({"main.cpp", "one/k.o", "one/again.o", "the/other/k.o", "-L" + nvcc_toolkit() + "/lib"}));
+    ASSERT_EQ(linked.status, 0) << linked.err;
+    EXPECT_EQ(run(program({path("a.out")})).status, 3) << mode;
+  }
+}
+
+TEST_F(PreloadNvcc, SharesAnObjectWithAModuleIdIfTwoOfItCouldNeverBeLinkedTogether) {
+  for (const std::string checkout : {"one", "the/other"}) {
+    write(checkout + "/k.cu",
+          "namespace { __global__ void idle() {} }\nvoid start() { idle<<<1, 1>>>(); }\n");
+    EXPECT_EQ(counts_of(in_checkout(checkout, {"-c"})), checkout == "one" ? one_miss : one_hit);
+  }
+}
+
+TEST_F(PreloadNvcc, KeepsTheOrderOfMessagesInOneStreamAndInTwo) {
+  write("include/value.h", define_value(1) + "#warning first\n__device__ void f() { int unused; }\n");
+  const std::string command = nvcc_path() + " -arch=sm_90 -c -Xptxas -v -Iinclude k.cu";
+  expect_miss_then_hit(program({"/bin/sh", "-c", command}), {"k.o"});
+  expect_miss_then_hit(program({"/bin/sh", "-c", command + " 2>&1"}), {"k.o"});
+}
+
+TEST_F(PreloadNvcc, RunsOnceForEightRanks) {
+  std::list<Process> ranks;
+  for (int rank = 0; rank < 8; ++rank)
+    ranks.emplace_back(under_cache(nvcc({"-c", "-Iinclude", "k.cu", "-o", std::to_string(rank) + ".o"})));
+  for (Process& rank : ranks) EXPECT_EQ(rank.wait().status, 0);
+  // Each run of nvcc puts its own process id into the object.
+  for (int rank = 1; rank < 8; ++rank) EXPECT_TRUE(read(std::to_string(rank) + ".o") == read("0.o"));
+  EXPECT_EQ(figure("misses"), 1U);
+}
+
+TEST_F(PreloadNvcc, HasExplainNameTheFileOrTheVariableThatCausedAMiss) {
+  Launch compile = in_checkout("one", {"-cubin"});
+  counts_of(compile);
+  write("one/include/value.h", define_value(2));
+  EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr(path("one/include/value.h")));
+  compile.environment["CPATH"] = "/nowhere";
+  EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr("the variable CPATH"));
+  compile.command.emplace_back("-use_fast_math");
+  EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr("-use_fast_math"));
+}
+
+TEST_F(PreloadNvcc, IsALauncherForCmakeAndLeavesNinjaWithNothingToDo) {
+  for (const std::string checkout : {"one", "the/other"}) {
+    write(checkout + "/CMakeLists.txt",
+          "cmake_minimum_required(VERSION 3.22)\nproject(k CUDA)\nadd_library(k k.cu)\n"
+          "target_include_directories(k PRIVATE include)\n");
+    const Finished configured =
+        run(program({KCACHE_CMAKE, "-GNinja", "-Bbuild", "-DCMAKE_CUDA_COMPILER=" + nvcc_path(),
+                     "-DCMAKE_CUDA_ARCHITECTURES=90", "-DCMAKE_CUDA_FLAGS=-L" + nvcc_toolkit() + "/lib",
+                     "-DCMAKE_CUDA_COMPILER_LAUNCHER=" + built("cachectl") + ";run;--"},
+                    checkout));
+    ASSERT_EQ(configured.status, 0) << configured.err;
+    const Launch ninja = program({on_path("ninja"), "-Cbuild"}, checkout);
+    EXPECT_EQ(counts_of(ninja), checkout == "one" ? one_miss : one_hit);
+    EXPECT_THAT(run(ninja).out, HasSubstr("no work to do"));
+  }
+  write("the/other/include/value.h", define_value(2));
+  EXPECT_EQ(run(program({on_path("ninja"), "-Cbuild"}, "the/other")).status, 0);
+  EXPECT_EQ(figure("misses"), 2U);
+}
+
+TEST_F(PreloadNvcc, ServesPtxasWhateverItsTemporaryFilesAreCalled) {
+  ASSERT_EQ(run(nvcc({"-ptx", "-Iinclude", "k.cu"})).status, 0);
+  const auto assemble = [&](const std::string& name, const std::string& ptx) {
+    return counts(
+        compare_with_plain(program({ptxas_path(), write("tmp/" + name, ptx), "-o", path("tmp/out" + name),
+                                    "-arch=sm_90", "--warn-on-spills", "-v"}),
+                           {"tmp/out" + name}));
+  };
+  EXPECT_EQ(assemble("a", read("k.ptx")), one_miss);
+  EXPECT_EQ(assemble("b", read("k.ptx")), one_hit);
+  EXPECT_EQ(assemble("a", read("k.ptx") + ".visible .entry more() { ret; }\n"), one_miss);
+  EXPECT_EQ(assemble("a", "nonsense"), one_bypass);
+}
+
+}  // namespace
+}  // namespace kcache::testing
