@@ -85,8 +85,8 @@ if(NOT KCACHE_SANITIZE)
     set_tests_properties(ToolkitMatrix.${release} PROPERTIES TIMEOUT 600 ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
   endforeach()
   add_executable(kcache-bench
-    bench/cluster.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp bench/misses.cpp
-    bench/store.cpp bench/supplied.cpp)
+    bench/cluster.cpp bench/compilers.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp
+    bench/misses.cpp bench/store.cpp bench/supplied.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)
   set_target_properties(kcache-bench PROPERTIES UNITY_BUILD ON)
   target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_daemon_store benchmark::benchmark

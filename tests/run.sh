@@ -15,6 +15,7 @@ provide_wheels cuda-12 nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-nvjitlink-cu12==12
 provide_wheels cuda-11 nvidia-cuda-nvrtc-cu11==11.8.89
 provide_wheels cuda-fatbin "${toolkit_wheels[0]}" nvidia-nvfatbin==13.0.85
 provide_wheels nvcc nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 "${toolkit_wheels[@]:1:3}"
+provide_wheels cutlass --no-deps nvidia-cutlass==4.2.0.0
 for release in 12.0 13.0 13.5; do provide_release "$release"; done
 provide_wheels python cupy-cuda13x==14.2.0 cuda-bindings==13.5.1 cuda-core==1.3.1 cuda-pathfinder==1.10.2
 provide_wheels triton triton==3.9.0

@@ -213,16 +213,25 @@ def with_inductor():
 
 
 def with_numba():
-    from numba import cuda, float32
+    import numba_kernels
 
-    def double(x):
-        x[0] *= 2
+    return [numba_kernels.ptx().encode()]
 
-    assert ".entry" in cuda.compile_ptx(double, (float32[:],), device=False, cc=(9, 0))[0]
-    return []
+
+def with_flashinfer():
+    import nvcc_builds
+
+    return [nvcc_builds.flashinfer_decode()]
+
+
+def with_extension():
+    import nvcc_builds
+
+    return [nvcc_builds.torch_extension(os.environ["CUTLASS_INCLUDE"])]
 
 
 if __name__ == "__main__":
     for code in globals()["with_" + sys.argv[1]](*sys.argv[2:]):
-        assert code.startswith(b"\x7fELF")
+        # The code is a cubin, a fatbin or PTX.
+        assert code.startswith((b"\x7fELF", b"\x50\xed\x55\xba")) or b".entry" in code
         print(hashlib.sha256(code).hexdigest(), flush=True)

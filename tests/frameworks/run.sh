@@ -11,14 +11,16 @@ conda=$(command -v micromamba || command -v mamba || command -v conda) || die "t
 provide_toolkit
 provide_wheels torch torch==2.16.0 numpy
 provide_wheels numba "numba-cuda[cu13]==0.30.4"
+provide_wheels flashinfer --no-deps flashinfer-python==0.7.8 apache-tvm-ffi click einops nvidia-ml-py packaging portalocker \
+  tabulate tqdm requests certifi charset-normalizer idna urllib3
 environment=$PWD/.cache/conda-clients
 [[ -x $environment/bin/python ]] ||
   "$conda" create --quiet --yes --prefix "$environment" --override-channels --channel conda-forge \
     python=3.11 cupy-core=14.0.1 cuda-core=0.6.0 cuda-version=13.2 cuda-nvrtc libnvjitlink cuda-cudart-dev cuda-compat
 
-# check_wheels FOLDER CLIENT [COMPILER]
+# check_wheels FOLDER CLIENT
 check_wheels() {
-  PYTHONPATH=$PWD/.cache/$1 python3 tests/frameworks/check.py build ".cache/$1/interpreter" "${@:2}"
+  PYTHONPATH=$PWD/.cache/$1 python3 tests/frameworks/check.py build ".cache/$1/interpreter" "$2"
 }
 
 say "From conda-forge"
@@ -31,4 +33,12 @@ say "From PyPI"
 check_wheels torch torch
 check_wheels python jitify
 check_wheels torch inductor
-check_wheels numba numba libNVVM
+check_wheels numba numba
+say "Libraries that run nvcc"
+# They link to libraries by names that only a full toolkit has.
+export CUDA_HOME=$PWD/.cache/nvcc/nvidia/cu13 LIBRARY_PATH=$PWD/.cache/link-names:$PWD/build/tests/gpu_driver
+export LD_LIBRARY_PATH=$PWD/build/tests/gpu_driver
+mkdir -p .cache/link-names
+ln -sf "$CUDA_HOME/lib/libcudart.so.13" .cache/link-names/libcudart.so
+CUTLASS_INCLUDE=$PWD/.cache/cutlass/cutlass_library/source/include check_wheels torch extension
+PYTHONPATH=$PWD/.cache/flashinfer:$PWD/.cache/torch python3 tests/frameworks/check.py build .cache/torch/interpreter flashinfer

@@ -162,6 +162,32 @@ TEST_F(PreloadNvcc, IsALauncherForCmakeAndLeavesNinjaWithNothingToDo) {
   EXPECT_EQ(figure("misses"), 2U);
 }
 
+// The rules are like those that PyTorch writes for an extension.
+TEST_F(PreloadNvcc, BuildsANinjaExtensionWithCutlassInTwoCheckoutsAndLinksIt) {
+  std::vector<std::string> libraries;
+  for (const std::string checkout : {"one", "the/other"}) {
+    const std::string top = path(checkout);
+    write(checkout + "/gemm.cu", must(read_file(sample("cutlass_gemm.cu"))));
+    std::ostringstream rules;
+    rules << "rule cuda_compile\n  depfile = $out.d\n  deps = gcc\n  command = " << nvcc_path()
+          << " --generate-dependencies-with-compile --dependency-output $out.d -DTORCH_EXTENSION_NAME=gemm -I"
+          << top << "/include -isystem " << fetched("cutlass") << "/cutlass_library/source/include"
+          << " --expt-relaxed-constexpr -gencode=arch=compute_80,code=sm_80 --compiler-options '-fPIC' "
+             "-std=c++17 -c $in -o $out\n"
+          << "rule link\n  command = c++ $in -shared -Wl,--no-undefined " << nvcc_toolkit()
+          << "/lib/libcudart.so.13 -o $out\n"
+          << "build gemm.o: cuda_compile " << top << "/gemm.cu\nbuild k.o: cuda_compile " << top << "/k.cu\n"
+          << "build gemm.so: link gemm.o k.o\n";
+    write(checkout + "/build/build.ninja", rules.str());
+    const Launch ninja = program({on_path("ninja")}, checkout + "/build");
+    EXPECT_EQ(counts_of(ninja),
+              checkout == "one" ? "0 hit, 2 missed, 0 bypassed" : "2 hit, 0 missed, 0 bypassed");
+    EXPECT_THAT(run(ninja).out, HasSubstr("no work to do"));
+    libraries.push_back(read(checkout + "/build/gemm.so"));
+  }
+  EXPECT_TRUE(libraries[0] == libraries[1]);
+}
+
 TEST_F(PreloadNvcc, ServesPtxasWhateverItsTemporaryFilesAreCalled) {
   ASSERT_EQ(run(nvcc({"-ptx", "-Iinclude", "k.cu"})).status, 0);
   const auto assemble = [&](const std::string& name, const std::string& ptx) {
