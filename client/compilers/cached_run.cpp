@@ -3,6 +3,8 @@
 
 #include <unistd.h>
 
+#include <csignal>
+
 #include "client/compilers/facts.hpp"
 #include "client/compilers/run_probes.hpp"
 #include "client/library/client_pool.hpp"
@@ -63,7 +65,11 @@ class CachedRun {
  private:
   std::optional<int> build(const PreparedCommand& prepared, HeldLease& lease) {
     const auto start = std::chrono::steady_clock::now();
+    sigset_t usual;
+    sigprocmask(SIG_SETMASK, nullptr, &usual);
     const auto run = run_watched(prepared);
+    // Signals were blocked so that they could be passed on. From here on, they end this process.
+    sigprocmask(SIG_SETMASK, &usual, nullptr);
     if (!run) return bypass(run.error());
     const auto took = std::chrono::round<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
     auto supply = make_supply(prepared, *run);

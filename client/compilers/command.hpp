@@ -52,4 +52,10 @@ inline Error not_cacheable(std::string reason) {
   return {ErrorCode::unsupported, std::move(reason)};
 }
 
+// nvcc starts its stages through a shell, which reads variables without getenv() and could run any command.
+inline Result<> check_shell_leaves_alone(std::string_view text, const std::string& origin) {
+  if (text.find_first_of("$`") == std::string_view::npos) return {};
+  return not_cacheable(origin + " has a dollar sign or a backtick, which nvcc's shell expands");
+}
+
 }  // namespace kcache::core

@@ -23,6 +23,12 @@ bool starts_with_folder(std::string_view text, std::string_view folder) {
   return text.size() == folder.size() || text[folder.size()] == '/' || !is_path_letter(text[folder.size()]);
 }
 
+// In an option file, a folder may follow "-I" directly.
+bool may_precede_path(std::string_view before) {
+  if (before.ends_with("-I")) before.remove_suffix(2);
+  return before.empty() || !is_path_letter(before.back());
+}
+
 std::string stand_in(size_t index) {
   return std::string(HiddenFolders::stand_in_start) + std::to_string(index) + ">";
 }
@@ -82,7 +88,7 @@ HiddenFolders::HiddenFolders(const Command& command, const std::string& program)
 std::string HiddenFolders::hide(std::string_view text) const {
   std::string hidden;
   for (size_t at = 0; at < text.size();) {
-    const bool starts_path = text[at] == '/' && (at == 0 || !is_path_letter(text[at - 1]));
+    const bool starts_path = text[at] == '/' && may_precede_path(text.substr(0, at));
     const auto is_here = [&](const std::string& folder) {
       return starts_with_folder(text.substr(at), folder);
     };

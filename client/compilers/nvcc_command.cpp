@@ -91,6 +91,8 @@ Result<> note_host_options(const std::string& options, Command& command) {
 }
 
 Result<> note_word(const Word& word, Command& command) {
+  if (auto plain = check_shell_leaves_alone(word.value, in_quotes(word.flag + word.value)); !plain)
+    return plain;
   if (is_flag(word, nvcc_output_flags)) command.output = word.value;
   if (is_flag(word, debug_flags)) command.records_paths = true;
   const bool is_relocatable = is_flag(word, "--relocatable-device-code -rdc") && word.value != "false";

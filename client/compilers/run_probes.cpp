@@ -7,6 +7,7 @@
 
 #include "client/compilers/facts.hpp"
 #include "client/compilers/flags.hpp"
+#include "client/compilers/paths_in_code.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
@@ -38,17 +39,6 @@ bool shapes_only_messages(const std::string& variable) {
 
 bool is_locale_file(const std::string& path) {
   return path.starts_with("/usr/lib/locale/") || path.starts_with("/usr/share/locale");
-}
-
-// PTX spells a string as the numbers of its bytes, as in "{47, 115, 114, 99, 0}". This returns such strings.
-std::string strings_in_ptx(std::string_view ptx) {
-  std::string strings;
-  for (size_t at = ptx.find("] = {"); at != std::string_view::npos; at = ptx.find("] = {", at + 1)) {
-    for (const std::string& number : pieces_of(ptx.substr(at, ptx.find('}', at) - at), "]={, "))
-      strings += static_cast<char>(std::strtol(number.c_str(), nullptr, 10));
-    strings += '\0';
-  }
-  return strings;
 }
 
 // nvcc names what is in an unnamed namespace for a module id, which comes from the source's path. It gives
@@ -104,15 +94,29 @@ class ProbeCollector {
     return {};
   }
 
-  void add_variable(const std::string& name) {
-    if (is_covered_elsewhere(name) || (outputs_.printed.empty() && shapes_only_messages(name))) return;
+  Result<> add_variable(const std::string& name) {
+    if (is_covered_elsewhere(name) || (outputs_.printed.empty() && shapes_only_messages(name))) return {};
+    const std::string value = environment_value(name.c_str());
     add_fact(Fact::variable, name);
-    need_names_in(environment_value(name.c_str()));
+    need_names_in(value);
+    need_home_for(value);
+    // nvcc pastes some variables into its commands. A "$" in the dynamic linker's own is that linker's.
+    return name.starts_with("LD_") ? Result<>() : check_shell_leaves_alone(value, "the variable " + name);
+  }
+
+  Result<> add_intermediate_file(const std::string& path, const Descriptor& file) {
+    if (prepared_.paths != PathMode::automatic) return {};
+    std::string text;
+    if (!read_to_end(file.get(), text))
+      return system_failure("cannot read the compiler's intermediate file", errno);
+    need_names_in(path.ends_with(".ptx") ? strings_in_ptx(text) : paths_in_preprocessed(text));
+    return {};
   }
 
   void add_command_and_outputs() {
     for (const Word& word : prepared_.command.words) {
       if (word.kind == Word::Kind::other) need_names_in(word.value);
+      need_home_for(word.value);
     }
     need_names_in(outputs_.dependencies);
     if (needs_own_module_id(outputs_.output)) add_fact(Fact::place);
@@ -194,6 +198,11 @@ class ProbeCollector {
       add_fact(Fact::real_name, stand_in);
   }
 
+  // nvcc's shell replaces a tilde with the home folder, and does not call getenv() for that.
+  void need_home_for(std::string_view text) {
+    if (contains(text, "~")) add_fact(Fact::variable, "HOME");
+  }
+
   void add_fact(Fact fact, const std::string& subject = "") {
     const std::string probe = probe_for(fact, prepared_.folders.hide(subject));
     if (!probes_.contains(probe)) probes_[probe] = *observe_fact(probe, prepared_);
@@ -223,8 +232,14 @@ Result<> fill_in_probes(const PreparedCommand& prepared, const RunRecord& record
   for (const auto& [path, use] : record.paths()) {
     if (auto added = collector.add_path(path, use); !added) return added;
   }
-  for (const std::string& name : record.variables()) collector.add_variable(name);
-  for (const char* name : unreported_variables) collector.add_variable(name);
+  std::set<std::string> variables = record.variables();
+  variables.insert(std::begin(unreported_variables), std::end(unreported_variables));
+  for (const std::string& name : variables) {
+    if (auto added = collector.add_variable(name); !added) return added;
+  }
+  for (const auto& [path, file] : record.intermediate_files()) {
+    if (auto added = collector.add_intermediate_file(path, file); !added) return added;
+  }
   collector.add_command_and_outputs();
   collector.fill_in(supply);
   return {};

@@ -1,5 +1,6 @@
 #include "client/compilers/run_record.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -80,6 +81,7 @@ void RunRecord::note_start(const SeenCall& call, PathUse& use) {
 PathUse* RunRecord::look_at(const std::string& path) {
   if (names_descriptor(path)) refuse("the compiler uses " + in_quotes(path));
   const bool is_temporary = path.starts_with(temporary_folder_) && !contains(path, "/../");
+  if (is_temporary && (path.ends_with(".ii") || path.ends_with(".ptx"))) keep_open(path);
   if (path.empty() || is_temporary || is_machine_state(path)) return nullptr;
   const auto [place, is_new] = paths_.try_emplace(path);
   PathUse& use = place->second;
@@ -93,6 +95,16 @@ PathUse* RunRecord::look_at(const std::string& path) {
     use.first = FileObserver().observe(path, /*want_digest=*/false);
   }
   return &use;
+}
+
+// nvcc removes the file before it ends. That call is seen first, so the file is opened then at the latest.
+void RunRecord::keep_open(const std::string& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file) {
+    intermediate_files_[path] = std::move(file);
+  } else if (errno != ENOENT) {
+    refuse(system_failure("cannot open the compiler's intermediate file", errno).message);
+  }
 }
 
 const std::string& RunRecord::program_of(pid_t thread) {

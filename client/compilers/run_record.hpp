@@ -7,6 +7,7 @@
 
 #include "client/compilers/call_watcher.hpp"
 #include "common/files/probe.hpp"
+#include "common/os/descriptor.hpp"
 
 namespace kcache::core {
 
@@ -29,7 +30,7 @@ struct PathUse {
 // and the main thread reads it after that thread has ended.
 class RunRecord {
  public:
-  // What happens in `temporary_folder` is left out.
+  // The paths in `temporary_folder` are left out.
   explicit RunRecord(std::string temporary_folder) : temporary_folder_(std::move(temporary_folder)) {}
 
   void note(const SeenCall& call);
@@ -40,16 +41,20 @@ class RunRecord {
   Result<> check_complete() const;
   const std::map<std::string, PathUse>& paths() const { return paths_; }
   const std::set<std::string>& variables() const { return variables_; }
+  // These are the preprocessed sources and the PTX that the stages have passed on, by their former paths.
+  const std::map<std::string, Descriptor>& intermediate_files() const { return intermediate_files_; }
 
  private:
   const std::string& program_of(pid_t thread);
   // Returns null for a path that does not matter.
   PathUse* look_at(const std::string& path);
   void note_start(const SeenCall& call, PathUse& use);
+  void keep_open(const std::string& path);
 
   std::string temporary_folder_;
   std::map<std::string, PathUse> paths_;
   std::set<std::string> variables_;
+  std::map<std::string, Descriptor> intermediate_files_;
   std::unordered_map<pid_t, std::string> programs_;
   // For each program, this counts the starts after which it has not loaded libkcache-stage.so.
   std::map<std::string, int> silent_starts_;

@@ -25,12 +25,12 @@ __attribute__((constructor)) static void take_over_compiler(int count, char** ar
   if (count < 1) return;
   const char* program = last_part(arguments[0]);
   const bool is_nvcc = strcmp(program, "nvcc") == 0;
-  const bool is_ptxas = strcmp(program, "ptxas") == 0 || strncmp(program, "ptxas-", strlen("ptxas-")) == 0;
+  const bool is_ptxas = strcmp(program, "ptxas") == 0 || strcmp(program, "ptxas-blackwell") == 0;
   if ((!is_nvcc && !is_ptxas) || only_asks(count, arguments)) return;
   /* nvcc sets this variable for its stages. That run has been counted as a whole. */
   if (is_ptxas && getenv("_NVVM_BRANCH_") != NULL) return;
   /* Triton runs its own ptxas once for each kernel, and is cached as a whole. */
-  if (is_ptxas && strstr(arguments[0], "/triton/") != NULL) return notice_triton();
+  if (is_ptxas && strstr(arguments[0], "/triton/backends/") != NULL) return notice_triton();
 
   const char* tool = is_nvcc ? "nvcc" : "ptxas";
   void (*run)(const char*, char**) = (void (*)(const char*, char**))library_function("kcache_run_compiler");

@@ -76,11 +76,12 @@ Result<int> supervise(const std::function<int()>& execute) {
   sigprocmask(SIG_BLOCK, &passed, &usual);
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);
   const pid_t child = fork();
-  if (child < 0) return system_failure("cannot start a process", errno);
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const int cause = errno;
+  if (child <= 0) {
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &usual, nullptr);
+    if (child < 0) return system_failure("cannot start a process", cause);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     _exit(execute());
   }
   const GroupSignalDetector detector;

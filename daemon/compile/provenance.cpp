@@ -92,12 +92,13 @@ std::map<std::string_view, uint64_t> outcomes_of(const Entry& entry) {
   return outcomes;
 }
 
-const char* describe_file_change(uint64_t outcome, uint64_t old_outcome) {
+// An input of a supplied result need not be a file. It may be a variable, for one.
+const char* describe_change(bool is_supplied, uint64_t outcome, uint64_t old_outcome) {
   const auto is_file = [](uint64_t recorded) {
     return static_cast<FileKind>(recorded & outcome_kind_mask) == FileKind::regular;
   };
-  if (!is_file(outcome)) return " is gone or cannot be read";
-  if (is_file(old_outcome)) return " has other content";
+  if (!is_file(outcome)) return is_supplied ? " is gone" : " is gone or cannot be read";
+  if (is_file(old_outcome)) return is_supplied ? " has changed" : " has other content";
   return " is new";
 }
 
@@ -107,7 +108,7 @@ void compare_files(const Entry& entry, const Entry& nearest, const PathMap& path
     const auto old = before.find(path);
     if (old == before.end() || old->second == outcome) continue;
     comparison.add(entry.info.is_supplied() ? "input" : "header",
-                   paths.restore_in(path) + describe_file_change(outcome, old->second));
+                   paths.restore_in(path) + describe_change(entry.info.is_supplied(), outcome, old->second));
   }
 }
 

@@ -147,9 +147,9 @@ TEST_F(PreloadSummary, TakesNoFixedNameForATemporaryOne) {
 TEST_F(PreloadSummary, NamesTheCompilersThatItCouldNotReach) {
   const std::string ptxas = nvcc_toolkit() + "/bin/ptxas";
   const std::string ptx = ptx_of("k.ptx", callee_);
-  fs::create_directories("site/triton/bin");
-  fs::create_symlink(ptxas, "site/triton/bin/ptxas");
-  const Launch triton = launch({path("site/triton/bin/ptxas"), "-arch=sm_90", ptx});
+  fs::create_directories("triton/backends/nvidia/bin");
+  fs::create_symlink(ptxas, "triton/backends/nvidia/bin/ptxas");
+  const Launch triton = launch({path("triton/backends/nvidia/bin/ptxas"), "-arch=sm_90", ptx});
   EXPECT_EQ(summary_of(triton)["uncovered"], Json::array({{{"compiler", "Triton"}, {"count", 1}}}));
   EXPECT_EQ(run(under_cache(triton, {"--summary"})).err,
             "cachectl: Triton compiled 1 time outside the cache, as it does in a Python that runs with -E, "

@@ -53,6 +53,27 @@ TEST_F(PreloadNvccBypass, OfWhatIsNotUnderstoodSaysWhy) {
   expect_bypass(nvcc({"-cubin", "k.cu", "-o", "link"}), {"target"}, "is not a plain file");
 }
 
+TEST_F(PreloadNvccBypass, OfWhatItsShellWouldExpand) {
+  write("value.h", "");
+  for (const Strings& flags : {Strings{"-DVALUE=$NUMBER"}, {"-Xcompiler", "-DVALUE=`echo${IFS}1`"}}) {
+    Launch compile = nvcc(flags + Strings{"-cubin", "k.cu"});
+    compile.environment["NUMBER"] = "41";
+    expect_bypass(compile, {"k.cubin"}, "which nvcc's shell expands");
+  }
+  Launch compile = nvcc({"-cubin", "-DVALUE=1", "k.cu"});
+  compile.environment.insert({{"PTXAS_FLAGS", "-O$LEVEL"}, {"LEVEL", "1"}});
+  expect_bypass(compile, {"k.cubin"}, "the variable PTXAS_FLAGS");
+}
+
+TEST_F(PreloadNvccBypass, OfAResultThatIsStillBeingSuppliedEndsOnASignal) {
+  const auto compile = start_slow_compile(under_cache(nvcc({"-cubin", "k.cu"})));
+  daemon().signal(SIGSTOP);
+  wait_until("nvcc has ended", [&] { return children_of(compile->pid()).empty(); });
+  compile->signal(SIGTERM);
+  EXPECT_NE(compile->wait().status, 0);
+  daemon().signal(SIGCONT);
+}
+
 TEST_F(PreloadNvccBypass, OfAStageThatCannotBeObservedNamesIt) {
   fs::permissions(write("host", "#!/bin/sh\nexec g++ \"$@\"\n"), fs::perms::owner_all);
   expect_bypass(nvcc({"-cubin", "-ccbin", path("host"), "k.cu"}), {"k.cubin"}, path("host"));

@@ -77,6 +77,41 @@ TEST_F(PreloadNvcc, KeepsCheckoutsApartWhereTheOutputHasTheirPathsOrAModuleId) {
   }
 }
 
+TEST_F(PreloadNvcc, KeepsCheckoutsApartWhereTheOutputHasTheirPathsInAnotherForm) {
+  const std::pair<const char*, Strings> cases[] = {
+      {"#include <string>\nstd::string where() { return __FILE__; }", {"-c", "-O3"}},
+      {"#include <string>\nstd::string where() { return __builtin_FILE(); }", {"-c", "-O3"}},
+      {"__global__ void length(int* to) { *to = sizeof __FILE__; }", {"-cubin"}},
+      {"#include <assert.h>\n__global__ void check(int* x) { assert(*x); }",
+       {"-c", "-Xfatbin", "-compress-all"}},
+  };
+  for (const auto& [source, flags] : cases) {
+    for (const std::string checkout : {"one", "the/other"}) {
+      write(checkout + "/k.cu", source);
+      EXPECT_EQ(counts_of(in_checkout(checkout, flags)), one_miss) << source;
+    }
+  }
+}
+
+TEST_F(PreloadNvcc, ServesAnotherCheckoutDespiteUnusedAssertionsAndFoldersInOptionFiles) {
+  for (const std::string checkout : {"one", "the/other"}) {
+    write(checkout + "/include/value.h",
+          define_value(1) + "#include <assert.h>\ninline __device__ void unused(int x) { assert(x); }\n");
+    write(checkout + "/flags", "-I" + path(checkout + "/include") + "\r\n");
+    EXPECT_EQ(counts(compare_with_plain(in_checkout(checkout, {"-cubin", "-optf", "flags"}), {"out"})),
+              checkout == "one" ? one_miss : one_hit);
+  }
+}
+
+TEST_F(PreloadNvcc, FollowsTheHomeFolderThatItsShellPutsInPlaceOfATilde) {
+  write("one/include/value.h", define_value(2));
+  for (const std::string home : {"one", "the/other"}) {
+    Launch compile = nvcc({"-cubin", "-Xcompiler", "-I ~/include", "k.cu"});
+    compile.environment["HOME"] = path(home);
+    EXPECT_EQ(counts(compare_with_plain(compile, {"k.cubin"})), one_miss);
+  }
+}
+
 TEST_F(PreloadNvcc, FollowsThePathMode) {
   for (const std::string mode : {"portable", "exact"}) {
     for (const std::string checkout : {"one", "the/other"}) {
@@ -137,7 +172,9 @@ TEST_F(PreloadNvcc, HasExplainNameTheFileOrTheVariableThatCausedAMiss) {
   write("one/include/value.h", define_value(2));
   EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr(path("one/include/value.h")));
   compile.environment["CPATH"] = "/nowhere";
-  EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr("the variable CPATH"));
+  EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr("the variable CPATH is new"));
+  compile.environment["CPATH"] = "/elsewhere";
+  EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr("the variable CPATH has changed"));
   compile.command.emplace_back("-use_fast_math");
   EXPECT_THAT(after_a_miss(compile, "explain"), HasSubstr("-use_fast_math"));
 }

@@ -141,6 +141,7 @@ TEST_F(Toolkits, InAFolderThatTheDaemonCannotReadAreAdoptedAndOverwritingThemCha
 
 TEST_F(Toolkits, ThatManyOfferAtOnceAreTakenOnceAndStayWithinTheirBudget) {
   start_daemon({"--adopt", "anyone", "--max-toolkits-size", "380M"});
+  const size_t installed = report({"toolkit", "list"})["toolkits"].size();
   for (const char* patch : {"1", "2"}) {
     const std::string own = patched_copy("own", patch);
     std::list<Process> ranks;
@@ -148,7 +149,7 @@ TEST_F(Toolkits, ThatManyOfferAtOnceAreTakenOnceAndStayWithinTheirBudget) {
       ranks.emplace_back(cachectl_launch(
           {"compile", sample("saxpy.cu"), "--arch", "90", "--toolkit", own, "--no-fallback"}));
     for (Process& rank : ranks) EXPECT_EQ(rank.wait().status, 0) << rank.err();
-    EXPECT_EQ(report({"toolkit", "list"})["toolkits"].size(), 3U);
+    EXPECT_EQ(report({"toolkit", "list"})["toolkits"].size(), installed + 1);
   }
   EXPECT_EQ(figure("compiles"), 2U);
 }
