@@ -1,35 +1,39 @@
 """check.py BUILD PYTHON CLIENT: runs that client of client.py with and without kcache.
 
-A second process under kcache must compile nothing. Each run has a new home, so the client's own caches are
-empty, as they are in a new container, and its build folders have new names.
+A second process under kcache must compile nothing. Each run has an empty home, so the client's own caches are
+empty, as they are in a new container. The last run's home has another name, and so have its build folders.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 
-def run(command, store, check=True):
-    with tempfile.TemporaryDirectory() as home:
-        variables = {
-            "HOME": home,
-            "XDG_CACHE_HOME": store,
-            "XDG_CONFIG_HOME": store,
-            "KCACHE_SYSTEM_SOCKET": f"{store}/no-system-daemon",
-        }
-        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+def run(command, store, home_name="home", check=True):
+    home = Path(store, home_name)
+    home.mkdir()
+    variables = {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": store,
+        "XDG_CONFIG_HOME": store,
+        "KCACHE_SYSTEM_SOCKET": f"{store}/no-system-daemon",
+    }
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    shutil.rmtree(home)
     assert done.returncode == 0 or not check, done.stderr
     return done
 
 
 def check(cachectl, client, store):
     plain = run(client, store).stdout
-    for _ in ("cold", "warm"):
-        done = run([cachectl, "--json", "run", "--summary", "--", *client], store)
-        assert done.stdout == plain, "the code differs from that of a plain run"
+    # nvcc names some symbols for the source's path, so the run that compiles has the plain run's home.
+    for home_name in ("home", "another-home"):
+        done = run([cachectl, "--json", "run", "--summary", "--", *client], store, home_name)
+        assert done.stdout == plain, f"the code differs from that of a plain run, in {home_name}\n{done.stderr}"
     summary = json.loads(done.stderr[done.stderr.rfind("\n{") + 1 :])
     assert not summary["uncovered"], summary
     assert summary["hits"] > 0 and summary["misses"] + summary["bypassed"] == 0, summary
