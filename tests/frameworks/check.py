@@ -30,14 +30,21 @@ def run(command, store, home_name="home", check=True):
 
 def check(cachectl, client, store):
     plain = run(client, store).stdout
-    # nvcc names some symbols for the source's path, so the run that compiles has the plain run's home.
-    for home_name in ("home", "another-home"):
+
+    def summary_in(home_name):
         done = run([cachectl, "--json", "run", "--summary", "--", *client], store, home_name)
-        assert done.stdout == plain, f"the code differs from that of a plain run, in {home_name}\n{done.stderr}"
-    summary = json.loads(done.stderr[done.stderr.rfind("\n{") + 1 :])
-    assert not summary["uncovered"], summary
-    assert summary["hits"] > 0 and summary["misses"] + summary["bypassed"] == 0, summary
-    return f"equal code, and {summary['hits']} hits in a second process"
+        assert done.stdout == plain, f"the code differs from that of a plain run, in {home_name}"
+        return json.loads(done.stderr[done.stderr.rfind("\n{") + 1 :])
+
+    # nvcc names some symbols for the source's path, so the run that compiles has the plain run's home.
+    summary_in("home")
+    # One of FlashInfer's three objects holds its source's path, which is below the home.
+    expected_misses = {"home": 0, "another-home": 1} if client[-1] == "flashinfer" else {"another-home": 0}
+    for home_name, misses in expected_misses.items():
+        summary = summary_in(home_name)
+        assert not summary["uncovered"], summary
+        assert summary["hits"] > 0 and summary["misses"] == misses and summary["bypassed"] == 0, summary
+    return f"equal code, and {summary['hits']} hits in another home"
 
 
 def main(build, python, name):

@@ -232,6 +232,6 @@ def with_extension():
 
 if __name__ == "__main__":
     for code in globals()["with_" + sys.argv[1]](*sys.argv[2:]):
-        # The code is a cubin, a fatbin or PTX.
-        assert code.startswith((b"\x7fELF", b"\x50\xed\x55\xba")) or b".entry" in code
+        # The code is a cubin, a fatbin, PTX or a disassembly.
+        assert code.startswith((b"\x7fELF", b"\x50\xed\x55\xba")) or b".entry" in code or b"Function :" in code
         print(hashlib.sha256(code).hexdigest(), flush=True)

@@ -15,6 +15,13 @@ def device_code(library):
     return section.read_bytes()
 
 
+def disassembly(library):
+    import triton
+
+    tools = Path(triton.__file__).parent / "backends/nvidia/bin"
+    return subprocess.check_output([tools / "cuobjdump", "-sass", library], env={"PATH": str(tools)})
+
+
 def flashinfer_decode():
     os.environ["FLASHINFER_CUDA_ARCH_LIST"] = "9.0a"
     import torch
@@ -23,7 +30,8 @@ def flashinfer_decode():
     half = torch.float16
     module = gen_single_decode_module(half, half, half, 128, 128, 0, False, False)
     assert module.build_and_load().run is not None
-    return device_code(module.get_library_path())
+    # nvcc puts its process id into the names of these sources' symbols, so the bytes of two plain runs differ.
+    return disassembly(module.get_library_path())
 
 
 def torch_extension(cutlass):
