@@ -101,10 +101,11 @@ void nvcc_miss(benchmark::State& state, const char* kernel) {
 void nvvm_hit_of_numba(benchmark::State& state) {
   TestBed bed;
   bed.start_daemon({"--adopt", "anyone"});
-  Launch python = bed.launch({fetched("numba") + "/interpreter", "-c",
-                              "import runpy, site, sys; site.addsitedir(sys.argv[1]); "
-                              "runpy.run_path(sys.argv[2], run_name='__main__')",
-                              fetched("numba"), source_file("tests/frameworks/numba_kernels.py")});
+  const std::string start =
+      "import runpy, site, sys; site.addsitedir(sys.argv[1]); "
+      "runpy.run_path(sys.argv[2], run_name='__main__')";
+  Launch python = bed.launch({fetched("numba") + "/interpreter", "-c", start, fetched("numba"),
+                              source_file("tests/frameworks/numba_kernels.py")});
   python.environment["CUDA_HOME"] = fetched("numba") + "/nvidia/cu13";
   python.environment["PATH"] = "/usr/bin:/bin:/usr/sbin:/sbin";
   std::string ptx;

@@ -25,7 +25,7 @@ void cub_hit(benchmark::State& state) {
   const Request request = request_for_file(sample("cub_reduce.cu"), toolkit_options());
   const Turn hit = hits_on(shared_bed(), {request});
   SteppedRequest watched(shared_bed().socket(), request);
-  require(must(watched.finish()).served == Served::hit && watched.digests_asked() == 0,
+  require(must(watched.finish()).served == core::Served::hit && watched.digests_asked() == 0,
           "the probes were not seen once");
   state.counters["probes"] = static_cast<double>(watched.probed().size());
   compare(state, {ratio, 2}, hit, [&] {

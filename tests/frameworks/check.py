@@ -44,7 +44,7 @@ def check(cachectl, client, store):
         summary = summary_in(home_name)
         assert not summary["uncovered"], summary
         assert summary["hits"] > 0 and summary["misses"] == misses and summary["bypassed"] == 0, summary
-    return f"equal code, and {summary['hits']} hits in another home"
+    return f"equal code; hits in another home: {summary['hits']}"
 
 
 def main(build, python, name):

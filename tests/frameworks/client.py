@@ -115,9 +115,6 @@ def with_link(path, naming, *inputs):
     yield cubin.raw
 
 
-
-
-
 def with_signals():
     """Counts the signals that come before the second kind. Real-time ones are never merged."""
     awaited = {signal.SIGRTMIN, signal.SIGRTMIN + 1}
@@ -233,5 +230,7 @@ def with_extension():
 if __name__ == "__main__":
     for code in globals()["with_" + sys.argv[1]](*sys.argv[2:]):
         # The code is a cubin, a fatbin, PTX or a disassembly.
-        assert code.startswith((b"\x7fELF", b"\x50\xed\x55\xba")) or b".entry" in code or b"Function :" in code
+        assert (
+            code.startswith((b"\x7fELF", b"\x50\xed\x55\xba")) or b".entry" in code or b"Function :" in code
+        )
         print(hashlib.sha256(code).hexdigest(), flush=True)

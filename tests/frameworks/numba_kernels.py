@@ -1,4 +1,4 @@
-"""Compiles a kernel with numba-cuda. As a program, it prints the seconds that libNVVM's step took, and the PTX."""
+"""Compiles a kernel with numba-cuda. As a program, it prints the seconds of libNVVM's step, and the PTX."""
 
 import math
 import time
@@ -21,7 +21,7 @@ def ptx():
 def main():
     seconds, compile_ir = [], nvvm.compile_ir
 
-    # This is all of numba-cuda's work with libNVVM for one kernel: adding, verifying, compiling and getting the result.
+    # This is all of numba-cuda's work with libNVVM for one kernel, from adding modules to getting the PTX.
     def timed(*arguments, **options):
         start = time.perf_counter()
         result = compile_ir(*arguments, **options)

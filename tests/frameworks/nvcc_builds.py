@@ -1,4 +1,4 @@
-"""Real libraries that run nvcc. Each builds below $HOME, loads what it has linked, and returns its device code."""
+"""Real libraries that run nvcc. Each builds below $HOME, loads the result, and returns its device code."""
 
 import ctypes
 import os
@@ -30,7 +30,7 @@ def flashinfer_decode():
     half = torch.float16
     module = gen_single_decode_module(half, half, half, 128, 128, 0, False, False)
     assert module.build_and_load().run is not None
-    # nvcc puts its process id into the names of these sources' symbols, so the bytes of two plain runs differ.
+    # nvcc puts its process id into some symbols' names here, so the bytes of two plain runs differ.
     return disassembly(module.get_library_path())
 
 
@@ -40,7 +40,11 @@ def torch_extension(cutlass):
 
     source = shutil.copy(KERNELS / "cutlass_gemm.cu", Path.home())
     library = load(
-        "gemm", [source], extra_include_paths=[cutlass], build_directory=str(Path.home()), is_python_module=False
+        "gemm",
+        [source],
+        extra_include_paths=[cutlass],
+        build_directory=str(Path.home()),
+        is_python_module=False,
     )
     assert ctypes.CDLL(library).multiply is not None
     return device_code(library)

@@ -1,6 +1,7 @@
-"""nvvm_calls.py TOOLKIT CALL...: makes these calls of libNVVM on one program, and prints all that each leaves.
+"""nvvm_calls.py TOOLKIT CALL...: makes these calls of libNVVM on one program, and prints what each gives.
 
-A call is "add:VALUE", "junk", "libdevice", "private", "verify" or "compile". Options follow the last two after colons.
+A call is "add:VALUE", "junk", "libdevice", "private", "verify" or "compile".
+Options follow the last two after colons.
 """
 
 import ctypes
@@ -9,8 +10,8 @@ import sys
 from pathlib import Path
 
 MODULE = """target triple = "nvptx64-nvidia-cuda"
-target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64\
--v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
+target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32\
+-f64:64:64-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
 declare float @__nv_sinf(float)
 define void @kernelVALUE(float* %place) {
   %angle = load float, float* %place

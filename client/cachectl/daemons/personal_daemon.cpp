@@ -13,8 +13,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "client/cachectl/daemons/personal_store.hpp"
 #include "client/cachectl/daemons/exec_command.hpp"
+#include "client/cachectl/daemons/personal_store.hpp"
 #include "client/transport/endpoints.hpp"
 #include "client/transport/grpc_connection.hpp"
 #include "common/base/text.hpp"
