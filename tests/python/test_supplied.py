@@ -147,13 +147,18 @@ def test_a_waiter_takes_over_from_a_builder_that_is_killed_or_stopped(key, endin
 
 
 def test_ctrl_c_ends_a_wait(key):
-    script = f"import kcache; kcache.get_or_build('mine', '{key}', dict)"
+    # A shell starts its background jobs with SIGINT ignored, and Python would keep that.
+    allow_sigint = "signal.signal(signal.SIGINT, signal.default_int_handler)"
+    script = f"import kcache, signal; {allow_sigint}; kcache.get_or_build('mine', '{key}', dict)"
 
     def build():
         with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as waiter:
-            wait_until(lambda: report("status")["waiting"] == 1)
-            waiter.send_signal(signal.SIGINT)
-            assert "KeyboardInterrupt" in waiter.communicate(timeout=60)[1]
+            try:
+                wait_until(lambda: report("status")["waiting"] == 1)
+                waiter.send_signal(signal.SIGINT)
+                assert "KeyboardInterrupt" in waiter.communicate(timeout=60)[1]
+            finally:
+                waiter.kill()
         return FILES
 
     assert kcache.get_or_build("mine", key, build) == FILES
