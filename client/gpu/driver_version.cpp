@@ -86,7 +86,12 @@ std::string driver_version() {
   if (Driver::is_open()) return version_of(Driver::get());
   // The string is never freed, because programs make calls while they exit.
   static constinit std::atomic<const std::string*> found = nullptr;
-  if (found == nullptr) found = new std::string(find_version());
+  if (found == nullptr) {
+    // Several threads may get here at once, and the first to finish sets the answer.
+    const auto* mine = new std::string(find_version());
+    const std::string* none = nullptr;
+    if (!found.compare_exchange_strong(none, mine)) delete mine;
+  }
   return *found;
 }
 
