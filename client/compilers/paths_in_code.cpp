@@ -28,7 +28,7 @@ std::string strings_in_ptx(std::string_view ptx) {
 }
 
 std::string paths_in_preprocessed(std::string_view source) {
-  // The compiler takes the value of these from the line markers, which name every file that was read.
+  // These two builtins take their path from the line markers, which name every file that was read.
   const bool markers_count =
       contains(source, "__builtin_FILE") || contains(source, "__builtin_source_location");
   std::string paths;

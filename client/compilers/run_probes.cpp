@@ -100,7 +100,8 @@ class ProbeCollector {
     add_fact(Fact::variable, name);
     need_names_in(value);
     need_home_for(value);
-    // nvcc pastes some variables into its commands. A "$" in the dynamic linker's own is that linker's.
+    // nvcc pastes some variables into its commands. Those of the dynamic linker are not checked,
+    // because they may hold "$ORIGIN", which that linker expands itself.
     return name.starts_with("LD_") ? Result<>() : check_shell_leaves_alone(value, "the variable " + name);
   }
 

@@ -97,7 +97,8 @@ PathUse* RunRecord::look_at(const std::string& path) {
   return &use;
 }
 
-// nvcc removes the file before it ends. That call is seen first, so the file is opened then at the latest.
+// nvcc removes its intermediate files before it ends. kcache sees each removal before it happens, so it opens
+// the file then at the latest.
 void RunRecord::keep_open(const std::string& path) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file) {

@@ -1,7 +1,8 @@
 """check.py BUILD PYTHON CLIENT: runs that client of client.py with and without kcache.
 
 A second process under kcache must compile nothing. Each run has an empty home, so the client's own caches are
-empty, as they are in a new container. The last run's home has another name, and so have its build folders.
+empty, as they are in a new container. The last run's home has another name, so it builds in other folders,
+and may compile again only an object that holds its own path.
 """
 
 import json
