@@ -22,6 +22,7 @@ need(PKG_CONFIG_FOUND "pkg-config, without which some libraries cannot be looked
 need_module(grpc grpc++ libgrpc++-dev)
 need_module(nettle nettle nettle-dev)
 need_module(hiredis hiredis libhiredis-dev)
+need_module(openssl openssl>=3 libssl-dev)
 need_module(prometheus prometheus-cpp-pull prometheus-cpp-dev)
 need_module(seccomp libseccomp libseccomp-dev)
 

@@ -3,11 +3,11 @@ add_folder(base ABOVE kcache_common)
 add_folder(store APART database.cpp store_directory.cpp LIBRARIES Found::rocksdb spdlog::spdlog)
 add_folder(toolkits LIBRARIES spdlog::spdlog)
 add_folder(pool)
-add_folder(cluster LIBRARIES PkgConfig::hiredis spdlog::spdlog)
+add_folder(cluster LIBRARIES PkgConfig::hiredis PkgConfig::openssl spdlog::spdlog)
 add_folder(compile LIBRARIES spdlog::spdlog)
 add_folder(cache)
 add_folder(admin LIBRARIES kcache_protobuf)
-add_folder(service LIBRARIES kcache_grpc kcache_standard_protobuf PkgConfig::prometheus)
+add_folder(service LIBRARIES kcache_grpc kcache_standard_protobuf PkgConfig::prometheus spdlog::spdlog)
 # The worker is a program of its own, and may include only common/. Its hooks replace functions of the C library, so
 # the compiler must not see them beside their callers.
 add_folder(worker ABOVE kcache_common OBJECT APART hooks.cpp LIBRARIES PkgConfig::seccomp)

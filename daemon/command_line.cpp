@@ -23,10 +23,12 @@ Result<Settings> CommandLine::settings() const {
   for (const auto& [setting, text] : flags) static_cast<void>(setting->parse(text, settings));
   if (settings.workers == 0) settings.workers = settings.default_workers();
   if (!toolkits.empty()) settings.toolkits = toolkits;
+  if (!bundles.empty()) settings.bundles = bundles;
   const auto absolute = [&](const std::string& path) {
     return path.empty() ? path : (std::filesystem::path(directory) / path).string();
   };
   for (std::string& folder : settings.toolkits) folder = absolute(folder);
+  for (std::string& file : settings.bundles) file = absolute(file);
   for (const Setting& setting : setting_table()) {
     if (setting.has(Setting::is_path))
       static_cast<void>(setting.parse(absolute(setting.format(settings)), settings));
@@ -49,6 +51,10 @@ std::variant<CommandLine, int> parse_command_line(int argc, char** argv) {
   app.add_option("--toolkit", line.toolkits,
                  "A folder with libnvrtc.so.N, or its parent. Default: $CUDA_HOME's")
       ->type_name("DIR")
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  app.add_option("--bundle", line.bundles, "A bundle to serve from, without importing it")
+      ->type_name("FILE")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   for (const Setting& setting : setting_table()) {

@@ -22,6 +22,7 @@ struct CommandLine {
   // If this is set, kcached checks the settings and exits.
   bool check = false;
   std::vector<std::string> toolkits;
+  std::vector<std::string> bundles;
   std::vector<std::pair<const Setting*, std::string>> flags;
 };
 

@@ -73,11 +73,12 @@ class Daemon {
     auto shared = Cluster::open_store(settings_);
     if (!shared) return shared.error();
     shared_ = std::move(*shared);
+    const ServedBundles bundles(settings_.bundles, max_bundle_entry_bytes(settings_));
     // A store that is damaged or removed under the daemon is started anew, on the same sockets.
     while (!is_stopping_) {
       const auto directory = StoreDirectory::open(settings_.store);
       if (!directory) return directory.error();
-      const auto is_lost = serve_store(**directory);
+      const auto is_lost = serve_store(**directory, bundles);
       if (!is_lost) return is_lost.error();
       if (*is_lost) {
         auto moved = (*directory)->set_database_aside("its files are damaged or gone");
@@ -113,13 +114,14 @@ class Daemon {
   }
 
   // Serves until the daemon is told to stop or the store is lost. Returns whether the store was lost.
-  Result<bool> serve_store(const StoreDirectory& directory) {
+  Result<bool> serve_store(const StoreDirectory& directory, const ServedBundles& bundles) {
     const auto worker = installed_file(Folder::libexec, "kcache-worker");
     if (!worker) return worker.error();
     const FileSignature worker_at_start = signature_of(*worker);
     auto database = directory.open_database();
     if (!database) return database.error();
     Store store(std::move(*database), settings_.max_size, settings_.memory_cache);
+    store.serve_also(bundles);
     // A start that fails must leave a store that the earlier release can still open.
     store.set_migration_paused(true);
     if (const std::string kind = network_file_system(settings_.store); !kind.empty()) {
@@ -128,12 +130,12 @@ class Daemon {
           "a local disk",
           kind);
     }
-    Toolkits toolkits(all_tools(), directory.toolkits(), *worker);
+    Toolkits toolkits(all_tools(), directory.toolkits(), *worker, bundles.toolkits());
     if (const auto configured = toolkits.configure(settings_); !configured) return configured.error();
-    if (toolkits.list()->empty())
+    if (toolkits.list()->empty() && !toolkits.may_wait_for_miss())
       spdlog::warn("no CUDA toolkit was found. Only those that are added or adopted will be served");
 
-    const auto server = Server::start(settings_, store, toolkits, shared_.get(), admin_address_);
+    const auto server = Server::start(settings_, store, bundles, toolkits, shared_.get(), admin_address_);
     if (const auto checked = server->check_callers_are_known(); !checked) return checked.error();
     Result<std::shared_ptr<void>> metrics;
     if (!settings_.metrics.empty())
@@ -147,6 +149,10 @@ class Daemon {
     store.set_migration_paused(false);
     spdlog::info("serving {} entries from {} on {}", store.figures().totals.entries,
                  printable(settings_.store), printable(listeners_[0]->path()));
+    for (const auto& bundle : bundles.reports()) {
+      if (bundle.trouble.empty())
+        spdlog::info("serving {} entries from the bundle {}", bundle.entries, printable(bundle.path));
+    }
     notify_systemd("READY=1");
 
     TaskThreads upkeep(1);
@@ -267,6 +273,10 @@ class Daemon {
 Result<> check_named_files(const Settings& settings) {
   const auto shared = Cluster::open_store(settings);
   if (!shared) return shared.error();
+  for (const auto& bundle : ServedBundles(settings.bundles, max_bundle_entry_bytes(settings)).reports()) {
+    if (!bundle.trouble.empty())
+      return Error{ErrorCode::damaged, "bundles: " + bundle.path + " cannot be served"};
+  }
   return check_toolkits(settings);
 }
 

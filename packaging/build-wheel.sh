@@ -11,8 +11,8 @@ conda_platform=linux-${cpu/x86_64/64}
 # gRPC after 1.69 hides who is calling. These releases of gRPC and RocksDB are near to Debian's, which the tests use.
 conda_packages=(
   "gxx_$conda_platform=13" "sysroot_$conda_platform=2.28" cmake ninja patchelf pkg-config
-  cli11=2.3 libgrpc=1.51 libhiredis libnghttp2-static libseccomp libsystemd0 nettle nlohmann_json prometheus-cpp
-  rocksdb=8.5 spdlog tomlplusplus zlib
+  cli11=2.3 libgrpc=1.51 libhiredis libnghttp2-static libseccomp libsystemd0 nettle nlohmann_json openssl=3
+  prometheus-cpp rocksdb=8.5 spdlog tomlplusplus zlib
 )
 # conda-forge lacks these headers and .proto files, and nanopb. None of them depends on the release of glibc.
 install_packages grpc-proto libnanopb-dev libsystemd-dev nanopb python3

@@ -27,8 +27,11 @@ set(health "${out}/grpc/health/v1/health")
 set(reflection "${out}/grpc/reflection/v1/reflection")
 add_custom_command(
   OUTPUT "${health}.pb.cc" "${health}.pb.h" "${reflection}.pb.cc" "${reflection}.pb.h"
+         "${health}.grpc.pb.cc" "${health}.grpc.pb.h"
   COMMAND protobuf::protoc "-I${GRPC_PROTO_DIR}" "--cpp_out=${out}"
     grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto
+  COMMAND protobuf::protoc "-I${GRPC_PROTO_DIR}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
+    grpc/health/v1/health.proto
   VERBATIM)
 add_custom_target(kcache_generate DEPENDS "${cache}.pb.cc" "${health}.pb.cc")
 
@@ -50,8 +53,8 @@ target_link_libraries(kcache_admin_lite PUBLIC "${PROTOBUF_LITE_LIBRARY}")
 add_generated_library(kcache_grpc "${cache}.grpc.pb.cc")
 target_link_libraries(kcache_grpc PUBLIC kcache_protobuf PkgConfig::grpc)
 
-add_generated_library(kcache_standard_protobuf "${health}.pb.cc" "${reflection}.pb.cc")
-target_link_libraries(kcache_standard_protobuf PUBLIC protobuf::libprotobuf)
+add_generated_library(kcache_standard_protobuf "${health}.pb.cc" "${health}.grpc.pb.cc" "${reflection}.pb.cc")
+target_link_libraries(kcache_standard_protobuf PUBLIC protobuf::libprotobuf PkgConfig::grpc)
 
 add_generated_library(kcache_nanopb "${cache}.nanopb.c")
 target_link_libraries(kcache_nanopb PUBLIC Found::nanopb)

@@ -32,7 +32,7 @@ endfunction()
 
 # The test files lie in the same folders as the code that they test. They are grouped into programs by what they need.
 add_tests(library-tests
-  SOURCES client/library/cancelling_test.cpp client/library/compiling_test.cpp
+  SOURCES client/library/cancelling_test.cpp client/library/compiling_test.cpp client/library/exiting_test.cpp
     client/library/headers_in_memory_test.cpp client/library/host_test.cpp client/library/launching_test.cpp
     client/library/process_test.cpp client/library/programs_test.cpp client/library/supplied_test.cpp
   LIBRARIES kcache cuda_headers
@@ -42,8 +42,9 @@ gtest_discover_tests(library-tests TEST_PREFIX OnRealGpu. TEST_FILTER "Launching
 
 add_tests(cache-tests
   SOURCES common/tools/shout/shout_test.cpp daemon/cache/build_lookup_test.cpp daemon/cache/cache_test.cpp
-    daemon/cache/lookup_test.cpp
+    daemon/base/fair_threads_test.cpp daemon/cache/lookup_test.cpp
     daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/cluster/redis_test.cpp
+    daemon/cluster/certificates_test.cpp daemon/cluster/routing_test.cpp
     daemon/compile/snapshot_cuts_test.cpp daemon/compile/snapshot_policy_test.cpp daemon/pool/fair_queue_test.cpp
   LIBRARIES kcache_daemon_cache shout_tool)
 if(KCACHE_SANITIZE STREQUAL "thread")
@@ -52,25 +53,26 @@ endif()
 
 add_tests(unit-tests
   SOURCES common/base/base_test.cpp common/binary/binary_test.cpp common/files/files_test.cpp
-    common/request/output_format_test.cpp common/toml/toml_test.cpp common/tools/nvrtc/planning_test.cpp
-    daemon/base/capacity_test.cpp
+    common/request/kernel_symbols_test.cpp common/request/output_format_test.cpp common/toml/toml_test.cpp
+    common/tools/nvrtc/planning_test.cpp daemon/base/capacity_test.cpp
     daemon/store/migration_test.cpp daemon/store/store_model_test.cpp daemon/store/store_test.cpp fuzz/seeds_test.cpp
   LIBRARIES kcache_fuzz_targets cuda_headers)
 
 add_tests(e2e-tests
   SOURCES client/cachectl/cachectl_test.cpp client/cachectl/inspection_test.cpp
     client/cachectl/personal_daemon_test.cpp client/cachectl/releases_test.cpp client/cachectl/summary_test.cpp
-    client/cachectl/warming_test.cpp
+    client/cachectl/listing_test.cpp client/cachectl/warming_test.cpp
     client/preload/loading_test.cpp client/preload/preload_test.cpp
     common/files/headers_test.cpp common/files/paths_test.cpp common/tools/nvjitlink/links_test.cpp
     common/tools/nvrtc/requests_test.cpp
     daemon/cluster/cluster_test.cpp daemon/compile/joining_test.cpp daemon/compile/snapshots_test.cpp
     daemon/daemon_test.cpp daemon/random_test.cpp daemon/service/limits_test.cpp daemon/service/service_test.cpp
     daemon/service/scopes_test.cpp daemon/service/stock_client_test.cpp daemon/service/users_test.cpp
-    daemon/store/disk_test.cpp
+    daemon/service/watching_test.cpp daemon/store/disk_test.cpp daemon/store/served_bundles_test.cpp
     daemon/toolkits/toolkits_test.cpp daemon/worker/workers_test.cpp
+    daemon/cluster/takeover_test.cpp daemon/cluster/tls_test.cpp daemon/cluster/topology_test.cpp
     packaging/install_test.cpp
-  LIBRARIES kcache_grpc nlohmann_json::nlohmann_json)
+  LIBRARIES kcache_grpc kcache_standard_protobuf nlohmann_json::nlohmann_json)
 
 if(NOT KCACHE_SANITIZE)
   # These run NVIDIA's programs and Python with libkcache.so in them, which a sanitiser does not allow.
@@ -78,6 +80,12 @@ if(NOT KCACHE_SANITIZE)
     SOURCES client/compilers/nvcc_bypass_test.cpp client/compilers/nvcc_random_test.cpp client/compilers/nvcc_test.cpp
       client/preload/nvvm_test.cpp client/preload/ptx_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json)
+  add_tests(job-tests
+    SOURCES client/cachectl/hidden_compiles_test.cpp client/cachectl/personal_store_test.cpp
+      client/cachectl/run_trace_test.cpp support/process_test.cpp
+    LIBRARIES nlohmann_json::nlohmann_json)
+  # These search the C library's heap, which a sanitiser replaces.
+  add_tests(heap-tests SOURCES common/tools/nvrtc/compiler_heap_test.cpp common/tools/nvrtc/program_name_copies_test.cpp)
   add_test(NAME IncludeCheck.FailsOnEachKindOfFault COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes_test.sh")
   # The oldest release, the default one and the newest. tests/toolkits/run.sh takes all.
   foreach(release 12.0 13.0 13.5)
@@ -85,8 +93,8 @@ if(NOT KCACHE_SANITIZE)
     set_tests_properties(ToolkitMatrix.${release} PROPERTIES TIMEOUT 600 ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
   endforeach()
   add_executable(kcache-bench
-    bench/cluster.cpp bench/compilers.cpp bench/compiling.cpp bench/library.cpp bench/load.cpp bench/main.cpp
-    bench/misses.cpp bench/store.cpp bench/supplied.cpp)
+    bench/cluster.cpp bench/compilers.cpp bench/compiling.cpp bench/growth.cpp bench/library.cpp bench/load.cpp
+    bench/main.cpp bench/misses.cpp bench/other_users.cpp bench/store.cpp bench/supplied.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)
   set_target_properties(kcache-bench PROPERTIES UNITY_BUILD ON)
   target_link_libraries(kcache-bench PRIVATE kcache_test_support kcache kcache_daemon_store benchmark::benchmark

@@ -9,7 +9,8 @@ source packaging/setup.sh
 source tests/toolkits/wheels.sh
 
 install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev \
-  binutils curl locales mount patchelf python3 redis-server redis-tools runsc squashfs-tools systemd valgrind
+  binutils ca-certificates curl locales mount openssl patchelf python3 redis-server redis-tools runsc \
+  squashfs-tools systemd valgrind
 provide_toolkit
 provide_wheels cuda-12 nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-nvjitlink-cu12==12.9.86
 provide_wheels cuda-11 nvidia-cuda-nvrtc-cu11==11.8.89

@@ -5,6 +5,7 @@
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/option_parsing.hpp"
 #include "client/cachectl/output/report.hpp"
+#include "client/cachectl/output/users.hpp"
 #include "client/transport/endpoints.hpp"
 
 namespace kcache::core {
@@ -93,7 +94,7 @@ class CommandLine {
                "Such as sm_90, or native-a for the first GPU's with its extensions. Default: native")
         ->type_name("ARCH");
     add_parsed(command, "--driver", code_.driver, parse_driver,
-               "Such as 13.0. Default: this machine's, or none")
+               "Such as 13.0, or any. Default: this machine's, or none")
         ->type_name("VERSION");
     add_parsed(command, "--toolkit", code_.toolkit, parse_text, "Default: $CUDA_HOME, or the daemon's choice")
         ->type_name("DIR");
@@ -143,6 +144,8 @@ class CommandLine {
     add_parsed(run, "--record", running_.record, parse_text,
                "Write what it compiled to a manifest for \"warm\"")
         ->type_name("MANIFEST");
+    add_parsed(run, "--trace", running_.trace, parse_text, "Write a Perfetto timeline of all its compiles")
+        ->type_name("FILE");
     run.footer("The command goes after --, as in: cachectl run -- python train.py");
 
     CLI::App& env = add(app_, "env", "Print the environment that \"run\" sets, for a shell to evaluate",
@@ -157,7 +160,8 @@ class CommandLine {
         ->delimiter(',')
         ->transform(each(parse_arch))
         ->type_name("ARCH,...");
-    add_repeated(warm, "--driver", warm_.drivers, "Default: the manifest's, or this machine's")
+    add_repeated(warm, "--driver", warm_.drivers,
+                 "Such as 13.0, or any. Default: the manifest's, or this machine's")
         ->delimiter(',')
         ->transform(each(parse_driver))
         ->type_name("VERSION,...");
@@ -168,13 +172,14 @@ class CommandLine {
   void describe_entries() {
     CLI::App& list = add_query(app_, "list", "List entries", [this] { return run_list(list_, json_); });
     list.add_option("--sort", list_.sort, "Default: used")
-        ->check(CLI::IsMember({"used", "created", "size", "time", "name"}));
+        ->check(CLI::IsMember({"used", "created", "size", "time", "name", "hits"}));
     list.add_flag("--reverse", list_.reverse, "Oldest or smallest first");
     add_parsed(list, "--arch", list_.arch, parse_arch, "Only entries for this architecture")
         ->type_name("ARCH");
     add_parsed(list, "--tool", list_.tool, parse_text, "Only entries of this tool, such as NVRTC or triton")
         ->type_name("TOOL");
-    list.add_option("--name", list_.name, "Only entries with this text in their name");
+    list.add_option("--name", list_.name, "Only entries with this text in their name or a kernel's");
+    add_parsed(list, "--user", list_.user, parse_user, "Only entries of this user")->type_name("NAME|UID");
     list.add_option_function<uint32_t>(
             "--limit", [this](uint32_t limit) { list_.limit = limit; },
             "Entries on a page. Default: 50 at a terminal, else all")
@@ -202,8 +207,11 @@ class CommandLine {
     add_parsed(purge, "--arch", purge_.arch, parse_arch, "Entries for this architecture")->type_name("ARCH");
     add_parsed(purge, "--tool", purge_.tool, parse_text, "Entries of this tool, such as NVRTC or triton")
         ->type_name("TOOL");
-    add_parsed(purge, "--name", purge_.name, parse_text, "Entries with this text in their name")
+    add_parsed(purge, "--name", purge_.name, parse_text, "Entries with this text in their name or a kernel's")
         ->type_name("TEXT");
+    add_parsed(purge, "--user", purge_.user, parse_user, "Entries of this user")->type_name("NAME|UID");
+    add_parsed(purge, "--toolkit", purge_.toolkit, parse_text, "Entries of this toolkit")
+        ->type_name("VERSION|DIGEST|DIR");
     add_parsed(purge, "--older-than", purge_.older_than, parse_age, "Entries not used for this long")
         ->type_name("30d");
     CLI::Option* stale =
@@ -214,10 +222,10 @@ class CommandLine {
     purge.add_flag("--cluster", purge_.cluster, "From the cluster too");
     purge.add_flag("--dry-run", purge_.dry_run, "Count, but remove nothing");
     purge.callback([this] {
-      if (purge_.keys.empty() && !purge_.all && purge_.arch.empty() && purge_.older_than.count() == 0 &&
-          !purge_.stale && purge_.tool.empty() && purge_.name.empty()) {
+      if (purge_.keys.empty() && !purge_.all && !purge_.has_filter()) {
         throw CLI::ValidationError(
-            "say what to purge: keys, --all, --arch, --tool, --name, --older-than or --stale");
+            "say what to purge: keys, --all, --arch, --tool, --name, --user, --toolkit, --older-than or "
+            "--stale");
       }
     });
 
@@ -256,8 +264,14 @@ class CommandLine {
 
   void describe_daemon() {
     add_query(app_, "status", "Show the daemon and what it is doing", [this] { return run_status(json_); });
-    add_query(app_, "stats", "Show hits, misses, time saved and the size of the store",
-              [this] { return run_stats(json_); });
+    add_query(app_, "stats", "Show hits, misses, time saved and the size of the store", [this] {
+      return run_stats(zero_, json_);
+    }).add_flag("--zero", zero_, "Set the counters to zero first");
+    CLI::App& top = add_query(app_, "top", "Show live what is compiling, queued and hitting, and for whom",
+                              [this] { return run_top(interval_, once_, json_); });
+    add_parsed(top, "--interval", interval_, parse_interval, "The time between two screens. Default: 1s")
+        ->type_name("DURATION");
+    top.add_flag("--once", once_, "Report on one interval and exit, as it does in a pipe or with --json");
     add_query(app_, "doctor", "Check the set-up, and say how to fix it",
               [this] { return run_doctor(json_); });
     CLI::App& start = add(app_, "start", "Start a personal daemon",
@@ -278,6 +292,9 @@ class CommandLine {
   bool personal_ = false;
   bool foreground_ = false;
   bool dockerfile_ = false;
+  bool zero_ = false;
+  bool once_ = false;
+  std::chrono::milliseconds interval_ = std::chrono::seconds(1);
   std::string operand_;
   std::vector<std::string> toolkits_;
   CodeArguments code_;

@@ -44,6 +44,13 @@ inline Result<std::chrono::milliseconds> parse_age(const std::string& text) {
   return std::max(*age, std::chrono::milliseconds(1));
 }
 
+inline Result<std::chrono::milliseconds> parse_interval(const std::string& text) {
+  auto interval = parse_duration(text);
+  if (interval && *interval < std::chrono::milliseconds(10))
+    return Error{ErrorCode::invalid_argument, in_quotes(text) + " is shorter than 10ms"};
+  return interval;
+}
+
 // Adds a flag that may be repeated. Each use takes one value, so that the flag does not consume FILE.
 inline CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
                                  const std::string& help) {

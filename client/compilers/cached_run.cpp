@@ -8,6 +8,7 @@
 #include "client/compilers/facts.hpp"
 #include "client/compilers/run_probes.hpp"
 #include "client/library/client_pool.hpp"
+#include "client/process/run_trace.hpp"
 #include "client/process/supervisor.hpp"
 #include "common/base/text.hpp"
 
@@ -33,11 +34,17 @@ Result<Supply> make_supply(const PreparedCommand& prepared, const FinishedRun& r
   return supply;
 }
 
+// The real program runs after kcache_run_compiler() has returned, so its slice ends when the process exits.
+void end_at_exit(TraceSlice slice) {
+  if (!is_run_traced()) return;
+  static const TraceSlice kept = std::move(slice);
+}
+
 // Holds the run of this process's own command. It is a local variable of kcache_run_compiler(), on the main
 // thread.
 class CachedRun {
  public:
-  explicit CachedRun(const char* tool) : request_{tool, "", ""} {}
+  explicit CachedRun(const char* tool) : request_{tool, "", ""}, slice_(tool, "") {}
 
   // Returns the wait status to end with, or nothing if the real program is still to run.
   std::optional<int> run(std::vector<std::string> arguments) {
@@ -48,16 +55,19 @@ class CachedRun {
     const Command& command = prepared->command;
     request_.name =
         command.ignores_source_name ? "PTX" : file_name(command.values_of(Word::Kind::source).front());
+    slice_.rename(request_.name);
     request_.observe = [&](const PathList& probes, bool want_digests) {
       return observe_probes(probes, want_digests, *prepared);
     };
 
     auto answer = pool_->find_or_lease(request_);
+    slice_.end_step("lookup");
     if (!answer) return bypass(answer.error());
     auto* found = std::get_if<Compiled>(&*answer);
     if (found == nullptr) return build(*prepared, *std::get<std::unique_ptr<HeldLease>>(*answer));
     if (const auto delivered = deliver_outputs(found->output.files, *prepared); !delivered)
       return bypass(delivered.error());
+    slice_.end(*found);
     pool_->note(request_, std::move(*found));
     return 0;
   }
@@ -71,26 +81,30 @@ class CachedRun {
     // Signals were blocked so that they could be passed on. From here on, they end this process.
     sigprocmask(SIG_SETMASK, &usual, nullptr);
     if (!run) return bypass(run.error());
+    slice_.end_step("build");
     const auto took = std::chrono::round<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
     auto supply = make_supply(prepared, *run);
     if (supply) supply->build_ms = static_cast<uint64_t>(took.count());
     const Result<Compiled> receipt =
         supply ? lease.supply(*supply, pool_->options().patience) : supply.error();
-    if (receipt) {
-      pool_->note(request_, receipt);
-    } else {
-      bypass(receipt.error());
-    }
+    const Compiled outcome = receipt ? *receipt : Compiled{{}, Served::local, {}, receipt.error()};
+    if (receipt) slice_.end_step("store");
+    slice_.end(outcome);
+    pool_->note(request_, outcome);
     return run->wait_status;
   }
 
+  // Leaves the work to the real program.
   std::nullopt_t bypass(const Error& reason) {
+    slice_.set_bypass(reason);
+    end_at_exit(std::move(slice_));
     pool_->note(request_, Compiled{{}, Served::local, {}, reason});
     return std::nullopt;
   }
 
   const std::shared_ptr<ClientPool> pool_ = std::make_shared<ClientPool>(kcache_client_options{});
   BuildRequest request_;
+  TraceSlice slice_;
 };
 
 }  // namespace

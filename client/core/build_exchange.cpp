@@ -38,8 +38,8 @@ Result<BuildReply> await_build_reply(ItemStream& stream, uint64_t id, std::chron
 
 Result<> send_supply(ItemStream& stream, uint64_t id, const Supply& supply) {
   const std::string_view files = supply.files;
-  for (size_t at = 0; at < files.size(); at += max_piece_bytes) {
-    stream.send(id, encode_files_piece(id, at == 0 ? files.size() : 0, files.substr(at, max_piece_bytes)));
+  for (size_t at = 0; at < files.size(); at += sent_part_bytes) {
+    stream.send(id, encode_files_piece(id, at == 0 ? files.size() : 0, files.substr(at, sent_part_bytes)));
     if (auto sent = stream.transmit(); !sent) return sent;
   }
   stream.send(id, encode_supply(id, supply));

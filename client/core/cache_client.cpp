@@ -6,6 +6,7 @@
 
 #include "client/process/cancellation.hpp"
 #include "client/process/process_context.hpp"
+#include "client/process/run_trace.hpp"
 #include "client/process/scope_secret.hpp"
 #include "client/toolkit/in_process.hpp"
 #include "client/transport/silent_daemons.hpp"
@@ -14,12 +15,26 @@
 #include "common/tools/validation.hpp"
 
 namespace kcache::core {
+namespace {
+
+// Gives the request a slice in the trace of "cachectl run", which lasts until the request ends.
+void add_to_trace(PendingRequest& pending) {
+  // The trace is to show the job as it would run anyway, unless the caller wants a trace of its own.
+  if (!std::exchange(pending.request->trace, true)) pending.request->trace_keeps_snapshots = true;
+  pending.done = [slice = std::make_shared<TraceSlice>(*pending.request),
+                  done = std::move(pending.done)](Result<Compiled> result) {
+    slice->end(result);
+    done(std::move(result));
+  };
+}
+
+}  // namespace
 
 // The request names its toolkit as it was last seen. The client checks for a change while the daemon works,
 // so the check adds no time to a hit. If the toolkit has changed, the request is sent again.
 Result<Compiled> CacheClient::compile(Request& request) {
   const auto toolkit = toolkits_.find({request.tool, request.toolkit_place});
-  if (toolkit == toolkits_.end() || !toolkit->second.is_settled())
+  if (toolkit == toolkits_.end() || !toolkit->second.is_settled() || is_run_traced())
     return std::move(compile({&request, 1}).front());
   if (const auto prepared = prepare(request); !prepared)
     return fall_back(options_, request, prepared.error());
@@ -58,7 +73,10 @@ bool CacheClient::must_fall_back(const Options& options, const Request& request,
 
 Result<Compiled> CacheClient::fall_back(const Options& options, const Request& request,
                                         Result<Compiled> result) {
-  if (must_fall_back(options, request, result)) return compile_in_process(request, result.error());
+  if (!must_fall_back(options, request, result)) return result;
+  TraceSlice slice(request);
+  result = compile_in_process(request, result.error());
+  slice.end(result);
   return result;
 }
 
@@ -83,6 +101,7 @@ std::deque<PendingRequest> CacheClient::prepare(std::deque<PendingRequest> reque
   std::erase_if(toolkits_, [](const auto& known) { return !known.second.is_current(); });
   std::deque<PendingRequest> prepared;
   for (PendingRequest& pending : requests) {
+    if (is_run_traced() && !pending.request->adds_toolkit) add_to_trace(pending);
     const Result<> ready = prepare(*pending.request);
     if (ready) {
       prepared.push_back(std::move(pending));

@@ -28,6 +28,7 @@ struct Link {
   int make_real(const Error& reason) {
     if (is_real) return success;
     is_real = true;
+    bypass = reason;
     if (answer) {
       note_bypass(request, reason.message, &*answer);
     } else {
@@ -40,6 +41,7 @@ struct Link {
 
   // Calls make_real(), and passes the call to the real library if that succeeds.
   int pass_on(const Call& call, const Error& reason) {
+    if (is_real) trace_bypass(request, bypass);
     const int status = make_real(reason);
     if (status != success) return status;
     return call.pass_on_for_status();
@@ -51,6 +53,8 @@ struct Link {
   // The real link has been given this many inputs.
   size_t added = 0;
   bool is_real = false;
+  // This says why the link is real.
+  Error bypass;
   // This is the result of linking the first input alone. It is kept until another input is added.
   std::optional<Compiled> trial;
   // This is set once the cache has completed the link.

@@ -11,6 +11,7 @@
 #include "client/gpu/driver_version.hpp"
 #include "client/intercept/rebinding.hpp"
 #include "client/process/process_context.hpp"
+#include "client/process/run_trace.hpp"
 #include "common/tools/nvjitlink/nvjitlink.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
@@ -35,8 +36,15 @@ ClientPool& pool() {
   return **SharedPool::made;
 }
 
-// This is true while the thread is in a call that came through the preload library.
-thread_local bool is_intercepting = false;
+// This is set while the thread is in a call that came through the preload library. The slice stays empty
+// unless that call is bypassed.
+thread_local TraceSlice* slice_of_call = nullptr;
+
+// A bypass that is noticed outside an intercepted call cannot be timed, so its slice ends at once.
+void keep_until_call_ends(TraceSlice slice, const Error& reason) {
+  slice.set_bypass(reason);
+  if (slice_of_call != nullptr) *slice_of_call = std::move(slice);
+}
 
 // Describes a library whose calls are intercepted. All instances are constants.
 struct Api {
@@ -96,7 +104,12 @@ Result<Compiled> ask_cache(Request& request, const RealLibrary& library) {
   return pool().ask(request);
 }
 
+void trace_bypass(const Request& request, const Error& reason) {
+  keep_until_call_ends(TraceSlice(request), reason);
+}
+
 void note_result(const Request& request, const Result<Compiled>& result) {
+  if (!result) trace_bypass(request, result.error());
   pool().note(request, result, ClientPool::OnError::caller_compiles);
 }
 
@@ -106,6 +119,7 @@ void note_bypass(const Request& request, const std::string& reason, const Compil
 }
 
 void note_ptx_bypass(const Error& reason) {
+  keep_until_call_ends(TraceSlice("ptxas", "PTX"), reason);
   pool().note(BuildRequest{"ptxas", "", "PTX"}, Compiled{{}, Served::local, {}, reason});
 }
 
@@ -132,14 +146,15 @@ extern "C" intptr_t kcache_intercept(const char* symbol, void* real, const uintp
   using namespace kcache::core;
   const Api& api = api_of(symbol);
   const Call call = parse_call(symbol, api, real, arguments);
-  const bool was_intercepting = std::exchange(is_intercepting, true);
+  TraceSlice slice;
+  TraceSlice* const slice_of_outer_call = std::exchange(slice_of_call, &slice);
   intptr_t result = 0;
   try {
     result = api.intercept(call);
   } catch (const std::bad_alloc&) {
     result = api.out_of_memory;
   }
-  is_intercepting = was_intercepting;
+  slice_of_call = slice_of_outer_call;
   return result;
 }
 
@@ -148,7 +163,7 @@ extern "C" intptr_t kcache_intercept(const char* symbol, void* real, const uintp
 // bypass.
 extern "C" void kcache_notice_compile(const char* library) {
   using namespace kcache::core;
-  if (is_intercepting || InsideCompiler::is_this_thread()) return;
+  if (slice_of_call != nullptr || InsideCompiler::is_this_thread()) return;
   try {
     const Request request = compile_request("a program", "");
     const auto toolkit = OwnToolkit::find(nvrtc_tool(), library);

@@ -75,6 +75,10 @@ void note_result(const Request& request, const Result<Compiled>& result);
 // that saved no work after all, and its count is taken back.
 void note_bypass(const Request& request, const std::string& reason, const Compiled* noted = nullptr);
 
+// Gives the rest of this thread's intercepted call a slice in the trace of "cachectl run", as work of the
+// real library. The functions that count a bypass call this themselves.
+void trace_bypass(const Request& request, const Error& reason);
+
 // Counts a bypass for PTX that is left to the driver's compiler.
 void note_ptx_bypass(const Error& reason);
 

@@ -4,9 +4,11 @@
 
 #include "client/library/toolkit_folders.hpp"
 #include "client/process/background.hpp"
+#include "client/toolkit/background_use.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/os/shared_library.hpp"
+#include "common/request/kernel_symbols.hpp"
 
 namespace kcache::core {
 namespace {
@@ -21,7 +23,10 @@ Result<SharedLibrary> open_nvfatbin(const std::string& toolkit_place) {
   const LoadingLibrary loading;
   for (const std::string& folder : folders) {
     for (const char* name : {"libnvfatbin.so.13", "libnvfatbin.so.12"}) {
-      if (auto library = SharedLibrary::open({folder + name})) return library;
+      auto library = SharedLibrary::open({folder + name});
+      if (!library) continue;
+      if (const auto prepared = prepare_for_background_use(folder + name); !prepared) return prepared.error();
+      return library;
     }
   }
   return Error{ErrorCode::not_found, "a fatbin needs libnvfatbin of CUDA 12.4 or later, which is neither " +
@@ -86,11 +91,12 @@ ProgramHandle make_fatbin(const kcache_source& source, std::span<ProgramHandle> 
       return fail({ErrorCode::invalid_argument, "a name expression of " + printable(part->name) +
                                                     " has different lowered names on these architectures"});
   }
-  std::optional<ExitDelay> delay;
-  if (is_background_thread() && !delay.emplace()) return fail(CancelScope::error());
-  const auto nvfatbin = open_nvfatbin(source.request.toolkit_place);
-  if (!nvfatbin) return fail(nvfatbin.error());
-  auto fatbin = pack_fatbin(*nvfatbin, source, parts);
+  Result<std::string> fatbin;
+  const auto open_and_pack = [&] {
+    const auto nvfatbin = open_nvfatbin(source.request.toolkit_place);
+    fatbin = nvfatbin ? pack_fatbin(*nvfatbin, source, parts) : nvfatbin.error();
+  };
+  if (!run_before_exit(open_and_pack)) return fail(CancelScope::error());
   if (!fatbin) return fail(fatbin.error());
 
   ProgramHandle program(new kcache_program);

@@ -6,6 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/binary/cubin.hpp"
+#include "common/request/kernel_symbols.hpp"
 #include "common/tools/tool.hpp"
 
 using namespace kcache::core;
@@ -90,20 +91,6 @@ ProgramHandle kcache::core::failed_program(Error error) {
   ProgramHandle program(new kcache_program);
   program->error = std::move(error);
   return program;
-}
-
-std::vector<std::string> kcache::core::kernel_symbols(const CompileOutput& output) {
-  std::vector<std::string> symbols;
-  if (const auto cubin = read_cubin(output.cubin)) {
-    for (const KernelFigures& kernel : cubin->kernels) symbols.push_back(kernel.name);
-    return symbols;
-  }
-  constexpr std::string_view entry = ".entry ";
-  for (size_t at = output.ptx.find(entry); at != std::string::npos; at = output.ptx.find(entry, at)) {
-    at += entry.size();
-    symbols.push_back(output.ptx.substr(at, output.ptx.find_first_of("( \n", at) - at));
-  }
-  return symbols;
 }
 
 Result<> kcache::core::hand_over(ProgramHandle program, kcache_program** out) {

@@ -90,8 +90,6 @@ ProgramHandle make_program(const Request& request, Result<Compiled> result);
 // Returns a program that has no name, and holds only this error.
 ProgramHandle failed_program(Error error);
 
-std::vector<std::string> kernel_symbols(const CompileOutput& output);
-
 // Gives the program to a caller of the C interface, and returns its error.
 Result<> hand_over(ProgramHandle program, kcache_program** out);
 

@@ -13,12 +13,16 @@ SuppliedBuild::~SuppliedBuild() {
   // Any status but success counts as a failure.
   result_.output.status = EXIT_FAILURE;
   lease_.reset();
+  slice_.end(result_);
   pool_->note(request_, result_);
 }
 
 Result<> SuppliedBuild::begin() {
   if (auto valid = validate(request_); !valid) return valid;
-  if (const auto asked = ask_daemon(); !asked) {
+  slice_ = TraceSlice(request_.tool, request_.name);
+  const Result<> asked = ask_daemon();
+  slice_.end_step("lookup");
+  if (!asked) {
     result_ = {};
     if (auto allowed = bypass(asked.error()); !allowed) return allowed;
   } else if (!lease_) {
@@ -62,8 +66,10 @@ Result<> SuppliedBuild::depend_on(const std::string& path) {
 Result<> SuppliedBuild::finish() {
   if (auto building = check_is_building(); !building) return building;
   result_.output.files = writer_.take();
+  slice_.end_step("build");
   if (lease_) {
     const Result<Compiled> receipt = supply();
+    slice_.end_step("store");
     lease_.reset();
     if (receipt) {
       result_.served = Served::compiled;
@@ -99,6 +105,7 @@ Result<> SuppliedBuild::check_is_building() const {
 Result<> SuppliedBuild::bypass(const Error& reason) {
   const bool may_go_on = pool_->options().fallback || reason.code == ErrorCode::disabled;
   if (reason.code == ErrorCode::cancelled || !may_go_on) {
+    slice_.end(reason);
     pool_->note(request_, reason);
     return reason;
   }
@@ -118,6 +125,8 @@ void SuppliedBuild::conclude() {
   state_ = State::done;
   if (result_.key) key_ = result_.key->hex();
   if (request_.name.empty() && !files_.empty()) request_.name = files_.front().name;
+  slice_.rename(request_.name);
+  slice_.end(result_);
   // A Result owns its value, so the note is made of a copy without the files.
   Compiled noted{{}, result_.served, result_.key, result_.bypass};
   noted.output.compile_ms = result_.output.compile_ms;

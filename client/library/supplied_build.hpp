@@ -2,6 +2,7 @@
 
 #include "client/core/build_dependencies.hpp"
 #include "client/library/client_pool.hpp"
+#include "client/process/run_trace.hpp"
 #include "common/request/file_set.hpp"
 
 namespace kcache::core {
@@ -63,6 +64,7 @@ class SuppliedBuild {
   Compiled result_;
   std::vector<File> files_;
   std::string key_;
+  TraceSlice slice_;
 };
 
 }  // namespace kcache::core

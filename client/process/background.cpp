@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <deque>
+#include <future>
 #include <thread>
 #include <utility>
 
@@ -38,7 +39,6 @@ Background& background() KCACHE_REQUIRES(background_mutex) {
 }
 
 void run_tasks() {
-  is_in_background = true;
   for (;;) {
     std::function<void()> task;
     {
@@ -55,15 +55,6 @@ void run_tasks() {
   }
 }
 
-void wait_for_exit_delays() {
-  const CancelScope never(nullptr);
-  static_cast<void>(wait_for_room([] {
-    const Lock lock(background_mutex);
-    background().is_exiting = true;
-    return background().exit_delays == 0;
-  }));
-}
-
 // exit() destroys its thread's thread_local objects before it runs any handler. So a destructor waits before
 // even those handlers that NVRTC registers during a compile. It is given to the C library directly, because
 // some builds of libstdc++ would run it as one more handler. The library is nearly always loaded on the main
@@ -72,10 +63,35 @@ void wait_for_exit_delays() {
   thread_local bool is_watching = false;
   if (std::exchange(is_watching, true)) return;
   const auto on_thread_exit = [](void* /*object*/) {
-    if (thread_id() == getpid()) wait_for_exit_delays();
+    if (thread_id() == getpid()) wait_for_background_compilers();
   };
   add_thread_destructor(on_thread_exit, nullptr, &background_mutex);
 }
+
+// exit() waits until every ExitDelay is gone, and none can be had after that. It is a local variable of a
+// background thread.
+class ExitDelay {
+ public:
+  ExitDelay() {
+    const Lock lock(background_mutex);
+    // This handler serves an exit() on a thread other than the main one, until a compiler has been loaded.
+    [[maybe_unused]] static const int registered = std::atexit(wait_for_background_compilers);
+    is_held_ = !background().is_exiting;
+    if (is_held_) ++background().exit_delays;
+  }
+  ExitDelay(const ExitDelay&) = delete;
+  ExitDelay& operator=(const ExitDelay&) = delete;
+  ~ExitDelay() {
+    const Lock lock(background_mutex);
+    if (is_held_) --background().exit_delays;
+  }
+
+  // Returns false if the process is exiting already.
+  explicit operator bool() const { return is_held_; }
+
+ private:
+  bool is_held_ = false;
+};
 
 }  // namespace
 
@@ -87,7 +103,10 @@ Result<> start_thread(std::function<void()> work) {
   pthread_sigmask(SIG_SETMASK, &all, &previous_mask);
   Result<> started;
   try {
-    std::thread(std::move(work)).detach();
+    std::thread([work = std::move(work)] {
+      is_in_background = true;
+      work();
+    }).detach();
   } catch (const std::system_error& error) {
     started = system_failure("cannot start a helper thread", error.code().value());
   }
@@ -119,17 +138,39 @@ bool is_background_thread() {
   return is_in_background;
 }
 
-ExitDelay::ExitDelay() {
+bool is_process_exiting() {
   const Lock lock(background_mutex);
-  // This handler serves an exit() on a thread other than the main one.
-  [[maybe_unused]] static const int registered = std::atexit(wait_for_exit_delays);
-  is_held_ = !background().is_exiting;
-  if (is_held_) ++background().exit_delays;
+  return background().is_exiting;
 }
 
-ExitDelay::~ExitDelay() {
-  const Lock lock(background_mutex);
-  if (is_held_) --background().exit_delays;
+bool run_before_exit(const std::function<void()>& use_compiler) {
+  if (!is_in_background) {
+    use_compiler();
+    return true;
+  }
+  const ExitDelay delay;
+  if (!delay) return false;
+  // This mark lasts until the new thread has ended, which the thread's own marks do not.
+  const InsideCompiler inside;
+  // NVRTC runs code of its own when a thread that has called it ends. So the call gets a new thread, which
+  // has ended before the delay does. If the process may have no more threads, std::async makes the call on
+  // this one.
+  std::async([&] {
+    is_in_background = true;
+    use_compiler();
+  }).get();
+  return true;
+}
+
+void wait_for_background_compilers() {
+  // If a compiler calls exit(), it must not wait for itself.
+  if (is_in_background) return;
+  const CancelScope never(nullptr);
+  static_cast<void>(wait_for_room([] {
+    const Lock lock(background_mutex);
+    background().is_exiting = true;
+    return background().exit_delays == 0;
+  }));
 }
 
 }  // namespace kcache::core

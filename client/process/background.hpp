@@ -19,22 +19,19 @@ Result<> start_thread(std::function<void()> work);
 Result<> run_in_background(std::function<void()> task);
 // Waits while the queue is full. A call that adds work which nobody waits for does this first.
 Result<> wait_for_room_in_background();
+// Returns whether this is a thread of the library's own, and not one of the program's.
 bool is_background_thread();
+// Returns whether an exit() has begun to wait for the calls of run_before_exit().
+bool is_process_exiting();
 
-// NVRTC crashes if the process exits while another thread is inside it. So exit() waits until every ExitDelay
-// is gone, and none can be made after that. It is a local variable of a task that calls a compiler.
-class ExitDelay {
- public:
-  ExitDelay();
-  ExitDelay(const ExitDelay&) = delete;
-  ExitDelay& operator=(const ExitDelay&) = delete;
-  ~ExitDelay();
+// Calls a function that uses one of NVIDIA's compiler libraries, and passes on what it throws. NVRTC crashes
+// if the process exits while another thread is inside it. So exit() waits for the calls that background
+// threads have made. Such a call runs on a new thread, where the caller's CancelScope does not apply. Returns
+// false, without a call, if this is a background thread and the process is exiting already.
+[[nodiscard]] bool run_before_exit(const std::function<void()>& use_compiler);
 
-  // Returns false if the process is exiting already.
-  explicit operator bool() const { return is_held_; }
-
- private:
-  bool is_held_ = false;
-};
+// Waits for those calls, and refuses later ones. Only an exit handler may call this. An exit() on the main
+// thread calls it before any handler.
+void wait_for_background_compilers();
 
 }  // namespace kcache::core

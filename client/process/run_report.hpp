@@ -25,6 +25,10 @@ inline constexpr const char* run_folder_variable = "KCACHE_RUN_FOLDER";
 inline constexpr const char* run_events_file = "/events";
 // If this folder exists, it gets one file with a RecordedRequest for each distinct request.
 inline constexpr const char* run_requests_folder = "/requests";
+// If this file exists, each Python reports there on the caches that libraries such as CuPy keep themselves. A
+// report has five fields, each of which ends with a NUL: "read" or "wrote", the library, its folder, the
+// file, and a sentence that says how to start with that cache empty.
+inline constexpr const char* run_own_caches_file = "/own-caches";
 
 struct RecordedRequest {
   // The request's `toolkit_place` is the toolkit's folder.

@@ -1,8 +1,8 @@
 """Python runs this as it starts, because the preload library has put this folder first on PYTHONPATH.
 
-It installs kcache's hook for Triton, undoes what client/preload/python_hook.c has done, and runs the
-sitecustomize that it hides, if there is one. Every Python runs it, however old, so it has no syntax that
-Python 2 lacks.
+It installs kcache's hooks for Triton and for --record, undoes what client/preload/python_hook.c has done, and
+runs the sitecustomize that it hides, if there is one. Every Python runs it, however old, so it has no syntax
+that Python 2 lacks.
 """
 
 import os
@@ -10,6 +10,9 @@ import sys
 
 if sys.hexversion >= 0x03090000:
     __import__("_kcache_run._triton_hook", fromlist=["install"]).install()
+    _reports = os.environ.get("KCACHE_RUN_FOLDER", "") + "/own-caches"
+    if "KCACHE_RUN_FOLDER" in os.environ and os.path.exists(_reports):
+        __import__("_kcache_run._own_caches", fromlist=["install"]).install(_reports)
 
 _folder = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _folder]

@@ -8,7 +8,7 @@
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
 #include "client/process/fork_safety.hpp"
-#include "client/toolkit/compiler_signals.hpp"
+#include "client/toolkit/background_use.hpp"
 #include "common/tools/compiler.hpp"
 #include "common/tools/validation.hpp"
 
@@ -62,7 +62,9 @@ Result<std::unique_ptr<Compiler>> load_compiler(const OwnToolkit& toolkit) {
   }
   const LoadingLibrary loading;
   auto compiler = toolkit.tool().load(*libraries);
-  if (compiler && is_background_thread()) keep_signal_handlers_from(libraries->front());
+  if (!compiler) return compiler;
+  if (const auto prepared = prepare_for_background_use(libraries->front()); !prepared)
+    return prepared.error();
   return compiler;
 }
 
@@ -78,11 +80,12 @@ Result<Compiled> run_with(const Compiler& compiler, Request request) {
   return compiled;
 }
 
-Result<Compiled> compile_on_this_thread(Request request, const Error& bypass) {
+Result<Compiled> load_and_compile(Request request, const Error& bypass) {
   const auto toolkit = OwnToolkit::find(*request.tool, request.toolkit_place);
   if (!toolkit) return toolkit.error();
   const InsideCompiler inside;
   const auto compiler = load_compiler(*toolkit);
+  if (!compiler && compiler.error().code == ErrorCode::cancelled) return compiler.error();
   if (!compiler)
     return Error{bypass.code,
                  bypass.message + ". Compiling in-process failed too: " + compiler.error().message};
@@ -118,18 +121,22 @@ Result<Compiled> compile_on_other_thread(Request request, const Error& bypass) {
 
 Result<Compiled> compile_in_process(Request request, const Error& bypass) {
   if (CancelScope::is_cancelled()) return CancelScope::error();
-  if (is_background_thread()) {
-    const ExitDelay delay;
-    return delay ? compile_on_this_thread(std::move(request), bypass) : CancelScope::error();
-  }
-  if (CancelScope::can_cancel()) return compile_on_other_thread(std::move(request), bypass);
-  return compile_on_this_thread(std::move(request), bypass);
+  if (CancelScope::can_cancel() && !is_background_thread())
+    return compile_on_other_thread(std::move(request), bypass);
+  Result<Compiled> compiled;
+  if (!run_before_exit([&] { compiled = load_and_compile(std::move(request), bypass); }))
+    return CancelScope::error();
+  return compiled;
 }
 
 bool with_own_compiler(const OwnToolkit& toolkit, const std::function<bool(const Compiler&)>& use) {
-  const InsideCompiler inside;
-  const auto compiler = load_compiler(toolkit);
-  return compiler && use(**compiler);
+  bool is_used = false;
+  const auto load_and_use = [&] {
+    const InsideCompiler inside;
+    const auto compiler = load_compiler(toolkit);
+    is_used = compiler && use(**compiler);
+  };
+  return run_before_exit(load_and_use) && is_used;
 }
 
 }  // namespace kcache::core

@@ -51,8 +51,9 @@ Result<std::string> personal_store() {
   std::filesystem::path cache = environment_value("XDG_CACHE_HOME");
   if (!cache.is_absolute()) cache = std::filesystem::path(environment_value("HOME")) / ".cache";
   if (!cache.is_absolute()) {
-    return Error{ErrorCode::not_found,
-                 "a personal daemon has nowhere to keep its store. Set HOME or XDG_CACHE_HOME"};
+    const auto folder = private_folder();
+    if (!folder) return folder.error();
+    cache = *folder;
   }
   char host[HOST_NAME_MAX + 1] = {};
   gethostname(host, HOST_NAME_MAX);

@@ -24,7 +24,7 @@ std::vector<Endpoint> find_endpoints();
 std::vector<Endpoint> find_admin_endpoints();
 
 // Returns $XDG_CACHE_HOME/kcache/<host name>. The path includes the host name because many nodes often share
-// one home folder.
+// one home folder. For a user who has no home, private_folder() takes the place of $XDG_CACHE_HOME.
 Result<std::string> personal_store();
 
 // Makes the folder if need be, and returns whether only this user can enter it.

@@ -13,16 +13,18 @@ ItemStream::ItemStream(std::unique_ptr<GrpcConnection> connection) : connection_
 }
 
 void ItemStream::send(uint64_t id, std::string item) {
-  if (unsent_bytes_ + item.size() > max_chunk_bytes) flush();
-  if (item.size() <= max_chunk_bytes) {
+  // The daemon decodes an item that comes in chunks on another thread than the one that serves hits.
+  constexpr size_t max_whole_bytes = 4 * sent_part_bytes;
+  if (unsent_bytes_ + item.size() > max_whole_bytes) flush();
+  if (item.size() <= max_whole_bytes) {
     unsent_bytes_ += item.size();
     unsent_.push_back(std::move(item));
     return;
   }
-  for (size_t at = 0; at < item.size(); at += max_chunk_bytes) {
+  for (size_t at = 0; at < item.size(); at += sent_part_bytes) {
     // Only the first chunk carries the size of the whole item.
     const uint64_t total_bytes = at == 0 ? item.size() : 0;
-    unsent_.push_back(encode_chunk(id, total_bytes, std::string_view(item).substr(at, max_chunk_bytes)));
+    unsent_.push_back(encode_chunk(id, total_bytes, std::string_view(item).substr(at, sent_part_bytes)));
     flush();
   }
 }

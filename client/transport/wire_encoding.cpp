@@ -65,6 +65,7 @@ std::string encode_request(uint64_t id, const Request& request, bool with_conten
       out.number(kcache_v1_Request_outputs_tag, static_cast<uint64_t>(output));
     out.number(kcache_v1_Request_ptx_if_newer_tag, request.ptx_if_newer ? 1 : 0);
     out.number(kcache_v1_Request_trace_tag, request.trace ? 1 : 0);
+    out.number(kcache_v1_Request_trace_keeps_snapshots_tag, request.trace_keeps_snapshots ? 1 : 0);
     out.number(kcache_v1_Request_offers_toolkit_tag, request.offers_toolkit ? 1 : 0);
     out.number(kcache_v1_Request_is_check_tag, request.is_check ? 1 : 0);
     const Tool& tool = *request.tool;

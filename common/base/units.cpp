@@ -47,6 +47,24 @@ std::optional<uint64_t> parse_scaled(std::string_view text, std::span<const Unit
   return std::nullopt;
 }
 
+// Adds up the parts of a text such as "1h30m". Each part needs its unit, as "1h30" could mean minutes or
+// seconds.
+std::optional<uint64_t> parse_sum(std::string_view text, std::span<const Unit> units, double max_value) {
+  constexpr std::string_view digits = "0123456789.";
+  uint64_t sum = 0;
+  for (text = trimmed(text); !text.empty();) {
+    const size_t unit = text.find_first_not_of(digits);
+    const std::string_view part = text.substr(0, text.find_first_of(digits, unit));
+    const bool has_unit = unit < part.size() && !trimmed(part.substr(unit)).empty();
+    const auto value = parse_scaled(part, units, max_value - static_cast<double>(sum));
+    if (!has_unit || !value) return std::nullopt;
+    sum += *value;
+    text.remove_prefix(part.size());
+    if (text.empty()) return sum;
+  }
+  return std::nullopt;
+}
+
 std::string format_scaled(uint64_t value, std::span<const Unit> units, std::string_view gap) {
   const Unit* unit = units.data();
   for (const Unit& larger : units) {
@@ -70,10 +88,11 @@ Result<uint64_t> parse_size(std::string_view text) {
 Result<std::chrono::milliseconds> parse_duration(std::string_view text) {
   // The limit is about a century, which is far from overflow even in nanoseconds.
   constexpr double max_milliseconds = 3.2e12;
-  if (const auto count = parse_scaled(text, duration_units, max_milliseconds))
-    return std::chrono::milliseconds(*count);
+  auto count = parse_scaled(text, duration_units, max_milliseconds);
+  if (!count) count = parse_sum(text, duration_units, max_milliseconds);
+  if (count) return std::chrono::milliseconds(*count);
   return Error{ErrorCode::invalid_argument,
-               in_quotes(text) + " is not a duration. Write it like 90s, 10m or 30d"};
+               in_quotes(text) + " is not a duration. Write it like 90s, 1h30m or 30d"};
 }
 
 std::string format_size(uint64_t bytes) {

@@ -67,15 +67,16 @@ Result<> CompilerInfo::check_arch(std::string_view arch) const {
 
 Result<std::string> canonical_driver(std::string_view text) {
   if (text.empty() || text == "none") return std::string("none");
+  if (text == any_driver) return std::string(any_driver);
   const size_t dot = text.find('.');
   const std::string_view major = text.substr(0, dot);
   const std::string_view minor = dot == std::string_view::npos ? "0" : text.substr(dot + 1);
   if (all_digits(major) && all_digits(minor) && major.size() <= 2 && minor.size() <= 2) {
     return std::string(major).append(".").append(minor);
   }
-  return Error{
-      ErrorCode::invalid_argument,
-      in_quotes(text) + " is not a driver version. Give the CUDA version that it supports, such as 13.0"};
+  return Error{ErrorCode::invalid_argument,
+               in_quotes(text) +
+                   " is not a driver version. Give the CUDA version that it supports, such as 13.0, or any"};
 }
 
 int arch_number(std::string_view text) {
@@ -100,7 +101,7 @@ std::string CompilerInfo::ptx_note(std::string_view arch) const {
 
 int version_number(std::string_view text) {
   const auto version = canonical_driver(text);
-  if (!version || *version == "none") return 0;
+  if (!version || *version == "none" || *version == any_driver) return 0;
   const int major = std::stoi(*version);
   const int minor = std::stoi(version->substr(version->find('.') + 1));
   return 1000 * major + 10 * minor;

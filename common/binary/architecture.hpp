@@ -39,6 +39,9 @@ void fields(Archive& archive, CompilerInfo& info) {
   archive(info.major, info.minor, info.architectures, info.has_pch);
 }
 
+// An entry for this driver serves requests for every driver.
+inline constexpr std::string_view any_driver = "any";
+
 // Returns "13.0" for "13.0" or "13", and "none" for "none" or an empty text.
 Result<std::string> canonical_driver(std::string_view text);
 

@@ -5,6 +5,10 @@
 
 namespace kcache::core {
 
+// The daemon's event loop bases its guesses on only this much of the start of a text, so that hits need not
+// wait.
+inline constexpr size_t max_guessed_text_bytes = size_t{4} << 20;
+
 struct IncludeLine {
   std::string_view name;
   bool quoted = false;

@@ -111,6 +111,23 @@ std::string PathMap::to_real(std::string_view path) const {
   return root->real + std::string(path.substr(root->seen.size()));
 }
 
+uint64_t PathMap::real_size(const PathList& paths) const {
+  uint64_t size = paths.packed().size();
+  for (const std::string_view path : paths) {
+    if (const Root* root = root_of(path)) size = size + root->real.size() - root->seen.size();
+  }
+  return size;
+}
+
+uint64_t PathMap::restored_size(std::string_view log) const {
+  uint64_t size = log.size();
+  for (size_t at = log.find(stand_in_prefix); at != std::string_view::npos;
+       at = log.find(stand_in_prefix, at + 1)) {
+    if (const Root* root = root_of(log.substr(at))) size += root->real.size();
+  }
+  return size;
+}
+
 std::string_view PathMap::prefix_of(std::string_view path, size_t real_length) const {
   const Root* root = root_of(path);
   if (root == nullptr) return path.substr(0, real_length);

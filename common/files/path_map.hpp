@@ -47,6 +47,10 @@ class PathMap {
 
   PathList to_real(const PathList& paths) const;
   std::string to_real(std::string_view path) const;
+  // Returns the size of to_real(), which long folders can make far larger than `paths`.
+  uint64_t real_size(const PathList& paths) const;
+  // Returns at least the size of restore_in().
+  uint64_t restored_size(std::string_view log) const;
   // folders() lists each stand-in followed by its real folder. of_folders() makes a map from that list, which
   // has only those pairs.
   std::vector<std::string> folders() const;

@@ -67,6 +67,8 @@ struct FileAnswer {
   std::string content;
   size_t absent_prefix = 0;
   std::string error;
+  // The daemon sets this if it has already hashed the content. It is never taken from a client.
+  std::optional<Digest> digest = std::nullopt;
 };
 
 // At most this many absent directories are remembered, because each further path is compared with all of

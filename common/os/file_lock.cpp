@@ -25,6 +25,11 @@ Result<FileLock> FileLock::acquire(const std::string& path) {
   }
 }
 
+bool FileLock::is_held(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file && flock(file.get(), LOCK_SH | LOCK_NB) != 0;
+}
+
 FileLock::~FileLock() {
   if (file_) unlink(path_.c_str());
 }

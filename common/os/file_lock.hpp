@@ -16,6 +16,8 @@ class FileLock {
  public:
   // Takes the lock without waiting. The error is `busy` if another process holds it.
   static Result<FileLock> acquire(const std::string& path);
+  // Returns whether another process has the lock. If none has, an acquire() at this very moment may fail.
+  static bool is_held(const std::string& path);
 
   FileLock(FileLock&&) = default;
   FileLock& operator=(FileLock&&) = delete;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 // These functions describe the heap of malloc(), in a process that has a single arena.
 namespace kcache::core {
@@ -18,5 +19,10 @@ HeapFigures heap_figures();
 // Returns the address at which the heap starts. The first call works that out, and is right only if nothing
 // but malloc() has moved the end of the heap. So make it before a compiler is loaded.
 char* heap_start();
+
+// Returns whether malloc() keeps a block's size in this word. It does so in the header before each block, and
+// in the last word of a free block. The result is empty if the heap has a gap before the word. The function
+// may walk over all the blocks before the word, so nothing may allocate or free meanwhile.
+std::optional<bool> holds_block_size(const size_t* word);
 
 }  // namespace kcache::core

@@ -1,5 +1,6 @@
 #include "common/request/content.hpp"
 
+#include "common/base/text.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
 namespace kcache::core {
@@ -8,7 +9,9 @@ Content Content::of(std::string text) {
   Content content;
   content.size = text.size();
   content.text = std::move(text);
-  if (!content.is_small()) content.known_digest = content_digest(content.text);
+  if (content.is_small()) return content;
+  content.known_digest = content_digest(content.text);
+  content.may_have_nul = has_nul(content.text);
   return content;
 }
 

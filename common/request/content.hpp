@@ -25,6 +25,8 @@ struct Content {
   std::string text;
   std::optional<Digest> known_digest;
   uint64_t size = 0;
+  // of() clears this if it finds none, so that the daemon's event loop need not search a large text.
+  bool may_have_nul = true;
 };
 
 // These two convert to and from the message Content of cache.proto. If the data is sent, the reader computes

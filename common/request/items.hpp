@@ -13,6 +13,9 @@
 namespace kcache::core {
 
 inline constexpr size_t max_chunk_bytes = mebibyte;
+// Large things are sent to the daemon in parts of this size. Other users' hits wait while it takes in one
+// part.
+inline constexpr size_t sent_part_bytes = 32 * kibibyte;
 
 enum class Served { local = 0, hit = 1, compiled = 2, joined = 3 };
 

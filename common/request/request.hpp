@@ -59,6 +59,7 @@ struct Request {
   bool offers_toolkit = false;
   bool name_is_temporary = false;
   bool is_check = false;
+  bool trace_keeps_snapshots = false;
 
   // The client makes `toolkit` from this: see OwnToolkit::find(). It is not sent.
   std::string toolkit_place;

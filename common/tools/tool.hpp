@@ -153,6 +153,9 @@ class Tool {
   // These two name the request in a line of a log, and in the list of entries.
   virtual std::string log_name(const Request& request) const;
   virtual std::string entry_name(const Request& request) const;
+  // Guesses the name of a kernel that the request defines, for showing to people before it is compiled. The
+  // result is empty if there is no guess.
+  virtual std::string_view guess_kernel_name(const Request& /*request*/) const { return {}; }
   // Explains a failed run that has left no log.
   virtual std::string explain_status(const Request& request, int status) const;
 

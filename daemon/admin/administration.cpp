@@ -11,7 +11,6 @@ namespace kcache::core {
 namespace {
 
 constexpr uint64_t second_ns = 1'000'000'000;
-constexpr size_t shortest_key_prefix = 4;
 
 // These limits keep a response within the size of one gRPC message.
 constexpr size_t max_name_bytes = 8 * kibibyte;
@@ -49,23 +48,8 @@ Provenance provenance_for(const Peer& peer, const Entry& entry, Store& store) {
   return provenance;
 }
 
-void describe(const Digest& key, const EntryInfo& info, const Toolkits::List& toolkits,
-              v1::EntryInfo& entry) {
-  entry.set_tool(tool_of(info, toolkits));
-  entry.set_supplied(info.is_supplied());
-  entry.set_key(std::string(key.view()));
-  entry.set_name(info.name.substr(0, max_name_bytes));
-  entry.set_arch(printable(info.arch.substr(0, max_arch_bytes)));
-  entry.set_driver(printable(info.driver));
-  entry.set_size_bytes(info.size);
-  entry.set_failed(info.failed);
-  entry.set_created_unix_seconds(info.created_ns / second_ns);
-  entry.set_used_unix_seconds(info.used_ns / second_ns);
-  entry.set_compile_milliseconds(info.compile_ms);
-}
-
-void describe(const KernelFigures& figures, const Multiprocessor* multiprocessor,
-              v1::ShowResponse::Kernel& kernel) {
+void describe_kernel(const KernelFigures& figures, const Multiprocessor* multiprocessor,
+                     v1::ShowResponse::Kernel& kernel) {
   kernel.set_name(figures.name);
   kernel.set_registers(figures.registers);
   kernel.set_shared_bytes(figures.shared_bytes);
@@ -94,9 +78,20 @@ CubinFigures describe_files(std::string_view encoded, v1::ShowResponse& shown) {
   return cubin.figures;
 }
 
-bool are_related(const EntryInfo& one, const EntryInfo& other) {
-  if (one.source == other.source) return true;
-  return !one.is_supplied() && !other.is_supplied() && file_name(one.name) == file_name(other.name);
+// The closest relation comes first.
+enum class Relation { same_source, same_kernel, same_name, none };
+
+Relation relation_of(const Digest& key, const EntryInfo& info, const EntryInfo& own,
+                     const std::vector<std::string>& own_kernels, Store& store) {
+  if (info.source == own.source) return Relation::same_source;
+  if (info.is_supplied() || own.is_supplied()) return Relation::none;
+  const bool has_same_name = file_name(info.name) == file_name(own.name);
+  if (own_kernels.empty()) return has_same_name ? Relation::same_name : Relation::none;
+  const auto is_own = [&](const std::string& kernel) {
+    return std::ranges::binary_search(own_kernels, kernel);
+  };
+  if (std::ranges::any_of(store.load_label(key).kernels, is_own)) return Relation::same_kernel;
+  return has_same_name && !has_made_up_name(own) ? Relation::same_name : Relation::none;
 }
 
 Result<> check_cursor(const std::string& after) {
@@ -127,10 +122,8 @@ EntryInfo as_seen_by(const Peer& peer, EntryInfo info) {
 }
 
 std::string tool_of(const EntryInfo& info, const Toolkits::List& toolkits) {
-  for (const auto& toolkit : toolkits) {
-    if (toolkit->key() == info.toolkit) return toolkit->tool().name();
-  }
-  return info.tool;
+  const auto toolkit = find_in(toolkits, info.toolkit);
+  return toolkit ? toolkit->tool().name() : info.tool;
 }
 
 Result<> need_administrator(const Peer& peer, const std::string& action) {
@@ -160,15 +153,42 @@ Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_
     return matches.size() < 2;
   });
   if (!scanned) return scanned.error();
-  if (matches.empty()) return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix};
+  if (matches.empty()) {
+    const char* remark =
+        store.entries_in_bundles() > 0 ? ". Entries that are served from bundles are not in the store" : "";
+    return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix + remark};
+  }
   if (matches.size() > 1)
     return Error{ErrorCode::invalid_argument, "several keys start with " + prefix + ". Give more digits"};
   return matches.front();
 }
 
+void Administration::describe(const Peer& peer, const Digest& key, const EntryInfo& info,
+                              v1::EntryInfo& entry) const {
+  entry.set_tool(tool_of(info, toolkits_.list_with_bundled()));
+  entry.set_supplied(info.is_supplied());
+  entry.set_key(std::string(key.view()));
+  entry.set_name(as_seen_by(peer, info).name.substr(0, max_name_bytes));
+  entry.set_arch(printable(info.arch.substr(0, max_arch_bytes)));
+  entry.set_driver(printable(info.driver));
+  entry.set_size_bytes(info.size);
+  entry.set_failed(info.failed);
+  entry.set_created_unix_seconds(info.created_ns / second_ns);
+  entry.set_used_unix_seconds(info.used_ns / second_ns);
+  entry.set_compile_milliseconds(info.compile_ms);
+  entry.set_hits(store_.load_hits(key));
+  for (const uid_t owner : info.owners) {
+    if (peer.administrator || owner == peer.uid) entry.add_owners(owner);
+  }
+  EntryLabel label = store_.load_label(key);
+  for (std::string& kernel : label.kernels) entry.add_kernels(std::move(kernel));
+  if (info.is_supplied()) return;
+  entry.set_toolkit_digest(std::string(info.toolkit.view()));
+  entry.set_toolkit_version(label.toolkit_version);
+}
+
 Result<v1::ListResponse> Administration::list(const Peer& caller, const v1::ListRequest& request) const {
   const Peer peer = with_secret(caller, request.secret());
-  const auto toolkits = toolkits_.list();
   const std::string& after = request.after_key();
   v1::ListResponse page;
   size_t page_bytes = 0;
@@ -177,7 +197,7 @@ Result<v1::ListResponse> Administration::list(const Peer& caller, const v1::List
     if (key.view() == after || !is_visible(info, peer)) return true;
     page.set_more(page_bytes > list_page_bytes);
     if (page.more()) return false;
-    describe(key, as_seen_by(peer, info), *toolkits, *page.add_entries());
+    describe(peer, key, info, *page.add_entries());
     page_bytes += page.entries().rbegin()->ByteSizeLong();
     return true;
   });
@@ -193,7 +213,7 @@ Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::Show
   const auto output = store_.load_output(entry->key);
   if (!output) return Error{ErrorCode::not_found, "the entry is damaged or has just been removed"};
   v1::ShowResponse shown;
-  describe(entry->key, entry->info, *toolkits_.list(), *shown.mutable_entry());
+  describe(peer, entry->key, entry->info, *shown.mutable_entry());
   shown.set_toolkit_version(output->toolkit_version);
   shown.set_cubin_bytes(output->cubin.size());
   shown.set_ptx_bytes(output->ptx.size());
@@ -215,7 +235,7 @@ Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::Show
   for (const KernelFigures& kernel : cubin.kernels) {
     bytes += kernel.name.size() + kernel_figures_bytes;
     shown.set_more_kernels(bytes > max_shown_bytes);
-    if (!shown.more_kernels()) describe(kernel, multiprocessor_of(cubin.arch), *shown.add_kernels());
+    if (!shown.more_kernels()) describe_kernel(kernel, multiprocessor_of(cubin.arch), *shown.add_kernels());
   }
   return shown;
 }
@@ -228,23 +248,27 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
   if (!entry) return entry.error();
   const EntryInfo& own = entry->info;
   // The lowest rank wins. Entries that existed at the time of the miss come first, since they explain it.
-  // Among those, the nearest comes first, and then the latest.
-  const auto rank = [&](const EntryInfo& info) {
-    return std::tuple(info.created_ns > own.created_ns, distance(own, info), ~info.created_ns);
-  };
+  // Among those, the closest relation comes first, then the nearest, and then the latest.
+  std::tuple<bool, Relation, int, uint64_t> best_rank;
   std::optional<Entry> nearest;
+  const std::vector<std::string> own_kernels = store_.load_label(entry->key).kernels;
   const auto scanned = store_.scan("", [&](const Digest& key, const EntryInfo& info) {
-    const bool is_related = key != entry->key && are_related(info, own);
-    if (is_related && is_visible(info, peer) && (!nearest || rank(info) < rank(nearest->info)))
+    if (key == entry->key || !is_visible(info, peer)) return true;
+    const Relation relation = relation_of(key, info, own, own_kernels, store_);
+    const std::tuple rank(info.created_ns > own.created_ns, relation, distance(own, info), ~info.created_ns);
+    if (relation != Relation::none && (!nearest || rank < best_rank)) {
       nearest = {key, as_seen_by(peer, info), {}, {}, {}};
+      best_rank = rank;
+    }
     return true;
   });
   if (!scanned) return scanned.error();
 
   v1::ExplainResponse explained;
-  describe(entry->key, own, *toolkits, *explained.mutable_entry());
+  describe(peer, entry->key, own, *explained.mutable_entry());
   if (!nearest) return explained;
-  describe(nearest->key, nearest->info, *toolkits, *explained.mutable_nearest());
+  describe(peer, nearest->key, nearest->info, *explained.mutable_nearest());
+  explained.set_nearest_is_later(nearest->info.created_ns > own.created_ns);
   for (Entry* one : {&*entry, &*nearest}) {
     one->provenance = provenance_for(peer, *one, store_);
     one->probes = store_.load_probes(one->info).value_or(PathList());
@@ -270,7 +294,7 @@ Result<v1::VerifyResponse> Administration::verify(const Peer& caller,
     page.set_entries(page.entries() + 1);
     if (store_.is_damaged(key)) {
       damaged.push_back(key);
-      describe(key, as_seen_by(peer, info), *toolkits_.list(), *page.add_damaged());
+      describe(peer, key, info, *page.add_damaged());
     }
     bytes += info.size;
     if (bytes > verify_page_bytes || damaged.size() == max_damaged_per_page)

@@ -8,6 +8,9 @@
 
 namespace kcache::core {
 
+// A key or a digest may be shortened to this many hexadecimal digits.
+inline constexpr size_t shortest_key_prefix = 4;
+
 // Carries out the calls of admin.proto that read the store or remove a toolkit. That file describes each
 // call. The Server owns it. The calls wait for the disk, so they run on the administration threads, any
 // number at once, and never on the event loop.
@@ -24,6 +27,8 @@ class Administration {
                                                    const v1::RemoveToolkitRequest& request) const;
 
  private:
+  void describe(const Peer& peer, const Digest& key, const EntryInfo& info, v1::EntryInfo& entry) const;
+
   Store& store_;
   Toolkits& toolkits_;
 };

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
 #include "common/os/sandbox_support.hpp"
+#include "common/tools/list/tool_list.hpp"
 #include "daemon/admin/administration.hpp"
 
 namespace kcache::core {
@@ -43,7 +45,8 @@ void report_supplied(const Cache& cache, const Peer& peer, v1::StatsResponse& st
 }  // namespace
 
 v1::StatusResponse report_status(const Settings& settings, const Cache& cache, const Toolkits& toolkits,
-                                 const Peer& peer, std::chrono::seconds uptime) {
+                                 const ServedBundles& bundles, const Peer& peer,
+                                 std::chrono::seconds uptime) {
   v1::StatusResponse status;
   status.set_version(KCACHE_VERSION);
   status.set_pid(static_cast<uint32_t>(getpid()));
@@ -88,11 +91,43 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
   status.set_cluster_trouble(cache.cluster_trouble());
   status.set_cluster_refusal(cache.cluster_refusal());
   status.set_cluster_read_only(settings.cluster_read_only);
+
+  status.set_knows_purge_filters(true);
+  for (const ServedBundles::Report& bundle : bundles.reports()) {
+    v1::StatusResponse::Bundle& described = *status.add_bundles();
+    described.set_path(bundle.path);
+    described.set_entries(bundle.entries);
+    described.set_trouble(bundle.trouble);
+    described.set_checksum(bundle.checksum);
+    for (const BundleToolkit& toolkit : bundle.toolkits) {
+      const Tool* tool = find_tool(all_tools(), &ToolInfo::number, toolkit.tool_number);
+      v1::StatusResponse::Toolkit& added = *described.add_toolkits();
+      added.set_digest(std::string(toolkit.key.view()));
+      added.set_version(toolkit.compiler.version());
+      if (tool != nullptr) added.set_tool(tool->name());
+    }
+    *described.mutable_targets() = report_targets(bundle.targets, settings, peer);
+  }
   return status;
+}
+
+v1::Targets report_targets(const BundleTargets& targets, const Settings& settings, const Peer& peer) {
+  v1::Targets reported;
+  for (const auto& [name, count] : targets.drivers) (*reported.mutable_drivers())[printable(name)] += count;
+  for (const auto& [name, count] : targets.archs) (*reported.mutable_archs())[printable(name)] += count;
+  for (const auto& [scope, count] : targets.scopes) {
+    reported.set_supplied(reported.supplied() + count);
+    if (!is_in_scope(Digest::from_bytes(scope).value_or(Digest()), peer))
+      reported.set_supplied_in_other_scopes(reported.supplied_in_other_scopes() + count);
+  }
+  reported.set_ignores_driver(!settings.match_driver);
+  reported.set_refuses_supplied(settings.supplied == Supplied::off);
+  return reported;
 }
 
 v1::StatsResponse report_stats(const Cache& cache, const Peer& peer) {
   v1::StatsResponse stats;
+  stats.set_since_unix_seconds(cache.counted_since_unix_seconds());
   const Counters all = cache.counters();
   for (const CounterInfo& info : counter_table) write_counter(info, all, *stats.add_counters());
   for (const auto& [uid, counters] : cache.counters_by_user()) {

@@ -9,7 +9,10 @@ namespace kcache::core {
 // These two carry out the calls Status and Stats of admin.proto. They read the Cache, so they must be called
 // on the event loop.
 v1::StatusResponse report_status(const Settings& settings, const Cache& cache, const Toolkits& toolkits,
-                                 const Peer& peer, std::chrono::seconds uptime);
+                                 const ServedBundles& bundles, const Peer& peer, std::chrono::seconds uptime);
 v1::StatsResponse report_stats(const Cache& cache, const Peer& peer);
+
+// Any thread may call this one.
+v1::Targets report_targets(const BundleTargets& targets, const Settings& settings, const Peer& peer);
 
 }  // namespace kcache::core

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "daemon/admin/reports.hpp"
+
 namespace kcache::core {
 namespace {
 
@@ -12,6 +14,18 @@ constexpr std::chrono::minutes abandoned_after(10);
 bool suits_arch(const EntryInfo& info, const std::string& arch) {
   if (!info.is_supplied()) return info.arch == arch;
   return info.arch.empty() || arch_number(info.arch) == arch_number(arch);
+}
+
+std::vector<BundleToolkit> describe_toolkits(const Toolkits& toolkits,
+                                             std::unordered_set<Digest, DigestHash> keys) {
+  std::vector<BundleToolkit> described;
+  for (const auto& toolkit : toolkits.list_with_bundled()) {
+    if (keys.erase(toolkit->key()) == 0) continue;
+    const ToolkitInfo& info = toolkit->info();
+    const bool is_trusted = info.origin == Origin::configured || info.from_administrator;
+    described.push_back({toolkit->key(), info.tool_number, toolkit->compiler(), is_trusted});
+  }
+  return described;
 }
 
 }  // namespace
@@ -32,6 +46,16 @@ uint64_t Transfers::put_back(uint64_t id, Transfer transfer) {
   return id;
 }
 
+void Transfers::set_settings(const Settings& settings) {
+  const Lock lock(mutex_);
+  settings_ = settings;
+}
+
+Settings Transfers::current_settings() const {
+  const Lock lock(mutex_);
+  return settings_;
+}
+
 void Transfers::maintain() {
   const auto now = std::chrono::steady_clock::now();
   const Lock lock(mutex_);
@@ -49,12 +73,14 @@ Result<> Transfers::write_more(Transfer& transfer) const {
       ++transfer.left_out;
     } else if (const auto entry = store_.load_entry(key)) {
       transfer.unsent += transfer.writer.add(*entry);
+      transfer.toolkits.insert(info.toolkit);
       ++transfer.entries;
     }
     transfer.has_ended = transfer.unsent.size() < piece_bytes;
     return transfer.has_ended;
   });
-  if (transfer.has_ended) transfer.unsent += transfer.writer.end();
+  if (transfer.has_ended)
+    transfer.unsent += transfer.writer.end(describe_toolkits(toolkits_, transfer.toolkits));
   return scanned;
 }
 
@@ -77,6 +103,7 @@ Result<v1::ExportResponse> Transfers::export_more(const Peer& peer, const v1::Ex
   transfer->unsent.erase(0, piece_bytes);
   response.set_entries(transfer->entries);
   response.set_left_out(transfer->left_out);
+  response.set_in_bundles(store_.entries_in_bundles());
   response.set_done(transfer->has_ended && transfer->unsent.empty());
   if (!response.done()) response.set_transfer(put_back(request.transfer(), std::move(*transfer)));
   return response;
@@ -94,34 +121,37 @@ Result<v1::ImportResponse> Transfers::import_more(const Peer& peer, const v1::Im
   }
   if (!write_all(transfer->file.get(), request.data()))
     return system_failure("cannot keep the bundle in " + folder_, errno);
-  if (request.done()) return store_all(transfer->file.get(), peer.uid);
+  if (request.done()) return store_all(transfer->file.get(), with_secret(peer, request.secret()));
   v1::ImportResponse response;
   response.set_transfer(put_back(request.transfer(), std::move(*transfer)));
   return response;
 }
 
-Result<v1::ImportResponse> Transfers::store_all(int file, uid_t owner) const {
-  const uint64_t max_bytes = max_entry_bytes_;
+Result<v1::ImportResponse> Transfers::store_all(int file, const Peer& peer) const {
+  const Settings settings = current_settings();
+  const uint64_t max_bytes = max_bundle_entry_bytes(settings);
   // The first pass only checks the bundle, so that nothing is stored from a damaged one.
   const auto checked = read_bundle(file, max_bytes, [](const Entry& /*entry*/) { return Result<>(); });
-  if (!checked) return Error{ErrorCode::invalid_argument, checked.error().message};
+  if (!checked) return Error{ErrorCode::invalid_argument, checked.error().message + ". Nothing was imported"};
   v1::ImportResponse response;
-  const auto toolkits = toolkits_.list();
+  BundleTargets targets;
+  const Toolkits::List toolkits = toolkits_.list_with_bundled();
   const auto stored = read_bundle(file, max_bytes, [&](Entry entry) -> Result<> {
-    const bool has_toolkit = entry.info.is_supplied() ||
-                             std::any_of(toolkits->begin(), toolkits->end(),
-                                         [&](const auto& one) { return one->key() == entry.info.toolkit; });
-    Result<> put = store_.put(std::move(entry), owner);
+    const bool has_toolkit = entry.info.is_supplied() || find_in(toolkits, entry.info.toolkit);
+    const EntryInfo info = entry.info;
+    Result<> put = store_.put(std::move(entry), peer.uid);
     if (!put) {
       if (put.error().code != ErrorCode::over_limit) return put;
       response.set_too_large(response.too_large() + 1);
       return {};
     }
     response.set_entries(response.entries() + 1);
+    targets.add(info);
     if (!has_toolkit) response.set_without_toolkit(response.without_toolkit() + 1);
     return {};
   });
   if (!stored) return stored.error();
+  *response.mutable_targets() = report_targets(targets, settings, peer);
   return response;
 }
 

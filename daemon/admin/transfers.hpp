@@ -1,7 +1,7 @@
 #pragma once
 
-#include <atomic>
 #include <map>
+#include <unordered_set>
 
 #include "daemon/admin/administration.hpp"
 #include "daemon/store/bundle.hpp"
@@ -14,11 +14,9 @@ namespace kcache::core {
 class Transfers {
  public:
   Transfers(const Settings& settings, Store& store, const Toolkits& toolkits)
-      : folder_(settings.store), store_(store), toolkits_(toolkits) {
-    set_settings(settings);
-  }
+      : folder_(settings.store), store_(store), toolkits_(toolkits), settings_(settings) {}
 
-  void set_settings(const Settings& settings) { max_entry_bytes_ = 2 * settings.max_result_size; }
+  void set_settings(const Settings& settings);
 
   Result<v1::ExportResponse> export_more(const Peer& peer, const v1::ExportRequest& request);
   Result<v1::ImportResponse> import_more(const Peer& peer, const v1::ImportRequest& request);
@@ -37,6 +35,7 @@ class Transfers {
     bool has_ended = false;
     uint64_t entries = 0;
     uint64_t left_out = 0;
+    std::unordered_set<Digest, DigestHash> toolkits;
     // An import collects the bundle in this file.
     Descriptor file;
   };
@@ -46,13 +45,14 @@ class Transfers {
   Result<Transfer> take(uint64_t id);
   uint64_t put_back(uint64_t id, Transfer transfer);
   Result<> write_more(Transfer& transfer) const;
-  Result<v1::ImportResponse> store_all(int file, uid_t owner) const;
+  Result<v1::ImportResponse> store_all(int file, const Peer& peer) const;
+  Settings current_settings() const;
 
   const std::string folder_;
-  std::atomic<uint64_t> max_entry_bytes_ = 0;
   Store& store_;
   const Toolkits& toolkits_;
-  Mutex mutex_;
+  mutable Mutex mutex_;
+  Settings settings_ KCACHE_GUARDED_BY(mutex_);
   std::map<uint64_t, Transfer> transfers_ KCACHE_GUARDED_BY(mutex_);
   uint64_t last_id_ KCACHE_GUARDED_BY(mutex_) = Store::system_time();
 };

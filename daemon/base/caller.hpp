@@ -24,11 +24,16 @@ struct Peer {
   uint64_t view = 0;
   // This is the scope of the secret that an administrative call has come with.
   std::optional<Digest> secret_scope = {};
+  // This is zero if the process is not in the daemon's PID namespace.
+  pid_t pid = 0;
 };
 
 using Question = std::variant<ResendQuestion, ProbesQuestion, FetchQuestion, ToolkitQuestion, LeaseQuestion>;
 
 struct Answer {
+  // An answer to AddToolkit has no outputs. Neither that nor a check is a hit or a miss.
+  bool is_counted() const { return account || (!wanted.empty() && !is_check); }
+
   Digest key;
   Served served = Served::hit;
   std::shared_ptr<const CompileOutput> output;
@@ -43,12 +48,23 @@ struct Answer {
   std::optional<Account> account = {};
 };
 
+// These are the things for which a request holds memory besides its own text: an open question, the probe
+// lists that it searches, and what its compile has probed.
+enum class Holding { question, lists, probes };
+
 // The cache sends its questions and answers to a client through this interface. Session implements it, and a
-// Lookup only borrows it. It is called on the event loop, and neither method may call into the cache.
+// Lookup only borrows it. It is called on the event loop, and no method may call into the cache.
 class Caller {
  public:
   virtual ~Caller() = default;
   virtual void ask(uint64_t id, Question question) = 0;
+  // Says how much memory the request now needs for one thing, before that is allocated. If the user's quota
+  // does not allow it, the Caller soon cancels the request and answers it with the error that it returns
+  // here.
+  virtual Result<> hold(uint64_t id, Holding what, uint64_t bytes) = 0;
+  // Counts the probe lists that the request is given against the user's quota, once for all of their requests
+  // that have the same object. Returns false if the quota does not allow it, and the request then goes on.
+  virtual bool try_hold_lists(uint64_t id, const void* lists, uint64_t bytes) = 0;
   virtual void finish(uint64_t id, const Result<Answer>& answer) = 0;
 };
 

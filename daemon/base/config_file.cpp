@@ -21,13 +21,15 @@ std::string beside(const std::string& file, const std::string& path) {
   return path.empty() ? path : (std::filesystem::path(file).parent_path() / path).string();
 }
 
-Result<> read_toolkits(const std::string& file, const TomlValue& value, Settings& settings) {
-  settings.toolkits.clear();
-  const std::vector<TomlValue> folders = value.kind == Kind::array ? value.items : std::vector{value};
-  for (const TomlValue& folder : folders) {
-    if (folder.kind != Kind::text || folder.text.empty())
-      return toml_error(file, folder, R"(toolkits takes a list of folders, as in ["/usr/local/cuda"])");
-    settings.toolkits.push_back(beside(file, folder.text));
+// `wanted` says what the list holds, for the error.
+Result<> read_paths(const std::string& file, const TomlValue& value, const std::string& wanted,
+                    std::vector<std::string>& paths) {
+  paths.clear();
+  const std::vector<TomlValue> items = value.kind == Kind::array ? value.items : std::vector{value};
+  for (const TomlValue& item : items) {
+    if (item.kind != Kind::text || item.text.empty())
+      return toml_error(file, item, value.key + " takes a list of " + wanted);
+    paths.push_back(beside(file, item.text));
   }
   return {};
 }
@@ -48,8 +50,11 @@ Result<> read_setting(const std::string& file, const TomlValue& value, const Set
 }
 
 Result<> read_value(const std::string& file, const TomlValue& value, Settings& settings) {
-  if (value.key == "toolkits") return read_toolkits(file, value, settings);
-  std::vector<std::string> keys{"toolkits"};
+  if (value.key == "toolkits")
+    return read_paths(file, value, R"(folders, as in ["/usr/local/cuda"])", settings.toolkits);
+  if (value.key == "bundles")
+    return read_paths(file, value, R"(files, as in ["/opt/warm.bundle"])", settings.bundles);
+  std::vector<std::string> keys{"toolkits", "bundles"};
   for (const Setting& setting : setting_table()) {
     keys.push_back(key_of(setting.name));
     if (keys.back() == key_of(value.key)) return read_setting(file, value, setting, settings);

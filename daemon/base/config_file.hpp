@@ -4,7 +4,8 @@
 
 namespace kcache::core {
 
-// Each key is a setting's name with "_" for "-", or `toolkits`. Relative paths start at the file's folder.
+// Each key is a setting's name with "_" for "-", or `toolkits` or `bundles`. Relative paths start at the
+// file's folder.
 Result<> read_config_file(const std::string& path, Settings& settings);
 
 // Returns an error if the settings do not make sense together.

@@ -8,6 +8,8 @@ namespace kcache::core {
 // counter_table says what each counter means. The Cache owns the live counters, which change on the event
 // loop only.
 struct Counters {
+  bool operator==(const Counters&) const = default;
+
   uint64_t hits = 0;
   uint64_t misses = 0;
   uint64_t joined = 0;

@@ -57,11 +57,16 @@ constexpr Setting table[] = {
     {"max-user-memory", &Settings::max_user_memory, "Requests and unsent results held for one user"},
     {"metrics", &Settings::metrics, "Serve Prometheus metrics at this ADDRESS:PORT",
      may_be_zero | needs_restart},
-    {"cluster", &Settings::cluster, "Share entries through redis://[USER@]HOST[:PORT]",
+    {"log-requests", &Settings::log_requests, "Log every request, and not only declines and errors",
+     may_be_zero},
+    {"cluster", &Settings::cluster, "Share entries through redis://[USER@]HOST[:PORT], or rediss:// for TLS",
      may_be_zero | needs_restart},
     {"cluster-key", &Settings::cluster_key, "The file of the cluster's key: 32 bytes or more",
      may_be_zero | is_path | needs_restart},
     {"cluster-password", &Settings::cluster_password, "The file of the Redis password",
+     may_be_zero | is_path | needs_restart},
+    {"cluster-ca", &Settings::cluster_ca,
+     "The file of the certificates that a rediss:// server must be signed by",
      may_be_zero | is_path | needs_restart},
     {"cluster-read-only", &Settings::cluster_read_only, "Take entries from the cluster, but give none",
      may_be_zero | needs_restart},
@@ -174,10 +179,8 @@ Result<> check_form(const Setting& setting, std::string_view text) {
       colon != 0 && colon != std::string_view::npos && all_digits(text.substr(colon + 1));
   if (setting.name == "metrics" && !has_address_and_port)
     return refuse("must be like 127.0.0.1:9464, not " + in_quotes(text));
-  if (setting.name == "cluster" && text.starts_with("rediss://"))
-    return refuse("cannot use TLS. Put a tunnel in front, and give its redis:// address");
-  if (setting.name == "cluster" && !text.starts_with("redis://"))
-    return refuse("must be like redis://HOST:PORT");
+  if (setting.name == "cluster" && !text.starts_with("redis://") && !text.starts_with("rediss://"))
+    return refuse("must be like redis://HOST:PORT or rediss://HOST:PORT");
   return {};
 }
 
@@ -245,6 +248,7 @@ std::vector<std::string> apply_reloaded(const Settings& reloaded, Settings& sett
         setting.field);
   }
   settings.toolkits = reloaded.toolkits;
+  if (settings.bundles != reloaded.bundles) not_applied.emplace_back("bundles");
   return not_applied;
 }
 

@@ -29,6 +29,8 @@ struct Settings {
   std::string extra_socket;
   std::string store;
   std::vector<std::string> toolkits;
+  // Like the settings that need a restart, this list is not reloaded.
+  std::vector<std::string> bundles;
 
   uint64_t max_size = 10 * gibibyte;
   uint64_t memory_cache = 32 * mebibyte;
@@ -61,13 +63,20 @@ struct Settings {
   uint64_t max_user_memory = gibibyte;
 
   std::string metrics;
+  bool log_requests = false;
 
   std::string cluster;
   std::string cluster_key;
   std::string cluster_password;
+  std::string cluster_ca;
   bool cluster_read_only = false;
   std::chrono::milliseconds cluster_timeout{500};
 };
+
+// An entry has its probes and its provenance besides its result.
+inline uint64_t max_bundle_entry_bytes(const Settings& settings) {
+  return 2 * settings.max_result_size;
+}
 
 // A setting is a size, a count, a duration, a switch, a text or a choice.
 using SettingField =

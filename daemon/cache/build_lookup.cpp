@@ -82,25 +82,26 @@ void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied)
 }
 
 void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
-  tier.get_lists(request_.key,
-                 [self = shared_from_this(), &tier, on_miss = std::move(on_miss)](const auto& lists) {
-                   if (!self->has_ended()) self->try_list(tier, lists, 0, on_miss);
-                 });
+  tier.get_lists(request_.key, [self = shared_from_this(), &tier,
+                                on_miss = std::move(on_miss)](const auto& lists) {
+    if (self->has_ended()) return;
+    self->try_list(tier, std::make_shared<ListObserver>(lists, self->user_, self->questions_), 0, on_miss);
+  });
 }
 
 // The members of a scope trust each other, so unlike EntrySearch this tries the lists of every user.
-void BuildLookup::try_list(Tier& tier, const std::shared_ptr<const ProbeLists>& lists, size_t index,
+void BuildLookup::try_list(Tier& tier, const std::shared_ptr<ListObserver>& observer, size_t index,
                            const std::function<void()>& on_miss) {
-  if (index == lists->size()) return on_miss();
-  const ProbeList& list = (*lists)[index];
-  questions_.observe(
-      list.paths, [self = shared_from_this(), &tier, lists, index, on_miss](const auto& observations) {
+  if (index == observer->lists().size()) return on_miss();
+  observer->observe(
+      PathMap(), observer->lists()[index],
+      [self = shared_from_this(), &tier, observer, index, on_miss](const auto& observations) {
         const ProbeOutcomes seen(/*file_times=*/false, observations);
-        const Digest key = result_key(self->request_.key, (*lists)[index].key, seen.outcomes());
-        tier.get_result(key, [self, &tier, lists, index, on_miss, key](const Tier::Found& found) {
+        const Digest key = result_key(self->request_.key, observer->lists()[index].key, seen.outcomes());
+        tier.get_result(key, [self, &tier, observer, index, on_miss, key](const Tier::Found& found) {
           if (self->has_ended()) return;
           if (found.output) return self->on_hit(key, found);
-          self->try_list(tier, lists, index + 1, on_miss);
+          self->try_list(tier, observer, index + 1, on_miss);
         });
       });
 }
@@ -189,7 +190,8 @@ void BuildLookup::stop_work() {
 }
 
 Stage BuildLookup::stage() const {
-  return wait_ == Wait::none ? Stage::looking_up : Stage::joined;
+  if (wait_ != Wait::none) return Stage::joined;
+  return questions_.awaits_supply() ? Stage::compiling : Stage::looking_up;
 }
 
 }  // namespace kcache::core

@@ -2,6 +2,7 @@
 
 #include "daemon/cache/build_groups.hpp"
 #include "daemon/cache/cluster_turn.hpp"
+#include "daemon/cache/list_observer.hpp"
 #include "daemon/cache/open_lookup.hpp"
 #include "daemon/cache/supplied_entry.hpp"
 
@@ -48,7 +49,7 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   void on_group_changed(const std::shared_ptr<const Entry>& supplied);
 
   void search(Tier& tier, std::function<void()> on_miss);
-  void try_list(Tier& tier, const std::shared_ptr<const ProbeLists>& lists, size_t index,
+  void try_list(Tier& tier, const std::shared_ptr<ListObserver>& observer, size_t index,
                 const std::function<void()>& on_miss);
   void on_hit(const Digest& key, const Tier::Found& found);
   void after_cluster_miss();

@@ -1,27 +1,41 @@
 #include "daemon/cache/cache.hpp"
 
 namespace kcache::core {
+namespace {
+
+uint64_t unix_seconds() {
+  return static_cast<uint64_t>(std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()));
+}
+
+}  // namespace
 
 Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared, Executor& loop)
     : store_(store),
       settings_(settings),
       toolkits_(toolkits),
       loop_(loop),
+      statistics_(store.load_counters(), store.figures().by_account, unix_seconds()),
       memo_(settings.trust_stat),
       entries_(store, loop),
       pool_(settings),
-      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop) : nullptr),
+      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop, &pool_)
+                                 : nullptr),
       uploads_(settings, clock_, toolkits, loop),
       snapshots_(settings, clock_, snapshot_thread_, counters_),
       entry_builder_(entries_, cluster_.get(), counters_),
-      compilations_({settings, clock_, loop, pool_, entry_builder_, snapshots_, counters_}),
+      compilations_({settings, clock_, loop, pool_, entry_builder_, snapshots_, counters_, timings_}),
       build_groups_(loop) {
   snapshots_.on_kept = [this](const Snapshot& snapshot) { compilations_.on_snapshot(snapshot); };
+  saved_counters_ = counters();
   // Other toolkits have their canary at their first miss.
   const auto known = toolkits.list();
   for (const auto& toolkit : *known) {
     if (toolkit->info().origin == Origin::configured) snapshots_.check(toolkit);
   }
+}
+
+Cache::~Cache() {
+  static_cast<void>(store_.save_counters(statistics_.encoder(counted_elsewhere())()));
 }
 
 void Cache::settings_changed() {
@@ -41,34 +55,19 @@ std::shared_ptr<BuildLookup> Cache::make_build_lookup(Caller& caller, const Peer
   return std::make_shared<BuildLookup>(services, caller, peer, id);
 }
 
-void Cache::count(uid_t user, const Result<Answer>& answer) {
-  Counters* of_account = nullptr;
-  if (answer && answer->account) {
-    const bool has_room = has_room_for(*answer->account, by_supplied_account_);
-    of_account = &by_supplied_account_[has_room ? *answer->account : Account::overflow(user)];
-  } else if (answer && (answer->wanted.empty() || answer->is_check)) {
-    // An answer to AddToolkit has no outputs.
-    return;
-  }
-  for (Counters* counters : {&counters_, &by_user_[user], of_account}) {
-    if (counters == nullptr) continue;
-    if (!answer) {
-      if (is_decline(answer.error().code)) {
-        ++counters->declined;
-      } else {
-        ++counters->errors;
-      }
-    } else if (answer->served == Served::compiled) {
-      ++counters->misses;
-    } else {
-      if (answer->served == Served::hit) {
-        ++counters->hits;
-      } else {
-        ++counters->joined;
-      }
-      counters->saved_milliseconds += answer->output->compile_ms;
-    }
-  }
+void Cache::count(uid_t user, const Result<Answer>& answer, Duration took) {
+  statistics_.count(user, answer);
+  if (answer && answer->is_counted() && answer->served == Served::hit) timings_.hit_latency.add(took);
+}
+
+void Cache::zero_counters() {
+  statistics_.zero(counted_elsewhere(), unix_seconds());
+  save_counters();
+}
+
+void Cache::save_counters() {
+  saved_counters_ = counters();
+  entries_.save_counters(statistics_.encoder(counted_elsewhere()));
 }
 
 void Cache::tick() {
@@ -83,11 +82,12 @@ void Cache::tick() {
   next_upkeep_ = now + upkeep_period;
   entries_.maintain();
   snapshots_.maintain();
+  if (counters() != saved_counters_) save_counters();
 }
 
-Counters Cache::counters() const {
+Counters Cache::counted_elsewhere() const {
   const Store::Figures figures = store_.figures();
-  Counters counters = counters_;
+  Counters counters;
   counters.evicted = figures.evicted;
   counters.damaged = figures.damaged;
   counters.entries = figures.totals.entries;
@@ -101,8 +101,8 @@ Counters Cache::counters() const {
   return counters;
 }
 
-std::map<uid_t, Counters> Cache::counters_by_user() const {
-  std::map<uid_t, Counters> by_user = by_user_;
+std::map<uid_t, Counters> Cache::counters_by_user(Since since) const {
+  std::map<uid_t, Counters> by_user = statistics_.by_user(since);
   const Store::Figures figures = store_.figures();
   for (const auto& [account, totals] : figures.by_account) {
     by_user[account.user].entries += totals.entries;
@@ -112,7 +112,7 @@ std::map<uid_t, Counters> Cache::counters_by_user() const {
 }
 
 std::map<Account, Counters> Cache::counters_of_supplied() const {
-  std::map<Account, Counters> by_account = by_supplied_account_;
+  std::map<Account, Counters> by_account = statistics_.by_supplied_account();
   const Store::Figures figures = store_.figures();
   for (const auto& [account, totals] : figures.by_account) {
     if (!account.is_supplied()) continue;

@@ -5,6 +5,7 @@
 
 #include "daemon/cache/build_lookup.hpp"
 #include "daemon/cache/lookup.hpp"
+#include "daemon/cache/statistics.hpp"
 #include "daemon/cluster/cluster.hpp"
 #include "daemon/pool/worker_pool.hpp"
 #include "daemon/store/async_store.hpp"
@@ -22,6 +23,8 @@ class Cache {
 
   // `shared` is null without a cluster. `settings` may change between calls; then call settings_changed().
   Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared, Executor& loop);
+  // Saves the counters. The loop must have ended.
+  ~Cache();
   void settings_changed();
 
   // Returns a lookup, which on_request() starts. Unless it has finished, it must be cancelled before `caller`
@@ -32,14 +35,17 @@ class Cache {
   std::shared_ptr<BuildLookup> make_build_lookup(Caller& caller, const Peer& peer, uint64_t id);
 
   // Updates the counters. Call it once for each request, with the answer that ends the request.
-  void count(uid_t user, const Result<Answer>& answer);
+  void count(uid_t user, const Result<Answer>& answer, Duration took);
+  void zero_counters();
 
   // Call this about ten times a second while there are requests, and once a second otherwise.
   void tick();
 
-  Counters counters() const;
+  Counters counters(Since since = Since::zero) const { return statistics_.total(counted_elsewhere(), since); }
+  uint64_t counted_since_unix_seconds() const { return statistics_.since_unix_seconds(); }
+  const Timings& timings() const { return timings_; }
   // In these two, only the user_counters are set.
-  std::map<uid_t, Counters> counters_by_user() const;
+  std::map<uid_t, Counters> counters_by_user(Since since = Since::zero) const;
   std::map<Account, Counters> counters_of_supplied() const;
   // These return why entries are not being stored, and why the cluster is not being used. Each returns an
   // empty string if all is well.
@@ -52,14 +58,19 @@ class Cache {
   void stop();
 
  private:
+  Counters counted_elsewhere() const;
+  void save_counters();
+
   Store& store_;
   const Settings& settings_;
   Toolkits& toolkits_;
   Executor& loop_;
   const SteadyClock clock_{};
-  Counters counters_;
-  std::map<uid_t, Counters> by_user_;
-  std::map<Account, Counters> by_supplied_account_;
+  Statistics statistics_;
+  Counters& counters_ = statistics_.live();
+  // The counters are saved about once a second, if they differ from these.
+  Counters saved_counters_;
+  Timings timings_;
   StatMemo memo_;
   AsyncStore entries_;
   WorkerPool pool_;

@@ -1,5 +1,7 @@
 #include "daemon/cache/client_questions.hpp"
 
+#include <algorithm>
+
 namespace kcache::core {
 
 void ClientQuestions::ask_for_contents() {
@@ -12,10 +14,18 @@ void ClientQuestions::ask_for_toolkit_digests() {
   ask(Awaited::request, resend_);
 }
 
-void ClientQuestions::observe(PathList real_paths, std::function<void(const Observations&)> then) {
-  if (real_paths.empty()) return then({});
+void ClientQuestions::observe(const PathMap& map, const PathList& paths,
+                              std::function<void(const Observations&)> then) {
+  if (paths.empty()) return then({});
   on_observed_ = std::move(then);
-  round_ = ProbeRound(std::move(real_paths), settings_.trust_stat);
+  // The paths are in the round, in the question and in its encoding. Each gets an observation.
+  const auto count = static_cast<uint64_t>(std::ranges::count(paths.packed(), '\0'));
+  if (!hold(Holding::question, 3 * map.real_size(paths) + count * sizeof(Observation))) {
+    // The request counts as waiting for an answer until the Caller ends it.
+    awaited_ = Awaited::report;
+    return;
+  }
+  round_ = ProbeRound(map.to_real(paths), settings_.trust_stat);
   ask(Awaited::report, round_.question(settings_.max_file_size));
 }
 
@@ -52,6 +62,7 @@ Result<> ClientQuestions::on_report(Observations report) {
   const auto is_complete = round_.take(std::move(report), peer_, memo_);
   if (!is_complete) return is_complete.error();
   if (*is_complete) {
+    static_cast<void>(hold(Holding::question, 0));
     // Both are taken out first, as the callback may ask the next question.
     const ProbeRound round = std::move(round_);
     std::exchange(on_observed_, nullptr)(round.observations());
@@ -143,8 +154,8 @@ bool ClientQuestions::is_discarded() {
 
 // The key comes from the bytes that the worker gets, and not from what the client says of them.
 Fetched ClientQuestions::with_digest(std::string_view path, FileAnswer file) {
-  Observation seen{file.kind, file.signature,
-                   is_regular(file.kind) ? content_digest(file.content) : Digest()};
+  if (is_regular(file.kind) && !file.digest) file.digest = content_digest(file.content);
+  Observation seen{file.kind, file.signature, file.digest.value_or(Digest())};
   memo_.complete(peer_, path, seen);
   return {std::move(file), seen};
 }

@@ -26,11 +26,15 @@ class ClientQuestions {
   void ask_for_toolkit_digests();
   bool has_asked_for_toolkit_digests() const { return resend_.toolkit_digests; }
 
-  // Finds out what the client has at these paths, down to each file's digest. With no paths, nothing is
-  // asked.
-  void observe(PathList real_paths, std::function<void(const Observations&)> then);
+  // Finds out what the client has at these paths, down to each file's digest. They are as the compiler sees
+  // them, and `map` has the client's folders. With no paths, nothing is asked.
+  void observe(const PathMap& map, const PathList& paths, std::function<void(const Observations&)> then);
   void fetch(FileSource::Question question, OnFiles then);
   void fetch_toolkit_piece(const ToolkitQuestion& question, std::function<void(std::string)> then);
+
+  // See Caller::hold().
+  Result<> hold(Holding what, uint64_t bytes) { return caller_.hold(id_, what, bytes); }
+  bool try_hold_lists(const void* lists, uint64_t bytes) { return caller_.try_hold_lists(id_, lists, bytes); }
 
   // Has the client build the result. Until it supplies that, open_since() is the time of its last sign of
   // life.
@@ -53,6 +57,7 @@ class ClientQuestions {
 
   bool is_open() const { return awaited_ != Awaited::nothing; }
   bool awaits_request() const { return awaited_ == Awaited::request; }
+  bool awaits_supply() const { return awaited_ == Awaited::supply; }
   std::optional<TimePoint> open_since() const;
 
  private:

@@ -2,6 +2,7 @@
 
 #include "daemon/base/counters.hpp"
 #include "daemon/cache/client_questions.hpp"
+#include "daemon/cache/open_lookup.hpp"
 #include "daemon/cluster/shared_tier.hpp"
 
 namespace kcache::core {
@@ -13,9 +14,10 @@ namespace kcache::core {
 // Its Lookup or BuildLookup owns it, and it is used on the event loop only.
 class ClusterTurn final : public LeaseHolder {
  public:
-  // `cluster` is null if there is none.
-  ClusterTurn(SharedTier* cluster, Counters& counters, const ClientQuestions& questions)
-      : cluster_(cluster), counters_(counters), questions_(questions) {}
+  // `cluster` is null if there is none. `owner` is given only by a lookup that may have to wait for a worker.
+  ClusterTurn(SharedTier* cluster, Counters& counters, const ClientQuestions& questions,
+              const OpenLookup* owner = nullptr)
+      : cluster_(cluster), counters_(counters), questions_(questions), owner_(owner) {}
 
   bool wants_search() const { return cluster_ != nullptr && cluster_->is_up() && !has_given_up_; }
   // Call this when a search of the cluster has missed. `then` must keep this object alive.
@@ -29,6 +31,8 @@ class ClusterTurn final : public LeaseHolder {
   void cancel();
 
   std::optional<TimePoint> awaits_client_since() const override { return questions_.open_since(); }
+  Stage stage() const override { return owner_ != nullptr ? owner_->stage() : LeaseHolder::stage(); }
+  Duration time_held_up() const override { return owner_ != nullptr ? owner_->time_held_up() : Duration(); }
 
  private:
   void on_turn(SharedTier::Turn turn);
@@ -37,6 +41,7 @@ class ClusterTurn final : public LeaseHolder {
   SharedTier* const cluster_;
   Counters& counters_;
   const ClientQuestions& questions_;
+  const OpenLookup* const owner_;
   std::shared_ptr<Lease> lease_;
   int waits_ = 0;
   bool has_given_up_ = false;

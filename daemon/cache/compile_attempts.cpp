@@ -19,7 +19,7 @@ void CompileAttempts::find_snapshot(const ResolvedRequest& resolved, std::functi
     }
     then();
   };
-  questions_.observe(resolved.plan.paths.to_real(snapshot->probes), std::move(compare));
+  questions_.observe(resolved.plan.paths, snapshot->probes, std::move(compare));
 }
 
 CompileOptions CompileAttempts::take_options() {

@@ -7,9 +7,11 @@
 namespace kcache::core {
 namespace {
 
-// A client looks through only this many of the newest lists for those of other users. All of its own are
-// tried.
-constexpr size_t max_shared_lists = 32;
+// A client looks through all of its own lists, but only so many of the newest that other users have left.
+constexpr size_t max_shared_lists = 512;
+constexpr uint64_t max_shared_bytes = 32 * mebibyte;
+// The keys of one batch are made without a pause, so this bounds how long other requests wait for the loop.
+constexpr uint64_t max_batch_bytes = 64 * kibibyte;
 
 }  // namespace
 
@@ -25,36 +27,65 @@ void EntrySearch::get_lists() {
 }
 
 void EntrySearch::on_lists(std::shared_ptr<const ProbeLists> lists) {
-  lists_ = std::move(lists);
-  lists_tried_ = 0;
+  observer_.emplace(std::move(lists), resolved_.user, questions_);
+  steps_ = 0;
+  keys_tried_ = 0;
+  shared_lists_ = 0;
+  shared_bytes_ = 0;
   try_next_list();
 }
 
+bool EntrySearch::may_try_shared(const ProbeList& list) {
+  ++shared_lists_;
+  shared_bytes_ += list.paths.packed().size();
+  return shared_lists_ <= max_shared_lists && shared_bytes_ <= max_shared_bytes &&
+         searched().plan.paths.are_all_inside(list.paths);
+}
+
+// The user's own lists are tried in a first round, so that those of others cannot delay their hit.
 void EntrySearch::try_next_list() {
-  const PathMap& paths = searched().plan.paths;
-  while (lists_tried_ < lists_->size()) {
-    const ProbeList& list = (*lists_)[lists_tried_++];
-    const bool is_own = std::ranges::count(list.owners, resolved_.user) > 0;
-    if (is_own || (lists_tried_ <= max_shared_lists && paths.are_all_inside(list.paths)))
-      return questions_.observe(paths.to_real(list.paths), callback(&EntrySearch::on_observed));
+  const ProbeLists& lists = observer_->lists();
+  while (steps_ < 2 * lists.size()) {
+    const bool is_first_round = steps_ < lists.size();
+    list_ = &lists[steps_++ % lists.size()];
+    if (observer_->is_own(*list_) != is_first_round) continue;
+    if (is_first_round || may_try_shared(*list_))
+      return observer_->observe(searched().plan.paths, *list_, callback(&EntrySearch::on_observed));
   }
+  if (!batch_.empty()) return try_batch();
   try_next_alternative();
 }
 
 void EntrySearch::on_observed(const std::vector<Observation>& observations) {
   const CompilePlan& plan = searched().plan;
-  const ProbeList& list = (*lists_)[lists_tried_ - 1];
+  const ProbeList& list = *list_;
   const ProbeOutcomes seen(plan.invocation.file_times, observations);
   // If the request's own compile probes the same, it is declined when that ends.
   if (plan.paths.namesake_in(list.paths, seen.outcomes())) return try_next_list();
-  result_key_ = result_key(searched().key, list.key, seen.outcomes());
-  tier_.get_result(result_key_, callback(&EntrySearch::on_result));
+  batch_.push_back(result_key(searched().key, list.key, seen.outcomes()));
+  batch_bytes_ += list.paths.packed().size();
+  if (batch_.size() <= keys_tried_ && batch_bytes_ < max_batch_bytes) return try_next_list();
+  try_batch();
+}
+
+void EntrySearch::try_batch() {
+  batch_bytes_ = 0;
+  if (batch_.size() <= 1) return try_batch_after(0);
+  tier_.count_missing(batch_, callback(&EntrySearch::try_batch_after));
+}
+
+void EntrySearch::try_batch_after(size_t missing) {
+  batch_.erase(batch_.begin(), batch_.begin() + static_cast<ptrdiff_t>(missing));
+  keys_tried_ += missing;
+  if (batch_.empty()) return try_next_list();
+  tier_.get_result(batch_.front(), callback(&EntrySearch::on_result));
 }
 
 void EntrySearch::on_result(const Tier::Found& found) {
   // Release 0.1.0 stored results whose symbols have the stand-in for a name.
-  if (!found.output || searched().needs_real_file_name(*found.output)) return try_next_list();
-  const Hit hit{searched(), result_key_, found};
+  if (!found.output || searched().needs_real_file_name(*found.output)) return try_batch_after(1);
+  const Digest key = batch_.front();
+  const Hit hit{searched(), key, found};
   done_(&hit);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "daemon/cache/client_questions.hpp"
-#include "daemon/store/tier.hpp"
+#include "daemon/cache/list_observer.hpp"
 
 namespace kcache::core {
 
@@ -35,8 +34,11 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   const ResolvedRequest& searched() const { return alternative_ ? alternatives_[*alternative_] : resolved_; }
   void get_lists();
   void on_lists(std::shared_ptr<const ProbeLists> lists);
+  bool may_try_shared(const ProbeList& list);
   void try_next_list();
   void on_observed(const std::vector<Observation>& observations);
+  void try_batch();
+  void try_batch_after(size_t missing);
   void on_result(const Tier::Found& found);
   void try_next_alternative();
 
@@ -48,9 +50,17 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   // These are made only when the request's own key has missed.
   std::vector<ResolvedRequest> alternatives_;
   std::optional<size_t> alternative_;
-  std::shared_ptr<const ProbeLists> lists_;
-  size_t lists_tried_ = 0;
-  Digest result_key_;
+  std::optional<ListObserver> observer_;
+  // The search goes through the lists twice, and this counts its steps.
+  size_t steps_ = 0;
+  const ProbeList* list_ = nullptr;
+  // These count the lists of other users that have been looked at.
+  size_t shared_lists_ = 0;
+  uint64_t shared_bytes_ = 0;
+  // Result keys are tried in batches that double in size, starting with one key.
+  std::vector<Digest> batch_;
+  uint64_t batch_bytes_ = 0;
+  size_t keys_tried_ = 0;
 };
 
 }  // namespace kcache::core

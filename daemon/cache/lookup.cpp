@@ -12,7 +12,7 @@ Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint6
       questions_(services.settings, services.clock, services.memo, caller, peer, id),
       resolver_(std::make_shared<ToolkitResolver>(services.settings, services.toolkits, services.uploads,
                                                   services.memo, questions_, peer)),
-      cluster_turn_(services.cluster, services.counters, questions_),
+      cluster_turn_(services.cluster, services.counters, questions_, this),
       attempts_(services.snapshots, questions_) {}
 
 // The order is checked from the top after every step. So a request that was busy with a late step still finds
@@ -20,7 +20,8 @@ Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint6
 Lookup::Step Lookup::next_step() const {
   if (unresolved_) return Step::resolve;
   if (must_search_store()) return Step::search_store;
-  if (services_.compilations.find(resolved_, left_)) return Step::join;
+  if (resolved_.toolkit->info().origin == Origin::bundled) return Step::get_compiler;
+  if (find_compilation()) return Step::join;
   if (cluster_turn_.wants_search() && !resolved_.request->is_check) return Step::search_cluster;
   if (!resolved_.tool().has_contents(*resolved_.request)) return Step::ask_for_contents;
   if (resolved_.likely_needs_real_file_name()) return Step::show_file_name;
@@ -35,6 +36,7 @@ void Lookup::advance() {
   switch (next_step()) {
     case Step::resolve: return resolve();
     case Step::search_store: return search_store();
+    case Step::get_compiler: return get_compiler();
     case Step::join: return join();
     case Step::search_cluster:
       return search(*services_.cluster, [this] { cluster_turn_.after_miss(resolved_.key, then_advance()); });
@@ -141,9 +143,22 @@ void Lookup::on_hit(const EntrySearch::Hit& hit) {
                            std::move(answer));
 }
 
+// The bundles have missed, so the request is resolved again, to a toolkit that can compile.
+void Lookup::get_compiler() {
+  unresolved_ = *resolved_.request;
+  if (!resolved_.device_arch.empty()) unresolved_->arch = resolved_.device_arch;
+  resolver_->need_compiler();
+  advance();
+}
+
+// Another user whose client has been slow once may have more such clients waiting.
+std::shared_ptr<Compilation> Lookup::find_compilation() const {
+  return services_.compilations.find(resolved_, left_, /*only_own_user=*/slow_leaders_ > 0);
+}
+
 void Lookup::join() {
   joined_at_ = services_.clock.now();
-  compilation_ = services_.compilations.find(resolved_, left_);
+  compilation_ = find_compilation();
   compilation_->join(shared_from_this());
   waiter_.emplace(*compilation_, resolved_, questions_);
   follow();
@@ -157,6 +172,8 @@ void Lookup::compile() {
 }
 
 void Lookup::fetch(FileSource::Question question) {
+  const uint64_t question_bytes = 3 * (question.path.size() + question.guesses.packed().size());
+  if (!questions_.hold(Holding::probes, compilation_->files().held_bytes() + question_bytes)) return;
   questions_.fetch(std::move(question), std::bind_front(&Compilation::supply, compilation_));
 }
 
@@ -175,6 +192,9 @@ void Lookup::take_outcome() {
   const Compilation::Outcome outcome = compilation_->outcome().value();
   if (!outcome) return finish(outcome.error());
   const FileSource& files = compilation_->files();
+  // The search for a namesake writes out the real paths.
+  const uint64_t bytes = files.held_bytes() + resolved_.plan.paths.real_size(files.probes());
+  if (const auto held = questions_.hold(Holding::probes, bytes); !held) return finish(held.error());
   if (const auto path = resolved_.plan.paths.namesake_in(files.probes(), files.outcomes()))
     return finish(namesake_error(*path));
   if (resolved_.needs_real_file_name(*outcome->output)) {
@@ -186,6 +206,7 @@ void Lookup::take_outcome() {
 
 void Lookup::start_over(const Interruption* interruption) {
   if (!compilation_) return;
+  if (waiter_ && compilation_->had_slow_leader()) ++slow_leaders_;
   leave_compilation();
   if (interruption != nullptr) {
     // What has the time in it will not be stored, so no other node gains by waiting for it.
@@ -200,7 +221,9 @@ void Lookup::leave_compilation() {
   if (const auto compilation = std::exchange(compilation_, nullptr)) compilation->leave(this);
 }
 
-Answer Lookup::make_answer(const ResolvedRequest& resolved, const Product& product, Served served) const {
+Result<Answer> Lookup::make_answer(const ResolvedRequest& resolved, const Product& product, Served served) {
+  const uint64_t log_bytes = resolved.plan.paths.restored_size(product.output->log);
+  if (const auto held = questions_.hold(Holding::question, log_bytes); !held) return held.error();
   const Request& request = *resolved.request;
   Answer answer{product.key, served, product.output, resolved.plan.paths.restore_in(product.output->log),
                 request.outputs};

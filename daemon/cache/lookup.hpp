@@ -39,15 +39,18 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
 
   ClientQuestions& questions() override { return questions_; }
   Stage stage() const override;
+  Duration time_held_up() const override { return compilation_ ? compilation_->time_held_up() : Duration(); }
 
   void fetch(FileSource::Question question) override;
   void follow() override;
   void start_over(const Interruption* interruption) override;
+  int slow_leaders() const override { return slow_leaders_; }
 
  private:
   enum class Step {
     resolve,
     search_store,
+    get_compiler,
     join,
     search_cluster,
     ask_for_contents,
@@ -68,12 +71,14 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void search_store();
   void search(Tier& tier, std::function<void()> on_miss);
   void on_hit(const EntrySearch::Hit& hit);
+  void get_compiler();
+  std::shared_ptr<Compilation> find_compilation() const;
   void join();
   void compile();
   void take_outcome();
   void leave_compilation();
 
-  Answer make_answer(const ResolvedRequest& resolved, const Product& product, Served served) const;
+  Result<Answer> make_answer(const ResolvedRequest& resolved, const Product& product, Served served);
   void finish(const Result<Answer>& result) { OpenLookup::finish(shared_from_this(), result); }
   void stop_work() override;
 
@@ -102,6 +107,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   TimePoint joined_at_;
   // The lookup has left these because its files differ.
   CompilationTable::WeakList left_;
+  int slow_leaders_ = 0;
 };
 
 }  // namespace kcache::core

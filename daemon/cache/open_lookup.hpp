@@ -18,6 +18,8 @@ class OpenLookup {
     stop_work();
   }
   virtual Stage stage() const = 0;
+  // Returns Compilation::time_held_up() for a request that has a compilation.
+  virtual Duration time_held_up() const { return {}; }
 
  protected:
   OpenLookup(Caller& caller, uint64_t id) : caller_(&caller), id_(id) {}

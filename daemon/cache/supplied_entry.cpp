@@ -6,7 +6,6 @@
 #include "common/request/file_set.hpp"
 #include "common/tools/list/tool_list.hpp"
 #include "daemon/compile/provenance.hpp"
-#include "daemon/store/shared_output.hpp"
 
 namespace kcache::core {
 
@@ -63,7 +62,7 @@ Result<Entry> make_supplied_entry(const ScopedRequest& request, Supply supply) {
                     .field("name", info.name)
                     .finish();
   if (const auto cubin = first_cubin(*files)) info.arch = "sm_" + std::to_string(cubin->figures.arch);
-  info.driver = "any";
+  info.driver = any_driver;
   info.compile_ms = supply.build_ms;
 
   const ProbeOutcomes seen(/*file_times=*/false, supply.observations);

@@ -24,8 +24,12 @@ int rank(const Toolkit& toolkit, const Request& request) {
 
 void ToolkitResolver::resolve(Request request, Done done) {
   if (request.toolkit.empty()) {
+    // This is read first, because it turns false only after the machine's toolkit has been added.
+    const bool may_get_one = toolkits_.may_wait_for_miss();
     auto own = choose_own(request);
-    return done(std::move(own), std::move(request));
+    if (own || !may_get_one) return done(std::move(own), std::move(request));
+    pending_ = {Digest(), std::move(request), std::move(done)};
+    return uploads_.configure_for_miss(shared_from_this());
   }
 
   const auto toolkits = toolkits_.list();
@@ -40,8 +44,9 @@ void ToolkitResolver::resolve(Request request, Done done) {
     return done(error, std::move(request));
   }
   const Digest key = toolkit_key(*request.tool, request.toolkit);
-  for (const auto& toolkit : *toolkits) {
-    if (toolkit->key() == key) return use(toolkit, std::move(request), std::move(done));
+  if (const auto toolkit = find_in(*toolkits, key)) return use(toolkit, std::move(request), std::move(done));
+  if (!needs_compiler_ && !request.adds_toolkit) {
+    if (const auto toolkit = find_in(toolkits_.bundled(), key)) return done(toolkit, std::move(request));
   }
   upload(key, std::move(request), std::move(done));
 }
@@ -49,11 +54,16 @@ void ToolkitResolver::resolve(Request request, Done done) {
 // A request that names no toolkit gets the most suitable of an administrator's.
 Result<std::shared_ptr<Toolkit>> ToolkitResolver::choose_own(const Request& request) const {
   std::shared_ptr<Toolkit> best;
-  const auto toolkits = toolkits_.list();
-  for (const auto& toolkit : *toolkits) {
-    if (&toolkit->tool() != request.tool || toolkit->info().origin == Origin::adopted) continue;
-    if (!best || rank(*toolkit, request) < rank(*best, request)) best = toolkit;
-  }
+  const auto choose_among = [&](const Toolkits::List& toolkits) {
+    for (const auto& toolkit : toolkits) {
+      const ToolkitInfo& info = toolkit->info();
+      if (&toolkit->tool() != request.tool || info.origin == Origin::adopted) continue;
+      if (info.origin == Origin::bundled && !info.from_administrator) continue;
+      if (!best || rank(*toolkit, request) < rank(*best, request)) best = toolkit;
+    }
+  };
+  choose_among(*toolkits_.list());
+  if (!best && !needs_compiler_) choose_among(toolkits_.bundled());
   if (best && !request.adds_toolkit) return best;
   return Error{ErrorCode::unknown_toolkit,
                "the request names no toolkit, and the daemon has no " + request.tool->name() + " of its own"};

@@ -23,6 +23,8 @@ class ToolkitResolver final : public Uploader, public std::enable_shared_from_th
 
   // If the client has to hash its toolkit first, the request is asked for again and `done` is never called.
   void resolve(Request request, Done done);
+  // From now on, a toolkit that only a bundle describes will not do.
+  void need_compiler() { needs_compiler_ = true; }
   void cancel();
   // Returns whether this request has offered its toolkit to the daemon.
   bool has_offered() const { return has_offered_; }
@@ -31,7 +33,7 @@ class ToolkitResolver final : public Uploader, public std::enable_shared_from_th
   void adopted(const Result<>& outcome) override;
 
  private:
-  // A request that waits while its toolkit is uploaded or promoted.
+  // A request that waits while its toolkit is uploaded, promoted or copied.
   struct Pending {
     Digest toolkit;
     Request request;
@@ -51,6 +53,7 @@ class ToolkitResolver final : public Uploader, public std::enable_shared_from_th
   const Peer peer_;
   std::optional<Pending> pending_;
   bool has_offered_ = false;
+  bool needs_compiler_ = false;
 };
 
 }  // namespace kcache::core

@@ -12,7 +12,7 @@ void Waiter::follow(const Done& done) {
   }
   const PathMap& paths = resolved_.plan.paths;
   if (compilation_.resolved().user != resolved_.user && !paths.are_all_inside(new_probes)) return done(false);
-  questions_.observe(paths.to_real(new_probes), [this, done](const std::vector<Observation>& observations) {
+  questions_.observe(paths, new_probes, [this, done](const std::vector<Observation>& observations) {
     if (!matches(observations)) return done(false);
     // While the compile runs, the next probes wait for the next tick, so that they come in a batch.
     if (compilation_.outcome()) follow(done);

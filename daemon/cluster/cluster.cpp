@@ -7,6 +7,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
+#include "daemon/cluster/tls_context.hpp"
 
 namespace kcache::core {
 namespace {
@@ -52,16 +53,26 @@ Result<std::unique_ptr<RedisStore>> Cluster::open_store(const Settings& settings
       return Error{ErrorCode::invalid_argument,
                    "the password file " + settings.cluster_password + " is empty"};
   }
+  if (address->uses_tls) {
+    auto tls = TlsContext::open(settings.cluster_ca);
+    if (!tls) return tls.error();
+    address->tls = std::make_shared<const TlsContext>(std::move(*tls));
+  } else if (!settings.cluster_ca.empty()) {
+    return Error{ErrorCode::invalid_argument,
+                 "cluster-ca is set, but redis:// does not use TLS. Write rediss://, or remove cluster-ca"};
+  }
   return std::make_unique<RedisStore>(std::move(*address), std::move(*cipher), settings.cluster_timeout);
 }
 
-Cluster::Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop)
+Cluster::Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop,
+                 const JobQueue* jobs)
     : settings_(settings),
       clock_(clock),
       timeout_(settings.cluster_timeout),
       is_read_only_(settings.cluster_read_only),
       store_(store),
-      loop_(loop) {
+      loop_(loop),
+      jobs_(jobs) {
   // The constructor waits briefly for the first probe, because the first requests of a new node gain most
   // from the cluster.
   const auto probed = std::make_shared<std::promise<void>>();
@@ -151,14 +162,14 @@ void Cluster::get_result(const Digest& key, std::function<void(const Found&)> do
 
 void Cluster::take_turn(const Digest& request, std::function<void(Turn)> done) {
   if (const auto held = leases_.find(request); held != leases_.end())
-    return done({.lease = held->second.lock()});
+    return done({.lease = held->second.lease.lock()});
   const auto [awaited, is_new] = awaited_leases_.try_emplace(request, AwaitedLease{LeaseWait(clock_.now())});
   awaited->second.waiters.push_back(std::move(done));
   if (!is_new) return;
   if (is_read_only_) return check_lease(request);
   const auto answer = [this, request](std::optional<bool> taken) {
     if (!taken.has_value()) return answer_waiters(request, {});
-    if (*taken) return answer_waiters(request, {.lease = make_lease(request)});
+    if (*taken) return answer_waiters(request, {.lease = make_lease(request, false)});
     check_lease(request);
   };
   ask<bool>([this, request] { return store_.take_lease(request); }, answer);
@@ -169,8 +180,12 @@ void Cluster::check_lease(const Digest& request) {
   const auto answer = [this, request](std::optional<LeaseState> state) {
     if (!state) return answer_waiters(request, {});
     AwaitedLease& awaited = awaited_leases_.at(request);
+    if (state->is_offered) awaited.is_offered = true;
     switch (awaited.wait.look(std::move(*state), clock_.now(), settings_.compile_timeout)) {
-      case LeaseWait::Verdict::keep_waiting: awaited.is_asking = false; return;
+      case LeaseWait::Verdict::keep_waiting:
+        awaited.is_asking = false;
+        if (awaited.is_offered && has_spare_worker()) accept_offer(request);
+        return;
       // A node that has tried to take the lease knows that there was one a moment ago.
       case LeaseWait::Verdict::none_seen:
         return answer_waiters(request, {.lease = nullptr, .has_waited = !is_read_only_});
@@ -178,7 +193,35 @@ void Cluster::check_lease(const Digest& request) {
       case LeaseWait::Verdict::give_up: return answer_waiters(request, {});
     }
   };
-  ask<LeaseState>([this, request] { return store_.read_lease(request); }, answer);
+  const bool with_offer = jobs_ != nullptr && jobs_->has_idle_workers(1);
+  ask<LeaseState>([this, request, with_offer] { return store_.read_lease(request, with_offer); }, answer);
+}
+
+// Returns whether a worker is idle, beyond those that will be needed for the offers accepted so far.
+bool Cluster::has_spare_worker() const {
+  if (jobs_ == nullptr || !jobs_->has_idle_workers(1)) return false;
+  size_t promised = accepting_;
+  for (const auto& [request, own] : leases_) {
+    if (own.was_taken_over && own.lease.lock()->stage() == Stage::looking_up) ++promised;
+  }
+  return jobs_->has_idle_workers(promised + 1);
+}
+
+void Cluster::accept_offer(const Digest& request) {
+  // A read-only node compiles for itself, and leaves the offer to a node that would publish the result.
+  if (is_read_only_) return answer_waiters(request, {});
+  AwaitedLease& awaited = awaited_leases_.at(request);
+  awaited.is_asking = true;
+  awaited.is_offered = false;
+  ++accepting_;
+  const auto answer = [this, request](std::optional<bool> accepted) {
+    --accepting_;
+    if (!accepted.has_value()) return answer_waiters(request, {});
+    if (*accepted) return answer_waiters(request, {.lease = make_lease(request, true)});
+    awaited_leases_.at(request).is_asking = false;
+  };
+  ask<bool>([this, request, holder = awaited.wait.holder()] { return store_.accept_offer(request, holder); },
+            answer);
 }
 
 void Cluster::answer_waiters(const Digest& request, const Turn& turn) {
@@ -186,16 +229,29 @@ void Cluster::answer_waiters(const Digest& request, const Turn& turn) {
   for (const auto& done : awaited.mapped().waiters) done(turn);
 }
 
-std::shared_ptr<Lease> Cluster::make_lease(const Digest& request) {
+std::shared_ptr<Lease> Cluster::make_lease(const Digest& request, bool was_taken_over) {
   std::shared_ptr<Lease> lease(new Lease{request, {}}, [this](Lease* ended) {
-    leases_.erase(ended->request);
-    writer_.post([this, request = ended->request] {
-      if (is_up_) note_result(store_.drop_lease(request));
-    });
+    end_lease(ended->request);
     delete ended;
   });
-  leases_[request] = lease;
+  leases_[request] = {lease, was_taken_over};
   return lease;
+}
+
+void Cluster::end_lease(const Digest& request) {
+  OwnLease own = std::move(leases_.extract(request).mapped());
+  set_offered(request, own, false);
+  writer_.post([this, request, was_offered = own.offer != OwnLease::Offer::never_made] {
+    if (is_up_) note_result(store_.drop_lease(request, was_offered));
+  });
+}
+
+void Cluster::set_offered(const Digest& request, OwnLease& own, bool is_offered) {
+  if (is_offered == (own.offer == OwnLease::Offer::open)) return;
+  own.offer = is_offered ? OwnLease::Offer::open : OwnLease::Offer::withdrawn;
+  upkeep_.post([this, request, is_offered] {
+    if (is_up_) note_result(is_offered ? store_.offer_lease(request) : store_.withdraw_offer(request));
+  });
 }
 
 void Cluster::publish(std::shared_ptr<const Entry> entry, uid_t owner) {
@@ -215,22 +271,42 @@ void Cluster::publish(std::shared_ptr<const Entry> entry, uid_t owner) {
 
 void Cluster::tick() {
   const TimePoint now = clock_.now();
+  // The keys are copied, as accepting an offer can end a wait and start others.
+  std::vector<Digest> offered;
   for (const auto& [request, awaited] : awaited_leases_) {
-    if (!awaited.is_asking && now >= awaited.wait.next_look()) check_lease(request);
+    if (awaited.is_asking) continue;
+    if (now >= awaited.wait.next_look()) {
+      check_lease(request);
+    } else if (awaited.is_offered) {
+      offered.push_back(request);
+    }
   }
-  if (now < next_upkeep_) return;
+  for (const Digest& request : offered) {
+    if (!has_spare_worker()) break;
+    accept_offer(request);
+  }
+  // Every job is queued for a moment, which is worth an offer only if it has to wait for another to end.
+  const bool makes_offers = is_up_ && jobs_ != nullptr && jobs_->backlogged();
+  for (auto& [request, own] : leases_)
+    set_offered(request, own, makes_offers && own.lease.lock()->stage() == Stage::queued);
+  if (now >= next_upkeep_) start_upkeep(now);
+}
+
+void Cluster::start_upkeep(TimePoint now) {
   const bool was_in_upkeep = in_upkeep_.exchange(true);
   if (was_in_upkeep) return;
   next_upkeep_ = now + upkeep_period;
-  std::vector<Digest> held;
-  for (const auto& [request, lease] : leases_) {
-    if (lease.lock()->has_live_holder(now, settings_.stall_timeout)) held.push_back(request);
+  std::vector<std::pair<Digest, bool>> held;
+  for (const auto& [request, own] : leases_) {
+    if (own.lease.lock()->has_live_holder(now, settings_.stall_timeout))
+      held.emplace_back(request, own.offer != OwnLease::Offer::never_made);
   }
   upkeep_.post([this, held = std::move(held)] {
     if (!is_up_ && clock_.now() >= next_probe_.load()) probe();
-    for (const Digest& request : held) {
-      if (is_up_) note_result(store_.renew_lease(request));
+    for (const auto& [request, was_offered] : held) {
+      if (is_up_) note_result(store_.renew_lease(request, was_offered));
     }
+    store_.close_idle_connections(clock_.now());
     in_upkeep_ = false;
   });
 }

@@ -6,12 +6,16 @@
 #include "daemon/base/task_threads.hpp"
 #include "daemon/cluster/redis_store.hpp"
 #include "daemon/cluster/shared_tier.hpp"
+#include "daemon/pool/job_queue.hpp"
 
 namespace kcache::core {
 
 // Presents the RedisStore as the second tier to the event loop, which never waits for it. Each `done` is
 // called on the loop, within a bounded time. After one call to Redis has gone unanswered, every lookup is a
 // miss at once until Redis answers a probe.
+//
+// A node offers its lease to the others while its compile waits for a worker. A waiting node accepts the
+// offer only if it could start at once, so nodes that are all busy still compile each kernel only once.
 //
 // The Cache owns it. Only the event loop calls it, except for stop(). It talks to Redis on its own threads.
 class Cluster final : public SharedTier {
@@ -31,7 +35,9 @@ class Cluster final : public SharedTier {
   // Returns null if the settings name no cluster. It is not an error if the cluster does not answer.
   static Result<std::unique_ptr<RedisStore>> open_store(const Settings& settings);
 
-  Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop);
+  // `jobs` is this node's queue. Without it, the node neither makes nor accepts offers.
+  Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop,
+          const JobQueue* jobs = nullptr);
 
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
@@ -39,7 +45,7 @@ class Cluster final : public SharedTier {
   void take_turn(const Digest& request, std::function<void(Turn)> done) override;
   void publish(std::shared_ptr<const Entry> entry, uid_t owner) override;
 
-  // Looks at the leases that are awaited, and renews those that are held.
+  // Looks at the leases that are awaited, and renews or offers those that are held.
   void tick();
   Figures figures() const;
 
@@ -56,6 +62,17 @@ class Cluster final : public SharedTier {
     std::vector<std::function<void(Turn)>> waiters = {};
     // This is true while a call to Redis about the lease is under way.
     bool is_asking = true;
+    // This is true if an offer has been seen, which this node has not tried to accept yet.
+    bool is_offered = false;
+  };
+
+  // This is what the node knows about a lease that it has taken.
+  struct OwnLease {
+    enum class Offer { never_made, open, withdrawn };
+
+    std::weak_ptr<Lease> lease;
+    bool was_taken_over = false;
+    Offer offer = Offer::never_made;
   };
 
   template <typename T, typename Work, typename Done>
@@ -65,7 +82,12 @@ class Cluster final : public SharedTier {
   void probe();
   void check_lease(const Digest& request);
   void answer_waiters(const Digest& request, const Turn& turn);
-  std::shared_ptr<Lease> make_lease(const Digest& request);
+  std::shared_ptr<Lease> make_lease(const Digest& request, bool was_taken_over);
+  void end_lease(const Digest& request);
+  void set_offered(const Digest& request, OwnLease& own, bool is_offered);
+  bool has_spare_worker() const;
+  void accept_offer(const Digest& request);
+  void start_upkeep(TimePoint now);
 
   const Settings& settings_;
   const Clock& clock_;
@@ -73,12 +95,15 @@ class Cluster final : public SharedTier {
   const bool is_read_only_;
   RedisStore& store_;
   Executor& loop_;
+  const JobQueue* const jobs_;
 
   // Lookups of the same key share one call to Redis.
   Callbacks<std::shared_ptr<const ProbeLists>> awaited_lists_;
   Callbacks<const Found&> awaited_entries_;
   std::unordered_map<Digest, AwaitedLease, DigestHash> awaited_leases_;
-  std::unordered_map<Digest, std::weak_ptr<Lease>, DigestHash> leases_;
+  std::unordered_map<Digest, OwnLease, DigestHash> leases_;
+  // This counts the calls under way that accept an offer.
+  size_t accepting_ = 0;
   TimePoint next_upkeep_;
 
   std::atomic<bool> is_up_ = false;
@@ -95,6 +120,7 @@ class Cluster final : public SharedTier {
   TaskThreads readers_{4};
   // There is only one writer, so that a lease is dropped only after its entry has been published.
   TaskThreads writer_{1};
+  // Offers are made and withdrawn on this one thread, so that they reach Redis in order.
   TaskThreads upkeep_{1};
 };
 

@@ -15,6 +15,8 @@ struct LeaseState {
   std::string holder;
   // This differs after each renewal.
   std::string stamp;
+  // This is true if the holder's compile is queued, so that another node may take the lease over.
+  bool is_offered = false;
 };
 
 // Decides how long to wait for another node's lease. A lease counts only while it is correctly sealed and
@@ -37,6 +39,7 @@ class LeaseWait {
 
   Verdict look(LeaseState state, TimePoint now, Duration compile_timeout);
   TimePoint next_look() const { return next_look_; }
+  const std::string& holder() const { return seen_.holder; }
 
  private:
   TimePoint start_;

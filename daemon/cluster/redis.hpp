@@ -1,86 +1,76 @@
 #pragma once
 
-#include <chrono>
-#include <map>
-#include <memory>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "common/base/clock.hpp"
-#include "common/base/mutex.hpp"
-#include "common/base/result.hpp"
-
-struct redisContext;
+#include "daemon/cluster/connection_pool.hpp"
+#include "daemon/cluster/slot_map.hpp"
 
 namespace kcache::core {
 
-// Says where Redis is and how to log in. The Redis client owns it and never changes it, so any thread may
-// read it.
-struct RedisAddress {
-  // Parses redis://[USER@]HOST[:PORT][/DATABASE]. A URL with a password is refused, and the error does not
-  // repeat the password.
-  static Result<RedisAddress> parse(const std::string& url);
+// However many calls fail or are redirected, the servers are looked for anew only once in this time.
+inline constexpr std::chrono::seconds shortest_refresh_interval{1};
 
-  // This has the form HOST:PORT.
-  std::string node;
-  std::string user;
-  std::string database;
-  std::string password;
-};
-
-struct RedisReply {
-  // Nil and arrays have no text. The text of a number is its digits.
-  std::optional<std::string> text;
-  std::vector<RedisReply> items;
-};
-
-// A client for one Redis server, or for a Redis Cluster, whose redirections it follows. The RedisStore owns
-// it, and it is thread-safe. Every call blocks for no longer than the timeout plus a second for each 8 MB,
-// apart from the time to look up a host name.
+// A client for one Redis server, or for a Redis Cluster. It finds the server that has a key, also after a
+// resharding or a failover. The RedisStore owns it, and it is thread-safe. A call waits for Redis no longer
+// than the timeout, plus a second for each 8 MB. It may also wait that long for another thread's refresh.
 //
-// An error is `unreachable` if a server did not answer, and `io` if it refused the command.
+// An error is `unreachable` if no server could serve the command, and `io` if one refused it.
 //
-// The routing for Redis Cluster is written by hand over hiredis, which has none, for two reasons. Debian 12
-// packages none of the libraries that add it (hiredis-cluster, libvalkey and redis-plus-plus). Also, Redis is
-// not trusted, so this client bounds the total time and size of each reply. For that it has to drive every
-// read of hiredis itself, including those after a redirection.
+// The routing is written by hand, because hiredis has none. Neither Debian 12 nor conda-forge packages a
+// library that adds it (libvalkey, hiredis-cluster or redis-plus-plus). Also, Redis is not trusted, so each
+// reply has to be bounded in time and size, including those that only serve the routing.
 class Redis {
  public:
-  using Command = std::vector<std::string_view>;
+  using Command = RedisCommand;
 
   Redis(RedisAddress address, std::chrono::milliseconds timeout)
-      : address_(std::move(address)), timeout_(timeout) {}
+      : address_(std::move(address)), timeout_(timeout), seed_(address_.node) {}
 
   // Sends the command to the node that has its key, which must be the command's second word.
   Result<RedisReply> call(const Command& command);
   // Sends the command to this node, and follows no redirection.
-  Result<RedisReply> call_at(const std::string& node, const Command& command);
+  Result<RedisReply> call_at(const RedisNode& node, const Command& command);
 
-  // Looks the host up again, and checks whether a server answers. If one does, it forgets which nodes have
-  // which keys.
+  // Looks the host up again, finds a server that answers, and asks it which nodes have which keys. Each
+  // server that is tried may take the whole timeout.
   Result<> probe();
   // Returns the nodes that hold keys.
-  Result<std::vector<std::string>> primaries();
+  Result<std::vector<RedisNode>> primaries();
+
+  // The owner calls this about once a second.
+  void close_idle_connections(TimePoint now) { pool_.close_idle(now); }
 
  private:
-  using Connection = std::unique_ptr<redisContext, void (*)(redisContext*)>;
-
   // The error may repeat the password, so it must go through without_password() before it leaves this class.
-  Result<RedisReply> call_at(const std::string& node, const Command& command, bool sends_asking,
-                             TimePoint deadline);
-  Result<Connection> connect(const std::string& node, TimePoint deadline) const;
+  Result<RedisReply> send(const RedisNode& node, const Command& command, TimePoint deadline,
+                          bool sends_asking = false);
   Error without_password(const Error& error) const;
-  std::string seed() const;
+
+  RedisNode node_for(uint16_t slot) const;
+  void note_move(uint16_t slot, const RedisNode& from, const RedisNode& to, TimePoint deadline);
+  void note_failure(const RedisNode& node, TimePoint deadline);
+  bool start_refresh() KCACHE_REQUIRES(refresh_mutex_);
+  Result<std::vector<RedisNode>> configured_nodes(TimePoint deadline) const;
+  std::vector<RedisNode> some_other_nodes() const;
+  Result<> adopt_seed(const RedisNode& node, TimePoint deadline);
+  void read_slots(const RedisNode& node, TimePoint deadline);
 
   const RedisAddress address_;
   const std::chrono::milliseconds timeout_;
+  ConnectionPool pool_;
+
+  // This is held during a refresh, so that other calls that need it wait for its outcome. It is taken before
+  // `mutex_`.
+  Mutex refresh_mutex_;
+  TimePoint next_refresh_ KCACHE_GUARDED_BY(refresh_mutex_);
 
   mutable Mutex mutex_;
-  // This is the numeric address of the node that last answered a probe.
-  std::string seed_ KCACHE_GUARDED_BY(mutex_);
-  std::map<uint16_t, std::string> node_of_slot_ KCACHE_GUARDED_BY(mutex_);
-  std::map<std::string, std::vector<Connection>> idle_ KCACHE_GUARDED_BY(mutex_);
+  // The seed is the node that was last found to answer. It gets the keys whose node is not known.
+  RedisNode seed_ KCACHE_GUARDED_BY(mutex_);
+  SlotMap slots_ KCACHE_GUARDED_BY(mutex_);
+  // Until this is true, the seed gets every key. A cluster with one primary never redirects, so it can be
+  // used through a proxy even if the address that it announces cannot be reached.
+  bool was_redirected_ KCACHE_GUARDED_BY(mutex_) = false;
+  // This is the endpoint that last failed, or said that it is a replica. It is the last to be tried.
+  std::string last_failed_ KCACHE_GUARDED_BY(mutex_);
 };
 
 }  // namespace kcache::core

@@ -11,6 +11,8 @@ constexpr size_t max_lists = 16;
 // This limit bounds the time that a node waits for one entry.
 constexpr size_t largest_entry = 64 * mebibyte;
 constexpr std::chrono::minutes longest_purge(20);
+// An offer means nothing without its lease, so it is not renewed. It expires only in case its node dies.
+constexpr std::chrono::milliseconds offer_life = std::chrono::hours(1);
 
 struct SharedList {
   uid_t owner = 0;
@@ -137,20 +139,58 @@ Result<bool> RedisStore::take_lease(const Digest& request) {
   return reply->text.has_value();
 }
 
-Result<> RedisStore::renew_lease(const Digest& request) {
+Result<bool> RedisStore::still_holds(const Digest& request, bool was_offered) {
+  if (!was_offered) return true;
+  const auto state = read_lease(request, false);
+  if (!state) return state.error();
+  return state->holder == node_;
+}
+
+Result<> RedisStore::renew_lease(const Digest& request, bool was_offered) {
+  const auto holds = still_holds(request, was_offered);
+  if (!holds) return holds.error();
+  if (!*holds) return {};
   return without_reply(set_lease(request, "XX"));
 }
 
-Result<> RedisStore::drop_lease(const Digest& request) {
+Result<> RedisStore::drop_lease(const Digest& request, bool was_offered) {
+  const auto holds = still_holds(request, was_offered);
+  if (!holds) return holds.error();
+  if (!*holds) return {};
   return without_reply(call({"DEL", cipher_.name("lease", request)}));
 }
 
-Result<LeaseState> RedisStore::read_lease(const Digest& request) {
+Result<LeaseState> RedisStore::read_lease(const Digest& request, bool with_offer) {
   const std::string name = cipher_.name("lease", request);
   const auto reply = call({"GET", name});
   if (!reply) return reply.error();
   const auto holder = unseal(name, *reply);
-  return holder ? LeaseState{*holder, *reply->text} : LeaseState();
+  if (!holder) return LeaseState();
+  if (!with_offer) return LeaseState{*holder, *reply->text};
+  const auto is_offered = is_one(call({"EXISTS", offer_name(request, *holder)}));
+  if (!is_offered) return is_offered.error();
+  return LeaseState{*holder, *reply->text, *is_offered};
+}
+
+std::string RedisStore::offer_name(const Digest& request, const std::string& holder) const {
+  return cipher_.name("offer", Hasher().field("request", request).field("holder", holder).finish());
+}
+
+Result<> RedisStore::offer_lease(const Digest& request) {
+  return without_reply(
+      call({"SET", offer_name(request, node_), "", "PX", std::to_string(offer_life.count())}));
+}
+
+Result<> RedisStore::withdraw_offer(const Digest& request) {
+  return without_reply(call({"DEL", offer_name(request, node_)}));
+}
+
+Result<bool> RedisStore::accept_offer(const Digest& request, const std::string& holder) {
+  auto is_first = is_one(call({"DEL", offer_name(request, holder)}));
+  if (!is_first || !*is_first) return is_first;
+  const auto reply = set_lease(request, "XX");
+  if (!reply) return reply.error();
+  return reply->text.has_value();
 }
 
 Result<bool> RedisStore::has(const Digest& key) {
@@ -166,13 +206,13 @@ Result<uint64_t> RedisStore::remove_all(bool only_counts) {
   if (!nodes) return nodes.error();
   const auto deadline = std::chrono::steady_clock::now() + longest_purge;
   uint64_t entries = 0;
-  for (const std::string& node : *nodes) {
+  for (const RedisNode& node : *nodes) {
     for (std::string cursor = "0";;) {
       const auto page =
           redis_.call_at(node, {"SCAN", cursor, "MATCH", cipher_.prefix() + "*", "COUNT", "1000"});
       if (!page) return page.error();
       if (page->items.size() != 2 || std::chrono::steady_clock::now() > deadline)
-        return Error{ErrorCode::io, "the keys of " + node + " were not done in time. Purge again"};
+        return Error{ErrorCode::io, "the keys of " + node.endpoint() + " were not done in time. Purge again"};
       for (const RedisReply& name : page->items[1].items) {
         const std::string text = name.text.value_or("");
         if (!only_counts) {

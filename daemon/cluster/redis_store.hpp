@@ -11,10 +11,14 @@ namespace kcache::core {
 
 // Reads and writes what kcache keeps in Redis. Every value is sealed by the ClusterCipher.
 //
-//   name                   type    value
-//   "entry", result key    string  encode_entry()
-//   "lists", request key   hash    for each probe list: the user who compiled it, and its paths
-//   "lease", request key   string  who is compiling it; it expires unless it is renewed
+//   name                           type    value
+//   "entry", result key            string  encode_entry()
+//   "lists", request key           hash    for each probe list: the user who compiled it, and its paths
+//   "lease", request key           string  who is compiling it; it expires unless it is renewed
+//   "offer", request key, holder   string  nothing; it is there while the holder's compile is queued
+//
+// Whoever deletes an offer may replace its lease. An offer has a name of its own so that a lease stays as
+// release 0.1.0 reads it. A forged offer can only cause a second compile.
 //
 // A value that cannot be unsealed is counted in `rejected`, and reads as missing.
 //
@@ -36,9 +40,16 @@ class RedisStore {
 
   // Returns whether the lease was free, in which case this node now holds it.
   Result<bool> take_lease(const Digest& request);
-  Result<LeaseState> read_lease(const Digest& request);
-  Result<> renew_lease(const Digest& request);
-  Result<> drop_lease(const Digest& request);
+  // Finding out whether the lease is offered takes a second command.
+  Result<LeaseState> read_lease(const Digest& request, bool with_offer);
+  // A lease that was ever offered may be another node's by now. These two then leave it alone.
+  Result<> renew_lease(const Digest& request, bool was_offered);
+  Result<> drop_lease(const Digest& request, bool was_offered);
+
+  Result<> offer_lease(const Digest& request);
+  Result<> withdraw_offer(const Digest& request);
+  // Returns whether the holder's offer was still open, in which case this node now holds the lease.
+  Result<bool> accept_offer(const Digest& request, const std::string& holder);
 
   // has() returns whether the entry is there, and remove() whether it was there and has been removed.
   Result<bool> has(const Digest& key);
@@ -46,6 +57,8 @@ class RedisStore {
   // Removes everything that is stored under this cluster key, and returns the number of entries. With
   // `only_counts`, it removes nothing.
   Result<uint64_t> remove_all(bool only_counts);
+
+  void close_idle_connections(TimePoint now) { redis_.close_idle_connections(now); }
 
   std::atomic<uint64_t> rejected = 0;
   std::atomic<uint64_t> bytes_read = 0;
@@ -55,6 +68,8 @@ class RedisStore {
   std::optional<std::string> unseal(const std::string& name, const RedisReply& reply);
   Result<RedisReply> call(const Redis::Command& command);
   Result<RedisReply> set_lease(const Digest& request, std::string_view condition);
+  Result<bool> still_holds(const Digest& request, bool was_offered);
+  std::string offer_name(const Digest& request, const std::string& holder) const;
 
   Redis redis_;
   const ClusterCipher cipher_;

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "common/base/clock.hpp"
+#include "common/request/items.hpp"
 #include "daemon/store/tier.hpp"
 
 namespace kcache::core {
@@ -14,11 +15,15 @@ class LeaseHolder {
   // Returns the time at which the request's client was asked a question that is still unanswered, if there is
   // one.
   virtual std::optional<TimePoint> awaits_client_since() const = 0;
+  // A request that never needs one of this node's workers counts as compiling.
+  virtual Stage stage() const { return Stage::compiling; }
+  // Returns how long a client that is slow to send its files has held up the request's compile.
+  virtual Duration time_held_up() const { return {}; }
 
-  // Returns false if the request's client has stalled.
+  // Returns false if the request's client has stalled, at one question or over many.
   bool is_live(TimePoint now, Duration stall_timeout) const {
     const auto since = awaits_client_since();
-    return !since || now - *since <= stall_timeout;
+    return (!since || now - *since <= stall_timeout) && time_held_up() <= stall_timeout;
   }
 };
 
@@ -32,6 +37,17 @@ struct Lease {
       if (holder->is_live(now, stall_timeout)) return true;
     }
     return false;
+  }
+
+  // Returns the stage of the holder that has come furthest.
+  Stage stage() const {
+    Stage furthest = Stage::looking_up;
+    for (const LeaseHolder* holder : holders) {
+      const Stage stage = holder->stage();
+      if (stage == Stage::compiling) return stage;
+      if (stage == Stage::queued) furthest = stage;
+    }
+    return furthest;
   }
 
   Digest request;

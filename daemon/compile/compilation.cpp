@@ -19,7 +19,9 @@ class Compilation::Relay final : public Job::Listener {
   void started() override {
     relay([now = clock_.now()](Compilation& compilation) {
       compilation.started_at_ = now;
-      if (!compilation.resolved_.request->is_check) ++compilation.services_.counters.compiles;
+      if (compilation.resolved_.request->is_check) return;
+      ++compilation.services_.counters.compiles;
+      compilation.services_.timings.queue_wait.add(now - compilation.queued_at_);
     });
   }
 
@@ -126,12 +128,29 @@ void Compilation::leave(const Participant* participant) {
   if (state_ == State::compiling) abandon();
 }
 
+// A leader that sends each file just in time never stalls, but holds up its waiters all the same. The
+// waiters' own files may be as slow, so their patience doubles with each leader that they have given up on.
+bool Compilation::is_leader_slow() const {
+  if (waiters_.empty() || !files_.waiting_since()) return false;
+  int doublings = 10;
+  for (const auto& waiter : waiters_) doublings = std::min(doublings, waiter->slow_leaders());
+  return time_held_up() > services_.settings.stall_timeout * (1 << doublings);
+}
+
+Duration Compilation::time_held_up() const {
+  if (!is_started()) return {};
+  const Duration waited = files_.time_waited();
+  const Duration compiled = services_.clock.now() - *started_at_ - waited;
+  return waited > compiled ? waited : Duration();
+}
+
 void Compilation::tick() {
   if (state_ == State::over || !is_started()) return;
   const auto since = files_.waiting_since();
   const bool has_stalled = since && services_.clock.now() - *since > services_.settings.stall_timeout;
-  if (has_stalled && (!waiters_.empty() || services_.jobs.backlogged())) {
-    const Interruption stall{"this client took longer than stall-timeout to send a file"};
+  had_slow_leader_ = (has_stalled && (!waiters_.empty() || services_.jobs.backlogged())) || is_leader_slow();
+  if (had_slow_leader_) {
+    const Interruption stall{"this client took longer than stall-timeout to send its files"};
     return abandon(&stall);
   }
   // The list is copied, as a waiter may leave.
@@ -156,9 +175,9 @@ void Compilation::supply(std::optional<Fetched> wanted, std::vector<Fetched> gue
 
 // Serves the worker if its file is here, and keeps the leader busy with the next files.
 void Compilation::move_files() {
-  if (const auto delivery = files_.next_delivery()) {
+  if (auto delivery = files_.next_delivery()) {
     if (!*delivery) return refuse_leader(delivery->error());
-    job_->supply(**delivery);
+    job_->supply(std::move(**delivery));
   }
   if (auto question = files_.next_question()) leader_->fetch(std::move(*question));
 }
@@ -179,6 +198,7 @@ void Compilation::on_end(JobEnding ending, std::chrono::milliseconds took) {
       ++options_.snapshot->failures;
     return abandon(interruption);
   }
+  if (!resolved_.request->is_check) services_.timings.compile.add(took);
   if (options_.snapshot) services_.snapshots.note_use(options_.snapshot);
   if (resolved_.request->trace) trace_run(took);
 

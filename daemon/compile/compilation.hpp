@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/base/timings.hpp"
 #include "daemon/compile/entry_builder.hpp"
 #include "daemon/compile/file_source.hpp"
 #include "daemon/compile/snapshots.hpp"
@@ -18,6 +19,8 @@ class Participant {
   virtual void follow() = 0;
   // The compilation is over without an outcome. Only the leader is given the interruption, if there was one.
   virtual void start_over(const Interruption* interruption) = 0;
+  // Returns how many compilations it has waited for that were given up because their leader was slow.
+  virtual int slow_leaders() const = 0;
 };
 
 // How one attempt to compile a request is run.
@@ -51,6 +54,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
     EntryBuilder& entries;
     Snapshots& snapshots;
     Counters& counters;
+    Timings& timings;
   };
 
   using Outcome = Result<Product>;
@@ -74,6 +78,9 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   const Timeline& timeline() const { return timeline_; }
   bool is_started() const { return started_at_.has_value(); }
   bool is_over() const { return state_ == State::over; }
+  bool had_slow_leader() const { return had_slow_leader_; }
+  // Returns how long it has waited for its leader's files, or zero if it has spent more time compiling.
+  Duration time_held_up() const;
   size_t waiters() const { return waiters_.size(); }
   // Returns whether it is still queued, and might be faster with this new snapshot.
   bool could_use(const Snapshot& snapshot) const;
@@ -87,6 +94,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
 
   SnapshotUse plan_snapshots(const Digest& family);
   std::chrono::milliseconds time_saved() const;
+  bool is_leader_slow() const;
   void on_passed(const PathList& paths);
   void on_probe(std::string path);
   void on_pause(std::chrono::milliseconds took);
@@ -108,6 +116,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   std::shared_ptr<Snapshot> new_snapshot_;
 
   State state_ = State::compiling;
+  bool had_slow_leader_ = false;
   std::shared_ptr<Job> job_;
   std::shared_ptr<Participant> leader_;
   std::vector<std::shared_ptr<Participant>> waiters_;

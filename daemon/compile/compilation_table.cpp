@@ -24,14 +24,15 @@ std::shared_ptr<Compilation> CompilationTable::start(ResolvedRequest resolved,
   return compilation;
 }
 
-std::shared_ptr<Compilation> CompilationTable::find(const ResolvedRequest& resolved,
-                                                    const WeakList& left) const {
+std::shared_ptr<Compilation> CompilationTable::find(const ResolvedRequest& resolved, const WeakList& left,
+                                                    bool only_own_user) const {
   const auto equal = compilations_.find(resolved.key);
   if (equal == compilations_.end()) return nullptr;
   for (const auto& known : equal->second) {
     auto compilation = if_under_way(known);
     const auto is_this_one = [&](const auto& other) { return other.lock() == compilation; };
     if (!compilation || std::ranges::any_of(left, is_this_one)) continue;
+    if (only_own_user && compilation->resolved().user != resolved.user) continue;
     // Waiting at the back of another user's queue would cost this user their own turn.
     if (compilation->resolved().user == resolved.user || compilation->is_started() ||
         !services_.jobs.backlogged())

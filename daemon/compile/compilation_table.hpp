@@ -15,7 +15,8 @@ class CompilationTable {
   std::shared_ptr<Compilation> start(ResolvedRequest resolved, std::shared_ptr<Participant> leader,
                                      CompileOptions options);
   // Returns one that the request can wait for, other than those in `left`, or else null.
-  std::shared_ptr<Compilation> find(const ResolvedRequest& resolved, const WeakList& left) const;
+  std::shared_ptr<Compilation> find(const ResolvedRequest& resolved, const WeakList& left,
+                                    bool only_own_user) const;
 
   // Returns a count that rises with each entry which a compilation stores under the request key. A lookup
   // that sees it move may have missed one. The count is kept for as long as anyone holds it.

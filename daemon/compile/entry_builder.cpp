@@ -26,7 +26,7 @@ void EntryBuilder::build(Parts parts, std::function<void(const Product&, bool is
   const ResolvedRequest& resolved = parts.resolved;
   EntryInfo info = info_of(parts);
   const Product product{result_key(info.request, info.probe_list, parts.outcomes),
-                        std::make_shared<const CompileOutput>(std::move(parts.output))};
+                        share_output(std::move(parts.output))};
 
   // Nobody is given such a result. Each request starts over with its real name.
   if (resolved.needs_real_file_name(*product.output)) return done(product, false);

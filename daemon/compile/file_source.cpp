@@ -9,6 +9,10 @@ namespace kcache::core {
 
 namespace {
 
+constexpr size_t max_guess_bytes = 256 * kibibyte;
+// A probe takes about this much memory apart from its path.
+constexpr uint64_t bytes_per_probe = 256;
+
 Result<> check_faithful(const PathMap& paths, std::string_view path) {
   if (paths.is_faithful(path)) return {};
   return Error{ErrorCode::unsupported, "the include " + in_quotes(paths.to_real(path)) +
@@ -75,7 +79,13 @@ std::optional<FileSource::Question> FileSource::next_question() {
   if (!wanted_ && guesses.empty()) return std::nullopt;
   is_question_open_ = true;
   const PathMap& paths = resolved_.plan.paths;
-  return Question{wanted_ ? paths.to_real(*wanted_) : "", paths.to_real(guesses)};
+  Question question{wanted_ ? paths.to_real(*wanted_) : "", {}};
+  // Long folders make guesses large. Those that are left out count as unanswered, and are asked again later.
+  for (const std::string_view guess : guesses) {
+    question.guesses.add(paths.to_real(guess));
+    if (question.guesses.packed().size() > max_guess_bytes) break;
+  }
+  return question;
 }
 
 void FileSource::take_answer(std::optional<Fetched> wanted, std::vector<Fetched> guessed) {
@@ -150,7 +160,13 @@ Result<> FileSource::add_probe(std::string_view path, const Offer& offer, TimePo
   if (is_regular(kind) && ++regular_files_ > settings_.max_files)
     return over_limit("the number of files that the compile reads", settings_, &Settings::max_files);
 
-  if (resolved_.request->trace) timeline_.add("fetch", paths.to_real(path), wanted_since, clock_.now());
+  held_bytes_ += bytes_per_probe + 2 * path.size();
+  if (resolved_.request->trace) {
+    const std::string real_path = paths.to_real(path);
+    const std::string shown = real_path.substr(real_path.size() - std::min(real_path.size(), kibibyte));
+    held_bytes_ += 2 * shown.size();
+    timeline_.add("fetch", shown, wanted_since, clock_.now());
+  }
   prefetcher_.note_used(offer.bytes);
   probes_.add(path);
   outcomes_.add(offer.seen);

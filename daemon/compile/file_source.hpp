@@ -49,6 +49,8 @@ class FileSource {
   // Returns how long the worker has waited in all.
   Duration time_waited() const;
 
+  // Returns about how much memory it holds for the probes.
+  uint64_t held_bytes() const { return held_bytes_; }
   const PathList& probes() const { return probes_; }
   const std::vector<ProbeOutcome>& outcomes() const { return outcomes_.outcomes(); }
   // This has the fetches, if the request is traced.
@@ -74,6 +76,7 @@ class FileSource {
   PathList probes_;
   ProbeOutcomes outcomes_;
   uint32_t regular_files_ = 0;
+  uint64_t held_bytes_ = 0;
   // The first has the identity of the file at each probe, and the second that of each device and inode.
   std::vector<uint64_t> identities_;
   std::map<std::pair<uint64_t, uint64_t>, uint64_t> identity_of_inode_;

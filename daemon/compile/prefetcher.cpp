@@ -35,7 +35,8 @@ void Prefetcher::learn_from_wanted(const std::string& path, const FileAnswer& fi
 void Prefetcher::learn(const std::string& path, const FileAnswer& file) {
   answered_[path] = is_regular(file.kind);
   if (refused_ || seen_includes_.size() >= max_paths) return;
-  const std::vector<IncludeLine> lines = include_lines(file.content, max_includes_per_file);
+  const std::vector<IncludeLine> lines =
+      include_lines(std::string_view(file.content).substr(0, max_guessed_text_bytes), max_includes_per_file);
   for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
     const std::string name(line->name);
     const std::string beside = line->quoted ? path.substr(0, path.rfind('/') + 1) + name : "";

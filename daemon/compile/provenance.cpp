@@ -5,6 +5,9 @@
 #include <set>
 #include <unordered_set>
 
+#include "common/base/text.hpp"
+#include "common/tools/list/tool_list.hpp"
+
 namespace kcache::core {
 namespace {
 
@@ -144,6 +147,10 @@ void record_outcomes(const std::vector<ProbeOutcome>& outcomes, Provenance& made
                             static_cast<uint8_t>(outcome.kind));
 }
 
+bool has_made_up_name(const EntryInfo& info) {
+  return !info.is_supplied() && is_made_up_name(info.name);
+}
+
 int distance(const EntryInfo& one, const EntryInfo& other) {
   // Another source weighs most, then another name, and then each of the other fields.
   constexpr int source_weight = 16;
@@ -184,7 +191,9 @@ std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
   comparison.value("driver", entry.info.driver, nearest.info.driver);
   comparison.value("architecture", entry.info.arch, nearest.info.arch);
   if (entry.info.source != nearest.info.source && has_main_text) comparison.add("source", "the text differs");
-  if (now.invocation.name != before.invocation.name)
+  // Programs that are named for a digest of their source have other names whenever the source differs.
+  const bool is_named_for_source = entry.info.source != nearest.info.source && has_made_up_name(entry.info);
+  if (now.invocation.name != before.invocation.name && !is_named_for_source)
     comparison.add("name", entry.info.name + ", not " + nearest.info.name);
   comparison.list("option", now.invocation.options, before.invocation.options, paths,
                   PathMap::of_folders(before.folders));

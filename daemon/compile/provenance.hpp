@@ -15,6 +15,9 @@ void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeO
 // Records only what was found at each probe, which is all the provenance that a supplied entry has.
 void record_outcomes(const std::vector<ProbeOutcome>& outcomes, Provenance& made);
 
+// Returns whether the entry is a compile whose program has a made-up name.
+bool has_made_up_name(const EntryInfo& info);
+
 // Returns how far apart two entries are, judged by their infos alone. It is zero if only their files differ.
 int distance(const EntryInfo& one, const EntryInfo& other);
 

@@ -2,6 +2,7 @@
 
 #include "common/tools/tool_keys.hpp"
 #include "common/tools/validation.hpp"
+#include "daemon/base/large_value.hpp"
 
 namespace kcache::core {
 namespace {
@@ -10,6 +11,12 @@ namespace {
 ResolvedRequest replanned(ResolvedRequest resolved, const PlanRules& rules) {
   resolved.rules = rules;
   resolved.plan = std::move(*resolved.tool().plan(*resolved.request, rules));
+  resolved.key = request_key(*resolved.request, resolved.plan, resolved.toolkit->key(), resolved.driver);
+  return resolved;
+}
+
+ResolvedRequest for_any_driver(ResolvedRequest resolved) {
+  resolved.driver = any_driver;
   resolved.key = request_key(*resolved.request, resolved.plan, resolved.toolkit->key(), resolved.driver);
   return resolved;
 }
@@ -29,11 +36,12 @@ Result<ResolvedRequest> ResolvedRequest::make(Request request, std::shared_ptr<T
   if (!plan) return plan.error();
   if (const auto known = check_known_arch(request, compiler); !known) return known.error();
   resolved.plan = std::move(*plan);
-  resolved.driver = settings.match_driver ? *canonical_driver(request.driver) : "any";
+  resolved.driver = *canonical_driver(settings.match_driver ? request.driver : any_driver);
   resolved.key = request_key(request, resolved.plan, toolkit->key(), resolved.driver);
   resolved.toolkit = std::move(toolkit);
   resolved.user = user;
-  resolved.request = std::make_shared<const Request>(std::move(request));
+  const uint64_t bytes = request.tool->has_contents(request) ? request.tool->input_size(request) : 0;
+  resolved.request = share_large(std::move(request), bytes);
   return resolved;
 }
 
@@ -50,6 +58,10 @@ std::vector<ResolvedRequest> ResolvedRequest::alternatives() const {
     ResolvedRequest earlier = replanned(*this, {.has_pch = rules.has_pch, .as_first_release = true});
     if (earlier.key != key) others.push_back(std::move(earlier));
   }
+  if (driver == any_driver) return others;
+  others.insert(others.begin(), for_any_driver(*this));
+  for (size_t index = 1, count = others.size(); index < count; ++index)
+    others.push_back(for_any_driver(others[index]));
   return others;
 }
 

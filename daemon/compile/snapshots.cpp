@@ -93,8 +93,8 @@ bool Snapshots::may_serve(const Snapshot& snapshot, const ResolvedRequest& resol
 std::optional<size_t> Snapshots::plan_pause(const Digest& family, const ResolvedRequest& resolved,
                                             const Snapshot* from) {
   // A traced compile writes a table of its times, which must not be that of later compiles too.
-  if (resolved.request->trace || (from != nullptr && from->process->depth() >= max_depth))
-    return std::nullopt;
+  const bool wants_phases = resolved.request->trace && !resolved.request->trace_keeps_snapshots;
+  if (wants_phases || (from != nullptr && from->process->depth() >= max_depth)) return std::nullopt;
   const SnapshotRules& rules = *resolved.tool().snapshot_rules();
   std::optional<size_t> start;
   if (from != nullptr) start = from->prefix.size();

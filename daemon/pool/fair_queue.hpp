@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <deque>
 #include <list>
 #include <unordered_map>
@@ -43,7 +44,11 @@ class FairQueue {
   void erase(uid_t user, const T& item) {
     const auto own = items_.find(user);
     if (own == items_.end()) return;
-    size_ -= std::erase(own->second, item);
+    // A client that leaves has its newest request cancelled first.
+    const auto found = std::find(own->second.rbegin(), own->second.rend(), item);
+    if (found == own->second.rend()) return;
+    own->second.erase(std::prev(found.base()));
+    --size_;
     forget_if_done(user);
   }
 

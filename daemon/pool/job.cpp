@@ -178,6 +178,14 @@ std::optional<JobEnding> Job::attend(Descriptor socket, const Settings& settings
   return std::nullopt;
 }
 
+// The worker waits for these files, so nothing else is sent before them.
+void Job::supply(std::vector<ServedFile> files) {
+  size_t bytes = 0;
+  for (const ServedFile& file : files) bytes += file.content.size();
+  if (bytes <= longest_short_frame) return channel_.send(frame(FrameType::files, files));
+  channel_.send_later([files = std::move(files)] { return frame(FrameType::files, files); });
+}
+
 void Job::send_input() {
   if (!use_.from) {
     const Tool& tool = *request_->tool;
@@ -185,7 +193,8 @@ void Job::send_input() {
         is_plain() ? WorkerInput{invocation_, tool.input_for_worker(*request_), request_->name_expressions}
                    : tool.snapshot_rules()->placeholder_input(*request_, invocation_);
     input.has_real_time = has_real_time_;
-    input.wants_phases = request_->trace;
+    // A snapshot would hand its table of times on to later compiles.
+    input.wants_phases = request_->trace && is_plain();
     channel_.send(frame(FrameType::input, input));
   }
   if (!is_plain()) send_piece(use_.start, use_.pause);

@@ -92,7 +92,7 @@ class Job {
   void give_real_time() { has_real_time_ = true; }
 
   // These two never block, and may be called from any thread.
-  void supply(const std::vector<ServedFile>& files) { channel_.send(frame(FrameType::files, files)); }
+  void supply(std::vector<ServedFile> files);
   void cancel() { channel_.close(); }
   // Any thread may ask this too.
   bool is_over() const { return has_ended_ || channel_.closed(); }

@@ -19,11 +19,30 @@ Result<> WorkerChannel::attach(Descriptor socket) {
   return {};
 }
 
-void WorkerChannel::send(std::string_view bytes) {
+void WorkerChannel::send(std::string bytes) {
   const Lock lock(mutex_);
-  unsent_ += bytes;
+  if (unsent_.empty()) {
+    unsent_.swap(bytes);
+  } else {
+    unsent_ += bytes;
+  }
   flush();
   if (!unsent_.empty()) eventfd_write(wake_.get(), 1);
+}
+
+void WorkerChannel::send_later(std::function<std::string()> make_bytes) {
+  const Lock lock(mutex_);
+  unmade_.push_back(std::move(make_bytes));
+  eventfd_write(wake_.get(), 1);
+}
+
+void WorkerChannel::send_unmade() {
+  std::vector<std::function<std::string()>> unmade;
+  {
+    const Lock lock(mutex_);
+    unmade.swap(unmade_);
+  }
+  for (const auto& make_bytes : unmade) send(make_bytes());
 }
 
 void WorkerChannel::close() {
@@ -52,6 +71,7 @@ void WorkerChannel::flush() {
 }
 
 bool WorkerChannel::receive(std::chrono::milliseconds timeout) {
+  send_unmade();
   pollfd watched[2] = {};
   {
     const Lock lock(mutex_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,7 +19,10 @@ class WorkerChannel {
   Result<> attach(Descriptor socket);
 
   // What does not fit into the socket is sent by receive().
-  void send(std::string_view bytes);
+  void send(std::string bytes);
+  // The next receive() calls `make_bytes`, and sends what it returns. That spares the calling thread the
+  // work.
+  void send_later(std::function<std::string()> make_bytes);
 
   // Makes receive() report the end, also if the socket is attached later.
   void close();
@@ -34,6 +38,7 @@ class WorkerChannel {
   std::optional<std::string_view> take_record();
 
  private:
+  void send_unmade();
   void flush() KCACHE_REQUIRES(mutex_);
 
   mutable Mutex mutex_;
@@ -41,6 +46,7 @@ class WorkerChannel {
   Descriptor socket_ KCACHE_GUARDED_BY(mutex_);
   Descriptor wake_ KCACHE_GUARDED_BY(mutex_);
   bool closed_ KCACHE_GUARDED_BY(mutex_) = false;
+  std::vector<std::function<std::string()>> unmade_ KCACHE_GUARDED_BY(mutex_);
   std::string unsent_ KCACHE_GUARDED_BY(mutex_);
   size_t sent_ KCACHE_GUARDED_BY(mutex_) = 0;
 

@@ -16,14 +16,14 @@ void WorkerPool::set_settings(const Settings& settings) {
 }
 
 void WorkerPool::add_threads() {
-  while (!stopping_ && threads_.size() < std::min<size_t>(settings_.workers, running_.size() + queue_.size()))
+  while (!stopping_ && threads_.size() < std::min<size_t>(settings_.workers, running_.size() + queued()))
     threads_.emplace_back([this] { serve(); });
 }
 
 void WorkerPool::submit(uid_t user, std::shared_ptr<Job> job, bool heavy) {
   const Lock lock(mutex_);
   if (stopping_) return;
-  queue_.push(user, {std::move(job), heavy, 0});
+  (heavy ? heavy_queue_ : queue_).push(user, {std::move(job), heavy, std::chrono::steady_clock::now()});
   add_threads();
 
   changed_.notify_one();
@@ -32,25 +32,25 @@ void WorkerPool::submit(uid_t user, std::shared_ptr<Job> job, bool heavy) {
 void WorkerPool::cancel(uid_t user, const std::shared_ptr<Job>& job) {
   job->cancel();
   const Lock lock(mutex_);
-  queue_.erase(user, {job, false, 0});
+  for (auto* queue : {&queue_, &heavy_queue_}) queue->erase(user, {job});
   changed_.notify_one();
 }
 
 WorkerPool::Load WorkerPool::load() const {
   const Lock lock(mutex_);
-  return {running_.size(), queue_.size()};
+  return {running_.size(), queued()};
 }
 
 bool WorkerPool::backlogged() const {
   const Lock lock(mutex_);
-  return !queue_.empty() && (running_.size() + queue_.size() > settings_.workers || !can_start());
+  return queued() > 0 && (running_.size() + queued() > settings_.workers || !can_start());
 }
 
 // A job that has been cancelled, or has had its answer, only waits for its worker to be gone.
 bool WorkerPool::has_idle_workers(size_t count) const {
   const Lock lock(mutex_);
   const auto busy = std::ranges::count_if(running_, [](const Slot& slot) { return !slot.job->is_over(); });
-  return static_cast<size_t>(busy) + queue_.size() + count <= settings_.workers;
+  return static_cast<size_t>(busy) + queued() + count <= settings_.workers;
 }
 
 void WorkerPool::stop() {
@@ -59,6 +59,7 @@ void WorkerPool::stop() {
     const Lock lock(mutex_);
     stopping_ = true;
     queue_ = {};
+    heavy_queue_ = {};
     for (const Slot& slot : running_) slot.job->cancel();
     threads.swap(threads_);
   }
@@ -71,7 +72,8 @@ void WorkerPool::serve() {
   for (;;) {
     while (!stopping_ && !can_start()) changed_.wait(mutex_);
     if (stopping_) return;
-    const auto slot = running_.insert(running_.end(), queue_.pop());
+    const auto slot = running_.insert(running_.end(), can_start_heavy() ? heavy_queue_.pop() : queue_.pop());
+    slot->since = std::chrono::steady_clock::now();
     if (can_start()) changed_.notify_one();
     const Settings settings = settings_;
     mutex_.unlock();
@@ -81,17 +83,32 @@ void WorkerPool::serve() {
   }
 }
 
-uint64_t WorkerPool::reserved_bytes(const Slot& slot, uint64_t least) const {
-  const uint64_t limit = memory_limit(settings_);
-  const uint64_t expected = slot.heavy ? limit : std::min(least, limit);
-  return std::max(slot.resident, expected);
+uint64_t WorkerPool::expected_bytes(const Slot& slot) const {
+  return std::max(slot.resident, std::min(default_compile_bytes, memory_limit(settings_)));
+}
+
+// Jobs that have started since it was queued do not count, or they could keep it waiting for ever. They are
+// interrupted if it needs their memory.
+bool WorkerPool::can_start_heavy() const {
+  if (heavy_queue_.empty()) return false;
+  uint64_t reserved = 0;
+  for (const Slot& slot : running_) {
+    if (slot.heavy) {
+      reserved += memory_limit(settings_);
+    } else if (slot.since < heavy_queue_.front().since) {
+      reserved += expected_bytes(slot);
+    }
+  }
+  return reserved + memory_limit(settings_) <= settings_.workers_memory;
 }
 
 bool WorkerPool::can_start() const {
-  if (queue_.empty() || running_.size() >= settings_.workers) return false;
-  uint64_t reserved = reserved_bytes(queue_.front(), default_compile_bytes);
-  for (const Slot& slot : running_) reserved += reserved_bytes(slot, default_compile_bytes);
-  return running_.empty() || reserved <= settings_.workers_memory;
+  if (running_.size() >= settings_.workers) return false;
+  if (can_start_heavy()) return true;
+  if (queue_.empty()) return false;
+  uint64_t reserved = expected_bytes(queue_.front());
+  for (const Slot& slot : running_) reserved += expected_bytes(slot);
+  return reserved <= settings_.workers_memory;
 }
 
 bool WorkerPool::may_go_on(Slot& slot, uint64_t resident) {
@@ -99,13 +116,13 @@ bool WorkerPool::may_go_on(Slot& slot, uint64_t resident) {
   slot.resident = resident;
   if (slot.heavy || running_.size() == 1) return true;
   // Heavy jobs and older ones have priority. This job goes on if it fits into the memory that they leave.
-  uint64_t reserved = 0;
+  uint64_t used = 0;
   bool older = true;
   for (const Slot& other : running_) {
-    if (older || other.heavy) reserved += reserved_bytes(other, 0);
+    if (older || other.heavy) used += other.resident;
     if (&other == &slot) older = false;
   }
-  return reserved <= settings_.workers_memory;
+  return used <= settings_.workers_memory;
 }
 
 }  // namespace kcache::core

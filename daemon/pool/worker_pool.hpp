@@ -17,7 +17,7 @@ namespace kcache::core {
 // It keeps the workers together within `workers_memory`. The memory that a compile needs is not known in
 // advance, so the pool watches the workers, and interrupts the newest job when they exceed the budget. Submit
 // that job again as `heavy`. It then waits until a whole compile's limit is free, and is not interrupted for
-// the sake of other jobs.
+// the sake of other jobs. Those go on starting meanwhile, in whatever memory is not in use.
 class WorkerPool final : public JobQueue {
  public:
   struct Load {
@@ -47,21 +47,25 @@ class WorkerPool final : public JobQueue {
 
     std::shared_ptr<Job> job;
     bool heavy = false;
+    // This is when the job was queued, and then when it started.
+    TimePoint since = {};
     uint64_t resident = 0;
   };
 
   void add_threads() KCACHE_REQUIRES(mutex_);
   void serve();
+  size_t queued() const KCACHE_REQUIRES(mutex_) { return queue_.size() + heavy_queue_.size(); }
+  bool can_start_heavy() const KCACHE_REQUIRES(mutex_);
   bool can_start() const KCACHE_REQUIRES(mutex_);
   bool may_go_on(Slot& slot, uint64_t resident);
-  // Returns the memory that a job counts for. That is what it uses, but no less than the limit of one compile
-  // for a heavy job, and no less than `least`, up to that limit, for any other.
-  uint64_t reserved_bytes(const Slot& slot, uint64_t least) const KCACHE_REQUIRES(mutex_);
+  // Returns what a job uses, but no less than what a compile is expected to grow to.
+  uint64_t expected_bytes(const Slot& slot) const KCACHE_REQUIRES(mutex_);
 
   mutable Mutex mutex_;
   Condition changed_;
   Settings settings_ KCACHE_GUARDED_BY(mutex_);
   FairQueue<Slot> queue_ KCACHE_GUARDED_BY(mutex_);
+  FairQueue<Slot> heavy_queue_ KCACHE_GUARDED_BY(mutex_);
   // The oldest comes first.
   std::list<Slot> running_ KCACHE_GUARDED_BY(mutex_);
   bool stopping_ KCACHE_GUARDED_BY(mutex_) = false;

@@ -5,6 +5,7 @@
 #include <prometheus/metric_family.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "common/base/text.hpp"
 
@@ -36,6 +37,19 @@ double add_family(std::vector<MetricFamily>& families, const std::string& prefix
   return is_time ? 1e-3 : 1;
 }
 
+MetricFamily histogram_family(const char* name, const char* help, const Histogram& histogram) {
+  MetricFamily family{name, help, MetricType::Histogram, {}};
+  prometheus::ClientMetric::Histogram& into = family.metric.emplace_back().histogram;
+  into.sample_sum = histogram.sum();
+  std::vector<double> bounds = histogram.bounds();
+  bounds.push_back(std::numeric_limits<double>::infinity());
+  for (size_t index = 0; index < bounds.size(); ++index) {
+    into.sample_count += histogram.counts()[index];
+    into.bucket.push_back({into.sample_count, bounds[index]});
+  }
+  return family;
+}
+
 // Turns the daemon's readings into metric families for each scrape. The Endpoint owns it, and the exposer's
 // HTTP threads call it.
 class Collector final : public prometheus::Collectable {
@@ -63,6 +77,14 @@ class Collector final : public prometheus::Collectable {
     gauge("kcache_queued", "compiles that wait for a worker", readings->queued);
     gauge("kcache_waiting", "requests that wait for an equal one", readings->waiting);
     gauge("kcache_max_size_bytes", "the size cap of the entries", readings->max_size);
+    gauge("kcache_workers", "compiles that may run at once", readings->workers);
+    gauge("kcache_store_ok", "whether entries can be stored", readings->can_store ? 1 : 0);
+    const Timings& timings = readings->timings;
+    families.push_back(histogram_family("kcache_hit_latency_seconds",
+                                        "time from a hit's arrival to its answer", timings.hit_latency));
+    families.push_back(histogram_family("kcache_queue_wait_seconds",
+                                        "time that a compile waited for a worker", timings.queue_wait));
+    families.push_back(histogram_family("kcache_compile_seconds", "time that a worker ran", timings.compile));
     if (readings->cluster_is_up)
       gauge("kcache_cluster_up", "whether the cluster answers", *readings->cluster_is_up ? 1 : 0);
     return families;

@@ -7,6 +7,7 @@
 
 #include "common/base/result.hpp"
 #include "daemon/base/counters.hpp"
+#include "daemon/base/timings.hpp"
 
 namespace kcache::core {
 
@@ -19,6 +20,9 @@ struct Readings {
   uint64_t max_size = 0;
   // This has no value if there is no cluster.
   std::optional<bool> cluster_is_up;
+  uint64_t workers = 0;
+  bool can_store = true;
+  Timings timings;
 };
 
 // Serves Prometheus metrics over HTTP, on threads of its own, until the result is destroyed. It calls `read`

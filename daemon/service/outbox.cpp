@@ -10,6 +10,13 @@ void Outbox::add(v1::ServerItem item, Share memory) {
   pending_.push_back({std::move(item), size, std::move(memory)});
 }
 
+void Outbox::add_encoded(uint64_t id, std::shared_ptr<const std::string> encoded, Share memory) {
+  v1::ServerItem item;
+  item.set_id(id);
+  const size_t size = encoded->size();
+  pending_.push_back({std::move(item), size, std::move(memory), nullptr, nullptr, std::move(encoded)});
+}
+
 void Outbox::add_files(uint64_t id, std::shared_ptr<const CompileOutput> output,
                        std::shared_ptr<Share> memory) {
   v1::ServerItem item;
@@ -50,18 +57,16 @@ void Outbox::take_files_piece(v1::ServerItem& into) {
 }
 
 void Outbox::take_chunk(v1::ServerItem& into) {
-  v1::ServerItem& item = pending_.front().item;
-  into.set_id(item.id());
-  if (sent_ == 0) {
-    encoded_ = item.SerializeAsString();
-    item.clear_kind();
-    into.mutable_chunk()->set_total_bytes(encoded_.size());
+  Pending& first = pending_.front();
+  into.set_id(first.item.id());
+  if (!first.encoded) {
+    first.encoded = std::make_shared<const std::string>(first.item.SerializeAsString());
+    first.item.clear_kind();
   }
-  into.mutable_chunk()->set_data(encoded_.substr(sent_, max_chunk_bytes));
+  if (sent_ == 0) into.mutable_chunk()->set_total_bytes(first.encoded->size());
+  into.mutable_chunk()->set_data(first.encoded->substr(sent_, max_chunk_bytes));
   sent_ += into.chunk().data().size();
-  if (sent_ < encoded_.size()) return;
-  // Unlike clear(), this frees the buffer.
-  std::string().swap(encoded_);
+  if (sent_ < first.encoded->size()) return;
   sent_ = 0;
   pending_.pop_front();
 }

@@ -17,6 +17,9 @@ class Outbox {
   // `memory` is held until all of the item has been taken.
   void add(v1::ServerItem item, Share memory = {});
 
+  // Adds an item that is larger than a chunk, and has been encoded already.
+  void add_encoded(uint64_t id, std::shared_ptr<const std::string> encoded, Share memory);
+
   // Adds the files of a supplied result, which are cut into pieces only as they are taken.
   void add_files(uint64_t id, std::shared_ptr<const CompileOutput> output, std::shared_ptr<Share> memory);
 
@@ -34,6 +37,8 @@ class Outbox {
     // If this is set, the item has only its id, and stands for these files.
     std::shared_ptr<const CompileOutput> with_files = nullptr;
     std::shared_ptr<Share> files_memory = nullptr;
+    // An item that goes out in chunks has only its id once this holds its encoding.
+    std::shared_ptr<const std::string> encoded = nullptr;
   };
 
   void take_files_piece(v1::ServerItem& into);
@@ -41,9 +46,7 @@ class Outbox {
   void take_chunk(v1::ServerItem& into);
 
   std::deque<Pending> pending_;
-  // While the first item goes out in chunks, this holds its encoding. `sent_` says how much of that, or of
-  // its files, has been taken.
-  std::string encoded_;
+  // This says how much of the first item's encoding, or of its files, has been taken.
   size_t sent_ = 0;
 };
 

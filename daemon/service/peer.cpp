@@ -62,7 +62,7 @@ Result<Peer> identify_peer(std::string_view name, const std::string& admin_addre
   // Root in a container looks like root, so the uid is ignored if there is an admin socket.
   const bool is_administrator = admin_address.empty() ? process.uid == 0 || process.uid == geteuid()
                                                       : address_of(socket) == admin_address;
-  return Peer{process.uid, is_administrator, DigestHash()(view)};
+  return Peer{process.uid, is_administrator, DigestHash()(view), std::nullopt, process.pid};
 }
 
 }  // namespace kcache::core

@@ -20,6 +20,7 @@
 #include "common/os/unix_socket.hpp"
 #include "daemon/admin/administration.hpp"
 #include "daemon/admin/reports.hpp"
+#include "daemon/service/health_watchers.hpp"
 #include "daemon/service/method_call.hpp"
 #include "daemon/service/peer.hpp"
 #include "daemon/service/session_call.hpp"
@@ -45,6 +46,7 @@ constexpr std::chrono::seconds trim_period(30);
 constexpr uint64_t grpc_spare_bytes = 64 * mebibyte;
 constexpr int max_streams_per_connection = 128;
 constexpr size_t admin_thread_count = 4;
+constexpr size_t item_threads_per_user = 2;
 
 std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& builder,
                                                        const Settings& settings) {
@@ -67,11 +69,12 @@ std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& buil
 // event loop once that has started.
 class GrpcServer final : public Server {
  public:
-  GrpcServer(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared,
-             std::string admin_address)
+  GrpcServer(const Settings& settings, Store& store, const ServedBundles& bundles, Toolkits& toolkits,
+             RedisStore* shared, std::string admin_address)
       : settings_(settings),
         admin_address_(std::move(admin_address)),
         toolkits_(toolkits),
+        bundles_(bundles),
         loop_(configure(builder_, settings_)),
         quotas_(settings_),
         cache_(settings_, store, toolkits, shared, loop_),
@@ -79,9 +82,11 @@ class GrpcServer final : public Server {
         purger_(settings_, store, toolkits, shared),
         transfers_(settings_, store, toolkits),
         server_(builder_.RegisterService(&cache_service_)
+                    .RegisterService(&watchers_.service())
                     .RegisterAsyncGenericService(&other_services_)
                     .BuildAndStart()) {
     await_session();
+    watchers_.await();
     add_methods();
     MethodCall::await({loop_, other_services_, methods_, admin_threads_, quotas_, admin_address_});
     thread_ = std::thread([this] { loop_.run([this](TimePoint now) { tick(now); }); });
@@ -90,10 +95,12 @@ class GrpcServer final : public Server {
   ~GrpcServer() override {
     loop_.post([this] {
       stopping_ = true;
+      watchers_.stop_serving();
       for (const auto& call : Sessions(sessions_)) call->close(status_of(stopping_error()));
     });
     server_->Shutdown(std::chrono::system_clock::now() + shutdown_grace);
     admin_threads_.stop();
+    item_threads_.stop();
     cache_.stop();
     loop_.stop();
     thread_.join();
@@ -131,6 +138,7 @@ class GrpcServer final : public Server {
     loop_.post([this] {
       stopping_ = true;
       quotas_.close();
+      watchers_.stop_serving();
       loop_.tick_within({});
     });
   }
@@ -147,8 +155,9 @@ class GrpcServer final : public Server {
       const Cache::Load load = cache_.load();
       std::optional<bool> is_up;
       if (!settings_.cluster.empty()) is_up = cache_.cluster_trouble().empty();
-      read->set_value({cache_.counters(), cache_.counters_by_user(), load.workers.running,
-                       load.workers.queued, load.waiting, settings_.max_size, is_up});
+      read->set_value({cache_.counters(Since::start), cache_.counters_by_user(Since::start),
+                       load.workers.running, load.workers.queued, load.waiting, settings_.max_size, is_up,
+                       settings_.workers, cache_.store_trouble().empty(), cache_.timings()});
     });
     if (result.wait_for(readings_timeout) != std::future_status::ready) return std::nullopt;
     return result.get();
@@ -167,14 +176,18 @@ class GrpcServer final : public Server {
           const auto peer = identify_peer(call->peer(), admin_address_);
           if (!peer) return call->close(status_of(peer.error()));
           auto connection = quotas_.take(peer->uid, Resource::connections);
-          if (!connection) return call->close(status_of(connection.error()));
+          if (!connection) {
+            log_.note_closed(*peer, connection.error());
+            return call->close(status_of(connection.error()));
+          }
           sessions_.insert(call);
           const auto on_message = [this] {
             last_active_ = std::chrono::steady_clock::now();
             loop_.tick_within(busy_tick);
           };
           const auto on_closed = [this, weak = std::weak_ptr(call)] { sessions_.erase(weak.lock()); };
-          call->serve(settings_, cache_, quotas_, *peer, std::move(*connection), on_message, on_closed);
+          call->serve({settings_, cache_, quotas_, log_, activity_, loop_, item_threads_}, *peer,
+                      std::move(*connection), on_message, on_closed);
         });
   }
 
@@ -182,14 +195,27 @@ class GrpcServer final : public Server {
     add_store_methods(methods_, administration_, purger_, transfers_);
     methods_["/kcache.v1.Admin/Ping"] = {.answer = [](auto&, auto&) { return std::string(); },
                                          .is_anonymous = true};
-    methods_["/kcache.v1.Admin/Status"] = method<v1::StatusRequest>(false, [this](const Peer& peer, auto&) {
-      return report_status(
-          settings_, cache_, toolkits_, peer,
-          std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_));
-    });
+    methods_["/kcache.v1.Admin/Status"] =
+        method<v1::StatusRequest>(false, [this](const Peer& peer, auto& request) {
+          return report_status(
+              settings_, cache_, toolkits_, bundles_, with_secret(peer, request.secret()),
+              std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_));
+        });
     methods_["/kcache.v1.Admin/Stats"] =
-        method<v1::StatsRequest>(false, [this](const Peer& peer, auto& request) {
+        method<v1::StatsRequest>(false, [this](const Peer& peer, auto& request) -> Result<v1::StatsResponse> {
+          if (request.zero()) {
+            if (const auto allowed = need_administrator(peer, "set the counters to zero"); !allowed)
+              return allowed.error();
+            cache_.zero_counters();
+          }
           return report_stats(cache_, with_secret(peer, request.secret()));
+        });
+    methods_["/kcache.v1.Admin/Activity"] =
+        method<v1::ActivityRequest>(false, [this](const Peer& peer, auto& request) {
+          std::vector<ActiveRequest> open;
+          for (const auto& call : sessions_) call->list_requests(open);
+          return activity_.report(std::move(open), with_secret(peer, request.secret()),
+                                  std::chrono::steady_clock::now());
         });
     methods_["/kcache.v1.Admin/Stop"] =
         method<v1::StopRequest>(false, [](const Peer& peer, auto&) -> Result<v1::StopResponse> {
@@ -213,6 +239,7 @@ class GrpcServer final : public Server {
     last_tick_ = now;
     cache_.tick();
     transfers_.maintain();
+    log_.tick(now);
     bool busy = false;
     for (const auto& call : sessions_) {
       const bool has_requests = call->tick(now);
@@ -239,6 +266,7 @@ class GrpcServer final : public Server {
   Settings settings_;
   const std::string admin_address_;
   const Toolkits& toolkits_;
+  const ServedBundles& bundles_;
   v1::Cache::AsyncService cache_service_;
   grpc::AsyncGenericService other_services_;
   grpc::ServerBuilder builder_;
@@ -249,6 +277,10 @@ class GrpcServer final : public Server {
   Purger purger_;
   Transfers transfers_;
   Methods methods_;
+  RequestLog log_{settings_};
+  Activity activity_;
+  HealthWatchers watchers_{loop_, quotas_};
+  FairThreads item_threads_{item_threads_per_user};
   TaskThreads admin_threads_{admin_thread_count};
   const std::unique_ptr<grpc::Server> server_;
   Sessions sessions_;
@@ -264,9 +296,9 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-std::unique_ptr<Server> Server::start(const Settings& settings, Store& store, Toolkits& toolkits,
-                                      RedisStore* shared, std::string admin_address) {
-  return std::make_unique<GrpcServer>(settings, store, toolkits, shared, std::move(admin_address));
+std::unique_ptr<Server> Server::start(const Settings& settings, Store& store, const ServedBundles& bundles,
+                                      Toolkits& toolkits, RedisStore* shared, std::string admin_address) {
+  return std::make_unique<GrpcServer>(settings, store, bundles, toolkits, shared, std::move(admin_address));
 }
 
 }  // namespace kcache::core

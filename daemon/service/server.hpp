@@ -15,8 +15,8 @@ namespace kcache::core {
 class Server {
  public:
   // `shared` is null without a cluster. identify_peer() explains `admin_address`.
-  static std::unique_ptr<Server> start(const Settings& settings, Store& store, Toolkits& toolkits,
-                                       RedisStore* shared, std::string admin_address);
+  static std::unique_ptr<Server> start(const Settings& settings, Store& store, const ServedBundles& bundles,
+                                       Toolkits& toolkits, RedisStore* shared, std::string admin_address);
 
   // Requests that are still open end with UNAVAILABLE, and their clients compile in-process.
   virtual ~Server() = default;

@@ -28,12 +28,12 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
   std::string peer() const { return context_.peer(); }
 
   // `on_message` is called after each message, and `on_closed` once at the end.
-  void serve(const Settings& settings, Cache& cache, Quotas& quotas, const Peer& peer, Share connection,
+  void serve(const Session::Services& services, const Peer& peer, Share connection,
              std::function<void()> on_message, std::function<void()> on_closed) {
     connection_ = std::move(connection);
     on_message_ = std::move(on_message);
     on_closed_ = std::move(on_closed);
-    session_ = std::make_unique<Session>(settings, cache, quotas, peer, [this] { wake(); });
+    session_ = std::make_unique<Session>(services, peer, [this] { wake(); });
     start_operations();
   }
 
@@ -41,6 +41,10 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
   bool tick(TimePoint now) {
     if (session_) session_->tick(now);
     return session_ && session_->has_requests();
+  }
+
+  void list_requests(std::vector<ActiveRequest>& into) const {
+    if (session_) session_->list_requests(into);
   }
 
   bool has_work() const {
@@ -79,6 +83,7 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
       finished_ = true;
       return stream_.Finish(*status_, EventLoop::tag([self = shared_from_this()](bool /*ok*/) {}));
     }
+    if (const std::optional<Error>& broken = session_->broken()) return close(status_of(*broken));
     Outbox& outbox = session_->outbox();
     if (!writing_ && !outbox.empty()) {
       writing_ = true;
@@ -99,8 +104,8 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     if (!ok) {
       input_ended_ = true;
       session_->end_of_input();
-    } else if (const auto received = session_->receive(incoming_); !received) {
-      return close(status_of(received.error()));
+    } else {
+      session_->receive(incoming_);
     }
     // The message is freed at the end of this function, so that freeing it does not delay the answer.
     const v1::ClientMessage handled = std::move(incoming_);

@@ -15,12 +15,15 @@ constexpr int grpc_not_found = 5;
 
 }  // namespace
 
+bool is_known_service(const std::string& name) {
+  return name.empty() || std::ranges::count(services, name) > 0;
+}
+
 Result<std::string> check_health(const std::string& request, bool is_serving) {
   using Response = grpc::health::v1::HealthCheckResponse;
   grpc::health::v1::HealthCheckRequest asked;
   if (!asked.ParseFromString(request)) return Error{ErrorCode::invalid_argument, "the request is malformed"};
-  if (!asked.service().empty() && std::count(std::begin(services), std::end(services), asked.service()) == 0)
-    return Error{ErrorCode::not_found, "no such service"};
+  if (!is_known_service(asked.service())) return Error{ErrorCode::not_found, "no such service"};
   Response response;
   response.set_status(is_serving ? Response::SERVING : Response::NOT_SERVING);
   return response.SerializeAsString();

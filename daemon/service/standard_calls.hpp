@@ -14,4 +14,7 @@ Result<std::string> check_health(const std::string& request, bool is_serving);
 // This serves both v1 and v1alpha of reflection, which have the same messages.
 Result<std::string> reflect(const std::string& request);
 
+// An empty name stands for the whole daemon.
+bool is_known_service(const std::string& name);
+
 }  // namespace kcache::core

@@ -71,6 +71,7 @@ Result<FileAnswer> read_file_answer(v1::File& message) {
     if (!has_digest(file.kind) || message.signature_size() != signature_numbers) return malformed("a file");
     file.signature = signature_at(message.signature().data());
     file.content = std::move(*message.mutable_content());
+    file.digest = content_digest(file.content);
   }
   file.absent_prefix = message.absent_prefix_bytes();
   if (file.kind == FileKind::unknown) {
@@ -132,8 +133,6 @@ void write_error(const Error& error, v1::ServerItem& item) {
   }
 }
 
-}  // namespace
-
 Result<Request> read_request(v1::Request& message) {
   if (!v1::PathMode_IsValid(message.paths())) return unknown_operation();
   auto made = read_operation(message);
@@ -156,6 +155,7 @@ Result<Request> read_request(v1::Request& message) {
 
   request.ptx_if_newer = message.ptx_if_newer();
   request.trace = message.trace();
+  request.trace_keeps_snapshots = message.trace_keeps_snapshots();
   request.is_check = message.is_check();
   request.offers_toolkit = message.offers_toolkit();
 
@@ -166,6 +166,42 @@ Result<Request> read_request(v1::Request& message) {
   request.working_directory = message.working_directory();
   request.pwd = message.pwd();
   return made;
+}
+
+Result<FileAnswers> read_files(v1::Files& message) {
+  FileAnswers files;
+  if (message.has_wanted()) {
+    auto file = read_file_answer(*message.mutable_wanted());
+    if (!file) return file.error();
+    files.wanted = std::move(*file);
+  }
+  uint64_t bytes = 0;
+  for (v1::File& sent : *message.mutable_guessed()) {
+    auto file = read_file_answer(sent);
+    if (!file) return file.error();
+    bytes += file->content.size();
+    files.guessed.push_back(std::move(*file));
+  }
+  if (bytes > max_guessed_bytes) return malformed("an answer to guesses");
+  return files;
+}
+
+}  // namespace
+
+ArrivedItem read_item(v1::ClientItem item) {
+  ArrivedItem arrived{std::move(item)};
+  if (arrived.item.has_files()) arrived.files = read_files(*arrived.item.mutable_files());
+  if (!arrived.item.has_request()) return arrived;
+  v1::Request& message = *arrived.item.mutable_request();
+  arrived.request_bytes = message.ByteSizeLong();
+  if (message.has_build()) return arrived;
+  // The options are copied into each plan of the request, and into its compile and its job.
+  constexpr uint64_t copies_of_options = 8;
+  for (const std::string& option : message.options())
+    arrived.request_bytes += copies_of_options * (option.size() + sizeof(std::string));
+  arrived.request = read_request(message);
+  message.clear_operation();
+  return arrived;
 }
 
 Result<std::vector<Observation>> read_report(const v1::Report& message) {
@@ -188,24 +224,6 @@ Result<std::vector<Observation>> read_report(const v1::Report& message) {
   }
   if (numbers != message.signatures_size() || !digests.empty()) return malformed("a report");
   return report;
-}
-
-Result<FileAnswers> read_files(v1::Files& message) {
-  FileAnswers files;
-  if (message.has_wanted()) {
-    auto file = read_file_answer(*message.mutable_wanted());
-    if (!file) return file.error();
-    files.wanted = std::move(*file);
-  }
-  uint64_t bytes = 0;
-  for (v1::File& sent : *message.mutable_guessed()) {
-    auto file = read_file_answer(sent);
-    if (!file) return file.error();
-    bytes += file->content.size();
-    files.guessed.push_back(std::move(*file));
-  }
-  if (bytes > max_guessed_bytes) return malformed("an answer to guesses");
-  return files;
 }
 
 void write_question(Question question, v1::ServerItem& item) {

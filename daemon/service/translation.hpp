@@ -10,9 +10,19 @@
 // the large strings out of the message, and check whatever the message's types cannot guarantee.
 namespace kcache::core {
 
-Result<Request> read_request(v1::Request& message);
+// Holds an item with the parts that can be large taken out of it, checked and hashed.
+struct ArrivedItem {
+  v1::ClientItem item;
+  // A request that is not a Build is here, and `request_bytes` is about the memory that any request will
+  // hold.
+  std::optional<Result<Request>> request = {};
+  uint64_t request_bytes = 0;
+  std::optional<Result<FileAnswers>> files = {};
+};
+
+// This takes time in proportion to the item's size. Any thread may call it.
+ArrivedItem read_item(v1::ClientItem item);
 Result<std::vector<Observation>> read_report(const v1::Report& message);
-Result<FileAnswers> read_files(v1::Files& message);
 
 void write_question(Question question, v1::ServerItem& item);
 void write_answer(const Result<Answer>& answer, v1::ServerItem& item);

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "common/base/text.hpp"
 
 namespace kcache::core {
@@ -18,8 +20,24 @@ void AsyncStore::run_off_loop(Executor& threads, Work work, Done done) {
 void AsyncStore::get_lists(const Digest& request,
                            std::function<void(std::shared_ptr<const ProbeLists>)> done) {
   if (auto lists = store_.lists_in_memory(request)) return done(std::move(lists));
-  const auto load = [this, request] { return store_.load_lists(request); };
-  run_off_loop(readers_, load, std::move(done));
+  const auto [awaited, is_first] = awaited_lists_.try_emplace(request);
+  awaited->second.push_back(std::move(done));
+  if (is_first) read_lists(request);
+}
+
+// A read answers only those who asked before it began, because a list may be stored while it runs.
+void AsyncStore::read_lists(const Digest& request) {
+  using Lists = std::shared_ptr<const ProbeLists>;
+  const auto load = [this, request] {
+    Lists lists = store_.lists_in_memory(request);
+    return lists ? lists : store_.load_lists(request);
+  };
+  auto answer = [this, request, waiting = std::exchange(awaited_lists_.at(request), {})](const Lists& lists) {
+    for (const auto& done : waiting) done(lists);
+    if (!awaited_lists_.at(request).empty()) return read_lists(request);
+    awaited_lists_.erase(request);
+  };
+  run_off_loop(readers_, load, std::function<void(const Lists&)>(std::move(answer)));
 }
 
 void AsyncStore::get_result(const Digest& key, std::function<void(const Found&)> done) {
@@ -30,16 +48,13 @@ void AsyncStore::get_result(const Digest& key, std::function<void(const Found&)>
   auto& waiting = awaited_outputs_[key];
   waiting.push_back(std::move(done));
   if (waiting.size() > 1) return;
-  const auto load = [this, key] {
-    Found found{store_.load_output(key)};
-    if (found.output) store_.touch(key);
-    return found;
-  };
+  const auto load = [this, key] { return Found{store_.load_output(key)}; };
   run_off_loop(readers_, load, std::function([this, key](const Found& found) { on_loaded(key, found); }));
 }
 
 void AsyncStore::on_loaded(const Digest& key, const Found& found) {
   auto waiting = std::move(awaited_outputs_.extract(key).mapped());
+  for (size_t hit = 0; found.output && hit < waiting.size(); ++hit) store_.touch(key);
   waiting.front()(found);
   for (auto later = waiting.begin() + 1; later != waiting.end(); ++later) {
     // The output may have been stored after the read began, and before a later request asked for it.
@@ -49,6 +64,15 @@ void AsyncStore::on_loaded(const Digest& key, const Found& found) {
       get_result(key, std::move(*later));
     }
   }
+}
+
+void AsyncStore::count_missing(const std::vector<Digest>& keys, const std::function<void(size_t)>& done) {
+  const auto count = [this, keys] {
+    const auto first =
+        std::ranges::find_if(keys, [this](const Digest& key) { return store_.has_entry(key); });
+    return static_cast<size_t>(first - keys.begin());
+  };
+  run_off_loop(readers_, count, done);
 }
 
 void AsyncStore::put(std::function<Entry()> make_entry, uid_t owner,
@@ -85,6 +109,11 @@ void AsyncStore::maintain() {
     if (const Result<> done = run_upkeep(); !done) note_write(done);
     maintaining_ = false;
   });
+}
+
+void AsyncStore::save_counters(std::function<std::string()> encode) {
+  // A failure is not reported as trouble, because the next write of an entry will say the same.
+  writer_.post([this, encode = std::move(encode)] { static_cast<void>(store_.save_counters(encode())); });
 }
 
 Result<> AsyncStore::run_upkeep() {

@@ -17,6 +17,7 @@ class AsyncStore final : public LocalTier {
 
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
+  void count_missing(const std::vector<Digest>& keys, const std::function<void(size_t)>& done) override;
   void put(std::function<Entry()> make_entry, uid_t owner, std::function<void(const Stored&)> done) override;
   void put_copy(std::function<Entry()> make_entry, uid_t owner,
                 std::function<void(const Stored&)> done) override;
@@ -25,6 +26,8 @@ class AsyncStore final : public LocalTier {
   std::string trouble() const;
   // Starts the store's upkeep, unless the last round is still running.
   void maintain();
+  // Writes the counters that `encode` returns. It is called on another thread.
+  void save_counters(std::function<std::string()> encode);
   // Finishes the writes that were asked for. Call it from another thread, while the loop still runs.
   void stop();
 
@@ -33,6 +36,7 @@ class AsyncStore final : public LocalTier {
   void run_off_loop(Executor& threads, Work work, Done done);
   void write_entry(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
                    std::function<void(const Stored&)> done);
+  void read_lists(const Digest& request);
   void on_loaded(const Digest& key, const Found& found);
   Result<> run_upkeep();
   // Records the outcome for trouble(), and returns whether the write succeeded.
@@ -43,6 +47,9 @@ class AsyncStore final : public LocalTier {
   // Requests for one output share a read. Otherwise the ranks that want a large one would occupy every
   // reader.
   std::unordered_map<Digest, std::vector<std::function<void(const Found&)>>, DigestHash> awaited_outputs_;
+  // A request has an item here while its lists are being read. It holds those who wait for the next read.
+  std::unordered_map<Digest, std::vector<std::function<void(std::shared_ptr<const ProbeLists>)>>, DigestHash>
+      awaited_lists_;
   std::atomic<bool> maintaining_ = false;
   mutable Mutex trouble_mutex_;
   std::string trouble_ KCACHE_GUARDED_BY(trouble_mutex_);

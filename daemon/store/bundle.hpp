@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "daemon/store/records.hpp"
+#include "daemon/store/bundle_index.hpp"
 
 namespace kcache::core {
 
@@ -11,10 +11,13 @@ namespace kcache::core {
 //   "kcache bundle N\n"   N is the format version
 //   for each entry        its length (8 bytes, little-endian) and encode_entry()
 //   a length of zero
+//   the index             its length, and the record of a BundleIndex
+//   40 bytes              that length again, and the record's content_digest()
 //   32 bytes              SHA-256 of all that comes before
 //
-// In format 1, outputs are encoded by position, and in format 2 as tagged fields. Both are read.
-inline constexpr int bundle_version = 2;
+// Formats 1 and 2 have no index, and so lack those two parts. Format 1 encodes outputs by position, and the
+// later ones as tagged fields. All are read.
+inline constexpr int bundle_version = 3;
 
 // Produces a bundle piece by piece. Call begin(), then add() for each entry, then end(); each call returns
 // the next bytes of the file.
@@ -24,15 +27,25 @@ class BundleWriter {
  public:
   std::string begin();
   std::string add(const Entry& entry);
-  std::string end();
+  // `toolkits` should have those of all the entries.
+  std::string end(std::vector<BundleToolkit> toolkits);
 
  private:
   std::string hashed(std::string bytes);
   Hasher hasher_;
+  uint64_t size_ = 0;
+  BundleIndex index_;
 };
 
 // Reads the file from its start, passes each entry to `visit`, and returns the number of entries. It is safe
 // on any bytes. The checksum comes last, so read a bundle once to check it and again to use it.
 Result<uint64_t> read_bundle(int file, uint64_t max_entry_bytes, const std::function<Result<>(Entry)>& visit);
+
+// Returns the index of a bundle, and is safe on any bytes. A bundle of an earlier format is read and checked
+// whole to make one, and that has no toolkits.
+Result<BundleIndex> read_bundle_index(int file, uint64_t max_entry_bytes);
+
+// Returns nothing if the entry is damaged. Any number of threads may read one file at once.
+std::optional<Entry> read_bundle_entry(int file, const BundleRow& row);
 
 }  // namespace kcache::core

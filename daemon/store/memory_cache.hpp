@@ -24,7 +24,10 @@ class MemoryCache {
   std::shared_ptr<const T> find(const Digest& key) {
     const Lock lock(mutex_);
     const auto found = index_.find(key);
-    if (found == index_.end()) return nullptr;
+    if (found == index_.end()) {
+      const auto large = too_large_.find(key);
+      return large != too_large_.end() ? large->second.lock() : nullptr;
+    }
     items_.splice(items_.begin(), items_, found->second);
     return found->second->value;
   }
@@ -34,12 +37,18 @@ class MemoryCache {
     return version_;
   }
 
-  // A value that would take more than half of the budget is not kept.
+  // A value that would take more than half of the budget is not kept, but it is found for as long as
+  // someone else has it. So requests that overlap share one copy.
   void insert(const Digest& key, std::shared_ptr<const T> value, uint64_t size, uint64_t version) {
     const Lock lock(mutex_);
     size += overhead_per_item;
-    if (version != version_ || size > budget_ / 2) return;
+    if (version != version_) return;
     drop(key);
+    if (size > budget_ / 2) {
+      std::erase_if(too_large_, [](const auto& large) { return large.second.expired(); });
+      too_large_[key] = value;
+      return;
+    }
     while (used_ + size > budget_) drop(items_.back().key);
     items_.push_front({key, std::move(value), size});
     index_[key] = items_.begin();
@@ -62,6 +71,7 @@ class MemoryCache {
   };
 
   void drop(Digest key) KCACHE_REQUIRES(mutex_) {
+    too_large_.erase(key);
     const auto found = index_.find(key);
     if (found == index_.end()) return;
     used_ -= found->second->size;
@@ -73,6 +83,7 @@ class MemoryCache {
   mutable Mutex mutex_;
   std::list<Item> items_ KCACHE_GUARDED_BY(mutex_);
   std::unordered_map<Digest, typename std::list<Item>::iterator, DigestHash> index_ KCACHE_GUARDED_BY(mutex_);
+  std::unordered_map<Digest, std::weak_ptr<const T>, DigestHash> too_large_ KCACHE_GUARDED_BY(mutex_);
   uint64_t used_ KCACHE_GUARDED_BY(mutex_) = 0;
   uint64_t version_ KCACHE_GUARDED_BY(mutex_) = 0;
 };

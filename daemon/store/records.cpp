@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "common/request/build_request.hpp"
+#include "daemon/base/large_value.hpp"
 
 namespace kcache::core {
 namespace {
@@ -19,6 +20,14 @@ std::string info_row(const Digest& key) {
 
 std::string provenance_row(const Digest& key) {
   return std::string("x").append(key.view());
+}
+
+std::string label_row(const Digest& key) {
+  return std::string("n").append(key.view());
+}
+
+std::string hits_row(const Digest& key) {
+  return std::string("h").append(key.view());
 }
 
 std::string source_rows(const Digest& source) {
@@ -56,6 +65,11 @@ Account account_of(const EntryInfo& info) {
   return info.is_in_overflow ? Account::overflow(payer) : Account::of_supplied(payer, info.scope, info.tool);
 }
 
+std::shared_ptr<const CompileOutput> share_output(CompileOutput output) {
+  const uint64_t bytes = output.size();
+  return share_large(std::move(output), bytes);
+}
+
 std::string encode_entry(const Entry& entry, std::string (*encode)(const CompileOutput&)) {
   RecordWriter writer;
   writer(entry.key, entry.info, entry.probes.packed(), entry.provenance);
@@ -72,7 +86,7 @@ std::optional<Entry> decode_entry(std::string_view bytes) {
   if (!reader.complete() || !output || probe_list_key(entry.probes) != entry.info.probe_list)
     return std::nullopt;
   if (entry.info.is_supplied() && !check_tool_name(entry.info.tool)) return std::nullopt;
-  entry.output = std::make_shared<const CompileOutput>(std::move(*output));
+  entry.output = share_output(std::move(*output));
   return entry;
 }
 

@@ -28,6 +28,13 @@
 //   index    "l" request key, list key        the paths of a PathList; the list key is their checksum
 //   index    "t" payer, Account::group        Totals
 //   index    "m"                              MigrationProgress; see migrations.hpp
+//   index    "n" result key                   EntryLabel
+//   index    "h" result key                   the number of the entry's hits
+//   index    "c"                              the daemon's counters; see daemon/cache/statistics.cpp
+//   index    "g"                              the bytes that were removed since the last compaction
+//
+// The last four kinds of row may be missing, and a release that does not know them can ignore them. Adding
+// such a row needs no new format.
 //
 // An entry's payer is its first owner. In a "v" row, an account is its payer and the digest of its group.
 // Source text is not stored. An entry's rows are written, and erased, in one batch.
@@ -111,6 +118,9 @@ struct Entry {
   std::shared_ptr<const CompileOutput> output;
 };
 
+// Returns the output for any number of owners. A large one is never freed on the event loop.
+std::shared_ptr<const CompileOutput> share_output(CompileOutput output);
+
 // An encoded entry is its key, info, probes and provenance as a record, followed by its output in either of
 // the output's two forms.
 std::string encode_entry(const Entry& entry, std::string (*encode)(const CompileOutput&) = encode_output);
@@ -140,9 +150,13 @@ void fields(Archive& archive, Totals& totals) {
 
 inline constexpr std::string_view info_prefix = "e";
 inline constexpr std::string_view totals_prefix = "t";
+inline constexpr const char* counters_row = "c";
+inline constexpr const char* unreclaimed_row = "g";
 
 std::string info_row(const Digest& key);
 std::string provenance_row(const Digest& key);
+std::string label_row(const Digest& key);
+std::string hits_row(const Digest& key);
 // These two return the prefix that a group of rows has in common, not a whole key.
 std::string source_rows(const Digest& source);
 std::string use_rows(const Account& account);

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 #include "common/base/units.hpp"
 #include "common/request/keys.hpp"
 #include "daemon/store/eviction.hpp"
 #include "daemon/store/migrations.hpp"
-#include "daemon/store/shared_output.hpp"
+#include "daemon/store/probe_lists.hpp"
 
 namespace kcache::core {
 namespace {
@@ -18,25 +19,6 @@ namespace {
 constexpr uint64_t index_bytes = 512;
 // made_from() looks at no more than this many entries.
 constexpr size_t max_relatives = 64;
-
-// Moves this user's use of the list to the front, and drops their oldest if they have too many.
-void add_use(std::vector<ListUse>& uses, const Digest& list, uid_t owner, bool is_new_entry) {
-  auto use = std::find_if(uses.begin(), uses.end(),
-                          [&](const ListUse& one) { return one.list == list && one.owner == owner; });
-  if (use == uses.end()) use = uses.insert(use, {list, owner, 0});
-  if (is_new_entry || use->entries == 0) ++use->entries;
-  std::rotate(uses.begin(), use, use + 1);
-  size_t uses_by_owner = 0;
-  std::erase_if(uses, [&](const ListUse& one) {
-    if (one.owner != owner) return false;
-    ++uses_by_owner;
-    return uses_by_owner > Store::max_lists_per_user;
-  });
-}
-
-bool has_owner(const std::vector<uid_t>& owners, uid_t owner) {
-  return std::find(owners.begin(), owners.end(), owner) != owners.end();
-}
 
 }  // namespace
 
@@ -60,6 +42,7 @@ Store::Store(std::unique_ptr<Database> database, uint64_t max_size, uint64_t mem
   };
   static_cast<void>(note_if_lost(database_->scan(totals_prefix, "", add_totals)));
   figures_ = std::move(figures);
+  if (const auto unreclaimed = read<uint64_t>(unreclaimed_row)) unreclaimed_ = unreclaimed->value_or(0);
 }
 
 Store::~Store() {
@@ -69,7 +52,9 @@ Store::~Store() {
 void Store::touch(const Digest& key) {
   const uint64_t now = next_timestamp();
   const Lock lock(figures_mutex_);
-  touches_[key] = now;
+  Touch& touch = touches_[key];
+  touch.used_ns = now;
+  ++touch.hits;
 }
 
 Store::Figures Store::figures() const {
@@ -84,43 +69,74 @@ uint64_t Store::total_bytes() const {
 
 std::shared_ptr<const ProbeLists> Store::load_lists(const Digest& request) {
   const uint64_t version = hot_lists_.version();
-  auto lists = std::make_shared<ProbeLists>();
-  const auto uses = read<std::vector<ListUse>>(request_row(request));
-  if (!uses || !*uses) return lists;
+  auto stored = read_probe_lists(*database_, request);
+  const auto lists = std::make_shared<ProbeLists>(stored ? std::move(*stored) : ProbeLists());
+  if (bundles_ != nullptr) bundles_->add_lists(request, *lists);
   uint64_t size = 0;
-  for (const ListUse& use : **uses) {
-    auto list =
-        std::find_if(lists->begin(), lists->end(), [&](const ProbeList& one) { return one.key == use.list; });
-    if (list == lists->end()) {
-      auto packed = database_->get(Table::index, list_row(request, use.list));
-      if (!packed || !*packed) continue;
-      PathList paths(std::move(**packed));
-      if (probe_list_key(paths) != use.list) continue;
-      size += paths.packed().size();
-      list = lists->insert(list, {use.list, std::move(paths), {}});
-    }
-    list->owners.push_back(use.owner);
-  }
-  hot_lists_.insert(request, lists, size, version);
+  for (const ProbeList& list : *lists) size += sizeof list + list.paths.packed().size();
+  // An empty result is kept too, because a hit on an entry for any driver first finds no lists under its own
+  // key.
+  if (stored) hot_lists_.insert(request, lists, size, version);
   return lists;
+}
+
+bool Store::has_entry(const Digest& key) {
+  const auto row = database_->get(Table::index, info_row(key));
+  return (row && *row) || (bundles_ != nullptr && bundles_->has_entry(key));
 }
 
 std::shared_ptr<const CompileOutput> Store::load_output(const Digest& key) {
   const uint64_t version = hot_outputs_.version();
+  std::shared_ptr<const CompileOutput> output = read_output(key);
+  if (!output && bundles_ != nullptr) output = bundles_->load_output(key);
+  if (output) hot_outputs_.insert(key, output, output->size(), version);
+  return output;
+}
+
+std::shared_ptr<const CompileOutput> Store::read_output(const Digest& key) {
   const auto value = database_->get(Table::outputs, key.view());
   if (!value && value.error().code != ErrorCode::damaged) return nullptr;
   if (value && !*value) return nullptr;
   std::optional<CompileOutput> unsealed;
   if (value) unsealed = unseal(key, **value);
-  if (!unsealed) {
-    const Lock lock(figures_mutex_);
-    ++figures_.damaged;
-    damaged_.push_back(key);
-    return nullptr;
+  if (unsealed) return share_output(std::move(*unsealed));
+  const Lock lock(figures_mutex_);
+  ++figures_.damaged;
+  damaged_.push_back(key);
+  return nullptr;
+}
+
+EntryLabel Store::load_label(const Digest& key) {
+  if (const auto stored = read<EntryLabel>(label_row(key)); stored && *stored) return **stored;
+  // Damage is left for a hit or for "verify" to report.
+  const auto value = database_->get(Table::outputs, key.view());
+  const auto output = value && *value ? unseal(key, **value) : std::nullopt;
+  if (!output) return {};
+  EntryLabel label = label_of(*output);
+  const Lock lock(write_mutex_);
+  if (const auto info = read<EntryInfo>(info_row(key)); info && *info) {
+    Batch batch;
+    batch.put(Table::index, label_row(key), encode_record(label));
+    // On a full disk, the label is made again the next time.
+    static_cast<void>(database_->write(batch));
   }
-  auto output = share_output(std::move(*unsealed));
-  hot_outputs_.insert(key, output, output->size(), version);
-  return output;
+  return label;
+}
+
+uint64_t Store::load_hits(const Digest& key) {
+  const auto hits = read<uint64_t>(hits_row(key));
+  return hits ? hits->value_or(0) : 0;
+}
+
+std::string Store::load_counters() {
+  const auto value = database_->get(Table::index, counters_row);
+  return value ? value->value_or("") : "";
+}
+
+Result<> Store::save_counters(std::string encoded) {
+  Batch batch;
+  batch.put(Table::index, counters_row, std::move(encoded));
+  return note_if_lost(database_->write(batch));
 }
 
 bool Store::is_damaged(const Digest& key) {
@@ -152,7 +168,7 @@ std::optional<Entry> Store::load_entry(const Digest& key) {
   if (!info || !*info) return std::nullopt;
   auto probes = load_probes(**info);
   if (!probes) return std::nullopt;
-  auto output = load_output(key);
+  auto output = read_output(key);
   if (!output) return std::nullopt;
   return Entry{key, **info, std::move(*probes), load_provenance(key), std::move(output)};
 }
@@ -171,12 +187,15 @@ std::vector<EntryInfo> Store::made_from(const Digest& source) {
 }
 
 Result<> Store::put(Entry entry, uid_t owner) {
-  auto& [key, info, probes, provenance, output] = entry;
+  const Digest& key = entry.key;
+  EntryInfo& info = entry.info;
+  const std::shared_ptr<const CompileOutput>& output = entry.output;
   std::string sealed = seal(key, *output);
-  std::string encoded_provenance = encode_record(provenance);
+  std::string encoded_provenance = encode_record(entry.provenance);
+  std::string label = encode_record(label_of(*output));
   info.owners = {owner};
-  info.size =
-      sealed.size() + encoded_provenance.size() + probes.packed().size() + info.name.size() + index_bytes;
+  info.size = sealed.size() + encoded_provenance.size() + entry.probes.packed().size() + info.name.size() +
+              index_bytes;
   const uint64_t max_size = max_size_;
   if (info.size > max_size)
     return Error{ErrorCode::over_limit, "an entry of " + format_size(info.size) + " is larger than max-size"};
@@ -192,7 +211,7 @@ Result<> Store::put(Entry entry, uid_t owner) {
   info.created_ns = info.used_ns = next_timestamp();
   if (const std::optional<EntryInfo>& old = *earlier) {
     replaced = {1, old->size};
-    is_new_for_owner = !has_owner(old->owners, owner);
+    is_new_for_owner = std::ranges::count(old->owners, owner) == 0;
     info.owners = old->owners;
     if (is_new_for_owner) info.owners.push_back(owner);
     info.is_in_overflow = old->is_in_overflow;
@@ -202,16 +221,15 @@ Result<> Store::put(Entry entry, uid_t owner) {
     info.is_in_overflow =
         !has_room_for(Account::of_supplied(owner, info.scope, info.tool), figures_.by_account);
   }
-  const auto note_use = [&](std::vector<ListUse>& uses) {
-    add_use(uses, entry.info.probe_list, owner, is_new_for_owner);
-  };
-  if (auto changed = change_list_uses(info, note_use, batch); !changed) return changed;
-  batch.put(Table::index, list_row(info.request, info.probe_list), probes.packed());
+  if (auto added = add_list_use(*database_, entry, owner, is_new_for_owner, batch); !added) return added;
+  batch.put(Table::index, label_row(key), std::move(label));
   batch.put(Table::outputs, std::string(key.view()), std::move(sealed));
   batch.put(Table::outputs, provenance_row(key), std::move(encoded_provenance));
   batch.put(Table::index, source_rows(info.source).append(key.view()), "");
   index_use(key, info, batch);
-  if (auto written = commit(batch, account_of(info), {1, info.size}, replaced); !written) return written;
+  Result<> written = commit(batch, account_of(info), {1, info.size}, replaced);
+  has_refused_entry_ = !written;
+  if (!written) return written;
 
   hot_lists_.erase(info.request);
   hot_outputs_.erase(key);
@@ -250,6 +268,10 @@ Result<Totals> Store::remove(const std::vector<Digest>& keys) {
 
 Result<> Store::reclaim() {
   unreclaimed_ = 0;
+  Batch batch;
+  batch.erase(Table::index, unreclaimed_row);
+  // If this fails, a later daemon only compacts too early.
+  static_cast<void>(database_->write(batch));
   return note_if_lost(database_->compact());
 }
 
@@ -258,6 +280,10 @@ bool Store::wants_reclaim() const {
   // being compacted after every few evictions.
   const uint64_t threshold = max_size_ / 5 + 4 * mebibyte;
   return unreclaimed_ > threshold;
+}
+
+bool Store::is_reclaim_cheap() const {
+  return 4 * unreclaimed_ >= total_bytes();
 }
 
 Result<> Store::maintain() {
@@ -310,11 +336,12 @@ Result<> Store::write_touches() {
     touches.swap(touches_);
   }
   Batch batch;
-  for (const auto& [key, used_ns] : touches) {
+  for (const auto& [key, touch] : touches) {
     auto info = read<EntryInfo>(info_row(key));
     if (!info || !*info) continue;
     batch.erase(Table::index, use_row(**info, key));
-    (*info)->used_ns = used_ns;
+    (*info)->used_ns = touch.used_ns;
+    batch.put(Table::index, hits_row(key), encode_record(load_hits(key) + touch.hits));
     index_use(key, **info, batch);
   }
   if (batch.changes.empty()) return {};
@@ -331,28 +358,32 @@ Result<> Store::evict_down_to(uint64_t bytes) {
 
 Result<> Store::evict_one() {
   const std::map<Account, Totals> accounts = figures().by_account;
-  // Each account's first use_row() names its least recently used entry. The oldest of those is evicted.
+  // Each account's first use_row() names its least recently used entry. The oldest of those is evicted. What
+  // is known of each account is a lower bound, so only the account with the lowest bound needs to be read.
+  std::set<std::pair<std::string, Account>> by_bound;
+  for (const Account& account : accounts_to_evict_from(accounts, max_size_))
+    by_bound.emplace(use_in_row(oldest_use_[account]), account);
   std::string oldest_row;
   Account payer;
   uint64_t size = 0;
-  for (const Account& account : accounts_to_evict_from(accounts, max_size_)) {
-    bool has_rows = false;
-    const auto visit_first = [&](std::string_view row, std::string_view value) {
-      has_rows = true;
-      if (oldest_row.empty() || use_in_row(row) < use_in_row(oldest_row)) {
-        oldest_row = row;
-        payer = account;
-        size = decode_record<uint64_t>(value).value_or(0);
-      }
-      return false;
-    };
-    auto scanned = note_if_lost(database_->scan(use_rows(account), oldest_use_[account], visit_first));
+  const auto visit_first = [&](std::string_view row, std::string_view value) {
+    oldest_row = row;
+    size = decode_record<uint64_t>(value).value_or(0);
+    return false;
+  };
+  while (!by_bound.empty()) {
+    payer = by_bound.extract(by_bound.begin()).value().second;
+    oldest_row.clear();
+    auto scanned = note_if_lost(database_->scan(use_rows(payer), oldest_use_[payer], visit_first));
     if (!scanned) return scanned;
-    if (!has_rows) {
+    if (oldest_row.empty()) {
       // Totals with no entries behind them can only come from damage, so they are cleared.
       Batch empty;
-      return commit(empty, account, {}, accounts.at(account));
+      return commit(empty, payer, {}, accounts.at(payer));
     }
+    oldest_use_[payer] = oldest_row;
+    if (by_bound.empty() || use_in_row(oldest_row) <= by_bound.begin()->first) break;
+    by_bound.emplace(use_in_row(oldest_row), payer);
   }
 
   const auto removed = remove_entry(key_in_row(oldest_row).value_or(Digest()));
@@ -364,7 +395,6 @@ Result<> Store::evict_one() {
   Result<> written =
       is_still_counted ? commit(batch, payer, {}, {1, size}) : note_if_lost(database_->write(batch));
   if (!written) return written;
-  if (const auto known = oldest_use_.find(payer); known != oldest_use_.end()) known->second = oldest_row;
   const Lock lock(figures_mutex_);
   ++figures_.evicted;
   return {};
@@ -377,46 +407,22 @@ Result<Totals> Store::remove_entry(const Digest& key) {
   batch.erase(Table::outputs, std::string(key.view()));
   batch.erase(Table::outputs, provenance_row(key));
   batch.erase(Table::index, info_row(key));
+  batch.erase(Table::index, label_row(key));
+  batch.erase(Table::index, hits_row(key));
   Totals removed;
   if (const std::optional<EntryInfo>& info = *found) {
     removed = {1, info->size};
     batch.erase(Table::index, use_row(*info, key));
     batch.erase(Table::index, source_rows(info->source).append(key.view()));
-    const auto drop_use = [&](std::vector<ListUse>& uses) {
-      for (ListUse& use : uses) {
-        if (use.list == info->probe_list && has_owner(info->owners, use.owner)) --use.entries;
-      }
-      std::erase_if(uses, [](const ListUse& use) { return use.entries == 0; });
-    };
-    if (const auto changed = change_list_uses(*info, drop_use, batch); !changed) return changed.error();
+    if (const auto dropped = drop_list_use(*database_, *info, batch); !dropped) return dropped.error();
   }
+  batch.put(Table::index, unreclaimed_row, encode_record(unreclaimed_ + removed.bytes));
   const Account payer = *found ? account_of(**found) : Account();
   if (const auto written = commit(batch, payer, {}, removed); !written) return written.error();
   if (*found) hot_lists_.erase((*found)->request);
   hot_outputs_.erase(key);
   unreclaimed_ += removed.bytes;
   return removed;
-}
-
-// Applies `change` to the request's list uses, and also erases each list that the change leaves unused.
-Result<> Store::change_list_uses(const EntryInfo& info,
-                                 const std::function<void(std::vector<ListUse>&)>& change, Batch& batch) {
-  const auto stored = read<std::vector<ListUse>>(request_row(info.request));
-  if (!stored) return stored.error();
-  const std::vector<ListUse> before = stored->value_or(std::vector<ListUse>());
-  std::vector<ListUse> after = before;
-  change(after);
-  for (const ListUse& old : before) {
-    if (std::none_of(after.begin(), after.end(), [&](const ListUse& use) { return use.list == old.list; })) {
-      batch.erase(Table::index, list_row(info.request, old.list));
-    }
-  }
-  if (after.empty()) {
-    batch.erase(Table::index, request_row(info.request));
-  } else {
-    batch.put(Table::index, request_row(info.request), encode_record(after));
-  }
-  return {};
 }
 
 Result<> Store::commit(Batch& batch, const Account& account, const Totals& added, const Totals& removed) {

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "daemon/store/database.hpp"
+#include "daemon/store/entry_label.hpp"
 #include "daemon/store/memory_cache.hpp"
+#include "daemon/store/served_bundles.hpp"
 #include "daemon/store/tier.hpp"
 
 namespace kcache::core {
@@ -20,8 +22,6 @@ namespace kcache::core {
 // threads all call it. Calls wait for the disk unless they say otherwise, and reads never wait for writes.
 class Store {
  public:
-  static constexpr size_t max_lists_per_user = 16;
-
   // A wall clock returns the nanoseconds since 1970.
   using WallClock = std::function<uint64_t()>;
   // A visitor returns whether the scan should go on.
@@ -41,16 +41,24 @@ class Store {
         WallClock clock = system_time);
   ~Store();
 
+  // Makes load_lists() and load_output() find the entries of these bundles too. They must outlive the store.
+  // Call it before other threads use the store.
+  void serve_also(const ServedBundles& bundles) { bundles_ = &bundles; }
+  uint64_t entries_in_bundles() const { return bundles_ != nullptr ? bundles_->entries() : 0; }
+
   // These four calls do not wait for the disk. The first two return null if the value is not in memory.
   std::shared_ptr<const ProbeLists> lists_in_memory(const Digest& request) {
     return hot_lists_.find(request);
   }
   std::shared_ptr<const CompileOutput> output_in_memory(const Digest& key) { return hot_outputs_.find(key); }
+  // Records a hit.
   void touch(const Digest& key);
   Figures figures() const;
 
   // Returns an empty list, and never null, if the request has no probe lists.
   std::shared_ptr<const ProbeLists> load_lists(const Digest& request);
+  // Looks only at the index, so the output may still turn out to be damaged.
+  bool has_entry(const Digest& key);
   // Returns null for a miss. If the output is damaged, the next maintain() removes its entry.
   std::shared_ptr<const CompileOutput> load_output(const Digest& key);
 
@@ -58,6 +66,9 @@ class Store {
   // dropped.
   std::optional<Entry> load_entry(const Digest& key);
   Provenance load_provenance(const Digest& key);
+  EntryLabel load_label(const Digest& key);
+  // Hits are written by scan() and maintain(), so this may lack the latest ones.
+  uint64_t load_hits(const Digest& key);
   // Checks the entry's output on disk, even if there is a copy in memory.
   bool is_damaged(const Digest& key);
   std::optional<PathList> load_probes(const EntryInfo& info);
@@ -93,8 +104,22 @@ class Store {
   void set_migration_paused(bool is_paused) { is_migration_paused_ = is_paused; }
   // Returns whether enough has been removed to justify reclaim(), which rewrites the store.
   bool wants_reclaim() const;
+  // Returns whether reclaim() would rewrite no more than a few times what it frees.
+  bool is_reclaim_cheap() const;
+  // Returns whether the disk has refused the last entry that was put. Any space is then worth reclaiming.
+  bool has_refused_entry() const { return has_refused_entry_; }
+
+  // The store keeps the daemon's counters, in whatever form it is given. They are empty at first.
+  std::string load_counters();
+  Result<> save_counters(std::string encoded);
 
  private:
+  struct Touch {
+    uint64_t used_ns = 0;
+    uint64_t hits = 0;
+  };
+
+  std::shared_ptr<const CompileOutput> read_output(const Digest& key);
   template <typename T>
   Result<std::optional<T>> read(const std::string& row);
   uint64_t next_timestamp();
@@ -107,8 +132,6 @@ class Store {
   Result<> evict_down_to(uint64_t bytes) KCACHE_REQUIRES(write_mutex_);
   Result<> evict_one() KCACHE_REQUIRES(write_mutex_);
   Result<Totals> remove_entry(const Digest& key) KCACHE_REQUIRES(write_mutex_);
-  Result<> change_list_uses(const EntryInfo& info, const std::function<void(std::vector<ListUse>&)>& change,
-                            Batch& batch) KCACHE_REQUIRES(write_mutex_);
   // Writes the batch together with the account's new totals, and then updates the figures.
   Result<> commit(Batch& batch, const Account& account, const Totals& added, const Totals& removed)
       KCACHE_REQUIRES(write_mutex_);
@@ -118,8 +141,10 @@ class Store {
   std::atomic<uint64_t> max_size_;
   std::atomic<bool> is_lost_ = false;
   std::atomic<bool> is_migration_paused_ = false;
+  std::atomic<bool> has_refused_entry_ = false;
   std::atomic<uint64_t> unreclaimed_ = 0;
   const WallClock clock_;
+  const ServedBundles* bundles_ = nullptr;
   MemoryCache<ProbeLists> hot_lists_;
   MemoryCache<CompileOutput> hot_outputs_;
 
@@ -135,7 +160,7 @@ class Store {
   mutable Mutex figures_mutex_;
   Figures figures_ KCACHE_GUARDED_BY(figures_mutex_);
   uint64_t last_timestamp_ KCACHE_GUARDED_BY(figures_mutex_) = 0;
-  std::unordered_map<Digest, uint64_t, DigestHash> touches_ KCACHE_GUARDED_BY(figures_mutex_);
+  std::unordered_map<Digest, Touch, DigestHash> touches_ KCACHE_GUARDED_BY(figures_mutex_);
   // Readers add the keys of damaged entries here, and maintain() removes those entries.
   std::vector<Digest> damaged_ KCACHE_GUARDED_BY(figures_mutex_);
 };

@@ -12,6 +12,8 @@ struct ProbeList {
   Digest key;
   PathList paths;
   std::vector<uid_t> owners;
+  // A list from a bundle is an administrator's choice, so every user's client may be asked about it.
+  bool is_trusted = false;
 };
 
 // The newest comes first.
@@ -37,6 +39,11 @@ class Tier {
                          std::function<void(std::shared_ptr<const ProbeLists>)> done) = 0;
   // `key` is a result key. A hit counts as a use of the entry.
   virtual void get_result(const Digest& key, std::function<void(const Found&)> done) = 0;
+  // `done` gets the number of keys at the front that are known to have no result. A tier that can check many
+  // keys as quickly as one overrides this.
+  virtual void count_missing(const std::vector<Digest>& /*keys*/, const std::function<void(size_t)>& done) {
+    done(0);
+  }
 };
 
 // The tier on this node, to which every new entry goes first. The Cache owns it. Only the event loop calls

@@ -43,6 +43,18 @@ Error store_failure(const std::string& what, int error_number) {
   return error;
 }
 
+Result<> check_place_for_copy(const std::string& folder, uint64_t bytes) {
+  if (forbids_execution(folder)) {
+    return Error{ErrorCode::io,
+                 "cannot load a toolkit from " + folder + ", which is mounted noexec. " + store_advice};
+  }
+  // A file system without a limit has a capacity of 0.
+  std::error_code error;
+  if (const auto space = fs::space(folder, error); !error && space.capacity != 0 && space.available < bytes)
+    return store_failure("cannot write " + format_size(bytes) + " in " + folder, ENOSPC);
+  return {};
+}
+
 Result<ToolkitInfo> describe_toolkit(const Tool& tool, const std::vector<ToolkitFile>& files,
                                      const Settings& settings) {
   if (files.empty() || files.size() > max_libraries)
@@ -122,10 +134,8 @@ bool Toolkit::was_made_from(const std::vector<ToolkitFile>& files) const {
 Result<std::shared_ptr<WarmParent>> Toolkit::parent() {
   const Lock lock(mutex_);
   if (parent_ && parent_->forker().is_alive() && parent_->is_intact()) return parent_;
-  if (const std::string folder = fs::path(copy_).parent_path(); forbids_execution(folder)) {
-    return Error{ErrorCode::io,
-                 "cannot load a toolkit from " + folder + ", which is mounted noexec. " + store_advice};
-  }
+  if (const auto usable = check_place_for_copy(fs::path(copy_).parent_path(), 0); !usable)
+    return usable.error();
   const auto start = [&] {
     return WarmParent::start(worker_executable_, tool_, info_.from_administrator, key_, copied_libraries());
   };
@@ -160,7 +170,13 @@ void Toolkit::stop_parent() {
 // Each library is checked before it replaces the last copy, as the original may have been upgraded.
 Result<> Toolkit::make_copy() const {
   std::error_code error;
-  fs::create_directories(copy_, error);
+  // A copy that is there already is replaced one file at a time, and needs less room.
+  if (fs::create_directories(copy_, error)) {
+    if (auto usable = check_place_for_copy(copy_, info_.size); !usable) {
+      fs::remove(copy_, error);
+      return usable;
+    }
+  }
   const std::string draft = fs::path(copy_) / "draft";
   const std::vector<std::string> targets = copied_libraries();
   for (size_t index = 0; index < targets.size() && !error; ++index) {

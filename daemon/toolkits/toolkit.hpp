@@ -12,8 +12,9 @@
 namespace kcache::core {
 
 // A configured toolkit is named in the settings, and an added one comes from an administrator's command. An
-// adopted one comes from any user, so it is not trusted and serves only requests that name it.
-enum class Origin { configured, added, adopted };
+// adopted one comes from any user, so it is not trusted and serves only requests that name it. A bundled one
+// is only described by a bundle. That is enough to find its entries, but it has no copy and cannot compile.
+enum class Origin { configured, added, adopted, bundled };
 
 // A toolkit gets snapshots only once it has passed its canary: see run_canary().
 enum class CanaryState { untried, running, passed, failed };
@@ -44,6 +45,10 @@ void fields(Archive& archive, ToolkitInfo& info) {
 // Returns system_failure() for an error in writing a toolkit's copy. If there is no room, the message also
 // names the setting to change.
 Error store_failure(const std::string& what, int error_number);
+
+// Returns an error if the folder has no room for a copy of that size, or if no library can be loaded from it.
+// A copy that fails half-way would fill the disk for a moment, and other programs' writes would fail too.
+Result<> check_place_for_copy(const std::string& folder, uint64_t bytes);
 
 // Describes the toolkit, with the names that its files get in a copy. Returns an error if the files are not
 // those of a toolkit, or are too large.

@@ -48,7 +48,7 @@ class ToolkitUploads::Draft {
     if (piece.size() != next().size)
       return Error{ErrorCode::damaged, "the client could not send " + expected.path};
     if (folder_.empty()) {
-      const auto made = toolkits.make_draft();
+      const auto made = toolkits.make_draft(info_.size);
       if (!made) return made.error();
       folder_ = *made;
     }
@@ -165,6 +165,20 @@ void ToolkitUploads::promote(const Digest& key, std::shared_ptr<Uploader> upload
   threads_.post([this, key, uploader = std::move(uploader)]() mutable {
     loop_.post(
         [outcome = toolkits_.promote(key), uploader = std::move(uploader)] { uploader->adopted(outcome); });
+  });
+}
+
+// The machine's toolkit has no known key yet, so its refusal is remembered under a key of zeros.
+void ToolkitUploads::configure_for_miss(std::shared_ptr<Uploader> uploader) {
+  if (const auto refused = refusals_.find(Digest()); refused != refusals_.end())
+    return uploader->adopted(refused->second.error);
+  threads_.post([this, uploader = std::move(uploader), settings = settings_]() mutable {
+    loop_.post([this, outcome = toolkits_.configure_for_miss(settings), uploader = std::move(uploader)] {
+      if (outcome) return uploader->adopted({});
+      const Error error{ErrorCode::unknown_toolkit, outcome.error().message};
+      refusals_[Digest()] = {clock_.now(), error};
+      uploader->adopted(error);
+    });
   });
 }
 

@@ -17,12 +17,6 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::hours idle_parent_life(1);
 
-std::shared_ptr<Toolkit> find_in(const Toolkits::List& list, const Digest& key) {
-  const auto found =
-      std::find_if(list.begin(), list.end(), [&](const auto& toolkit) { return toolkit->key() == key; });
-  return found != list.end() ? *found : nullptr;
-}
-
 // A toolkit's copy is a folder that is named for its key. Returns nothing for any other name.
 std::optional<Digest> key_of_copy(const fs::path& copy) {
   return Digest::from_bytes(from_hex(copy.filename().string()).value_or(""));
@@ -48,9 +42,10 @@ bool is_made_from(const Toolkit& toolkit, const ToolkitFiles& files) {
 }
 
 // Returns the toolkits of each folder together, in the order of the tools.
-Result<std::vector<ToolkitFiles>> find_configured(const Settings& settings, ToolList tools) {
+Result<std::vector<ToolkitFiles>> find_configured(const Settings& settings, ToolList tools,
+                                                  bool waits_for_miss) {
   std::vector<std::string> folders = settings.toolkits;
-  if (folders.empty()) {
+  if (folders.empty() && !waits_for_miss) {
     if (const auto usual = find_any_toolkit(*tools.front())) folders.push_back(usual->directory);
   }
   std::vector<ToolkitFiles> found;
@@ -64,12 +59,21 @@ Result<std::vector<ToolkitFiles>> find_configured(const Settings& settings, Tool
 
 }  // namespace
 
-Toolkits::Toolkits(ToolList tools, std::string folder, std::string worker_executable)
+std::shared_ptr<Toolkit> find_in(const Toolkits::List& list, const Digest& key) {
+  const auto found =
+      std::find_if(list.begin(), list.end(), [&](const auto& toolkit) { return toolkit->key() == key; });
+  return found != list.end() ? *found : nullptr;
+}
+
+Toolkits::Toolkits(ToolList tools, std::string folder, std::string worker_executable,
+                   const std::vector<BundleToolkit>& bundled)
     : tools_(tools), folder_(std::move(folder)), worker_executable_(std::move(worker_executable)) {
   std::error_code error;
   for (fs::directory_iterator copy(folder_, error), end; !error && copy != end; copy.increment(error)) {
     const auto key = key_of_copy(copy->path());
     const auto record = read_file(copy->path() / "INFO");
+    // Only the copy of a configured toolkit has no such file. It must stay, as the store has its entries.
+    if (key && !record) may_wait_for_miss_ = false;
     std::optional<ToolkitInfo> info;
     if (key && record) info = decode_record<ToolkitInfo>(*record);
     const Tool* tool = info ? find_tool(tools_, &ToolInfo::number, info->tool_number) : nullptr;
@@ -82,6 +86,17 @@ Toolkits::Toolkits(ToolList tools, std::string folder, std::string worker_execut
   std::sort(kept_.begin(), kept_.end(),
             [](const auto& one, const auto& other) { return one->key().view() < other->key().view(); });
   list_ = std::make_shared<const List>(kept_);
+  for (const BundleToolkit& described : bundled) {
+    const Tool* tool = find_tool(tools_, &ToolInfo::number, described.tool_number);
+    if (tool == nullptr) continue;
+    ToolkitInfo info;
+    info.tool_number = described.tool_number;
+    info.origin = Origin::bundled;
+    info.from_administrator = described.is_trusted;
+    info.compiler = described.compiler;
+    bundled_.push_back(
+        std::make_shared<Toolkit>(*tool, described.key, info, std::vector<ToolkitFile>(), "", ""));
+  }
 }
 
 std::shared_ptr<const Toolkits::List> Toolkits::list() const {
@@ -89,10 +104,28 @@ std::shared_ptr<const Toolkits::List> Toolkits::list() const {
   return list_;
 }
 
+Toolkits::List Toolkits::list_with_bundled() const {
+  List all = *list();
+  all.insert(all.end(), bundled_.begin(), bundled_.end());
+  return all;
+}
+
 Result<> Toolkits::configure(const Settings& settings) {
-  const auto found = find_configured(settings, tools_);
-  if (!found) return found.error();
   const Lock lock(change_mutex_);
+  if (settings.bundles.empty() || settings.adopt != Adopt::anyone) may_wait_for_miss_ = false;
+  return replace_configured(settings, may_wait_for_miss_);
+}
+
+Result<> Toolkits::configure_for_miss(const Settings& settings) {
+  const Lock lock(change_mutex_);
+  Result<> replaced = replace_configured(settings, /*waits_for_miss=*/false);
+  if (replaced) may_wait_for_miss_ = false;
+  return replaced;
+}
+
+Result<> Toolkits::replace_configured(const Settings& settings, bool waits_for_miss) {
+  const auto found = find_configured(settings, tools_, waits_for_miss);
+  if (!found) return found.error();
   List configured;
   // A search also finds nothing when the daemon is out of descriptors. So an empty result is an error while
   // the library of the first configured toolkit still exists.
@@ -143,7 +176,8 @@ Result<std::shared_ptr<Toolkit>> Toolkits::open_configured(const ToolkitFiles& f
   return toolkit;
 }
 
-Result<std::string> Toolkits::make_draft() const {
+Result<std::string> Toolkits::make_draft(uint64_t bytes) const {
+  if (const auto usable = check_place_for_copy(folder_, bytes); !usable) return usable.error();
   std::string path = folder_ + "/draft-XXXXXX";
   if (mkdtemp(path.data()) == nullptr) return system_failure("cannot create " + path, errno);
   return path;

@@ -12,7 +12,7 @@ _kcache() {
   case $previous in
     --emit) words="cubin ptx ltoir" ;;
     --paths) words="auto portable exact" ;;
-    --sort) words="used created size time name" ;;
+    --sort) words="used created size time name hits" ;;
     --adopt) words="administrators anyone" ;;
     --arch) words="native native-a native-f sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120" ;;
     *)

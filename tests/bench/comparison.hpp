@@ -20,7 +20,8 @@ struct Target {
   double value;
 };
 
-void compare(benchmark::State& state, Target target, const Turn& work, const Turn& baseline);
+// Returns the figures that it has reported.
+std::string compare(benchmark::State& state, Target target, const Turn& work, const Turn& baseline);
 
 // For a figure that has no baseline.
 void report(benchmark::State& state, const std::string& figures, bool is_met);

@@ -28,7 +28,7 @@ void report(benchmark::State& state, const std::string& figures, bool is_met) {
   state.SetLabel(figures + (is_met ? ": met" : ": MISSED"));
 }
 
-void compare(benchmark::State& state, Target target, const Turn& work, const Turn& baseline) {
+std::string compare(benchmark::State& state, Target target, const Turn& work, const Turn& baseline) {
   std::vector<double> ours;
   std::vector<double> theirs;
   while (state.KeepRunning()) {
@@ -45,6 +45,7 @@ void compare(benchmark::State& state, Target target, const Turn& work, const Tur
   std::snprintf(label, sizeof label, "median %.3f ms, baseline %.3f ms, %s %.2f, target %g", own, base,
                 names[target.kind], figure, target.value);
   report(state, label, target.kind == Target::times_faster ? figure >= target.value : figure <= target.value);
+  return label;
 }
 
 Turn process(const Launch& launch) {

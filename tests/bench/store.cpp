@@ -1,30 +1,16 @@
-#include "daemon/store/store.hpp"
+#include <fcntl.h>
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 
 #include "common/base/units.hpp"
-#include "common/request/keys.hpp"
-#include "daemon/store/store_directory.hpp"
+#include "daemon/store/bundle.hpp"
 #include "tests/bench/comparison.hpp"
+#include "tests/bench/filling.hpp"
 
 namespace kcache::testing {
 namespace {
-
-// Entries of a kilobyte, written through the store's own code.
-void fill(const TestBed& bed, int count) {
-  const auto directory = must(StoreDirectory::open(bed.path("store")));
-  Store store(must(directory->open_database()), 10 * gibibyte, 0);
-  Entry entry;
-  entry.info.probe_list = probe_list_key({});
-  auto output = std::make_shared<CompileOutput>();
-  output->cubin.assign(kibibyte, 'x');
-  entry.output = output;
-  for (int number = 0; number < count; ++number) {
-    entry.key = entry.info.request = entry.info.source = content_digest(std::to_string(number));
-    must(store.put(entry, 0));
-  }
-}
 
 double disk_mebibytes(const TestBed& bed) {
   double bytes = 0;
@@ -46,7 +32,7 @@ void hit_among_a_million(benchmark::State& state) {
     bed.start_daemon();
     hits_on(bed, requests);
     bed.stop_daemon(SIGTERM);
-    fill(bed, (&bed == beds ? 1000 : 1'000'000) - 20);
+    fill_store(bed, (&bed == beds ? 1000 : 1'000'000) - 20);
     ready = seconds_for([&] { bed.start_daemon({"--memory-cache", "0"}); });
   }
   require(beds[1].figure("entries") == 1'000'000, "the store does not have a million entries");
@@ -84,6 +70,56 @@ void ten_times_the_cap_and_a_purge(benchmark::State& state) {
          purged < 1);
 }
 
+// Returns a bundle of a gigabyte, in 100,000 entries, which ends with those of the small bundle.
+std::string inflated_bundle(const TestBed& bed, const std::string& small) {
+  const Descriptor file(open(small.c_str(), O_RDONLY | O_CLOEXEC));
+  std::ofstream large(bed.path("large.bundle"), std::ios::binary);
+  BundleWriter writer;
+  large << writer.begin();
+  for (int number = 0; number < 100'000; ++number) large << writer.add(filler_entry(number, 10 * kibibyte));
+  must(read_bundle(file.get(), mebibyte, [&](const Entry& entry) {
+    large << writer.add(entry);
+    return Result<>();
+  }));
+  large << writer.end(must(read_bundle_index(file.get(), mebibyte)).toolkits);
+  return bed.path("large.bundle");
+}
+
+// Each turn has no daemon and no store, and the bundle is not in the page cache.
+void first_hit_from_a_bundle(benchmark::State& state) {
+  TestBed bed;
+  bed.start_daemon();
+  Request request = request_for_file(sample("saxpy.cu"));
+  request.driver = "any";
+  bed.compile(request);
+  require(bed.cachectl({"export", "small.bundle"}).status == 0, "the export failed");
+  bed.stop_daemon(SIGTERM);
+  const std::string small = bed.path("small.bundle");
+  const std::string bundle = state.range(0) == 0 ? small : inflated_bundle(bed, small);
+  Launch job = TestBed::under_cache(bed.direct_launch(request), {"--summary"});
+  job.environment.insert({{"KCACHE_SYSTEM_SOCKET", bed.path("none")},
+                          {"XDG_CACHE_HOME", bed.path("cache")},
+                          {"KCACHE_BUNDLES", bundle}});
+  const Launch stop{{built("cachectl"), "stop"}, job.environment};
+  const Descriptor file(open(bundle.c_str(), O_RDONLY | O_CLOEXEC));
+  require(fsync(file.get()) == 0, "cannot write the bundle");
+  std::vector<double> times;
+  while (state.KeepRunning()) {
+    posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
+    Finished finished;
+    times.push_back(seconds_for([&] { finished = run(job); }));
+    state.SetIterationTime(times.back());
+    require(run(stop).status == 0 && contains(finished.err, "1 hit,"), "not a hit: " + finished.err);
+    std::filesystem::remove_all(bed.path("cache"));
+  }
+  const double median = quantile(times, 0.5);
+  report(state,
+         format_size(std::filesystem::file_size(bundle)) + ", median " + std::to_string(median) +
+             " s, target 0.5",
+         median <= 0.5);
+}
+
+BENCHMARK(first_hit_from_a_bundle)->Apply(in_turns)->Arg(0)->Arg(1)->Iterations(7);
 BENCHMARK(hit_among_a_million)->Apply(in_turns)->Iterations(200);
 BENCHMARK(ten_times_the_cap_and_a_purge)->Iterations(1);
 

@@ -3,6 +3,8 @@
 import math
 import time
 
+# Python runs no .pth file on PYTHONPATH, and without this one Numba would use its own older CUDA target.
+import _numba_cuda_redirector  # noqa: F401
 from numba import cuda, float32
 from numba.cuda.cudadrv import nvvm
 

@@ -34,6 +34,18 @@ check_wheels torch torch
 check_wheels python jitify
 check_wheels torch inductor
 check_wheels numba numba
+say "What numba-cuda's own cache hides from a recording"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# record_numba COUNT. A request that finds no daemon is recorded too.
+record_numba() {
+  PYTHONPATH=$PWD/.cache/numba KCACHE_SOCKET=$scratch/no-daemon build/bin/cachectl run --record "$scratch/job.toml" -- \
+    .cache/numba/interpreter tests/frameworks/own_caches.py numba "$scratch/cache" "$1" 2>&1
+}
+said=$(record_numba 1)
+[[ $said != *"the recording lacks"* ]] || die "an empty cache has caused a warning: $said"
+said=$(record_numba 2)
+[[ $said == *"lacks 1 kernel that numba-cuda took"* ]] || die "the warning is missing or wrong: $said"
 say "Libraries that run nvcc"
 # They link to libraries by names that only a full toolkit has.
 export CUDA_HOME=$PWD/.cache/nvcc/nvidia/cu13 LIBRARY_PATH=$PWD/.cache/link-names:$PWD/build/tests/gpu_driver

@@ -17,6 +17,7 @@
 #include "daemon/base/config_file.hpp"
 #include "daemon/pool/job.hpp"
 #include "daemon/store/bundle.hpp"
+#include "daemon/store/entry_label.hpp"
 
 namespace kcache::core {
 namespace {
@@ -85,12 +86,16 @@ bool stored_entries(std::string_view bytes) {
 bool bundles(std::string_view bytes) {
   const Descriptor file(memfd_create("bundle", MFD_CLOEXEC));
   write_all(file.get(), bytes);
+  if (const auto index = read_bundle_index(file.get(), mebibyte)) {
+    for (const BundleRow& row : index->rows) static_cast<void>(read_bundle_entry(file.get(), row));
+  }
   return static_cast<bool>(
       read_bundle(file.get(), mebibyte, [](const Entry& /*entry*/) { return Result<>(); }));
 }
 
 bool cubins(std::string_view bytes) {
   static_cast<void>(check_whole({InputType::any, "", Content::of(std::string(bytes))}));
+  require(short_kernel_name(bytes).size() <= 2 * bytes.size());
   const auto cubin = read_cubin(bytes);
   for (size_t index = 0; cubin && index < cubin->kernels.size(); ++index)
     require(best_occupancy(*multiprocessor_of(90), cubin->kernels[index]).fraction <= 1);

@@ -132,8 +132,11 @@ def test_a_forked_child_leaves_the_lease_to_its_parent(key):
 def test_a_waiter_takes_over_from_a_builder_that_is_killed_or_stopped(key, ending):
     build = "lambda: print(flush=True) or time.sleep(600)"
     script = f"import kcache, time; kcache.get_or_build('mine', '{key}', {build})"
+    # A stopped member of this process group would bring SIGHUP on all of it if the shell exited.
     with (
-        subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as builder,
+        subprocess.Popen(
+            [sys.executable, "-c", script], stdout=subprocess.PIPE, start_new_session=True
+        ) as builder,
         ThreadPoolExecutor() as pool,
     ):
         try:

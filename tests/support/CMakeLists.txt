@@ -23,6 +23,7 @@ add_outsider(getenv_spy LIBRARY SOURCES getenv_spy.c)
 add_outsider(plugin LIBRARY SOURCES plugin.c LIBRARIES cuda_headers "${NVRTC_LIBRARY}")
 add_outsider(opening_plugin LIBRARY SOURCES opening_plugin.c)
 add_outsider(prying_nvrtc LIBRARY SOURCES prying_nvrtc.c)
+add_outsider(slow_ending_nvrtc LIBRARY SOURCES slow_ending_nvrtc.c)
 add_outsider(gpu_driver LIBRARY SOURCES gpu_driver.cpp gpu_driver_modules.cpp LIBRARIES cuda_headers)
 # As in the real driver, a preloaded library cannot take over the calls between its own functions.
 target_link_options(gpu_driver PRIVATE LINKER:-Bsymbolic)
@@ -43,7 +44,7 @@ target_compile_definitions(kcache_test_support
   PRIVATE KCACHE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(kcache_test_support
   cachectl call-sequences dlsym_hook getenv_spy gpu_driver interposer kcached library-user link-direct nvrtc-direct
-  nvrtc-row opening_plugin plugin prying_nvrtc kcache-ptx kcache-stage load-ptx)
+  nvrtc-row opening_plugin plugin prying_nvrtc slow_ending_nvrtc kcache-ptx kcache-stage load-ptx)
 
 add_library(kcache_fixtures STATIC fixtures.cpp)
 target_compile_options(kcache_fixtures PRIVATE -O0)

@@ -66,6 +66,9 @@ class LocalCaller final : public Caller {
     });
   }
 
+  Result<> hold(uint64_t /*id*/, Holding /*what*/, uint64_t /*bytes*/) override { return {}; }
+  bool try_hold_lists(uint64_t /*id*/, const void* /*lists*/, uint64_t /*bytes*/) override { return true; }
+
   void finish(uint64_t /*id*/, const Result<Answer>& answer) override {
     lookup.reset();
     result.set_value(answer);

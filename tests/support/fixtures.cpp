@@ -24,6 +24,15 @@ void BedTest::expect_direct(const Request& request, const CompileOutput& output)
   EXPECT_TRUE(expected.status != status_success || !expected.code(kind).empty());
 }
 
+void BedTest::expect_first_release_hit(Request request) const {
+  request.toolkit_place = fetched("cuda-12") + "/nvidia";
+  const Compiled compiled = compile(request);
+#if defined(__x86_64__)
+  EXPECT_EQ(compiled.served, Served::hit);
+#endif
+  EXPECT_TRUE(compiled.output.cubin == direct(request, nvrtc_in(request.toolkit_place)).cubin);
+}
+
 void BedTest::expect_error(Request request, ErrorCode code, const std::string& text) const {
   const auto result = try_compile(std::move(request));
   ASSERT_FALSE(result) << result->output.log;
@@ -35,6 +44,8 @@ void BedTest::restart_daemon(const Strings& flags) {
   const Finished stopped = stop_daemon(SIGTERM);
   EXPECT_EQ(stopped.status, 0) << stopped.err;
   start_daemon(flags);
+  const auto admin_flag = std::ranges::find(flags, "--admin-socket");
+  zero_counters(admin_flag != flags.end() ? *std::next(admin_flag) : socket());
 }
 
 std::string value_kernel(const std::string& prologue) {

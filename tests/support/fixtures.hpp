@@ -24,9 +24,13 @@ class BedTest : public ::testing::Test, public TestBed {
   // The daemon's answer must be served in this way, and be all that plain NVRTC gives now.
   Compiled expect_served(const Request& request, Served served) const;
   void expect_direct(const Request& request, const CompileOutput& output) const;
+  // The request must be served from what the first release has stored in tests/data. That was compiled by
+  // CUDA 12 on x86-64, so elsewhere only the code is checked.
+  void expect_first_release_hit(Request request) const;
   // The request must end with an error of this kind, whose message has `text` in it.
   void expect_error(Request request, ErrorCode code, const std::string& text) const;
 
+  // The new daemon counts from zero.
   void restart_daemon(const Strings& flags = {});
 
   // cachectl must end with this status, and say this.

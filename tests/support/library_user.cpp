@@ -5,6 +5,7 @@
 #include <kcache/kcache.hpp>
 #include <nettle/sha2.h>
 #include <sys/file.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include <locale>
 #include <map>
 #include <random>
+#include <thread>
 
 namespace {
 
@@ -104,6 +106,34 @@ void leave(const Arguments& arguments) {
   } catch (const kcache::Error& error) {
     std::puts(error.what());
   }
+}
+
+// TOOLKIT OPTION: compiles on the library's threads, and exits as soon as that has succeeded or failed.
+void started(const Arguments& arguments) {
+  const auto source = kcache::Source("k.cu", "").toolkit(arguments[0]).option(arguments[1]).arch("sm_90");
+  require(kcache::Client().start(source).wait_for(std::chrono::minutes(1)), "the compile did not end");
+}
+
+// TOOLKIT FILE DEED: starts to make a fatbin, and does the deed as soon as the file exists. The deeds are
+// "return" from main(), "exit" on another thread, and "fork" a child that compiles.
+void interrupt(const Arguments& arguments) {
+  auto source = kcache::Source("k.cu", "").toolkit(arguments[0]);
+  const kcache::Client client;
+  const kcache::Pending pending = client.start(source.archs({"sm_90"}));
+  while (access(arguments[1].c_str(), F_OK) != 0)
+    require(!pending.wait_for(std::chrono::milliseconds(1)) || access(arguments[1].c_str(), F_OK) == 0,
+            "no file");
+  if (arguments[2] == "exit") std::thread([] { std::exit(0); }).join();
+  if (arguments[2] != "fork") return;
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    client.compile(kcache::Source("k.cu", "").toolkit(arguments[0]).arch("sm_90"));
+    _exit(0);
+  }
+  int status = 0;
+  require(waitpid(child, &status, 0) == child && status == 0, "the child did not compile");
+  dprintf(STDOUT_FILENO, "the child has compiled\n");
 }
 
 // Prints the key of a compile, and whether it has loaded the driver.
@@ -257,12 +287,25 @@ void churn(const Arguments& arguments) {
 
 }  // namespace
 
+// The C library frees a thread's state for dlerror() only after the leak checker has forgotten the thread. So
+// that state looks lost if a thread of libkcache is ending just when this program exits.
+extern "C" [[gnu::visibility("default")]] const char* ignored_leaks() __asm__("__lsan_default_suppressions");
+const char* ignored_leaks() {
+  return "leak:_dlerror_run\nleak:_dl_exception_create\n";
+}
+
+extern "C" [[gnu::visibility("default")]] const char* leak_options() __asm__("__lsan_default_options");
+const char* leak_options() {
+  return "print_suppressions=0";
+}
+
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(const Arguments&)> modes{
-      {"save", save},       {"hits", hits},           {"files", files},       {"nvrtc", nvrtc},
-      {"timed", timed},     {"memory", memory},       {"launch", launch},     {"repeat", repeat},
-      {"churn", churn},     {"localised", localised}, {"printing", printing}, {"threads", threads},
-      {"loading", loading}, {"driver", driver},       {"leave", leave}};
+      {"save", save},          {"hits", hits},           {"files", files},       {"nvrtc", nvrtc},
+      {"timed", timed},        {"memory", memory},       {"launch", launch},     {"repeat", repeat},
+      {"churn", churn},        {"localised", localised}, {"printing", printing}, {"threads", threads},
+      {"loading", loading},    {"driver", driver},       {"leave", leave},       {"started", started},
+      {"interrupt", interrupt}};
   try {
     modes.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
     return 0;

@@ -27,6 +27,10 @@ int status_of(int wait_status) {
 
 [[noreturn]] void become(const Launch& launch, std::vector<const char*>& arguments,
                          std::vector<const char*>& environment, int out, int err) {
+  // Tests stop their children. If a shell exits while a member of its job's process group is stopped, the
+  // kernel sends SIGHUP to that whole group. A child's own group is not orphaned for as long as the test
+  // lives.
+  setpgid(0, 0);
   // Opened first, as the other user may not be able to reach the build folder.
   const int program = open(arguments[0], O_RDONLY | O_CLOEXEC);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);

@@ -1,5 +1,8 @@
 #include "tests/support/stepped_request.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "client/transport/answers.hpp"
 
 namespace kcache::testing {
@@ -37,6 +40,14 @@ std::optional<Result<Compiled>> SteppedRequest::step() {
     stream_->send(id_, answer_probes(id_, *probes));
   }
   return std::nullopt;
+}
+
+// The C library's seteuid() would change every thread.
+std::unique_ptr<ItemStream> stream_as(uid_t user, const std::string& socket) {
+  if (syscall(SYS_setresuid, -1, user, -1) != 0) throw std::runtime_error("cannot change user");
+  auto stream = ItemStream::open(socket);
+  if (syscall(SYS_setresuid, -1, 0, -1) != 0) throw std::runtime_error("cannot change back to root");
+  return must(std::move(stream));
 }
 
 }  // namespace kcache::testing

@@ -40,4 +40,7 @@ class SteppedRequest {
   size_t digests_asked_ = 0;
 };
 
+// Returns a stream that the daemon takes for that user's. It needs root, and no other thread is affected.
+std::unique_ptr<ItemStream> stream_as(uid_t user, const std::string& socket);
+
 }  // namespace kcache::testing

@@ -196,6 +196,13 @@ void TestBed::wait_for_figure(const std::string& name, uint64_t value) const {
   wait_until(name + " is " + std::to_string(value), [&] { return figure(name) == value; });
 }
 
+void TestBed::zero_counters(const std::string& admin_socket) {
+  v1::StatsRequest request;
+  request.set_zero(true);
+  must(must(AdminClient::connect({{Endpoint::Kind::named, admin_socket}}))
+           .call<v1::StatsResponse>("Stats", request));
+}
+
 CacheClient TestBed::client() const {
   return CacheClient({{{Endpoint::Kind::named, socket()}}, false});
 }

@@ -80,6 +80,8 @@ class TestBed : public Scratch {
   uint64_t figure(const std::string& name) const;
   void wait_for_figure(const std::string& name, uint64_t value) const;
 
+  static void zero_counters(const std::string& admin_socket);
+
   // Without fallback.
   CacheClient client() const;
   Result<Compiled> try_compile(Request request) const { return client().compile(request); }

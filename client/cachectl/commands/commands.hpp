@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <optional>
 #include <string>
@@ -41,6 +43,7 @@ struct ListArguments {
   std::string arch;
   std::string tool;
   std::string name;
+  std::optional<uid_t> user;
   std::optional<uint32_t> limit;
   uint32_t page = 1;
 };
@@ -49,11 +52,19 @@ int run_show(const std::string& key, bool json);
 int run_explain(const std::string& key, bool json);
 
 struct PurgeArguments {
+  // Returns whether it selects entries by what they are, and not only by their keys.
+  bool has_filter() const {
+    return !arch.empty() || !tool.empty() || !name.empty() || user || !toolkit.empty() ||
+           older_than.count() > 0 || stale;
+  }
+
   std::vector<std::string> keys;
   bool all = false;
   std::string arch;
   std::string tool;
   std::string name;
+  std::optional<uid_t> user;
+  std::string toolkit;
   std::chrono::milliseconds older_than{0};
   bool stale = false;
   std::optional<std::string> driver;
@@ -77,6 +88,7 @@ struct RunArguments {
   bool summary = false;
   bool ptx = false;
   std::string record;
+  std::string trace;
   std::vector<std::string> command;
 };
 int run_under_cache(const RunArguments& arguments, bool json);
@@ -87,7 +99,8 @@ int run_toolkit_add(const std::string& directory, bool json);
 int run_toolkit_remove(const std::string& which, bool json);
 
 int run_status(bool json);
-int run_stats(bool json);
+int run_stats(bool zero, bool json);
+int run_top(std::chrono::milliseconds interval, bool once, bool json);
 int run_doctor(bool json);
 int run_start(const std::vector<std::string>& toolkits, const std::vector<std::string>& daemon_flags,
               bool foreground, bool json);

@@ -165,7 +165,7 @@ int compile_and_report(const CodeArguments& arguments, const Request& request,
   if (!json || !succeeded) print_log(compiled->output.log);
   if (!succeeded && compiled->output.log.empty())
     print_note(request.tool->name() + " failed with code " + std::to_string(compiled->output.status));
-  if (request.trace) {
+  if (!arguments.trace.empty()) {
     const Result<> written = write_trace(arguments.trace, *compiled, took);
     if (!written) return fail(written.error(), json, report);
   }

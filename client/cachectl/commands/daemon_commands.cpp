@@ -1,16 +1,17 @@
 // This file has the commands "status", "stats", "start" and "stop".
 
-#include <pwd.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <thread>
 
+#include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/commands/toolkit_report.hpp"
 #include "client/cachectl/daemons/admin_client.hpp"
 #include "client/cachectl/daemons/personal_daemon.hpp"
 #include "client/cachectl/output/report.hpp"
+#include "client/cachectl/output/users.hpp"
 #include "common/base/units.hpp"
 #include "common/os/file_lock.hpp"
 #include "common/os/shared_library.hpp"
@@ -27,11 +28,6 @@ Result<Endpoint> own_endpoint() {
   const auto socket = personal_socket();
   if (!socket) return socket.error();
   return Endpoint{Endpoint::Kind::personal, *socket};
-}
-
-std::string user_name(uid_t uid) {
-  const passwd* user = getpwuid(uid);
-  return user != nullptr ? user->pw_name : std::to_string(uid);
 }
 
 std::string counter_text(const v1::StatsResponse::Counter& counter) {
@@ -103,7 +99,7 @@ class CounterTable {
 int run_status(bool json) {
   auto admin = AdminClient::connect();
   if (!admin) return fail(admin.error(), json);
-  const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
+  const auto status = admin->call<v1::StatusResponse>("Status", scoped_request<v1::StatusRequest>());
   if (!status) return fail(status.error(), json);
   using std::to_string;
   std::vector<std::vector<std::string>> rows{
@@ -117,6 +113,18 @@ int run_status(bool json) {
   for (const auto& toolkit : status->toolkits()) rows.push_back({"toolkit", toolkit_text(toolkit)});
   if (!status->store_trouble().empty())
     rows.push_back({"trouble", "not storing: " + status->store_trouble()});
+  Json bundles = Json::array();
+  for (const auto& bundle : status->bundles()) {
+    const std::vector<std::string> reasons = reasons_not_to_hit(bundle.targets());
+    bundles.push_back({{"path", bundle.path()},
+                       {"entries", bundle.entries()},
+                       {"trouble", bundle.trouble()},
+                       {"cannot_hit", reasons}});
+    rows.push_back({"bundle", bundle.path() + ", " + counted(bundle.entries(), "entry", "entries")});
+    for (const auto& toolkit : bundle.toolkits()) rows.push_back({"", "made by " + toolkit_name(toolkit)});
+    if (!bundle.trouble().empty()) rows.push_back({"", bundle.trouble()});
+    for (const std::string& reason : reasons) rows.push_back({"", reason});
+  }
   Json cluster;
   if (!status->cluster().empty()) {
     const std::string& trouble = status->cluster_trouble();
@@ -142,7 +150,8 @@ int run_status(bool json) {
                     {"toolkits", toolkits_json(*status)},
                     {"administrator", status->caller_is_administrator()},
                     {"store_trouble", status->store_trouble()},
-                    {"cluster", cluster}};
+                    {"cluster", cluster},
+                    {"bundles", bundles}};
   if (json) {
     print_json(report);
   } else {
@@ -151,9 +160,16 @@ int run_status(bool json) {
   return exit_done;
 }
 
-int run_stats(bool json) {
-  const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", scoped_request<v1::StatsRequest>());
+int run_stats(bool zero, bool json) {
+  auto request = scoped_request<v1::StatsRequest>();
+  request.set_zero(zero);
+  const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", request);
   if (!stats) return fail(stats.error(), json);
+  const uint64_t since = stats->since_unix_seconds();
+  if (zero && since == 0)
+    return fail({ErrorCode::unsupported,
+                 "this daemon is too old for --zero. Its counters start at zero when it restarts"},
+                json);
   Json report = Json::object();
   std::vector<std::vector<std::string>> rows;
   for (const auto& counter : stats->counters()) {
@@ -166,6 +182,11 @@ int run_stats(bool json) {
   report["hit_rate"] = hit_rate(report);
   rows.insert(rows.begin(), {"hit_rate", percent(report["hit_rate"]),
                              "hits and joined requests, among those that were served"});
+
+  if (since != 0) {
+    report["since_unix_seconds"] = since;
+    rows.push_back({"since", time_since(since), "when counting began"});
+  }
 
   CounterTable users("USER");
   for (const auto& user : stats->users())

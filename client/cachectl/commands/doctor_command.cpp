@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "client/cachectl/commands/commands.hpp"
@@ -43,6 +44,7 @@ class Doctor {
     check_denied_calls(*status);
     check_snapshots(*status);
     check_store(*status);
+    check_bundles(*status);
     check_cluster(*status);
     check_driver(*status);
   }
@@ -131,9 +133,11 @@ class Doctor {
     const std::string own = request.toolkit.empty() ? "the daemon's choice" : request.toolkit.front().path;
     if (!compiled && compiled.error().code == ErrorCode::disabled) return;
     if (!compiled && compiled.error().code == ErrorCode::unknown_toolkit) {
-      return problem(
-          "toolkit", compiled.error().message,
-          "Add it, set adopt = \"anyone\", or point CUDA_HOME at one that \"cachectl toolkit list\" shows");
+      const bool is_store_at_fault = contains(compiled.error().message, "--store");
+      return problem("toolkit", compiled.error().message,
+                     is_store_at_fault ? "Until then, programs compile their misses for themselves"
+                                       : "Add it, set adopt = \"anyone\", or point CUDA_HOME at one that "
+                                         "\"cachectl toolkit list\" shows");
     }
     if (!compiled || compiled->output.status != status_success) {
       return problem(
@@ -190,6 +194,28 @@ class Doctor {
     }
   }
 
+  void check_bundles(const v1::StatusResponse& status) {
+    for (const auto& bundle : status.bundles()) {
+      if (!bundle.trouble().empty()) {
+        problem("bundle", bundle.path() + ": " + bundle.trouble(),
+                "Replace the file, or let the daemon read it, and restart the daemon");
+        continue;
+      }
+      ok("bundle", bundle.path() + " has " + counted(bundle.entries(), "entry", "entries"));
+      for (const auto& needed : bundle.toolkits()) {
+        const bool is_known =
+            std::ranges::count(status.toolkits(), needed.digest(), &v1::StatusResponse::Toolkit::digest) > 0;
+        const bool has_another =
+            std::ranges::count(status.toolkits(), needed.tool(), &v1::StatusResponse::Toolkit::tool) > 0;
+        if (is_known || !has_another) continue;
+        warn(
+            "bundle",
+            bundle.path() + " was made by " + toolkit_name(needed) + ", but the daemon compiles with another",
+            "Only programs that have exactly that toolkit hit. If none has, make the bundle again");
+      }
+    }
+  }
+
   void check_cluster(const v1::StatusResponse& status) {
     if (status.cluster().empty()) return;
     if (status.cluster_trouble().empty() && !status.cluster_refusal().empty()) {
@@ -199,7 +225,7 @@ class Doctor {
     if (status.cluster_trouble().empty()) return ok("cluster", status.cluster() + " answers");
     problem("cluster", status.cluster_trouble(),
             "Check the server at " + status.cluster() +
-                " and the password file. This node works without it meanwhile");
+                ", the password file and, with TLS, the CA file. This node works without it meanwhile");
   }
 
   // version_number() gives 13000 for "13.0".

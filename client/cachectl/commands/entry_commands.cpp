@@ -7,6 +7,7 @@
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/daemons/admin_client.hpp"
 #include "client/cachectl/output/report.hpp"
+#include "client/cachectl/output/users.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
@@ -20,12 +21,6 @@ using std::to_string;
 
 constexpr uint32_t default_page_entries = 50;
 
-std::string time_since(uint64_t unix_seconds) {
-  const auto then = std::chrono::system_clock::time_point(std::chrono::seconds(unix_seconds));
-  const auto age = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now() - then);
-  return age.count() <= 0 ? "now" : format_duration(age) + " ago";
-}
-
 std::string short_key(const v1::EntryInfo& entry) {
   return to_hex(entry.key()).substr(0, shown_digits);
 }
@@ -34,7 +29,40 @@ std::string or_dash(const std::string& text) {
   return text.empty() ? "-" : text;
 }
 
+// Returns the entry's first kernels, or the program's name if it has none.
+std::string title_of(const v1::EntryInfo& entry) {
+  constexpr int max_shown_kernels = 3;
+  if (entry.kernels().empty()) return or_dash(entry.name()) + (entry.failed() ? " (does not compile)" : "");
+  std::string title = entry.kernels(0);
+  for (int index = 1; index < std::min(entry.kernels_size(), max_shown_kernels); ++index)
+    title += ", " + entry.kernels(index);
+  if (entry.kernels_size() > max_shown_kernels)
+    title += " and " + to_string(entry.kernels_size() - max_shown_kernels) + " more";
+  return title;
+}
+
+std::string owners_text(const v1::EntryInfo& entry) {
+  if (entry.owners().empty()) return "-";
+  return user_name(entry.owners(0)) +
+         (entry.owners_size() > 1 ? "+" + to_string(entry.owners_size() - 1) : "");
+}
+
+std::string use_text(const v1::EntryInfo& entry) {
+  return time_since(entry.used_unix_seconds()) + ", " + counted(entry.hits(), "hit", "hits") + ", owned by " +
+         owners_text(entry);
+}
+
+bool passes_filters(const v1::EntryInfo& entry, const ListArguments& arguments) {
+  if (!arguments.arch.empty() && entry.arch() != arguments.arch) return false;
+  if (!arguments.tool.empty() && lower_case(entry.tool()) != lower_case(arguments.tool)) return false;
+  if (arguments.user && std::ranges::count(entry.owners(), *arguments.user) == 0) return false;
+  const auto has_text = [&](const std::string& name) { return contains(name, arguments.name); };
+  return has_text(entry.name()) || std::ranges::any_of(entry.kernels(), has_text);
+}
+
 Json json_of(const v1::EntryInfo& entry) {
+  Json owners = Json::array();
+  for (const uid_t uid : entry.owners()) owners.push_back({{"uid", uid}, {"name", user_name(uid)}});
   return {{"key", to_hex(entry.key())},
           {"name", entry.name()},
           {"tool", entry.tool()},
@@ -45,7 +73,12 @@ Json json_of(const v1::EntryInfo& entry) {
           {"failed", entry.failed()},
           {"created_unix_seconds", entry.created_unix_seconds()},
           {"used_unix_seconds", entry.used_unix_seconds()},
-          {"compile_milliseconds", entry.compile_milliseconds()}};
+          {"compile_milliseconds", entry.compile_milliseconds()},
+          {"kernel_names", std::vector(entry.kernels().begin(), entry.kernels().end())},
+          {"toolkit_digest", to_hex(entry.toolkit_digest())},
+          {"toolkit_version", entry.toolkit_version()},
+          {"owners", owners},
+          {"hits", entry.hits()}};
 }
 
 // Returns zero if the field is not a number.
@@ -53,6 +86,7 @@ uint64_t number_to_sort_by(const std::string& field, const v1::EntryInfo& entry)
   if (field == "used") return entry.used_unix_seconds();
   if (field == "created") return entry.created_unix_seconds();
   if (field == "size") return entry.size_bytes();
+  if (field == "hits") return entry.hits();
   if (field == "time") return entry.compile_milliseconds();
   return 0;
 }
@@ -61,7 +95,8 @@ uint64_t number_to_sort_by(const std::string& field, const v1::EntryInfo& entry)
 auto order_by(const ListArguments& arguments) {
   const auto rank = [field = arguments.sort](const v1::EntryInfo& entry) {
     const uint64_t largest_first = UINT64_MAX - number_to_sort_by(field, entry);
-    const std::string_view text = field == "name" ? entry.name() : entry.key();
+    std::string_view text = entry.key();
+    if (field == "name") text = entry.kernels().empty() ? entry.name() : entry.kernels(0);
     return std::tuple(largest_first, text, std::string_view(entry.key()));
   };
   return [rank, reverse = arguments.reverse](const v1::EntryInfo& one, const v1::EntryInfo& other) {
@@ -82,9 +117,7 @@ Result<std::vector<v1::EntryInfo>> first_entries(const ListArguments& arguments,
     const auto page = admin->call<v1::ListResponse>("List", request, AdminClient::long_call_limit);
     if (!page) return page.error();
     for (const v1::EntryInfo& entry : page->entries()) {
-      if (!arguments.arch.empty() && entry.arch() != arguments.arch) continue;
-      if (!arguments.tool.empty() && lower_case(entry.tool()) != lower_case(arguments.tool)) continue;
-      if (entry.name().find(arguments.name) == std::string::npos) continue;
+      if (!passes_filters(entry, arguments)) continue;
       entries.push_back(entry);
       ++matches;
     }
@@ -162,7 +195,7 @@ void print_supplied_entry(const v1::ShowResponse& shown) {
                {"options", or_dash(options_text(shown))},
                {"built", time_since(entry.created_unix_seconds()) + ", in " +
                              format_duration(std::chrono::milliseconds(entry.compile_milliseconds()))},
-               {"used", time_since(entry.used_unix_seconds())}});
+               {"used", use_text(entry)}});
   print_line("");
   std::vector<std::vector<std::string>> rows{{"SIZE", "FILE"}};
   for (const auto& file : shown.files()) rows.push_back({format_size(file.size_bytes()), file.name()});
@@ -183,14 +216,16 @@ int run_list(const ListArguments& arguments, bool json) {
   entries->erase(entries->begin(), entries->begin() + static_cast<ptrdiff_t>(on_earlier_pages));
 
   Json listed = Json::array();
-  std::vector<std::vector<std::string>> rows{{"KEY", "ARCH", "DRIVER", "SIZE", "USED", "TOOL", "NAME"}};
+  std::vector<std::vector<std::string>> rows{
+      {"KEY", "ARCH", "DRIVER", "SIZE", "USED", "HITS", "OWNER", "TOOL", "TOOLKIT", "NAME"}};
   for (const v1::EntryInfo& entry : *entries) {
     if (json) {
       listed.push_back(json_of(entry));
     } else {
       rows.push_back({short_key(entry), or_dash(entry.arch()), entry.driver(),
                       format_size(entry.size_bytes()), time_since(entry.used_unix_seconds()),
-                      or_dash(entry.tool()), entry.name() + (entry.failed() ? " (does not compile)" : "")});
+                      to_string(entry.hits()), owners_text(entry), or_dash(entry.tool()),
+                      or_dash(entry.toolkit_version()), title_of(entry)});
     }
   }
   if (json) {
@@ -243,7 +278,7 @@ int run_show(const std::string& key, bool json) {
                        ", LTO-IR " + format_size(shown->ltoir_bytes())},
        {"compiled", time_since(entry.created_unix_seconds()) + ", in " +
                         format_duration(std::chrono::milliseconds(entry.compile_milliseconds()))},
-       {"used", time_since(entry.used_unix_seconds())}});
+       {"used", use_text(entry)}});
   print_line("");
   print_kernels(*shown);
   if (!log.empty()) std::printf("\n%s", printable(log, "\n\t").c_str());
@@ -269,11 +304,13 @@ int run_explain(const std::string& key, bool json) {
                 {"nearest", explained->has_nearest() ? json_of(nearest) : Json()},
                 {"differences", differences}});
   } else if (!explained->has_nearest()) {
-    print_line(short_key(entry) + " (" + entry.name() +
-               ") was new: no other entry has its source or its name. An earlier one may have been evicted "
-               "or purged");
+    print_line(short_key(entry) + " (" + title_of(entry) +
+               ") was new: no other entry has its source, its kernels or its name. An earlier one may have "
+               "been evicted or purged");
   } else {
-    print_line(short_key(entry) + " (" + entry.name() + ") differs from the nearest entry, " +
+    if (explained->nearest_is_later())
+      print_line(short_key(entry) + " was new: all entries like it were compiled later");
+    print_line(short_key(entry) + " (" + title_of(entry) + ") differs from the nearest entry, " +
                short_key(nearest) + ", compiled " + time_since(nearest.created_unix_seconds()) + ":");
     print_table(std::move(rows));
   }

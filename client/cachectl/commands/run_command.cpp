@@ -4,12 +4,16 @@
 
 #include <filesystem>
 
+#include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/commands/hidden_compiles.hpp"
 #include "client/cachectl/commands/run_environment.hpp"
 #include "client/cachectl/commands/run_summary.hpp"
+#include "client/cachectl/commands/run_timeline.hpp"
 #include "client/cachectl/daemons/exec_command.hpp"
 #include "client/cachectl/manifest/manifest.hpp"
 #include "client/cachectl/output/report.hpp"
+#include "client/process/run_trace.hpp"
 #include "client/process/supervisor.hpp"
 #include "common/base/record.hpp"
 #include "common/base/text.hpp"
@@ -31,64 +35,119 @@ void set_up_environment(bool with_ptx) {
 Result<> write_manifest(const std::string& folder, const std::string& path) {
   std::vector<RecordedRequest> requests;
   std::error_code error;
-  for (const auto& file : fs::directory_iterator(folder, error)) {
+  for (const auto& file : fs::directory_iterator(folder + run_requests_folder, error)) {
     const auto bytes = read_file(file.path());
     if (!bytes || file.path().has_extension()) continue;
     if (auto request = decode_recorded_request(*bytes)) requests.push_back(std::move(*request));
   }
   if (requests.empty()) {
     print_note("nothing was recorded, and " + path +
-               " is left as it was. A program that has a cache of its own must start with that empty");
+               " is left as it was. Only NVRTC and nvJitLink are recorded, and a program that has a cache of "
+               "its own must start with that empty");
     return {};
   }
   return write_file(path, manifest_text(requests));
 }
 
-// Returns the error number with which writing the file would fail, or zero.
-int write_error_number(const fs::path& file) {
-  if (fs::is_directory(file)) return EISDIR;
-  const fs::path checked = fs::exists(file) ? file : file.parent_path();
-  return access(checked.c_str(), W_OK) == 0 ? 0 : errno;
+// Fails if the file that a flag names could not be written. It leaves the file as it is.
+Result<> check_can_write(const std::string& path) {
+  if (path.empty()) return {};
+  const auto failure = [&](int cause) { return system_failure("cannot write " + path, cause); };
+  std::error_code error;
+  if (fs::is_directory(path, error)) return failure(EISDIR);
+  if (fs::exists(path, error)) {
+    if (access(path.c_str(), W_OK) != 0) return failure(errno);
+    return {};
+  }
+  // Only making the file shows all that can be wrong with its path.
+  const Descriptor trial(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (!trial) return failure(errno);
+  fs::remove(fs::canonical(path, error), error);
+  return {};
 }
 
-// When one "cachectl run" runs under another, the outer one counts the events of the inner one too.
-void append_to_outer_run(const std::string& outer_folder, const std::string& events) {
-  const Descriptor file(open((outer_folder + run_events_file).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  write_all(file.get(), events);
+// The files are checked first, so that a mistake in a path does not waste a long run.
+Result<> check_output_files(const RunArguments& arguments) {
+  if (auto checked = check_can_write(arguments.record); !checked) return checked;
+  if (auto checked = check_can_write(arguments.trace); !checked) return checked;
+  if (arguments.record.empty() || arguments.trace.empty()) return {};
+  std::error_code error;
+  const auto resolved = [&](const std::string& path) {
+    return fs::weakly_canonical(fs::absolute(path, error), error);
+  };
+  if (resolved(arguments.record) != resolved(arguments.trace)) return {};
+  return Error{ErrorCode::invalid_argument, "--record and --trace both name " + arguments.trace};
+}
+
+// Names a place in the variable for the command's processes. Returns the place that an outer "cachectl run"
+// has named there, or an empty string.
+std::string redirect_reports(const char* variable, const std::string& place) {
+  std::string outer = environment_value(variable);
+  setenv(variable, place.c_str(), 1);
+  return outer;
+}
+
+// When one "cachectl run" runs under another, the outer one gets the reports to the inner one too.
+void append_to_outer_run(const std::string& outer_file, const std::string& reports) {
+  const Descriptor file(open(outer_file.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  write_all(file.get(), reports);
+}
+
+std::string content_or_empty(const std::string& path) {
+  auto content = read_file(path);
+  return content ? std::move(*content) : "";
 }
 
 }  // namespace
 
 int run_under_cache(const RunArguments& arguments, bool json) {
+  check_named_bundles();
   set_up_environment(arguments.ptx);
-  if (!arguments.summary && arguments.record.empty()) return exec_command(arguments.command);
+  const bool records = !arguments.record.empty();
+  const bool traces = !arguments.trace.empty();
+  if (!arguments.summary && !records && !traces) return exec_command(arguments.command);
 
-  // The manifest's path is checked first, so that a mistake in it does not waste a long run.
-  const fs::path manifest = arguments.record.empty() ? "" : fs::absolute(arguments.record);
-  if (!manifest.empty()) {
-    const int cause = write_error_number(manifest);
-    if (cause != 0) return fail(system_failure("cannot write " + arguments.record, cause), json);
-  }
-  std::error_code error;
+  if (const auto checked = check_output_files(arguments); !checked) return fail(checked.error(), json);
   const auto temporary = TemporaryFolder::make();
   if (!temporary) return fail(temporary.error(), json);
   const std::string& folder = temporary->path();
   static_cast<void>(write_file(folder + run_events_file, ""));
-  if (!manifest.empty()) mkdir((folder + run_requests_folder).c_str(), 0700);
-  const std::string outer_folder = environment_value(run_folder_variable);
-  setenv(run_folder_variable, folder.c_str(), 1);
+  if (records) {
+    mkdir((folder + run_requests_folder).c_str(), 0700);
+    static_cast<void>(write_file(folder + run_own_caches_file, ""));
+  }
+  const std::string outer_folder = redirect_reports(run_folder_variable, folder);
+  const std::string slices_file = folder + "/slices";
+  std::string outer_slices_file;
+  if (traces) {
+    static_cast<void>(write_file(slices_file, ""));
+    outer_slices_file = redirect_reports(run_trace_variable, slices_file);
+  }
 
+  const uint64_t start_us = trace_clock_us();
   const auto status = supervise([&] { return exec_command(arguments.command); });
-  const auto events = read_file(folder + run_events_file);
-  if (events && !outer_folder.empty()) append_to_outer_run(outer_folder, *events);
-  if (status && arguments.summary) print_run_summary(events ? *events : "", json);
-  Result<> written;
-  if (status && !manifest.empty()) written = write_manifest(folder + run_requests_folder, manifest);
-  fs::remove_all(folder, error);
   if (!status) {
     print_note(status.error().message);
     return exit_failed;
   }
+  const TracedJob job{arguments.command.front(), start_us, trace_clock_us()};
+
+  const std::string events = content_or_empty(folder + run_events_file);
+  if (!outer_folder.empty()) append_to_outer_run(outer_folder + run_events_file, events);
+  if (traces) {
+    const std::string slices = content_or_empty(slices_file);
+    if (!outer_slices_file.empty()) append_to_outer_run(outer_slices_file, slices);
+    // A trace only watches the job, so losing it does not change the exit status.
+    if (const auto saved = write_file(arguments.trace, timeline_text(job, slices)); !saved)
+      print_note(saved.error().message);
+  }
+  for (const std::string& warning : hidden_compile_warnings(content_or_empty(folder + run_own_caches_file)))
+    print_note(warning);
+  if (arguments.summary) print_run_summary(events, json);
+  const Result<> written = records ? write_manifest(folder, arguments.record) : Result<>();
+  // A signal that end_like() raises would keep the folder's destructor from running.
+  std::error_code error;
+  fs::remove_all(folder, error);
   if (!written) {
     print_note(written.error().message);
     // If the command failed too, its own status is the one to report.

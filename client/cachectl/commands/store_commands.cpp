@@ -4,9 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <future>
 
+#include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/commands/toolkit_selection.hpp"
 #include "client/cachectl/daemons/admin_client.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/gpu/driver_version.hpp"
@@ -54,7 +57,7 @@ Result<v1::ImportResponse> import_from(int file, const std::string& name) {
   auto admin = AdminClient::connect();
   if (!admin) return admin.error();
   Progress progress("sending");
-  v1::ImportRequest request;
+  auto request = scoped_request<v1::ImportRequest>();
   const auto send = [&] {
     return admin->call<v1::ImportResponse>("Import", request, AdminClient::long_call_limit);
   };
@@ -77,17 +80,30 @@ Result<v1::ImportResponse> import_from(int file, const std::string& name) {
   }
 }
 
-Result<v1::PurgeResponse> ask_to_purge(const v1::PurgeRequest& request) {
-  // An earlier daemon would ignore these two filters, and so remove too much.
-  if (!request.tool().empty() || !request.name().empty()) {
-    v1::PurgeRequest trial = request;
-    trial.set_dry_run(true);
-    trial.set_all(true);
-    const auto tried = AdminClient::ask<v1::PurgeResponse>("Purge", trial);
-    if (!tried) return tried.error();
-    if (!tried->knows_tool_and_name())
+// A folder has a slash in it, and a version a full stop. Anything else is taken for digits of a digest.
+Result<> add_toolkit_filter(const std::string& toolkit, const v1::StatusResponse& status,
+                            v1::PurgeRequest& request) {
+  if (contains(toolkit, "/")) {
+    const auto chosen = select_toolkits(status, toolkit);
+    if (!chosen) return chosen.error();
+    for (const auto& one : *chosen) request.add_toolkits(to_hex(one.digest()));
+  } else if (contains(toolkit, ".")) {
+    request.set_toolkit_version(toolkit);
+  } else if (!toolkit.empty()) {
+    request.add_toolkits(toolkit);
+  }
+  return {};
+}
+
+Result<v1::PurgeResponse> ask_to_purge(v1::PurgeRequest request, const std::string& toolkit) {
+  // An earlier daemon would ignore these filters, and so remove too much.
+  if (!request.tool().empty() || !request.name().empty() || !request.users().empty() || !toolkit.empty()) {
+    const auto status = AdminClient::ask<v1::StatusResponse>("Status", v1::StatusRequest());
+    if (!status) return status.error();
+    if (!status->knows_purge_filters())
       return Error{ErrorCode::unsupported,
-                   "this daemon is too old for --tool and --name. Nothing was removed"};
+                   "this daemon is too old for --tool, --name, --user and --toolkit. Nothing was removed"};
+    if (const auto added = add_toolkit_filter(toolkit, *status, request); !added) return added.error();
   }
   return AdminClient::ask<v1::PurgeResponse>("Purge", request);
 }
@@ -98,6 +114,7 @@ int run_purge(const PurgeArguments& arguments, bool json) {
   auto request = scoped_request<v1::PurgeRequest>();
   request.set_tool(arguments.tool);
   request.set_name(arguments.name);
+  if (arguments.user) request.add_users(*arguments.user);
   for (const std::string& key : arguments.keys) request.add_keys(key);
   request.set_all(arguments.all);
   request.set_arch(arguments.arch);
@@ -106,7 +123,7 @@ int run_purge(const PurgeArguments& arguments, bool json) {
   if (arguments.stale) request.set_driver(arguments.driver ? *arguments.driver : driver_version());
   request.set_cluster(arguments.cluster);
   request.set_dry_run(arguments.dry_run);
-  const auto purged = with_progress("purging", [&] { return ask_to_purge(request); });
+  const auto purged = with_progress("purging", [&] { return ask_to_purge(request, arguments.toolkit); });
   if (!purged) return fail(purged.error(), json);
 
   const std::string& trouble = purged->cluster_trouble();
@@ -129,8 +146,7 @@ int run_purge(const PurgeArguments& arguments, bool json) {
                  "--all or their whole keys");
     }
   }
-  if (arguments.cluster && (!arguments.arch.empty() || arguments.stale || arguments.older_than.count() > 0 ||
-                            !arguments.tool.empty() || !arguments.name.empty()))
+  if (arguments.cluster && arguments.has_filter())
     print_note(
         "a filter reaches only the entries that this node has. The cluster may hold others that match");
   if (!trouble.empty()) print_note("the cluster may still hold them: " + trouble);
@@ -200,6 +216,10 @@ int run_export(const std::string& file, const std::string& arch, bool json) {
                " that clients supplied without a secret. To take such entries elsewhere, build them with "
                "KCACHE_SCOPE set");
   }
+  if (exported->in_bundles() > 0) {
+    print_note("left out " + entries_text(exported->in_bundles()) +
+               " that the daemon serves from bundles. To export those too, import their bundles first");
+  }
   if (file == "-") return exit_done;
   if (json) {
     print_json({{"entries", exported->entries()}, {"size_bytes", bytes}, {"left_out", exported->left_out()}});
@@ -215,16 +235,20 @@ int run_import(const std::string& file, bool json) {
   const uint64_t evicted = AdminClient::counter("evicted");
   const auto imported = import_from(input.get(), file);
   if (!imported) return fail(imported.error(), json);
+  const std::vector<std::string> reasons = reasons_not_to_hit(imported->targets());
   if (json) {
     print_json({{"entries", imported->entries()},
                 {"without_toolkit", imported->without_toolkit()},
-                {"too_large", imported->too_large()}});
+                {"too_large", imported->too_large()},
+                {"cannot_hit", reasons}});
   } else {
     print_line("imported " + entries_text(imported->entries()));
   }
   if (imported->without_toolkit() > 0)
-    print_note(std::to_string(imported->without_toolkit()) +
-               " of them will hit only once the daemon has their toolkit");
+    print_note(
+        std::to_string(imported->without_toolkit()) +
+        " of them will hit only once the daemon has their toolkit. Add it with \"cachectl toolkit add\"");
+  for (const std::string& reason : reasons) print_note(reason);
   if (imported->too_large() > 0)
     print_note("left out " + entries_text(imported->too_large()) + " larger than max-size");
   if (const uint64_t now = AdminClient::counter("evicted"); now > evicted)

@@ -7,6 +7,8 @@ namespace kcache::core {
 
 // Returns a description such as "NVRTC 13.0 (5ac7ced269f3) from /usr/local/cuda/lib64".
 std::string toolkit_text(const v1::StatusResponse::Toolkit& toolkit);
+// Returns the same without the folder.
+std::string toolkit_name(const v1::StatusResponse::Toolkit& toolkit);
 Json toolkits_json(const v1::StatusResponse& status);
 
 }  // namespace kcache::core

@@ -66,8 +66,8 @@ Result<std::map<std::string, std::list<Task>>> plan(const Manifest& manifest,
     if (!archs) return archs.error();
     if (drivers.empty()) {
       return Error{ErrorCode::invalid_argument,
-                   "there is no CUDA driver here, and entries are for one. Give --driver with that of the "
-                   "nodes, as in --driver 13.0, or --driver none"};
+                   "there is no CUDA driver here to take the version from. Give --driver any for entries "
+                   "that serve every driver, or a version, as in --driver 13.0"};
     }
     for (const std::string& arch : *archs) {
       for (const std::string& driver : drivers) {
@@ -139,6 +139,9 @@ int run_warm(const WarmArguments& arguments, bool json) {
     if (const std::string path = environment_value(variable); !path.empty())
       setenv(variable, std::filesystem::absolute(path).c_str(), 1);
   }
+  std::string bundles;
+  for (const std::string& bundle : named_bundles()) bundles.append(bundle).append(":");
+  setenv("KCACHE_BUNDLES", bundles.c_str(), 1);
   CacheClient client = make_client(false);
   const uint64_t not_stored = AdminClient::counter("not_stored");
   const uint64_t evicted = AdminClient::counter("evicted");

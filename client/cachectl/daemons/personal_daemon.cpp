@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <sstream>
 #include <thread>
 
 #include "client/cachectl/daemons/exec_command.hpp"
@@ -116,11 +117,16 @@ Result<bool> launch(const std::vector<std::string>& command, const std::string& 
                "kcached has not started after " + format_duration(start_timeout) + ". See " + log_path};
 }
 
-// Returns the socket inside the store through which jobs share a daemon, or an empty string. Only the usual
-// personal socket is shared in this way, because a user who names another socket wants a daemon there.
-std::string shared_socket(const std::string& socket, const std::string& store) {
+// Only the usual personal socket is shared between jobs, because a user who names another socket wants a
+// daemon there.
+bool may_share_daemon(const std::string& socket) {
   const auto usual = personal_socket();
-  return usual && *usual == socket ? socket_in_store(store, socket) : "";
+  return usual && *usual == socket;
+}
+
+// Returns the socket inside the store through which jobs share a daemon, or an empty string.
+std::string shared_socket(const std::string& socket, const std::string& store) {
+  return may_share_daemon(socket) ? socket_in_store(store, socket) : "";
 }
 
 // If another job's daemon has the store, this links `socket` to that daemon and returns true. Otherwise it
@@ -154,6 +160,7 @@ Result<std::vector<std::string>> command_for(const std::string& socket, const st
   const auto is_config = [](const std::string& flag) { return flag.starts_with("--config"); };
   if (std::none_of(flags.begin(), flags.end(), is_config))
     command.insert(command.end(), {"--idle-exit", "3h", "--adopt", "anyone", "--supplied", "per-user"});
+  for (const std::string& bundle : named_bundles()) command.insert(command.end(), {"--bundle", bundle});
   command.insert(command.end(), flags.begin(), flags.end());
   return command;
 }
@@ -161,7 +168,7 @@ Result<std::vector<std::string>> command_for(const std::string& socket, const st
 Result<std::string> store_for(const std::string& socket) {
   const auto address = socket_address(socket);
   if (!address) return address.error();
-  return prepare_personal_store();
+  return prepare_personal_store(may_share_daemon(socket), !named_bundles().empty());
 }
 
 }  // namespace
@@ -185,14 +192,27 @@ Result<bool> start_personal_daemon(const std::string& socket, const std::vector<
   for (;;) {
     const auto lock = FileLock::acquire(*store + "/start.lock");
     if (is_listening(socket)) return false;
-    if (lock) {
+    // Two callers that name one socket may have chosen different stores, and so hold different locks.
+    const bool is_starting = lock && !may_share_daemon(socket) && Clock::now() < deadline &&
+                             FileLock::is_held(socket_lock_path(socket));
+    if (lock && !is_starting) {
       const bool is_linked = link_to_other_daemon(socket, *store);
       if (is_linked) return false;
       return launch(*command, socket, *store + "/kcached.log", deadline);
     }
-    if (lock.error().code != ErrorCode::busy || Clock::now() > deadline) return lock.error();
+    if (!lock && (lock.error().code != ErrorCode::busy || Clock::now() > deadline)) return lock.error();
     std::this_thread::sleep_for(poll_period);
   }
+}
+
+std::vector<std::string> named_bundles() {
+  std::vector<std::string> paths;
+  std::istringstream list(environment_value("KCACHE_BUNDLES"));
+  std::error_code error;
+  for (std::string path; std::getline(list, path, ':');) {
+    if (!path.empty()) paths.push_back(fs::absolute(path, error));
+  }
+  return paths;
 }
 
 CacheClient make_client(bool fallback) {

@@ -13,6 +13,9 @@ namespace kcache::core {
 // on its command line. Returns false if a daemon was already there.
 Result<bool> start_personal_daemon(const std::string& socket, const std::vector<std::string>& flags);
 
+// Returns the absolute paths of the bundles in KCACHE_BUNDLES, which a personal daemon is started with.
+std::vector<std::string> named_bundles();
+
 // Returns a client that starts the personal daemon when it is needed.
 CacheClient make_client(bool fallback);
 

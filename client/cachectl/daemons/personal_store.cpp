@@ -6,8 +6,10 @@
 
 #include <filesystem>
 
+#include "client/cachectl/daemons/store_folders.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/transport/endpoints.hpp"
+#include "common/base/digest.hpp"
 #include "common/base/units.hpp"
 #include "common/files/file_observer.hpp"
 #include "common/files/store_format.hpp"
@@ -21,13 +23,19 @@ namespace fs = std::filesystem;
 
 // A new store soon holds a copy of NVRTC and one of nvJitLink.
 constexpr uint64_t room_for_new_store = 256 * mebibyte;
+constexpr uint64_t room_for_empty_database = 2 * mebibyte;
 
-Result<> make_usable(const std::string& store) {
+Result<> make_writable(const std::string& store) {
   std::error_code error;
   const bool is_new = fs::create_directories(store, error);
   if (is_new) fs::permissions(store, fs::perms::owner_all, error);
   if (error) return system_failure("cannot create " + store, error.value());
   if (access(store.c_str(), W_OK) != 0) return system_failure("cannot write in " + store, errno);
+  return {};
+}
+
+Result<> make_usable(const std::string& store) {
+  if (auto writable = make_writable(store); !writable) return writable;
   if (forbids_execution(store))
     return Error{ErrorCode::io, store + " is mounted noexec, so no toolkit can be loaded from it"};
   return {};
@@ -45,17 +53,17 @@ bool has_toolkit(const std::string& store) {
 
 // Fails if a new store would not fit. A store that already has a toolkit always passes, because it goes on
 // giving hits on a full disk.
-Result<> check_room(const std::string& store) {
+Result<> check_room(const std::string& store, uint64_t bytes = room_for_new_store) {
   if (has_toolkit(store)) return {};
   // A quota shows only when the room is really reserved. Not every file system can reserve room, so the free
   // space is checked too.
   const auto trial = make_unnamed_file(store);
   if (!trial) return trial.error();
-  int cause = fallocate(trial->get(), 0, 0, room_for_new_store) == 0 ? 0 : errno;
+  int cause = fallocate(trial->get(), 0, 0, static_cast<off_t>(bytes)) == 0 ? 0 : errno;
   std::error_code error;
-  if (fs::space(store, error).available < room_for_new_store && cause != 0) cause = ENOSPC;
+  if (fs::space(store, error).available < bytes && cause != 0) cause = ENOSPC;
   if (cause != ENOSPC && cause != EDQUOT) return {};
-  return system_failure("there is not " + format_size(room_for_new_store) + " of room in " + store, cause);
+  return system_failure("there is not " + format_size(bytes) + " of room in " + store, cause);
 }
 
 // A user may have a later release in another environment. If that has raised the store's format, this release
@@ -66,26 +74,55 @@ std::string store_of_this_release(const std::string& store) {
   return is_newer ? store + ".format-" + std::to_string(store_format) : store;
 }
 
+// The spare store lies beside the personal socket, on this machine, so its name does not depend on the host
+// name. Earlier releases named it after the socket, and such a store is still used.
+std::string spare_store(const std::string& host_store, const fs::path& socket) {
+  std::error_code error;
+  const fs::path earlier = fs::path(socket).replace_extension("store");
+  if (fs::exists(earlier.string() + store_format_file, error)) return earlier;
+  constexpr size_t name_digits = 16;
+  const Digest digest = Hasher().field("stores", fs::path(host_store).parent_path().string()).finish();
+  return socket.parent_path() / (digest.hex().substr(0, name_digits) + ".store");
+}
+
+// Hits from bundles need no copy of a toolkit. So a small folder will do, and one that allows execution is
+// only preferred. An image seldom has a home, so that is not worth a note.
+std::optional<std::string> store_beside_bundles(const std::string& usual, const std::string& host_store) {
+  std::vector<std::string> stores{usual};
+  if (const auto socket = personal_socket()) stores.push_back(spare_store(host_store, *socket));
+  for (const auto make : {make_usable, make_writable}) {
+    for (const std::string& store : stores) {
+      if (make(store) && check_room(store, room_for_empty_database)) return store;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-Result<std::string> prepare_personal_store() {
-  auto usual = personal_store();
-  if (!usual) return usual.error();
-  *usual = store_of_this_release(*usual);
-  const Result<> usable = make_usable(*usual);
-  const Result<> fit = usable ? check_room(*usual) : usable;
-  if (fit) return *usual;
+Result<std::string> prepare_personal_store(bool may_share_daemon, bool has_bundles) {
+  const auto host_store = personal_store();
+  if (!host_store) return host_store.error();
+  const std::string usual = store_of_this_release(choose_store(*host_store, may_share_daemon));
+  // This comes first, because it may make the room that a new store needs.
+  remove_unused_stores(*host_store, usual);
+  if (has_bundles) {
+    if (auto store = store_beside_bundles(usual, *host_store)) return std::move(*store);
+  }
+  const Result<> usable = make_usable(usual);
+  const Result<> fit = usable ? check_room(usual) : usable;
+  if (fit) return usual;
 
   constexpr const char* advice = ". XDG_CACHE_HOME chooses another place";
   if (const auto socket = personal_socket()) {
-    const std::string spare = fs::path(*socket).replace_extension("store");
+    const std::string spare = spare_store(*host_store, *socket);
     if (make_usable(spare) && check_room(spare)) {
       print_note(fit.error().message + ". The store is kept in " + spare + " instead" + advice);
       return spare;
     }
   }
   // The usual folder is short of room, but what it has may still be enough.
-  if (usable) return *usual;
+  if (usable) return usual;
   return Error{usable.error().code, usable.error().message + advice};
 }
 

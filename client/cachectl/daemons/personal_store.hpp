@@ -6,10 +6,10 @@
 
 namespace kcache::core {
 
-// Returns the folder for a personal daemon's store, and creates it if necessary. This is normally
-// personal_store(). If that cannot be written, has no room or is mounted noexec, a spare folder in the user's
-// private folder is used instead, and a note says so.
-Result<std::string> prepare_personal_store();
+// Returns the folder for a personal daemon's store, and creates it if necessary. This is normally the one
+// that choose_store() returns. If that cannot be written, has no room or is mounted noexec, a spare folder in
+// the user's private folder is used instead, and a note says so. It also removes stores that nobody uses.
+Result<std::string> prepare_personal_store(bool may_share_daemon, bool has_bundles);
 
 // Returns a path inside the store at which the daemon also listens, or an empty string if the store cannot
 // hold a socket. Jobs that each have a private /tmp need it, because they share the store but not the folder

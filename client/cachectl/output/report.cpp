@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "common/base/text.hpp"
+#include "common/base/units.hpp"
 
 namespace kcache::core {
 namespace {
@@ -70,6 +71,12 @@ void Progress::clear() {
   if (!is_shown_) return;
   is_shown_ = false;
   std::fprintf(stderr, "\r%s", erase_rest_of_line);
+}
+
+std::string time_since(uint64_t unix_seconds) {
+  const auto then = std::chrono::system_clock::time_point(std::chrono::seconds(unix_seconds));
+  const auto age = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now() - then);
+  return age.count() <= 0 ? "now" : format_duration(age) + " ago";
 }
 
 std::string counted(uint64_t count, const std::string& one, const std::string& many) {

@@ -57,6 +57,9 @@ class Progress {
   bool is_shown_ = false;
 };
 
+// Returns a text such as "5m ago", or "now".
+std::string time_since(uint64_t unix_seconds);
+
 // Returns the count with its noun, as in "1 entry" or "2 entries".
 std::string counted(uint64_t count, const std::string& one, const std::string& many);
 

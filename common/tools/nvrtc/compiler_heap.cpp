@@ -5,8 +5,21 @@
 #include <algorithm>
 
 #include "common/os/heap.hpp"
+#include "common/tools/daemon_link.hpp"
 
 namespace kcache::core {
+
+// A block may end with a leftover address of the text, and malloc() may keep a size after it that equals the
+// text's. Those two words are no reference, and changing them would damage the heap.
+void FoundReference::replace(TextReference now) {
+  if (*place == TextReference{data, size}) {
+    const std::optional<bool> is_block_size = holds_block_size(&place->size);
+    if (!is_block_size) report_unfit("the heap has a gap");
+    if (!*is_block_size) *place = now;
+  }
+  data = now.data;
+  size = now.size;
+}
 
 CompilerHeap::CompilerHeap() : start_(heap_start()) {
   const HeapFigures heap = heap_figures();

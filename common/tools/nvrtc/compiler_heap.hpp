@@ -22,11 +22,7 @@ struct FoundReference {
   std::string_view text() const { return {data, size}; }
   // Returns whether the text has no NUL before its end.
   bool is_c_string() const { return std::strlen(data) == size; }
-  void replace(TextReference now) {
-    if (*place == TextReference{data, size}) *place = now;
-    data = now.data;
-    size = now.size;
-  }
+  void replace(TextReference now);
 
   // The size comes first, so that a search does not take these two for a reference.
   size_t size;

@@ -95,7 +95,9 @@ class NvrtcSnapshotRules final : public SnapshotRules {
     return part.size() >= costly_bytes || !include_lines(part, 1).empty();
   }
 
-  bool may_test_for_files(std::string_view file) const override { return contains(file, "has_include"); }
+  bool may_test_for_files(std::string_view file) const override {
+    return file.size() > max_guessed_text_bytes || contains(file, "has_include");
+  }
 
   bool may_test_for_files(const Request& request, size_t prefix_bytes) const override {
     const auto tests = [this](std::string_view part) { return may_test_for_files(part); };

@@ -35,6 +35,19 @@ class NvrtcTool final : public Tool {
  public:
   constexpr NvrtcTool() : Tool(nvrtc_info) {}
 
+  // Generated sources end with their kernel, so only the end is searched.
+  std::string_view guess_kernel_name(const Request& request) const override {
+    constexpr size_t searched_bytes = 64 * 1024;
+    std::string_view text = nvrtc_input(request).source.text;
+    text.remove_prefix(text.size() - std::min(text.size(), searched_bytes));
+    constexpr std::string_view marker = "__global__ void ";
+    const size_t start = text.rfind(marker);
+    if (start == std::string_view::npos) return {};
+    text.remove_prefix(start + marker.size());
+    text = trimmed(text.substr(0, text.find_first_of("(\n")));
+    return text == "__launch_bounds__" ? "" : text;
+  }
+
   // CUDA 12 installs each wheel in a folder of its own.
   std::vector<std::string> further_places(std::string_view /*top*/) const override {
     return {"/cuda_nvrtc/lib"};
@@ -88,7 +101,7 @@ class NvrtcTool final : public Tool {
 
   Result<> check_input(const Request& request) const override {
     const NvrtcInput& input = nvrtc_input(request);
-    if (has_nul(input.source.text)) return nul_byte_in("the source", *this);
+    if (input.source.may_have_nul && has_nul(input.source.text)) return nul_byte_in("the source", *this);
     if (std::ranges::any_of(input.header_sets, &HeaderSet::has_nul))
       return nul_byte_in("an in-memory header", *this);
     return {};

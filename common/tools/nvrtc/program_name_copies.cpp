@@ -33,7 +33,8 @@ bool ProgramNameCopies::attach(const CompilerHeap& heap, std::span<const FoundRe
   }
 
   for (const FoundReference& reference : candidates) {
-    if (reference.data != file_name_.data() && reference.text().ends_with(file_name_))
+    if (reference.data != file_name_.data() && reference.text().ends_with(file_name_) &&
+        reference.is_c_string())
       references_.push_back(reference);
   }
 

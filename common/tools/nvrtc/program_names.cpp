@@ -38,7 +38,8 @@ bool shows_hidden_program_name(const CompileOutput& output) {
 bool likely_shows_program_name(const Request& request) {
   if (has_option(scan_options(request.options), OptionKind::intermediate_output)) return true;
   constexpr size_t max_lines = 256;
-  const std::vector<IncludeLine> lines = include_lines(nvrtc_input(request).source.text, max_lines);
+  const std::string_view source = nvrtc_input(request).source.text;
+  const std::vector<IncludeLine> lines = include_lines(source.substr(0, max_guessed_text_bytes), max_lines);
   return std::ranges::any_of(lines,
                              [](const IncludeLine& line) { return brings_internal_symbols(line.name); });
 }

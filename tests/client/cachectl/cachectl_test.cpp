@@ -125,7 +125,7 @@ TEST_F(Cachectl, PurgesByKeyArchitectureAgeOrAll) {
 
 TEST_F(Cachectl, KeepsNamesInert) {
   const std::string name = "\x1b[2J\n\xff.cu";
-  compile(request_for(name, source_));
+  compile(request_for(name, "// An entry without kernels is listed by its program's name."));
   EXPECT_THAT(cachectl({"list"}).out, HasSubstr("\\x1b[2J\\x0a\\xff.cu\n"));
   EXPECT_EQ(report({"list"})["entries"][0]["name"], "\x1b[2J\n\xef\xbf\xbd.cu");
 }

@@ -69,6 +69,53 @@ TEST_F(Warming, ABundleMovesEntriesToAnotherNode) {
   expect_served(including, Served::compiled);
 }
 
+TEST_F(Warming, ForAnyDriverServesEveryDriverWhetherOrNotTheDaemonMatchesThem) {
+  write("m.toml", "[[kernel]]\nfile = \"" + write("k.cu", value_kernel(define_value(1))) + "\"\n");
+  report({"warm", "m.toml", "--arch", "90", "--driver", "any"});
+  report({"export", "any.bundle"});
+  for (const std::string matches : {"true", "false"}) {
+    restart_daemon({"--store", path(matches), "--config", write("c.toml", "match_driver = " + matches)});
+    EXPECT_EQ(report({"import", "any.bundle"})["cannot_hit"], Json::array());
+    EXPECT_EQ(report({"purge", "--stale"})["entries"], 0);
+    Request request = request_for_file(path("k.cu"));
+    for (const char* driver : {"", "12.8", "13.2"}) {
+      request.driver = driver;
+      expect_served(request, Served::hit);
+    }
+  }
+}
+
+TEST_F(Warming, AnImportSaysWhyItsEntriesCannotHit) {
+  Request request = numbered(1);
+  request.driver = "12.4";
+  compile(request);
+  report({"export", "bundle"});
+  const auto notes_under = [&](const Strings& flags) {
+    restart_daemon(flags);
+    const Finished imported = cachectl({"import", "bundle"});
+    EXPECT_EQ(imported.status, 0);
+    return imported.err;
+  };
+  EXPECT_THAT(notes_under({}), HasSubstr("1 entry is for driver 12.4, but this machine has"));
+  EXPECT_THAT(notes_under({"--config", write("c.toml", "match_driver = false")}),
+              HasSubstr("1 entry is for driver 12.4, but the daemon has match_driver = false"));
+  EXPECT_EQ(report({"import", "bundle"})["cannot_hit"].size(), 1U);
+  // cachectl remembers the version of a driver's file, and other tests give the original another version.
+  fs::copy(built("../tests/gpu_driver"), "driver");
+  const auto notes_with_gpu = [&](const char* arch) {
+    Launch import = cachectl_launch({"import", "bundle"});
+    import.environment.insert({{"LD_LIBRARY_PATH", path("driver")}, { "STAND_IN_GPUS", arch }});
+    return run(import).err;
+  };
+  EXPECT_THAT(notes_with_gpu("86"), HasSubstr("1 entry is for sm_90, but the first GPU here is sm_86"));
+  EXPECT_THAT(notes_with_gpu("90"), Not(HasSubstr("GPU")));
+
+  stop_daemon(SIGTERM);
+  start_daemon(Launch{{built("kcached"), "--socket", socket(), "--store", path("other"), "--toolkit",
+                       patched_copy("patched", "1")}});
+  EXPECT_THAT(cachectl({"import", "bundle"}).err, HasSubstr("only once the daemon has their toolkit"));
+}
+
 TEST_F(Warming, ADamagedBundleChangesNothing) {
   for (const int value : {1, 2}) compile(numbered(value));
   report({"export", "good"});
@@ -81,7 +128,7 @@ TEST_F(Warming, ADamagedBundleChangesNothing) {
       {good.substr(0, good.size() - 100), "truncated"},
       {good + "x", "damaged"},
       {"", "is not one"},
-      {"kcache bundle 3\n" + good.substr(16), "has the format 3"}};
+      {"kcache bundle 4\n" + good.substr(16), "has the format 4"}};
   for (const auto& [bytes, message] : cases) expect_refusal({"import", write("bad", bytes)}, 1, message);
   EXPECT_EQ(figure("entries"), 0U);
 }

@@ -187,9 +187,7 @@ TEST_F(PythonPreload, LinksFilesAsTheyWereWhenTheyWereAdded) {
 }
 
 TEST_F(PythonPreload, GetsEachSignalOnceWhetherItIsForRunOrForTheGroup) {
-  Launch program = under_cache(python_client({"signals"}), {"--summary"});
-  program.command.insert(program.command.begin(), on_path("setsid"));
-  Process counting(program);
+  Process counting(under_cache(python_client({"signals"}), {"--summary"}));
   wait_until("it is ready",
              [&] { return !counting.err().empty() && children_of(counting.pid()).size() == 2; });
   for (const pid_t target : {-counting.pid(), counting.pid()}) kill(target, SIGRTMIN);

@@ -17,6 +17,9 @@ TEST(Units, AreReadAsPeopleWriteThem) {
   EXPECT_EQ(must(parse_size("1.5k")), 1536U);
   EXPECT_EQ(must(parse_duration("90s")), 90s);
   EXPECT_EQ(must(parse_duration("30d")), 720h);
+  EXPECT_EQ(must(parse_duration("1h30m")), 90min);
+  EXPECT_EQ(must(parse_duration("1d 2h 3m 4s 5ms")), 26h + 3min + 4005ms);
+  for (const char* text : {"1h30", "1hm", "1h-30m", "h30m"}) EXPECT_FALSE(parse_duration(text)) << text;
   for (const char* text : {"", "-1", "G", "1e9", "nan", "1,5G", "10 X", "99999999999T"}) {
     EXPECT_FALSE(parse_size(text)) << text;
     EXPECT_FALSE(parse_duration(text)) << text;

@@ -192,5 +192,23 @@ TEST_F(Headers, AreNotAloneInTheKeyWhenAnOptionReadsAFile) {
   EXPECT_TRUE(expect_served(request, Served::compiled).output.cubin != before.output.cubin);
 }
 
+TEST_F(Headers, HitInHundredsOfVariantsThatEachIncludeOtherFiles) {
+  constexpr int variants = 200;
+  const Request request = request_for("k.cu", value_kernel("#include <variant.h>"), {"-I."});
+  Strings cubins;
+  for (const Served expected : {Served::compiled, Served::hit}) {
+    for (int variant = 0; variant < variants; ++variant) {
+      const std::string part = "part" + std::to_string(variant) + ".h";
+      write(part, define_value(variant));
+      write("variant.h", "#include <" + part + ">\n");
+      const Compiled compiled = compile(request);
+      ASSERT_EQ(compiled.served, expected) << variant;
+      cubins.push_back(compiled.output.cubin);
+      EXPECT_TRUE(compiled.output.cubin == cubins[variant]) << variant;
+    }
+  }
+  expect_served(request, Served::hit);
+}
+
 }  // namespace
 }  // namespace kcache::testing

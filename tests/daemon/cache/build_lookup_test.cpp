@@ -17,6 +17,9 @@ class FakeBuilder final : public Caller {
   void ask(uint64_t /*id*/, Question asked) override {
     state = std::holds_alternative<LeaseQuestion>(asked) ? "building" : "probed";
   }
+  Result<> hold(uint64_t /*id*/, Holding /*what*/, uint64_t /*bytes*/) override { return {}; }
+  bool try_hold_lists(uint64_t /*id*/, const void* /*lists*/, uint64_t /*bytes*/) override { return true; }
+
   void finish(uint64_t /*id*/, const Result<Answer>& answer) override {
     state = answer ? name_of(answer->served) +
                          (" " + std::string(must(read_file_set(answer->output->files)).at(0).content))

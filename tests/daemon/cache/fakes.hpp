@@ -118,6 +118,9 @@ class FakeClient final : public Caller {
     question = std::move(asked);
   }
 
+  Result<> hold(uint64_t /*id*/, Holding /*what*/, uint64_t /*bytes*/) override { return {}; }
+  bool try_hold_lists(uint64_t /*id*/, const void* /*lists*/, uint64_t /*bytes*/) override { return true; }
+
   void finish(uint64_t /*id*/, const Result<Answer>& answer) override {
     outcome = answer ? name_of(answer->served) + (" " + answer->output->cubin)
                      : std::string(name_of(answer.error().code));

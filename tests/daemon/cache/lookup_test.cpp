@@ -95,7 +95,9 @@ class Lookups : public ::testing::Test {
   FakeLoop background_;
   Snapshots snapshots_{settings_, clock_, background_, counters_};
   EntryBuilder entries_{store_, &cluster_, counters_};
-  CompilationTable compilations_{{settings_, clock_, loop_, jobs_, entries_, snapshots_, counters_}};
+  Timings timings_;
+  CompilationTable compilations_{
+      {settings_, clock_, loop_, jobs_, entries_, snapshots_, counters_, timings_}};
   std::deque<FakeClient> clients_;
 };
 
@@ -189,6 +191,22 @@ TEST_F(Lookups, GiveALeaderAllOfItsStallTimeout) {
   EXPECT_EQ(jobs_.cancelled, 1);
 }
 
+TEST_F(Lookups, TakeOverFromALeaderThatSendsEachFileJustInTime) {
+  FakeClient& leader = ask();
+  const FakeClient& waiter = ask();
+  worker_starts();
+  int files = 0;
+  for (; files < 10 && jobs_.cancelled == 0; ++files) {
+    jobs_.submitted.front()->listener().probed(std::to_string(files) + ".h");
+    loop_.run();
+    pass(settings_.stall_timeout * 3 / 4);
+    answer(leader);
+  }
+  EXPECT_EQ(files, 2);
+  EXPECT_EQ(jobs_.submitted.size(), 2U);
+  EXPECT_EQ(waiter.outcome, "");
+}
+
 TEST_F(Lookups, ShareATimeOutUnlessTheLeadersClientCausedIt) {
   const Error timed_out{ErrorCode::timed_out, ""};
   FakeClient& slow = ask();
@@ -270,16 +288,33 @@ TEST_F(Lookups, HoldTheLeaseWhileTheyCompileAndLetItLapseWhileTheirClientStalls)
   FakeClient& client = ask();
   const auto lease = std::make_shared<Lease>();
   give_turn({lease, false});
-  EXPECT_EQ(cluster_.searches, 2) << "the last holder may have finished just before";
+  // Each search is for this driver, and for any.
+  EXPECT_EQ(cluster_.searches, 4) << "the last holder may have finished just before";
   worker_wants_header();
   EXPECT_TRUE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
   pass(2 * settings_.stall_timeout);
   EXPECT_FALSE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
   answer(client);
+  pass(3 * settings_.stall_timeout);
   EXPECT_TRUE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
   worker_ends(code("A"));
   EXPECT_EQ(cluster_.entries.size(), 1U);
   EXPECT_EQ(lease.use_count(), 1);
+}
+
+TEST_F(Lookups, LetTheLeaseLapseIfTheirClientSendsEachFileJustInTime) {
+  cluster_.is_answering = true;
+  FakeClient& client = ask();
+  const auto lease = std::make_shared<Lease>();
+  give_turn({lease, false});
+  worker_starts();
+  for (const bool is_live : {true, false}) {
+    jobs_.submitted.front()->listener().probed(is_live ? "first.h" : "second.h");
+    loop_.run();
+    pass(settings_.stall_timeout * 3 / 4);
+    answer(client);
+    EXPECT_EQ(lease->has_live_holder(clock_.now(), settings_.stall_timeout), is_live);
+  }
 }
 
 TEST_F(Lookups, KeepNoLeaseThatArrivesAfterTheyAreCancelled) {

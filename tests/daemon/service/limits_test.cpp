@@ -106,6 +106,48 @@ TEST_F(Limits, OfOneRequestsMessageAndOfOpenCallsHoldBeforeAnyOfItIsRead) {
   });
 }
 
+TEST_F(Limits, OfOneUsersMemoryCountLongIncludeFoldersTimesManyProbes) {
+  restart_daemon({"--max-user-memory", "8M"});
+  std::string folder = "long";
+  for (int depth = 0; depth < 15; ++depth) folder += "/" + std::string(250, 'x');
+  std::string text;
+  for (int index = 0; index < 5000; ++index)
+    text += "#if __has_include(<no" + std::to_string(index) + ".h>)\n#endif\n";
+  const Request request = request_for("k.cu", text, {"-I" + path(folder + "/a"), "-I" + path(folder + "/b")});
+  compile(numbered(1));
+  const uint64_t before = peak_bytes();
+  expect_error(request, ErrorCode::over_limit, "max-user-memory is 8 MiB");
+  EXPECT_LT(peak_bytes() - before, 16 * mebibyte);
+
+  // With short folders it fits. A hit on that entry must not write out the long ones either.
+  EXPECT_EQ(compile(request_for("k.cu", text, {"-Ia", "-Ib"})).output.status, status_success);
+  expect_error(request, ErrorCode::over_limit, "max-user-memory is 8 MiB");
+  EXPECT_LT(peak_bytes() - before, 16 * mebibyte);
+}
+
+TEST_F(Limits, OfOneUsersMemoryCountLargeListsOfProbesButNotAtTheCostOfAHit) {
+  SKIP_UNLESS_ROOT();
+  const std::string file = write("k.cu", "#include <variant.h>\n");
+  const Strings arguments{"compile", file, "--arch", "sm_90", "--no-fallback", "--", "-I" + root()};
+  const auto served_to = [&](uid_t user, int variant, int probes) {
+    std::string text;
+    for (int probe = 0; probe < probes; ++probe) {
+      text += "#if __has_include(<" + std::to_string(variant) + std::string(240, 'x') +
+              std::to_string(probe) + ">)\n#endif\n";
+    }
+    write("variant.h", text);
+    const Finished finished = run(as_user(user, arguments));
+    return finished.out + finished.err;
+  };
+  EXPECT_THAT(served_to(4001, 0, 1), HasSubstr("compiled"));
+  for (int variant = 1; variant <= 6; ++variant)
+    EXPECT_THAT(served_to(4002, variant, 2000), HasSubstr("compiled"));
+  EXPECT_THAT(served_to(4001, 1, 2000), HasSubstr("hit"));
+  restart_daemon({"--max-user-memory", "4M"});
+  EXPECT_THAT(served_to(4001, 0, 1), HasSubstr("hit"));
+  EXPECT_THAT(served_to(4002, 0, 1), HasSubstr("max-user-memory is 4 MiB"));
+}
+
 TEST_F(Limits, OfToolkitsNameThemselves) {
   const std::string larger = patched_copy("larger", std::string(mebibyte, 'x'));
   uint64_t size = 0;

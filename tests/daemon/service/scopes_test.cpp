@@ -96,6 +96,17 @@ TEST_F(Scopes, HoldThroughABundle) {
   EXPECT_EQ(json_report(node.cachectl_launch({"import", path("all")}))["without_toolkit"], 0);
   expect_only_the_team_gets_its_code(node);
   EXPECT_EQ(get(node, {alice_.user, ""}, "another person"), "another person");
+
+  const auto notes_with_secret = [&](const std::string& secret) {
+    Launch import = node.cachectl_launch({"import", path("all")});
+    import.environment["KCACHE_SCOPE"] = secret;
+    return run(import).err;
+  };
+  EXPECT_EQ(notes_with_secret(alice_.secret), "");
+  EXPECT_THAT(notes_with_secret(other_secret_), HasSubstr("1 entry was supplied under another secret"));
+  node.stop_daemon(SIGTERM);
+  node.start_daemon({"--supplied", "off"});
+  EXPECT_THAT(notes_with_secret(alice_.secret), HasSubstr("the daemon has supplied = \"off\""));
 }
 
 TEST_F(Scopes, HoldThroughTheClusterWhichNeverHasAUsersOwn) {

@@ -53,7 +53,7 @@ TEST_F(Service, ReadsItsConfigFileAndFlagsOverrideIt) {
 TEST_F(Service, NamesTheFileTheLineAndWhatIsAllowed) {
   const std::pair<std::string, std::string> cases[] = {
       {"\nmax_sise = \"1G\"\n",
-       ":2: unknown key \"max_sise\". Did you mean max_size? The keys are toolkits, socket"},
+       ":2: unknown key \"max_sise\". Did you mean max_size? The keys are toolkits, bundles, socket"},
       {"# sizes\n\nmax_size = \"lots\"\n", ":3: max_size: \"lots\" is not a size. Write it like"},
       {"adopt = \"everyone\"\n", ":1: adopt: \"everyone\" is neither administrators nor anyone"},
       {"max_size = 10\n", ":1: max_size: \"10\" would be bytes"},
@@ -178,13 +178,25 @@ TEST_F(Service, ServesMetricsWithoutUsersNames) {
   start_daemon({"--metrics", address});
   for (int turn = 0; turn < 2; ++turn)
     compile(request_for("private\"}\n.cu", nvrtc_input(numbered(1)).source.text));
-  const std::string metrics =
-      run({{on_path("curl"), "--silent", "--noproxy", "*", "http://" + address + "/metrics"}}).out;
+  const auto scrape = [&] {
+    return run({{on_path("curl"), "--silent", "--noproxy", "*", "http://" + address + "/metrics"}}).out;
+  };
+  const std::string metrics = scrape();
   EXPECT_THAT(metrics, HasSubstr("\nkcache_hits_total 1\n"));
   EXPECT_THAT(metrics, HasSubstr("\nkcache_user_entries{uid=\"" + std::to_string(geteuid()) + "\"} 1\n"));
+  for (const std::string name : {"hit_latency", "queue_wait", "compile"})
+    EXPECT_THAT(metrics, HasSubstr("\nkcache_" + name + "_seconds_bucket{le=\"+Inf\"} 1\n"));
+  EXPECT_THAT(metrics, HasSubstr("\nkcache_compile_seconds_bucket{le=\"0.001\"} 0\n"));
   EXPECT_THAT(metrics, Not(HasSubstr("private")));
   expect_refusal(daemon_launch({"--socket", path("s"), "--store", path("t"), "--metrics", address}), 1,
                  "cannot serve metrics at " + address);
+
+  // Prometheus would count a total that survives a restart again, if that had lost its latest counts.
+  stop_daemon(SIGTERM);
+  start_daemon({"--metrics", address});
+  EXPECT_EQ(figure("hits"), 1U);
+  EXPECT_THAT(scrape(), HasSubstr("\nkcache_hits_total 0\n"));
+  EXPECT_THAT(scrape(), HasSubstr("\nkcache_user_hits_total{uid=\"" + std::to_string(geteuid()) + "\"} 0\n"));
 }
 
 TEST_F(Service, AnswersHealthChecksAndReflection) {

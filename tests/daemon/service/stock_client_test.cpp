@@ -1,3 +1,4 @@
+#include <grpc/health/v1/health.grpc.pb.h>
 #include <grpcpp/grpcpp.h>
 #include <kcache/v1/cache.grpc.pb.h>
 #include <sys/stat.h>
@@ -9,12 +10,15 @@ namespace {
 
 using StockClient = DaemonTest;
 
-// Written from cache.proto alone, as simply as it allows: it takes no digests and makes no guesses.
-v1::ServerItem compile_with_grpc(const std::string& socket, const Request& request) {
+std::shared_ptr<grpc::Channel> channel_to(const std::string& socket) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  const auto stub = v1::Cache::NewStub(
-      grpc::CreateCustomChannel("unix:" + socket, grpc::InsecureChannelCredentials(), arguments));
+  return grpc::CreateCustomChannel("unix:" + socket, grpc::InsecureChannelCredentials(), arguments);
+}
+
+// Written from cache.proto alone, as simply as it allows: it takes no digests and makes no guesses.
+v1::ServerItem compile_with_grpc(const std::string& socket, const Request& request) {
+  const auto stub = v1::Cache::NewStub(channel_to(socket));
   grpc::ClientContext context;
   const auto stream = stub->Session(&context);
 
@@ -70,6 +74,32 @@ TEST_F(StockClient, SuppliesFilesAndSharesTheEntry) {
   const Request request = request_for("k.cu", value_kernel("#include \"value.h\""), {"-Iinclude"});
   const v1::Result result = compile_with_grpc(socket(), request).result();
   EXPECT_EQ(expect_served(request, Served::hit).key, Digest::from_bytes(result.key()));
+}
+
+TEST_F(StockClient, WatchesTheHealthUntilTheDaemonStops) {
+  using Response = grpc::health::v1::HealthCheckResponse;
+  restart_daemon({"--max-user-connections", "4"});
+  const auto stub = grpc::health::v1::Health::NewStub(channel_to(socket()));
+  grpc::health::v1::HealthCheckRequest request;
+  Response response;
+  // A watcher that has left must give back its place among the user's calls.
+  request.set_service("no.such.Service");
+  for (int turn = 0; turn < 20; ++turn) {
+    grpc::ClientContext context;
+    const auto left = stub->Watch(&context, request);
+    ASSERT_TRUE(left->Read(&response));
+    EXPECT_EQ(response.status(), Response::SERVICE_UNKNOWN);
+    context.TryCancel();
+    left->Finish();
+  }
+  grpc::ClientContext context;
+  const auto watch = stub->Watch(&context, {});
+  ASSERT_TRUE(watch->Read(&response));
+  EXPECT_EQ(response.status(), Response::SERVING);
+  EXPECT_EQ(stop_daemon(SIGTERM).status, 0);
+  ASSERT_TRUE(watch->Read(&response));
+  EXPECT_EQ(response.status(), Response::NOT_SERVING);
+  EXPECT_FALSE(watch->Read(&response));
 }
 
 }  // namespace

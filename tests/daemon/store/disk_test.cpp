@@ -163,15 +163,23 @@ TEST_F(Disk, TheFirstReleasesStoreAndBundleOpenWhole) {
     const Request requests[] = {numbered(1),
                                 request_for("k.cu", value_kernel("#include <value.h>"), {"-Iinclude"}),
                                 request_for("bad.cu", "nonsense")};
-    for (Request request : requests) {
-      request.toolkit_place = fetched("cuda-12") + "/nvidia";
-      const Compiled compiled = compile(request);
-#if defined(__x86_64__)
-      EXPECT_EQ(compiled.served, Served::hit);
-#endif
-      EXPECT_TRUE(compiled.output.cubin == direct(request, nvrtc_in(request.toolkit_place)).cubin);
-    }
+    for (const Request& request : requests) expect_first_release_hit(request);
   }
+}
+
+TEST_F(Disk, APurgeOfOneEntryRewritesNoOther) {
+  constexpr size_t entry_bytes = 256 * kibibyte;
+  Strings keys;
+  for (unsigned seed = 0; seed < 16; ++seed)
+    keys.push_back(compile(bulky(seed, entry_bytes)).key.value().hex());
+  const auto written = [&] {
+    const std::string counts = must(read_file("/proc/" + std::to_string(daemon().pid()) + "/io"));
+    return std::stoull(counts.substr(counts.find("wchar:") + 6));
+  };
+  const uint64_t before = written();
+  EXPECT_EQ(cachectl({"purge", keys[3]}).status, 0);
+  EXPECT_LT(written() - before, entry_bytes);
+  EXPECT_EQ(figure("entries"), 15U);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "common/base/units.hpp"
 #include "common/request/keys.hpp"
+#include "daemon/store/probe_lists.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace kcache::testing {
@@ -69,6 +70,31 @@ TEST_F(StoreTest, NeverGivesAValueThatIsChangedCutOrUnderAnotherKey) {
   EXPECT_EQ(store_->figures().damaged, 3U);
 }
 
+TEST_F(StoreTest, SharesAValueThatIsTooLargeToKeepWhileItIsInUseAndUnchanged) {
+  open();
+  must(put(1, "first.h"));
+  const auto lists = store_->load_lists(Digest());
+  EXPECT_EQ(store_->lists_in_memory(Digest()), lists);
+  must(put(2, "second.h"));
+  EXPECT_EQ(store_->lists_in_memory(Digest()), nullptr);
+  EXPECT_EQ(store_->load_lists(Digest())->size(), 2U);
+  EXPECT_EQ(store_->lists_in_memory(Digest()), nullptr);
+}
+
+TEST_F(StoreTest, AddsUpSmallRemovalsAcrossRestartsUntilTheyAreWorthReclaiming) {
+  open();
+  for (int number = 0; number < 12; ++number) must(put(number));
+  for (int number = 0; number < 3; ++number) {
+    EXPECT_FALSE(store_->is_reclaim_cheap());
+    must(store_->remove({key(number)}));
+    open();
+  }
+  EXPECT_TRUE(store_->is_reclaim_cheap());
+  must(store_->reclaim());
+  open();
+  EXPECT_FALSE(store_->is_reclaim_cheap());
+}
+
 TEST_F(StoreTest, RemembersUsesAcrossARestartAndMeetsALowerCap) {
   open();
   for (int number = 0; number < 4; ++number) must(put(number));
@@ -113,11 +139,11 @@ TEST_F(StoreTest, KeepsOtherUsersEntriesWhileOneMakesUpScopesAndBoundsItsAccount
 TEST_F(StoreTest, BoundsEachUsersProbeListsAndDropsThemWithTheirEntries) {
   open();
   must(put(100, "theirs", 1));
-  for (int number = 0; number < 40; ++number) must(put(number, std::to_string(number)));
-  EXPECT_EQ(store_->load_lists({})->size(), Store::max_lists_per_user + 1);
+  for (int number = 0; number < 600; ++number) must(put(1000 + number, std::to_string(number)));
+  EXPECT_EQ(store_->load_lists({})->size(), max_lists_per_user + 1);
   EXPECT_EQ(store_->load_lists({})->back().owners, std::vector<uid_t>{1});
   must(store_->remove({key(100)}));
-  EXPECT_EQ(store_->load_lists({})->size(), Store::max_lists_per_user);
+  EXPECT_EQ(store_->load_lists({})->size(), max_lists_per_user);
 }
 
 }  // namespace

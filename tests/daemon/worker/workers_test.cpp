@@ -120,6 +120,21 @@ TEST_F(Workers, RunFewerAtOnceThanWouldOutgrowTheirMemory) {
   EXPECT_THAT(most_running, ::testing::AnyOf(1U, 2U));
 }
 
+TEST_F(Workers, GoOnStartingWhileAHeavyCompileWaitsForMemory) {
+  start_daemon({"--workers", "3", "--workers-memory", "800M", "--stall-timeout", "1h"});
+  SteppedRequest oldest(socket(), held_);
+  oldest.run_until_fetch("value.h");
+  // This outgrows the memory, is interrupted, and then has to wait until it can have all of it.
+  SteppedRequest heavy(
+      socket(), request_for("heavy.cu", "__device__ int table[] = {" + repeated("1,", 5'000'000) + "};"));
+  auto sent = std::async(std::launch::async, [&] { return heavy.finish(); });
+  wait_until("the heavy compile waits", [&] { return figure("compiles") == 2 && figure("queued") == 1; });
+  expect_served(small_, Served::compiled);
+  EXPECT_EQ(figure("queued"), 1U);
+  must(oldest.finish());
+  EXPECT_EQ(sent.get().error().code, ErrorCode::out_of_memory);
+}
+
 TEST_F(Workers, NeverTakeAClientsLackOfDescriptorsForAMissingFile) {
   start_daemon();
   SteppedRequest starved(socket(), held_);
@@ -151,7 +166,8 @@ TEST_F(Workers, KilledFromOutsideAreReplacedAsIsTheirParent) {
 }
 
 TEST_F(Workers, AreFilteredAndHoldNothingButTheirSocket) {
-  Launch launch = daemon_launch();
+  // Without snapshots there is no canary, whose workers come and go.
+  Launch launch = daemon_launch({"--pch", "false"});
   launch.environment["SECRET"] = "of the daemon";
   start_daemon(launch);
   SteppedRequest running(socket(), held_);

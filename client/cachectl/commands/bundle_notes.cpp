@@ -1,0 +1,132 @@
+#include "client/cachectl/commands/bundle_notes.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <map>
+
+#include "client/cachectl/daemons/admin_client.hpp"
+#include "client/cachectl/daemons/personal_daemon.hpp"
+#include "client/cachectl/output/report.hpp"
+#include "client/gpu/driver.hpp"
+#include "client/gpu/driver_version.hpp"
+#include "client/process/process_context.hpp"
+#include "common/binary/architecture.hpp"
+#include "common/files/bundle_checksum.hpp"
+
+namespace kcache::core {
+namespace {
+
+// Counts the entries that cannot hit for one reason, and names what they are for. It is a local variable.
+struct Unfit {
+  void add(const std::string& name, uint64_t count) {
+    entries += count;
+    names.append(names.empty() ? "" : ", ").append(name);
+  }
+  std::string text(const std::string& what) const {
+    return counted(entries, "entry is", "entries are") + " for " + what + names;
+  }
+
+  uint64_t entries = 0;
+  std::string names;
+};
+
+Unfit for_other_drivers(const v1::Targets& targets) {
+  const std::string own = targets.ignores_driver() ? "" : *canonical_driver(driver_version());
+  Unfit unfit;
+  for (const auto& [driver, count] : std::map(targets.drivers().begin(), targets.drivers().end())) {
+    if (driver != any_driver && driver != own) unfit.add(driver, count);
+  }
+  return unfit;
+}
+
+// Programs that run on a GPU ask for that GPU's architecture, or for PTX.
+Unfit for_other_archs(const v1::Targets& targets, const std::string& own) {
+  Unfit unfit;
+  for (const auto& [arch, count] : std::map(targets.archs().begin(), targets.archs().end())) {
+    if (arch.starts_with("sm_") && arch_number(arch) != arch_number(own)) unfit.add(arch, count);
+  }
+  return unfit;
+}
+
+void add_driver_and_scope_reasons(const v1::Targets& targets, std::vector<std::string>& reasons) {
+  if (const Unfit unfit = for_other_drivers(targets); unfit.entries > 0) {
+    std::string cause = "this machine has " + driver_version();
+    if (driver_version().empty())
+      cause =
+          "this machine has no driver that cachectl can see, and only programs that have that one can hit";
+    if (targets.ignores_driver())
+      cause = "the daemon has match_driver = false, and so serves only entries for any driver";
+    reasons.push_back(unfit.text("driver ") + ", but " + cause +
+                      ". To make a bundle for every driver, use \"cachectl warm --driver any\"");
+  }
+  if (targets.supplied() > 0 && targets.refuses_supplied()) {
+    reasons.push_back(counted(targets.supplied(), "entry was", "entries were") +
+                      " supplied by clients, but the daemon has supplied = \"off\"");
+  } else if (targets.supplied_in_other_scopes() > 0) {
+    reasons.push_back(
+        counted(targets.supplied_in_other_scopes(), "entry was", "entries were") +
+        " supplied under another secret than this user's. Only programs with that KCACHE_SCOPE can hit");
+  }
+}
+
+void print_bundle_notes(const v1::StatusResponse::Bundle& bundle) {
+  if (!bundle.trouble().empty()) return print_note(bundle.path() + ": " + bundle.trouble());
+  if (bundle.entries() == 0) return print_note(bundle.path() + ": the bundle has no entries");
+  // A bundle may well be for several drivers, so this is worth a note only if nothing in it can hit. The GPU
+  // is not looked at, as that would delay the job's start.
+  const v1::Targets& targets = bundle.targets();
+  const uint64_t unfit_supplied =
+      targets.refuses_supplied() ? targets.supplied() : targets.supplied_in_other_scopes();
+  if (for_other_drivers(targets).entries + unfit_supplied < bundle.entries()) return;
+  std::vector<std::string> reasons;
+  add_driver_and_scope_reasons(targets, reasons);
+  for (const std::string& reason : reasons) print_note(bundle.path() + ": " + reason);
+}
+
+}  // namespace
+
+std::vector<std::string> reasons_not_to_hit(const v1::Targets& targets) {
+  std::vector<std::string> reasons;
+  add_driver_and_scope_reasons(targets, reasons);
+  if (const auto own = current_arch()) {
+    if (const Unfit unfit = for_other_archs(targets, *own); unfit.entries > 0)
+      reasons.push_back(unfit.text("") + ", but the first GPU here is " + *own);
+  }
+  return reasons;
+}
+
+void check_named_bundles() {
+  const std::vector<std::string> paths = named_bundles();
+  if (paths.empty() || disabled_bypass()) return;
+  const std::vector<Endpoint> endpoints = find_endpoints();
+  auto admin = AdminClient::connect(endpoints);
+  const bool may_start = getenv("KCACHE_START_DAEMON") == nullptr || is_switched_on("KCACHE_START_DAEMON");
+  if (!admin && endpoints.back().kind == Endpoint::Kind::personal && may_start) {
+    const auto started = start_personal_daemon(endpoints.back().socket, {});
+    admin = started ? AdminClient::connect(endpoints) : started.error();
+  }
+  const auto status =
+      admin ? admin->call<v1::StatusResponse>("Status", scoped_request<v1::StatusRequest>()) : admin.error();
+  if (!status) return print_note("KCACHE_BUNDLES is not served: " + status.error().message);
+  for (const std::string& path : paths) {
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    const std::string checksum = bundle_checksum(file.get());
+    // The daemon may be that of another container, or the file may have been replaced since it started.
+    const auto& bundles = status->bundles();
+    auto served = std::ranges::find(bundles, path, &v1::StatusResponse::Bundle::path);
+    const bool is_same_file = served != bundles.end() && served->checksum() == checksum;
+    if (!is_same_file && !checksum.empty())
+      served = std::ranges::find(bundles, checksum, &v1::StatusResponse::Bundle::checksum);
+    if (served != bundles.end()) {
+      print_bundle_notes(*served);
+    } else {
+      print_note(
+          path + " is not served, as kcached at " + admin->socket() +
+          " was started without this file. Stop a personal daemon with \"cachectl stop\". Any other needs "
+          "the setting bundles");
+    }
+  }
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kcache/v1/admin.pb.h"
+
+namespace kcache::core {
+
+// Returns a sentence for each reason why entries of a bundle cannot hit on this machine.
+std::vector<std::string> reasons_not_to_hit(const v1::Targets& targets);
+
+// Does nothing unless KCACHE_BUNDLES is set. It then starts the personal daemon if no daemon answers, and
+// prints a note for each bundle that is not served, is damaged, or has nothing that can hit here.
+void check_named_bundles();
+
+}  // namespace kcache::core

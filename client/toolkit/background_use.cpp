@@ -1,0 +1,96 @@
+#include "client/toolkit/background_use.hpp"
+
+#include <cxxabi.h>
+#include <dlfcn.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <map>
+#include <new>
+#include <vector>
+
+#include "client/process/background.hpp"
+#include "client/process/cancellation.hpp"
+#include "client/process/fork_safety.hpp"
+#include "client/toolkit/library_patching.hpp"
+
+namespace kcache::core {
+namespace {
+
+sighandler_t set_handler_unless_in_background(int number, sighandler_t handler) {
+  return is_background_thread() ? SIG_DFL : std::signal(number, handler);
+}
+
+struct ExitHandler {
+  void (*function)(void*);
+  void* argument;
+};
+
+// These are the exit handlers that the compilers have registered and that have not run yet. Each library's
+// are in the order of their registration. Any thread may use them under the mutex.
+struct PendingHandlers {
+  using ByLibrary = std::map<void*, std::vector<ExitHandler>>;
+
+  static inline ForkSafeMutex mutex;
+  static std::vector<ExitHandler>& of(void* library) KCACHE_REQUIRES(mutex) {
+    // The map is never freed, because it is used while the process exits.
+    static auto* const all = new ByLibrary;
+    return (*all)[library];
+  }
+};
+
+// exit() calls this function once for each of the library's handlers. The handler is chosen only after the
+// wait, because a compile may register a newer one meanwhile, which must run first.
+void wait_and_run_newest_handler(void* library) {
+  wait_for_background_compilers();
+  ExitHandler newest{};
+  {
+    const Lock lock(PendingHandlers::mutex);
+    newest = PendingHandlers::of(library).back();
+    PendingHandlers::of(library).pop_back();
+  }
+  newest.function(newest.argument);
+}
+
+int add_waiting_exit_handler(void (*function)(void*), void* argument, void* library) {
+  const Lock lock(PendingHandlers::mutex);
+  try {
+    PendingHandlers::of(library).push_back({function, argument});
+  } catch (const std::bad_alloc&) {
+    return -1;
+  }
+  const int status = abi::__cxa_atexit(wait_and_run_newest_handler, library, library);
+  if (status != 0) PendingHandlers::of(library).pop_back();
+  return status;
+}
+
+void* replacement_for(std::string_view name, void* now) {
+  if (name == "signal") return reinterpret_cast<void*>(set_handler_unless_in_background);
+  if (name != "__cxa_atexit") return now;
+  void* const replacement = reinterpret_cast<void*>(add_waiting_exit_handler);
+  // Handlers run in reverse order, so this one comes before those that the library has registered until now.
+  if (now != replacement) std::atexit(wait_for_background_compilers);
+  return replacement;
+}
+
+}  // namespace
+
+Result<> prepare_for_background_use(const std::string& library) {
+  if (!is_background_thread()) return {};
+  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr) return {};
+  link_map* map = nullptr;
+  MappedLibrary mapped;
+  if (dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0) {
+    visit_mapped_libraries([&](const MappedLibrary& candidate) {
+      if (candidate.base == map->l_addr) mapped = candidate;
+      return !mapped.segments.empty();
+    });
+  }
+  replace_imports(mapped, replacement_for);
+  dlclose(handle);
+  if (is_process_exiting()) return CancelScope::error();
+  return {};
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "common/base/result.hpp"
+
+namespace kcache::core {
+
+// Makes the loaded library at the path safe to call on this thread, if that is a background thread.
+//
+// NVRTC replaces the process's handlers of SIGINT and SIGTERM while it compiles. If its handler runs on
+// another thread than the compile's, it never returns. So the library leaves the handlers alone whenever it
+// runs on a background thread. On other threads it behaves as before.
+//
+// NVRTC registers exit handlers when it is loaded and while it compiles. They destroy what a compile needs.
+// So exit() waits for the background threads' calls before it runs any of them. It cannot do so while the
+// library is being loaded. So this function fails if the process is exiting, and the library must then not be
+// called.
+Result<> prepare_for_background_use(const std::string& library);
+
+}  // namespace kcache::core

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+
+#include "daemon/base/task_threads.hpp"
+
+namespace kcache::core {
+
+// Threads that users share. One user's tasks occupy at most half of them, so another user's task does not
+// wait behind them.
+//
+// The server owns it. Any thread may call post(), but only the owner calls stop().
+class FairThreads {
+ public:
+  explicit FairThreads(size_t per_user) : per_user_(per_user), threads_(2 * per_user) {}
+
+  void post(uid_t user, std::function<void()> task);
+  // Waits for the tasks that are running. Others may be dropped.
+  void stop() { threads_.stop(); }
+
+ private:
+  struct User {
+    // This counts the user's turns that `threads_` has been given and has not finished.
+    size_t turns = 0;
+    std::deque<std::function<void()>> tasks;
+  };
+
+  void give_turn(uid_t user);
+  std::function<void()> take_task(uid_t user);
+
+  const size_t per_user_;
+  Mutex mutex_;
+  std::map<uid_t, User> users_ KCACHE_GUARDED_BY(mutex_);
+  TaskThreads threads_;
+};
+
+}  // namespace kcache::core

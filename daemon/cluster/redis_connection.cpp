@@ -1,0 +1,148 @@
+#include "daemon/cluster/redis_connection.hpp"
+
+#include <hiredis/hiredis.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/base/units.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr size_t largest_reply = 80 * mebibyte;
+constexpr size_t max_elements = 1 << 18;
+constexpr size_t max_nesting = 7;
+constexpr size_t least_megabytes_per_second = 8;
+constexpr size_t longest_error = 256;
+
+Duration time_for_bytes(size_t bytes) {
+  return std::chrono::microseconds(bytes / least_megabytes_per_second);
+}
+
+RedisReply copy_of(const redisReply& reply) {
+  RedisReply copy;
+  if (reply.type == REDIS_REPLY_INTEGER) copy.text = std::to_string(reply.integer);
+  if (reply.str != nullptr) copy.text.emplace(reply.str, reply.len);
+  for (size_t index = 0; index < reply.elements; ++index)
+    copy.items.push_back(copy_of(*reply.element[index]));
+  return copy;
+}
+
+size_t nesting_of(const redisReadTask* task) {
+  size_t depth = 0;
+  for (; task->parent != nullptr; task = task->parent) ++depth;
+  return depth;
+}
+
+// hiredis allocates an array as soon as it reads its length, and frees nested arrays by recursion. This makes
+// the reader count the elements in `elements`, and fail if they are too many or too deeply nested.
+void bound_arrays(redisReader& reader, size_t& elements) {
+  static redisReplyObjectFunctions* const defaults = reader.fn;
+  static redisReplyObjectFunctions bounded = [] {
+    redisReplyObjectFunctions functions = *defaults;
+    functions.createArray = [](const redisReadTask* task, auto count) -> void* {
+      size_t& total = *static_cast<size_t*>(task->privdata);
+      total += std::min(static_cast<size_t>(count), max_elements + 1);
+      if (nesting_of(task) > max_nesting) total = max_elements + 1;
+      return total <= max_elements ? defaults->createArray(task, count) : nullptr;
+    };
+    return functions;
+  }();
+  reader.fn = &bounded;
+  reader.privdata = &elements;
+}
+
+Error refusal_in(const redisReply& reply) {
+  const std::string_view text(reply.str, std::min<size_t>(reply.len, longest_error));
+  // A full server sends this in place of any reply, and closes the connection.
+  if (text.starts_with("ERR max number of clients"))
+    return {ErrorCode::unreachable, "it takes no more connections. Raise its maxclients"};
+  return {ErrorCode::io, std::string(text)};
+}
+
+}  // namespace
+
+Duration transfer_time(const RedisCommand& command) {
+  size_t bytes = 0;
+  for (const std::string_view word : command) bytes += word.size();
+  return time_for_bytes(bytes);
+}
+
+RedisConnection::RedisConnection(RedisSocket socket, bool uses_tls)
+    : socket_(std::move(socket)), uses_tls_(uses_tls), reader_(redisReaderCreate(), redisReaderFree) {
+  if (!reader_) throw std::bad_alloc();
+  bound_arrays(*reader_, elements_);
+}
+
+Result<std::unique_ptr<RedisConnection>> RedisConnection::open(const RedisAddress& address,
+                                                               const RedisNode& node, TimePoint deadline) {
+  auto socket = RedisSocket::open(address, node, deadline);
+  if (!socket) return socket.error();
+  auto connection = std::make_unique<RedisConnection>(std::move(*socket), address.uses_tls);
+  if (!address.password.empty()) {
+    const RedisCommand login = address.user.empty() ? RedisCommand{"AUTH", address.password}
+                                                    : RedisCommand{"AUTH", address.user, address.password};
+    const auto accepted = connection->call(login, deadline);
+    // The server's own message is left out, because it can repeat the password.
+    if (!accepted && accepted.error().code == ErrorCode::io)
+      return Error{ErrorCode::unreachable, "the password was refused"};
+    if (!accepted) return accepted.error();
+  }
+  if (!address.database.empty()) {
+    const auto selected = connection->call({"SELECT", address.database}, deadline);
+    if (!selected) return Error{ErrorCode::unreachable, selected.error().message};
+  }
+  return connection;
+}
+
+Result<RedisReply> RedisConnection::call(const RedisCommand& command, TimePoint deadline) {
+  std::vector<const char*> words;
+  std::vector<size_t> sizes;
+  for (const std::string_view word : command) {
+    words.push_back(word.data());
+    sizes.push_back(word.size());
+  }
+  char* formatted = nullptr;
+  const auto size =
+      redisFormatCommandArgv(&formatted, static_cast<int>(words.size()), words.data(), sizes.data());
+  if (size < 0) return Error{ErrorCode::unreachable, "out of memory"};
+  deadline += transfer_time(command);
+  const Result<> sent = socket_.write({formatted, static_cast<size_t>(size)}, deadline);
+  redisFreeCommand(formatted);
+  if (!sent) return with_advice(sent.error(), deadline);
+  return read_reply(deadline);
+}
+
+Result<RedisReply> RedisConnection::read_reply(TimePoint deadline) {
+  const Error too_large{ErrorCode::unreachable, "an answer that is too large"};
+  elements_ = 0;
+  size_t received = 0;
+  void* answer = nullptr;
+  std::array<char, 64 * 1024> piece;
+  while (answer == nullptr) {
+    const auto count = socket_.read(piece, deadline + time_for_bytes(received));
+    if (!count) return with_advice(count.error(), deadline);
+    received += *count;
+    if (received > largest_reply) return too_large;
+    const bool is_parsed = redisReaderFeed(reader_.get(), piece.data(), *count) == REDIS_OK &&
+                           redisReaderGetReply(reader_.get(), &answer) == REDIS_OK;
+    if (elements_ > max_elements) return too_large;
+    if (!is_parsed) return with_advice({ErrorCode::unreachable, reader_->errstr}, deadline);
+  }
+  has_answered_ = true;
+  const std::unique_ptr<redisReply, void (*)(void*)> reply(static_cast<redisReply*>(answer), freeReplyObject);
+  if (reply->type == REDIS_REPLY_ERROR) return refusal_in(*reply);
+  return copy_of(*reply);
+}
+
+// A server that accepts a connection and breaks it off at the first command usually wants something else of
+// TLS. It does not say so in the protocol of Redis.
+Error RedisConnection::with_advice(Error error, TimePoint deadline) const {
+  if (has_answered_ || std::chrono::steady_clock::now() >= deadline) return error;
+  error.message += uses_tls_ ? ". If it wants a client certificate, set tls-auth-clients to no"
+                             : ". If this port uses TLS, write rediss:// for redis://";
+  return error;
+}
+
+}  // namespace kcache::core

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "common/binary/architecture.hpp"
+#include "daemon/store/records.hpp"
+
+namespace kcache::core {
+
+// Says where one entry lies in a bundle.
+struct BundleRow {
+  Digest key;
+  Digest request;
+  Digest probe_list;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  // This is the content_digest() of the entry's bytes.
+  Digest checksum;
+};
+
+template <typename Archive>
+void fields(Archive& archive, BundleRow& row) {
+  archive(row.key, row.request, row.probe_list, row.offset, row.size, row.checksum);
+}
+
+// Holds all that a daemon must know of a toolkit to find its entries without having it.
+struct BundleToolkit {
+  Digest key;
+  // This is the tool's ToolInfo::number.
+  uint32_t tool_number = 0;
+  CompilerInfo compiler;
+  // Only a toolkit that an administrator has chosen or sent may serve the requests that name none.
+  bool is_trusted = false;
+};
+
+template <typename Archive>
+void fields(Archive& archive, BundleToolkit& toolkit) {
+  archive(toolkit.key, toolkit.tool_number, toolkit.compiler, toolkit.is_trusted);
+}
+
+struct NamedCount {
+  std::string name;
+  uint64_t count = 0;
+};
+
+template <typename Archive>
+void fields(Archive& archive, NamedCount& counted) {
+  archive(counted.name, counted.count);
+}
+
+// Counts entries by whom they can serve, so that a person can be told why they do not hit.
+struct BundleTargets {
+  void add(const EntryInfo& info);
+
+  // Each list has at most 64 names, and counts further ones under an empty name. The first two count compiled
+  // entries.
+  std::vector<NamedCount> drivers;
+  std::vector<NamedCount> archs;
+  // This counts supplied entries by the bytes of their scope.
+  std::vector<NamedCount> scopes;
+};
+
+template <typename Archive>
+void fields(Archive& archive, BundleTargets& targets) {
+  archive(targets.drivers, targets.archs, targets.scopes);
+}
+
+// Lets a daemon serve from a bundle after reading only this part of it.
+struct BundleIndex {
+  // `bytes` are the encoded entry, which starts at `offset` of the file.
+  void add(const Entry& entry, std::string_view bytes, uint64_t offset);
+
+  std::vector<BundleRow> rows;
+  std::vector<BundleToolkit> toolkits;
+  BundleTargets targets;
+};
+
+template <typename Archive>
+void fields(Archive& archive, BundleIndex& index) {
+  archive(index.rows, index.toolkits, index.targets);
+}
+
+}  // namespace kcache::core

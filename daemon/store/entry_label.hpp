@@ -1,0 +1,27 @@
+#pragma once
+
+#include "common/request/compile_output.hpp"
+
+namespace kcache::core {
+
+// Holds what lets a person recognise an entry. All of it comes from the entry's output, so a store that lacks
+// an entry's label makes it when it is first asked for.
+struct EntryLabel {
+  // These are sorted. They have their namespaces, but no template arguments and no parameters.
+  std::vector<std::string> kernels;
+  std::string toolkit_version;
+};
+
+template <typename Archive>
+void fields(Archive& archive, EntryLabel& label) {
+  archive(label.kernels, label.toolkit_version);
+}
+
+EntryLabel label_of(const CompileOutput& output);
+
+// Returns "cub::Reduce" for the symbol of cub::Reduce<float>(float*). Any symbol that it cannot read stays as
+// it is. A full demangler is not used, because a short symbol of a user's choice can make one write
+// gigabytes.
+std::string short_kernel_name(std::string_view symbol);
+
+}  // namespace kcache::core

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+
+#include "common/os/descriptor.hpp"
+#include "daemon/store/bundle_index.hpp"
+#include "daemon/store/tier.hpp"
+
+namespace kcache::core {
+
+// The bundles that the daemon serves from in place. It keeps only their indexes in memory, and checks each
+// entry when it reads it. So a bundle's size hardly matters, and one that changes on disk cannot give a wrong
+// hit.
+//
+// The Daemon owns it. It is thread-safe, and only the constructor, add_lists() and load_output() read the
+// disk.
+class ServedBundles {
+ public:
+  struct Report {
+    std::string path;
+    uint64_t entries = 0;
+    // This is empty if all is well.
+    std::string trouble;
+    BundleTargets targets;
+    std::string checksum;
+    std::vector<BundleToolkit> toolkits;
+  };
+
+  // A bundle that cannot be used is logged and skipped.
+  ServedBundles(const std::vector<std::string>& paths, uint64_t max_entry_bytes);
+
+  // Appends the lists that the bundles have for this request. One that `lists` has already is marked as
+  // trusted.
+  void add_lists(const Digest& request, ProbeLists& lists) const;
+  bool has_entry(const Digest& key) const;
+  // Returns null for a miss.
+  std::shared_ptr<const CompileOutput> load_output(const Digest& key) const;
+
+  uint64_t entries() const;
+  std::vector<BundleToolkit> toolkits() const;
+  std::vector<Report> reports() const;
+
+ private:
+  struct Bundle {
+    std::string path;
+    Descriptor file;
+    std::string checksum;
+    // This says why the bundle is skipped. Its index is empty then.
+    std::string refusal;
+    // Its rows are sorted by their result key.
+    BundleIndex index;
+    // This has the same rows, sorted by their request key.
+    std::vector<const BundleRow*> by_request;
+    mutable std::atomic<bool> has_damaged_entry = false;
+  };
+
+  static Result<> open(Bundle& bundle, uint64_t max_entry_bytes);
+  static std::optional<Entry> read(const Bundle& bundle, const BundleRow& row);
+
+  std::deque<Bundle> bundles_;
+};
+
+}  // namespace kcache::core
