@@ -85,7 +85,9 @@ if(NOT KCACHE_SANITIZE)
       client/cachectl/run_trace_test.cpp support/process_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json)
   # These search the C library's heap, which a sanitiser replaces.
-  add_tests(heap-tests SOURCES common/tools/nvrtc/compiler_heap_test.cpp common/tools/nvrtc/program_name_copies_test.cpp)
+  add_tests(heap-tests
+    SOURCES common/os/heap_test.cpp common/tools/nvrtc/compiler_heap_test.cpp
+      common/tools/nvrtc/program_name_copies_test.cpp)
   add_test(NAME IncludeCheck.FailsOnEachKindOfFault COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes_test.sh")
   # The oldest release, the default one and the newest. tests/toolkits/run.sh takes all.
   foreach(release 12.0 13.0 13.5)
