@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 #include <filesystem>
 
 #include "client/compilers/flags.hpp"
+#include "common/base/text.hpp"
 
 namespace kcache::core {
 namespace {
@@ -13,8 +13,7 @@ namespace {
 // Neither a shell nor a dependency file escapes these, so a folder that has no others is spelt one way only.
 bool is_path_letter(char letter) {
   constexpr std::string_view marks = "/._+-@~";
-  const bool is_ascii_letter = (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
-  return is_ascii_letter || (letter >= '0' && letter <= '9') || marks.find(letter) != std::string_view::npos;
+  return is_letter_or_digit(letter) || marks.find(letter) != std::string_view::npos;
 }
 
 // Returns whether the text starts with the folder, and does not go on with a longer name.
@@ -124,11 +123,10 @@ std::vector<std::string> HiddenFolders::mentioned_in(std::string_view bytes) con
   std::vector<std::string> stand_ins;
   for (size_t index = 0; index < real_.size(); ++index) {
     const std::string& folder = real_[index];
-    // memmem() is many times faster than find() for a text that starts with a slash.
     for (std::string_view rest = bytes; !rest.empty(); rest.remove_prefix(1)) {
-      const void* found = memmem(rest.data(), rest.size(), folder.data(), folder.size());
-      if (found == nullptr) break;
-      rest = {static_cast<const char*>(found), rest.end()};
+      const size_t at = position_of(rest, folder);
+      if (at == std::string_view::npos) break;
+      rest.remove_prefix(at);
       if (!starts_with_folder(rest, folder)) continue;
       stand_ins.push_back(stand_in(index));
       break;

@@ -49,8 +49,14 @@ size_t printable_length(std::string_view text) {
 
 }  // namespace
 
+size_t position_of(std::string_view text, std::string_view part) {
+  const void* found = text.empty() ? nullptr : memmem(text.data(), text.size(), part.data(), part.size());
+  if (found == nullptr) return std::string_view::npos;
+  return static_cast<size_t>(static_cast<const char*>(found) - text.data());
+}
+
 bool contains(std::string_view text, std::string_view part) {
-  return !text.empty() && memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
+  return position_of(text, part) != std::string_view::npos;
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -71,6 +77,11 @@ std::string lower_case(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
   return lower;
+}
+
+bool is_letter_or_digit(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+         (letter >= '0' && letter <= '9');
 }
 
 bool all_digits(std::string_view text) {

@@ -9,10 +9,14 @@ inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 // None of these depends on the locale.
 
+// Returns where the part first occurs in the text, or npos. Unlike find(), it stays fast if the part's first
+// letter is common in the text.
+size_t position_of(std::string_view text, std::string_view part);
 bool contains(std::string_view text, std::string_view part);
 std::string_view trimmed(std::string_view text);
 std::string_view without_byte_order_mark(std::string_view text);
 std::string lower_case(std::string_view text);
+bool is_letter_or_digit(char letter);
 bool all_digits(std::string_view text);
 bool has_nul(std::string_view text);
 // Returns the part of a path after its last slash.

@@ -1,16 +1,17 @@
 #include "common/request/kernel_symbols.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_set>
 
+#include "common/base/text.hpp"
 #include "common/request/file_set.hpp"
 
 namespace kcache::core {
 namespace {
 
 bool is_in_ptx_name(char letter) {
-  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-         (letter >= '0' && letter <= '9') || letter == '_' || letter == '$' || letter == '%';
+  return is_letter_or_digit(letter) || letter == '_' || letter == '$' || letter == '%';
 }
 
 // Removes the text up to and including the closing mark, or all of it if the mark is missing.
@@ -19,41 +20,49 @@ void skip_enclosed(std::string_view& text, std::string_view opening, std::string
   text.remove_prefix(at == std::string_view::npos ? text.size() : at + closing.size());
 }
 
-// Removes the next directive, name or number from the PTX and returns it. The result is empty at the end.
-// Comments and strings are skipped. In a string of PTX, a backslash has no special meaning.
-std::string_view take_word(std::string_view& ptx) {
-  while (!ptx.empty()) {
-    if (ptx.front() == '.' || is_in_ptx_name(ptx.front())) {
-      const std::string_view word(ptx.begin(), std::find_if_not(ptx.begin() + 1, ptx.end(), is_in_ptx_name));
-      ptx.remove_prefix(word.size());
-      return word;
-    }
-    if (ptx.starts_with("//")) {
-      skip_enclosed(ptx, "//", "\n");
-    } else if (ptx.starts_with("/*")) {
-      skip_enclosed(ptx, "/*", "*/");
-    } else if (ptx.starts_with('"')) {
-      skip_enclosed(ptx, "\"", "\"");
+// Returns the PTX with a space in place of each comment, string and division sign. In a string of PTX, a
+// backslash has no special meaning.
+std::string without_comments_and_strings(const std::string& ptx) {
+  std::string code;
+  code.reserve(ptx.size());
+  std::string_view rest = ptx.c_str();
+  while (true) {
+    // This runs for hits, and strcspn() is many times faster than find_first_of().
+    const size_t length = strcspn(rest.data(), "/\"");
+    code += rest.substr(0, length);
+    rest.remove_prefix(length);
+    if (rest.empty()) return code;
+    code += ' ';
+    if (rest.starts_with("//")) {
+      skip_enclosed(rest, "//", "\n");
+    } else if (rest.starts_with("/*")) {
+      skip_enclosed(rest, "/*", "*/");
+    } else if (rest.starts_with('"')) {
+      skip_enclosed(rest, "\"", "\"");
     } else {
-      ptx.remove_prefix(1);
+      rest.remove_prefix(1);
     }
   }
-  return {};
 }
 
-std::vector<std::string> symbols_in_ptx(std::string_view ptx) {
+std::vector<std::string> symbols_in_ptx(const std::string& ptx) {
+  constexpr std::string_view directive = ".entry";
+  const std::string code = without_comments_and_strings(ptx);
   std::vector<std::string> symbols;
   // A kernel may be declared before it is defined.
   std::unordered_set<std::string_view> seen;
-  std::string_view previous;
-  for (std::string_view word = take_word(ptx); !word.empty(); word = take_word(ptx)) {
-    if (word == ".entry" && previous != ".extern") {
-      const std::string_view name = take_word(ptx);
-      if (!name.empty() && seen.insert(name).second) symbols.emplace_back(name);
-    }
-    previous = word;
+  std::string_view rest = code;
+  while (true) {
+    const size_t at = position_of(rest, directive);
+    if (at == std::string_view::npos) return symbols;
+    const bool is_extern = trimmed(rest.substr(0, at)).ends_with(".extern");
+    rest.remove_prefix(at + directive.size());
+    const bool is_longer_word = !rest.empty() && is_in_ptx_name(rest.front());
+    if (is_extern || is_longer_word) continue;
+    rest = trimmed(rest);
+    const std::string_view name(rest.begin(), std::find_if_not(rest.begin(), rest.end(), is_in_ptx_name));
+    if (!name.empty() && seen.insert(name).second) symbols.emplace_back(name);
   }
-  return symbols;
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstring>
 
 #include "common/base/text.hpp"
@@ -12,10 +11,6 @@
 
 namespace kcache::core {
 namespace {
-
-bool is_letter_or_digit(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0;
-}
 
 char as_in_symbol(char letter) {
   return is_letter_or_digit(letter) ? letter : '_';

@@ -32,8 +32,13 @@ TEST(KernelSymbols, OfPtxAreFoundInEveryLayoutThatPtxasTakes) {
     EXPECT_EQ(kernels_in(ptx), Names{"k$1"}) << ptx;
 }
 
+TEST(KernelSymbols, OfPtxAreNotTakenFromLongerWords) {
+  EXPECT_EQ(kernels_in(".section .entry_points { .b32 8/2 }\n.entry k() { ret; }"), Names{"k"});
+}
+
 TEST(KernelSymbols, OfPtxLeaveOutDeclarations) {
   EXPECT_EQ(kernels_in(".extern .entry elsewhere();\n"
+                       ".extern /* in a library */ .entry elsewhere_too();\n"
                        ".visible .entry child();\n"
                        ".visible .entry child() { ret; }\n"),
             Names{"child"});
