@@ -70,18 +70,16 @@ void add_driver_and_scope_reasons(const v1::Targets& targets, std::vector<std::s
   }
 }
 
+void add_arch_reason(const v1::Targets& targets, const std::string& own, std::vector<std::string>& reasons) {
+  if (const Unfit unfit = for_other_archs(targets, own); unfit.entries > 0)
+    reasons.push_back(unfit.text("") + ", but the first GPU here is " + own);
+}
+
 void print_bundle_notes(const v1::StatusResponse::Bundle& bundle) {
   if (!bundle.trouble().empty()) return print_note(bundle.path() + ": " + bundle.trouble());
-  if (bundle.entries() == 0) return print_note(bundle.path() + ": the bundle has no entries");
-  // A bundle may well be for several drivers, so this is worth a note only if nothing in it can hit. The GPU
-  // is not looked at, as that would delay the job's start.
-  const v1::Targets& targets = bundle.targets();
-  const uint64_t unfit_supplied =
-      targets.refuses_supplied() ? targets.supplied() : targets.supplied_in_other_scopes();
-  if (for_other_drivers(targets).entries + unfit_supplied < bundle.entries()) return;
-  std::vector<std::string> reasons;
-  add_driver_and_scope_reasons(targets, reasons);
-  for (const std::string& reason : reasons) print_note(bundle.path() + ": " + reason);
+  // The GPU is not looked at, as that would delay the job's start.
+  for (const std::string& reason : reasons_why_nothing_hits(bundle, std::nullopt))
+    print_note(bundle.path() + ": " + reason);
 }
 
 }  // namespace
@@ -89,10 +87,21 @@ void print_bundle_notes(const v1::StatusResponse::Bundle& bundle) {
 std::vector<std::string> reasons_not_to_hit(const v1::Targets& targets) {
   std::vector<std::string> reasons;
   add_driver_and_scope_reasons(targets, reasons);
-  if (const auto own = current_arch()) {
-    if (const Unfit unfit = for_other_archs(targets, *own); unfit.entries > 0)
-      reasons.push_back(unfit.text("") + ", but the first GPU here is " + *own);
-  }
+  if (const auto own = current_arch()) add_arch_reason(targets, *own, reasons);
+  return reasons;
+}
+
+std::vector<std::string> reasons_why_nothing_hits(const v1::StatusResponse::Bundle& bundle,
+                                                  const std::optional<std::string>& arch) {
+  if (bundle.entries() == 0) return {"the bundle has no entries"};
+  const v1::Targets& targets = bundle.targets();
+  const uint64_t unfit_supplied =
+      targets.refuses_supplied() ? targets.supplied() : targets.supplied_in_other_scopes();
+  std::vector<std::string> reasons;
+  if (for_other_drivers(targets).entries + unfit_supplied >= bundle.entries())
+    add_driver_and_scope_reasons(targets, reasons);
+  if (arch && for_other_archs(targets, *arch).entries >= bundle.entries())
+    add_arch_reason(targets, *arch, reasons);
   return reasons;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,11 @@ namespace kcache::core {
 
 // Returns a sentence for each reason why entries of a bundle cannot hit on this machine.
 std::vector<std::string> reasons_not_to_hit(const v1::Targets& targets);
+
+// Returns the reasons only if no entry can hit, because a bundle may well be for several kinds of machine.
+// `arch` is that of this machine's GPU, if it is known.
+std::vector<std::string> reasons_why_nothing_hits(const v1::StatusResponse::Bundle& bundle,
+                                                  const std::optional<std::string>& arch);
 
 // Does nothing unless KCACHE_BUNDLES is set. It then starts the personal daemon if no daemon answers, and
 // prints a note for each bundle that is not served, is damaged, or has nothing that can hit here.

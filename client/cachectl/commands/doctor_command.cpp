@@ -4,20 +4,36 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/commands/toolkit_report.hpp"
 #include "client/core/cache_client.hpp"
 #include "client/gpu/driver.hpp"
 #include "client/gpu/driver_version.hpp"
 #include "client/process/process_context.hpp"
+#include "client/toolkit/own_toolkit.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
+#include "common/files/file_observer.hpp"
 #include "common/os/install_layout.hpp"
 #include "common/os/unix_socket.hpp"
+#include "common/tools/list/tool_list.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
+#include "common/tools/tool_keys.hpp"
 
 namespace kcache::core {
 namespace {
+
+// Returns the key of the tool's toolkit in $CUDA_HOME, or nothing if there is none.
+std::optional<Digest> key_of_own_toolkit(const std::string& tool_name) {
+  const Tool* tool = find_tool(all_tools(), &ToolInfo::name, tool_name);
+  if (tool == nullptr) return std::nullopt;
+  const auto own = OwnToolkit::find(*tool, "");
+  if (!own || !own->files() || own->files()->empty()) return std::nullopt;
+  std::vector<ToolkitFile> files = *own->files();
+  for (ToolkitFile& file : files) file.seen = FileObserver().observe(file.readable_path(), true);
+  return toolkit_key(*tool, files);
+}
 
 // Runs the checks of "cachectl doctor" and collects their results, each with advice on how to fix it.
 // run_doctor() owns it and uses it on the main thread.
@@ -201,19 +217,29 @@ class Doctor {
                 "Replace the file, or let the daemon read it, and restart the daemon");
         continue;
       }
-      ok("bundle", bundle.path() + " has " + counted(bundle.entries(), "entry", "entries"));
+      const auto arch = current_arch();
+      const auto reasons = reasons_why_nothing_hits(bundle, arch ? std::optional(*arch) : std::nullopt);
+      for (const std::string& reason : reasons)
+        warn("bundle", bundle.path() + ": " + reason, "Nothing in it can hit here. Make the bundle again");
+      if (reasons.empty())
+        ok("bundle", bundle.path() + " has " + counted(bundle.entries(), "entry", "entries"));
       for (const auto& needed : bundle.toolkits()) {
-        const bool is_known =
-            std::ranges::count(status.toolkits(), needed.digest(), &v1::StatusResponse::Toolkit::digest) > 0;
-        const bool has_another =
-            std::ranges::count(status.toolkits(), needed.tool(), &v1::StatusResponse::Toolkit::tool) > 0;
-        if (is_known || !has_another) continue;
-        warn(
-            "bundle",
-            bundle.path() + " was made by " + toolkit_name(needed) + ", but the daemon compiles with another",
-            "Only programs that have exactly that toolkit hit. If none has, make the bundle again");
+        if (!compiles_with_another(needed, status)) continue;
+        warn("bundle",
+             bundle.path() + " was made by " + toolkit_name(needed) +
+                 ", but this machine compiles with another",
+             "Only programs that have exactly that toolkit hit. If none has, make the bundle again");
       }
     }
+  }
+
+  // The toolkit in $CUDA_HOME comes first, because a daemon that serves bundles may hold no toolkit at all.
+  static bool compiles_with_another(const v1::StatusResponse::Toolkit& needed,
+                                    const v1::StatusResponse& status) {
+    if (const auto own = key_of_own_toolkit(needed.tool())) return own->view() != needed.digest();
+    using Toolkit = v1::StatusResponse::Toolkit;
+    return std::ranges::count(status.toolkits(), needed.digest(), &Toolkit::digest) == 0 &&
+           std::ranges::count(status.toolkits(), needed.tool(), &Toolkit::tool) > 0;
   }
 
   void check_cluster(const v1::StatusResponse& status) {

@@ -155,6 +155,34 @@ TEST_F(ServedBundle, IsSaidNotToHitOrNotToBeServed) {
   EXPECT_THAT(run(under_cache(job(request, "old"))).err, HasSubstr("old: the bundle has no entries"));
 }
 
+TEST_F(ServedBundle, ThatCannotHitIsAWarningOfDoctor) {
+  compile(numbered(1));
+  report({"export", "of-this-driver"});
+  report({"purge", "--all"});
+  report({"export", "empty"});
+  const std::string any = bundle_of("any", {numbered(1)});
+  restart_daemon({"--match-driver=false", "--bundle", path("of-this-driver"), "--bundle", path("empty"),
+                  "--bundle", any});
+  const std::string checks = cachectl({"doctor"}).out;
+  EXPECT_THAT(checks, ::testing::ContainsRegex("warning +bundle +[^\n]*of-this-driver: [^\n]*match_driver"));
+  EXPECT_THAT(checks, ::testing::ContainsRegex("warning +bundle +[^\n]*empty: the bundle has no entries"));
+  EXPECT_THAT(checks, ::testing::ContainsRegex("ok +bundle +" + any));
+  // cachectl remembers the version of a driver's file, and other tests give the original another version.
+  fs::copy(built("../tests/gpu_driver"), "driver");
+  Launch doctor = cachectl_launch({"doctor"});
+  doctor.environment["LD_LIBRARY_PATH"] = path("driver");
+  doctor.environment["STAND_IN_GPUS"] = "86";
+  EXPECT_THAT(run(doctor).out, HasSubstr(any + ": 1 entry is for sm_90, but the first GPU here is sm_86"));
+}
+
+TEST_F(ServedBundle, OfAnotherToolkitIsAWarningOfDoctorAlsoIfTheDaemonLacksTheCallers) {
+  restart_daemon({"--bundle", bundle_of("bundle", {numbered(1)})});
+  Launch doctor = cachectl_launch({"doctor"});
+  EXPECT_THAT(run(doctor).out, Not(HasSubstr("compiles with another")));
+  doctor.environment["CUDA_HOME"] = patched_copy("other", "1");
+  EXPECT_THAT(run(doctor).out, HasSubstr("compiles with another"));
+}
+
 TEST_F(ServedBundle, LeavesTheMachinesToolkitForARequestThatNamesNoneAndKeepsItFromThenOn) {
   const Launch daemon{{built("kcached"), "--socket", socket(), "--store", path("other"), "--adopt", "anyone",
                        "--bundle", bundle_of("bundle", {numbered(1)})},
