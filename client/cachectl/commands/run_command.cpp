@@ -98,6 +98,17 @@ std::string content_or_empty(const std::string& path) {
   return content ? std::move(*content) : "";
 }
 
+void pass_recording_to_outer_run(const std::string& folder, const std::string& outer_folder) {
+  append_to_outer_run(outer_folder + run_own_caches_file, content_or_empty(folder + run_own_caches_file));
+  std::error_code error;
+  for (const auto& file : fs::directory_iterator(folder + run_requests_folder, error)) {
+    // A file of the same name holds the same request.
+    fs::copy_file(file, fs::path(outer_folder + run_requests_folder) / file.path().filename(), error);
+    if (error && error != std::errc::file_exists)
+      return print_note(system_failure("cannot add to the outer run's recording", error.value()).message);
+  }
+}
+
 }  // namespace
 
 int run_under_cache(const RunArguments& arguments, bool json) {
@@ -112,11 +123,13 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   if (!temporary) return fail(temporary.error(), json);
   const std::string& folder = temporary->path();
   static_cast<void>(write_file(folder + run_events_file, ""));
-  if (records) {
+  const std::string outer_folder = redirect_reports(run_folder_variable, folder);
+  const bool outer_records =
+      !outer_folder.empty() && access((outer_folder + run_requests_folder).c_str(), W_OK) == 0;
+  if (records || outer_records) {
     mkdir((folder + run_requests_folder).c_str(), 0700);
     static_cast<void>(write_file(folder + run_own_caches_file, ""));
   }
-  const std::string outer_folder = redirect_reports(run_folder_variable, folder);
   const std::string slices_file = folder + "/slices";
   std::string outer_slices_file;
   if (traces) {
@@ -134,6 +147,7 @@ int run_under_cache(const RunArguments& arguments, bool json) {
 
   const std::string events = content_or_empty(folder + run_events_file);
   if (!outer_folder.empty()) append_to_outer_run(outer_folder + run_events_file, events);
+  if (outer_records) pass_recording_to_outer_run(folder, outer_folder);
   if (traces) {
     const std::string slices = content_or_empty(slices_file);
     if (!outer_slices_file.empty()) append_to_outer_run(outer_slices_file, slices);
@@ -141,8 +155,10 @@ int run_under_cache(const RunArguments& arguments, bool json) {
     if (const auto saved = write_file(arguments.trace, timeline_text(job, slices)); !saved)
       print_note(saved.error().message);
   }
-  for (const std::string& warning : hidden_compile_warnings(content_or_empty(folder + run_own_caches_file)))
-    print_note(warning);
+  if (records) {
+    for (const std::string& warning : hidden_compile_warnings(content_or_empty(folder + run_own_caches_file)))
+      print_note(warning);
+  }
   if (arguments.summary) print_run_summary(events, json);
   const Result<> written = records ? write_manifest(folder, arguments.record) : Result<>();
   // A signal that end_like() raises would keep the folder's destructor from running.

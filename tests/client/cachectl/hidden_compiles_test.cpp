@@ -36,6 +36,12 @@ TEST_F(HiddenCompiles, OfCudaCoreAreCountedToo) {
               HasSubstr("1 kernel that cuda.core took from its own cache in " + path("own cache") + ". "));
 }
 
+TEST_F(HiddenCompiles, UnderAnotherRunInsideAreCountedOnceByTheRunThatRecords) {
+  ASSERT_EQ(run(using_cache("cupy", 1)).status, 0);
+  EXPECT_THAT(record(under_cache(using_cache("cupy", 2), {"--trace", "trace.json"})),
+              ::testing::MatchesRegex("cachectl: warning: the recording lacks 1 kernel [^\n]*\n"));
+}
+
 TEST_F(HiddenCompiles, AreNotThoseThatAnotherProcessOfTheJobHasCompiled) {
   Launch twice = using_cache("cupy", 2);
   twice.command = Strings{"/bin/sh", "-c", R"("$@" && "$@")", "sh"} + twice.command;

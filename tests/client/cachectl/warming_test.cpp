@@ -53,6 +53,18 @@ TEST_F(Warming, FromARecordedRunLeavesThatRunNothingToCompile) {
   EXPECT_EQ(report({"warm", "run.toml", "--driver", "none", "--arch", "80,86"})["compiled"], 2);
 }
 
+TEST_F(Warming, FromARecordedRunCoversWhatRanUnderAnotherRunInside) {
+  Launch program = direct_launch(numbered(1));
+  program.environment["KCACHE_SOCKET"] = socket();
+  ASSERT_EQ(run(under_cache(program, {"--record", "plain.toml"})).status, 0);
+  for (const Strings& inner : {Strings{"--summary"}, {"--trace", "trace.json"}, {"--record", "inner.toml"}}) {
+    write("outer.toml", "");
+    ASSERT_EQ(run(under_cache(under_cache(program, inner), {"--record", "outer.toml"})).status, 0);
+    EXPECT_EQ(read("outer.toml"), read("plain.toml")) << inner[0];
+  }
+  EXPECT_EQ(read("inner.toml"), read("plain.toml"));
+}
+
 TEST_F(Warming, ABundleMovesEntriesToAnotherNode) {
   write("include/value.h", define_value(1));
   const Request including = request_for("k.cu", value_kernel("#include <value.h>"), {"-Iinclude"});
