@@ -108,7 +108,11 @@ bool is_run_traced() {
 }
 
 TraceSlice::TraceSlice(const Request& request) {
-  if (is_run_traced()) *this = TraceSlice(request.tool->info().name, request.tool->entry_name(request));
+  if (!is_run_traced()) return;
+  *this = TraceSlice(request.tool->info().name, request.tool->entry_name(request));
+  // The guess stays if the request ends without any code.
+  if (const std::string_view guess = request.tool->guess_kernel_name(request); !guess.empty())
+    record_->kernels.emplace_back(guess.substr(0, max_traced_text_bytes));
 }
 
 TraceSlice::TraceSlice(std::string_view tool, std::string_view name) {
@@ -176,7 +180,7 @@ void TraceSlice::end(const Compiled& compiled) {
   if (compiled.bypass) set_bypass(*compiled.bypass);
   if (compiled.key) record_->key = compiled.key->hex();
   record_->has_failed = compiled.output.status != status_success;
-  record_->kernels = first_kernels(compiled.output);
+  if (!record_->has_failed) record_->kernels = first_kernels(compiled.output);
   add_daemon_spans(*record_, compiled.spans);
   write_end();
 }

@@ -40,6 +40,8 @@ void EntryBuilder::build(Parts parts, std::function<void(const Product&, bool is
                      entry =
                          Entry{product.key, std::move(info), parts.probes, {}, product.output}]() mutable {
     record_provenance(resolved, outcomes, entry);
+    if (entry.info.failed && has_made_up_name(entry.info))
+      entry.guessed_kernel = resolved.tool().guess_kernel_name(*resolved.request);
     return std::move(entry);
   };
   auto on_stored = [this, product, user = resolved.user,

@@ -36,7 +36,7 @@ std::string short_kernel_name(std::string_view symbol) {
   return name.empty() ? std::string(symbol) : name;
 }
 
-EntryLabel label_of(const CompileOutput& output) {
+EntryLabel label_of(const CompileOutput& output, std::string_view guessed_kernel) {
   std::set<std::string> names;
   size_t bytes = 0;
   for (const std::string& symbol : symbols_to_show(output)) {
@@ -44,6 +44,8 @@ EntryLabel label_of(const CompileOutput& output) {
     if (is_new) bytes += name->size() + sizeof(uint64_t);
     if (bytes > max_label_bytes) break;
   }
+  if (names.empty() && !guessed_kernel.empty())
+    names.emplace(guessed_kernel.substr(0, max_kernel_name_bytes));
   return {{names.begin(), names.end()}, output.toolkit_version};
 }
 

@@ -4,8 +4,8 @@
 
 namespace kcache::core {
 
-// Holds what lets a person recognise an entry. All of it comes from the entry's output, so a store that lacks
-// an entry's label makes it when it is first asked for.
+// Holds what lets a person recognise an entry. A store that lacks an entry's label makes it from the
+// entry's output when it is first asked for.
 struct EntryLabel {
   // These are sorted. They have their namespaces, but no template arguments and no parameters.
   std::vector<std::string> kernels;
@@ -17,7 +17,8 @@ void fields(Archive& archive, EntryLabel& label) {
   archive(label.kernels, label.toolkit_version);
 }
 
-EntryLabel label_of(const CompileOutput& output);
+// The guess, if there is one, stands in for the kernels of an output that has none.
+EntryLabel label_of(const CompileOutput& output, std::string_view guessed_kernel = {});
 
 // Returns "cub::Reduce" for the symbol of cub::Reduce<float>(float*). Any symbol that it cannot read stays as
 // it is. A full demangler is not used, because a short symbol of a user's choice can make one write

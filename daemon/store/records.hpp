@@ -116,6 +116,8 @@ struct Entry {
   PathList probes;
   Provenance provenance;
   std::shared_ptr<const CompileOutput> output;
+  // A failed compile has no kernels, so its label gets this guess. Bundles and the cluster do not carry it.
+  std::string guessed_kernel = {};
 };
 
 // Returns the output for any number of owners. A large one is never freed on the event loop.

@@ -192,7 +192,7 @@ Result<> Store::put(Entry entry, uid_t owner) {
   const std::shared_ptr<const CompileOutput>& output = entry.output;
   std::string sealed = seal(key, *output);
   std::string encoded_provenance = encode_record(entry.provenance);
-  std::string label = encode_record(label_of(*output));
+  std::string label = encode_record(label_of(*output, entry.guessed_kernel));
   info.owners = {owner};
   info.size = sealed.size() + encoded_provenance.size() + entry.probes.packed().size() + info.name.size() +
               index_bytes;

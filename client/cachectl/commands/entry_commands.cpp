@@ -32,8 +32,8 @@ std::string or_dash(const std::string& text) {
 // Returns the entry's first kernels, or the program's name if it has none.
 std::string title_of(const v1::EntryInfo& entry) {
   constexpr int max_shown_kernels = 3;
-  if (entry.kernels().empty()) return or_dash(entry.name()) + (entry.failed() ? " (does not compile)" : "");
-  std::string title = entry.kernels(0);
+  std::string title = entry.kernels().empty() ? or_dash(entry.name()) : entry.kernels(0);
+  if (entry.failed()) return title + " (does not compile)";
   for (int index = 1; index < std::min(entry.kernels_size(), max_shown_kernels); ++index)
     title += ", " + entry.kernels(index);
   if (entry.kernels_size() > max_shown_kernels)

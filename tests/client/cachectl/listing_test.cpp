@@ -40,6 +40,18 @@ TEST_F(Listing, ShowsKernelsToolToolkitOwnerAndHitsAlsoAfterARestart) {
                                        version + " +hidden, math::scale, plain\n"));
 }
 
+TEST_F(Listing, NamesAProgramThatDoesNotCompileAfterAKernelIfItsOwnNameSaysNothing) {
+  compile(request_for("default_program", "__global__ void alpha() { undeclared; }"));
+  compile(request_for("mine.cu", "__global__ void beta() { undeclared; }"));
+  compile(request_for("default_program", "__global__ void \xff\x1b() {}"));
+  restart_daemon();
+  const std::string list = cachectl({"list"}).out;
+  for (const std::string title : {"alpha", "mine.cu", "\\xff\\x1b"})
+    EXPECT_THAT(list, HasSubstr(" " + title + " (does not compile)\n"));
+  EXPECT_EQ(listed({"--name", "alpha"}), Strings{"alpha"});
+  EXPECT_EQ(report({"list"})["entries"].size(), 3U);
+}
+
 TEST_F(Listing, AndPurgingSelectByKernelToolAndToolkit) {
   for (const char* kernel : {"alpha", "beta", "gamma"}) compile(named("default_program", kernel));
   Request patched = named("default_program", "delta");

@@ -166,6 +166,14 @@ kcache.compile(source, name="default_program", arch="sm_90", options=["-dlto"], 
   EXPECT_THAT(titles, ElementsAre("mine.cu", "scale", "scale", "scale", "scale", "scale"));
 }
 
+TEST_F(RunTrace, NamesAKernelOfANamelessProgramThatDoesNotCompile) {
+  trace(python(R"(
+import contextlib
+with contextlib.suppress(kcache.Error):
+    kcache.compile("__global__ void scale() { undeclared; }", name="default_program", arch="sm_90"))"));
+  EXPECT_THAT(names_of("NVRTC"), ElementsAre("miss: scale"));
+}
+
 TEST_F(RunTrace, StaysValidJsonWhateverANameHolds) {
   const std::string name = "a\"b\\c\x1b\xff\xc3\xa9.cu";
   write(name, "");
