@@ -1,6 +1,5 @@
 #include "client/process/run_report.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -56,8 +55,7 @@ std::optional<Error> bypass_of(const Result<Compiled>& result) {
 }
 
 void append_events(const std::string& folder, const std::string& lines) {
-  const Descriptor events(open((folder + run_events_file).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  if (events) write_all(events.get(), lines);
+  try_append_to_file(folder + run_events_file, lines);
 }
 
 std::string saved_milliseconds(const Compiled& compiled) {

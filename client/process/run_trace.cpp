@@ -1,6 +1,5 @@
 #include "client/process/run_trace.hpp"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -44,10 +43,8 @@ const std::string& trace_file() {
   return known.compare_exchange_strong(file, found.get()) ? *found.release() : *file;
 }
 
-// One call of write() keeps the record apart from those of other processes.
 void append_to_trace(const TraceRecord& record) {
-  const Descriptor file(open(trace_file().c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  if (file) write_all(file.get(), encode_record(encode_record(record)));
+  try_append_to_file(trace_file(), encode_record(encode_record(record)));
 }
 
 std::string name_of_this_thread() {

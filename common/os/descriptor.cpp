@@ -100,6 +100,11 @@ Result<> write_file(const std::string& path, std::string_view content) {
   return system_failure("cannot write " + path, cause);
 }
 
+void try_append_to_file(const std::string& path, std::string_view bytes) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (file) write_all(file.get(), bytes);
+}
+
 Result<Descriptor> make_unnamed_file(const std::string& folder) {
   std::string path = folder + "/unnamed-XXXXXX";
   Descriptor file(mkostemp(path.data(), O_CLOEXEC));

@@ -47,6 +47,9 @@ short wait_for(int descriptor, short events, std::chrono::milliseconds timeout);
 
 Result<std::string> read_file(const std::string& path);
 Result<> write_file(const std::string& path, std::string_view content);
+// Adds the bytes to the end of a file that exists already, and ignores any failure. Processes may do so at
+// the same time, because the bytes go out in one call of write() unless the disk is full.
+void try_append_to_file(const std::string& path, std::string_view bytes);
 
 // Creates a file in the folder. The file has no name, so it disappears when it is closed.
 Result<Descriptor> make_unnamed_file(const std::string& folder);

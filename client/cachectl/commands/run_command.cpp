@@ -87,19 +87,13 @@ std::string redirect_reports(const char* variable, const std::string& place) {
   return outer;
 }
 
-// When one "cachectl run" runs under another, the outer one gets the reports to the inner one too.
-void append_to_outer_run(const std::string& outer_file, const std::string& reports) {
-  const Descriptor file(open(outer_file.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  write_all(file.get(), reports);
-}
-
 std::string content_or_empty(const std::string& path) {
   auto content = read_file(path);
   return content ? std::move(*content) : "";
 }
 
 void pass_recording_to_outer_run(const std::string& folder, const std::string& outer_folder) {
-  append_to_outer_run(outer_folder + run_own_caches_file, content_or_empty(folder + run_own_caches_file));
+  try_append_to_file(outer_folder + run_own_caches_file, content_or_empty(folder + run_own_caches_file));
   std::error_code error;
   for (const auto& file : fs::directory_iterator(folder + run_requests_folder, error)) {
     // A file of the same name holds the same request.
@@ -146,11 +140,12 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   const TracedJob job{arguments.command.front(), start_us, trace_clock_us()};
 
   const std::string events = content_or_empty(folder + run_events_file);
-  if (!outer_folder.empty()) append_to_outer_run(outer_folder + run_events_file, events);
+  // When one "cachectl run" runs under another, the outer one gets the reports to the inner one too.
+  if (!outer_folder.empty()) try_append_to_file(outer_folder + run_events_file, events);
   if (outer_records) pass_recording_to_outer_run(folder, outer_folder);
   if (traces) {
     const std::string slices = content_or_empty(slices_file);
-    if (!outer_slices_file.empty()) append_to_outer_run(outer_slices_file, slices);
+    if (!outer_slices_file.empty()) try_append_to_file(outer_slices_file, slices);
     // A trace only watches the job, so losing it does not change the exit status.
     if (const auto saved = write_file(arguments.trace, timeline_text(job, slices)); !saved)
       print_note(saved.error().message);
