@@ -14,6 +14,8 @@ inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 size_t position_of(std::string_view text, std::string_view part);
 bool contains(std::string_view text, std::string_view part);
 std::string_view trimmed(std::string_view text);
+// Returns the whole text if it has fewer bytes than that.
+std::string_view last_bytes(std::string_view text, size_t count);
 std::string_view without_byte_order_mark(std::string_view text);
 std::string lower_case(std::string_view text);
 bool is_letter_or_digit(char letter);

@@ -162,8 +162,7 @@ Result<> FileSource::add_probe(std::string_view path, const Offer& offer, TimePo
 
   held_bytes_ += bytes_per_probe + 2 * path.size();
   if (resolved_.request->trace) {
-    const std::string real_path = paths.to_real(path);
-    const std::string shown = real_path.substr(real_path.size() - std::min(real_path.size(), kibibyte));
+    const std::string shown(last_bytes(paths.to_real(path), kibibyte));
     held_bytes_ += 2 * shown.size();
     timeline_.add("fetch", shown, wanted_since, clock_.now());
   }

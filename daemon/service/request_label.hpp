@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/base/clock.hpp"
+#include "common/base/text.hpp"
 #include "daemon/base/caller.hpp"
 
 namespace kcache::core {
@@ -10,7 +11,7 @@ struct RequestLabel {
   // A long name keeps its end, which has the file's own name.
   void set_name(std::string_view whole) {
     constexpr size_t max_bytes = 200;
-    name = whole.substr(whole.size() - std::min(whole.size(), max_bytes));
+    name = last_bytes(whole, max_bytes);
   }
 
   uid_t uid = 0;

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include "common/base/text.hpp"
 #include "common/request/build_request.hpp"
 #include "daemon/base/large_value.hpp"
 
@@ -45,7 +46,7 @@ std::string use_row(const EntryInfo& info, const Digest& key) {
 }
 
 std::string_view use_in_row(std::string_view row) {
-  return row.substr(row.size() - std::min(row.size(), sizeof(uint64_t) + Digest::size));
+  return last_bytes(row, sizeof(uint64_t) + Digest::size);
 }
 
 std::string totals_row(const Account& account) {
@@ -99,7 +100,7 @@ std::string list_row(const Digest& request, const Digest& list) {
 }
 
 std::optional<Digest> key_in_row(std::string_view row) {
-  return Digest::from_bytes(row.substr(row.size() - std::min(row.size(), Digest::size)));
+  return Digest::from_bytes(last_bytes(row, Digest::size));
 }
 
 std::string seal(const Digest& key, const CompileOutput& output) {

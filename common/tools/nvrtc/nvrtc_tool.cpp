@@ -38,8 +38,7 @@ class NvrtcTool final : public Tool {
   // Generated sources end with their kernel, so only the end is searched.
   std::string_view guess_kernel_name(const Request& request) const override {
     constexpr size_t searched_bytes = 64 * 1024;
-    std::string_view text = nvrtc_input(request).source.text;
-    text.remove_prefix(text.size() - std::min(text.size(), searched_bytes));
+    std::string_view text = last_bytes(nvrtc_input(request).source.text, searched_bytes);
     constexpr std::string_view marker = "__global__ void ";
     const size_t start = text.rfind(marker);
     if (start == std::string_view::npos) return {};
