@@ -16,6 +16,7 @@
 
 #include "client/cachectl/daemons/exec_command.hpp"
 #include "client/cachectl/daemons/personal_store.hpp"
+#include "client/cachectl/daemons/store_folders.hpp"
 #include "client/transport/endpoints.hpp"
 #include "client/transport/grpc_connection.hpp"
 #include "common/base/text.hpp"
@@ -190,7 +191,7 @@ Result<bool> start_personal_daemon(const std::string& socket, const std::vector<
   if (!command) return command.error();
   const auto deadline = Clock::now() + start_timeout;
   for (;;) {
-    const auto lock = FileLock::acquire(*store + "/start.lock");
+    const auto lock = FileLock::acquire(*store + "/" + store_start_lock_name);
     if (is_listening(socket)) return false;
     // Two callers that name one socket may have chosen different stores, and so hold different locks.
     const bool is_starting = lock && !may_share_daemon(socket) && Clock::now() < deadline &&
@@ -198,7 +199,7 @@ Result<bool> start_personal_daemon(const std::string& socket, const std::vector<
     if (lock && !is_starting) {
       const bool is_linked = link_to_other_daemon(socket, *store);
       if (is_linked) return false;
-      return launch(*command, socket, *store + "/kcached.log", deadline);
+      return launch(*command, socket, *store + "/" + store_log_name, deadline);
     }
     if (!lock && (lock.error().code != ErrorCode::busy || Clock::now() > deadline)) return lock.error();
     std::this_thread::sleep_for(poll_period);

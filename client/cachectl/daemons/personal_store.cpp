@@ -127,15 +127,15 @@ Result<std::string> prepare_personal_store(bool may_share_daemon, bool has_bundl
 }
 
 std::string socket_in_store(const std::string& store, const std::string& personal_socket) {
-  const std::string folder = store + "/run";
+  const std::string folder = store + "/" + store_socket_folder_name;
   if (!claim_folder(folder)) return "";
-  std::string socket = folder + "/kcached.sock";
+  std::string socket = folder + "/" + store_socket_name;
   if (!socket_address(socket)) {
     // The path is too long for a socket, so each job reaches the folder through a link of its own.
     const std::string link = fs::path(personal_socket).replace_extension("run");
     std::error_code error;
     fs::create_directory_symlink(folder, link, error);
-    socket = link + "/kcached.sock";
+    socket = link + "/" + store_socket_name;
     if (!fs::equivalent(link, folder, error) || !socket_address(socket)) return "";
   }
   // Not every file system can hold a socket.

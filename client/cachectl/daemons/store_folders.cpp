@@ -27,8 +27,8 @@ constexpr size_t max_removed_stores = 16;
 
 // These are the parts of a personal store, apart from its locks. The two by which a store is recognised come
 // last, so that a removal which is interrupted can be finished later.
-constexpr const char* store_parts[] = {"toolkits", "rocksdb.damaged", "rocksdb",
-                                       "run",      "kcached.log",     "FORMAT"};
+constexpr const char* store_parts[] = {"toolkits",     "rocksdb.damaged", "rocksdb", store_socket_folder_name,
+                                       store_log_name, "FORMAT"};
 
 // A file system that is not in this list may be one that other machines mount too.
 bool is_on_local_disk(const fs::path& folder) {
@@ -74,7 +74,7 @@ bool is_own_and_in_place(const fs::path& path) {
 bool is_personal_store(const fs::path& store) {
   std::error_code error;
   const std::string format_file = store.string() + store_format_file;
-  if (!is_own_and_in_place(store) || !fs::is_regular_file(store / "kcached.log", error) ||
+  if (!is_own_and_in_place(store) || !fs::is_regular_file(store / store_log_name, error) ||
       !fs::is_regular_file(format_file, error))
     return false;
   const auto text = read_file(format_file);
@@ -93,7 +93,7 @@ std::vector<fs::path> paths_in(const fs::path& folder) {
 // A daemon changes the store's own folder when it starts and stops, and the database's files while it serves.
 fs::file_time_type last_use_of(const fs::path& store) {
   std::vector<fs::path> paths = paths_in(store / "rocksdb");
-  paths.insert(paths.end(), {store, store / "kcached.log"});
+  paths.insert(paths.end(), {store, store / store_log_name});
   auto last = fs::file_time_type::min();
   std::error_code error;
   for (const fs::path& path : paths) last = std::max(last, fs::last_write_time(path, error));
@@ -115,7 +115,8 @@ bool has_open_database(const fs::path& store) {
 // named. Another container could neither reach such a daemon nor open its store. The same goes for a daemon
 // on the other side of an NFS export, whose lock on its socket does not show on this side.
 bool is_held_out_of_reach(const fs::path& store) {
-  return has_open_database(store) && !FileLock::is_held(socket_lock_path(store / "run/kcached.sock"));
+  return has_open_database(store) &&
+         !FileLock::is_held(socket_lock_path(store / store_socket_folder_name / store_socket_name));
 }
 
 // Returns the store that was used last, among those that this host can use too.
@@ -143,7 +144,7 @@ bool has_all_parts_in_place(const fs::path& store) {
 // Returns false if a daemon has the store, or is being started on it.
 bool remove_parts_under_lock(const fs::path& store) {
   if (has_open_database(store)) return false;
-  const auto start_lock = FileLock::acquire(store / "start.lock");
+  const auto start_lock = FileLock::acquire(store / store_start_lock_name);
   if (!start_lock) return false;
   const auto lock = FileLock::acquire(store / "lock");
   if (!lock) return false;

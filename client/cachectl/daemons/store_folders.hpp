@@ -9,6 +9,12 @@
 // is known to be local, because only there does a store's lock keep out every other daemon.
 namespace kcache::core {
 
+// A personal store has these parts besides those of every store.
+inline constexpr const char* store_log_name = "kcached.log";
+inline constexpr const char* store_start_lock_name = "start.lock";
+inline constexpr const char* store_socket_folder_name = "run";
+inline constexpr const char* store_socket_name = "kcached.sock";
+
 // Returns the store to use, which may not exist yet. A store that has this host's name comes first, so that
 // every store of an earlier release is found as before. Any other host name gets the user's default store,
 // which a link beside the stores names. No store is ever moved, as an earlier release may still look for it.
