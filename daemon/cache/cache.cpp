@@ -18,7 +18,7 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisSt
       memo_(settings.trust_stat),
       entries_(store, loop),
       pool_(settings),
-      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop, &pool_)
+      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop, pool_)
                                  : nullptr),
       uploads_(settings, clock_, toolkits, loop),
       snapshots_(settings, clock_, snapshot_thread_, counters_),

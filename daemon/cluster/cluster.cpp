@@ -65,7 +65,7 @@ Result<std::unique_ptr<RedisStore>> Cluster::open_store(const Settings& settings
 }
 
 Cluster::Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop,
-                 const JobQueue* jobs)
+                 const JobQueue& jobs)
     : settings_(settings),
       clock_(clock),
       timeout_(settings.cluster_timeout),
@@ -193,18 +193,18 @@ void Cluster::check_lease(const Digest& request) {
       case LeaseWait::Verdict::give_up: return answer_waiters(request, {});
     }
   };
-  const bool with_offer = jobs_ != nullptr && jobs_->has_idle_workers(1);
+  const bool with_offer = jobs_.has_idle_workers(1);
   ask<LeaseState>([this, request, with_offer] { return store_.read_lease(request, with_offer); }, answer);
 }
 
 // Returns whether a worker is idle, beyond those that will be needed for the offers accepted so far.
 bool Cluster::has_spare_worker() const {
-  if (jobs_ == nullptr || !jobs_->has_idle_workers(1)) return false;
+  if (!jobs_.has_idle_workers(1)) return false;
   size_t promised = accepting_;
   for (const auto& [request, own] : leases_) {
     if (own.was_taken_over && own.lease.lock()->stage() == Stage::looking_up) ++promised;
   }
-  return jobs_->has_idle_workers(promised + 1);
+  return jobs_.has_idle_workers(promised + 1);
 }
 
 void Cluster::accept_offer(const Digest& request) {
@@ -286,7 +286,7 @@ void Cluster::tick() {
     accept_offer(request);
   }
   // Every job is queued for a moment, which is worth an offer only if it has to wait for another to end.
-  const bool makes_offers = is_up_ && jobs_ != nullptr && jobs_->backlogged();
+  const bool makes_offers = is_up_ && jobs_.backlogged();
   for (auto& [request, own] : leases_)
     set_offered(request, own, makes_offers && own.lease.lock()->stage() == Stage::queued);
   if (now >= next_upkeep_) start_upkeep(now);

@@ -35,9 +35,9 @@ class Cluster final : public SharedTier {
   // Returns null if the settings name no cluster. It is not an error if the cluster does not answer.
   static Result<std::unique_ptr<RedisStore>> open_store(const Settings& settings);
 
-  // `jobs` is this node's queue. Without it, the node neither makes nor accepts offers.
+  // `jobs` is this node's queue.
   Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop,
-          const JobQueue* jobs = nullptr);
+          const JobQueue& jobs);
 
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
@@ -95,7 +95,7 @@ class Cluster final : public SharedTier {
   const bool is_read_only_;
   RedisStore& store_;
   Executor& loop_;
-  const JobQueue* const jobs_;
+  const JobQueue& jobs_;
 
   // Lookups of the same key share one call to Redis.
   Callbacks<std::shared_ptr<const ProbeLists>> awaited_lists_;

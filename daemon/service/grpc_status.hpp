@@ -19,4 +19,9 @@ inline grpc::Status status_of(const Error& error) {
   }
 }
 
+// The calls that are still open when the daemon stops end with this status.
+inline grpc::Status stopping_status() {
+  return status_of({ErrorCode::unreachable, "kcached is stopping"});
+}
+
 }  // namespace kcache::core

@@ -82,8 +82,7 @@ class HealthWatchers {
   }
 
   void end(const std::shared_ptr<Watcher>& watcher) {
-    watcher->stream.WriteAndFinish(response_for(*watcher), {},
-                                   status_of({ErrorCode::unreachable, "kcached is stopping"}),
+    watcher->stream.WriteAndFinish(response_for(*watcher), {}, stopping_status(),
                                    EventLoop::tag([watcher](bool /*ok*/) {}));
   }
 

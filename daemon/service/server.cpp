@@ -96,7 +96,7 @@ class GrpcServer final : public Server {
     loop_.post([this] {
       stopping_ = true;
       watchers_.stop_serving();
-      for (const auto& call : Sessions(sessions_)) call->close(status_of(stopping_error()));
+      for (const auto& call : Sessions(sessions_)) call->close(stopping_status());
     });
     server_->Shutdown(std::chrono::system_clock::now() + shutdown_grace);
     admin_threads_.stop();
@@ -166,13 +166,11 @@ class GrpcServer final : public Server {
  private:
   using Sessions = std::unordered_set<std::shared_ptr<SessionCall>>;
 
-  static Error stopping_error() { return {ErrorCode::unreachable, "kcached is stopping"}; }
-
   void await_session() {
     std::make_shared<SessionCall>(loop_)->await(
         cache_service_, [this](const std::shared_ptr<SessionCall>& call) {
           await_session();
-          if (stopping_) return call->close(status_of(stopping_error()));
+          if (stopping_) return call->close(stopping_status());
           const auto peer = identify_peer(call->peer(), admin_address_);
           if (!peer) return call->close(status_of(peer.error()));
           auto connection = quotas_.take(peer->uid, Resource::connections);
