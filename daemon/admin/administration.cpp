@@ -164,8 +164,8 @@ Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_
 }
 
 void Administration::describe(const Peer& peer, const Digest& key, const EntryInfo& info,
-                              v1::EntryInfo& entry) const {
-  entry.set_tool(tool_of(info, toolkits_.list_with_bundled()));
+                              const Toolkits::List& toolkits, v1::EntryInfo& entry) const {
+  entry.set_tool(tool_of(info, toolkits));
   entry.set_supplied(info.is_supplied());
   entry.set_key(std::string(key.view()));
   entry.set_name(as_seen_by(peer, info).name.substr(0, max_name_bytes));
@@ -189,6 +189,7 @@ void Administration::describe(const Peer& peer, const Digest& key, const EntryIn
 
 Result<v1::ListResponse> Administration::list(const Peer& caller, const v1::ListRequest& request) const {
   const Peer peer = with_secret(caller, request.secret());
+  const Toolkits::List toolkits = toolkits_.list_with_bundled();
   const std::string& after = request.after_key();
   v1::ListResponse page;
   size_t page_bytes = 0;
@@ -197,7 +198,7 @@ Result<v1::ListResponse> Administration::list(const Peer& caller, const v1::List
     if (key.view() == after || !is_visible(info, peer)) return true;
     page.set_more(page_bytes > list_page_bytes);
     if (page.more()) return false;
-    describe(peer, key, info, *page.add_entries());
+    describe(peer, key, info, toolkits, *page.add_entries());
     page_bytes += page.entries().rbegin()->ByteSizeLong();
     return true;
   });
@@ -213,7 +214,7 @@ Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::Show
   const auto output = store_.load_output(entry->key);
   if (!output) return Error{ErrorCode::not_found, "the entry is damaged or has just been removed"};
   v1::ShowResponse shown;
-  describe(peer, entry->key, entry->info, *shown.mutable_entry());
+  describe(peer, entry->key, entry->info, toolkits_.list_with_bundled(), *shown.mutable_entry());
   shown.set_toolkit_version(output->toolkit_version);
   shown.set_cubin_bytes(output->cubin.size());
   shown.set_ptx_bytes(output->ptx.size());
@@ -265,9 +266,9 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
   if (!scanned) return scanned.error();
 
   v1::ExplainResponse explained;
-  describe(peer, entry->key, own, *explained.mutable_entry());
+  describe(peer, entry->key, own, toolkits_.list_with_bundled(), *explained.mutable_entry());
   if (!nearest) return explained;
-  describe(peer, nearest->key, nearest->info, *explained.mutable_nearest());
+  describe(peer, nearest->key, nearest->info, toolkits_.list_with_bundled(), *explained.mutable_nearest());
   explained.set_nearest_is_later(nearest->info.created_ns > own.created_ns);
   for (Entry* one : {&*entry, &*nearest}) {
     one->provenance = provenance_for(peer, *one, store_);
@@ -294,7 +295,7 @@ Result<v1::VerifyResponse> Administration::verify(const Peer& caller,
     page.set_entries(page.entries() + 1);
     if (store_.is_damaged(key)) {
       damaged.push_back(key);
-      describe(peer, key, info, *page.add_damaged());
+      describe(peer, key, info, toolkits_.list_with_bundled(), *page.add_damaged());
     }
     bytes += info.size;
     if (bytes > verify_page_bytes || damaged.size() == max_damaged_per_page)

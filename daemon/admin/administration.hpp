@@ -27,7 +27,8 @@ class Administration {
                                                    const v1::RemoveToolkitRequest& request) const;
 
  private:
-  void describe(const Peer& peer, const Digest& key, const EntryInfo& info, v1::EntryInfo& entry) const;
+  void describe(const Peer& peer, const Digest& key, const EntryInfo& info, const Toolkits::List& toolkits,
+                v1::EntryInfo& entry) const;
 
   Store& store_;
   Toolkits& toolkits_;
