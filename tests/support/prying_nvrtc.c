@@ -54,22 +54,6 @@ __attribute__((constructor)) static void when_loaded(void) {
 }
 
 /* NOLINTBEGIN(readability-identifier-naming) */
-int nvrtcVersion(int* major, int* minor) {
-  *major = 13;
-  *minor = 0;
-  return 0;
-}
-
-int nvrtcGetNumSupportedArchs(int* count) {
-  *count = 1;
-  return 0;
-}
-
-int nvrtcGetSupportedArchs(int* archs) {
-  *archs = 90;
-  return 0;
-}
-
 int nvrtcCreateProgram(void** program, const char* source) {
   snprintf(source_text, sizeof source_text, "%s", source);
   *program = source_text;
