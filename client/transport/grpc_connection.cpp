@@ -224,7 +224,7 @@ Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
   if (!socket_) return broken("was connected to by the parent process");
   const auto deadline = std::chrono::steady_clock::now() + silence;
   short ready = 0;
-  for (auto left = silence; ready == 0;) {
+  for (auto left = silence;;) {
     if (CancelScope::is_cancelled()) return CancelScope::error();
     if (auto sent = transmit(); !sent) return sent;
     const auto events = static_cast<short>(unsent_frames_.empty() ? POLLIN : POLLIN | POLLOUT);
@@ -233,10 +233,13 @@ Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
     poll(watched, watched_count, static_cast<int>(CancelScope::limit(left).count()));
     if (watched[1].revents != 0) on_watched_();
     ready = watched[0].revents;
-    if (ready == 0)
-      left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
-    fell_silent_ = ready == 0 && left.count() <= 0;
+    if (ready != 0) break;
+    // Only a poll that began after the deadline shows silence. This thread may have been held up since an
+    // earlier one, while the daemon answered.
+    fell_silent_ = left.count() <= 0;
     if (fell_silent_) return broken("has not answered for " + format_duration(silence));
+    left = std::max(std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now()),
+                    std::chrono::milliseconds(0));
   }
 
   if (ready == POLLOUT) return {};

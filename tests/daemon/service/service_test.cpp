@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "common/base/text.hpp"
@@ -209,6 +210,23 @@ TEST_F(Service, AnswersHealthChecksAndReflection) {
     EXPECT_THAT(must(connection->call(method, "\x22\x0fkcache.v1.Cache")), HasSubstr("ClientMessage"));
   }
   EXPECT_FALSE(connection->call("/kcache.v1.Admin/NoSuchMethod", ""));
+}
+
+// The client is held up here by its own callback, as it would be if its process were suspended.
+TEST_F(Service, IsNotTakenForDeadByAClientThatWasItselfHeldUpPastTheDeadline) {
+  constexpr std::chrono::milliseconds silence(500);
+  start_daemon();
+  daemon().signal(SIGSTOP);
+  const auto connection = must(GrpcConnection::open(socket()));
+  const Descriptor readable(eventfd(1, EFD_CLOEXEC));
+  connection->watch(readable.get(), [&] {
+    eventfd_t ignored = 0;
+    eventfd_read(readable.get(), &ignored);
+    daemon().signal(SIGCONT);
+    must(must(GrpcConnection::open(socket()))->call("/kcache.v1.Admin/Ping", ""));
+    std::this_thread::sleep_for(2 * silence);
+  });
+  EXPECT_EQ(must(connection->call("/grpc.health.v1.Health/Check", "", silence)), "\x08\x01");
 }
 
 TEST_F(Service, ChecksTheFilesThatItsSettingsNameAndFitsItsWorkersToTheirMemory) {
