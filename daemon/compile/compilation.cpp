@@ -122,10 +122,12 @@ bool Compilation::could_use(const Snapshot& snapshot) const {
 }
 
 void Compilation::leave(const Participant* participant) {
-  std::erase_if(waiters_, [&](const auto& waiter) { return waiter.get() == participant; });
+  waiters_.erase(participant);
   if (leader_.get() != participant) return;
   leader_.reset();
-  if (state_ == State::compiling) abandon();
+  if (state_ != State::compiling) return;
+  state_ = State::leaderless;
+  cancel_job();
 }
 
 // A leader that sends each file just in time never stalls, but holds up its waiters all the same. The
@@ -133,7 +135,7 @@ void Compilation::leave(const Participant* participant) {
 bool Compilation::is_leader_slow() const {
   if (waiters_.empty() || !files_.waiting_since()) return false;
   int doublings = 10;
-  for (const auto& waiter : waiters_) doublings = std::min(doublings, waiter->slow_leaders());
+  for (const auto& [key, waiter] : waiters_) doublings = std::min(doublings, waiter->slow_leaders());
   return time_held_up() > services_.settings.stall_timeout * (1 << doublings);
 }
 
@@ -145,6 +147,7 @@ Duration Compilation::time_held_up() const {
 }
 
 void Compilation::tick() {
+  if (state_ == State::leaderless) return abandon();
   if (state_ == State::over || !is_started()) return;
   const auto since = files_.waiting_since();
   const bool has_stalled = since && services_.clock.now() - *since > services_.settings.stall_timeout;
@@ -154,7 +157,7 @@ void Compilation::tick() {
     return abandon(&stall);
   }
   // The list is copied, as a waiter may leave.
-  for (const auto& waiter : std::vector(waiters_)) waiter->follow();
+  for (const auto& [key, waiter] : std::vector(waiters_.begin(), waiters_.end())) waiter->follow();
 }
 
 void Compilation::on_passed(const PathList& paths) {
@@ -252,7 +255,7 @@ void Compilation::conclude(Outcome outcome) {
   close();
   outcome_ = std::move(outcome);
   if (const auto leader = std::exchange(leader_, nullptr)) leader->follow();
-  for (const auto& waiter : std::exchange(waiters_, {})) waiter->follow();
+  for (const auto& [key, waiter] : std::exchange(waiters_, {})) waiter->follow();
 }
 
 // This is for a fault that lies with the leader's files or client. The waiters may fare better.
@@ -260,19 +263,23 @@ void Compilation::refuse_leader(Error error) {
   const auto self = shared_from_this();
   const auto waiters = std::exchange(waiters_, {});
   conclude(std::move(error));
-  for (const auto& waiter : waiters) waiter->start_over(nullptr);
+  for (const auto& [key, waiter] : waiters) waiter->start_over(nullptr);
 }
 
 void Compilation::abandon(const Interruption* interruption) {
   const auto self = shared_from_this();
   close();
   if (const auto leader = std::exchange(leader_, nullptr)) leader->start_over(interruption);
-  for (const auto& waiter : std::exchange(waiters_, {})) waiter->start_over(nullptr);
+  for (const auto& [key, waiter] : std::exchange(waiters_, {})) waiter->start_over(nullptr);
+}
+
+void Compilation::cancel_job() {
+  if (const auto job = std::exchange(job_, nullptr)) services_.jobs.cancel(resolved_.user, job);
 }
 
 void Compilation::close() {
   state_ = State::over;
-  if (const auto job = std::exchange(job_, nullptr)) services_.jobs.cancel(resolved_.user, job);
+  cancel_job();
   options_.snapshot.reset();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/base/keyed_queue.hpp"
 #include "daemon/base/timings.hpp"
 #include "daemon/compile/entry_builder.hpp"
 #include "daemon/compile/file_source.hpp"
@@ -64,11 +65,13 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
               std::shared_ptr<uint64_t> store_count);
 
   void start(CompileOptions options);
-  void join(std::shared_ptr<Participant> waiter) { waiters_.push_back(std::move(waiter)); }
+  void join(const std::shared_ptr<Participant>& waiter) { waiters_.push(waiter.get(), waiter); }
+  // If the leader leaves, the job ends at once, but the waiters start over only at the next tick. They are
+  // often about to leave too, and would otherwise all start over once for each that leaves.
   void leave(const Participant* participant);
   // Takes the leader's answer to Participant::fetch().
   void supply(std::optional<Fetched> wanted, std::vector<Fetched> guessed);
-  // Shows waiters the new probes, and gives up on a leader that has stalled.
+  // Shows waiters the new probes, and gives up on a leader that has stalled or left.
   void tick();
   // Has everyone start over.
   void abandon(const Interruption* interruption = nullptr);
@@ -88,8 +91,9 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
  private:
-  // While it is `compiling`, its job is queued or running.
-  enum class State { compiling, storing, over };
+  // While it is `compiling`, its job is queued or running. While it is `leaderless`, it has no job, but
+  // newcomers still join it, so that they do not take over ahead of those who have waited longer.
+  enum class State { compiling, leaderless, storing, over };
   class Relay;
 
   SnapshotUse plan_snapshots(const Digest& family);
@@ -105,6 +109,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   void store(CompileOutput output);
   void conclude(Outcome outcome);
   void refuse_leader(Error error);
+  void cancel_job();
   void close();
 
   const Services services_;
@@ -119,7 +124,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   bool had_slow_leader_ = false;
   std::shared_ptr<Job> job_;
   std::shared_ptr<Participant> leader_;
-  std::vector<std::shared_ptr<Participant>> waiters_;
+  KeyedQueue<const Participant*, std::shared_ptr<Participant>> waiters_;
   std::optional<Outcome> outcome_;
 
   const TimePoint queued_at_;

@@ -23,7 +23,8 @@ void WorkerPool::add_threads() {
 void WorkerPool::submit(uid_t user, std::shared_ptr<Job> job, bool heavy) {
   const Lock lock(mutex_);
   if (stopping_) return;
-  (heavy ? heavy_queue_ : queue_).push(user, {std::move(job), heavy, std::chrono::steady_clock::now()});
+  const Job* key = job.get();
+  (heavy ? heavy_queue_ : queue_).push(user, key, {std::move(job), heavy, std::chrono::steady_clock::now()});
   add_threads();
 
   changed_.notify_one();
@@ -32,7 +33,7 @@ void WorkerPool::submit(uid_t user, std::shared_ptr<Job> job, bool heavy) {
 void WorkerPool::cancel(uid_t user, const std::shared_ptr<Job>& job) {
   job->cancel();
   const Lock lock(mutex_);
-  for (auto* queue : {&queue_, &heavy_queue_}) queue->erase(user, {job});
+  for (auto* queue : {&queue_, &heavy_queue_}) queue->erase(user, job.get());
   changed_.notify_one();
 }
 

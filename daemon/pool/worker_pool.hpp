@@ -43,8 +43,6 @@ class WorkerPool final : public JobQueue {
  private:
   // A slot holds a job that is queued or running. The pool owns it, and guards it with its mutex.
   struct Slot {
-    bool operator==(const Slot& other) const { return job == other.job; }
-
     std::shared_ptr<Job> job;
     bool heavy = false;
     // This is when the job was queued, and then when it started.
@@ -64,8 +62,8 @@ class WorkerPool final : public JobQueue {
   mutable Mutex mutex_;
   Condition changed_;
   Settings settings_ KCACHE_GUARDED_BY(mutex_);
-  FairQueue<Slot> queue_ KCACHE_GUARDED_BY(mutex_);
-  FairQueue<Slot> heavy_queue_ KCACHE_GUARDED_BY(mutex_);
+  FairQueue<const Job*, Slot> queue_ KCACHE_GUARDED_BY(mutex_);
+  FairQueue<const Job*, Slot> heavy_queue_ KCACHE_GUARDED_BY(mutex_);
   // The oldest comes first.
   std::list<Slot> running_ KCACHE_GUARDED_BY(mutex_);
   bool stopping_ KCACHE_GUARDED_BY(mutex_) = false;

@@ -37,7 +37,7 @@ Error chunks_make_no_item() {
 Session::Session(const Services& services, const Peer& peer, std::function<void()> wake)
     : services_(services), peer_(peer), wake_(std::move(wake)) {}
 
-// The newest request is cancelled first, so that no waiter takes over from a leader only to be cancelled too.
+// The newest request is cancelled first, so that no waiter takes over an upload only to be cancelled too.
 Session::~Session() {
   while (!open_.empty()) cancel(open_.rbegin()->first);
 }

@@ -95,7 +95,8 @@ Result<> ToolkitUploads::offer(const Digest& key, Offer offer) {
   if (is_new && (uploads_.size() >= max_uploads || static_cast<size_t>(uploads_by_user) >= max_per_user)) {
     return Error{ErrorCode::busy, "too many toolkits are being added at once"};
   }
-  uploads_[key].offers.push_back(std::move(offer));
+  const Uploader* uploader = offer.uploader.get();
+  uploads_[key].offers.push(uploader, std::move(offer));
   if (is_new) begin(key);
   return {};
 }
@@ -146,7 +147,7 @@ void ToolkitUploads::leave(const Digest& key, const Uploader* uploader) {
   const auto known = uploads_.find(key);
   if (known == uploads_.end()) return;
   const bool was_first = known->second.offers.front().uploader.get() == uploader;
-  std::erase_if(known->second.offers, [&](const Offer& offer) { return offer.uploader.get() == uploader; });
+  known->second.offers.erase(uploader);
   if (was_first) begin(key);
 }
 
@@ -158,7 +159,7 @@ void ToolkitUploads::fail_first(const Digest& key, const Error& error) {
 
 void ToolkitUploads::end(const Digest& key, const Result<>& outcome) {
   const auto ended = uploads_.extract(key);
-  for (const Offer& offer : ended.mapped().offers) offer.uploader->adopted(outcome);
+  for (const auto& [uploader, offer] : ended.mapped().offers) offer.uploader->adopted(outcome);
 }
 
 void ToolkitUploads::promote(const Digest& key, std::shared_ptr<Uploader> uploader) {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <unordered_map>
 
 #include "common/request/items.hpp"
+#include "daemon/base/keyed_queue.hpp"
 #include "daemon/base/task_threads.hpp"
 #include "daemon/toolkits/toolkits.hpp"
 
@@ -54,7 +54,7 @@ class ToolkitUploads {
  private:
   class Draft;
   struct Upload {
-    std::deque<Offer> offers;
+    KeyedQueue<const Uploader*, Offer> offers;
     // This holds what the first uploader has sent so far.
     std::shared_ptr<Draft> draft;
     // This is set while the first uploader has been asked for a piece and has not supplied it.

@@ -103,10 +103,52 @@ void growth_of_connections(benchmark::State& state) {
   });
 }
 
+// A client opens requests that never end, and cancels the oldest first. The time runs until the daemon has
+// answered the hit that follows the cancellations. `make` returns the request with this id.
+void compare_cancelling(benchmark::State& state, const std::function<Request(uint64_t)>& make) {
+  compare_growth(state, 900, [&make](TestBed& bed, int count) -> Turn {
+    bed.start_daemon({"--stall-timeout", "10m"});
+    const Request hit = request_for_file(sample("saxpy.cu"));
+    bed.compile(hit);
+    return [&bed, &make, hit, last = static_cast<uint64_t>(count)] {
+      const auto open = [&] { return bed.figure("running") + bed.figure("queued") + bed.figure("waiting"); };
+      const auto stream = must(ItemStream::open(bed.socket()));
+      const auto await_hit = [&](uint64_t id) {
+        stream->send(id, encode_request(id, hit, true));
+        while (!std::holds_alternative<Compiled>(must(stream->receive()).body)) {
+        }
+      };
+      wait_until("no request is open", [&] { return open() == 0; });
+      for (uint64_t id = 1; id <= last; ++id) stream->send(id, encode_request(id, make(id), true));
+      await_hit(last + 1);
+      wait_until("all requests are open", [&] { return open() == last; });
+      return seconds_for([&] {
+        for (uint64_t id = 1; id <= last; ++id) stream->send(id, encode_cancel(id));
+        await_hit(last + 2);
+      });
+    };
+  });
+}
+
+// The compile waits for this header for ever, as the client does not answer the question for it.
+Request request_that_waits(uint64_t number) {
+  return request_for("k.cu", "#include \"unsent.h\"\n// " + std::to_string(number));
+}
+
+void growth_of_cancelled_equal_requests(benchmark::State& state) {
+  compare_cancelling(state, [](uint64_t /*id*/) { return request_that_waits(0); });
+}
+
+void growth_of_cancelled_queued_requests(benchmark::State& state) {
+  compare_cancelling(state, request_that_waits);
+}
+
 BENCHMARK(growth_of_entries)->Apply(in_turns)->Iterations(7);
 BENCHMARK(growth_of_variants)->Apply(in_turns)->Iterations(15);
 BENCHMARK(growth_of_users)->Apply(in_turns)->Iterations(15);
 BENCHMARK(growth_of_connections)->Apply(in_turns)->Iterations(7);
+BENCHMARK(growth_of_cancelled_equal_requests)->Apply(in_turns)->Iterations(7);
+BENCHMARK(growth_of_cancelled_queued_requests)->Apply(in_turns)->Iterations(7);
 
 }  // namespace
 }  // namespace kcache::testing

@@ -151,14 +151,43 @@ TEST_F(Lookups, TakeOverWhenTheLeaderLeaves) {
   FakeClient& third = ask();
   worker_starts();
   leader.lookup->cancel();
-  loop_.run();
   EXPECT_EQ(jobs_.cancelled, 1);
+  pass(100ms);
   ASSERT_EQ(jobs_.submitted.size(), 2U);
   worker_starts();
   worker_ends(code("A"));
   EXPECT_EQ(leader.outcome, "");
   EXPECT_EQ(second.outcome, "compiled A");
   EXPECT_EQ(third.outcome, "joined A");
+}
+
+TEST_F(Lookups, StartOverOnlyOnceWhenManyLeaveInTheOrderOfTheirArrival) {
+  for (int count = 0; count < 100; ++count) ask();
+  const FakeClient& stayer = ask();
+  worker_starts();
+  for (FakeClient& client : clients_) {
+    if (&client != &stayer) client.lookup->cancel();
+    loop_.run();
+  }
+  pass(100ms);
+  EXPECT_EQ(jobs_.submitted.size(), 2U);
+  worker_starts();
+  worker_ends(code("A"));
+  EXPECT_EQ(stayer.outcome, "compiled A");
+}
+
+// Otherwise, clients that keep coming and going could keep a waiter from ever getting its answer.
+TEST_F(Lookups, LetTheOldestWaiterTakeOverAheadOfANewcomer) {
+  FakeClient& leader = ask();
+  const FakeClient& waiter = ask();
+  worker_starts();
+  leader.lookup->cancel();
+  const FakeClient& newcomer = ask();
+  pass(100ms);
+  worker_starts();
+  worker_ends(code("A"));
+  EXPECT_EQ(waiter.outcome, "compiled A");
+  EXPECT_EQ(newcomer.outcome, "joined A");
 }
 
 TEST_F(Lookups, TakeOverFromALeaderThatStallsAndServeItWhenItWakes) {
