@@ -222,24 +222,27 @@ Result<> GrpcConnection::transmit() {
 Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
   fell_silent_ = false;
   if (!socket_) return broken("was connected to by the parent process");
-  const auto deadline = std::chrono::steady_clock::now() + silence;
+  // No round of the loop counts as more silence than this. A longer round means that this thread was held up,
+  // and the daemon may have been held up with it, as when a whole job is suspended.
+  constexpr std::chrono::milliseconds longest_round(500);
   short ready = 0;
-  for (auto left = silence;;) {
+  for (std::chrono::nanoseconds left = silence;;) {
+    const auto began = std::chrono::steady_clock::now();
     if (CancelScope::is_cancelled()) return CancelScope::error();
     if (auto sent = transmit(); !sent) return sent;
     const auto events = static_cast<short>(unsent_frames_.empty() ? POLLIN : POLLIN | POLLOUT);
     pollfd watched[] = {{socket_.get(), events, 0}, {watched_, POLLIN, 0}};
     const nfds_t watched_count = watched_ < 0 ? 1 : 2;
-    poll(watched, watched_count, static_cast<int>(CancelScope::limit(left).count()));
+    const auto timeout = std::min(std::chrono::ceil<std::chrono::milliseconds>(left), longest_round);
+    poll(watched, watched_count, static_cast<int>(CancelScope::limit(timeout).count()));
     if (watched[1].revents != 0) on_watched_();
     ready = watched[0].revents;
     if (ready != 0) break;
-    // Only a poll that began after the deadline shows silence. This thread may have been held up since an
-    // earlier one, while the daemon answered.
+    // One more poll follows when the time is up, as the daemon may have answered since the one before.
     fell_silent_ = left.count() <= 0;
     if (fell_silent_) return broken("has not answered for " + format_duration(silence));
-    left = std::max(std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now()),
-                    std::chrono::milliseconds(0));
+    left -=
+        std::min<std::chrono::nanoseconds>({std::chrono::steady_clock::now() - began, longest_round, left});
   }
 
   if (ready == POLLOUT) return {};

@@ -213,20 +213,23 @@ TEST_F(Service, AnswersHealthChecksAndReflection) {
 }
 
 // The client is held up here by its own callback, as it would be if its process were suspended.
-TEST_F(Service, IsNotTakenForDeadByAClientThatWasItselfHeldUpPastTheDeadline) {
-  constexpr std::chrono::milliseconds silence(500);
+// This is what happens when a whole job or container is suspended, and the client is resumed first.
+TEST_F(Service, IsNotTakenForDeadByAClientThatWasHeldUpTogetherWithIt) {
   start_daemon();
   daemon().signal(SIGSTOP);
   const auto connection = must(GrpcConnection::open(socket()));
   const Descriptor readable(eventfd(1, EFD_CLOEXEC));
+  std::jthread resumer;
   connection->watch(readable.get(), [&] {
     eventfd_t ignored = 0;
     eventfd_read(readable.get(), &ignored);
-    daemon().signal(SIGCONT);
-    must(must(GrpcConnection::open(socket()))->call("/kcache.v1.Admin/Ping", ""));
-    std::this_thread::sleep_for(2 * silence);
+    std::this_thread::sleep_for(silence_limit);
+    resumer = std::jthread([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      daemon().signal(SIGCONT);
+    });
   });
-  EXPECT_EQ(must(connection->call("/grpc.health.v1.Health/Check", "", silence)), "\x08\x01");
+  EXPECT_EQ(must(connection->call("/grpc.health.v1.Health/Check", "")), "\x08\x01");
 }
 
 TEST_F(Service, ChecksTheFilesThatItsSettingsNameAndFitsItsWorkersToTheirMemory) {
