@@ -95,8 +95,9 @@ TEST_F(Daemon, EvictsTheLeastRecentlyUsedToStayWithinItsCap) {
 }
 
 TEST_F(Daemon, ExitsWhenLongIdleIfAskedTo) {
-  restart_daemon({"--idle-exit", "1s"});
-  EXPECT_EQ(daemon().wait().status, 0);
+  stop_daemon(SIGTERM);
+  // The test does not wait for the daemon to be ready, as a busy machine can let it exit before that is seen.
+  EXPECT_EQ(run(daemon_launch({"--idle-exit", "1s"})).status, 0);
   EXPECT_FALSE(fs::exists(socket()));
 }
 
