@@ -31,7 +31,7 @@ class BuildGroups {
   std::shared_ptr<BuildGroup> join(const Digest& request);
   // Calls the group's listeners in a later turn of the loop.
   void notify(std::shared_ptr<BuildGroup> group, std::shared_ptr<const Entry> supplied = nullptr);
-  // Notifies every group, so that its members can look at the clock.
+  // Notifies every group, so that its members can look at the clock, and see if their builder has left.
   void tick();
   // Counts the members that are there beside a builder.
   size_t waiters() const;

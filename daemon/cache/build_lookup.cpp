@@ -184,9 +184,9 @@ void BuildLookup::stop_work() {
   const auto group = std::exchange(group_, nullptr);
   if (!group) return;
   group->listeners.erase(listener_);
-  if (group->builder != &cluster_turn_) return;
-  group->builder = nullptr;
-  services_.groups.notify(group);
+  // The waiters notice at the next tick. Telling them now would go through all of them for each builder that
+  // leaves.
+  if (group->builder == &cluster_turn_) group->builder = nullptr;
 }
 
 Stage BuildLookup::stage() const {

@@ -103,6 +103,13 @@ void growth_of_connections(benchmark::State& state) {
   });
 }
 
+// The daemon answers the hit only after it has dealt with all that was sent before.
+void await_hit(ItemStream& stream, uint64_t id, const Request& hit) {
+  stream.send(id, encode_request(id, hit, true));
+  while (!std::holds_alternative<Compiled>(must(stream.receive()).body)) {
+  }
+}
+
 // A client opens requests that never end, and cancels the oldest first. The time runs until the daemon has
 // answered the hit that follows the cancellations. `make` returns the request with this id.
 void compare_cancelling(benchmark::State& state, const std::function<Request(uint64_t)>& make) {
@@ -113,18 +120,13 @@ void compare_cancelling(benchmark::State& state, const std::function<Request(uin
     return [&bed, &make, hit, last = static_cast<uint64_t>(count)] {
       const auto open = [&] { return bed.figure("running") + bed.figure("queued") + bed.figure("waiting"); };
       const auto stream = must(ItemStream::open(bed.socket()));
-      const auto await_hit = [&](uint64_t id) {
-        stream->send(id, encode_request(id, hit, true));
-        while (!std::holds_alternative<Compiled>(must(stream->receive()).body)) {
-        }
-      };
       wait_until("no request is open", [&] { return open() == 0; });
       for (uint64_t id = 1; id <= last; ++id) stream->send(id, encode_request(id, make(id), true));
-      await_hit(last + 1);
+      await_hit(*stream, last + 1, hit);
       wait_until("all requests are open", [&] { return open() == last; });
       return seconds_for([&] {
         for (uint64_t id = 1; id <= last; ++id) stream->send(id, encode_cancel(id));
-        await_hit(last + 2);
+        await_hit(*stream, last + 2, hit);
       });
     };
   });
@@ -143,12 +145,33 @@ void growth_of_cancelled_queued_requests(benchmark::State& state) {
   compare_cancelling(state, request_that_waits);
 }
 
+// A client sends the same request again and again, and cancels it each time.
+void growth_of_cancelled_repeated_requests(benchmark::State& state) {
+  compare_growth(state, 900, [](TestBed& bed, int count) -> Turn {
+    bed.start_daemon();
+    const Request hit = request_for_file(sample("saxpy.cu"));
+    bed.compile(hit);
+    return [&bed, hit, repeated = request_that_waits(0), last = static_cast<uint64_t>(count)] {
+      const auto stream = must(ItemStream::open(bed.socket()));
+      await_hit(*stream, 1, hit);
+      return seconds_for([&] {
+        for (uint64_t id = 2; id < last + 2; ++id) {
+          stream->send(id, encode_request(id, repeated, true));
+          stream->send(id, encode_cancel(id));
+        }
+        await_hit(*stream, last + 2, hit);
+      });
+    };
+  });
+}
+
 BENCHMARK(growth_of_entries)->Apply(in_turns)->Iterations(7);
 BENCHMARK(growth_of_variants)->Apply(in_turns)->Iterations(15);
 BENCHMARK(growth_of_users)->Apply(in_turns)->Iterations(15);
 BENCHMARK(growth_of_connections)->Apply(in_turns)->Iterations(7);
 BENCHMARK(growth_of_cancelled_equal_requests)->Apply(in_turns)->Iterations(7);
 BENCHMARK(growth_of_cancelled_queued_requests)->Apply(in_turns)->Iterations(7);
+BENCHMARK(growth_of_cancelled_repeated_requests)->Apply(in_turns)->Iterations(7);
 
 }  // namespace
 }  // namespace kcache::testing

@@ -112,9 +112,18 @@ TEST_F(BuildLookups, WaitForOneBuilderOfTheirOwnScopeOnly) {
 TEST_F(BuildLookups, TakeOverOneAtATimeAndThenAllAtOnce) {
   for (int count = 0; count < 5; ++count) ask();
   leave(builders_[0]);
+  pass(100ms);
   EXPECT_EQ(states(), (Strings{"gone", "building", "waiting", "waiting", "waiting"}));
   leave(builders_[1]);
+  pass(100ms);
   EXPECT_EQ(states(), (Strings{"gone", "gone", "building", "building", "building"}));
+}
+
+TEST_F(BuildLookups, GiveOnlyOneMoreLeaseWhenManyLeaveInTheOrderOfTheirArrival) {
+  for (int count = 0; count < 5; ++count) ask();
+  for (size_t index = 0; index < 3; ++index) leave(builders_[index]);
+  pass(100ms);
+  EXPECT_EQ(states(), (Strings{"gone", "gone", "gone", "building", "waiting"}));
 }
 
 TEST_F(BuildLookups, WaitOnlyWhileTheBuilderShowsSignsOfLife) {
