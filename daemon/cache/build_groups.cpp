@@ -11,6 +11,7 @@ std::shared_ptr<BuildGroup> BuildGroups::join(const Digest& request) {
 
 void BuildGroups::notify(std::shared_ptr<BuildGroup> group, std::shared_ptr<const Entry> supplied) {
   loop_.post([group = std::move(group), supplied = std::move(supplied)] {
+    group->awaits_takeover = false;
     // The list is copied, as a member that is answered leaves it.
     for (const BuildGroup::Listener& listener : std::list(group->listeners)) listener(supplied);
   });
@@ -25,7 +26,12 @@ size_t BuildGroups::waiters() const {
   size_t count = 0;
   for (const auto& [request, known] : groups_) {
     const auto group = known.lock();
-    if (group && group->builder != nullptr) count += group->listeners.size() - 1;
+    if (!group) continue;
+    if (group->builder != nullptr) {
+      count += group->listeners.size() - 1;
+    } else if (group->awaits_takeover) {
+      count += group->listeners.size();
+    }
   }
   return count;
 }

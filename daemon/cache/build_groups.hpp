@@ -16,6 +16,9 @@ struct BuildGroup {
 
   // This is the member whose client has the lease, or null.
   const LeaseHolder* builder = nullptr;
+  // This holds from when a builder leaves until the members are next notified. Meanwhile a newcomer waits, so
+  // that it does not take the lease ahead of them.
+  bool awaits_takeover = false;
   // These count the leases that have been given, and the results that have been supplied.
   uint64_t leases = 0;
   uint64_t supplies = 0;
@@ -33,7 +36,7 @@ class BuildGroups {
   void notify(std::shared_ptr<BuildGroup> group, std::shared_ptr<const Entry> supplied = nullptr);
   // Notifies every group, so that its members can look at the clock, and see if their builder has left.
   void tick();
-  // Counts the members that are there beside a builder.
+  // Counts the members that wait for a builder, or for the chance to take over.
   size_t waiters() const;
 
  private:

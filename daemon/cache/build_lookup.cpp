@@ -60,8 +60,9 @@ void BuildLookup::advance() {
 bool BuildLookup::should_wait() const {
   // A build that fails for everyone must not be tried by one client after another.
   constexpr uint64_t max_awaited_leases = 2;
-  if (group_->builder == nullptr || request_.never_waits || has_waited_too_long()) return false;
+  if (request_.never_waits || has_waited_too_long()) return false;
   if (first_awaited_lease_ && group_->leases - *first_awaited_lease_ >= max_awaited_leases) return false;
+  if (group_->builder == nullptr) return group_->awaits_takeover;
   return group_->builder->is_live(services_.clock.now(), services_.settings.stall_timeout);
 }
 
@@ -184,9 +185,11 @@ void BuildLookup::stop_work() {
   const auto group = std::exchange(group_, nullptr);
   if (!group) return;
   group->listeners.erase(listener_);
+  if (group->builder != &cluster_turn_) return;
+  group->builder = nullptr;
   // The waiters notice at the next tick. Telling them now would go through all of them for each builder that
   // leaves.
-  if (group->builder == &cluster_turn_) group->builder = nullptr;
+  group->awaits_takeover = !group->listeners.empty();
 }
 
 Stage BuildLookup::stage() const {

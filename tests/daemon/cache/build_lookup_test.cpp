@@ -126,6 +126,21 @@ TEST_F(BuildLookups, GiveOnlyOneMoreLeaseWhenManyLeaveInTheOrderOfTheirArrival) 
   EXPECT_EQ(states(), (Strings{"gone", "gone", "gone", "building", "waiting"}));
 }
 
+// The newcomer may be the builder that has just failed, and that tries again.
+TEST_F(BuildLookups, LetTheOldestWaiterTakeOverAheadOfANewcomer) {
+  for (int count = 0; count < 3; ++count) ask();
+  leave(builders_[0]);
+  ask();
+  EXPECT_EQ(groups_.waiters(), 3U);
+  pass(100ms);
+  EXPECT_EQ(states(), (Strings{"gone", "building", "waiting", "waiting"}));
+}
+
+TEST_F(BuildLookups, BuildAtOnceAfterABuilderThatNobodyWaitedFor) {
+  leave(ask());
+  EXPECT_EQ(ask().state, "building");
+}
+
 TEST_F(BuildLookups, WaitOnlyWhileTheBuilderShowsSignsOfLife) {
   FakeBuilder& first = ask();
   ask();

@@ -212,8 +212,8 @@ TEST_F(Service, AnswersHealthChecksAndReflection) {
   EXPECT_FALSE(connection->call("/kcache.v1.Admin/NoSuchMethod", ""));
 }
 
-// The client is held up here by its own callback, as it would be if its process were suspended.
-// This is what happens when a whole job or container is suspended, and the client is resumed first.
+// The test acts out a job that is suspended with its daemon, and whose client is resumed first. The client is
+// held up by its own callback.
 TEST_F(Service, IsNotTakenForDeadByAClientThatWasHeldUpTogetherWithIt) {
   start_daemon();
   daemon().signal(SIGSTOP);
