@@ -68,7 +68,8 @@ add_tests(e2e-tests
     daemon/cluster/cluster_test.cpp daemon/compile/joining_test.cpp daemon/compile/snapshots_test.cpp
     daemon/daemon_test.cpp daemon/random_test.cpp daemon/service/limits_test.cpp daemon/service/service_test.cpp
     daemon/service/scopes_test.cpp daemon/service/stock_client_test.cpp daemon/service/users_test.cpp
-    daemon/service/watching_test.cpp daemon/store/disk_test.cpp daemon/store/served_bundles_test.cpp
+    daemon/service/event_loop_test.cpp daemon/service/watching_test.cpp
+    daemon/store/disk_test.cpp daemon/store/served_bundles_test.cpp
     daemon/toolkits/toolkits_test.cpp daemon/worker/workers_test.cpp
     daemon/cluster/takeover_test.cpp daemon/cluster/tls_test.cpp daemon/cluster/topology_test.cpp
     packaging/install_test.cpp

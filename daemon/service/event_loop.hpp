@@ -28,14 +28,22 @@ class EventLoop final : public Executor {
 
   grpc::ServerCompletionQueue* queue() { return queue_.get(); }
 
-  // Returns the tag for one gRPC operation. The loop calls `completion` and deletes it.
-  static void* tag(Completion completion) { return new Completion(std::move(completion)); }
+  // Returns the tag for one gRPC operation. The loop calls `completion` and deletes it. Call it on the loop,
+  // or before run().
+  void* tag(Completion completion) {
+    ++open_operations_;
+    return new Completion(std::move(completion));
+  }
+
+  // Deletes a tag that gRPC has returned, or will never return. Call it on the loop only.
+  void discard(void* tag) {
+    --open_operations_;
+    delete static_cast<Completion*>(tag);
+  }
 
   void post(std::function<void()> task) override {
     const Lock lock(mutex_);
-    if (stopped_) return;
-    posted_.push_back(std::move(task));
-    if (posted_.size() == 1) alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
+    if (!stopped_) enqueue(std::move(task));
   }
 
   // Runs `task` when the current event has been handled. Call it on the loop only.
@@ -48,19 +56,19 @@ class EventLoop final : public Executor {
 
   // Calls `tick` at least once a second. Returns after stop().
   void run(const std::function<void(TimePoint)>& tick) {
-    for (;;) {
-      void* tag = nullptr;
-      bool ok = false;
+    void* tag = nullptr;
+    bool ok = false;
+    // A completion may start another operation, and gRPC aborts if the queue has been shut down by then.
+    while (!is_ending_ || open_operations_ > 0) {
       const auto wait =
           std::chrono::ceil<std::chrono::microseconds>(next_tick_ - std::chrono::steady_clock::now());
       const auto status = queue_->AsyncNext(
           &tag, &ok, gpr_time_from_micros(std::max<int64_t>(wait.count(), 0), GPR_TIMESPAN));
-      if (status == grpc::CompletionQueue::SHUTDOWN) return;
-      if (tag == &alarm_) {
+      if (status == grpc::CompletionQueue::GOT_EVENT && tag == &alarm_) {
         run_posted();
       } else if (status == grpc::CompletionQueue::GOT_EVENT) {
-        const std::unique_ptr<Completion> completion(static_cast<Completion*>(tag));
-        (*completion)(ok);
+        (*static_cast<Completion*>(tag))(ok);
+        discard(tag);
       }
       if (const auto now = std::chrono::steady_clock::now(); now >= next_tick_) {
         next_tick_ = now + std::chrono::seconds(1);
@@ -70,16 +78,26 @@ class EventLoop final : public Executor {
         for (const auto& task : std::exchange(deferred_, {})) task();
       }
     }
+    queue_->Shutdown();
+    // gRPC demands that a queue is read to its end, although this one is empty.
+    while (queue_->Next(&tag, &ok)) {
+    }
   }
 
-  // Makes run() return. Call it once gRPC's server has shut down. Tasks that were posted before still run.
+  // Makes run() return when no operation is left. Call it once gRPC's server has shut down. Tasks that were
+  // posted before still run.
   void stop() {
-    post([this] { queue_->Shutdown(); });
     const Lock lock(mutex_);
+    enqueue([this] { is_ending_ = true; });
     stopped_ = true;
   }
 
  private:
+  void enqueue(std::function<void()> task) KCACHE_REQUIRES(mutex_) {
+    posted_.push_back(std::move(task));
+    if (posted_.size() == 1) alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
+  }
+
   void run_posted() {
     std::vector<std::function<void()>> tasks;
     {
@@ -95,7 +113,9 @@ class EventLoop final : public Executor {
   std::vector<std::function<void()>> posted_ KCACHE_GUARDED_BY(mutex_);
   bool stopped_ KCACHE_GUARDED_BY(mutex_) = false;
 
-  // Only the loop's own thread touches these two.
+  // Only the loop's own thread touches these.
+  size_t open_operations_ = 0;
+  bool is_ending_ = false;
   std::vector<std::function<void()>> deferred_;
   TimePoint next_tick_ = std::chrono::steady_clock::now();
 };

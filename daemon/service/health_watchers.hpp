@@ -28,16 +28,16 @@ class HealthWatchers {
   void await() {
     const auto watcher = std::make_shared<Watcher>();
     // A watcher has no operation pending while it waits, so only this tells that its client has gone.
-    auto* on_done = static_cast<EventLoop::Completion*>(EventLoop::tag([this, watcher](bool /*ok*/) {
+    void* on_done = loop_.tag([this, watcher](bool /*ok*/) {
       watcher->is_done = true;
       watcher->share = {};
       waiting_.erase(watcher);
-    }));
+    });
     watcher->context.AsyncNotifyWhenDone(on_done);
     service_.RequestWatch(&watcher->context, &watcher->request, &watcher->stream, loop_.queue(),
-                          loop_.queue(), EventLoop::tag([this, watcher, on_done](bool ok) {
+                          loop_.queue(), loop_.tag([this, watcher, on_done](bool ok) {
                             // gRPC does not return that tag for a call that never began.
-                            if (!ok) return delete on_done;
+                            if (!ok) return loop_.discard(on_done);
                             await();
                             begin(watcher);
                           }));
@@ -70,20 +70,19 @@ class HealthWatchers {
     if (watcher->is_done) return;
     const auto peer = identify_user(watcher->context.peer());
     auto share = peer ? quotas_.take(peer->uid, Resource::quick_calls) : peer.error();
-    if (!share)
-      return watcher->stream.Finish(status_of(share.error()), EventLoop::tag([watcher](bool /*ok*/) {}));
+    if (!share) return watcher->stream.Finish(status_of(share.error()), loop_.tag([watcher](bool /*ok*/) {}));
     watcher->share = std::move(*share);
     if (!is_serving_) return end(watcher);
-    watcher->stream.Write(response_for(*watcher), EventLoop::tag([this, watcher](bool ok) {
-                            if (!ok || watcher->is_done) return;
-                            if (!is_serving_) return end(watcher);
-                            waiting_.insert(watcher);
-                          }));
+    watcher->stream.Write(response_for(*watcher), loop_.tag([this, watcher](bool ok) {
+      if (!ok || watcher->is_done) return;
+      if (!is_serving_) return end(watcher);
+      waiting_.insert(watcher);
+    }));
   }
 
   void end(const std::shared_ptr<Watcher>& watcher) {
     watcher->stream.WriteAndFinish(response_for(*watcher), {}, stopping_status(),
-                                   EventLoop::tag([watcher](bool /*ok*/) {}));
+                                   loop_.tag([watcher](bool /*ok*/) {}));
   }
 
   EventLoop& loop_;

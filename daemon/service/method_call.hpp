@@ -29,7 +29,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
   static void await(const Context& context) {
     const auto call = std::make_shared<MethodCall>(context);
     context.service.RequestCall(&call->grpc_, &call->stream_, context.loop.queue(), context.loop.queue(),
-                                EventLoop::tag([call](bool ok) {
+                                context.loop.tag([call](bool ok) {
                                   if (!ok) return;
                                   call->begin();
                                   await(call->context_);
@@ -54,7 +54,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
   }
 
   void read() {
-    stream_.Read(&incoming_, EventLoop::tag([self = shared_from_this()](bool ok) {
+    stream_.Read(&incoming_, context_.loop.tag([self = shared_from_this()](bool ok) {
       if (!ok) {
         if (self->method_->is_stream) return self->finish(grpc::Status::OK);
         return self->finish({grpc::StatusCode::INVALID_ARGUMENT, "no request"});
@@ -81,7 +81,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
     if (!method_->is_stream) call_share_ = {};
     const grpc::Slice bytes(*response);
     const grpc::ByteBuffer outgoing(&bytes, 1);
-    void* written = EventLoop::tag([self = shared_from_this()](bool ok) {
+    void* written = context_.loop.tag([self = shared_from_this()](bool ok) {
       if (ok && self->method_->is_stream) self->read();
     });
     if (method_->is_stream) {
@@ -93,7 +93,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
 
   void finish(const grpc::Status& status) {
     call_share_ = {};
-    stream_.Finish(status, EventLoop::tag([self = shared_from_this()](bool /*ok*/) {}));
+    stream_.Finish(status, context_.loop.tag([self = shared_from_this()](bool /*ok*/) {}));
   }
 
   const Context context_;

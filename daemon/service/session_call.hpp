@@ -19,7 +19,7 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
   // Calls `arrived` when a client opens the stream. That function must call either serve() or close().
   void await(v1::Cache::AsyncService& service,
              std::function<void(const std::shared_ptr<SessionCall>&)> arrived) {
-    void* tag = EventLoop::tag([self = shared_from_this(), arrived = std::move(arrived)](bool ok) {
+    void* tag = loop_.tag([self = shared_from_this(), arrived = std::move(arrived)](bool ok) {
       if (ok) arrived(self);
     });
     service.RequestSession(&context_, &stream_, loop_.queue(), loop_.queue(), tag);
@@ -81,20 +81,20 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     if (status_) {
       if (writing_ || finished_) return;
       finished_ = true;
-      return stream_.Finish(*status_, EventLoop::tag([self = shared_from_this()](bool /*ok*/) {}));
+      return stream_.Finish(*status_, loop_.tag([self = shared_from_this()](bool /*ok*/) {}));
     }
     if (const std::optional<Error>& broken = session_->broken()) return close(status_of(*broken));
     Outbox& outbox = session_->outbox();
     if (!writing_ && !outbox.empty()) {
       writing_ = true;
       stream_.Write(outbox.take_message(),
-                    EventLoop::tag([self = shared_from_this()](bool ok) { self->on_written(ok); }));
+                    loop_.tag([self = shared_from_this()](bool ok) { self->on_written(ok); }));
     }
     if (input_ended_) {
       if (!writing_ && !session_->has_requests()) close(grpc::Status::OK);
     } else if (!reading_ && outbox.size() < max_unsent_items) {
       reading_ = true;
-      stream_.Read(&incoming_, EventLoop::tag([self = shared_from_this()](bool ok) { self->on_read(ok); }));
+      stream_.Read(&incoming_, loop_.tag([self = shared_from_this()](bool ok) { self->on_read(ok); }));
     }
   }
 
