@@ -206,7 +206,7 @@ TEST_F(FromSnapshots, TheRestOfABatchIsCompiled) {
 
 TEST_F(FromSnapshots, NothingIsCompiledOnceTheyAreKilledEvictedOrIdle) {
   compile(next(include_));
-  const uint64_t size = settled_figure("pch_size_bytes");
+  EXPECT_GT(settled_figure("pch_size_bytes"), 0U);
   for (const pid_t snapshot : descendants("kcache-snapshot")) {
     EXPECT_EQ(status_field(snapshot, "Seccomp_filters"),
               std::to_string(std::stoi(status_field(getpid(), "Seccomp_filters")) + 2));
@@ -215,6 +215,10 @@ TEST_F(FromSnapshots, NothingIsCompiledOnceTheyAreKilledEvictedOrIdle) {
   wait_for_figure("pch_size_bytes", 0);
   expect_compile(next(include_), false);
 
+  // With one worker, a snapshot gets no spare worker, which would double its size.
+  restart_daemon({"--workers", "1"});
+  compile(next(include_));
+  const uint64_t size = settled_figure("pch_size_bytes");
   restart_daemon({"--workers", "1", "--max-pch-size", std::to_string(size * 3 / 2 / kibibyte) + "K"});
   make_snapshot(include_);
   make_snapshot("#include <b.h>", {"-Ifirst", "-Isecond", "-DOTHER"});
