@@ -238,7 +238,7 @@ Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
     if (watched[1].revents != 0) on_watched_();
     ready = watched[0].revents;
     if (ready != 0) break;
-    // One more poll follows when the time is up, as the daemon may have answered since the one before.
+    // One more poll follows when the time is up, as the daemon may have answered since the last poll.
     fell_silent_ = left.count() <= 0;
     if (fell_silent_) return broken("has not answered for " + format_duration(silence));
     left -=

@@ -16,8 +16,8 @@ struct BuildGroup {
 
   // This is the member whose client has the lease, or null.
   const LeaseHolder* builder = nullptr;
-  // This holds from when a builder leaves until the members are next notified. Meanwhile a newcomer waits, so
-  // that it does not take the lease ahead of them.
+  // This is true from when a builder leaves until the members are next notified. Meanwhile a newcomer waits,
+  // so that it does not take the lease ahead of them.
   bool awaits_takeover = false;
   // These count the leases that have been given, and the results that have been supplied.
   uint64_t leases = 0;

@@ -11,7 +11,7 @@ std::shared_ptr<Compilation> if_under_way(const std::weak_ptr<Compilation>& know
   return compilation && !compilation->is_over() ? compilation : nullptr;
 }
 
-void forget_those_over(CompilationTable::WeakList& equal) {
+void forget_finished(CompilationTable::WeakList& equal) {
   std::erase_if(equal, [](const auto& known) { return !if_under_way(known); });
 }
 
@@ -24,8 +24,8 @@ std::shared_ptr<Compilation> CompilationTable::start(ResolvedRequest resolved,
   auto compilation =
       std::make_shared<Compilation>(services_, std::move(resolved), std::move(leader), store_count(key));
   WeakList& equal = compilations_[key];
-  // A client can start and cancel thousands between two ticks, and each find() would go through them all.
-  forget_those_over(equal);
+  // A client can start and cancel thousands of compilations between two ticks, which would slow find().
+  forget_finished(equal);
   equal.push_back(compilation);
   compilation->start(std::move(options));
   return compilation;
@@ -63,7 +63,7 @@ void CompilationTable::on_snapshot(const Snapshot& snapshot) {
 
 void CompilationTable::tick() {
   std::erase_if(store_counts_, [](const auto& count) { return count.second.expired(); });
-  for (auto& [request, equal] : compilations_) forget_those_over(equal);
+  for (auto& [request, equal] : compilations_) forget_finished(equal);
   std::erase_if(compilations_, [](const auto& equal) { return equal.second.empty(); });
   for (const auto& compilation : under_way()) compilation->tick();
 }

@@ -56,15 +56,15 @@ class EventLoop final : public Executor {
 
   // Calls `tick` at least once a second. Returns after stop().
   void run(const std::function<void(TimePoint)>& tick) {
-    void* tag = nullptr;
-    bool ok = false;
     // A completion may start another operation, and gRPC aborts if the queue has been shut down by then.
     while (!is_ending_ || open_operations_ > 0) {
+      void* tag = nullptr;
+      bool ok = false;
       const auto wait =
           std::chrono::ceil<std::chrono::microseconds>(next_tick_ - std::chrono::steady_clock::now());
       const auto status = queue_->AsyncNext(
           &tag, &ok, gpr_time_from_micros(std::max<int64_t>(wait.count(), 0), GPR_TIMESPAN));
-      if (status == grpc::CompletionQueue::GOT_EVENT && tag == &alarm_) {
+      if (tag == &alarm_) {
         run_posted();
       } else if (status == grpc::CompletionQueue::GOT_EVENT) {
         (*static_cast<Completion*>(tag))(ok);
@@ -78,10 +78,7 @@ class EventLoop final : public Executor {
         for (const auto& task : std::exchange(deferred_, {})) task();
       }
     }
-    queue_->Shutdown();
-    // gRPC demands that a queue is read to its end, although this one is empty.
-    while (queue_->Next(&tag, &ok)) {
-    }
+    shut_down_queue();
   }
 
   // Makes run() return when no operation is left. Call it once gRPC's server has shut down. Tasks that were
@@ -96,6 +93,15 @@ class EventLoop final : public Executor {
   void enqueue(std::function<void()> task) KCACHE_REQUIRES(mutex_) {
     posted_.push_back(std::move(task));
     if (posted_.size() == 1) alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
+  }
+
+  // gRPC requires a queue to be read to its end after the shutdown, even an empty one.
+  void shut_down_queue() {
+    queue_->Shutdown();
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) {
+    }
   }
 
   void run_posted() {

@@ -8,7 +8,7 @@
 namespace kcache::core {
 namespace {
 
-// A call that is cut off by the daemon's stop does this: when its read has failed, it sends its status.
+// This happens when the daemon stops during a call. The call's read fails, and it then sends its status.
 TEST(EventLoops, LetAnOperationStartAnotherWhileTheyStop) {
   grpc::ServerBuilder builder;
   EventLoop loop(builder.AddCompletionQueue());

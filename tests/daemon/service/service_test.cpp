@@ -212,7 +212,24 @@ TEST_F(Service, AnswersHealthChecksAndReflection) {
   EXPECT_FALSE(connection->call("/kcache.v1.Admin/NoSuchMethod", ""));
 }
 
-// The test acts out a job that is suspended with its daemon, and whose client is resumed first. The client is
+// The client is held up here by its own callback, as it would be if its process were suspended.
+TEST_F(Service, IsNotTakenForDeadByAClientThatWasItselfHeldUpPastTheDeadline) {
+  constexpr std::chrono::milliseconds silence(500);
+  start_daemon();
+  daemon().signal(SIGSTOP);
+  const auto connection = must(GrpcConnection::open(socket()));
+  const Descriptor readable(eventfd(1, EFD_CLOEXEC));
+  connection->watch(readable.get(), [&] {
+    eventfd_t ignored = 0;
+    eventfd_read(readable.get(), &ignored);
+    daemon().signal(SIGCONT);
+    must(must(GrpcConnection::open(socket()))->call("/kcache.v1.Admin/Ping", ""));
+    std::this_thread::sleep_for(2 * silence);
+  });
+  EXPECT_EQ(must(connection->call("/grpc.health.v1.Health/Check", "", silence)), "\x08\x01");
+}
+
+// The test imitates a job that is suspended with its daemon, and whose client is resumed first. The client is
 // held up by its own callback.
 TEST_F(Service, IsNotTakenForDeadByAClientThatWasHeldUpTogetherWithIt) {
   start_daemon();
