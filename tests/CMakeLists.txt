@@ -43,6 +43,7 @@ gtest_discover_tests(library-tests TEST_PREFIX OnRealGpu. TEST_FILTER "Launching
 add_tests(cache-tests
   SOURCES common/tools/shout/shout_test.cpp daemon/cache/build_lookup_test.cpp daemon/cache/cache_test.cpp
     daemon/base/fair_threads_test.cpp daemon/cache/lookup_test.cpp
+    daemon/cache/output_difference_test.cpp
     daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/cluster/redis_test.cpp
     daemon/cluster/certificates_test.cpp daemon/cluster/routing_test.cpp
     daemon/compile/snapshot_cuts_test.cpp daemon/compile/snapshot_policy_test.cpp daemon/pool/fair_queue_test.cpp
@@ -83,6 +84,7 @@ if(NOT KCACHE_SANITIZE)
     LIBRARIES nlohmann_json::nlohmann_json)
   add_tests(job-tests
     SOURCES client/cachectl/hidden_compiles_test.cpp client/cachectl/personal_store_test.cpp
+      client/cachectl/refresh_test.cpp
       client/cachectl/run_trace_test.cpp support/process_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json)
   # These search the C library's heap, which a sanitiser replaces.

@@ -139,6 +139,8 @@ class CommandLine {
     CLI::App& run = add(app_, "run", "Run an unmodified program with the cache",
                         [this] { return run_under_cache(running_, json_); });
     run.add_flag("--summary", running_.summary, "Afterwards, print hits, misses and bypasses");
+    run.add_flag("--refresh", running_.refresh,
+                 "Compile everything again, replace what is stored, and report differences");
     constexpr const char* ptx_help = "Also cache the PTX that a program hands to the driver";
     run.add_flag("--ptx", running_.ptx, ptx_help);
     add_parsed(run, "--record", running_.record, parse_text,

@@ -28,6 +28,11 @@ void add_to_trace(PendingRequest& pending) {
   };
 }
 
+// A daemon that does not know the field would serve the very entry that is to be replaced.
+Error cannot_refresh() {
+  return {ErrorCode::unsupported, "the running kcached is too old to replace entries. Restart it"};
+}
+
 }  // namespace
 
 // The request names its toolkit as it was last seen. The client checks for a change while the daemon works,
@@ -126,6 +131,7 @@ Result<> CacheClient::prepare(Request& request) {
   if (!files) return files.error();
   request.toolkit = *files;
   request.offers_toolkit = true;
+  if (!request.adds_toolkit) request.refresh = environment_value(refresh_variable);
   if (request.tool->has_exact_paths(request)) set_working_directory(request);
   request.name_is_temporary = request.paths == PathMode::portable && is_temporary_name(request.name);
   return request.tool->prepare(request,
@@ -164,6 +170,7 @@ Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
   auto stream = take_stream(endpoint);
   if (!stream) return stream.error();
   const auto on_ended = [&](PendingRequest pending, Result<Compiled> result) {
+    if (result && !pending.request->refresh.empty() && !result->is_refreshed) result = cannot_refresh();
     if (!result && result.error().code == ErrorCode::unknown_toolkit) {
       pending.refusal = result.error();
       passed_on.push_back(std::move(pending));
@@ -185,6 +192,7 @@ Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
 
 Result<CacheClient::FoundOrLease> CacheClient::find_or_lease(BuildRequest request) {
   if (auto disabled = disabled_bypass()) return std::move(*disabled);
+  if (request.refresh.empty()) request.refresh = environment_value(refresh_variable);
   const auto ask_with = [&](Result<std::string> secret) -> Result<FoundOrLease> {
     if (!secret) return Error{ErrorCode::needs_secret, secret.error().message};
     request.secret = std::move(*secret);
@@ -227,6 +235,7 @@ Result<CacheClient::FoundOrLease> CacheClient::find_or_lease_at(size_t endpoint,
     return FoundOrLease(std::make_unique<HeldLease>(std::move(*stream), socket, id, *terms));
   streams_[endpoint] = std::move(*stream);
   if (auto* error = std::get_if<Error>(&*reply)) return std::move(*error);
+  if (!request.refresh.empty() && !std::get<Compiled>(*reply).is_refreshed) return cannot_refresh();
   return FoundOrLease(std::get<Compiled>(std::move(*reply)));
 }
 

@@ -74,6 +74,7 @@ Result<> SuppliedBuild::finish() {
     if (receipt) {
       result_.served = Served::compiled;
       result_.key = receipt->key;
+      result_.difference = receipt->difference;
     } else if (auto allowed = bypass(receipt.error()); !allowed) {
       state_ = State::idle;
       return allowed;
@@ -130,6 +131,7 @@ void SuppliedBuild::conclude() {
   // A Result owns its value, so the note is made of a copy without the files.
   Compiled noted{{}, result_.served, result_.key, result_.bypass};
   noted.output.compile_ms = result_.output.compile_ms;
+  noted.difference = result_.difference;
   pool_->note(request_, std::move(noted));
 }
 

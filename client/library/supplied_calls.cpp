@@ -3,6 +3,7 @@
 #include "client/library/boundary.hpp"
 #include "client/library/client.hpp"
 #include "client/library/supplied_build.hpp"
+#include "client/process/process_context.hpp"
 
 using namespace kcache::core;
 
@@ -23,15 +24,14 @@ Result<BuildRequest> read_build_request(const kcache_build_request& theirs) {
                       known->never_waits != 0};
 }
 
-}  // namespace
-
-kcache_status kcache_build_begin(kcache_client* client, const kcache_build_request* request,
-                                 kcache_build** build) {
+kcache_status begin_build(kcache_client* client, const kcache_build_request* request, bool replaces,
+                          kcache_build** build) {
   if (build != nullptr) *build = nullptr;
   return guarded(
       [&]() -> Result<> {
         auto known = read_build_request(*request);
         if (!known) return known.error();
+        if (replaces) known->refresh = new_refresh_name();
         auto made = std::make_unique<kcache_build>(client->pool, std::move(*known));
         const CancelScope scope(client->should_cancel);
         if (auto begun = made->begin(); !begun) return begun;
@@ -39,6 +39,18 @@ kcache_status kcache_build_begin(kcache_client* client, const kcache_build_reque
         return {};
       },
       client, request, build);
+}
+
+}  // namespace
+
+kcache_status kcache_build_begin(kcache_client* client, const kcache_build_request* request,
+                                 kcache_build** build) {
+  return begin_build(client, request, /*replaces=*/false, build);
+}
+
+kcache_status kcache_rebuild_begin(kcache_client* client, const kcache_build_request* request,
+                                   kcache_build** build) {
+  return begin_build(client, request, /*replaces=*/true, build);
 }
 
 kcache_status kcache_build_finish(kcache_client* client, kcache_build* build) {

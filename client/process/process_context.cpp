@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <random>
 #include <sstream>
 
 #include "common/base/text.hpp"
@@ -50,6 +51,11 @@ std::optional<Error> environment_bypass(const Tool& tool) {
       return Error{ErrorCode::unsupported, std::string(name) + " is set, which the compiler reads"};
   }
   return std::nullopt;
+}
+
+std::string new_refresh_name() {
+  std::random_device random;
+  return std::to_string(random()) + "-" + std::to_string(random());
 }
 
 std::vector<std::string> search_path() {

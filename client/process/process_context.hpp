@@ -19,6 +19,11 @@ std::optional<Error> disabled_bypass();
 // Returns a reason to compile in-process, if kcache is switched off or one of the tool's variables is set.
 std::optional<Error> environment_bypass(const Tool& tool);
 
+// "cachectl run --refresh" names its refresh in this variable.
+inline constexpr const char* refresh_variable = "KCACHE_REFRESH";
+// Returns a name that no other refresh has.
+std::string new_refresh_name();
+
 // Returns the folders of $PATH in order, with "." for an empty entry.
 std::vector<std::string> search_path();
 // Returns the path at which a shell would find the program.

@@ -72,6 +72,15 @@ std::string request_event(const Result<Compiled>& result) {
   return name_of(result->served) + (" " + saved_milliseconds(*result)) + '\n';
 }
 
+std::string difference_event(const std::string& tool, const std::string& name,
+                             const Result<Compiled>& result) {
+  if (!result || !result->key || result->difference.empty()) return "";
+  constexpr size_t shown_key_digits = 12;
+  const std::string text = (name.empty() ? "" : name.substr(0, max_text_bytes) + ", ") + "key " +
+                           result->key->hex().substr(0, shown_key_digits) + ", in " + result->difference;
+  return "differs 0 " + tool + " " + printable(text) + '\n';
+}
+
 // Returns whether the key depends on a temporary name.
 bool has_temporary_key(const Request& request, const CompileOutput& output) {
   if (request.paths == PathMode::portable) {
@@ -102,7 +111,7 @@ std::optional<RecordedRequest> decode_recorded_request(std::string_view bytes) {
 }
 
 void report_to_run(const std::string& folder, const Request& request, const Result<Compiled>& result) {
-  std::string lines = request_event(result);
+  std::string lines = request_event(result) + difference_event(request.tool->name(), request.name, result);
   if (!bypass_of(result) && result->served == Served::compiled && has_temporary_key(request, result->output))
     lines += "temporary 0 name " + printable(request.name.substr(0, max_text_bytes)) + '\n';
   append_events(folder, lines);
@@ -111,7 +120,8 @@ void report_to_run(const std::string& folder, const Request& request, const Resu
 void report_to_run(const std::string& folder, const BuildRequest& request, const Result<Compiled>& result) {
   const std::string word = bypass_of(result) ? "local" : name_of(result->served);
   append_events(folder, request_event(result) + "supplied 0 " + word + " " + request.tool + " " +
-                            printable(request.name.substr(0, max_text_bytes)) + '\n');
+                            printable(request.name.substr(0, max_text_bytes)) + '\n' +
+                            difference_event(request.tool, request.name, result));
 }
 
 void retract_from_run(const std::string& folder, const Compiled& compiled) {

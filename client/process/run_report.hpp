@@ -18,6 +18,7 @@ inline constexpr const char* run_folder_variable = "KCACHE_RUN_FOLDER";
 //   temporary 0 name NAME          A miss cannot hit later, as its program's name will have changed.
 //   uncovered 0 COMPILER           The preload library saw a compiler run that kcache could not reach.
 //   supplied 0 WORD TOOL NAME      The line before, which has that word, was about this supplied result.
+//   differs 0 TOOL TEXT            A refresh has replaced an entry that was different.
 //   note 0 TOOL TEXT               The hook for Triton says why it has left some compiles alone.
 //
 // That hook also makes the file "triton-PID" before a process compiles through the cache. The preload library

@@ -98,6 +98,7 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
   message.result.info_log = into_bytes(output.info_log);
   message.result.toolkit_version = into_bytes(output.toolkit_version);
   message.result.fitted_arch = into_bytes(compiled.fitted_arch);
+  message.result.difference = into_bytes(compiled.difference);
   message.result.spans = into<take_span>(compiled.spans);
   if (!pb_decode_ex(stream, kcache_v1_ServerItem_fields, &message, PB_DECODE_NOINIT)) return false;
 
@@ -108,6 +109,7 @@ bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
     output.failed_step = message.result.failed_step;
     output.compile_ms = message.result.compile_milliseconds;
     compiled.served = served_of(message.result.served);
+    compiled.is_refreshed = message.result.is_refreshed;
     compiled.key = Digest::from_bytes(text);
     item.body = std::move(compiled);
   } else if (message.has_resend) {

@@ -68,6 +68,7 @@ std::string encode_request(uint64_t id, const Request& request, bool with_conten
     out.number(kcache_v1_Request_trace_keeps_snapshots_tag, request.trace_keeps_snapshots ? 1 : 0);
     out.number(kcache_v1_Request_offers_toolkit_tag, request.offers_toolkit ? 1 : 0);
     out.number(kcache_v1_Request_is_check_tag, request.is_check ? 1 : 0);
+    out.bytes(kcache_v1_Request_refresh_tag, request.refresh);
     const Tool& tool = *request.tool;
     if (request.adds_toolkit) {
       out.message(kcache_v1_Request_addition_tag, [&] {
@@ -100,6 +101,7 @@ std::string encode_toolkit_piece(uint64_t id, std::string_view data) {
 
 std::string encode_build(uint64_t id, const BuildRequest& request) {
   return item(id, kcache_v1_ClientItem_request_tag, [&](FieldWriter& out) {
+    out.bytes(kcache_v1_Request_refresh_tag, request.refresh);
     out.message(kcache_v1_Request_build_tag, [&] {
       out.bytes(kcache_v1_Build_tool_tag, request.tool);
       out.bytes(kcache_v1_Build_key_tag, request.key);

@@ -23,6 +23,7 @@ struct BuildRequest {
   std::string name;
   std::string secret = {};
   bool never_waits = false;
+  std::string refresh = {};
   // If this is set, it answers the daemon's probes, which then need not be real paths. It is not sent.
   ObservePaths observe = {};
 };

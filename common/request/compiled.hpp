@@ -17,9 +17,11 @@ struct Compiled {
   std::optional<Digest> key;
   // If the request was compiled in-process, this is the reason.
   std::optional<Error> bypass;
-  // Result in cache.proto describes these two.
+  // Result in cache.proto describes the remaining fields.
   std::string fitted_arch = {};
   std::vector<Span> spans = {};
+  bool is_refreshed = false;
+  std::string difference = {};
 };
 
 }  // namespace kcache::core

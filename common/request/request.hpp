@@ -60,6 +60,7 @@ struct Request {
   bool name_is_temporary = false;
   bool is_check = false;
   bool trace_keeps_snapshots = false;
+  std::string refresh;
 
   // The client makes `toolkit` from this: see OwnToolkit::find(). It is not sent.
   std::string toolkit_place;

@@ -46,6 +46,8 @@ struct Answer {
   bool is_check = false;
   // This is set for a supplied result.
   std::optional<Account> account = {};
+  // This is set if the request is part of a refresh. It is empty unless the replaced entry was different.
+  std::optional<std::string> difference = {};
 };
 
 // These are the things for which a request holds memory besides its own text: an open question, the probe

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/cache/output_difference.hpp"
 #include "daemon/compile/provenance.hpp"
 
 namespace kcache::core {
@@ -12,7 +13,8 @@ BuildLookup::BuildLookup(const Services& services, Caller& caller, const Peer& p
       user_(peer.uid),
       arrived_at_(services.clock.now()),
       questions_(services.settings, services.clock, services.memo, caller, peer, id),
-      cluster_turn_(services.cluster, services.counters, questions_) {}
+      cluster_turn_(services.cluster, services.counters, questions_),
+      refresh_(services.refreshed, peer.uid, services.store, services.cluster) {}
 
 Result<> BuildLookup::start(const BuildRequest& request) {
   if (auto accepted = questions_.on_build_request(); !accepted) return accepted;
@@ -22,6 +24,7 @@ Result<> BuildLookup::start(const BuildRequest& request) {
     return {};
   }
   request_ = std::move(*scoped);
+  refresh_.set_name(request.refresh);
   is_done_with_cluster_ = !request_.may_use_cluster;
   group_ = services_.groups.join(request_.key);
   listener_ =
@@ -73,7 +76,8 @@ bool BuildLookup::has_waited_too_long() const {
 void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied) {
   if (wait_ == Wait::none) return;
   // A result without probes serves everyone, even if the store could not keep it.
-  if (supplied && supplied->probes.empty()) return answer(supplied->key, supplied->output, Served::joined);
+  if (supplied && supplied->probes.empty() && !refresh_.is_on())
+    return answer(supplied->key, supplied->output, Served::joined);
   if (wait_ == Wait::for_cluster) {
     if (!has_waited_too_long()) return;
     is_done_with_cluster_ = true;
@@ -101,7 +105,7 @@ void BuildLookup::try_list(Tier& tier, const std::shared_ptr<ListObserver>& obse
         const Digest key = result_key(self->request_.key, observer->lists()[index].key, seen.outcomes());
         tier.get_result(key, [self, &tier, observer, index, on_miss, key](const Tier::Found& found) {
           if (self->has_ended()) return;
-          if (found.output) return self->on_hit(key, found);
+          if (found.output && self->refresh_.accepts(key, found)) return self->on_hit(key, found);
           self->try_list(tier, observer, index + 1, on_miss);
         });
       });
@@ -118,7 +122,7 @@ void BuildLookup::on_hit(const Digest& key, const Tier::Found& found) {
 }
 
 void BuildLookup::after_cluster_miss() {
-  if (request_.never_waits || has_waited_too_long()) {
+  if (request_.never_waits || refresh_.is_on() || has_waited_too_long()) {
     is_done_with_cluster_ = true;
     ++services_.counters.cluster_misses;
     return advance();
@@ -128,6 +132,8 @@ void BuildLookup::after_cluster_miss() {
 }
 
 void BuildLookup::build() {
+  // This comes first, because a build that fails now shows that the old entry must not be served again.
+  refresh_.remove_old();
   group_->builder = &cluster_turn_;
   ++group_->leases;
   const Settings& settings = services_.settings;
@@ -145,16 +151,21 @@ void BuildLookup::on_supply(Supply supply) {
       size > max_supplied_size(settings))
     return finish(too_large_to_supply(size, max_supplied_size(settings)));
   // The lookup is moved along, so that it is released on the loop.
-  services_.background.post([self = shared_from_this(), supply = std::move(supply)]() mutable {
-    Executor& loop = self->services_.loop;
-    Result<Entry> entry = make_supplied_entry(self->request_, std::move(supply));
-    loop.post(
-        [self = std::move(self), entry = std::move(entry)]() mutable { self->store(std::move(entry)); });
-  });
+  services_.background.post(
+      [self = shared_from_this(), supply = std::move(supply), old = refresh_.old_output()]() mutable {
+        Executor& loop = self->services_.loop;
+        Result<Entry> entry = make_supplied_entry(self->request_, std::move(supply));
+        std::string difference = entry && old ? output_difference(*old, *entry->output) : "";
+        loop.post(
+            [self = std::move(self), entry = std::move(entry), difference = std::move(difference)]() mutable {
+              self->store(std::move(entry), std::move(difference));
+            });
+      });
 }
 
-void BuildLookup::store(Result<Entry> entry) {
+void BuildLookup::store(Result<Entry> entry, std::string difference) {
   if (has_ended()) return;
+  difference_ = std::move(difference);
   if (!entry) return finish(entry.error());
   services_.store.put([entry = std::move(*entry)]() mutable { return std::move(entry); }, user_,
                       std::bind_front(&BuildLookup::on_stored, shared_from_this()));
@@ -162,6 +173,7 @@ void BuildLookup::store(Result<Entry> entry) {
 
 void BuildLookup::on_stored(const LocalTier::Stored& stored) {
   if (!stored.is_kept) ++services_.counters.not_stored;
+  if (stored.is_kept) refresh_.note_new(stored.entry->key);
   ++(services_.counters.*reason_for_miss(stored.entry->info, stored.relatives));
   if (services_.cluster != nullptr && request_.may_use_cluster)
     services_.cluster->publish(stored.entry, user_);
@@ -175,6 +187,7 @@ void BuildLookup::on_stored(const LocalTier::Stored& stored) {
 void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served) {
   Answer made{key, served, std::move(output), "", {}};
   made.account = Account::of_supplied(user_, request_.scope, request_.tool);
+  if (refresh_.is_on()) made.difference = difference_;
   finish(made);
 }
 

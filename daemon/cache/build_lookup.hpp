@@ -4,6 +4,7 @@
 #include "daemon/cache/cluster_turn.hpp"
 #include "daemon/cache/list_observer.hpp"
 #include "daemon/cache/open_lookup.hpp"
+#include "daemon/cache/refresh.hpp"
 #include "daemon/cache/supplied_entry.hpp"
 
 namespace kcache::core {
@@ -27,6 +28,7 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
     Executor& loop;
     // This runs the work on large results, for which the loop must not wait.
     Executor& background;
+    RefreshedEntries& refreshed;
   };
 
   BuildLookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id);
@@ -56,7 +58,7 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
 
   void build();
   void on_supply(Supply supply);
-  void store(Result<Entry> entry);
+  void store(Result<Entry> entry, std::string difference);
   void on_stored(const LocalTier::Stored& stored);
 
   void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served);
@@ -68,6 +70,9 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   const TimePoint arrived_at_;
   ClientQuestions questions_;
   ClusterTurn cluster_turn_;
+  Refresh refresh_;
+  // This says how the supplied result differs from the one that it replaces.
+  std::string difference_;
 
   ScopedRequest request_;
   std::shared_ptr<BuildGroup> group_;

@@ -44,14 +44,14 @@ void Cache::settings_changed() {
 }
 
 std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  const Lookup::Services services{settings_, clock_,   counters_,      memo_,         toolkits_,
-                                  uploads_,  entries_, cluster_.get(), compilations_, snapshots_};
+  const Lookup::Services services{settings_, clock_,         counters_,     memo_,      toolkits_, uploads_,
+                                  entries_,  cluster_.get(), compilations_, snapshots_, refreshed_};
   return std::make_shared<Lookup>(services, caller, peer, id);
 }
 
 std::shared_ptr<BuildLookup> Cache::make_build_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  const BuildLookup::Services services{settings_,      clock_,        counters_, memo_,         entries_,
-                                       cluster_.get(), build_groups_, loop_,     supply_thread_};
+  const BuildLookup::Services services{settings_,      clock_,        counters_, memo_,          entries_,
+                                       cluster_.get(), build_groups_, loop_,     supply_thread_, refreshed_};
   return std::make_shared<BuildLookup>(services, caller, peer, id);
 }
 

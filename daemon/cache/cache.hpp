@@ -81,6 +81,8 @@ class Cache {
   EntryBuilder entry_builder_;
   CompilationTable compilations_;
   BuildGroups build_groups_;
+  // This is room for about 130,000 entries.
+  RefreshedEntries refreshed_{64 * mebibyte};
   TaskThreads supply_thread_{1};
   TimePoint next_upkeep_;
 };

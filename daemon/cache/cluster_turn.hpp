@@ -23,6 +23,8 @@ class ClusterTurn final : public LeaseHolder {
   // Call this when a search of the cluster has missed. `then` must keep this object alive.
   void after_miss(const Digest& request, std::function<void()> then);
 
+  // The request is compiled here, whatever other nodes do.
+  void give_up();
   // Lets other nodes compile the request.
   void drop_lease();
   // The request's key has changed, so the cluster has to be searched anew.
@@ -36,7 +38,6 @@ class ClusterTurn final : public LeaseHolder {
 
  private:
   void on_turn(SharedTier::Turn turn);
-  void give_up();
 
   SharedTier* const cluster_;
   Counters& counters_;

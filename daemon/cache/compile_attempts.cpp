@@ -5,7 +5,9 @@ namespace kcache::core {
 void CompileAttempts::find_snapshot(const ResolvedRequest& resolved, std::function<void()> then) {
   if (!candidates_) {
     candidates_.emplace();
-    if (!avoids_snapshots_) next_.family = snapshots_.family_of(resolved);
+    // A refresh trusts nothing that an earlier compile has left.
+    if (!avoids_snapshots_ && resolved.request->refresh.empty())
+      next_.family = snapshots_.family_of(resolved);
     if (next_.family) *candidates_ = snapshots_.find(*next_.family, resolved);
     return then();
   }

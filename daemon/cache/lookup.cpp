@@ -1,6 +1,7 @@
 #include "daemon/cache/lookup.hpp"
 
 #include "common/tools/validation.hpp"
+#include "daemon/cache/output_difference.hpp"
 
 namespace kcache::core {
 
@@ -13,7 +14,8 @@ Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint6
       resolver_(std::make_shared<ToolkitResolver>(services.settings, services.toolkits, services.uploads,
                                                   services.memo, questions_, peer)),
       cluster_turn_(services.cluster, services.counters, questions_, this),
-      attempts_(services.snapshots, questions_) {}
+      attempts_(services.snapshots, questions_),
+      refresh_(services.refreshed, peer.uid, services.store, services.cluster) {}
 
 // The order is checked from the top after every step. So a request that was busy with a late step still finds
 // an entry that has been stored meanwhile, or a compile that has started.
@@ -38,8 +40,7 @@ void Lookup::advance() {
     case Step::search_store: return search_store();
     case Step::get_compiler: return get_compiler();
     case Step::join: return join();
-    case Step::search_cluster:
-      return search(*services_.cluster, [this] { cluster_turn_.after_miss(resolved_.key, then_advance()); });
+    case Step::search_cluster: return search_cluster();
     case Step::ask_for_contents: return questions_.ask_for_contents();
     case Step::show_file_name: return show_file_name();
     case Step::find_snapshot: return attempts_.find_snapshot(resolved_, then_advance());
@@ -78,6 +79,9 @@ void Lookup::on_toolkit(const Result<std::shared_ptr<Toolkit>>& toolkit, Request
     const Served served = resolver_->has_offered() ? Served::compiled : Served::hit;
     return finish(Answer{(*toolkit)->key(), served, std::move(output), "", {}});
   }
+  refresh_.set_name(request.refresh);
+  // A refresh that has found an entry for any driver goes on to replace that one.
+  if (refresh_.old_output() && resolved_.driver == any_driver) request.driver = any_driver;
   auto resolved = ResolvedRequest::make(std::move(request), *toolkit, peer_.uid, services_.settings);
   if (!resolved) return finish(resolved.error());
   // Once the real file name has been found necessary, a request that is sent again keeps it.
@@ -115,10 +119,20 @@ void Lookup::search_store() {
   search(services_.store, [this] { advance(); });
 }
 
+void Lookup::search_cluster() {
+  search(*services_.cluster, [this] {
+    if (!refresh_.is_on()) return cluster_turn_.after_miss(resolved_.key, then_advance());
+    cluster_turn_.give_up();
+    advance();
+  });
+}
+
 void Lookup::search(Tier& tier, std::function<void()> on_miss) {
   auto done = [self = shared_from_this(), on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
     if (hit == nullptr) return on_miss();
-    self->on_hit(*hit);
+    if (self->refresh_.accepts(hit->key, hit->found)) return self->on_hit(*hit);
+    if (hit->resolved.driver != self->resolved_.driver) self->set_resolved(hit->resolved);
+    on_miss();
   };
   search_ = std::make_shared<EntrySearch>(tier, resolved_, questions_, std::move(done));
   std::shared_ptr(search_)->start();
@@ -201,7 +215,13 @@ void Lookup::take_outcome() {
     leave_compilation();
     return show_file_name();
   }
-  finish(make_answer(resolved_, *outcome, waiter_ ? Served::joined : Served::compiled));
+  Result<Answer> answer = make_answer(resolved_, *outcome, waiter_ ? Served::joined : Served::compiled);
+  if (const bool was_stored = *store_count_ != store_count_seen_; was_stored) refresh_.note_new(outcome->key);
+  // This comes last, so that nobody can remove an entry which others use without paying for a new one.
+  refresh_.remove_old();
+  if (answer && refresh_.old_output())
+    answer->difference = output_difference(*refresh_.old_output(), *outcome->output);
+  finish(answer);
 }
 
 void Lookup::start_over(const Interruption* interruption) {
@@ -228,6 +248,7 @@ Result<Answer> Lookup::make_answer(const ResolvedRequest& resolved, const Produc
   Answer answer{product.key, served, product.output, resolved.plan.paths.restore_in(product.output->log),
                 request.outputs};
   answer.is_check = request.is_check;
+  if (refresh_.is_on()) answer.difference.emplace();
   if (answer.wanted.empty()) answer.wanted = {product.output->most_finished()};
   if (!resolved.device_arch.empty()) {
     answer.fitted_arch = request.arch;

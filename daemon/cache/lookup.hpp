@@ -4,6 +4,7 @@
 #include "daemon/cache/compile_attempts.hpp"
 #include "daemon/cache/entry_search.hpp"
 #include "daemon/cache/open_lookup.hpp"
+#include "daemon/cache/refresh.hpp"
 #include "daemon/cache/toolkit_resolver.hpp"
 #include "daemon/cache/waiter.hpp"
 #include "daemon/compile/compilation_table.hpp"
@@ -29,6 +30,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
     SharedTier* cluster;
     CompilationTable& compilations;
     Snapshots& snapshots;
+    RefreshedEntries& refreshed;
   };
 
   Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id);
@@ -69,6 +71,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void show_file_name();
   bool must_search_store() const;
   void search_store();
+  void search_cluster();
   void search(Tier& tier, std::function<void()> on_miss);
   void on_hit(const EntrySearch::Hit& hit);
   void get_compiler();
@@ -91,6 +94,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   std::shared_ptr<EntrySearch> search_;
   ClusterTurn cluster_turn_;
   CompileAttempts attempts_;
+  Refresh refresh_;
 
   // A request waits here from its arrival until it is resolved.
   std::optional<Request> unresolved_;

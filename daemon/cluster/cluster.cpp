@@ -269,6 +269,13 @@ void Cluster::publish(std::shared_ptr<const Entry> entry, uid_t owner) {
   });
 }
 
+void Cluster::remove(const Digest& key) {
+  if (is_read_only_) return;
+  writer_.post([this, key] {
+    if (is_up_) note_result(store_.remove(key));
+  });
+}
+
 void Cluster::tick() {
   const TimePoint now = clock_.now();
   // The keys are copied, as accepting an offer can end a wait and start others.

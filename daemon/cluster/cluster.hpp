@@ -44,6 +44,7 @@ class Cluster final : public SharedTier {
   bool is_up() const override { return is_up_; }
   void take_turn(const Digest& request, std::function<void(Turn)> done) override;
   void publish(std::shared_ptr<const Entry> entry, uid_t owner) override;
+  void remove(const Digest& key) override;
 
   // Looks at the leases that are awaited, and renews or offers those that are held.
   void tick();

@@ -120,7 +120,7 @@ Result<> Session::receive_request(ArrivedItem& arrived) {
     return {};
   }
   opened->memory = std::move(*memory);
-  if (!arrived.request) return receive_build(id, *opened, arrived.item.request().build());
+  if (!arrived.request) return receive_build(id, *opened, arrived.item.request());
   Result<Request>& request = *arrived.request;
   if (!request) {
     refuse(id, request.error());
@@ -142,7 +142,8 @@ Result<> Session::receive_request(ArrivedItem& arrived) {
   return lookup->on_request(std::move(*request));
 }
 
-Result<> Session::receive_build(uint64_t id, OpenRequest& request, const v1::Build& message) {
+Result<> Session::receive_build(uint64_t id, OpenRequest& request, const v1::Request& whole) {
+  const v1::Build& message = whole.build();
   if (request.lookup) return id_in_use();
   const auto lookup = services_.cache.make_build_lookup(*this, peer_, id);
   request.lookup = lookup;
@@ -150,8 +151,8 @@ Result<> Session::receive_build(uint64_t id, OpenRequest& request, const v1::Bui
   request.label.set_name(message.name());
   request.label.scope =
       message.secret().empty() ? scope_of_user(peer_.uid) : scope_of_secret(message.secret());
-  return lookup->start(
-      {message.tool(), message.key(), message.name(), message.secret(), message.never_waits()});
+  return lookup->start({message.tool(), message.key(), message.name(), message.secret(),
+                        message.never_waits(), whole.refresh()});
 }
 
 Result<> Session::receive_files_piece(uint64_t id, OpenRequest& request, const v1::FilesPiece& piece) {

@@ -90,6 +90,10 @@ void write_result(const Answer& answer, v1::Result& result) {
   if (!output.info_log.empty()) result.set_info_log(output.info_log);
   if (!output.tileir.empty()) result.set_tileir(output.tileir);
   if (!answer.fitted_arch.empty()) result.set_fitted_arch(answer.fitted_arch);
+  if (answer.difference) {
+    result.set_is_refreshed(true);
+    result.set_difference(*answer.difference);
+  }
   result.set_failed_step(output.failed_step);
   result.set_compile_milliseconds(output.compile_ms);
   result.set_toolkit_version(output.toolkit_version);
@@ -157,6 +161,7 @@ Result<Request> read_request(v1::Request& message) {
   request.trace = message.trace();
   request.trace_keeps_snapshots = message.trace_keeps_snapshots();
   request.is_check = message.is_check();
+  request.refresh = message.refresh();
   request.offers_toolkit = message.offers_toolkit();
 
   request.options = take_strings(*message.mutable_options());

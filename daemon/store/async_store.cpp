@@ -75,6 +75,12 @@ void AsyncStore::count_missing(const std::vector<Digest>& keys, const std::funct
   run_off_loop(readers_, count, done);
 }
 
+void AsyncStore::remove(const Digest& key) {
+  writer_.post([this, key] {
+    if (const auto removed = store_.remove({key}); !removed) note_write(removed.error());
+  });
+}
+
 void AsyncStore::put(std::function<Entry()> make_entry, uid_t owner,
                      std::function<void(const Stored&)> done) {
   write_entry(std::move(make_entry), owner, /*finds_relatives=*/true, std::move(done));

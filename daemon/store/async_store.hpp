@@ -17,6 +17,7 @@ class AsyncStore final : public LocalTier {
 
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
+  void remove(const Digest& key) override;
   void count_missing(const std::vector<Digest>& keys, const std::function<void(size_t)>& done) override;
   void put(std::function<Entry()> make_entry, uid_t owner, std::function<void(const Stored&)> done) override;
   void put_copy(std::function<Entry()> make_entry, uid_t owner,

@@ -39,6 +39,8 @@ class Tier {
                          std::function<void(std::shared_ptr<const ProbeLists>)> done) = 0;
   // `key` is a result key. A hit counts as a use of the entry.
   virtual void get_result(const Digest& key, std::function<void(const Found&)> done) = 0;
+  // Removes an entry, if it is there. That happens before any later write.
+  virtual void remove(const Digest& key) = 0;
   // `done` gets the number of keys at the front that are known to have no result. A tier that can check many
   // keys as quickly as one overrides this.
   virtual void count_missing(const std::vector<Digest>& /*keys*/, const std::function<void(size_t)>& done) {

@@ -87,6 +87,7 @@ int run_warm(const WarmArguments& arguments, bool json);
 struct RunArguments {
   bool summary = false;
   bool ptx = false;
+  bool refresh = false;
   std::string record;
   std::string trace;
   std::vector<std::string> command;

@@ -18,7 +18,7 @@ struct OwnCacheUse {
 
 }  // namespace
 
-std::vector<std::string> hidden_compile_warnings(const std::string& reports) {
+std::vector<std::string> hidden_compile_warnings(const std::string& reports, const std::string& work) {
   std::map<std::pair<std::string, std::string>, OwnCacheUse> uses;
   std::istringstream stream(reports);
   const auto take = [&](std::string& field) { return static_cast<bool>(std::getline(stream, field, '\0')); };
@@ -30,10 +30,10 @@ std::vector<std::string> hidden_compile_warnings(const std::string& reports) {
   }
   std::vector<std::string> warnings;
   for (auto& [cache, use] : uses) {
-    // A file that the job itself has written comes from a compile that was recorded.
+    // A file that the job itself has written comes from a compile that kcache has seen.
     for (const std::string& file : use.written) use.read.erase(file);
     if (use.read.empty()) continue;
-    warnings.push_back("warning: the recording lacks " + counted(use.read.size(), "kernel", "kernels") +
+    warnings.push_back("warning: the " + work + " lacks " + counted(use.read.size(), "kernel", "kernels") +
                        " that " + cache.first + " took from its own cache in " + cache.second + ". " +
                        use.advice);
   }

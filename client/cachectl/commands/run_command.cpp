@@ -13,6 +13,7 @@
 #include "client/cachectl/daemons/exec_command.hpp"
 #include "client/cachectl/manifest/manifest.hpp"
 #include "client/cachectl/output/report.hpp"
+#include "client/process/process_context.hpp"
 #include "client/process/run_trace.hpp"
 #include "client/process/supervisor.hpp"
 #include "common/base/record.hpp"
@@ -93,7 +94,6 @@ std::string content_or_empty(const std::string& path) {
 }
 
 void pass_recording_to_outer_run(const std::string& folder, const std::string& outer_folder) {
-  try_append_to_file(outer_folder + run_own_caches_file, content_or_empty(folder + run_own_caches_file));
   std::error_code error;
   for (const auto& file : fs::directory_iterator(folder + run_requests_folder, error)) {
     // A file of the same name holds the same request.
@@ -110,7 +110,9 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   set_up_environment(arguments.ptx);
   const bool records = !arguments.record.empty();
   const bool traces = !arguments.trace.empty();
-  if (!arguments.summary && !records && !traces) return exec_command(arguments.command);
+  const bool summarises = arguments.summary || arguments.refresh;
+  if (arguments.refresh) setenv(refresh_variable, new_refresh_name().c_str(), 1);
+  if (!summarises && !records && !traces) return exec_command(arguments.command);
 
   if (const auto checked = check_output_files(arguments); !checked) return fail(checked.error(), json);
   const auto temporary = TemporaryFolder::make();
@@ -120,10 +122,9 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   const std::string outer_folder = redirect_reports(run_folder_variable, folder);
   const bool outer_records =
       !outer_folder.empty() && access((outer_folder + run_requests_folder).c_str(), W_OK) == 0;
-  if (records || outer_records) {
-    mkdir((folder + run_requests_folder).c_str(), 0700);
+  if (records || outer_records) mkdir((folder + run_requests_folder).c_str(), 0700);
+  if (records || outer_records || !environment_value(refresh_variable).empty())
     static_cast<void>(write_file(folder + run_own_caches_file, ""));
-  }
   const std::string slices_file = folder + "/slices";
   std::string outer_slices_file;
   if (traces) {
@@ -141,7 +142,11 @@ int run_under_cache(const RunArguments& arguments, bool json) {
 
   const std::string events = content_or_empty(folder + run_events_file);
   // When one "cachectl run" runs under another, the outer one gets the reports to the inner one too.
-  if (!outer_folder.empty()) try_append_to_file(outer_folder + run_events_file, events);
+  const std::string own_caches = content_or_empty(folder + run_own_caches_file);
+  if (!outer_folder.empty()) {
+    try_append_to_file(outer_folder + run_events_file, events);
+    try_append_to_file(outer_folder + run_own_caches_file, own_caches);
+  }
   if (outer_records) pass_recording_to_outer_run(folder, outer_folder);
   if (traces) {
     const std::string slices = content_or_empty(slices_file);
@@ -150,11 +155,11 @@ int run_under_cache(const RunArguments& arguments, bool json) {
     if (const auto saved = write_file(arguments.trace, timeline_text(job, slices)); !saved)
       print_note(saved.error().message);
   }
-  if (records) {
-    for (const std::string& warning : hidden_compile_warnings(content_or_empty(folder + run_own_caches_file)))
+  if (records || arguments.refresh) {
+    for (const std::string& warning : hidden_compile_warnings(own_caches, records ? "recording" : "refresh"))
       print_note(warning);
   }
-  if (arguments.summary) print_run_summary(events, json);
+  if (summarises) print_run_summary(events, json);
   const Result<> written = records ? write_manifest(folder, arguments.record) : Result<>();
   // A signal that end_like() raises would keep the folder's destructor from running.
   std::error_code error;

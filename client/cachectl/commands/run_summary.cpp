@@ -18,6 +18,8 @@ struct Summary {
   // These are the requests for supplied results once more, by tool and then by name.
   std::map<std::string, std::map<std::string, Requests>> supplied;
   std::set<std::string> notes;
+  // These are the results that differ from what a refresh has replaced, each with its tool.
+  std::set<std::pair<std::string, std::string>> differences;
   uint64_t saved_milliseconds = 0;
   // Counts the in-process compiles by their error code and reason.
   std::map<std::pair<std::string, std::string>, uint64_t> bypasses;
@@ -48,6 +50,8 @@ Summary sum_up(const std::string& events) {
       const std::string tool = text.substr(0, text.find(' '));
       const std::string name = text.substr(std::min(tool.size() + 1, text.size()));
       ++summary.supplied[tool][name][code];
+    } else if (word == "differs") {
+      summary.differences.emplace(code, text);
     } else if (word == "note") {
       summary.notes.insert(text);
     } else if (word == "temporary") {
@@ -83,12 +87,16 @@ Json json_of(const Summary& summary) {
       supplied.back().update(json_of(requests));
     }
   }
+  Json differences = Json::array();
+  for (const auto& [tool, text] : summary.differences)
+    differences.push_back({{"tool", tool}, {"message", text}});
   Json report = json_of(summary.requests);
   report.update({{"saved_milliseconds", summary.saved_milliseconds},
                  {"bypasses", bypasses},
                  {"uncovered", uncovered},
                  {"temporary_names", summary.temporary_names},
                  {"supplied", supplied},
+                 {"differences", differences},
                  {"notes", summary.notes}});
   return report;
 }
@@ -144,6 +152,8 @@ void print_run_summary(const std::string& events, bool json) {
         "its own such as CuPy's or Triton's, has NVRTC linked in statically, could not load libkcache.so.1, "
         "or reached the toolkit through RTLD_DEEPBIND or another library's hook on dlsym");
   }
+  for (const auto& [tool, text] : summary.differences)
+    print_note(std::string(tool).append(": the new result differs from the stored one for ").append(text));
   for (const std::string& note : summary.notes) print_note(note);
   for (const auto& [compiler, count] : summary.uncovered) {
     std::string why = " outside the cache, as it could not load libkcache.so.1";

@@ -398,6 +398,10 @@ kcache_status kcache_build_begin(kcache_client* client, const kcache_build_reque
 int kcache_build_is_done(const kcache_build* build);
 kcache_status kcache_build_finish(kcache_client* client, kcache_build* build);
 void kcache_build_release(kcache_build* build);
+/* This is like kcache_build_begin(), for a caller that has found the stored result unusable. It never hits.
+ * The stored result is removed, on the node and in the cluster, and the caller's files take its place. */
+kcache_status kcache_rebuild_begin(kcache_client* client, const kcache_build_request* request,
+                                   kcache_build** build);
 
 /* `name` is one plain name, and never a path. After a file or a path has been refused, the build cannot be
  * finished. */

@@ -35,19 +35,19 @@ _LIBRARIES = (
         "CuPy",
         marks=(".cubin", ".ltoir"),
         sources=("/cupy/cuda/compiler.py",),
-        advice="Record again with CUPY_CACHE_DIR set to an empty folder",
+        advice="Run again with CUPY_CACHE_DIR set to an empty folder",
     ),
     _Library(
         "numba-cuda",
         marks=(".nbc",),
         sources=("/numba_cuda/numba/cuda/dispatcher.py",),
-        advice="Record again with NUMBA_CACHE_DIR set to an empty folder",
+        advice="Run again with NUMBA_CACHE_DIR set to an empty folder",
     ),
     _Library(
         "cuda.core",
         marks=("/entries/",),
         sources=("/_program_cache/_file_stream.py",),
-        advice="Record again with an empty folder for the program's FileStreamProgramCache",
+        advice="Run again with an empty folder for the program's FileStreamProgramCache",
     ),
 )
 

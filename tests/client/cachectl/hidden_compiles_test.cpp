@@ -26,7 +26,7 @@ TEST_F(HiddenCompiles, OfCupyAreCountedWithTheFolderAndWhatToDo) {
   EXPECT_EQ(record(using_cache("cupy", 2)), "");
   EXPECT_EQ(record(using_cache("cupy", 3)),
             "cachectl: warning: the recording lacks 2 kernels that CuPy took from its own cache in " +
-                path("own cache") + ". Record again with CUPY_CACHE_DIR set to an empty folder\n");
+                path("own cache") + ". Run again with CUPY_CACHE_DIR set to an empty folder\n");
   EXPECT_EQ(record(using_cache("cupy", 3, "empty")), "");
 }
 

@@ -40,7 +40,7 @@ class BuildLookups : public ::testing::Test {
   FakeBuilder& ask(char secret = 'a', bool never_waits = false) {
     FakeBuilder& client = builders_.emplace_back();
     const BuildLookup::Services services{settings_, clock_,  counters_, memo_, store_,
-                                         &cluster_, groups_, loop_,     loop_};
+                                         &cluster_, groups_, loop_,     loop_, refreshed_};
     client.lookup = std::make_shared<BuildLookup>(services, client, Peer{1, false, 0}, 1);
     must(client.lookup->start({"mine", "key", "", std::string(secret == 0 ? 0 : 32, secret), never_waits}));
     loop_.run();
@@ -96,6 +96,7 @@ class BuildLookups : public ::testing::Test {
   Counters counters_;
   StatMemo memo_{true};
   BuildGroups groups_{loop_};
+  RefreshedEntries refreshed_{mebibyte};
   std::deque<FakeBuilder> builders_;
 };
 

@@ -56,6 +56,10 @@ class FakeTier : public Kind {
     loop_.post([done, found] { done(found); });
   }
 
+  void remove(const Digest& key) override {
+    std::erase_if(entries, [&](const auto& entry) { return entry->key == key; });
+  }
+
   std::vector<std::shared_ptr<const Entry>> entries;
   int searches = 0;
 
