@@ -26,8 +26,8 @@ fault() {
 # Prints why the first folder may not include from the second, if it may not.
 objection() {
   local from=$1 to=$2
-  # libkcache.so shares one header with each preloaded library, and links to none of them.
-  if [[ $from == "$to" || ($from == client/intercept && $3 == client/preload/attaching.h) ||
+  # libkcache.so shares a few headers with the preloaded libraries, and links to none of them.
+  if [[ $from == "$to" || ($from == client/intercept && $3 =~ ^client/preload/(attaching|functions)\.h$) ||
     ($from == client/compilers && $3 == client/preload/stage_reports.h) ]]; then
     return
   elif [[ ! -v place[$to] ]] || ((${place[$to]} > ${place[$from]})); then

@@ -80,7 +80,7 @@ if(NOT KCACHE_SANITIZE)
   # These run NVIDIA's programs and Python with libkcache.so in them, which a sanitiser does not allow.
   add_tests(compiler-tests
     SOURCES client/compilers/nvcc_bypass_test.cpp client/compilers/nvcc_random_test.cpp client/compilers/nvcc_test.cpp
-      client/preload/nvvm_test.cpp client/preload/ptx_test.cpp
+      client/preload/nvvm_test.cpp client/preload/ptx_test.cpp client/preload/unknown_functions_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json)
   add_tests(job-tests
     SOURCES client/cachectl/hidden_compiles_test.cpp client/cachectl/personal_store_test.cpp
@@ -92,6 +92,8 @@ if(NOT KCACHE_SANITIZE)
     SOURCES common/os/heap_test.cpp common/tools/nvrtc/compiler_heap_test.cpp
       common/tools/nvrtc/program_name_copies_test.cpp)
   add_test(NAME IncludeCheck.FailsOnEachKindOfFault COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes_test.sh")
+  add_test(NAME PreloadedProgram.GetsEveryCallOfTheDriverThrough COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/toolkits/calls.py"
+    "${PROJECT_BINARY_DIR}" --declared "${CUDA_HEADERS}/cuda.h")
   # The oldest release, the default one and the newest. tests/toolkits/run.sh takes all.
   foreach(release 12.0 13.0 13.5)
     add_test(NAME ToolkitMatrix.${release} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/toolkits/run.sh" ${release})

@@ -86,7 +86,7 @@ Error unsupported(std::string reason) {
 }
 
 Error cannot_answer(const Call& call) {
-  return unsupported("the cache could not answer a call of nvJitLink" + std::string(call.function));
+  return unsupported("the cache could not answer a call of " + std::string(call.symbol));
 }
 
 Result<LinkInput> input_of(const Call& call) {

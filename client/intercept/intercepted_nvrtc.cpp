@@ -30,7 +30,7 @@ struct Program {
     if (stage != Stage::cached) return;
     stage = Stage::both;
     note_bypass(request,
-                "the cache could not answer a call of nvrtc" + std::string(call.function) +
+                "the cache could not answer a call of " + std::string(call.symbol) +
                     ", so the kernel was compiled again",
                 &answer);
     library.call("CompileProgram", handle, static_cast<int>(request.options.size()),
@@ -102,7 +102,7 @@ bool compile_through_cache(Program& program, std::vector<std::string> options) {
 std::string bypass_reason(const Program& program, bool has_valid_options) {
   if (!has_valid_options) return "an option is null";
   if (program.stage != Stage::fresh) return "a program was compiled twice";
-  return "the program called nvrtc" + program.unknown_call;
+  return "the program called " + program.unknown_call;
 }
 
 int compile(const Call& call, Program& program) {
@@ -160,7 +160,7 @@ intptr_t handle_program_call(const Call& call, Program& program) {
   const intptr_t result = call.pass_on();
   if (program.stage != Stage::fresh || output || asks_name) return result;
   if (call.function != "AddNameExpression") {
-    program.unknown_call = call.function;
+    program.unknown_call = call.symbol;
   } else if (static_cast<int>(result) == status_success) {
     program.request.name_expressions.emplace_back(call.argument<const char*>(1));
   }

@@ -1,15 +1,9 @@
-#include <atomic>
-
 #include "client/intercept/interception.hpp"
 #include "common/tools/nvvm/nvvm_tool.hpp"
 #include "common/tools/validation.hpp"
 
 namespace kcache::core {
 namespace {
-
-// NVIDIA's own programs, such as nvlink, get further functions from __nvvmHandle(). kcache cannot see what
-// those do to a program.
-std::atomic<bool> uses_private_nvvm = false;
 
 // An NvvmProgram is kcache's state for one nvvmProgram. The real program gets every module, which costs only
 // a copy. The table of handles owns this until nvvmDestroyProgram. It is used on whichever thread calls
@@ -19,7 +13,7 @@ struct NvvmProgram {
   void make_real(const Call& call) {
     if (!answer) return;
     note_bypass(request,
-                "the cache could not answer a call of nvvm" + std::string(call.function) +
+                "the cache could not answer a call of " + std::string(call.symbol) +
                     ", so the kernel was compiled again",
                 &*answer);
     answer.reset();
@@ -33,8 +27,7 @@ struct NvvmProgram {
   Result<Compiled> ask(const Call& call) {
     auto options = strings_from(call.argument<const char**>(2), call.argument<int>(1));
     if (!options) return Error{ErrorCode::unsupported, "an option is null"};
-    if (uses_private_nvvm)
-      return Error{ErrorCode::unsupported, "the program uses libNVVM's private functions"};
+    if (!unknown_call.empty()) return Error{ErrorCode::unsupported, "the program called " + unknown_call};
     request.options = std::move(*options);
     request.arch = has_arch_option(request) ? "" : default_arch;
     nvvm_input(request).only_verifies = call.function == "VerifyProgram";
@@ -51,6 +44,8 @@ struct NvvmProgram {
   std::optional<Compiled> answer;
   // The real program has been verified or compiled, and so may have a log.
   bool is_real_used = false;
+  // This names a call that may change the result of a later compile.
+  std::string unknown_call;
 };
 
 using NvvmPrograms = Handles<NvvmProgram>;
@@ -116,7 +111,6 @@ std::optional<std::string_view> nvvm_output(std::string_view function, const Com
 }  // namespace
 
 intptr_t intercept_nvvm(const Call& call) {
-  if (call.function.starts_with("Handle")) uses_private_nvvm = true;
   if (call.function == "CreateProgram") return create_nvvm_program(call);
   if (call.function == "DestroyProgram") {
     if (call.arguments[0] != 0) NvvmPrograms::all().set(*call.argument<void**>(0), nullptr);
@@ -129,6 +123,7 @@ intptr_t intercept_nvvm(const Call& call) {
     if (output) return give_output(call, *output) ? status_success : call.pass_on();
   }
   program->make_real(call);
+  if (call.function.empty()) program->unknown_call = call.symbol;
   if (call.function.ends_with("AddModuleToProgram")) return add_module(call, *program);
   if (call.function == "VerifyProgram") return verify_nvvm_program(call, *program);
   if (call.function == "CompileProgram") return compile_nvvm_program(call, *program);

@@ -10,6 +10,7 @@
 #include "client/gpu/driver.hpp"
 #include "client/gpu/driver_version.hpp"
 #include "client/intercept/rebinding.hpp"
+#include "client/intercept/unknown_functions.hpp"
 #include "client/process/process_context.hpp"
 #include "client/process/run_trace.hpp"
 #include "common/tools/nvjitlink/nvjitlink.hpp"
@@ -68,6 +69,7 @@ const Api& api_of(std::string_view symbol) {
 // "__nvJitLink", "Create" and "_13_0".
 Call parse_call(std::string_view symbol, const Api& api, void* real, const uintptr_t* arguments) {
   Call call;
+  call.symbol = symbol;
   call.prefix = symbol.substr(0, symbol.find_first_not_of('_') + api.prefix.size());
   symbol.remove_prefix(call.prefix.size());
   call.function = symbol.substr(0, symbol.find('_'));
@@ -77,12 +79,49 @@ Call parse_call(std::string_view symbol, const Api& api, void* real, const uintp
   return call;
 }
 
+// Makes a call of a function that kcache does not know. If its first argument is a handle that the cache has
+// answered for, the real library catches up on that handle, and takes it over.
+Call unknown_call(std::string_view symbol, uintptr_t first_argument) {
+  Call call;
+  call.symbol = symbol;
+  call.arguments[0] = first_argument;
+  return call;
+}
+
+// Leaves the call to the real library, after kcache's own work on it has thrown.
+intptr_t recover(const Api& api, const Call& call) {
+  try {
+    api.intercept(unknown_call(call.symbol, call.arguments[0]));
+  } catch (const std::exception&) {
+    return api.out_of_memory;
+  }
+  return call.real_result ? *call.real_result : call.pass_on();
+}
+
+intptr_t intercept(const Api& api, const Call& call) {
+  TraceSlice slice;
+  const auto restore = [outer = std::exchange(slice_of_call, &slice)](TraceSlice* /*own*/) {
+    slice_of_call = outer;
+  };
+  const std::unique_ptr<TraceSlice, decltype(restore)> scope(&slice, restore);
+  try {
+    return api.intercept(call);
+  } catch (const std::exception&) {
+    // What comes out of the real function, as from a callback, is the program's own.
+    if (call.is_passed_on && !call.real_result) throw;
+    return recover(api, call);
+  }
+}
+
 }  // namespace
 
 intptr_t Call::pass_on() const {
+  if (real == nullptr) return 0;
   using Word = uintptr_t;
-  return std::apply(reinterpret_cast<intptr_t (*)(Word, Word, Word, Word, Word, Word, Word, Word)>(real),
-                    arguments);
+  is_passed_on = true;
+  real_result = std::apply(
+      reinterpret_cast<intptr_t (*)(Word, Word, Word, Word, Word, Word, Word, Word)>(real), arguments);
+  return *real_result;
 }
 
 std::optional<RealLibrary> RealLibrary::of(const Call& call) {
@@ -97,6 +136,8 @@ Result<Compiled> ask_cache(Request& request, const RealLibrary& library) {
   const auto paths = default_path_mode();
   if (!paths) return paths.error();
   if (const std::optional<Error> bypass = environment_bypass(*request.tool)) return *bypass;
+  if (const auto symbol = unseen_function_of(library.prefix))
+    return Error{ErrorCode::unsupported, "the program uses " + *symbol + ", which kcache does not know"};
   request.paths = *paths;
   request.toolkit_place = library.name;
   request.driver = driver_version();
@@ -145,17 +186,14 @@ bool give_output(const Call& call, std::string_view bytes) {
 extern "C" intptr_t kcache_intercept(const char* symbol, void* real, const uintptr_t* arguments) {
   using namespace kcache::core;
   const Api& api = api_of(symbol);
-  const Call call = parse_call(symbol, api, real, arguments);
-  TraceSlice slice;
-  TraceSlice* const slice_of_outer_call = std::exchange(slice_of_call, &slice);
-  intptr_t result = 0;
-  try {
-    result = api.intercept(call);
-  } catch (const std::bad_alloc&) {
-    result = api.out_of_memory;
-  }
-  slice_of_call = slice_of_outer_call;
-  return result;
+  return intercept(api, parse_call(symbol, api, real, arguments));
+}
+
+// Only libkcache-preload.so calls this, just before the program calls a function that kcache does not know.
+extern "C" void kcache_notice_unknown_call(const char* symbol, uintptr_t first_argument) {
+  using namespace kcache::core;
+  if (symbol[0] == '_') note_private_function(symbol);
+  intercept(api_of(symbol), unknown_call(symbol, first_argument));
 }
 
 // Only libkcache-preload.so calls this, to say that the NVRTC named `library` is compiling on this thread.
@@ -180,7 +218,7 @@ extern "C" void kcache_notice_compile(const char* library) {
     note_bypass(request,
                 "the program reached NVRTC past kcache, as through another library that hooks dlsym, or from "
                 "one that was opened with RTLD_DEEPBIND");
-  } catch (const std::bad_alloc&) {
+  } catch (const std::exception&) {
     // Only the count is lost.
     return;
   }

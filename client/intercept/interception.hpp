@@ -31,14 +31,19 @@ struct Call {
   // Use this for functions that return a status, which fills only half of the register.
   int pass_on_for_status() const { return static_cast<int>(pass_on()); }
 
+  std::string_view symbol;
   // This is the function's name without the tool's name and the version, such as "CompileProgram" or
-  // "AddData".
+  // "AddData". It is empty if kcache does not know the function.
   std::string_view function;
   // The prefix and the suffix turn a function's name into a symbol of this library.
   std::string_view prefix;
   std::string_view suffix;
+  // This is null if the preload library calls the real function itself, afterwards.
   void* real = nullptr;
   std::array<uintptr_t, 8> arguments{};
+  // These say how far pass_on() has come, so that an exception never makes the real function run twice.
+  mutable bool is_passed_on = false;
+  mutable std::optional<intptr_t> real_result;
 };
 
 intptr_t intercept_nvrtc(const Call& call);

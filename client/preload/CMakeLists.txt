@@ -4,8 +4,8 @@ function(add_preloaded name)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_definitions(${name} PRIVATE _GNU_SOURCE)
   # They are always optimised, because dlsym() must end in a jump. They are never instrumented, because any
-  # process may load them.
-  target_compile_options(${name} PRIVATE -O2 -foptimize-sibling-calls -fno-lto -fno-semantic-interposition
+  # process may load them. They are never fortified, because musl lacks the functions that that would call.
+  target_compile_options(${name} PRIVATE -O2 -U_FORTIFY_SOURCE -foptimize-sibling-calls -fno-lto -fno-semantic-interposition
     -Wall -Wextra $<$<BOOL:${KCACHE_WERROR}>:-Werror>)
   target_link_options(${name} PRIVATE LINKER:--as-needed)
   # Before glibc 2.34, dlopen() is in libdl. The references to it are weak, so the linker would leave that library out.

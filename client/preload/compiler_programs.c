@@ -20,9 +20,8 @@ static bool only_asks(int count, char** arguments) {
   return count < 2;
 }
 
-/* The C library passes the program's arguments to constructors. */
-__attribute__((constructor)) static void take_over_compiler(int count, char** arguments) {
-  if (count < 1) return;
+__attribute__((constructor)) static void take_over_compiler(int count, char** arguments, char** environment) {
+  if (!are_program_arguments(count, arguments, environment)) return;
   const char* program = last_part(arguments[0]);
   const bool is_nvcc = strcmp(program, "nvcc") == 0;
   const bool is_ptxas = strcmp(program, "ptxas") == 0 || strcmp(program, "ptxas-blackwell") == 0;

@@ -1,5 +1,5 @@
 /* This file serves programs that are linked to NVRTC, nvJitLink or libNVVM. It exports every function that
- * takes a handle, under the symbol version that the program asks for. These are not the default versions, so
+ * kcache serves, under the symbol version that the program asks for. These are not the default versions, so
  * dlsym() does not see them, and a program that looks for a toolkit does not find one here. */
 
 #include <link.h>
@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "client/preload/forward.h"
+#include "client/preload/functions.h"
 
 /* An export returns this if the real function is missing. The value is an error code in each API. */
 enum { no_such_function = 11 };
@@ -118,24 +119,10 @@ static intptr_t forward_export(_Atomic(void*)* global, const char* name, const c
   MINOR(function, major, 8) MINOR(function, major, 9)
 #define NVJITLINK(function) MAJOR(function, 12) MAJOR(function, 13)
 
-NVRTC(AddNameExpression) NVRTC(CompileProgram) NVRTC(CreateProgram) NVRTC(DestroyProgram) NVRTC(GetCUBIN)
-NVRTC(GetCUBINSize) NVRTC(GetLTOIR) NVRTC(GetLTOIRSize) NVRTC(GetLoweredName) NVRTC(GetNVVM)
-NVRTC(GetNVVMSize) NVRTC(GetOptiXIR) NVRTC(GetOptiXIRSize) NVRTC(GetPCHCreateStatus)
-NVRTC(GetPCHHeapSizeRequired) NVRTC(GetPTX) NVRTC(GetPTXSize) NVRTC(GetProgramLog) NVRTC(GetProgramLogSize)
-NVRTC(GetTileIR) NVRTC(GetTileIRSize) NVRTC(SetFlowCallback)
-
-NVJITLINK(AddData) NVJITLINK(AddFile) NVJITLINK(Complete) NVJITLINK(Create) NVJITLINK(Destroy)
-NVJITLINK(GetErrorLog) NVJITLINK(GetErrorLogSize) NVJITLINK(GetInfoLog) NVJITLINK(GetInfoLogSize)
-NVJITLINK(GetLinkedCubin) NVJITLINK(GetLinkedCubinSize) NVJITLINK(GetLinkedLTOIR)
-NVJITLINK(GetLinkedLTOIRSize) NVJITLINK(GetLinkedPtx) NVJITLINK(GetLinkedPtxSize)
-
 /* The second name serves references that have no version. */
 #define NVVM(function) \
   EXPORT(nvvm##function, "libnvvm", 4) \
   __asm__(".symver export_nvvm" #function "_4, nvvm" #function "@KCACHE_PRELOAD");
 
-NVVM(AddModuleToProgram) NVVM(CompileProgram) NVVM(CreateProgram) NVVM(DestroyProgram) NVVM(GetCompiledResult)
-NVVM(GetCompiledResultSize) NVVM(GetProgramLog) NVVM(GetProgramLogSize) NVVM(LazyAddModuleToProgram)
-NVVM(VerifyProgram)
-EXPORT(__nvvmHandle, "libnvvm", 4)
+NVRTC_FUNCTIONS(NVRTC) NVJITLINK_FUNCTIONS(NVJITLINK) NVVM_FUNCTIONS(NVVM)
     /* clang-format on */

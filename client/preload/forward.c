@@ -1,6 +1,8 @@
 #include "client/preload/forward.h"
 
+#include <errno.h>
 #include <limits.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -12,9 +14,30 @@ static const char library_name[] = "libkcache.so.1";
 
 static _Atomic Lookup next_dlsym;
 
+/* Of the C libraries, only musl has this. */
+extern void musl_start(void) __asm__("__dls3") __attribute__((weak, visibility("default")));
+
+/* musl has no dlvsym(), and the name dlsym leads to this library's hook. So this reads musl's own table of
+ * symbols. */
+static Lookup find_dlsym_of_musl(void) {
+  /* One of musl's handles starts with these fields. */
+  const struct link_map* musl = dlopen("libc.so", RTLD_LAZY);
+  const ElfW(Sym)* symbol = NULL;
+  const char* names = NULL;
+  /* NOLINTBEGIN(performance-no-int-to-ptr) */
+  for (const ElfW(Dyn)* entry = musl->l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_SYMTAB) symbol = (const ElfW(Sym)*)(musl->l_addr + entry->d_un.d_ptr);
+    if (entry->d_tag == DT_STRTAB) names = (const char*)(musl->l_addr + entry->d_un.d_ptr);
+  }
+  while (symbol != NULL && names != NULL && strcmp(names + symbol->st_name, "dlsym") != 0) ++symbol;
+  return symbol != NULL ? (Lookup)(musl->l_addr + symbol->st_value) : NULL;
+  /* NOLINTEND(performance-no-int-to-ptr) */
+}
+
 static Lookup find_dlsym(void* scope) {
   /* Other libraries' hooks have no symbol version, so this finds the C library's dlsym(). */
-  const Lookup original = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+  const Lookup original =
+      musl_start != NULL ? find_dlsym_of_musl() : (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
   /* The variable keeps the call from becoming a jump, with which RTLD_NEXT could start from another library.
    */
   void* volatile found = original(scope, "dlsym");
@@ -68,4 +91,12 @@ intptr_t forward(const char* name, void* real, const uintptr_t* arguments) {
     atomic_compare_exchange_strong(&interceptor, &none, find_interceptor());
   }
   return interceptor(name, real, arguments);
+}
+
+void notice_unknown_call(const char* name, uintptr_t first_argument) {
+  const int earlier = errno;
+  void (*notice)(const char*, uintptr_t) =
+      (void (*)(const char*, uintptr_t))library_function("kcache_notice_unknown_call");
+  if (notice != NULL) notice(name, first_argument);
+  errno = earlier;
 }

@@ -5,6 +5,7 @@
 #define KCACHE_PRELOAD_FORWARD_H
 
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* These references are weak and ask for the oldest symbol versions, so that the library also loads in a
@@ -23,8 +24,8 @@ __asm__(".symver dlerror, dlerror@" OLDEST_GLIBC);
 __asm__(".symver dlopen, dlopen@" OLDEST_GLIBC);
 __asm__(".symver dlvsym, dlvsym@" OLDEST_GLIBC);
 
-/* Every function of both APIs takes fewer than eight arguments, all integers or pointers, so one signature
- * can forward them all. */
+/* Each function that kcache serves takes at most eight integers or pointers, so one signature can forward
+ * them all. functions.h lists them. */
 #define PARAMETERS \
   uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, uintptr_t h
 #define ARGUMENTS          \
@@ -45,5 +46,14 @@ void* library_function(const char* name);
 
 /* Passes the call to libkcache.so, or calls `real` if that library cannot be loaded. */
 intptr_t forward(const char* name, void* real, const uintptr_t* arguments);
+/* Tells libkcache.so that a function is about to be called whose signature kcache does not know. */
+void notice_unknown_call(const char* name, uintptr_t first_argument);
+
+/* glibc passes the arguments of main() to constructors. musl passes none, so that the parameters hold
+ * whatever was in their registers. This tells the two apart without reading through them. */
+static inline bool are_program_arguments(int count, char** arguments, char** environment) {
+  return count > 0 &&
+         (uintptr_t)environment - (uintptr_t)arguments == ((uintptr_t)count + 1) * sizeof *arguments;
+}
 
 #endif

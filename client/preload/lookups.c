@@ -10,9 +10,11 @@
 
 #include "client/preload/attaching.h"
 #include "client/preload/forward.h"
+#include "client/preload/functions.h"
 #include "client/preload/unseen.h"
 
-enum { slot_count = 512, longest_name = 56 };
+/* The first slots have thunks for served functions, and the others have trampolines for unknown ones. */
+enum { thunk_count = 0700, slot_count = 01000, longest_name = 56 };
 
 typedef struct {
   /* This is set last, so a thread that sees it can read the name. */
@@ -21,52 +23,65 @@ typedef struct {
 } Slot;
 
 static Slot slots[slot_count];
-static atomic_int slots_taken;
+static atomic_int next_thunk = 0;
+static atomic_int next_trampoline = thunk_count;
 
+/* These parameters are all the registers that can hold an argument. A trampoline keeps them while it tells
+ * libkcache.so of the call. Its last call is compiled as a jump, so the arguments on the stack stay where
+ * they are. The real function is called as a variadic one, in case it is. */
+typedef double Vector __attribute__((vector_size(16)));
 /* clang-format off */
+#if defined(__x86_64__)
+#define INTEGERS(type) type a, type b, type c, type d, type e, type f
+#else
+#define INTEGERS(type) type a, type b, type c, type d, type e, type f, type g, type h
+#endif
+#define VECTORS(type) type s, type t, type u, type v, type w, type x, type y, type z
+#define TRAMPOLINE(n) \
+  static intptr_t thunk_##n(INTEGERS(uintptr_t), VECTORS(Vector)) { \
+    notice_unknown_call(slots[n].name, a); \
+    return ((intptr_t(*)(uintptr_t, ...))slots[n].real)(INTEGERS(), VECTORS()); \
+  }
+
 #define EIGHT(make, n) make(n##0) make(n##1) make(n##2) make(n##3) make(n##4) make(n##5) make(n##6) make(n##7)
 #define SIXTY_FOUR(make, n) \
   EIGHT(make, n##0) EIGHT(make, n##1) EIGHT(make, n##2) EIGHT(make, n##3) \
   EIGHT(make, n##4) EIGHT(make, n##5) EIGHT(make, n##6) EIGHT(make, n##7)
 /* The numbers are octal. */
-#define EVERY_SLOT(make) \
+#define THUNK_SLOTS(make) \
   SIXTY_FOUR(make, 00) SIXTY_FOUR(make, 01) SIXTY_FOUR(make, 02) SIXTY_FOUR(make, 03) \
-  SIXTY_FOUR(make, 04) SIXTY_FOUR(make, 05) SIXTY_FOUR(make, 06) SIXTY_FOUR(make, 07)
+  SIXTY_FOUR(make, 04) SIXTY_FOUR(make, 05) SIXTY_FOUR(make, 06)
+#define TRAMPOLINE_SLOTS(make) SIXTY_FOUR(make, 07)
 
 #define THUNK(n) static intptr_t thunk_##n(PARAMETERS) { return forward(slots[n].name, slots[n].real, ARGUMENTS); }
-EVERY_SLOT(THUNK)
+THUNK_SLOTS(THUNK)
+TRAMPOLINE_SLOTS(TRAMPOLINE)
 
 /* This is a switch because a table of addresses would have to be relocated in every process. */
 #define CASE(n) case n: return (void*)thunk_##n;
 static void* thunk_at(int slot) {
   switch (slot) {
-    EVERY_SLOT(CASE)
+    THUNK_SLOTS(CASE)
+    TRAMPOLINE_SLOTS(CASE)
     default: return NULL;
   }
 }
 /* clang-format on */
 
-static void* thunk_for(const char* name, void* real) {
-  for (int slot = 0; slot < slots_taken && slot < slot_count; ++slot) {
-    if (slots[slot].real == real && strcmp(slots[slot].name, name) == 0) return thunk_at(slot);
+static void* thunk_for(const char* name, enum FunctionKind kind, void* real) {
+  if (kind == function_untouched) return real;
+  const bool is_served = kind == function_served;
+  atomic_int* next = is_served ? &next_thunk : &next_trampoline;
+  const int end = is_served ? thunk_count : slot_count;
+  for (int slot = is_served ? 0 : thunk_count; slot < *next && slot < end; ++slot) {
+    if (slots[slot].real == real && strncmp(slots[slot].name, name, longest_name - 1) == 0)
+      return thunk_at(slot);
   }
-  const int slot = slots_taken < slot_count ? slots_taken++ : slot_count;
-  if (slot >= slot_count) return real;
+  const int slot = *next < end ? (*next)++ : end;
+  if (slot >= end) return real;
   strncpy(slots[slot].name, name, longest_name - 1);
   slots[slot].real = real;
   return thunk_at(slot);
-}
-
-static bool has_prefix(const char* name, const char* prefix) {
-  const size_t length = strlen(prefix);
-  return strncmp(name, prefix, length) == 0 && name[length] >= 'A' && name[length] <= 'Z';
-}
-
-/* A function that takes no handle gets no thunk, because programs find their toolkit's folder from its
- * address. */
-static bool takes_no_handle(const char* name) {
-  return strstr(name, "Version") != NULL || strstr(name, "ErrorString") != NULL ||
-         strstr(name, "SupportedArchs") != NULL;
 }
 
 /* "cachectl run --ptx" sets the variable. */
@@ -81,12 +96,12 @@ static bool is_wanted_driver_function(const char* name) {
   return false;
 }
 
-static bool is_of_the_toolkit(const char* name) {
-  if (name[0] == 'c') return is_wanted_driver_function(name);
-  const char* bare = name[0] == '_' && name[1] == '_' ? name + 2 : name;
-  return bare[0] == 'n' &&
-         (has_prefix(bare, "nvrtc") || has_prefix(bare, "nvJitLink") || has_prefix(bare, "nvvm")) &&
-         strlen(name) < longest_name;
+static enum FunctionKind kind_of(const char* name) {
+  return name[0] == 'c' && is_wanted_driver_function(name) ? function_served : function_kind(name);
+}
+
+static void* replacement_for(const char* name, void* real) {
+  return thunk_for(name, kind_of(name), real);
 }
 
 /* RTLD_DEFAULT also covers the caller's own dependencies, which need not be global, so those are searched
@@ -98,13 +113,13 @@ __attribute__((noinline)) static void* find_thunk(void* handle, const char* name
     void* library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     if (library != NULL) real = real_dlsym()(library, name);
   }
-  return real == NULL || takes_no_handle(name) ? real : thunk_for(name, real);
+  return real != NULL ? replacement_for(name, real) : NULL;
 }
 
 /* In both of these functions, the last call must be compiled as a jump, because the C library resolves
  * RTLD_NEXT relative to its caller. */
 __attribute__((visibility("default"))) void* dlsym(void* handle, const char* name) {
-  if (handle != RTLD_NEXT && is_of_the_toolkit(name)) {
+  if (handle != RTLD_NEXT && kind_of(name) != function_untouched) {
     void* thunk = find_thunk(handle, name, __builtin_return_address(0));
     if (thunk != NULL) return thunk;
   }
@@ -113,22 +128,18 @@ __attribute__((visibility("default"))) void* dlsym(void* handle, const char* nam
 
 /* libkcache.so calls this for each function that the driver's cuGetProcAddress() has found. */
 __attribute__((visibility("default"))) void* kcache_preload_driver_function(const char* name, void* real) {
-  return is_wanted_driver_function(name) ? thunk_for(name, real) : real;
+  return is_wanted_driver_function(name) ? thunk_for(name, function_served, real) : real;
 }
 
 static void (*_Atomic call_before_lookup)(void);
 
 static void* attached_dlsym(void* handle, const char* name) {
   call_before_lookup();
-  if (handle != RTLD_NEXT && is_of_the_toolkit(name)) {
+  if (handle != RTLD_NEXT && kind_of(name) != function_untouched) {
     void* thunk = find_thunk(handle, name, __builtin_return_address(0));
     if (thunk != NULL) return thunk;
   }
   return real_dlsym()(handle, name);
-}
-
-static void* replacement_for(const char* name, void* real) {
-  return is_of_the_toolkit(name) && !takes_no_handle(name) ? thunk_for(name, real) : real;
 }
 
 __attribute__((visibility("default"))) const struct PreloadHooks* kcache_preload_attach(

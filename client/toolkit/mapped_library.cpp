@@ -1,5 +1,7 @@
 #include "client/toolkit/mapped_library.hpp"
 
+#include <algorithm>
+
 #include "client/process/fork_safety.hpp"
 
 namespace kcache::core {
@@ -8,6 +10,26 @@ namespace {
 // This mutex guards no data. It keeps fork() from running during dl_iterate_phdr(), whose lock the child
 // would find taken for ever.
 ForkSafeMutex library_list_mutex;
+
+using Dynamic = ElfW(Dyn);
+
+std::span<const Dynamic> dynamic_section(const MappedLibrary& library) {
+  const auto segment =
+      std::ranges::find(library.segments, uint32_t{PT_DYNAMIC}, &MappedLibrary::Segment::p_type);
+  if (segment == library.segments.end()) return {};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* entries = reinterpret_cast<const Dynamic*>(library.base + segment->p_vaddr);
+  size_t count = 0;
+  while (entries[count].d_tag != DT_NULL) ++count;
+  return {entries, count};
+}
+
+std::string_view string_at(const MappedLibrary& library, uintptr_t offset) {
+  const auto* strings = static_cast<const char*>(library.dynamic_table(DT_STRTAB));
+  if (strings == nullptr || library.segment_at(reinterpret_cast<uintptr_t>(strings) + offset) == nullptr)
+    return {};
+  return strings + offset;
+}
 
 }  // namespace
 
@@ -19,15 +41,9 @@ const MappedLibrary::Segment* MappedLibrary::segment_at(uintptr_t address, uint3
 }
 
 std::optional<uintptr_t> MappedLibrary::dynamic_number(int64_t tag) const {
-  for (const Segment& segment : segments) {
-    if (segment.p_type != PT_DYNAMIC) continue;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    for (const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(base + segment.p_vaddr);
-         entry->d_tag != DT_NULL; ++entry) {
-      if (entry->d_tag == tag) return entry->d_un.d_val;
-    }
-  }
-  return std::nullopt;
+  const std::span entries = dynamic_section(*this);
+  const auto found = std::ranges::find(entries, tag, &Dynamic::d_tag);
+  return found != entries.end() ? std::optional(found->d_un.d_val) : std::nullopt;
 }
 
 const void* MappedLibrary::dynamic_table(int64_t tag) const {
@@ -41,11 +57,16 @@ const void* MappedLibrary::dynamic_table(int64_t tag) const {
 }
 
 std::string_view MappedLibrary::soname() const {
-  const auto* strings = static_cast<const char*>(dynamic_table(DT_STRTAB));
   const auto offset = dynamic_number(DT_SONAME);
-  if (strings == nullptr || !offset || segment_at(reinterpret_cast<uintptr_t>(strings) + *offset) == nullptr)
-    return {};
-  return strings + *offset;
+  return offset ? string_at(*this, *offset) : "";
+}
+
+std::vector<std::string_view> MappedLibrary::needed() const {
+  std::vector<std::string_view> names;
+  for (const Dynamic& entry : dynamic_section(*this)) {
+    if (entry.d_tag == DT_NEEDED) names.push_back(string_at(*this, entry.d_un.d_val));
+  }
+  return names;
 }
 
 void visit_mapped_libraries(std::function<bool(const MappedLibrary&)> visit) {

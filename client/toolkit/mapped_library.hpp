@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace kcache::core {
 
@@ -21,6 +22,8 @@ struct MappedLibrary {
   // Returns a table that the dynamic section points to, such as DT_STRTAB, or null.
   const void* dynamic_table(int64_t tag) const;
   std::string_view soname() const;
+  // Returns the names of the libraries that this one is linked to.
+  std::vector<std::string_view> needed() const;
 
   // This is the name by which the dynamic linker knows the library. It is empty for the program.
   const char* name = "";

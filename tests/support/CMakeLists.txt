@@ -21,6 +21,9 @@ add_outsider(interposer LIBRARY SOURCES interposer.c)
 add_outsider(dlsym_hook LIBRARY SOURCES dlsym_hook.c)
 add_outsider(getenv_spy LIBRARY SOURCES getenv_spy.c)
 add_outsider(plugin LIBRARY SOURCES plugin.c LIBRARIES cuda_headers "${NVRTC_LIBRARY}")
+add_outsider(newer_nvrtc LIBRARY SOURCES newer_nvrtc.c LIBRARIES cuda_headers)
+add_outsider(newer_plugin LIBRARY SOURCES plugin.c LIBRARIES cuda_headers newer_nvrtc "${NVRTC_LIBRARY}")
+target_compile_definitions(newer_plugin PRIVATE USES_NEWER_NVRTC)
 add_outsider(opening_plugin LIBRARY SOURCES opening_plugin.c)
 add_outsider(prying_nvrtc LIBRARY SOURCES nvrtc_version.c prying_nvrtc.c)
 add_outsider(slow_ending_nvrtc LIBRARY SOURCES nvrtc_version.c slow_ending_nvrtc.c)
@@ -44,7 +47,7 @@ target_compile_definitions(kcache_test_support
   PRIVATE KCACHE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(kcache_test_support
   cachectl call-sequences dlsym_hook getenv_spy gpu_driver interposer kcached library-user link-direct nvrtc-direct
-  nvrtc-row opening_plugin plugin prying_nvrtc slow_ending_nvrtc kcache-ptx kcache-stage load-ptx)
+  newer_plugin nvrtc-row opening_plugin plugin prying_nvrtc slow_ending_nvrtc kcache-ptx kcache-stage load-ptx)
 
 add_library(kcache_fixtures STATIC fixtures.cpp)
 target_compile_options(kcache_fixtures PRIVATE -O0)

@@ -2,6 +2,13 @@
 
 #include <nvrtc.h>
 
+#ifdef USES_NEWER_NVRTC
+/* NOLINTBEGIN(readability-identifier-naming) */
+nvrtcResult nvrtcGetNewerSize(nvrtcProgram program, size_t* size);
+#define nvrtcGetPTXSize nvrtcGetNewerSize
+/* NOLINTEND(readability-identifier-naming) */
+#endif
+
 /* Returns the size of the PTX, or zero. */
 size_t compile(void) {
   nvrtcProgram program = NULL;

@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import calls
+
 # Variables that a release reads, and that change neither its code nor its log.
 HARMLESS = {
     # They say where and whether NVRTC keeps a cache or precompiled headers of its own.
@@ -115,6 +117,8 @@ def main():
                 architectures, requests = trial.check_code()
                 variables = trial.check_variables()
                 trial.check_snapshots()
+                nvvm = wheels.with_name(f"nvvm-{release}")
+                calls.check(build, [*wheels.rglob("*"), *nvvm.rglob("*")])
                 print(
                     f"| {release} | {', '.join(architectures)} | {requests} | {variables} | equal |",
                     flush=True,

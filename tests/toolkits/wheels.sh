@@ -14,11 +14,13 @@ all_releases() {
   printf '%s\n' "${!toolkit_versions[@]}" | sort -V
 }
 
-# provide_release RELEASE: installs it in .cache/cuda-RELEASE.
+# provide_release RELEASE: installs it in .cache/cuda-RELEASE, and its libNVVM in .cache/nvvm-RELEASE.
 provide_release() {
   local version=${toolkit_versions[$1]:-} suffix=
   [[ -n $version ]] || die "$1 is not a release of CUDA. These are: $(all_releases | xargs)"
   [[ $1 != 12.* ]] || suffix=-cu12
   provide_wheels "cuda-$1" "nvidia-cuda-nvrtc$suffix==$version" \
     "nvidia-nvjitlink$suffix==${linker_versions[$1]:-$version}"
+  # Before CUDA 13, libNVVM came with nvcc.
+  provide_wheels "nvvm-$1" "nvidia-$([[ $1 == 12.* ]] && echo cuda-nvcc-cu12 || echo nvvm)==$version"
 }
