@@ -1,6 +1,6 @@
-"""framework.py cupy|torch|triton: runs that workload twice under "cachectl run", and checks the summaries.
+"""framework.py WORKLOAD: runs that workload twice under "cachectl run", and checks the summaries.
 
-The exit status is 77 if the framework is not installed.
+The exit status is 77 if the framework is not installed, or cannot run the workload on this GPU.
 """
 
 import importlib.util
@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-NOT_INSTALLED = 77
+CANNOT_RUN = 77
+MODULES = {"cupy": ["cupy"], "torch": ["torch"], "attention": ["torch"], "triton": ["triton", "torch"]}
 # With a secret of its own, the check neither reads nor makes the user's.
 SCOPE = os.urandom(16).hex()
 
@@ -24,6 +25,8 @@ def run_workload(name):
         workload = [sys.executable, Path(__file__).with_name("workloads.py"), name]
         command = ["cachectl", "--json", "run", "--summary", "--", *workload]
         done = subprocess.run(command, env={**os.environ, **variables}, stderr=subprocess.PIPE, text=True)
+    if done.returncode == CANNOT_RUN:
+        sys.exit(CANNOT_RUN)
     print(done.stderr, flush=True)
     if done.returncode != 0:
         sys.exit(f"the workload failed with status {done.returncode}")
@@ -31,11 +34,15 @@ def run_workload(name):
 
 
 def main(name):
-    for module in ["triton", "torch"] if name == "triton" else [name]:
+    for module in MODULES[name]:
         if importlib.util.find_spec(module) is None:
             print(f"{module} is not installed")
-            sys.exit(NOT_INSTALLED)
+            sys.exit(CANNOT_RUN)
     first, second = run_workload(name), run_workload(name)
+    if name == "attention":
+        # cuDNN's private compiles are not cached, so there is nothing to count.
+        print("the values are right")
+        return
     if first["misses"] == 0 or second["hits"] == 0 or second["misses"] + second["bypassed"] > 0:
         sys.exit("the second process was not served from the cache alone")
     print(f"the values are right, with {first['misses']} misses and then {second['hits']} hits")

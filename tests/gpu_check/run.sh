@@ -1,7 +1,7 @@
 #!/bin/sh
 # run [REPORT]: checks kcache on this machine's GPU, and writes a report, by default to gpu-report.txt.
 #
-# It needs a shell, coreutils, a driver and CUDA 13. The time limits of its steps add up to less than eight minutes.
+# It needs a shell, coreutils, a driver and CUDA 13. The time limits of its steps add up to less than ten minutes.
 # The exit status is 0 if all passed, 1 if a step failed, and 2 if there is no GPU and the other steps passed.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
@@ -82,7 +82,7 @@ if $has_gpu; then
   tests "launching on the GPU" 50 'Launching.*'
   step "PTX under cachectl run --ptx" 25 "$here/tests/gpu_check/check_ptx.sh" "$here/tests/kernels/store.ptx" "$scratch" \
     "stored 42"
-  for framework in cupy torch triton; do
+  for framework in cupy torch attention triton; do
     if command -v python3 >/dev/null; then
       step "$framework under cachectl run" 70 python3 "$here/tests/gpu_check/framework.py" "$framework"
     else
@@ -90,7 +90,7 @@ if $has_gpu; then
     fi
   done
 else
-  say "not run  launching on the GPU, --ptx, and CuPy, PyTorch and Triton: there is no GPU"
+  say "not run  launching on the GPU, --ptx, and CuPy, PyTorch, cuDNN and Triton: there is no GPU"
 fi
 
 time_hits=$here/tests/gpu_check/time_hits.sh

@@ -1,8 +1,9 @@
-"""workloads.py cupy|torch|triton: compiles kernels at run time, runs them, and checks the values."""
+"""workloads.py cupy|torch|attention|triton: compiles kernels at run time, runs them, and checks the values."""
 
 import sys
 
 COUNT = 1000
+CANNOT_RUN = 77
 
 
 def with_cupy():
@@ -24,6 +25,24 @@ def with_torch():
     odd = _create_jit_fn("template <typename T> T odd(T x) { return 2 * x + 1; }")
     x = torch.arange(COUNT, dtype=torch.float32, device="cuda")
     assert odd(x).tolist() == [2 * index + 1 for index in range(COUNT)]
+
+
+def with_attention():
+    """cuDNN compiles its attention with a private function of NVRTC."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.nn.functional import scaled_dot_product_attention
+
+    if torch.cuda.get_device_capability() < (8, 0):
+        print("cuDNN has no attention for this GPU")
+        sys.exit(CANNOT_RUN)
+    torch.manual_seed(0)
+    inputs = [torch.randn(2, 4, 128, 64, dtype=torch.float16, device="cuda") for _ in range(3)]
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        found = scaled_dot_product_attention(*inputs, is_causal=True)
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = scaled_dot_product_attention(*(x.float() for x in inputs), is_causal=True)
+    torch.testing.assert_close(found.float(), expected, atol=0.01, rtol=0.01)
 
 
 def with_triton():
