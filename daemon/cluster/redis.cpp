@@ -253,9 +253,20 @@ Result<std::vector<RedisNode>> Redis::primaries() {
   }
   const auto reply = call_at(seed, {"CLUSTER", "SLOTS"});
   if (!reply && reply.error().code != ErrorCode::io) return reply.error();
-  // A server that refuses the command is taken to be a single server.
-  if (!reply) return std::vector{seed};
-  return SlotMap::read(*reply, seed).primaries();
+  if (!reply) {
+    // A Redis Cluster may refuse the command too, by its ACL. But it never takes keys of two slots at once.
+    if (call_at(seed, {"EXISTS", "kcache:a", "kcache:b"})) return std::vector{seed};
+    return Error{ErrorCode::io, seed.endpoint() +
+                                    " refuses CLUSTER SLOTS, which lists the servers that hold " +
+                                    "entries: " + reply.error().message};
+  }
+  const SlotMap slots = SlotMap::read(*reply, seed);
+  for (uint16_t slot = 0; slot < slot_count; ++slot) {
+    if (slots.owner(slot)) continue;
+    return Error{ErrorCode::io, "the answer of " + seed.endpoint() +
+                                    " to CLUSTER SLOTS names no server for the slot " + std::to_string(slot)};
+  }
+  return slots.primaries();
 }
 
 }  // namespace kcache::core

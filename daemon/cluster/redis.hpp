@@ -32,7 +32,7 @@ class Redis {
   // Looks the host up again, finds a server that answers, and asks it which nodes have which keys. Each
   // server that is tried may take the whole timeout.
   Result<> probe();
-  // Returns the nodes that hold keys.
+  // Returns all nodes that hold keys, and fails if it cannot be sure of having found them all.
   Result<std::vector<RedisNode>> primaries();
 
   // The owner calls this about once a second.

@@ -126,5 +126,28 @@ TEST(ClusterConnections, OfANodeWithoutMissesAreClosedAndOpenedAgainForTheNextOn
   EXPECT_EQ(node.figure("cluster_errors"), 0U);
 }
 
+TEST(ClusterPurge, FailsAndNamesTheCommandIfTheServersCannotBeListed) {
+  TestBed node;
+  RedisCluster cluster(node, {{}, {}, {}});
+  node.start_daemon(cluster_flags(node, cluster[0]) + Strings{"--cluster-timeout", "30s"});
+  ASSERT_EQ(cluster[0].command({"acl", "setuser", "default", "-cluster|slots"}), "OK");
+  const Finished refused = node.cachectl({"purge", "--all", "--cluster"});
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.err, HasSubstr("refuses CLUSTER SLOTS"));
+
+  ASSERT_EQ(cluster[0].command({"acl", "setuser", "default", "+cluster|slots"}), "OK");
+  EXPECT_EQ(node.cachectl({"purge", "--all", "--cluster"}).status, 0);
+}
+
+TEST(ClusterPurge, OfASingleServerNeedsNoRightToListServers) {
+  TestBed node;
+  const RedisServer server(node);
+  ASSERT_EQ(server.command({"acl", "setuser", "default", "-cluster"}), "OK");
+  node.start_daemon(cluster_flags(node, server) + Strings{"--cluster-timeout", "30s"});
+  node.compile(numbered(1));
+  node.wait_for_figure("cluster_published", 1);
+  EXPECT_THAT(node.cachectl({"purge", "--all", "--cluster"}).out, HasSubstr("and 1 from the cluster"));
+}
+
 }  // namespace
 }  // namespace kcache::testing
