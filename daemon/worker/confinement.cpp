@@ -58,25 +58,23 @@ Result<> confine_calls() {
   sigaction(SIGSYS, &action, nullptr);
 
   CallFilter filter(SCMP_ACT_TRAP);
-  for (const int call :
-       {SCMP_SYS(read), SCMP_SYS(write), SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(close),
-        SCMP_SYS(dup2), SCMP_SYS(dup3), SCMP_SYS(fstat), SCMP_SYS(stat), SCMP_SYS(newfstatat),
-        SCMP_SYS(wait4), SCMP_SYS(getppid), SCMP_SYS(rt_sigaction), SCMP_SYS(seccomp)}) {
+  for (const char* call : {"read", "write", "pread64", "pwrite64", "close", "dup2", "dup3", "fstat", "stat",
+                           "newfstatat", "wait4", "getppid", "rt_sigaction", "seccomp"}) {
     filter.allow(call);
   }
   // Files may be opened for reading only.
-  filter.allow(SCMP_SYS(openat), {CallFilter::has_bits(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
-  filter.allow(SCMP_SYS(recvmsg), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(recvfrom), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(sendmsg), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0)});
-  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_PDEATHSIG)});
-  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NAME)});
-  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NO_NEW_PRIVS)});
+  filter.allow("openat", {CallFilter::has_bits(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
+  filter.allow("recvmsg", {equals(0, worker_socket)});
+  filter.allow("recvfrom", {equals(0, worker_socket)});
+  filter.allow("sendmsg", {equals(0, worker_socket)});
+  filter.allow("prlimit64", {equals(0, 0)});
+  filter.allow("prctl", {equals(0, PR_SET_PDEATHSIG)});
+  filter.allow("prctl", {equals(0, PR_SET_NAME)});
+  filter.allow("prctl", {equals(0, PR_SET_NO_NEW_PRIVS)});
   // A child may not enter a new namespace, or become the child of another process.
   constexpr uint64_t forbidden_flags = CLONE_PARENT | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID |
                                        CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
-  filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, forbidden_flags, 0)});
+  filter.allow("clone", {CallFilter::has_bits(0, forbidden_flags, 0)});
   return filter.load();
 }
 

@@ -4,6 +4,7 @@
 #include <seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -19,45 +20,44 @@ namespace {
 
 void on_denied_call(int /*signal*/, siginfo_t* info, void* /*context*/) {
   const int call = info->si_syscall;
-  if (call == SCMP_SYS(write) || call == SCMP_SYS(writev)) decline("the compiler wants to print");
+  if (call == SYS_write || call == SYS_writev) decline("the compiler wants to print");
   report_denied_call(static_cast<uint64_t>(call));
 }
 
 // The warm parent's filter still holds, and keeps clone() from making namespaces.
 void allow_forking(CallFilter& filter) {
   constexpr auto equals = CallFilter::equals;
-  for (const int call : {SCMP_SYS(clone), SCMP_SYS(wait4), SCMP_SYS(getppid), SCMP_SYS(close), SCMP_SYS(dup2),
-                         SCMP_SYS(dup3), SCMP_SYS(seccomp)})
+  for (const char* call : {"clone", "wait4", "getppid", "close", "dup2", "dup3", "seccomp"})
     filter.allow(call);
-  filter.allow(SCMP_SYS(recvmsg), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(sendmsg), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_PDEATHSIG)});
-  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NO_NEW_PRIVS)});
+  filter.allow("recvmsg", {equals(0, worker_socket)});
+  filter.allow("sendmsg", {equals(0, worker_socket)});
+  filter.allow("prctl", {equals(0, PR_SET_PDEATHSIG)});
+  filter.allow("prctl", {equals(0, PR_SET_NO_NEW_PRIVS)});
 }
 
 Result<> load_filter(bool may_fork) {
   constexpr auto equals = CallFilter::equals;
   CallFilter filter(SCMP_ACT_TRAP);
-  filter.allow(SCMP_SYS(read), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(write), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(recvfrom), {equals(0, worker_socket)});
-  filter.allow(SCMP_SYS(prctl), {equals(0, PR_SET_NAME)});
+  filter.allow("read", {equals(0, worker_socket)});
+  filter.allow("write", {equals(0, worker_socket)});
+  filter.allow("recvfrom", {equals(0, worker_socket)});
+  filter.allow("prctl", {equals(0, PR_SET_NAME)});
   // LLVM looks at its standard error, which is closed.
-  filter.allow(SCMP_SYS(fstat), {equals(0, STDERR_FILENO)});
+  filter.allow("fstat", {equals(0, STDERR_FILENO)});
   // The worker may read any of its own limits, and raise those of the stack and of processor time, as NVRTC
   // does.
-  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_CPU)});
-  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(2, 0)});
-  filter.allow(SCMP_SYS(prlimit64), {equals(0, 0), equals(1, RLIMIT_STACK)});
+  filter.allow("prlimit64", {equals(0, 0), equals(1, RLIMIT_CPU)});
+  filter.allow("prlimit64", {equals(0, 0), equals(2, 0)});
+  filter.allow("prlimit64", {equals(0, 0), equals(1, RLIMIT_STACK)});
   if (may_fork) {
     allow_forking(filter);
   } else {
     // The worker may start threads, but not processes.
-    filter.allow(SCMP_SYS(clone), {CallFilter::has_bits(0, CLONE_THREAD, CLONE_THREAD)});
+    filter.allow("clone", {CallFilter::has_bits(0, CLONE_THREAD, CLONE_THREAD)});
   }
   // This call succeeds and does nothing. Otherwise NVRTC would catch SIGTERM and report it as an error in the
   // source.
-  filter.rule(SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction));
+  filter.rule(SCMP_ACT_ERRNO(0), "rt_sigaction");
   return filter.load();
 }
 

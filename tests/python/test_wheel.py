@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import CACHECTL, CHECKOUT, run, run_python
+from support import CACHECTL, CHECKOUT, report, run, run_python
 
 WHEEL = Path(os.environ["WHEEL"])
 TARBALL = Path(os.environ["TARBALL"])
@@ -57,6 +57,15 @@ def test_the_library_adds_nothing_to_a_process_that_has_a_usual_name():
     added = run_python(script).split()
     assert "libkcache.so.1" in added
     assert [name for name in added if not re.search("kcache|^lib(dl|pthread|rt|gcc_s)[.-]", name)] == []
+
+
+def test_the_shipped_filter_lets_a_compiler_start_threads(tmp_path):
+    """The wheel is built with headers that lack clone3, with which a newer C library starts a thread."""
+    source = tmp_path / "two.cu"
+    source.write_text("__global__ void a(int* x) { *x = 1; }\n__global__ void b(int* x) { *x = 2; }\n")
+    command = ["compile", source, "--arch", "sm_90", "--toolkit", TOOLKIT, "--no-fallback"]
+    served = [report(*command, "--", "--split-compile=2")["served"] for _ in range(2)]
+    assert served == ["compiled", "hit"]
 
 
 def test_it_works_in_a_folder_that_pip_target_has_filled(tmp_path, kernel):

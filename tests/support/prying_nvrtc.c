@@ -29,6 +29,12 @@ static int try_deed(const char* deed, const char* path, long process) {
   if (strcmp(deed, "write") == 0) return syscall(SYS_openat, AT_FDCWD, path, O_WRONLY) >= 0;
   if (strcmp(deed, "stat") == 0) return syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) == 0;
   if (strcmp(deed, "delete") == 0) return syscall(SYS_unlinkat, AT_FDCWD, path, 0) == 0;
+  if (strcmp(deed, "delete-with-signals-blocked") == 0) {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    return syscall(SYS_unlinkat, AT_FDCWD, path, 0) == 0;
+  }
   if (strcmp(deed, "rename") == 0) return syscall(SYS_renameat2, AT_FDCWD, path, AT_FDCWD, path, 0) == 0;
   if (strcmp(deed, "socket") == 0) return syscall(SYS_socket, AF_UNIX, SOCK_STREAM, 0) >= 0;
   if (strcmp(deed, "run") == 0) return syscall(SYS_execve, arguments[0], arguments, arguments + 1) == 0;

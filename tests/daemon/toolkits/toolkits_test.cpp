@@ -165,8 +165,11 @@ TEST_F(Toolkits, ThatWereAdoptedServeOnlyThoseWhoNameThem) {
 
 TEST_F(Toolkits, ThatAreDeniedACallHaveItNamedToTheClientInTheLogAndByDoctor) {
   start_daemon({"--adopt", "anyone"});
-  expect_error(with_toolkit(prying_toolkit(), request_for("k.cu", "delete " + path("nothing") + " 0")),
-               ErrorCode::unsupported, "unlinkat");
+  const std::string prying = prying_toolkit();
+  for (const std::string deed : {"delete", "delete-with-signals-blocked"}) {
+    expect_error(with_toolkit(prying, request_for("k.cu", deed + " " + path("nothing") + " 0")),
+                 ErrorCode::unsupported, "unlinkat");
+  }
   EXPECT_THAT(daemon().err(), HasSubstr("made the system call unlinkat"));
   EXPECT_THAT(cachectl({"doctor"}).out, HasSubstr("made the system call unlinkat"));
 }
