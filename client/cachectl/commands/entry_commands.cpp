@@ -6,13 +6,13 @@
 
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/daemons/admin_client.hpp"
+#include "client/cachectl/output/kernel_names.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/cachectl/output/users.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/binary/architecture.hpp"
-#include "common/binary/cubin.hpp"
 
 namespace kcache::core {
 namespace {
@@ -137,10 +137,16 @@ bool spills(const v1::ShowResponse::Kernel& kernel) {
   return kernel.spill_store_bytes() + kernel.spill_load_bytes() > 0;
 }
 
-Json json_of(const v1::ShowResponse::Kernel& kernel) {
+std::vector<std::string> kernel_names_of(const v1::ShowResponse& shown) {
+  std::vector<std::string> symbols;
+  for (const auto& kernel : shown.kernels()) symbols.push_back(kernel.name());
+  return demangled_within_bounds(std::move(symbols));
+}
+
+Json json_of(const v1::ShowResponse::Kernel& kernel, const std::string& name) {
   const auto if_known = [&](auto value) { return kernel.best_block_size() != 0 ? Json(value) : Json(); };
   return {{"name", kernel.name()},
-          {"demangled", demangled(kernel.name())},
+          {"demangled", name},
           {"registers", kernel.registers()},
           {"shared_bytes", kernel.shared_bytes()},
           {"local_bytes", kernel.local_bytes()},
@@ -161,21 +167,22 @@ void print_kernels(const v1::ShowResponse& shown) {
                           : "There is no cubin, and so there are no figures for kernels.");
   std::vector<std::vector<std::string>> rows{
       {"REGISTERS", "SHARED", "LOCAL", "CONSTANT", "SPILLS", "OCCUPANCY", "BEST BLOCK", "KERNEL"}};
-  for (const auto& kernel : shown.kernels()) {
+  const std::vector<std::string> names = kernel_names_of(shown);
+  for (int index = 0; index < shown.kernels_size(); ++index) {
+    const auto& kernel = shown.kernels(index);
     const bool is_known = kernel.best_block_size() != 0;
     rows.push_back({to_string(kernel.registers()), to_string(kernel.shared_bytes()) + " B",
                     to_string(kernel.local_bytes()) + " B", to_string(kernel.constant_bytes()) + " B",
                     spills(kernel) ? "yes" : "no",
                     is_known ? to_string(static_cast<int>(100 * kernel.occupancy())) + "%" : "?",
-                    is_known ? to_string(kernel.best_block_size()) : "?", demangled(kernel.name())});
+                    is_known ? to_string(kernel.best_block_size()) : "?", names[index]});
   }
   print_table(std::move(rows));
   if (shown.more_kernels()) print_line("There are more kernels than can be shown.");
-  for (const auto& kernel : shown.kernels()) {
-    if (spills(kernel))
-      print_line("warning: " + demangled(kernel.name()) +
-                 " spills registers: " + to_string(kernel.spill_store_bytes()) + " bytes of stores, " +
-                 to_string(kernel.spill_load_bytes()) + " bytes of loads");
+  for (int index = 0; index < shown.kernels_size(); ++index) {
+    if (const auto& kernel = shown.kernels(index); spills(kernel))
+      print_line("warning: " + names[index] + " spills registers: " + to_string(kernel.spill_store_bytes()) +
+                 " bytes of stores, " + to_string(kernel.spill_load_bytes()) + " bytes of loads");
   }
 }
 
@@ -260,7 +267,9 @@ int run_show(const std::string& key, bool json) {
                    {"files", Json::array()}});
     for (const auto& file : shown->files())
       report["files"].push_back({{"name", file.name()}, {"size_bytes", file.size_bytes()}});
-    for (const auto& kernel : shown->kernels()) report["kernels"].push_back(json_of(kernel));
+    const std::vector<std::string> names = kernel_names_of(*shown);
+    for (int index = 0; index < shown->kernels_size(); ++index)
+      report["kernels"].push_back(json_of(shown->kernels(index), names[index]));
     print_json(report);
     return exit_done;
   }

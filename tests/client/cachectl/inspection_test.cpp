@@ -25,6 +25,17 @@ uint64_t reported(const std::string& log, const std::string& kernel, const std::
   return end == std::string::npos ? 0 : std::stoull(own.substr(own.rfind(' ', end - 1)));
 }
 
+// Each parameter is a template of two copies of the one before, so the name would have 2^35 parts.
+TEST_F(Inspection, ShowLeavesASymbolMangledWhoseNameWouldHaveGigabytes) {
+  const std::string digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXY";
+  std::string symbol = "_Z1z1AIiiE";
+  for (const char last : digits) symbol += std::string("S_IS") + last + "_S" + last + "_E";
+  const std::string text = "__global__ void a(int) {}\nextern \"C\" __global__ void " + symbol + "() {}";
+  const Json kernels = report({"show", key_of(request_for("k.cu", text))})["kernels"];
+  EXPECT_EQ(kernels.at(0)["demangled"], "a(int)");
+  EXPECT_EQ(kernels.at(1)["demangled"], symbol);
+}
+
 TEST_F(Inspection, ShowAgreesWithPtxas) {
   for (const std::string arch : {"sm_75", "sm_90", "sm_120"}) {
     for (const std::string name : {"saxpy", "scale", "spill", "half_gelu", "cub_reduce"}) {
