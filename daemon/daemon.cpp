@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include "common/files/file_observer.hpp"
 #include "common/os/install_layout.hpp"
 #include "common/tools/list/tool_list.hpp"
+#include "daemon/base/resource_limits.hpp"
 #include "daemon/cluster/cluster.hpp"
 #include "daemon/service/connection_limiter.hpp"
 #include "daemon/service/listener.hpp"
@@ -43,13 +43,6 @@ Descriptor take_over_signals() {
   return Descriptor(signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK));
 }
 
-void allow_many_connections() {
-  rlimit files{};
-  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-}
-
 Result<> check_toolkits(const Settings& settings) {
   for (const std::string& folder : settings.toolkits) {
     if (const auto found = find_toolkits(folder, all_tools()); !found)
@@ -67,7 +60,7 @@ class Daemon {
       : command_line_(command_line), settings_(std::move(settings)) {}
 
   Result<> run() {
-    allow_many_connections();
+    if (auto adapted = adapt_to_resource_limits(); !adapted) return adapted;
     if (chdir("/") != 0) return system_failure("cannot change to /", errno);
     if (auto claimed = claim_sockets(); !claimed) return claimed;
     auto shared = Cluster::open_store(settings_);

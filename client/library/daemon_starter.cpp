@@ -15,6 +15,7 @@
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/install_layout.hpp"
+#include "common/os/process_failure.hpp"
 #include "common/os/unix_socket.hpp"
 
 namespace kcache::core {
@@ -62,7 +63,7 @@ Result<> start_daemon_by_command(const std::string& socket) {
   pid_t child = 0;
   // The temporary Descriptor closes this process's write end as soon as the child has been spawned.
   const int failure = spawn(child, program, Descriptor(ends[1]).get());
-  if (failure != 0) return system_failure("cannot run " + program, failure);
+  if (failure != 0) return process_failure("cannot run " + program, failure);
 
   // The command prints nothing unless it fails. A child that another thread has forked may hold the pipe
   // open, so this waits for the command to exit and not for the pipe to close.

@@ -1,6 +1,10 @@
 #include "common/base/result.hpp"
 
+#include <sys/resource.h>
+
 #include <system_error>
+
+#include "common/base/units.hpp"
 
 namespace kcache::core {
 
@@ -35,7 +39,11 @@ std::string_view name_of(ErrorCode code) {
 }
 
 Error system_failure(const std::string& what, int error_number, ErrorCode code) {
-  return {code, what + ": " + std::generic_category().message(error_number)};
+  Error error{code, what + ": " + std::generic_category().message(error_number)};
+  if (rlimit size{};
+      error_number == EFBIG && getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur != RLIM_INFINITY)
+    error.message += " (ulimit -f is " + format_size(size.rlim_cur) + ")";
+  return error;
 }
 
 }  // namespace kcache::core

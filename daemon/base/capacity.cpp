@@ -34,6 +34,8 @@ void lower_to(const std::string& group, Capacity& capacity) {
     const int64_t limit = numbers_in(group + file).first;
     if (limit != 0) capacity.memory = std::min<uint64_t>(capacity.memory, limit);
   }
+  if (const int64_t limit = numbers_in(group + "/pids.max").first; limit != 0)
+    capacity.processes = std::min<uint64_t>(capacity.processes, limit);
 }
 
 }  // namespace
@@ -45,7 +47,8 @@ Capacity within_cgroups(Capacity machine, const std::string& membership, const s
   std::string controllers;
   std::string path;
   while (std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path)) {
-    if (!controllers.empty() && !contains(controllers, "cpu") && !contains(controllers, "memory")) continue;
+    const auto is_listed = [&](const char* controller) { return contains(controllers, controller); };
+    if (!controllers.empty() && !is_listed("cpu") && !is_listed("memory") && !is_listed("pids")) continue;
     // The limits of every group above it apply too. In a container, the top group may be the only one that is
     // visible.
     const std::string top = (root + '/').append(controllers);

@@ -14,6 +14,8 @@ inline constexpr uint64_t default_compile_bytes = 256 * mebibyte;
 struct Capacity {
   uint64_t cores = 1;
   uint64_t memory = 0;
+  // Threads count as processes.
+  uint64_t processes = UINT64_MAX;
 };
 
 // Returns the machine's capacity, lowered by this process's affinity and cgroups.

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "common/os/process_failure.hpp"
 #include "common/os/unix_socket.hpp"
 
 namespace kcache::core {
@@ -84,7 +85,7 @@ Result<ForkedWorker> Forker::fork_worker(const Order& order, bool is_spare) {
   const ParentCommand command{.memory_limit = order.memory_limit, .is_spare = is_spare ? 1U : 0U};
   const auto pid = ask(command, {ends->second.get(), snapshot_ends->second.get()});
   if (!pid) return Error{ErrorCode::io, "the workers' parent has died"};
-  if (*pid < 0) return system_failure("cannot start a worker", static_cast<int>(-*pid));
+  if (*pid < 0) return process_failure("cannot start a worker", static_cast<int>(-*pid));
   const auto worker = static_cast<pid_t>(*pid);
   if (is_own(worker)) {
     const int priority =

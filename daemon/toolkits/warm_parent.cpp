@@ -11,6 +11,7 @@
 #include <csignal>
 
 #include "common/files/file_observer.hpp"
+#include "common/os/process_failure.hpp"
 #include "common/os/shared_library.hpp"
 
 namespace kcache::core {
@@ -54,7 +55,7 @@ Result<pid_t> spawn(const std::vector<std::string>& command, int socket) {
                                   const_cast<char**>(arguments.data()), const_cast<char**>(environment));
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  if (failure != 0) return system_failure("cannot run " + command.front(), failure);
+  if (failure != 0) return process_failure("cannot run " + command.front(), failure);
   return pid;
 }
 

@@ -23,6 +23,7 @@
 #include "common/base/units.hpp"
 #include "common/os/file_lock.hpp"
 #include "common/os/install_layout.hpp"
+#include "common/os/process_failure.hpp"
 #include "common/os/shared_library.hpp"
 #include "common/os/unix_socket.hpp"
 
@@ -37,6 +38,14 @@ constexpr std::chrono::milliseconds poll_period(10);
 
 bool is_listening(const std::string& socket) {
   return static_cast<bool>(connect_to(socket, silence_limit));
+}
+
+// A daemon that has just been killed goes on listening until the kernel has freed its memory. A call to it
+// ends only when that is over. One that is frozen still counts as running.
+bool is_running(const std::string& socket) {
+  const auto connection = GrpcConnection::open(socket);
+  if (!connection) return false;
+  return (*connection)->call("/kcache.v1.Admin/Ping", "") || is_listening(socket);
 }
 
 // The daemon works for the whole job, but the rank that starts it may have been pinned, niced or limited.
@@ -70,11 +79,11 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
   const Descriptor alive(ends[1]);
 
   const pid_t child = fork();
-  if (child < 0) return system_failure("cannot start " + command.front(), errno);
+  if (child < 0) return process_failure("cannot start " + command.front(), errno);
   if (child == 0) {
     if (setsid() < 0) _exit(0);
     const pid_t grandchild = fork();
-    if (grandchild != 0) _exit(0);
+    if (grandchild != 0) _exit(grandchild < 0 ? errno : 0);
     lift_limits();
     // The command gets its three standard descriptors and the pipe. They are first copied to higher numbers,
     // because they may have low ones if this process had closed its own standard descriptors.
@@ -87,8 +96,26 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
     execv(arguments.front(), const_cast<char**>(arguments.data()));
     _exit(exit_command_not_found);
   }
-  TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+  if (WEXITSTATUS(status) != 0)
+    return process_failure("cannot start " + command.front(), WEXITSTATUS(status));
   return exited;
+}
+
+// Finds the cause in what a daemon has written before it exited. That is its last error, or else the first
+// line that is not of its log, such as a complaint about its flags or a library's last words.
+std::string cause_of_exit(const std::string& logged, const std::string& log_path) {
+  constexpr std::string_view marker = "error: ";
+  if (const size_t at = logged.rfind(marker); at != std::string::npos) {
+    const std::string rest = logged.substr(at + marker.size());
+    return rest.substr(0, rest.find('\n'));
+  }
+  std::istringstream lines(logged);
+  for (std::string line; std::getline(lines, line);) {
+    if (!contains(line, "kcached: info: ") && !contains(line, "kcached: warning: ")) return line;
+  }
+  return "it crashed or was killed. See " + log_path;
 }
 
 // Starts the daemon and returns true once it listens. If it exits first, the error quotes its log.
@@ -109,10 +136,7 @@ Result<bool> launch(const std::vector<std::string>& command, const std::string& 
     if (wait_for(exited->get(), POLLIN, poll_period) == 0) continue;
     std::string logged;
     if (lseek(log.get(), log_start, SEEK_SET) >= 0) read_to_end(log.get(), logged);
-    constexpr std::string_view marker = "error: ";
-    if (const size_t at = logged.rfind(marker); at != std::string::npos) logged.erase(0, at + marker.size());
-    return Error{ErrorCode::io,
-                 "kcached did not start: " + std::string(trimmed(logged.substr(0, logged.find('\n'))))};
+    return Error{ErrorCode::io, "kcached did not start: " + cause_of_exit(logged, log_path)};
   }
   return Error{ErrorCode::io,
                "kcached has not started after " + format_duration(start_timeout) + ". See " + log_path};
@@ -136,7 +160,7 @@ bool link_to_other_daemon(const std::string& socket, const std::string& store) {
   const std::string shared = shared_socket(socket, store);
   if (shared.empty()) return false;
   std::error_code error;
-  if (!is_listening(shared)) {
+  if (!is_running(shared)) {
     if (fs::is_symlink(socket, error)) fs::remove(socket, error);
     return false;
   }
@@ -144,6 +168,19 @@ bool link_to_other_daemon(const std::string& socket, const std::string& store) {
   fs::remove(socket, error);
   fs::create_symlink(shared, socket, error);
   return !error;
+}
+
+// A daemon that was killed has left its socket behind, and loses its locks one by one just after it has
+// stopped listening. The wait is short, as a live daemon at another socket may have taken the store since.
+void wait_for_killed_daemon(const std::string& socket, const std::string& store) {
+  const std::string shared = shared_socket(socket, store);
+  std::error_code error;
+  if (!fs::exists(socket, error) && !fs::exists(shared, error)) return;
+  const std::string locks[] = {socket_lock_path(socket), socket_lock_path(shared.empty() ? socket : shared),
+                               store + "/lock"};
+  const auto deadline = Clock::now() + silence_limit;
+  while (std::ranges::any_of(locks, FileLock::is_held) && Clock::now() < deadline)
+    std::this_thread::sleep_for(poll_period);
 }
 
 Result<std::vector<std::string>> command_for(const std::string& socket, const std::string& store,
@@ -184,7 +221,7 @@ Result<std::vector<std::string>> personal_command(const std::string& socket,
 }
 
 Result<bool> start_personal_daemon(const std::string& socket, const std::vector<std::string>& flags) {
-  if (is_listening(socket)) return false;
+  if (is_running(socket)) return false;
   const auto store = store_for(socket);
   if (!store) return store.error();
   const auto command = command_for(socket, *store, flags);
@@ -199,6 +236,7 @@ Result<bool> start_personal_daemon(const std::string& socket, const std::vector<
     if (lock && !is_starting) {
       const bool is_linked = link_to_other_daemon(socket, *store);
       if (is_linked) return false;
+      wait_for_killed_daemon(socket, *store);
       return launch(*command, socket, *store + "/" + store_log_name, deadline);
     }
     if (!lock && (lock.error().code != ErrorCode::busy || Clock::now() > deadline)) return lock.error();

@@ -1,6 +1,7 @@
 #include "client/cachectl/daemons/personal_store.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -59,7 +60,12 @@ Result<> check_room(const std::string& store, uint64_t bytes = room_for_new_stor
   // space is checked too.
   const auto trial = make_unnamed_file(store);
   if (!trial) return trial.error();
-  int cause = fallocate(trial->get(), 0, 0, static_cast<off_t>(bytes)) == 0 ? 0 : errno;
+  // A file beyond this process's limit would end it with SIGXFSZ. The daemon lifts that limit.
+  rlimit file_size{};
+  getrlimit(RLIMIT_FSIZE, &file_size);
+  int cause = EFBIG;
+  if (bytes <= file_size.rlim_cur)
+    cause = fallocate(trial->get(), 0, 0, static_cast<off_t>(bytes)) == 0 ? 0 : errno;
   std::error_code error;
   if (fs::space(store, error).available < bytes && cause != 0) cause = ENOSPC;
   if (cause != ENOSPC && cause != EDQUOT) return {};

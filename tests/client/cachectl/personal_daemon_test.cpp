@@ -19,6 +19,13 @@ class PersonalDaemon : public BedTest {
     return launch;
   }
 
+  Launch limited(const std::string& limit, const Strings& arguments) const {
+    Launch launch = unconfigured(arguments);
+    launch.command =
+        Strings{on_path("bash"), "-c", "ulimit " + limit + " && exec \"$0\" \"$@\""} + launch.command;
+    return launch;
+  }
+
   void TearDown() override { run(unconfigured({"stop"})); }
 
   std::string cache_home_ = path("cache");
@@ -77,6 +84,34 @@ TEST_F(PersonalDaemon, IsStartedByTheLibraryIfAskedAndUnderRun) {
 TEST_F(PersonalDaemon, SaysWhyItDidNotStart) {
   EXPECT_THAT(run(unconfigured({"start", "--", "--max-size", "lots"})).err,
               HasSubstr("\"lots\" is not a size"));
+}
+
+TEST_F(PersonalDaemon, StartsUnderALowSoftLimitOnTheSizeOfFiles) {
+  EXPECT_THAT(run(limited("-S -f 100000", compile_)).out, HasSubstr("compiled"));
+}
+
+TEST_F(PersonalDaemon, NamesALimitThatIsTooLowForItAndTheProgramStillRuns) {
+  for (const std::string limit : {"-u 30", "-v 400000", "-d 200000", "-n 20", "-f 10000"}) {
+    SCOPED_TRACE(limit);
+    Launch compile = limited(limit, {"compile", sample("saxpy.cu"), "--arch", "sm_90"});
+    // Root could raise the hard limits.
+    if (geteuid() == 0) {
+      compile.command = Strings{on_path("setpriv"), "--bounding-set=-sys_resource"} + compile.command;
+    }
+    const Finished finished = run(compile);
+    EXPECT_EQ(finished.status, 0);
+    EXPECT_THAT(finished.err, HasSubstr("ulimit " + limit.substr(0, 2)));
+  }
+}
+
+TEST_F(PersonalDaemon, IsStartedStraightAfterAKill) {
+  json_report(unconfigured({"start"}));
+  for (int round = 0; round < 3; ++round) {
+    const pid_t killed = json_report(unconfigured({"status"}))["pid"];
+    ASSERT_GT(killed, 1);
+    kill(killed, SIGKILL);
+    ASSERT_EQ(json_report(unconfigured({"start"}))["started"], true);
+  }
 }
 
 TEST_F(PersonalDaemon, StartsOrSaysWhyNotForAProgramThatIgnoresSigchld) {

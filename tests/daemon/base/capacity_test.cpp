@@ -23,6 +23,11 @@ TEST(Capacities, FollowEveryCgroupAbove) {
   EXPECT_EQ(within("0::/a/b\n"), "3 1000");
   EXPECT_EQ(within("4:cpu,cpuacct:/elsewhere\n3:memory:/job\n"), "1 2000");
   EXPECT_EQ(within("0::/\n"), "64 5000");
+  groups.write("a/pids.max", "30\n");
+  groups.write("a/b/pids.max", "max\n");
+  groups.write("pids/job/pids.max", "40\n");
+  EXPECT_EQ(within_cgroups({}, "0::/a/b\n", groups.root()).processes, 30U);
+  EXPECT_EQ(within_cgroups({}, "5:pids:/job\n", groups.root()).processes, 40U);
 }
 
 }  // namespace
