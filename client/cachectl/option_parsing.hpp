@@ -35,11 +35,24 @@ inline Result<Output> parse_output(const std::string& text) {
   return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not an output. Use cubin, ptx or ltoir"};
 }
 
+inline bool has_lone_capital_m(const std::string& text) {
+  for (size_t at = text.find('M'); at != std::string::npos; at = text.find('M', at + 1)) {
+    if (std::isalpha(static_cast<unsigned char>(text[at + 1])) == 0) return true;
+  }
+  return false;
+}
+
 inline Result<std::chrono::milliseconds> parse_age(const std::string& text) {
   if (all_digits(text))
     return Error{ErrorCode::invalid_argument, in_quotes(text) + " needs a unit, as in 30d or 12h"};
   const auto age = parse_duration(text);
   if (!age) return age.error();
+  // Other programs write months in this way, and reading them as minutes would purge nearly everything.
+  if (has_lone_capital_m(text)) {
+    return Error{
+        ErrorCode::invalid_argument,
+        in_quotes(text) + " could mean months or minutes. Write 30d for a month, or 1m for a minute"};
+  }
   // An age of zero would be taken for "not given".
   return std::max(*age, std::chrono::milliseconds(1));
 }

@@ -254,7 +254,7 @@ bool CacheClient::has_stream(size_t endpoint) {
 Result<std::unique_ptr<ItemStream>> CacheClient::take_stream(size_t endpoint) {
   if (CancelScope::is_cancelled()) return CancelScope::error();
   const std::string& socket = options_.endpoints[endpoint].socket;
-  if (is_silent(socket))
+  if (is_silent(socket) || (!streams_[endpoint] && is_silent_to_others(socket)))
     return Error{ErrorCode::unreachable, "kcached at " + socket + " has stopped answering"};
   if (streams_[endpoint]) return std::move(streams_[endpoint]);
   return connect(options_.endpoints[endpoint]);

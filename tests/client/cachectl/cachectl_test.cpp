@@ -66,8 +66,9 @@ TEST_F(Cachectl, NamesTheCauseOfBadInputAndLosesNothing) {
   // A stored failure must not hide the list of architectures.
   expect_refusal({"compile", "k.cu", "--", "-arch=sm_91"}, 1, "--gpu-architecture");
   expect_refusal({"compile", "k.cu", "--arch", "sm_91"}, 1, "sm_89, sm_90");
-  write("huge.cu", std::string(65 << 20, ' '));
-  expect_refusal({"compile", "huge.cu", "--arch", "sm_90", "--no-fallback"}, 1, "max-source-size is 64 MiB");
+  restart_daemon({"--max-source-size", "1M"});
+  write("huge.cu", std::string(2 << 20, ' '));
+  expect_refusal({"compile", "huge.cu", "--arch", "sm_90", "--no-fallback"}, 1, "max-source-size is 1 MiB");
   EXPECT_EQ(report(compile_)["served"], "hit");
 }
 
@@ -107,12 +108,26 @@ TEST_F(Cachectl, CompilesInProcessWhenTheDaemonIsAbsentOrFrozen) {
   expect_refusal({"stats"}, 3, "cachectl start");
 }
 
+TEST_F(Cachectl, WaitsForAFrozenDaemonOnlyInTheFirstProcessAndUsesItAgain) {
+  report(compile_);
+  daemon().signal(SIGSTOP);
+  EXPECT_THAT(report(compile_)["bypass"]["message"], HasSubstr("has not answered for 2.5s"));
+  for (int process = 0; process < 3; ++process)
+    EXPECT_THAT(report(compile_)["bypass"]["message"], HasSubstr("has stopped answering"));
+  daemon().signal(SIGCONT);
+  wait_until("the daemon is used again", [&] { return report(compile_)["served"] == "hit"; });
+  EXPECT_EQ(report(compile_)["served"], "hit");
+}
+
 TEST_F(Cachectl, PurgesByKeyArchitectureAgeOrAll) {
   Strings keys;
   for (const char* arch : {"sm_80", "sm_86", "sm_90"})
     keys.push_back(report({"compile", "k.cu", "--arch", arch})["key"]);
   EXPECT_EQ(report({"purge", "--all", "--dry-run"})["entries"], 3);
-  EXPECT_EQ(report({"purge", "--older-than", "30d"})["entries"], 0);
+  for (const char* age : {"30d", "600m", "600 MIN"})
+    EXPECT_EQ(report({"purge", "--older-than", age})["entries"], 0);
+  for (const char* age : {"1M", "0.00001 M", "1M2w"})
+    expect_refusal({"purge", "--older-than", age}, 2, "Write 30d for a month, or 1m for a minute");
   EXPECT_EQ(report({"purge", keys[0].substr(0, 12)})["entries"], 1);
   EXPECT_EQ(report({"purge", "--arch", "8.6"})["entries"], 1);
   const Json left = report({"list"})["entries"];

@@ -2,6 +2,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include "client/process/cancellation.hpp"
+#include "client/transport/silent_daemons.hpp"
 #include "common/base/text.hpp"
 #include "common/os/unix_socket.hpp"
 #include "tests/support/fixtures.hpp"
@@ -210,6 +212,22 @@ TEST_F(Service, AnswersHealthChecksAndReflection) {
     EXPECT_THAT(must(connection->call(method, "\x22\x0fkcache.v1.Cache")), HasSubstr("ClientMessage"));
   }
   EXPECT_FALSE(connection->call("/kcache.v1.Admin/NoSuchMethod", ""));
+}
+
+// Python's function would wait for the interpreter's lock, whose holder may be forking.
+TEST_F(Service, ThatIsFrozenIsLookedAtWithoutAskingTheCallerWhetherToCancel) {
+  start_daemon();
+  daemon().signal(SIGSTOP);
+  note_silence(socket());
+  int questions = 0;
+  const CancelScope scope([&] { return ++questions < 0; });
+  while (questions == 0) CancelScope::is_cancelled();
+  const auto second_is_due = std::chrono::steady_clock::now() + CancelScope::period;
+  while (std::chrono::steady_clock::now() <= second_is_due) ASSERT_TRUE(is_silent(socket()));
+  ASSERT_TRUE(is_silent(socket()));
+  EXPECT_EQ(questions, 1);
+  daemon().signal(SIGCONT);
+  wait_until("the daemon answers", [&] { return !is_silent(socket()); });
 }
 
 // The client is held up here by its own callback, as it would be if its process were suspended.
