@@ -189,6 +189,8 @@ Result<> check_form(const Setting& setting, std::string_view text) {
 Settings::Settings() : socket(system_socket_path), store("/var/cache/kcache") {
   workers_memory = own_capacity().memory / 2;
   max_pch_size = std::min(2 * gibibyte, workers_memory / 4);
+  // The ranks of a job may each have a large request under way.
+  max_user_memory = std::clamp(workers_memory / 4, gibibyte, 8 * gibibyte);
   workers = default_workers();
 }
 

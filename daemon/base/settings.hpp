@@ -42,7 +42,7 @@ struct Settings {
   Supplied supplied = Supplied::scoped;
   uint64_t max_toolkits_size = 4 * gibibyte;
   uint32_t workers = 1;
-  uint32_t worker_nice = 10;
+  uint32_t worker_nice = 0;
   uint64_t workers_memory = 0;
   uint64_t compile_memory = 8 * gibibyte;
   std::chrono::milliseconds compile_timeout = std::chrono::minutes(10);
@@ -52,15 +52,17 @@ struct Settings {
   bool trust_stat = true;
   bool match_driver = true;
 
-  uint64_t max_source_size = 64 * mebibyte;
-  uint64_t max_file_size = 64 * mebibyte;
+  // Each limit lies well above what real libraries bring. nvmath's cuBLASDx gives one compile 123 MiB of
+  // headers. A supplied result may depend on its compiler's files, and Triton's library has 477 MiB.
+  uint64_t max_source_size = 512 * mebibyte;
+  uint64_t max_file_size = gibibyte;
   uint32_t max_files = 20'000;
   uint32_t max_probes = 200'000;
   uint64_t max_result_size = gibibyte;
   uint64_t max_toolkit_size = 512 * mebibyte;
   uint32_t max_user_connections = 1'024;
   uint32_t max_user_requests = 10'000;
-  uint64_t max_user_memory = gibibyte;
+  uint64_t max_user_memory = 0;
 
   std::string metrics;
   bool log_requests = false;

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <future>
-#include <list>
 
 #include "tests/bench/comparison.hpp"
 #include "tests/support/bad_clients.hpp"
@@ -39,30 +38,6 @@ double with_clients(int count) {
 void many_clients(benchmark::State& state) {
   compare(
       state, {Target::times_faster, 0.8}, [] { return with_clients(256); }, [] { return with_clients(4); });
-}
-
-void slowest_hits_while_compiling(benchmark::State& state) {
-  TestBed& bed = shared_bed();
-  const Turn hit = hits_on(bed, {numbered(0)});
-  const auto percentile = [&](bool is_busy) {
-    static int turn = 0;
-    std::list<Process> compiles;
-    const auto workers = static_cast<uint64_t>(sysconf(_SC_NPROCESSORS_ONLN));
-    for (uint64_t index = 0; is_busy && index < workers; ++index) {
-      const std::string file =
-          bed.write("busy" + std::to_string(index) + ".cu", "#define BUSY " + std::to_string(++turn) + "\n" +
-                                                                must(read_file(sample("cub_reduce.cu"))));
-      compiles.emplace_back(
-          bed.cachectl_launch(Strings{"compile", file, "--arch", "sm_90", "--"} + toolkit_options()));
-    }
-    bed.wait_for_figure("running", compiles.size());
-    std::vector<double> times(3000);
-    for (double& time : times) time = hit();
-    require(bed.figure("running") == compiles.size(), "a compile ended too soon");
-    return quantile(times, 0.99);
-  };
-  compare(
-      state, {Target::ratio_at_most, 5}, [&] { return percentile(true); }, [&] { return percentile(false); });
 }
 
 void slowest_hits_beside_bad_clients(benchmark::State& state) {
@@ -112,7 +87,6 @@ void miss_behind_another_users_thousand(benchmark::State& state) {
 }
 
 BENCHMARK(many_clients)->Apply(in_turns)->Iterations(3);
-BENCHMARK(slowest_hits_while_compiling)->Apply(in_turns)->Iterations(7);
 BENCHMARK(slowest_hits_beside_bad_clients)->Apply(in_turns)->Iterations(7);
 BENCHMARK(miss_behind_another_users_thousand)->Apply(in_turns)->Iterations(15);
 

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <filesystem>
 #include <list>
 
@@ -68,6 +70,15 @@ void sixty_kernels(benchmark::State& state, const std::string& prefix, double ta
 
 void unseen_cub(benchmark::State& state) {
   compare_on_empty_cache(state, 1.1, {numbered_sample("cub_reduce.cu")}, 1);
+}
+
+// The job's own processes keep every core busy, as data loaders do. They share the daemon's cgroup and
+// session.
+void misses_on_busy_cores(benchmark::State& state, const std::string& name, int count) {
+  std::list<Process> loaders;
+  for (long core = 0; core < sysconf(_SC_NPROCESSORS_ONLN); ++core)
+    loaders.emplace_back(Launch{{"/bin/sh", "-c", "while :; do :; done"}});
+  compare_on_empty_cache(state, 1.3, {numbered_sample(name)}, count);
 }
 
 // NVRTC writes its precompiled header into the working directory.
@@ -187,6 +198,8 @@ BENCHMARK(cupy_kernels)->Apply(in_turns)->Iterations(1);
 BENCHMARK_CAPTURE(own_pch, plain, {"--pch"})->Apply(in_turns)->Iterations(3);
 BENCHMARK_CAPTURE(own_pch, lineinfo, {"--pch", "-lineinfo"})->Apply(in_turns)->Iterations(3);
 BENCHMARK(unseen_cub)->Apply(in_turns)->Iterations(9);
+BENCHMARK_CAPTURE(misses_on_busy_cores, small, "saxpy.cu", 30)->Apply(in_turns)->Iterations(5);
+BENCHMARK_CAPTURE(misses_on_busy_cores, cub, "cub_reduce.cu", 1)->Apply(in_turns)->Iterations(7);
 BENCHMARK_CAPTURE(include_folders, fp16, "half_gelu.cu")->Apply(in_turns)->Iterations(9);
 BENCHMARK_CAPTURE(include_folders, cub, "cub_reduce.cu")->Apply(in_turns)->Iterations(3);
 BENCHMARK(one_kernel_for_64_processes)->Apply(in_turns)->Iterations(7);

@@ -64,7 +64,7 @@ TEST_F(Limits, OfOneRequestHoldJustBelowAndNameThemselvesFarAboveAndNothingIsLos
 TEST_F(Limits, RefuseADeclaredSizeBeforeAnythingIsBuffered) {
   const auto stream = must(ItemStream::open(socket()));
   stream->send(1, encode_chunk(1, 500 * gibibyte, "x"));
-  EXPECT_THAT(refusal_on(*stream), HasSubstr("max-source-size is 64 MiB"));
+  EXPECT_THAT(refusal_on(*stream), HasSubstr("max-source-size is 512 MiB"));
 }
 
 TEST_F(Limits, OfOneUsersConnectionsRequestsAndMemoryNameThemselves) {

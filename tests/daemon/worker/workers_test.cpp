@@ -29,7 +29,7 @@ class Workers : public BedTest {
 };
 
 TEST_F(Workers, ThatAreAllBusyDoNotHoldUpHits) {
-  start_daemon({"--workers", "1"});
+  start_daemon({"--workers", "1", "--worker-nice", "10"});
   compile(small_);
   SteppedRequest endless(socket(), endless_request());
   must(endless.stream().transmit());
@@ -42,6 +42,20 @@ TEST_F(Workers, ThatAreAllBusyDoNotHoldUpHits) {
   EXPECT_EQ(getpriority(PRIO_PROCESS, static_cast<id_t>(workers()[0])),
             std::min(getpriority(PRIO_PROCESS, 0) + 10, 19));
   EXPECT_EQ(figure("queued"), 1U);
+}
+
+TEST_F(Workers, GetTheSameShareOfBusyCoresAsTheProgramsThatWaitForThem) {
+  start_daemon();
+  SteppedRequest running(socket(), held_);
+  running.run_until_fetch("value.h");
+  EXPECT_EQ(getpriority(PRIO_PROCESS, static_cast<id_t>(workers().at(0))), getpriority(PRIO_PROCESS, 0));
+}
+
+TEST_F(Workers, MayStartTheThreadsOfASplitCompile) {
+  start_daemon();
+  const std::string kernels = "__global__ void a(int* x) { *x = 1; }\n__global__ void b(int* x) { *x = 2; }";
+  for (const Served served : {Served::compiled, Served::hit})
+    expect_served(request_for("k.cu", kernels, {"--split-compile=2"}), served);
 }
 
 TEST_F(Workers, ThatNeverEndAreTimedOutAndOthersGoOn) {

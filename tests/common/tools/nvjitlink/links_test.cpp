@@ -71,6 +71,17 @@ TEST_F(Links, TakePtxCubinsAndFatbins) {
   }
 }
 
+// The size is that of nvmath's requests for cuBLASDx. nvJitLink ignores what follows the end of a cubin.
+TEST_F(Links, AsLargeAsThoseOfRealLibrariesHitByDefault) {
+  const Strings inputs{fragment("large.cubin", callee_ + caller_, {"-rdc=true"})};
+  fs::resize_file(inputs[0], 124 * mebibyte);
+  const std::string expected = direct_link(inputs, {});
+  for (const char* served : {"compiled", "hit"}) {
+    EXPECT_EQ(report(link(inputs))["served"], served);
+    EXPECT_TRUE(read("out") == expected) << served;
+  }
+}
+
 TEST_F(Links, CacheEachSourceByItselfAndAreKeyedByOptionsAndOrder) {
   write("caller.cu", caller_);
   write("callee.cu", callee_);
