@@ -23,6 +23,7 @@ Result<SharedLibrary> open_nvfatbin(const std::string& toolkit_place) {
   const LoadingLibrary loading;
   for (const std::string& folder : folders) {
     for (const char* name : {"libnvfatbin.so.13", "libnvfatbin.so.12"}) {
+      load_for_background_use(folder + name);
       auto library = SharedLibrary::open({folder + name});
       if (!library) continue;
       if (const auto prepared = prepare_for_background_use(folder + name); !prepared) return prepared.error();

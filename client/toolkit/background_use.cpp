@@ -12,6 +12,7 @@
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
 #include "client/process/fork_safety.hpp"
+#include "client/toolkit/hooked_loading.hpp"
 #include "client/toolkit/library_patching.hpp"
 
 namespace kcache::core {
@@ -73,7 +74,27 @@ void* replacement_for(std::string_view name, void* now) {
   return replacement;
 }
 
+// This is the path by which this thread is loading a library, or a name for which the dynamic linker
+// searches.
+thread_local const std::string* being_loaded = nullptr;
+
+void prepare_library_being_loaded() {
+  MappedLibrary mapped;
+  visit_mapped_libraries([&](const MappedLibrary& candidate) {
+    if (std::string_view(candidate.name).ends_with(*being_loaded)) mapped = candidate;
+    return false;
+  });
+  replace_imports(mapped, replacement_for);
+}
+
 }  // namespace
+
+void load_for_background_use(const std::string& library) {
+  if (!is_background_thread()) return;
+  being_loaded = &library;
+  load_with_hook(library, prepare_library_being_loaded);
+  being_loaded = nullptr;
+}
 
 Result<> prepare_for_background_use(const std::string& library) {
   if (!is_background_thread()) return {};

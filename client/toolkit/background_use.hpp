@@ -13,9 +13,12 @@ namespace kcache::core {
 // runs on a background thread. On other threads it behaves as before.
 //
 // NVRTC registers exit handlers when it is loaded and while it compiles. They destroy what a compile needs.
-// So exit() waits for the background threads' calls before it runs any of them. It cannot do so while the
-// library is being loaded. So this function fails if the process is exiting, and the library must then not be
-// called.
+// So exit() waits for the background threads' calls before it runs any of them. This function fails if the
+// process is exiting, and the library must then not be called.
 Result<> prepare_for_background_use(const std::string& library);
+
+// A background thread calls this before it opens the library. exit() then also waits for the loading, whose
+// constructors would crash if the handlers that they have registered so far ran meanwhile.
+void load_for_background_use(const std::string& library);
 
 }  // namespace kcache::core

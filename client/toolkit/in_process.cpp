@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <map>
 
@@ -61,6 +62,7 @@ Result<std::unique_ptr<Compiler>> load_compiler(const OwnToolkit& toolkit) {
     }
   }
   const LoadingLibrary loading;
+  std::for_each(libraries->rbegin(), libraries->rend(), load_for_background_use);
   auto compiler = toolkit.tool().load(*libraries);
   if (!compiler) return compiler;
   if (const auto prepared = prepare_for_background_use(libraries->front()); !prepared)

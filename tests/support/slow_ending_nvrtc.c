@@ -6,15 +6,12 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 static pthread_key_t has_called;
-static atomic_bool has_exited;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void make_file(const char* name) {
@@ -41,7 +38,6 @@ static void on_thread_end(void* call) {
 
 static void on_process_exit(void) {
   dprintf(STDOUT_FILENO, "exit\n");
-  has_exited = true;
 }
 
 static void on_exit_first(void) {
@@ -51,11 +47,8 @@ static void on_exit_first(void) {
 __attribute__((constructor)) static void when_loaded(void) {
   pthread_key_create(&has_called, on_thread_end);
   atexit(on_process_exit);
-  /* If this file exists, the loading lasts until an exit() has run the handler. */
-  if (unlink("slow-load") != 0) return;
-  make_file("load");
-  while (!has_exited) usleep(1000);
-  usleep(1000000);
+  /* If this file exists, the loading is a step too. */
+  if (unlink("slow-load") == 0) take_step("load");
 }
 
 /* NOLINTBEGIN(readability-identifier-naming) */

@@ -49,9 +49,9 @@ TEST_F(WithASlowCompiler, AHandlerThatIsRegisteredWhileAnExitWaitsRunsBeforeOlde
   }
 }
 
-TEST_F(WithASlowCompiler, NoCompileStartsAfterAnExitHasRunHandlersDuringTheLoading) {
+TEST_F(WithASlowCompiler, AnExitOnAnyThreadWaitsForTheLoadingBeforeItRunsTheHandlersOfThat) {
   write("slow-load", "");
-  EXPECT_THAT(steps_of("interrupt", {"load", "exit"}), ::testing::MatchesRegex("(exit\n)+"));
+  EXPECT_THAT(steps_of("interrupt", {"load", "exit"}), StartsWith("load\n"));
 }
 
 TEST_F(WithASlowCompiler, AnExitByTheCompilerDoesNotWaitForItself) {
