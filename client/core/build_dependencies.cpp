@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
 
@@ -14,6 +16,19 @@ uint64_t own_change_time(const std::string& path) {
   lstat(path.c_str(), &status);
   return (std::chrono::seconds(status.st_ctim.tv_sec) + std::chrono::nanoseconds(status.st_ctim.tv_nsec))
       .count();
+}
+
+// Removing a file changes the folder that it was in. If that has gone too, one above it has changed.
+bool may_have_been_removed(const std::string& absent_path, uint64_t started_ns) {
+  namespace fs = std::filesystem;
+  constexpr int max_links = 40;
+  std::error_code error;
+  fs::path path = fs::absolute(absent_path, error);
+  for (int links = 0; path.has_relative_path() && !fs::exists(path, error);) {
+    const bool follows = fs::is_symlink(path, error) && ++links <= max_links;
+    path = follows ? path.parent_path() / fs::read_symlink(path, error) : path.parent_path();
+  }
+  return own_change_time(fs::canonical(path, error)) > started_ns;
 }
 
 bool is_unchanged(const std::string& path, const Observation& before, const Observation& now,
@@ -31,7 +46,10 @@ BuildDependencies::BuildDependencies(uint64_t max_file_bytes)
       started_ns_(std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()) {}
 
 void BuildDependencies::add(const std::string& path) {
-  if (!seen_.contains(path)) seen_[path] = FileObserver(max_file_bytes_).observe(path, /*want_digest=*/true);
+  if (seen_.contains(path)) return;
+  seen_[path] = FileObserver(max_file_bytes_).observe(path, /*want_digest=*/true);
+  if (!is_regular(seen_[path].kind) && may_have_been_removed(path, started_ns_))
+    perhaps_removed_.insert(path);
 }
 
 Result<> BuildDependencies::fill_in(Supply& supply) const {
@@ -48,6 +66,11 @@ Result<> BuildDependencies::fill_in(Supply& supply) const {
       return Error{ErrorCode::unsupported, in_quotes(path) + " is a folder. Name the files in it instead"};
     if (!is_unchanged(path, before, now, started_ns_))
       return Error{ErrorCode::unsupported, in_quotes(path) + " changed during the build"};
+    if (perhaps_removed_.contains(path)) {
+      return Error{ErrorCode::unsupported,
+                   in_quotes(path) + " may have been removed during the build, as its folder had changed. " +
+                       "Name it before the build reads or writes there"};
+    }
     supply.probes.add(path);
     supply.observations.push_back(now);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "common/request/build_request.hpp"
 
@@ -21,6 +22,8 @@ class BuildDependencies {
   uint64_t started_ns_;
   // This has what was at each path when it was added.
   std::map<std::string, Observation> seen_;
+  // These had no file when they were added, but may have had one that the build has read.
+  std::set<std::string> perhaps_removed_;
 };
 
 }  // namespace kcache::core

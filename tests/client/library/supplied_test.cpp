@@ -113,6 +113,31 @@ TEST_F(SuppliedResults, AreNotStoredIfAFileIsNamedOnlyAfterItHasChanged) {
               HasSubstr("\"a.h\" changed during the build"));
 }
 
+TEST_F(SuppliedResults, AreNotStoredIfAFileIsNamedOnlyAfterItWasRemoved) {
+  fs::create_symlink("include/deep/a.h", "link.h");
+  std::string named;
+  bool is_removed = true;
+  const auto build = [&](const api::Dependencies& dependencies) {
+    const auto start = fs::file_time_type::clock::now();
+    wait_until("the folder is newer", [&] {
+      if (!is_removed) return true;
+      write("include/deep/a.h", "1");
+      fs::remove_all("include/deep");
+      return fs::last_write_time("include") > start;
+    });
+    dependencies.add(named);
+    return one_file();
+  };
+  for (const char* name : {"include/deep/a.h", "link.h"}) {
+    named = name;
+    EXPECT_THAT(error_of(KCACHE_DECLINED, [&] { client_.get_or_build("mine", "key", build); }),
+                HasSubstr("may have been removed during the build"));
+  }
+  is_removed = false;
+  for (const Served served : {Served::compiled, Served::hit})
+    EXPECT_EQ(client_.get_or_build("mine", "key", build).served, served);
+}
+
 TEST_F(SuppliedResults, FindTheSameSecretInAFileAsPeopleSaveIt) {
   const std::string secret(32, 's');
   setenv("KCACHE_SCOPE", secret.c_str(), 1);
