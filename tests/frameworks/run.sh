@@ -24,9 +24,9 @@ check_wheels() {
 }
 
 say "The functions that cuDNN, cuBLASLt, cuFFT, cuSPARSE, PyTorch and XLA mention"
-provide_wheels xla --no-deps jax-cuda13-pjrt==0.11.2 jax-cuda13-plugin==0.11.2
+provide_wheels xla --no-deps jax-cuda13-pjrt==0.11.2
 python3 tests/toolkits/calls.py build --mentions .cache/torch/{nvidia,torch/lib} .cache/xla .cache/nvcc/nvidia/cu13/include \
-  .cache/cuda-13.5/nvidia/cu13/include
+  .cache/cuda-13.5/nvidia/cu13/include .cache/cuda-12/nvidia/cuda_nvrtc/include
 say "From conda-forge"
 # This release of cuda.core asks the driver for its version. cuda-compat is a real driver library that needs no GPU.
 for client in cupy core; do

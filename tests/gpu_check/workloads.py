@@ -1,4 +1,4 @@
-"""workloads.py cupy|torch|attention|triton: compiles kernels at run time, runs them, and checks the values."""
+"""workloads.py WORKLOAD: compiles kernels at run time, runs them, and checks the values."""
 
 import sys
 
