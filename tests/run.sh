@@ -9,7 +9,7 @@ source packaging/setup.sh
 source tests/toolkits/wheels.sh
 
 install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev \
-  binutils ca-certificates curl locales mount openssl patchelf python3 redis-server redis-tools runsc \
+  binutils ca-certificates curl locales mount musl-tools openssl patchelf python3 redis-server redis-tools runsc \
   squashfs-tools systemd valgrind
 provide_toolkit
 provide_wheels cuda-12 nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-nvjitlink-cu12==12.9.86
