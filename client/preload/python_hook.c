@@ -1,54 +1,62 @@
-/* This file makes a Python that is about to start load kcache's hook for Triton.
+/* This file makes a Python that is about to start run client/python/sitecustomize.py, which installs kcache's
+ * hooks.
  *
- * It puts the hook's folder first on PYTHONPATH, in this process alone. client/python/sitecustomize.py takes
- * it off again before the program runs. So no script sees a PYTHONPATH other than the one that it has set. */
+ * It registers a built-in module of that name, which Python imports as it starts. The environment is not
+ * changed, so nothing is left behind in a program that skips that import or never starts its Python. */
 
 #include <limits.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/preload/forward.h"
 
-/* This is null unless the program is a Python, or is linked to one. */
-extern int python_is_initialized(void) __asm__("Py_IsInitialized")
-    __attribute__((weak, visibility("default")));
+/* These are null unless the program is a Python, or is linked to one. */
+#define OF_PYTHON(name) __asm__(name) __attribute__((weak, visibility("default")))
+extern void* main_interpreter(void) OF_PYTHON("PyInterpreterState_Main");
+extern int add_built_in_module(const char* name, void* (*make)(void)) OF_PYTHON("PyImport_AppendInittab");
+extern void* build_value(const char* format, ...) OF_PYTHON("Py_BuildValue");
+extern void* decode_path(const char* path) OF_PYTHON("PyUnicode_DecodeFSDefault");
+extern void* run_text(const char* text, int start, void* globals, void* locals, void* flags)
+    OF_PYTHON("PyRun_StringFlags");
+extern void release_object(void* object) OF_PYTHON("Py_DecRef");
+/* This is never called. It came with Python 3.9, the oldest that can run the hooks. */
+extern void since_3_9(void) OF_PYTHON("PyCMethod_New");
 
-/* With -E, -I or -S, Python would not run the hook, and so would hand the changed variable to its children.
- */
-static bool skips_hook(int count, char** arguments) {
-  for (int index = 1; index < count && arguments[index][0] == '-'; ++index) {
-    const char* letters = arguments[index] + 1;
-    const char next = letters[strspn(letters, "bBdiOPqRsuvx")];
-    if (next == 'E' || next == 'I' || next == 'S') return true;
-    if (next == 'c' || next == 'm') break;
-  }
-  return false;
+/* Python keeps the pointer to this name. */
+static char module_name[] = "sitecustomize";
+static char script[PATH_MAX];
+
+/* The script always raises, so no module is returned. */
+static void* run_script(void) {
+  enum { file_input = 257 };
+  /* Python finds the earlier entry of this name first, so the module is gone and hides no other. */
+  memcpy(module_name, "sys", sizeof "sys");
+  void* globals = build_value("{sN}", "__file__", decode_path(script));
+  if (globals == NULL) return NULL;
+  release_object(
+      run_text("with open(__file__, 'rb') as _file: _text = _file.read()\n"
+               "exec(compile(_text, '<kcache>', 'exec'))",
+               file_input, globals, globals, NULL));
+  release_object(globals);
+  return NULL;
 }
 
-static bool find_hook_folder(char folder[PATH_MAX]) {
-  static const char name[] = "/kcache-python";
+static bool find_script(void) {
+  static const char name[] = "/kcache-python/sitecustomize.py";
   Dl_info self;
-  if (dladdr(name, &self) == 0 || realpath(self.dli_fname, folder) == NULL) return false;
-  char* slash = strrchr(folder, '/');
-  if ((size_t)(slash - folder) + sizeof name > PATH_MAX) return false;
+  if (dladdr(name, &self) == 0 || realpath(self.dli_fname, script) == NULL) return false;
+  char* slash = strrchr(script, '/');
+  if ((size_t)(slash - script) + sizeof name > PATH_MAX) return false;
   memcpy(slash, name, sizeof name);
-  return strchr(folder, ':') == NULL && access(folder, X_OK) == 0;
+  return access(script, R_OK) == 0;
 }
 
-__attribute__((constructor)) static void put_hook_on_python_path(int count, char** arguments) {
+__attribute__((constructor)) static void register_python_hook(void) {
+  if (since_3_9 == NULL || main_interpreter == NULL || add_built_in_module == NULL || build_value == NULL ||
+      decode_path == NULL || run_text == NULL || release_object == NULL)
+    return;
   /* kcache.enable() loads this library into a Python that is running already. */
-  if (python_is_initialized == NULL || python_is_initialized() != 0 || skips_hook(count, arguments)) return;
-  char folder[PATH_MAX];
-  if (!find_hook_folder(folder)) return;
-  const char* earlier = getenv("PYTHONPATH");
-  /* A final colon would add the working directory, so a final slash says that the variable was empty. */
-  const char* separator = "";
-  if (earlier != NULL) separator = earlier[0] == '\0' ? "/" : ":";
-  char* list = NULL;
-  if (asprintf(&list, "%s%s%s", folder, separator, earlier != NULL ? earlier : "") < 0) return;
-  setenv("PYTHONPATH", list, 1);
-  free(list);
+  if (main_interpreter() == NULL && find_script()) add_built_in_module(module_name, run_script);
 }

@@ -12,14 +12,14 @@ foreach(file IN LISTS files)
 endforeach()
 configure_file(_layout.py.in "${KCACHE_BUILT_MODULE}/_layout.py" @ONLY)
 # The preload library has Python load this folder. Its copy of the module has another name, so that it cannot hide a kcache
-# that the program has installed, and an empty __init__.py, so that importing the hook loads nothing else.
+# that the program has installed, and no __init__.py, so that importing the hook loads nothing else.
 set(hook "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/kcache-python")
 configure_file(sitecustomize.py "${hook}/sitecustomize.py" COPYONLY)
-foreach(name _arguments _clients _errors _library _own_caches _supplied _triton _triton_hook _triton_leases _values)
+foreach(name _arguments _clients _errors _library _names _own_caches _program_errors _supplied _triton _triton_hook
+    _triton_keys _triton_leases _triton_settings _triton_values _values)
   configure_file(kcache/${name}.py "${hook}/_kcache_run/${name}.py" COPYONLY)
 endforeach()
 configure_file(_layout.py.in "${hook}/_kcache_run/_layout.py" @ONLY)
-file(CONFIGURE OUTPUT "${hook}/_kcache_run/__init__.py" CONTENT "\"\"\"The part of kcache that its hooks in a program's Python need.\"\"\"\n")
 install(DIRECTORY "${hook}" DESTINATION "${CMAKE_INSTALL_LIBDIR}" PATTERN __pycache__ EXCLUDE)
 
 install(DIRECTORY "${KCACHE_BUILT_MODULE}" DESTINATION "${KCACHE_PYTHON_DIR}" PATTERN __pycache__ EXCLUDE)

@@ -1,28 +1,40 @@
-"""Python runs this as it starts, because the preload library has put this folder first on PYTHONPATH.
+"""client/preload/python_hook.c runs this when Python, as it starts, imports the module sitecustomize.
 
-It installs kcache's hooks for Triton and for --record, undoes what client/preload/python_hook.c has done, and
-runs the sitecustomize that it hides, if there is one. Every Python runs it, however old, so it has no syntax
-that Python 2 lacks.
+It installs kcache's hooks for Triton and for --record, and then imports the program's own sitecustomize.
 """
 
+import _imp
 import os
 import sys
+from _frozen_importlib_external import FileFinder, SourceFileLoader
 
-if sys.hexversion >= 0x03090000:
-    __import__("_kcache_run._triton_hook", fromlist=["install"]).install()
-    _reports = os.environ.get("KCACHE_RUN_FOLDER", "") + "/own-caches"
-    if "KCACHE_RUN_FOLDER" in os.environ and os.path.exists(_reports):
-        __import__("_kcache_run._own_caches", fromlist=["install"]).install(_reports)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
 
-_folder = os.path.dirname(os.path.abspath(__file__))
-sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _folder]
-_list = os.environ.get("PYTHONPATH", "")
-if _list == _folder:
-    del os.environ["PYTHONPATH"]
-elif _list == _folder + "/" or _list.startswith(_folder + ":"):
-    os.environ["PYTHONPATH"] = _list[len(_folder) + 1 :]
+__name__, __package__ = "_kcache_run.sitecustomize", "_kcache_run"
 
-# If there is no other, Python takes the ImportError as it does when there is none at all. Python 2 would
-# empty this module as soon as nothing refers to it.
-_this_module = sys.modules.pop(__name__)
+
+class _Loader(SourceFileLoader):
+    """Names the hooks' code as if it had no file, so that tools such as coverage.py leave it out."""
+
+    def get_code(self, fullname: str) -> "CodeType | None":
+        code = super().get_code(fullname)
+        if code is not None:
+            _imp._fix_co_filename(code, f"<{fullname}>")  # type: ignore[attr-defined]
+        return code
+
+
+_folder = os.path.join(os.path.dirname(__file__), "_kcache_run")
+sys.path_importer_cache[_folder] = FileFinder(_folder, (_Loader, [".py"]))
+sys.modules.setdefault("_kcache_run", type(sys)("_kcache_run")).__path__ = [_folder]
+
+__import__("_kcache_run._triton_hook", fromlist=["install"]).install()
+_reports = os.environ.get("KCACHE_RUN_FOLDER", "") + "/own-caches"
+if "KCACHE_RUN_FOLDER" in os.environ and os.path.exists(_reports):
+    __import__("_kcache_run._own_caches", fromlist=["install"]).install(_reports)
+
+sys.builtin_module_names = tuple(name for name in sys.builtin_module_names if name != "sitecustomize")
 __import__("sitecustomize")
+# Python passes over this error, and the program's module stays in sys.modules.
+raise ImportError("sitecustomize has run", name="sitecustomize")

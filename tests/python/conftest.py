@@ -8,6 +8,7 @@ import uuid
 
 import pytest
 from support import CACHECTL, run
+from triton_runs import Triton
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,3 +49,8 @@ def start_daemon():
 def kernel():
     """Returns a source that no other test compiles."""
     return f'extern "C" __global__ void k_{uuid.uuid4().hex}(float* x) {{ x[threadIdx.x] *= 2; }}'
+
+
+@pytest.fixture
+def triton(request, tmp_path):
+    return Triton(getattr(request, "param", "triton"), tmp_path)

@@ -7,11 +7,13 @@ cd "$(dirname "$0")/../.."
 source packaging/setup.sh
 
 [[ -x build/bin/cachectl ]] || die "there is no build in build/. Run tests/run.sh"
-install_packages git mount python3-venv util-linux
+install_packages gdb git mount python3-venv util-linux
 built=$(packaging/build-wheel.sh)
 provide_conda_packages old-system python=3.9 pip libstdcxx sysroot_linux-"${HOSTTYPE/x86_64/64}"=2.28
 provide_wheels mypy mypy==2.4.1
 provide_wheels triton-old triton==3.2.0 setuptools
+provide_wheels triton-3.6 triton==3.6.0
+provide_wheels beside-triton gevent==26.9.0 coverage==7.17.3
 
 environment=$PWD/.cache/python-tests
 python3 -m venv "$environment"

@@ -70,6 +70,19 @@ def test_follows_the_paths_that_the_build_names(key, tmp_path):
     assert get(b"edited") == {"out": b"edited"}
 
 
+def test_an_iterator_of_paths_is_followed_too(key, tmp_path):
+    header = tmp_path / "a.h"
+
+    def get(build):
+        return kcache.get_or_build("mine", key, build, depends_on=tmp_path.glob("*.h"))
+
+    # This is what release 0.2.0 stored for such a call.
+    kcache.get_or_build("mine", f"{header}\0\0{key}", lambda: {"out": b"stale"})
+    for content in (b"1", b"2"):
+        header.write_bytes(content)
+        assert get(lambda: {"out": header.read_bytes()}) == get(never) == {"out": content}
+
+
 def test_the_paths_that_are_given_are_part_of_the_key(key, tmp_path):
     for name in ("a.c", "b.c"):
         files = {name: b""}

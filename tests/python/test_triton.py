@@ -1,65 +1,16 @@
-"""The real Triton under "cachectl run", in a Python that has not installed kcache. Each run has an empty
-TRITON_CACHE_DIR, as it would in a new container.
-"""
+"""Triton under "cachectl run"."""
 
-import json
 import os
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import textwrap
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from support import CACHECTL, CHECKOUT, NO_DAEMON, report, run, wait_until
-
-PRELUDE = "import os, sys, triton\nfrom triton_kernels import *\n"
-TWO_KERNELS = "print([compile_kernel(*kernel).asm['cubin'].hex() for kernel in KERNELS[:2]])"
-
-both_releases = pytest.mark.parametrize("triton", ["triton", "triton-old"], indirect=True)
-
-
-class Triton:
-    """Runs scripts with one release of Triton, in a scope that no other test uses."""
-
-    def __init__(self, release, folder):
-        self.python = CHECKOUT / ".cache" / release / "interpreter"
-        self.folder = folder
-        self.environment = {
-            "PYTHONPATH": f"{self.python.parent}:{CHECKOUT}/tests/frameworks",
-            "KCACHE_SCOPE": uuid.uuid4().hex,
-        }
-
-    def run(self, script, launcher=(), **variables):
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        (folder / "job.py").write_text(PRELUDE + textwrap.dedent(script))
-        environment = {**self.environment, "TRITON_CACHE_DIR": str(folder / "cache"), **variables}
-        return run(*launcher, self.python, folder / "job.py", environment=environment)
-
-    def cached(self, script, **variables):
-        """Returns what the script prints, and the summary."""
-        done = self.run(script, [CACHECTL, "--json", "run", "--summary", "--"], **variables)
-        return done.stdout, json.loads(done.stderr[done.stderr.rfind("\n{") + 1 :])
-
-    def counts(self, script, **variables):
-        return counts_in(self.cached(script, **variables)[1])
-
-
-def counts_in(summary):
-    return {
-        name: summary[name]
-        for name in ("hits", "misses", "joined", "bypassed", "uncovered", "notes")
-        if summary[name]
-    }
-
-
-@pytest.fixture
-def triton(request, tmp_path):
-    return Triton(getattr(request, "param", "triton"), tmp_path)
+from triton_runs import ONE_KERNEL, TWO_KERNELS, both_releases, counts_in
 
 
 @both_releases
@@ -170,54 +121,6 @@ def test_a_compile_that_raises_ends_its_lease_though_the_exception_is_kept(trito
 
 
 @both_releases
-def test_a_launcher_is_shared_only_with_the_same_c_compiler(triton):
-    source = """
-        #include <Python.h>
-        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "launcher", "it works"};
-        PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&module); }
-    """
-    script = f"""
-        from triton.backends.nvidia import driver
-        from triton.runtime import build
-        builder = build if hasattr(build, "compile_module_from_src") else driver
-        print(builder.compile_module_from_src({source!r}, "launcher").__doc__)
-    """
-    driver = {"TRITON_LIBCUDA_PATH": str(CHECKOUT / "build/tests/gpu_driver")}
-    (triton.folder / "gcc").write_text('#!/bin/sh\nexec /usr/bin/gcc "$@"')
-    (triton.folder / "gcc").chmod(0o755)
-    for folder, counts in [
-        ("/usr/bin", {"misses": 1}),
-        ("/usr/bin", {"hits": 1}),
-        (triton.folder, {"misses": 1}),
-    ]:
-        printed, summary = triton.cached(script, PATH=f"{folder}:/usr/bin", **driver)
-        assert (printed, counts_in(summary)) == ("it works\n", counts)
-
-
-def test_autotuning_is_shared_only_with_the_same_kind_of_gpu(triton):
-    # The autotuner is Triton's own. The GPU and the timing are stand-ins.
-    script = """
-        from types import SimpleNamespace
-        properties = {"multiprocessor_count": os.environ["MULTIPROCESSORS"]}
-        triton.runtime.driver.set_active(SimpleNamespace(
-            get_current_target=lambda: GPUTarget("cuda", 90, 32),
-            get_current_device=lambda: 0,
-            utils=SimpleNamespace(get_device_properties=lambda device: properties)))
-        configs = [triton.Config({"BLOCK": 256}), triton.Config({"BLOCK": 512})]
-        tuner = triton.autotune(configs, key=["n"], cache_results=True)(scale)
-
-        def benchmark():
-            print("timed")
-            tuner.configs_timings = {configs[0]: [2.0], configs[1]: [1.0]}
-
-        if tuner.check_disk_cache((1024,), configs, benchmark):
-            print(tuner.cache[(1024,)].kwargs)
-    """
-    printed = [triton.cached(script, MULTIPROCESSORS=count)[0] for count in ("132", "132", "114")]
-    assert printed == ["timed\n", "{'BLOCK': 512}\n", "timed\n"]
-
-
-@both_releases
 def test_a_manager_of_the_programs_own_stays_in_charge(triton):
     script = f"""
         class Own(triton.runtime.cache.FileCacheManager):
@@ -234,36 +137,18 @@ def test_a_manager_of_the_programs_own_stays_in_charge(triton):
     }
 
 
-@pytest.mark.parametrize("value", [None, "", "/a::/b"])
-@pytest.mark.parametrize("flags", [[], ["-I"], ["-sS"]])
-def test_a_python_sees_the_environment_and_path_of_a_plain_run(value, flags):
-    script = (
-        "import os, sys; print(repr(os.environ.get('PYTHONPATH')), sys.path, 'sitecustomize' in sys.modules)"
-    )
-    command, environment = (
-        [sys.executable, *flags, "-c", script],
-        {} if value is None else {"PYTHONPATH": value},
-    )
-    plain, cached = (
-        run(*command, environment=environment),
-        run(CACHECTL, "run", "--", *command, environment=environment),
-    )
-    assert (cached.stdout, cached.stderr) == (plain.stdout, plain.stderr)
-
-
 @pytest.mark.parametrize(
-    ("start", "counts"),
+    ("flag", "counts"),
     [
-        ("['-I'], None", {"uncovered": [{"compiler": "Triton", "count": 1}]}),
-        ("[], {**os.environ, 'PYTHONPATH': ''}", {"misses": 1}),
+        ("-I", {"misses": 1}),
+        ("-S", {"uncovered": [{"compiler": "Triton", "count": 1}]}),
     ],
 )
-def test_a_child_that_ignores_or_drops_pythonpath_still_runs(triton, start, counts):
+def test_a_child_is_covered_unless_it_skips_the_site_module(triton, flag, counts):
     script = f"""
         import subprocess
-        flags, environment = {start}
         child = f"import sys; sys.path = {{sys.path}}; import triton_kernels; triton_kernels.main(1)"
-        subprocess.run([sys.executable, *flags, "-c", child], env=environment, check=True)
+        subprocess.run([sys.executable, "{flag}", "-c", child], check=True)
     """
     assert triton.counts(script) == counts
 
@@ -336,3 +221,117 @@ def test_run_makes_a_secret_for_a_daemon_that_wants_one(triton, start_daemon):
     assert [triton.counts(TWO_KERNELS, **variables) for _ in range(2)] == [{"misses": 2}, {"hits": 2}]
     (secret,) = (triton.folder / "kcache").iterdir()
     assert (secret.name, secret.stat().st_mode & 0o777) == ("scope", 0o600)
+
+
+@both_releases
+def test_refresh_goes_past_tritons_own_folder_and_replaces_the_entry(triton):
+    warm = {"TRITON_CACHE_DIR": str(triton.folder / "warm")}
+    assert triton.counts(ONE_KERNEL, **warm) == {"misses": 1}
+    assert triton.counts(ONE_KERNEL, **warm) == {}
+    _, summary = triton.cached(ONE_KERNEL, ["--refresh", "--"], **warm)
+    assert (counts_in(summary), summary["differences"]) == ({"misses": 1}, [])
+
+
+def test_an_exception_of_a_signal_handler_ends_the_wait_for_another_rank(triton):
+    # The other rank is a thread, which stops in the middle of its compile.
+    script = f"""
+        import json, signal, subprocess, threading
+        is_building, is_over = threading.Event(), threading.Event()
+
+        def interrupt_the_waiter(frame, event, argument):
+            if frame.f_code.co_name == "make_ir" and not is_building.is_set():
+                is_building.set()
+                while not json.loads(subprocess.check_output(["{CACHECTL}", "--json", "status"]))["waiting"]:
+                    pass
+                os.kill(os.getpid(), signal.SIGALRM)
+                is_over.wait()
+
+        def build():
+            sys.setprofile(interrupt_the_waiter)
+            compile_kernel(scale, 256)
+
+        def time_out(*_):
+            raise TimeoutError("the handler's")
+
+        signal.signal(signal.SIGALRM, time_out)
+        threading.Thread(target=build).start()
+        is_building.wait()
+        try:
+            compile_kernel(scale, 256)
+        except TimeoutError as error:
+            print(error)
+        is_over.set()
+    """
+    assert triton.cached(script)[0] == "the handler's\n"
+
+
+def test_an_exception_of_the_programs_passes_through_each_function_of_the_hook(triton):
+    # A profile function raises where a signal handler could. The first lookups of a process fill caches.
+    script = """
+        import tempfile
+        called = []
+
+        def profile(frame, event, argument):
+            place = (frame.f_globals.get("__name__"), frame.f_code.co_name)
+            if event == "call" and place[0].startswith("_kcache_run.") and not frame.f_code.co_flags & 0x20:
+                if place == victim:
+                    raise TimeoutError
+                called.append(place)
+
+        def hit():
+            os.environ["TRITON_CACHE_DIR"] = tempfile.mkdtemp(dir=os.path.dirname(__file__))
+            called.clear()
+            sys.setprofile(profile)
+            try:
+                compile_kernel(scale, 256)
+            except TimeoutError:
+                return "raised"
+            finally:
+                sys.setprofile(None)
+
+        victim = None
+        hit(), hit()
+        # Python itself drops what a finaliser raises.
+        places = {place for place in called if place[1] != "__del__"}
+        assert len(places) > 20
+        for victim in sorted(places):
+            assert hit() == "raised", victim
+    """
+    triton.cached(script)
+
+
+def test_greenlets_of_gevent_share_their_kernels_and_do_not_wait_for_each_other(triton):
+    script = """
+        import gevent.monkey
+        gevent.monkey.patch_all()
+        from triton_kernels import *
+        for _ in range(2):
+            try:
+                compile_kernel(scale, 3)
+            except Exception as error:
+                kept = error
+        jobs = [gevent.spawn(compile_kernel, scale, block) for block in (256, 256, 512)]
+        print([job.get().asm["cubin"].hex() for job in jobs])
+    """
+    triton.prelude = ""
+    triton.environment["PYTHONPATH"] += f":{CHECKOUT}/.cache/beside-triton"
+    (cold, _), (warm, summary) = triton.cached(script), triton.cached(script)
+    assert warm == cold
+    # The misses are the compiles that fail.
+    assert counts_in(summary) == {"hits": 2, "misses": 2}
+
+
+def test_coverage_counts_only_the_programs_files(triton):
+    script = f"""
+        import coverage
+        measuring = coverage.Coverage(data_file=None, omit=[os.path.dirname(triton.__file__) + "/*"])
+        measuring.start()
+        {ONE_KERNEL}
+        measuring.stop()
+        print(sorted(map(os.path.basename, measuring.get_data().measured_files())))
+    """
+    triton.environment["PYTHONPATH"] += f":{CHECKOUT}/.cache/beside-triton"
+    printed, summary = triton.cached(script)
+    assert counts_in(summary) == {"misses": 1}
+    assert "triton_kernels.py" in printed
+    assert printed == triton.run(script).stdout

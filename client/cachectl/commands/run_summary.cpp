@@ -159,7 +159,7 @@ void print_run_summary(const std::string& events, bool json) {
     std::string why = " outside the cache, as it could not load libkcache.so.1";
     if (compiler == "Triton") {
       why = " outside the cache";
-      if (summary.notes.empty()) why += ", as it does in a Python that runs with -E, -I or -S";
+      if (summary.notes.empty()) why += ", as it does in a Python that runs with -S";
     }
     print_note(
         std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from collections.abc import Generator
 from typing import Any
@@ -72,7 +73,8 @@ def shared_client(gives_up: bool = False) -> Client:
 def call(function: Any, *arguments: object) -> int:
     """Calls a function of the library that takes a client first, and returns its status."""
     status: int
-    if threading.get_ident() != threading.main_thread().ident:
+    # Under gevent, each greenlet of the main thread has an ident of its own.
+    if threading.get_ident() != threading.main_thread().ident and threading.get_native_id() != os.getpid():
         status = function(shared_client().handle, *arguments)
         return status
     client = _idle.pop() if _idle else _MainThreadClient()

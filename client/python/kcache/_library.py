@@ -121,6 +121,7 @@ program_fatbin = _declare("program_fatbin", c_void_p, c_void_p, c_void_p)
 program_lowered_name = _declare("program_lowered_name", c_void_p, c_char_p, c_void_p)
 
 build_begin = _declare("build_begin", c_void_p, c_void_p, c_void_p, waits=True)
+rebuild_begin = _declare("rebuild_begin", c_void_p, c_void_p, c_void_p, waits=True)
 build_finish = _declare("build_finish", c_void_p, c_void_p, waits=True)
 build_release = _declare("build_release", c_void_p, returns=None)
 build_is_done = _declare("build_is_done", c_void_p)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 import sys
 
+from ._program_errors import is_programs
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
@@ -97,8 +99,9 @@ def install(report_file: str) -> None:
             elif event == "os.rename":
                 # Each of the libraries writes a temporary file, and then gives it its name.
                 _report(report_file, "wrote", arguments[1])
-        except Exception:
-            # An exception would make the program's own call fail.
-            return
+        except Exception as error:
+            # Any other exception would make the program's own call fail.
+            if is_programs(error):
+                raise
 
     sys.addaudithook(watch)

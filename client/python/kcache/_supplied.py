@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from . import _clients, _library
 from ._arguments import bytes_of, c_path, c_string, items_of, wrong_type
@@ -14,9 +14,14 @@ from ._library import check
 
 
 class Build:
-    """Owns a kcache_build. Making one waits for the files, or for the turn to build them."""
+    """Owns a kcache_build. Making one waits for the files, or for the turn to build them.
 
-    def __init__(self, tool: str, key: str | bytes, name: str | None, wait: bool) -> None:
+    With `replace`, it never hits, and its files replace the stored ones.
+    """
+
+    def __init__(
+        self, tool: str, key: str | bytes, name: str | None, wait: bool, replace: bool = False
+    ) -> None:
         self._release = _library.build_release
         self._handle = ctypes.c_void_p()
         key_bytes = bytes_of("key", key)
@@ -28,8 +33,9 @@ class Build:
             name=None if name is None else c_string("name", name),
             never_waits=not wait,
         )
+        begin = _library.rebuild_begin if replace else _library.build_begin
         try:
-            check(_clients.call(_library.build_begin, ctypes.byref(request), ctypes.byref(self._handle)))
+            check(_clients.call(begin, ctypes.byref(request), ctypes.byref(self._handle)))
         except BaseException:
             self.close()
             raise
@@ -85,7 +91,7 @@ def get_or_build(
     build: Callable[[], Mapping[str, bytes]],
     *,
     name: str | None = None,
-    depends_on: Sequence[str | os.PathLike[str]] = (),
+    depends_on: Iterable[str | os.PathLike[str]] = (),
     wait: bool = True,
 ) -> dict[str, bytes]:
     """Returns the files that `build` makes, and calls it only on a miss.
@@ -107,6 +113,9 @@ def get_or_build(
     if not callable(build):
         raise wrong_type("build", "a function", build)
     paths = items_of("depends_on", depends_on)
+    if isinstance(paths, Iterator):
+        # Release 0.2.0 stored such a result with no dependencies, under the key that this changes.
+        paths, key = list(paths), b"iterator\0" + bytes_of("key", key)
     if paths:
         # No path is empty or has a NUL, so two NULs end the list.
         listed = [c_path("a path in depends_on", path) for path in paths]

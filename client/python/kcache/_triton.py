@@ -1,28 +1,30 @@
 """Shares what Triton's own cache folder lacks: kernels, launchers and the results of autotuning.
 
-Triton's folder is always asked first, and gets every file, because Triton and Inductor read them by path.
-Whatever goes wrong here, Triton goes on as if its folder had missed.
+Triton's folder is asked first, and gets every file, because Triton and Inductor read them by path. Nothing is
+ever read from it for others: it may be stale, and another process may be writing to it.
+Whatever goes wrong here, Triton goes on as if kcache had missed.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import json
 import os
-import shutil
+import struct
 import sys
-import sysconfig
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from ._program_errors import is_programs
 from ._supplied import Build
 from ._triton_hook import note, write_to_run
-from ._triton_leases import WatchedBuild
+from ._triton_keys import Kernel, module_details, tuning_details
+from ._triton_leases import WatchedBuild, may_wait
+from ._triton_settings import Unshared
+from ._triton_values import Indescribable
 
 # These are the methods of Triton's FileCacheManager that are overridden, with their parameters.
 _INTERFACE = {
@@ -31,63 +33,18 @@ _INTERFACE = {
     "get_group": ["self", "filename"],
     "put_group": ["self", "filename", "group"],
 }
+# Keys without this number left out much that a kernel depends on, so their entries must not be served.
+_KEY_FORMAT = 2
+_TUNING = ".autotune.json"
 
-# With these, a user wants to watch the compile or to change its result, and Triton's key does not say so.
-_DEBUGGING = (
-    "LLVM_IR_ENABLE_DUMP",
-    "MLIR_ENABLE_DUMP",
-    "NVPTX_ENABLE_DUMP",
-    "TRITON_ALWAYS_COMPILE",
-    "TRITON_DUMP_PTXAS_LOG",
-    "TRITON_KERNEL_DUMP",
-    "TRITON_KERNEL_OVERRIDE",
-    "USE_IR_LOC",
-)
-# These change what the C compiler makes of a launcher.
-_C_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LD_RUN_PATH", "LIBRARY_PATH")
+Files = dict[str, bytes]
+
+# These kernels have come from Triton's folder. They may be stale, and so may timings of them.
+_unvouched: set[str] = set()
 
 
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() not in ("", "0", "false", "n", "no", "off")
-
-
-def _check_settings() -> None:
-    """Raises if Triton is set up in a way that its key does not cover."""
-    for variable in filter(_is_set, _DEBUGGING):
-        raise RuntimeError(f"{variable} is set")
-    # From Triton 3.4 on, a program can also use knobs. They set the variables, unless it turns that off.
-    knobs = sys.modules.get("triton.knobs")
-    if not getattr(knobs, "propagate_env", True):
-        raise RuntimeError("triton.knobs.propagate_env is off")
-    if getattr(getattr(knobs, "build", None), "impl", None):
-        raise RuntimeError("triton.knobs.build.impl is set")
-
-
-def _compiler(variable: str, *defaults: str) -> list[str]:
-    """Returns the path and a digest of the compiler that Triton will choose, or nothing if there is none."""
-    names = [os.environ[variable]] if variable in os.environ else defaults
-    for path in filter(None, map(shutil.which, names)):
-        return [path, hashlib.sha256(Path(path).read_bytes()).hexdigest()]
-    return []
-
-
-def _host() -> list[object]:
-    """Describes what a launcher is built for and with. Triton's key leaves that out."""
-    return [
-        sys.modules["triton"].__version__,
-        sysconfig.get_config_var("EXT_SUFFIX"),
-        os.confstr("CS_GNU_LIBC_VERSION"),
-        _compiler("CC", "gcc", "clang"),
-        _compiler("CXX", "g++", "clang++"),
-        [os.environ.get(variable) for variable in _C_VARIABLES],
-    ]
-
-
-def _kind_of_gpu() -> list[object]:
-    """Tells apart GPUs of one architecture, which Triton's key does not. They have other best configs."""
-    driver = sys.modules["triton.runtime"].driver.active
-    properties = driver.utils.get_device_properties(driver.get_current_device())
-    return [str(driver.get_current_target()), sorted(properties.items())]
+def _is_refreshing() -> bool:
+    return bool(os.environ.get("KCACHE_REFRESH"))
 
 
 def _write(folder: str, name: str, content: bytes) -> str:
@@ -99,12 +56,40 @@ def _write(folder: str, name: str, content: bytes) -> str:
     return path
 
 
+def _with_libraries(metadata: bytes, libraries: object) -> bytes:
+    """Replaces the paths of libdevice and its kin, which differ between Python environments."""
+    fields = json.loads(metadata)
+    return json.dumps({**fields, "extern_libs": libraries}).encode() if "extern_libs" in fields else metadata
+
+
+def _is_whole(cubin: bytes) -> bool:
+    """ptxas reports no failed write. The tables come last in its output, so any loss cuts them."""
+    if len(cubin) < 64 or not cubin.startswith(b"\x7fELF"):
+        return False
+    segments_at, sections_at, segment_size, segments, section_size, sections = struct.unpack_from(
+        "<32xQQ6xHHHH", cubin
+    )
+    end: int = max(segments_at + segments * segment_size, sections_at + sections * section_size)
+    return end <= len(cubin)
+
+
 @contextlib.contextmanager
 def _failure_noted() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if is_programs(error):
+            raise
         note(f"kcache has left some of Triton's work to Triton: {error}")
+
+
+class _Miss:
+    """Is a result that Triton is making, for a build that waits for it."""
+
+    def __init__(self, filename: str, build: Build, caller: FrameType) -> None:
+        self.filename = filename
+        self.files: Files = {}
+        self.build = WatchedBuild(build, caller)
 
 
 @functools.cache
@@ -116,86 +101,126 @@ def _sharing_class(base: Any) -> type:
     class SharingCacheManager(base):  # type: ignore[misc]
         """Triton makes one for each key, and uses it on one thread."""
 
-        # This is the file that Triton has asked for and is now making, with the build that waits for it.
-        _awaited: tuple[str, WatchedBuild] | None = None
+        _miss: _Miss | None = None
+        # This is the kernel that has missed, with what its key was made from.
+        _kernel: tuple[Kernel, list[object]] | None = None
 
         def __reduce__(self) -> tuple[object, ...]:
             # This class has no name that pickle could import, so a copy is one of Triton's own.
-            state = {name: value for name, value in vars(self).items() if name != "_awaited"}
+            state = {name: value for name, value in vars(self).items() if name not in ("_miss", "_kernel")}
             return base, (self.key,), state
 
         def get_group(self, filename: str) -> Any:
-            group = super().get_group(filename)
-            if group:
-                return group
-            with _failure_noted():
-                details = [_is_set("TRITON_STORE_BINARY_ONLY")]
-                paths = self._fetch(filename, filename.removesuffix(".json"), details, sys._getframe(1))
-                if paths is not None:
-                    super().put_group(filename, paths)
-                    return paths
+            group = None if _is_refreshing() else super().get_group(filename)
+            if not group:
+                return self._fetch_kernel(filename, sys._getframe(1))
+            _unvouched.add(filename.removesuffix(".json"))
             return group
 
         def put_group(self, filename: str, group: dict[str, str]) -> Any:
             written = super().put_group(filename, group)
-            with _failure_noted(), self._take_build(filename) as build:
-                if build is None:
-                    return written
-                if json.loads(Path(group[filename]).read_bytes()).get("ir_override"):
-                    raise RuntimeError(
-                        "a kernel has the option ir_override, whose file is not in Triton's key"
-                    )
-                build.finish({name: Path(path).read_bytes() for name, path in group.items()})
+            with _failure_noted():
+                self._publish(filename, lambda made: self._checked_kernel(filename, group, made))
             return written
 
         def get_file(self, filename: str) -> Any:
             path = super().get_file(filename)
-            if path is not None or self._awaited is not None:
+            if not filename.endswith((".so", _TUNING)) or (path is not None and not _is_refreshing()):
                 return path
+            caller = sys._getframe(1)
             with _failure_noted():
-                paths = None
                 if filename.endswith(".so"):
-                    paths = self._fetch(filename, filename, _host(), sys._getframe(1))
-                elif filename.endswith(".autotune.json"):
+                    files = self._fetch(filename, module_details(caller), caller)
+                else:
                     # A kernel that is being timed may need the other ranks to run it too, so none may wait.
-                    name = filename.removesuffix(".json")
-                    paths = self._fetch(filename, name, _kind_of_gpu(), sys._getframe(1), wait=False)
-                if paths is not None:
-                    return paths[filename]
+                    files = self._fetch(filename, tuning_details(caller), caller, wait=False)
+                if files is not None:
+                    return _write(self.cache_dir, filename, files[filename])
             return None
 
         def put(self, data: object, filename: str, binary: bool = True) -> Any:
-            path = super().put(data, filename, binary)
-            if filename.endswith((".so", ".autotune.json")):
-                with _failure_noted(), self._take_build(filename) as build:
-                    if build is not None:
-                        build.finish({filename: Path(path).read_bytes()})
+            content = data if isinstance(data, bytes) else str(data)
+            path = super().put(content, filename, binary)
+            with _failure_noted():
+                if self._miss is None and filename.endswith(".so"):
+                    # Triton could not load the module that it was given, and has built it again.
+                    caller = sys._getframe(1)
+                    self._fetch(filename, module_details(caller), caller, wait=False, replace=True)
+                if self._miss is not None:
+                    self._miss.files[filename] = content if isinstance(content, bytes) else content.encode()
+                if filename.endswith((".so", _TUNING)):
+                    self._publish(filename, lambda made: _checked_file(filename, made))
             return path
 
+        def _fetch_kernel(self, filename: str, caller: FrameType) -> dict[str, str] | None:
+            """Writes a hit to Triton's folder, and returns its paths."""
+            details = run_front_end = None
+            with _failure_noted():
+                kernel = Kernel(caller)
+                try:
+                    details = kernel.details()
+                except Indescribable:
+                    run_front_end = kernel.front_end()
+            if run_front_end is not None:
+                # What this raises is what Triton's own call would have raised.
+                run_front_end()
+            elif details is None:
+                return None
+            with _failure_noted():
+                details = details or kernel.details()
+                files = self._fetch(filename, details, caller)
+                if files is not None:
+                    libraries = getattr(kernel.options, "extern_libs", None)
+                    files[filename] = _with_libraries(files[filename], libraries)
+                    paths = {name: _write(self.cache_dir, name, content) for name, content in files.items()}
+                    super().put_group(filename, paths)
+                    return paths
+                self._kernel = (kernel, details)
+            kernel.hand_over_ir()
+            return None
+
+        def _checked_kernel(self, filename: str, group: dict[str, str], made: Files) -> Files:
+            assert self._kernel is not None
+            (kernel, details), self._kernel = self._kernel, None
+            if kernel.details() != details:
+                raise Unshared("something that a kernel depends on has changed during its compile")
+            files = {name: made[name] for name in group}
+            if not all(_is_whole(content) for name, content in files.items() if name.endswith(".cubin")):
+                raise Unshared("ptxas has written only part of a cubin. The disk of TMPDIR may be full")
+            return {**files, filename: _with_libraries(files[filename], None)}
+
         def _fetch(
-            self, filename: str, name: str, details: list[Any], caller: FrameType, wait: bool = True
-        ) -> dict[str, str] | None:
-            """Writes a hit to Triton's folder, and returns its paths. On a miss, Triton is to build."""
-            _check_settings()
-            build = Build("triton", json.dumps([self.key, filename, *details]), name, wait)
+            self, filename: str, details: object, caller: FrameType, wait: bool = True, replace: bool = False
+        ) -> Files | None:
+            """Returns the files of a hit. On a miss, Triton is to build."""
+            key, name = json.dumps([_KEY_FORMAT, self.key, filename, details]), filename.removesuffix(".json")
+            build = Build("triton", key, name, may_wait() and wait, replace)
             if not build.is_done():
                 write_to_run(f"triton-{os.getpid()}")
-                self._awaited = (filename, WatchedBuild(build, caller))
+                self._miss = _Miss(filename, build, caller)
                 return None
             with contextlib.closing(build):
                 files = build.files()
             if filename not in files:
-                raise RuntimeError(f"the entry for {name} is damaged: it lacks {filename}")
-            return {each: _write(self.cache_dir, each, content) for each, content in files.items()}
+                raise Unshared(f"the entry for {name} is damaged: it lacks {filename}")
+            return files
 
-        def _take_build(self, filename: str) -> contextlib.AbstractContextManager[Build | None]:
-            if self._awaited is None or self._awaited[0] != filename:
-                return contextlib.nullcontext()
-            build = self._awaited[1].take()
-            self._awaited = None
-            return contextlib.closing(build) if build is not None else contextlib.nullcontext()
+        def _publish(self, filename: str, checked: Callable[[Files], Files]) -> None:
+            if self._miss is None or self._miss.filename != filename:
+                return
+            miss, self._miss = self._miss, None
+            build = miss.build.take()
+            if build is not None:
+                with contextlib.closing(build):
+                    build.finish(checked(miss.files))
 
     return SharingCacheManager
+
+
+def _checked_file(filename: str, made: Files) -> Files:
+    if filename.endswith(_TUNING) and filename.removesuffix(_TUNING) in _unvouched:
+        raise Unshared("a kernel was tuned with code from Triton's own folder, which may be stale")
+    return {filename: made[filename]}
 
 
 def share(manager: Any, cache: ModuleType) -> None:

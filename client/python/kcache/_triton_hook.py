@@ -11,6 +11,8 @@ from __future__ import annotations
 import os
 import sys
 
+from ._program_errors import is_programs
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -29,9 +31,10 @@ def write_to_run(file: str, text: str = "") -> None:
     try:
         with open(os.path.join(folder, file), "a", encoding="ascii") as opened:
             opened.write(text)
-    except OSError:
+    except OSError as error:
         # The run may have ended before this process.
-        return
+        if is_programs(error):
+            raise
 
 
 def note(text: str) -> None:
@@ -56,6 +59,8 @@ def _wrap(cache: ModuleType) -> None:
 
             _triton.share(manager, cache)
         except Exception as error:
+            if is_programs(error):
+                raise
             note(f"kcache cannot work with this Triton: {error}")
         return manager
 

@@ -10,12 +10,13 @@ from ._supplied import Build
 
 _POLL_SECONDS = 0.02
 
+_watched: set[WatchedBuild] = set()
 
-def _is_running(frame: FrameType, thread: int) -> bool:
-    inner = sys._current_frames().get(thread)
-    while inner is not None and inner is not frame:
-        inner = inner.f_back
-    return inner is not None
+
+def may_wait() -> bool:
+    """Returns whether this thread holds no lease. Otherwise a wait would stop the greenlet that builds."""
+    own = [build for build in _watched.copy() if build.thread == threading.get_native_id()]
+    return all([build.end_if_abandoned() for build in own])
 
 
 class WatchedBuild:
@@ -27,24 +28,50 @@ class WatchedBuild:
     """
 
     def __init__(self, build: Build, frame: FrameType) -> None:
-        # Only one thread can pop it.
-        self._builds = [build]
+        self.thread = threading.get_native_id()
+        # Only one thread can pop the build.
+        self._builds = {self: build}
+        self._frame: FrameType | None = frame
+        greenlets = sys.modules.get("greenlet")
+        self._greenlet = greenlets.getcurrent() if greenlets is not None else None
         self._is_taken = threading.Event()
         # It is a daemon thread only if this one is. Otherwise Python waits for it at exit, so that the
         # frame is freed before Triton's extension checks for leaks.
-        self._watcher = threading.Thread(
-            target=self._watch, args=(frame, threading.get_ident()), name="kcache-lease"
-        )
+        self._watcher = threading.Thread(target=self._watch, name="kcache-lease")
+        _watched.add(self)
         self._watcher.start()
 
     def take(self) -> Build | None:
         """Returns the build, unless it has been given up."""
         self._is_taken.set()
         self._watcher.join()
-        return self._builds.pop() if self._builds else None
+        return self._pop()
 
-    def _watch(self, frame: FrameType, thread: int) -> None:
-        while not self._is_taken.wait(_POLL_SECONDS):
-            if not _is_running(frame, thread):
-                self._builds.pop().close()
-                return
+    def end_if_abandoned(self) -> bool:
+        # The stack of a greenlet that is switched out is on no thread. It may switch between two looks.
+        if self._is_in_greenlet() or self._is_on_a_thread() or self._is_in_greenlet():
+            return False
+        build = self._pop()
+        if build is not None:
+            build.close()
+        return True
+
+    def _pop(self) -> Build | None:
+        _watched.discard(self)
+        self._frame = self._greenlet = None
+        return self._builds.pop(self, None)
+
+    def _is_below(self, inner: FrameType | None) -> bool:
+        while inner is not None and inner is not self._frame:
+            inner = inner.f_back
+        return inner is not None
+
+    def _is_in_greenlet(self) -> bool:
+        return self._is_below(getattr(self._greenlet, "gr_frame", None))
+
+    def _is_on_a_thread(self) -> bool:
+        return any(map(self._is_below, sys._current_frames().values()))
+
+    def _watch(self) -> None:
+        while not self._is_taken.wait(_POLL_SECONDS) and not self.end_if_abandoned():
+            pass

@@ -152,8 +152,7 @@ TEST_F(PreloadSummary, NamesTheCompilersThatItCouldNotReach) {
   const Launch triton = launch({path("triton/backends/nvidia/bin/ptxas"), "-arch=sm_90", ptx});
   EXPECT_EQ(summary_of(triton)["uncovered"], Json::array({{{"compiler", "Triton"}, {"count", 1}}}));
   EXPECT_EQ(run(under_cache(triton, {"--summary"})).err,
-            "cachectl: Triton compiled 1 time outside the cache, as it does in a Python that runs with -E, "
-            "-I or -S\n");
+            "cachectl: Triton compiled 1 time outside the cache, as it does in a Python that runs with -S\n");
   EXPECT_EQ(summary_of(launch({ptxas, "--version"}))["uncovered"], Json::array());
 
   const std::string prefix = copy_programs();
