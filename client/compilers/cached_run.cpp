@@ -3,8 +3,6 @@
 
 #include <unistd.h>
 
-#include <csignal>
-
 #include "client/compilers/facts.hpp"
 #include "client/compilers/run_probes.hpp"
 #include "client/library/client_pool.hpp"
@@ -46,8 +44,9 @@ class CachedRun {
  public:
   explicit CachedRun(const char* tool) : request_{tool, "", ""}, slice_(tool, "") {}
 
-  // Returns the wait status to end with, or nothing if the real program is still to run.
-  std::optional<int> run(std::vector<std::string> arguments) {
+  // Sets the wait status to end with as soon as it is known, so that a later exception changes nothing. It
+  // stays unset if the real program is still to run.
+  void run(std::vector<std::string> arguments, std::optional<int>& status) {
     const auto prepared = PreparedCommand::make(request_.tool, std::move(arguments));
     if (!prepared) return bypass(prepared.error());
     request_.key = prepared->key();
@@ -64,23 +63,24 @@ class CachedRun {
     slice_.end_step("lookup");
     if (!answer) return bypass(answer.error());
     auto* found = std::get_if<Compiled>(&*answer);
-    if (found == nullptr) return build(*prepared, *std::get<std::unique_ptr<HeldLease>>(*answer));
+    if (found == nullptr) return build(*prepared, *std::get<std::unique_ptr<HeldLease>>(*answer), status);
     if (const auto delivered = deliver_outputs(found->output.files, *prepared); !delivered)
       return bypass(delivered.error());
+    status = 0;
     slice_.end(*found);
     pool_->note(request_, std::move(*found));
-    return 0;
   }
 
  private:
-  std::optional<int> build(const PreparedCommand& prepared, HeldLease& lease) {
+  void build(const PreparedCommand& prepared, HeldLease& lease, std::optional<int>& status) {
     const auto start = std::chrono::steady_clock::now();
-    sigset_t usual;
-    sigprocmask(SIG_SETMASK, nullptr, &usual);
-    const auto run = run_watched(prepared);
-    // Signals were blocked so that they could be passed on. From here on, they end this process.
-    sigprocmask(SIG_SETMASK, &usual, nullptr);
+    const auto run = [&] {
+      // Signals get blocked so that they can be passed on. Afterwards, they end this process.
+      const SignalMaskKept kept;
+      return run_watched(prepared);
+    }();
     if (!run) return bypass(run.error());
+    status = run->wait_status;
     slice_.end_step("build");
     const auto took = std::chrono::round<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
     auto supply = make_supply(prepared, *run);
@@ -91,15 +91,13 @@ class CachedRun {
     if (receipt) slice_.end_step("store");
     slice_.end(outcome);
     pool_->note(request_, outcome);
-    return run->wait_status;
   }
 
   // Leaves the work to the real program.
-  std::nullopt_t bypass(const Error& reason) {
+  void bypass(const Error& reason) {
     slice_.set_bypass(reason);
     end_at_exit(std::move(slice_));
     pool_->note(request_, Compiled{{}, Served::local, {}, reason});
-    return std::nullopt;
   }
 
   const std::shared_ptr<ClientPool> pool_ = std::make_shared<ClientPool>(kcache_client_options{});
@@ -113,7 +111,13 @@ class CachedRun {
 // Only libkcache-preload.so calls this, before the main() of nvcc or ptxas. It returns if that is to run.
 extern "C" void kcache_run_compiler(const char* tool, char** arguments) {
   using namespace kcache::core;
-  std::vector<std::string> texts;
-  for (char** argument = arguments; *argument != nullptr; ++argument) texts.emplace_back(*argument);
-  if (const std::optional<int> status = CachedRun(tool).run(std::move(texts))) _exit(end_like(*status));
+  std::optional<int> status;
+  try {
+    std::vector<std::string> texts;
+    for (char** argument = arguments; *argument != nullptr; ++argument) texts.emplace_back(*argument);
+    CachedRun(tool).run(std::move(texts), status);
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // Either the work is done, or the real program does it.
+  }
+  if (status) _exit(end_like(*status));
 }

@@ -11,7 +11,8 @@ namespace kcache::core {
 struct Word {
   enum class Kind { other, source, folder, file, output, dependency_target, options_file };
 
-  // This is empty for a source. It ends in a space if the value was an argument of its own.
+  // This is empty for a source, and for a flag that nvcc is to forward to the host compiler. It ends in a
+  // space if the value was an argument of its own.
   std::string flag;
   std::string value;
   Kind kind = Kind::other;
@@ -34,6 +35,10 @@ struct Command {
   std::string output;
   // This is empty if none is written.
   std::string dependency_file;
+  // This is the name or the folder that nvcc is told to take it from. It is empty for ptxas.
+  std::string host_compiler;
+  // The host's assembler or linker writes the output.
+  bool output_is_for_host = false;
   bool output_is_executable = false;
   // The output records its folders, as debug information does.
   bool records_paths = false;
@@ -47,6 +52,9 @@ struct Command {
 // These take the arguments after the program's name. An error is a reason to run the real program untouched.
 Result<Command> parse_nvcc_command(const std::vector<std::string>& arguments);
 Result<Command> parse_ptxas_command(const std::vector<std::string>& arguments);
+
+// Returns whether an option of a host compiler stands for the processor that it runs on.
+bool means_this_processor(std::string_view option);
 
 inline Error not_cacheable(std::string reason) {
   return {ErrorCode::unsupported, std::move(reason)};

@@ -79,7 +79,7 @@ Result<> read_words(const std::vector<std::string>& arguments, std::span<const F
       continue;
     }
     std::optional<Word> word = read_flag(arguments, index, known);
-    if (!word && accept_unknown(argument)) word = Word{"-Xcompiler=", argument};
+    if (!word && accept_unknown(argument)) word = Word{"", argument};
     if (!word) return not_cacheable("kcache does not cache the flag " + in_quotes(argument));
     command.words.push_back(*word);
     if (word->kind != Word::Kind::options_file) continue;

@@ -81,7 +81,7 @@ bool is_host_flag(std::string_view argument) {
 
 Result<> note_host_options(const std::string& options, Command& command) {
   for (const std::string& option : pieces_of(options, ", \t\"'")) {
-    if (option.starts_with('@') || option.ends_with("=native") || option.starts_with("-specs"))
+    if (option.starts_with('@') || means_this_processor(option) || option.starts_with("-specs"))
       return not_cacheable("kcache does not cache the host compiler's option " + in_quotes(option));
     for (const char* start : {"-g", "-flto", "-fprofile", "-fauto-profile", "-frecord", "--coverage"}) {
       if (option.starts_with(start)) command.records_paths = true;
@@ -95,12 +95,19 @@ Result<> note_word(const Word& word, Command& command) {
     return plain;
   if (is_flag(word, nvcc_output_flags)) command.output = word.value;
   if (is_flag(word, debug_flags)) command.records_paths = true;
+  // With debug information, ptxas records its command line, which names the output.
+  if (is_flag(word, "--ptxas-options -Xptxas")) {
+    for (const std::string& option : pieces_of(word.value, ", \t\"'"))
+      command.records_paths |= option == "-g" || option == "--device-debug";
+  }
   const bool is_relocatable = is_flag(word, "--relocatable-device-code -rdc") && word.value != "false";
   const bool is_lto = is_flag(word, "--gpu-architecture -arch --gpu-code -code --generate-code -gencode") &&
                       contains(word.value, "lto_");
   if (is_relocatable || is_lto || is_flag(word, relocatable_flags)) command.exports_module_id = true;
   if (is_flag(word, "--gpu-architecture -arch") && word.value == "native") command.is_for_native_arch = true;
-  if (is_flag(word, host_flags)) return note_host_options(word.value, command);
+  if (is_flag(word, "--compiler-bindir -ccbin")) command.host_compiler = word.value;
+  const bool is_forwarded = word.flag.empty() && word.kind == Word::Kind::other;
+  if (is_forwarded || is_flag(word, host_flags)) return note_host_options(word.value, command);
   return {};
 }
 
@@ -117,6 +124,7 @@ Result<> name_outputs(Command& command) {
       nvcc_modes, [&](const auto& one) { return last_flag(command, one.first) != nullptr; });
   if (mode != std::end(nvcc_modes)) {
     if (sources.size() != 1) return not_cacheable("nvcc does not compile exactly one source");
+    command.output_is_for_host = mode == std::begin(nvcc_modes);
     if (command.output.empty())
       command.output = std::filesystem::path(sources.front()).filename().replace_extension(mode->second);
   } else {
@@ -124,6 +132,7 @@ Result<> name_outputs(Command& command) {
     if (last_flag(command, shared_flags) == nullptr || std::ranges::none_of(sources, is_cuda))
       return not_cacheable("nvcc links, and of links only -shared from sources is cached");
     if (command.output.empty()) command.output = "a.out";
+    command.output_is_for_host = true;
     command.output_is_executable = true;
     command.exports_module_id = true;
   }
@@ -137,11 +146,20 @@ Result<> name_outputs(Command& command) {
 
 }  // namespace
 
+bool means_this_processor(std::string_view option) {
+  const std::string lower = lower_case(option);
+  if (lower == "-xhost" || lower == "-fast") return true;
+  const bool chooses_processor = lower.starts_with("-m") || lower.starts_with("-tp");
+  return chooses_processor && (contains(lower, "=native") || contains(lower, "=host"));
+}
+
 Result<Command> parse_nvcc_command(const std::vector<std::string>& arguments) {
   const auto flags_in = [](const char* variable) {
     return split_options(environment_value(variable), variable);
   };
   Command command;
+  command.host_compiler = environment_value("NVCC_CCBIN");
+  if (command.host_compiler.empty()) command.host_compiler = "gcc";
   for (const auto& some :
        {flags_in("NVCC_PREPEND_FLAGS"), Result(arguments), flags_in("NVCC_APPEND_FLAGS")}) {
     if (!some) return some.error();

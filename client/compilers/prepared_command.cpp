@@ -14,8 +14,8 @@
 namespace kcache::core {
 namespace {
 
-// A hit replaces the file, whereas the compiler would write through a link or into a device.
-Result<> check_replaceable(const std::string& path) {
+// Compilers differ in what they do to a link or a device.
+Result<> check_is_plain_file(const std::string& path) {
   struct stat status {};
   const bool is_plain = lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode);
   if (is_plain && path != "-") return {};
@@ -48,7 +48,7 @@ Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vect
   const Command& command = prepared.command = std::move(*parsed);
 
   for (const std::string& path : {command.output, command.dependency_file}) {
-    if (const auto plain = check_replaceable(path); !plain) return plain.error();
+    if (const auto plain = check_is_plain_file(path); !plain) return plain.error();
   }
   for (const std::string& source : command.values_of(Word::Kind::source)) {
     const Observation seen = FileObserver().observe(source, /*want_digest=*/true);
@@ -88,7 +88,7 @@ std::vector<std::string> PreparedCommand::hidden_words() const {
 
 std::string PreparedCommand::key() const {
   // Raise this number whenever an entry that was stored before could be wrong.
-  constexpr uint64_t version = 1;
+  constexpr uint64_t version = 2;
   Hasher hasher;
   hasher.field("version", version).field("paths", static_cast<uint64_t>(paths));
   hasher.field("name", arguments.front()).field("started as", started_as).field("program", program);

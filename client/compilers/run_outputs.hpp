@@ -15,10 +15,11 @@ struct RunOutputs {
   std::string output;
   std::string dependencies;
   std::vector<Printed> printed;
+  bool is_always_replaced = false;
 };
 
-// Writes the files and the messages of an encoded result. Each file appears whole or not at all, and nothing
-// has been printed after an error.
+// Writes the files and the messages of an encoded result, as the compiler would have. Nothing has been
+// printed after an error.
 Result<> deliver_outputs(std::string_view encoded, const PreparedCommand& prepared);
 
 }  // namespace kcache::core

@@ -68,7 +68,7 @@ class ProbeCollector {
     Request place;
     set_working_directory(place);
     not_inputs_ = {prepared.command.output, prepared.command.dependency_file};
-    working_directories_ = {place.working_directory, environment_value("PWD")};
+    working_directories_ = {place.working_directory, environment_value("PWD"), environment_value("OLDPWD")};
     for (const std::string& files : prepared.command.values_of(Word::Kind::options_file)) {
       for (std::string& file : pieces_of(files, ",")) option_files_.insert(std::move(file));
     }
@@ -85,7 +85,8 @@ class ProbeCollector {
     if (!is_comparable(now) || path.starts_with("/.kcache/"))
       return not_cacheable(in_quotes(path) + " cannot be compared later");
     if (!is_as_first_seen(now, use)) return not_cacheable(in_quotes(path) + " changed during the compile");
-    // Option files are in the key, with stand-ins for their folders. Every shell looks at its own folder.
+    // Option files are in the key, with stand-ins for their folders. Every shell looks at its own folder,
+    // and bash also at the previous one.
     const std::string hidden = prepared_.folders.hide(path);
     if (option_files_.contains(path) || (working_directories_.contains(path) && !use.is_listed)) return {};
     probes_[hidden] = now;
@@ -112,6 +113,16 @@ class ProbeCollector {
       return system_failure("cannot read the compiler's intermediate file", errno);
     need_names_in(path.ends_with(".ptx") ? strings_in_ptx(text) : paths_in_preprocessed(text));
     return {};
+  }
+
+  // A folder's name can reach the code in any form, such as the operand of an instruction. Only the
+  // preprocessed source shows that it has not, and only if the name is spelt there as it is on disk.
+  void add_unseen_folders(const RunRecord& record) {
+    if (prepared_.paths != PathMode::automatic || prepared_.command.host_compiler.empty()) return;
+    const auto is_preprocessed = [](const auto& file) { return file.first.ends_with(".ii"); };
+    if (!record.renames_folders() && std::ranges::any_of(record.intermediate_files(), is_preprocessed))
+      return;
+    for (const std::string& name : prepared_.folders.pairs()) need_names_in(name);
   }
 
   void add_command_and_outputs() {
@@ -241,6 +252,7 @@ Result<> fill_in_probes(const PreparedCommand& prepared, const RunRecord& record
   for (const auto& [path, file] : record.intermediate_files()) {
     if (auto added = collector.add_intermediate_file(path, file); !added) return added;
   }
+  collector.add_unseen_folders(record);
   collector.add_command_and_outputs();
   collector.fill_in(supply);
   return {};

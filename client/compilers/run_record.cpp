@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "client/compilers/flags.hpp"
 #include "client/compilers/prepared_command.hpp"
 #include "client/preload/stage_reports.h"
 #include "common/base/text.hpp"
@@ -40,14 +41,16 @@ bool records_file_times(const std::string& program) {
 
 void RunRecord::note(const SeenCall& call) {
   const std::string& path = call.path;
+  const std::string program = file_name(program_of(call.thread));
   if (path == STAGE_STARTED) {
     --silent_starts_[program_of(call.thread)];
-    return;
+    return note_arguments(call.thread, program);
   }
-  const std::string program = file_name(program_of(call.thread));
   // What this program prints is in the key.
   if (program == device_query_program) return;
   if (call.kind == SeenCall::Kind::unclear) return refuse("the stage " + in_quotes(program) + " " + path);
+  if (path == STAGE_FAILS_TO_WRITE)
+    return refuse("the stage " + in_quotes(program) + " could not write a file. A disk may be full");
   if (path == STAGE_READS_TIME) return refuse("the source uses __DATE__, __TIME__ or __TIMESTAMP__");
   if (const std::string_view start = STAGE_READS_VARIABLE; path.starts_with(start)) {
     variables_.insert(path.substr(start.size()));
@@ -76,6 +79,25 @@ void RunRecord::note_start(const SeenCall& call, PathUse& use) {
   ++silent_starts_[std::filesystem::canonical(call.path, ignored)];
   if (std::exchange(use.is_started, true)) return;
   use.hashed = std::async([path = call.path] { return FileObserver().observe(path, /*want_digest=*/true); });
+}
+
+// An option may also come from a variable, from nvcc.profile or from a wrapper, so this looks at what each
+// stage really gets.
+void RunRecord::note_arguments(pid_t thread, const std::string& program) {
+  const auto line = read_file("/proc/" + std::to_string(thread) + "/cmdline");
+  if (!line) return refuse(line.error().message);
+  if (contains(*line, "-prefix-map")) renames_folders_ = true;
+  // The compilers of NVIDIA's HPC SDK compile for this processor unless -tp names another.
+  bool is_for_this_processor = program == "nvc++" || program == "nvc" || program == "pgc++";
+  std::string previous;
+  for (std::string& argument : pieces_of(*line, {"\0", 1})) {
+    if (previous == "-tp") argument.insert(0, "-tp=");
+    if (means_this_processor(argument))
+      return refuse("the stage " + in_quotes(program) + " has the option " + in_quotes(argument));
+    if (argument.starts_with("-tp=")) is_for_this_processor = false;
+    previous = argument;
+  }
+  if (is_for_this_processor) refuse("the stage " + in_quotes(program) + " compiles for this processor");
 }
 
 PathUse* RunRecord::look_at(const std::string& path) {

@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "client/compilers/call_watcher.hpp"
+#include "client/process/call_watcher.hpp"
 #include "common/files/probe.hpp"
 #include "common/os/descriptor.hpp"
 
@@ -43,12 +43,15 @@ class RunRecord {
   const std::set<std::string>& variables() const { return variables_; }
   // These are the preprocessed sources and the PTX that the stages have passed on, by their former paths.
   const std::map<std::string, Descriptor>& intermediate_files() const { return intermediate_files_; }
+  // Returns whether a stage was told to write other names for its folders, as by -ffile-prefix-map.
+  bool renames_folders() const { return renames_folders_; }
 
  private:
   const std::string& program_of(pid_t thread);
   // Returns null for a path that does not matter.
   PathUse* look_at(const std::string& path);
   void note_start(const SeenCall& call, PathUse& use);
+  void note_arguments(pid_t thread, const std::string& program);
   void keep_open(const std::string& path);
 
   std::string temporary_folder_;
@@ -58,6 +61,7 @@ class RunRecord {
   std::unordered_map<pid_t, std::string> programs_;
   // For each program, this counts the starts after which it has not loaded libkcache-stage.so.
   std::map<std::string, int> silent_starts_;
+  bool renames_folders_ = false;
   std::string refusal_;
 };
 

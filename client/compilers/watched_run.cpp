@@ -9,13 +9,13 @@
 #include <array>
 
 #include "client/compilers/facts.hpp"
+#include "client/compilers/leftover_keeper.hpp"
+#include "client/compilers/watchable.hpp"
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
 #include "client/process/supervisor.hpp"
-#include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/os/shared_library.hpp"
-#include "common/os/temporary_folder.hpp"
 #include "common/tools/worker_messages.hpp"
 
 namespace kcache::core {
@@ -34,7 +34,7 @@ struct StreamPipe {
 // watch(), which alone uses `run` until it has returned.
 class RunWatch {
  public:
-  explicit RunWatch(FinishedRun& run) : run_(run) {}
+  RunWatch(FinishedRun& run, TemporaryFolder folder) : run_(run), keeper_(std::move(folder)) {}
 
   Result<> open() {
     int ends[2];
@@ -49,33 +49,46 @@ class RunWatch {
     child_end_ = Descriptor(ends[1]);
     has_exited_ = Descriptor(eventfd(0, EFD_CLOEXEC));
     if (!has_exited_) return system_failure("cannot make an event", errno);
-    return {};
+    return keeper_.start(calls_, {pipes_[0].reading.get(), pipes_[1].reading.get()});
   }
 
   // This runs in the child. If its calls cannot be watched, the compiler runs all the same.
-  int execute(const PreparedCommand& prepared, const std::string& temporary_folder) const {
+  int execute(const PreparedCommand& prepared) const noexcept {
     // One pipe for both keeps the order of the two streams exactly.
     const bool is_merged = are_streams_merged();
     dup2(pipes_[is_merged ? 1 : 0].writing.get(), STDOUT_FILENO);
     dup2(pipes_[1].writing.get(), STDERR_FILENO);
-    setenv("TMPDIR", temporary_folder.c_str(), 1);
+    setenv("TMPDIR", keeper_.folder().c_str(), 1);
+    // Where /bin/sh is bash, it would otherwise look its user up, only to set this variable for itself.
+    setenv("SHELL", "/bin/sh", 0);
     setenv("LD_PRELOAD", preloaded_libraries("libkcache-stage.so").c_str(), 1);
     std::vector<const char*> arguments = c_strings(prepared.arguments);
     arguments.push_back(nullptr);
-    send_packet(child_end_.get(), "watcher", {watch_own_calls().get()});
+    const Descriptor watcher = watch_own_calls();
+    send_packet(child_end_.get(), std::to_string(errno), {watcher.get()});
     execv(prepared.started_as.c_str(), const_cast<char**>(arguments.data()));
     return exit_command_not_executable;
   }
 
   void watch() {
     std::vector<Descriptor> attached;
-    receive_packet(own_end_.get(), &attached);
+    const std::string error_number = receive_packet(own_end_.get(), &attached);
     if (attached.empty()) {
-      run_.record.refuse("this system does not let kcache watch the compiler with seccomp");
+      run_.record.refuse(
+          cannot_watch_calls(static_cast<int>(std::strtol(error_number.c_str(), nullptr, 10))).message);
     } else {
       watcher_ = std::move(attached.front());
+      keeper_.share(watcher_);
     }
-    serve([this](const SeenCall& call) { run_.record.note(call); });
+    for (bool has_ended = false; !has_ended;) {
+      try {
+        has_ended = serve_next();
+      } catch (...) {
+        // The compiler must go on, but a call or a message may have been lost.
+        has_failed_ = true;
+        calls_.resume_taken_call(watcher_.get());
+      }
+    }
   }
 
   // Makes watch() return, once it has passed on all that the compiler has printed.
@@ -84,40 +97,40 @@ class RunWatch {
     eventfd_write(has_exited_.get(), 1);
   }
 
-  // A process that outlives the compiler could open no file once nobody takes its calls. So a child of this
-  // process stays for as long as it does.
-  void serve_leftovers() {
-    if (!watcher_ || (wait_for(watcher_.get(), POLLIN, {}) & POLLHUP) != 0) return;
-    run_.record.refuse("a process of the compiler's has outlived it");
-    if (fork() != 0) return;
-    has_exited_ = {};
-    // The caller may be waiting for its streams to close, and what is printed now belongs to no compile.
-    const Descriptor nowhere(::open("/dev/null", O_RDWR | O_CLOEXEC));
-    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere.get(), stream);
-    serve([](const SeenCall& /*call*/) {});
-    _exit(0);
+  // Call this once watch() has returned.
+  void finish() {
+    if (watcher_ && (wait_for(watcher_.get(), POLLIN, {}) & POLLHUP) == 0) {
+      keeper_.hand_over();
+      run_.record.refuse("a process of the compiler's has outlived it");
+    }
+    if (has_failed_) run_.record.refuse("kcache has failed while it watched the compiler");
   }
 
  private:
-  void serve(const std::function<void(const SeenCall&)>& seen) {
-    for (;;) {
-      pollfd ready[] = {{pipes_[0].reading.get(), POLLIN, 0},
-                        {pipes_[1].reading.get(), POLLIN, 0},
-                        {watcher_.get(), POLLIN, 0},
-                        {has_exited_.get(), POLLIN, 0}};
-      const auto& [out, error, call, exited] = ready;
-      if (!watcher_ && !has_exited_) return;
-      if (poll(ready, std::size(ready), -1) <= 0) continue;
-      if (out.revents != 0) pass_on(pipes_[0]);
-      if (error.revents != 0) pass_on(pipes_[1]);
-      if ((call.revents & POLLIN) != 0) {
-        take_call(watcher_.get(), seen);
-      } else if (call.revents != 0) {
-        watcher_ = {};
-      }
-      // The pipes were polled before the event, so they are looked at once more.
-      if (exited.revents != 0 && poll(ready, pipes_.size(), 0) == 0) return;
+  // Returns true once the compiler has ended, and nothing is left in its pipes.
+  bool serve_next() {
+    pollfd ready[] = {{pipes_[0].reading.get(), POLLIN, 0},
+                      {pipes_[1].reading.get(), POLLIN, 0},
+                      {watcher_.get(), POLLIN, 0},
+                      {has_exited_.get(), POLLIN, 0}};
+    const auto& [out, error, call, exited] = ready;
+    if (poll(ready, std::size(ready), -1) <= 0) return false;
+    if (out.revents != 0) pass_on(pipes_[0]);
+    if (error.revents != 0) pass_on(pipes_[1]);
+    if ((call.revents & POLLIN) != 0) {
+      const auto taken = calls_.take(watcher_.get(), [this](const SeenCall& seen) { return handle(seen); });
+      if (!taken) run_.record.refuse(taken.error().message);
+    } else if (call.revents != 0) {
+      watcher_ = {};
     }
+    // The pipes were polled before the event, so they are looked at once more.
+    return exited.revents != 0 && poll(ready, pipes_.size(), 0) == 0;
+  }
+
+  Descriptor handle(const SeenCall& call) {
+    run_.record.note(call);
+    Descriptor file = run_.output.take(call);
+    return file ? std::move(file) : run_.dependencies.take(call);
   }
 
   void pass_on(StreamPipe& pipe) {
@@ -138,6 +151,8 @@ class RunWatch {
   }
 
   FinishedRun& run_;
+  CallTaker calls_;
+  LeftoverKeeper keeper_;
   std::array<StreamPipe, 2> pipes_{{{STDOUT_FILENO}, {STDERR_FILENO}}};
   // The child sends the watcher through this pair of sockets.
   Descriptor own_end_;
@@ -145,19 +160,18 @@ class RunWatch {
   Descriptor watcher_;
   Descriptor has_exited_;
   size_t printed_bytes_ = 0;
+  bool has_failed_ = false;
 };
 
 }  // namespace
 
 Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
-  if (const auto possible = check_calls_can_be_watched(); !possible) return possible.error();
-  // The compiler would otherwise start with the preload library, and this would go on without end.
-  if (!contains(preloaded_libraries("libkcache-stage.so"), "libkcache-stage.so"))
-    return not_cacheable("libkcache-preload.so was not loaded through LD_PRELOAD");
-  const auto folder = TemporaryFolder::make();
+  if (const auto possible = check_watchable(prepared); !possible) return possible.error();
+  auto folder = TemporaryFolder::make();
   if (!folder) return folder.error();
-  FinishedRun run{0, RunRecord(folder->path())};
-  RunWatch watch(run);
+  FinishedRun run{0, RunRecord(folder->path()), PrivateOutput(prepared.command.output),
+                  PrivateOutput(prepared.command.dependency_file)};
+  RunWatch watch(run, std::move(*folder));
   if (const auto opened = watch.open(); !opened) return opened.error();
   const auto has_watched = std::make_shared<Latch>();
   const auto started = start_thread([&watch, has_watched] {
@@ -166,12 +180,16 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
   });
   if (!started) return started.error();
 
-  const auto status = supervise([&] { return watch.execute(prepared, folder->path()); });
+  const auto status = supervise([&] { return watch.execute(prepared); });
   watch.note_exit();
   has_watched->wait();
   if (!status) return status.error();
   run.wait_status = *status;
-  watch.serve_leftovers();
+  watch.finish();
+  for (PrivateOutput* output : {&run.output, &run.dependencies}) {
+    // Compilers differ in what they make of a failed write, so the real one is to meet it.
+    if (const auto written = output->finish(); !written && *status == 0) return written.error();
+  }
   return run;
 }
 

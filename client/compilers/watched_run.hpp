@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/compilers/prepared_command.hpp"
+#include "client/compilers/private_output.hpp"
 #include "client/compilers/run_record.hpp"
 
 namespace kcache::core {
@@ -20,11 +21,13 @@ void fields(Archive& archive, Printed& printed) {
 struct FinishedRun {
   int wait_status = 0;
   RunRecord record;
+  PrivateOutput output;
+  PrivateOutput dependencies;
   std::vector<Printed> printed = {};
 };
 
 // Runs the real compiler as a child, passes on its messages and this process's signals, and records what it
-// looks at. Call it on the main thread. After an error the compiler has not been started.
+// looks at. Call it on the main thread. After an error the real program is still to run.
 Result<FinishedRun> run_watched(const PreparedCommand& prepared);
 
 }  // namespace kcache::core

@@ -2,6 +2,7 @@
 
 #include "client/process/background.hpp"
 #include "client/transport/silent_daemons.hpp"
+#include "common/request/file_set.hpp"
 
 namespace kcache::core {
 
@@ -39,6 +40,7 @@ std::unique_ptr<ItemStream> HeldLease::take_stream() {
 Result<Compiled> HeldLease::supply(const Supply& supply, std::chrono::milliseconds patience) {
   const uint64_t size = supply.files.size() + supply.probes.packed().size();
   if (size > terms_.max_result_bytes) return too_large_to_supply(size, terms_.max_result_bytes);
+  if (const auto whole = check_code_is_whole(supply.files); !whole) return whole.error();
   const auto stream = take_stream();
   if (!stream) return Error{ErrorCode::unsupported, "the build was begun by the parent process"};
   if (const auto sent = send_supply(*stream, id_, supply); !sent) return sent.error();

@@ -7,6 +7,7 @@
 #include "client/process/program_output.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
+#include "common/binary/elf_file.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/temporary_folder.hpp"
 
@@ -74,7 +75,11 @@ Result<std::string> assemble(std::string_view ptx, std::string arch, const std::
   std::vector<std::string> command{*ptxas, "--gpu-name", arch, source, "-o", cubin};
   command.insert(command.end(), flags.begin(), flags.end());
   if (!output_of(command)) return std::string();
-  return read_file(cubin);
+  auto code = read_file(cubin);
+  // The driver is given no size, and would read past the end.
+  if (code && is_cut_elf(*code))
+    return Error{ErrorCode::io, "ptxas has not written all of its cubin. A disk may be full"};
+  return code;
 }
 
 }  // namespace kcache::core

@@ -3,6 +3,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
 
 namespace kcache::core {
@@ -38,6 +39,11 @@ Result<> SuppliedBuild::ask_daemon() {
   auto answer = pool_->find_or_lease(request_);
   if (!answer) return answer.error();
   if (auto* found = std::get_if<Compiled>(&*answer)) {
+    // An earlier release may have stored what a full disk had left.
+    if (request_.refresh.empty() && !check_code_is_whole(found->output.files)) {
+      request_.refresh = new_refresh_name();
+      return ask_daemon();
+    }
     result_ = std::move(*found);
     return list_files();
   }

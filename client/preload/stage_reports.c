@@ -5,10 +5,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,7 +31,73 @@ static void report(const char* kind, const char* text) {
   errno = earlier;
 }
 
+/* These are the functions that this library's own hide, and the C library's list of open streams. */
+static struct {
+  char* (*realpath)(const char*, char*, size_t);
+  __typeof__(write)* write;
+  __typeof__(writev)* writev;
+  __typeof__(pwrite)* pwrite;
+  __typeof__(close)* close;
+  __typeof__(fclose)* fclose;
+  __typeof__(rewind)* rewind;
+  __typeof__(clearerr)* clearerr;
+  __typeof__(sigaction)* sigaction;
+  FILE** streams;
+} hidden;
+
+/* The constructor calls this, so that no signal handler has to. Another library's may run before it. */
+static __typeof__(hidden)* next(void) {
+  if (hidden.streams != NULL) return &hidden;
+  const Lookup lookup = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+  hidden.realpath = lookup(RTLD_NEXT, "__realpath_chk");
+  hidden.write = lookup(RTLD_NEXT, "write");
+  hidden.writev = lookup(RTLD_NEXT, "writev");
+  hidden.pwrite = lookup(RTLD_NEXT, "pwrite");
+  hidden.close = lookup(RTLD_NEXT, "close");
+  hidden.fclose = lookup(RTLD_NEXT, "fclose");
+  hidden.rewind = lookup(RTLD_NEXT, "rewind");
+  hidden.clearerr = lookup(RTLD_NEXT, "clearerr");
+  hidden.sigaction = lookup(RTLD_NEXT, "sigaction");
+  hidden.streams = lookup(RTLD_NEXT, "_IO_list_all");
+  return &hidden;
+}
+
+/* Only a file that can be read back matters, and not a pipe or a terminal. An older C library has no fstat().
+ */
+static void report_failed_write(int descriptor) {
+  const int cause = errno;
+  struct stat status;
+  if (syscall(SYS_fstat, descriptor, &status) == 0 && S_ISREG(status.st_mode))
+    report(STAGE_FAILS_TO_WRITE, "");
+  errno = cause;
+}
+
+static ssize_t checked_write(int descriptor, size_t wanted, ssize_t written) {
+  if ((size_t)written != wanted) report_failed_write(descriptor);
+  return written;
+}
+
+static int checked_close(int result) {
+  if (result != 0 && errno != EBADF && errno != EINTR) report(STAGE_FAILS_TO_WRITE, "");
+  return result;
+}
+
+/* A stream writes by calls that no library can replace. But it remembers a failure until it is closed or
+ * rewound, so it is looked at then. */
+static void check_stream(FILE* stream) {
+  if (!__fwritable(stream)) return;
+  const int earlier = errno;
+  if (ferror(stream) || (__fpending(stream) > 0 && fflush(stream) != 0)) report_failed_write(fileno(stream));
+  errno = earlier;
+}
+
+/* The C library flushes the streams that are still open only after this, and drops any failure. */
+__attribute__((destructor)) static void check_open_streams(void) {
+  for (FILE* stream = *next()->streams; stream != NULL; stream = stream->_chain) check_stream(stream);
+}
+
 __attribute__((constructor)) static void report_start(void) {
+  next();
   report(STAGE_STARTED, "");
 }
 
@@ -58,14 +130,8 @@ EXPORTED struct tm* localtime(const time_t* timer) {
  * fortified program calls this function in place of realpath(). */
 /* NOLINTNEXTLINE(readability-identifier-naming) */
 EXPORTED char* __realpath_chk(const char* path, char* into, size_t size) {
-  typedef char* (*Resolve)(const char*, char*, size_t);
-  static _Atomic Resolve next;
-  if (next == NULL) {
-    const Lookup lookup = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
-    next = (Resolve)lookup(RTLD_NEXT, "__realpath_chk");
-  }
   if (path != NULL) report(STAGE_RESOLVES_PATH, path);
-  return next(path, into, size);
+  return next()->realpath(path, into, size);
 }
 
 EXPORTED char* realpath(const char* path, char* into) {
@@ -74,6 +140,61 @@ EXPORTED char* realpath(const char* path, char* into) {
 
 EXPORTED char* canonicalize_file_name(const char* path) {
   return __realpath_chk(path, NULL, PATH_MAX);
+}
+
+EXPORTED ssize_t write(int descriptor, const void* bytes, size_t size) {
+  return checked_write(descriptor, size, next()->write(descriptor, bytes, size));
+}
+
+EXPORTED ssize_t writev(int descriptor, const struct iovec* parts, int count) {
+  const ssize_t written = next()->writev(descriptor, parts, count);
+  size_t size = 0;
+  for (int index = 0; written >= 0 && index < count; ++index) size += parts[index].iov_len;
+  return checked_write(descriptor, size, written);
+}
+
+EXPORTED ssize_t pwrite(int descriptor, const void* bytes, size_t size, off_t offset) {
+  return checked_write(descriptor, size, next()->pwrite(descriptor, bytes, size, offset));
+}
+
+EXPORTED ssize_t pwrite64(int descriptor, const void* bytes, size_t size, off64_t offset) {
+  return pwrite(descriptor, bytes, size, offset);
+}
+
+/* A network file system may report a full disk only when the file is closed. */
+EXPORTED int close(int descriptor) {
+  return checked_close(next()->close(descriptor));
+}
+
+EXPORTED int fclose(FILE* stream) {
+  /* A flush that fails here would have failed in fclose(), and the caller must still learn of it. */
+  const bool has_failed = __fpending(stream) > 0 && fflush(stream) != 0;
+  const int cause = errno;
+  check_stream(stream);
+  const int result = checked_close(next()->fclose(stream));
+  if (!has_failed) return result;
+  errno = cause;
+  return EOF;
+}
+
+EXPORTED void rewind(FILE* stream) {
+  check_stream(stream);
+  next()->rewind(stream);
+}
+
+EXPORTED void clearerr(FILE* stream) {
+  if (ferror(stream)) check_stream(stream);
+  next()->clearerr(stream);
+}
+
+/* A signal interrupts a call that kcache has stopped, even one that could otherwise never fail in that way.
+ * Shells handle the end of a background job without SA_RESTART. They wait for it by calls that are never
+ * restarted, so the flag changes nothing else for them. */
+EXPORTED int sigaction(int number, const struct sigaction* action, struct sigaction* earlier) {
+  if (number != SIGCHLD || action == NULL) return next()->sigaction(number, action, earlier);
+  struct sigaction restarting = *action;
+  restarting.sa_flags |= SA_RESTART;
+  return next()->sigaction(number, &restarting, earlier);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -8,6 +8,8 @@
 #define STAGE_STARTED "/.kcache/stage/started"
 /* The stage has put the date or the time into words. */
 #define STAGE_READS_TIME "/.kcache/stage/time"
+/* A write to a file has failed. Some stages go on after that, and end with success. */
+#define STAGE_FAILS_TO_WRITE "/.kcache/stage/unwritten"
 /* The name of an environment variable follows. */
 #define STAGE_READS_VARIABLE "/.kcache/stage/variable/"
 /* A path follows, which the stage has passed to realpath(). */

@@ -38,6 +38,14 @@ bool takes_room(const Elf64_Shdr& section) {
 
 }  // namespace
 
+bool is_cut_elf(std::string_view bytes) {
+  if (!bytes.starts_with(ELFMAG "\2")) return false;
+  if (bytes.size() < sizeof(Elf64_Ehdr)) return true;
+  const auto header = element<Elf64_Ehdr>(bytes, 0);
+  return !fits(bytes, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)) ||
+         !fits(bytes, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr));
+}
+
 std::optional<ElfFile> ElfFile::read(std::string_view bytes) {
   if (!bytes.starts_with(ELFMAG) || bytes.size() < sizeof(Elf64_Ehdr) || bytes[EI_CLASS] != ELFCLASS64)
     return std::nullopt;

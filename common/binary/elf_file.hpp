@@ -39,4 +39,8 @@ struct ElfFile {
   std::vector<Symbol> symbols;
 };
 
+// Returns whether the bytes start like a 64-bit ELF file, but end before its tables do. Compilers write those
+// last, and ptxas ends with success even if a full disk has cut them off.
+bool is_cut_elf(std::string_view bytes);
+
 }  // namespace kcache::core

@@ -17,6 +17,8 @@ class TemporaryFolder {
   ~TemporaryFolder();
 
   const std::string& path() const { return path_; }
+  // Leaves the folder's removal to another process.
+  void release() { path_.clear(); }
 
  private:
   explicit TemporaryFolder(std::string path) : path_(std::move(path)) {}

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "common/base/text.hpp"
+#include "common/binary/elf_file.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
 namespace kcache::core {
@@ -54,6 +55,19 @@ Result<std::vector<NamedFile>> read_file_set(std::string_view encoded) {
     if (const auto claimed = claim_name(files.back().name, names); !claimed) return claimed.error();
   }
   return files;
+}
+
+Result<> check_code_is_whole(std::string_view encoded) {
+  const auto files = read_file_set(encoded);
+  if (!files) return files.error();
+  for (const NamedFile& file : *files) {
+    const bool is_code = file.name.ends_with(".cubin") || file.name.ends_with(".fatbin") ||
+                         file.name.ends_with(".so") || file.name.ends_with(".o");
+    if ((is_code && file.content.empty()) || is_cut_elf(file.content))
+      return Error{ErrorCode::unsupported,
+                   in_quotes(file.name) + " is empty or cut short. A disk may be full"};
+  }
+  return {};
 }
 
 std::optional<CubinInSet> first_cubin(const std::vector<NamedFile>& files) {

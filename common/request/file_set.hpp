@@ -34,6 +34,9 @@ class FileSetWriter {
 // Refuses what FileSetWriter would not have written. It is safe on any bytes.
 Result<std::vector<NamedFile>> read_file_set(std::string_view encoded);
 
+// Says which file is compiled code that is empty or cut short, as a full disk leaves it, if there is one.
+Result<> check_code_is_whole(std::string_view encoded);
+
 struct CubinInSet {
   CubinFigures figures;
   uint64_t size = 0;

@@ -10,6 +10,7 @@
 #include "client/core/cache_client.hpp"
 #include "client/gpu/driver.hpp"
 #include "client/gpu/driver_version.hpp"
+#include "client/process/call_watcher.hpp"
 #include "client/process/process_context.hpp"
 #include "client/toolkit/own_toolkit.hpp"
 #include "common/base/text.hpp"
@@ -41,6 +42,7 @@ class Doctor {
  public:
   void examine() {
     check_environment();
+    check_watching();
     if (const auto secret = scope_secret(); !secret) {
       problem("scope", secret.error().message,
               "Until that is corrected, Triton's kernels and other supplied results are not cached");
@@ -100,6 +102,13 @@ class Doctor {
       warn("installation", preload.error().message,
            "Install kcache's libraries, which \"cachectl run\" needs");
     }
+  }
+
+  void check_watching() {
+    const auto possible = try_watching_calls();
+    if (possible) return ok("nvcc", "runs of nvcc and ptxas can be watched, and so stored");
+    warn("nvcc", possible.error().message,
+         "No run of nvcc or ptxas is stored from here. Entries from a bundle or the cluster still hit");
   }
 
   void check_access() {

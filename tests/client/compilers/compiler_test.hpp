@@ -1,6 +1,10 @@
 #pragma once
 
+#include <sys/mount.h>
+
+#include <atomic>
 #include <regex>
+#include <thread>
 
 #include "tests/support/json_report.hpp"
 
@@ -9,6 +13,47 @@ namespace kcache::testing {
 inline constexpr const char* one_hit = "1 hit, 0 missed, 0 bypassed";
 inline constexpr const char* one_miss = "0 hit, 1 missed, 0 bypassed";
 inline constexpr const char* one_bypass = "0 hit, 0 missed, 1 bypassed";
+
+// While this lives, the folder is a disk with only so much room. It needs SKIP_UNLESS_MOUNTS().
+class FullDisk {
+ public:
+  FullDisk(std::string folder, size_t free_bytes) : folder_(std::move(folder)) {
+    // A size of zero would mean no limit, so one page is added and filled.
+    const auto page = static_cast<size_t>(getpagesize());
+    if (!mount_private(folder_, ("size=" + std::to_string(free_bytes + page)).c_str()))
+      throw std::runtime_error("cannot mount " + folder_);
+    must(write_file(folder_ + "/taken", "1"));
+  }
+  FullDisk(const FullDisk&) = delete;
+  FullDisk& operator=(const FullDisk&) = delete;
+  ~FullDisk() { umount2(folder_.c_str(), MNT_DETACH); }
+
+ private:
+  std::string folder_;
+};
+
+// While this lives, the files are overwritten again and again. Afterwards they are gone.
+class CompetingWriter {
+ public:
+  explicit CompetingWriter(const Strings& files)
+      : thread_([this, files] {
+          while (!should_stop_) {
+            for (const std::string& file : files) static_cast<void>(write_file(file, "another run's"));
+            std::this_thread::sleep_for(std::chrono::microseconds(200));
+          }
+          for (const std::string& file : files) unlink(file.c_str());
+        }) {}
+  CompetingWriter(const CompetingWriter&) = delete;
+  CompetingWriter& operator=(const CompetingWriter&) = delete;
+  ~CompetingWriter() {
+    should_stop_ = true;
+    thread_.join();
+  }
+
+ private:
+  std::atomic<bool> should_stop_ = false;
+  std::thread thread_;
+};
 
 // A test that runs nvcc or ptxas, with and without the cache.
 class CompilerTest : public ReportTest {
@@ -26,6 +71,18 @@ class CompilerTest : public ReportTest {
 
   Launch nvcc(const Strings& arguments, const std::string& folder = "") const {
     return program(Strings{nvcc_path(), "-arch=sm_90"} + arguments, folder);
+  }
+
+  // Compiles C, for which the usual headers are included. Returns the output's path.
+  std::string make_program(const std::string& name, const std::string& source,
+                           const Strings& flags = {}) const {
+    std::string text = "#define _GNU_SOURCE\n";
+    for (const char* header : {"fcntl", "stdio", "stdlib", "string", "sys/stat", "unistd"})
+      text.append("#include <").append(header).append(".h>\n");
+    const Finished made =
+        run(program(Strings{on_path("gcc"), write(name + ".c", text + source), "-o", path(name)} + flags));
+    if (made.status != 0) throw std::runtime_error(made.err);
+    return path(name);
   }
 
   // Runs the program without and then with the cache. Both runs must end alike, print the same, and write the
@@ -81,7 +138,8 @@ class CompilerTest : public ReportTest {
 
  private:
   static std::string without_times(const std::string& printed) {
-    return without_temporary_names(std::regex_replace(printed, std::regex("Compile time = .*"), ""));
+    return without_temporary_names(
+        std::regex_replace(printed, std::regex(R"(Compile time = .*|/cc\w{6}\.s)"), ""));
   }
 
   // nvcc puts its process id into an object, so two plain runs differ there too.

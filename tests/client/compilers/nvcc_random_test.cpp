@@ -41,10 +41,6 @@ class PreloadNvccAtRandom : public CompilerTest {
     write_in_checkouts("k.cu", changing_source);
     write_in_checkouts("second/shadowed.h", "#define SHADOWED 0\n");
     write("on-cpath/optional.h", "#define OPTIONAL 2\n");
-    write("host.c",
-          "#include <unistd.h>\nint main(int count, char** given) {\n  char* all[1000] = {\"/usr/bin/g++\", "
-          "MACRO};\n"
-          "  for (int at = 1; at < count; ++at) all[at + 1] = given[at];\n  return execv(all[0], all);\n}\n");
     add_file("device.h", "#define DEVICE 0\n", "#define DEVICE 1\n");
     add_file("host.h", "#define HOST 0\n", "#define HOST 1\n");
     add_file("first/shadowed.h", "", "#define SHADOWED 1\n");
@@ -85,7 +81,13 @@ class PreloadNvccAtRandom : public CompilerTest {
 
   void make_host_compiler(const std::string& name, int value) const {
     const std::string macro = "-DMACRO=\"-DHOST_COMPILER=" + std::to_string(value) + "\"";
-    ASSERT_EQ(run(program({on_path("gcc"), macro, "host.c", "-o", write(name, "")})).status, 0);
+    make_program(name, R"(
+      int main(int count, char** given) {
+        char* all[1000] = {"/usr/bin/g++", MACRO};
+        for (int at = 1; at < count; ++at) all[at + 1] = given[at];
+        return execv(all[0], all);
+      })",
+                 {macro});
   }
 
   void flip(Switch& one) {
@@ -121,6 +123,25 @@ class PreloadNvccAtRandom : public CompilerTest {
     for (const char* output : {"/k.o", "/k.d"}) fs::remove(checkouts_.front() + output);
   }
 
+  enum class Trouble { full_output_disk, full_temporary_disk, competing_writer };
+
+  // The run may fail, or leave wrong files, as a plain one may. Nothing of that must reach a later run.
+  void compile_in_trouble(const Launch& launch, const Strings& outputs, Trouble trouble) {
+    std::optional<FullDisk> disk;
+    std::optional<CompetingWriter> writer;
+    // The largest sizes are enough for the run, and the others cut off one file or another.
+    const size_t pages = trouble == Trouble::full_output_disk ? random_() % 6 : 300 + random_() % 1200;
+    switch (trouble) {
+      case Trouble::full_output_disk: disk.emplace(path("outputs"), pages * 4096); break;
+      case Trouble::full_temporary_disk: disk.emplace(path("temporary"), pages * 4096); break;
+      case Trouble::competing_writer: writer.emplace(outputs); break;
+    }
+    history_ +=
+        "trouble " + std::to_string(static_cast<int>(trouble)) + " with " + std::to_string(pages) + "; ";
+    run(under_cache(launch));
+    for (const std::string& output : outputs) fs::remove(output);
+  }
+
   const Strings checkouts_ = {"one", "the/other"};
   std::vector<Switch> switches_;
   std::map<std::string, std::string> variables_;
@@ -153,6 +174,33 @@ TEST_F(PreloadNvccAtRandom, AlwaysGivesWhatAPlainRunDoes) {
       compare();
       flip(edited);
       compare();
+    }
+  }
+}
+
+TEST_F(PreloadNvccAtRandom, GivesWhatAPlainRunDoesAfterFullDisksAndCompetingWriters) {
+  SKIP_UNLESS_MOUNTS();
+  for (const char* folder : {"outputs", "temporary"}) fs::create_directory(folder);
+  const Strings outputs = {path("outputs/k"), path("outputs/k.d")};
+  Strings modes = {"-c", "-cubin", "-fatbin", "-ptx"};
+  for (int round = 0; round < test_scale(); ++round) {
+    std::ranges::shuffle(modes, random_);
+    size_t turn = 0;
+    for (const Trouble trouble :
+         {Trouble::full_output_disk, Trouble::full_temporary_disk, Trouble::competing_writer}) {
+      // The new value makes a miss. The array makes the cubin larger than the files before it.
+      const std::string& mode = modes[turn++];
+      history_ += mode + ": ";
+      write_in_checkouts("device.h", "#define DEVICE " + std::to_string(random_() % 100'000) +
+                                         "\n__device__ char large[" + (mode == "-c" ? "9" : "3 << 20") +
+                                         "] = {1};\n");
+      Launch compile = compile_in(checkouts_.front());
+      *std::ranges::find(compile.command, "-c") = mode;
+      compile.command = compile.command + Strings{"-o", outputs[0], "-MF", outputs[1]};
+      compile.environment["TMPDIR"] = path("temporary");
+      compile_in_trouble(compile, outputs, trouble);
+      SCOPED_TRACE(history_);
+      EXPECT_EQ(compare_with_plain(compile, outputs)["bypasses"], Json::array());
     }
   }
 }

@@ -1,32 +1,44 @@
-#include "client/compilers/call_watcher.hpp"
+#include "client/process/call_watcher.hpp"
 
 #include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
+#include <csignal>
 #include <cstddef>
 #include <cstring>
-#include <optional>
+#include <new>
 #include <vector>
 
 namespace kcache::core {
-namespace {
 
-// The wheel is built with the headers of a kernel that has none of this.
-struct Notification {
+// The wheel is built with the headers of a kernel that has none of these structures and numbers.
+struct CallTaker::Notification {
   uint64_t id;
   uint32_t thread;
   uint32_t flags;
   seccomp_data call;
+};
+
+namespace {
+
+struct AddedDescriptor {
+  uint64_t id;
+  uint32_t flags;
+  uint32_t own_number;
+  uint32_t new_number;
+  uint32_t new_flags;
 };
 struct NotificationReply {
   uint64_t id;
@@ -34,8 +46,8 @@ struct NotificationReply {
   int32_t error;
   uint32_t flags;
 };
-constexpr unsigned long receive_notification = _IOWR('!', 0, Notification);
 constexpr unsigned long send_reply = _IOWR('!', 1, NotificationReply);
+constexpr unsigned long add_descriptor = _IOW('!', 3, AddedDescriptor);
 constexpr unsigned long set_watcher_flags = _IOW('!', 4, uint64_t);
 constexpr unsigned long wake_on_same_core = 1;
 constexpr uint32_t reply_continues_call = 1;
@@ -57,7 +69,8 @@ constexpr int call_statx = 291;
 
 constexpr int no_argument = -1;
 
-// Says which arguments of a call hold a path, the folder that it is relative to, and the flags of open().
+// Says which arguments of a call hold a path, the folder that it is relative to, and the flags of open(),
+// which its mode follows.
 struct PathArgument {
   int call;
   SeenCall::Kind kind;
@@ -130,15 +143,23 @@ std::vector<sock_filter> make_call_filter() {
   return filter;
 }
 
+ssize_t read_memory(pid_t thread, uint64_t address, char* bytes, size_t size) {
+  const iovec into{bytes, size};
+  const iovec from{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
+  const ssize_t count = process_vm_readv(thread, &into, 1, &from, 1, 0);
+  if (count >= 0 || (errno != EPERM && errno != ENOSYS)) return count;
+  // Older container engines forbid that call. This way is slower.
+  const Descriptor memory(open(("/proc/" + std::to_string(thread) + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+  return memory ? pread(memory.get(), bytes, size, static_cast<off_t>(address)) : -1;
+}
+
 std::optional<std::string> read_path(pid_t thread, uint64_t address) {
   if (address == 0) return "";
   // The read stops at a page that is not mapped, and most paths are short.
   constexpr size_t usual_bytes = 256;
   char bytes[PATH_MAX];
   for (const size_t size : {usual_bytes, sizeof bytes}) {
-    const iovec into{bytes, size};
-    const iovec from{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
-    const ssize_t count = process_vm_readv(thread, &into, 1, &from, 1, 0);
+    const ssize_t count = read_memory(thread, address, bytes, size);
     if (count > 0 && std::memchr(bytes, '\0', static_cast<size_t>(count)) != nullptr) return bytes;
   }
   return std::nullopt;
@@ -151,31 +172,70 @@ SeenCall describe_call(pid_t thread, const seccomp_data& call, const PathArgumen
       argument.folder != no_argument && static_cast<int>(call.args[argument.folder]) != AT_FDCWD;
   if (has_own_folder && !path->empty() && !path->starts_with('/'))
     return {thread, unclear, "names a path from an open folder"};
-  const uint64_t flags = argument.open_flags != no_argument ? call.args[argument.open_flags] : 0;
-  if ((flags & (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)) != 0) return {thread, writes, std::move(*path)};
-  return {thread, (flags & O_DIRECTORY) != 0 ? lists : argument.kind, std::move(*path)};
+  SeenCall seen{thread, argument.kind, std::move(*path)};
+  if (argument.open_flags == no_argument) return seen;
+  const auto flags = static_cast<int>(call.args[argument.open_flags]);
+  seen.opening = {flags, static_cast<mode_t>(call.args[argument.open_flags + 1])};
+  if ((flags & O_DIRECTORY) != 0) seen.kind = lists;
+  if ((flags & (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)) != 0) seen.kind = writes;
+  return seen;
 }
 
-void describe_calls(pid_t thread, const seccomp_data& call,
-                    const std::function<void(const SeenCall&)>& seen) {
-  if (call.arch != own_architecture) return seen({thread, unclear, "is a program of another architecture"});
+std::vector<SeenCall> describe_calls(pid_t thread, const seccomp_data& call) {
+  if (call.arch != own_architecture) return {{thread, unclear, "is a program of another architecture"}};
   for (const auto& [number, description] : unclear_calls) {
-    if (number == call.nr) return seen({thread, unclear, description});
+    if (number == call.nr) return {{thread, unclear, description}};
   }
+  std::vector<SeenCall> seen;
   for (const PathArgument& argument : path_arguments) {
     if (argument.call != call.nr) continue;
+    SeenCall one = describe_call(thread, call, argument);
+    if (!seen.empty() && seen.back().kind != unclear) one.former_path = seen.back().path;
     // An empty path stands for a file that is open already.
-    if (const SeenCall one = describe_call(thread, call, argument); !one.path.empty()) seen(one);
+    if (!one.path.empty()) seen.push_back(std::move(one));
   }
+  return seen;
 }
 
 }  // namespace
 
-Result<> check_calls_can_be_watched() {
-  // Earlier kernels cannot let a stopped call go on, or do not tell when the last process has gone.
+Result<> check_kernel_can_watch_calls() {
+  // Earlier kernels cannot give a stopped call a file.
   utsname system{};
-  if (uname(&system) == 0 && strverscmp(system.release, "5.8") >= 0) return {};
-  return Error{ErrorCode::unsupported, "watching a compiler takes Linux 5.8 or later"};
+  if (uname(&system) == 0 && strverscmp(system.release, "5.9") >= 0) return {};
+  return Error{ErrorCode::unsupported, "watching a compiler takes Linux 5.9 or later"};
+}
+
+Result<> try_watching_calls() {
+  if (auto recent = check_kernel_can_watch_calls(); !recent) return recent;
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
+  const Descriptor reading(ends[0]);
+  Descriptor writing(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) return system_failure("cannot start a process", errno);
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    const char failure = static_cast<char>(watch_own_calls() ? 0 : errno);
+    if (write_all(writing.get(), {&failure, 1})) pause();
+    _exit(0);
+  }
+  writing = {};
+  // A filter of the system's may end the child for trying.
+  char failure = EPERM;
+  read_exactly(reading.get(), &failure, 1);
+  const bool can_read = read_path(child, reinterpret_cast<uintptr_t>("/")).has_value();
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  if (failure != 0) return cannot_watch_calls(failure);
+  if (can_read) return {};
+  return Error{ErrorCode::unsupported, "this system does not let a process read the memory of its children"};
+}
+
+Error cannot_watch_calls(int error_number) {
+  const std::string what = "this system does not let kcache watch the compiler with seccomp";
+  if (error_number != EBUSY) return system_failure(what, error_number, ErrorCode::unsupported);
+  return {ErrorCode::unsupported, what + ": it has a listener of its own, and Linux allows only one"};
 }
 
 Descriptor watch_own_calls() {
@@ -189,12 +249,37 @@ Descriptor watch_own_calls() {
   return watcher;
 }
 
-void take_call(int watcher, const std::function<void(const SeenCall&)>& seen) {
-  Notification stopped{};
+CallTaker::CallTaker()
+    : taken_(static_cast<Notification*>(
+          mmap(nullptr, sizeof(Notification), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {
+  if (taken_ == MAP_FAILED) throw std::bad_alloc();
+}
+
+CallTaker::~CallTaker() {
+  munmap(taken_, sizeof(Notification));
+}
+
+Result<> CallTaker::take(int watcher, const Handler& handle) const {
+  constexpr unsigned long receive_notification = _IOWR('!', 0, Notification);
+  *taken_ = {};
   // This fails if a signal has interrupted the call, which its thread then makes again.
-  if (ioctl(watcher, receive_notification, &stopped) != 0) return;
-  describe_calls(static_cast<pid_t>(stopped.thread), stopped.call, seen);
-  NotificationReply reply{stopped.id, 0, 0, reply_continues_call};
+  if (ioctl(watcher, receive_notification, taken_) != 0) return {};
+  Result<> handled;
+  for (const SeenCall& call : describe_calls(static_cast<pid_t>(taken_->thread), taken_->call)) {
+    const Descriptor file = handle(call);
+    if (!file || !call.opening) continue;
+    AddedDescriptor added{taken_->id, 0, static_cast<uint32_t>(file.get()), 0,
+                          static_cast<uint32_t>(call.opening->flags & O_CLOEXEC)};
+    NotificationReply reply{taken_->id, ioctl(watcher, add_descriptor, &added), 0, 0};
+    if (reply.value >= 0 && ioctl(watcher, send_reply, &reply) == 0) return {};
+    handled = system_failure("cannot give the compiler a file", errno);
+  }
+  resume_taken_call(watcher);
+  return handled;
+}
+
+void CallTaker::resume_taken_call(int watcher) const {
+  NotificationReply reply{taken_->id, 0, 0, reply_continues_call};
   ioctl(watcher, send_reply, &reply);
 }
 
