@@ -84,6 +84,13 @@ TEST_F(PreloadNvcc, KeepsCheckoutsApartWhereTheOutputHasTheirPathsInAnotherForm)
       {"__global__ void length(int* to) { *to = sizeof __FILE__; }", {"-cubin"}},
       {"#include <assert.h>\n__global__ void check(int* x) { assert(*x); }",
        {"-c", "-Xfatbin", "-compress-all"}},
+      {"#include <assert.h>\n__global__ void check(int* x) { assert(*x); }",
+       {"-cubin", "-Xcompiler", "-ffile-prefix-map=" + root() + "=."}},
+      // nvcc leaves these to the host compiler, which shows no preprocessed source.
+      {"void use(char*);\nvoid where() { char path[] = __FILE__; use(path); }", {"-c", "-x", "c++"}},
+      {"const wchar_t* where = L\"\" __FILE__;", {"-c", "-x", "c++"}},
+      {"void where(char* to) { __builtin_strcpy(to, __FILE__); }", {"-c", "-O2", "-x", "c++"}},
+      {"const wchar_t* where = L\"\" __FILE__;", {"-c", "-MD", "-x", "c++"}},
   };
   for (const auto& [source, flags] : cases) {
     for (const std::string checkout : {"one", "the/other"}) {
@@ -101,6 +108,12 @@ TEST_F(PreloadNvcc, ServesAnotherCheckoutDespiteUnusedAssertionsAndFoldersInOpti
     EXPECT_EQ(counts(compare_with_plain(in_checkout(checkout, {"-cubin", "-optf", "flags"}), {"out"})),
               checkout == "one" ? one_miss : one_hit);
   }
+}
+
+TEST_F(PreloadNvcc, RefusesAFlagOfTheHostCompilerEvenIfItWasStoredBehindXcompiler) {
+  write("a.cpp", "int answer() { return 42; }\n");
+  EXPECT_EQ(counts_of(nvcc({"-c", "-Xcompiler=-fPIC", "a.cpp"})), one_miss);
+  EXPECT_EQ(counts(compare_with_plain(nvcc({"-c", "-fPIC", "a.cpp"}), {})), one_bypass);
 }
 
 TEST_F(PreloadNvcc, FollowsTheHomeFolderThatItsShellPutsInPlaceOfATilde) {
@@ -146,6 +159,64 @@ TEST_F(PreloadNvcc, SharesAnObjectWithAModuleIdIfTwoOfItCouldNeverBeLinkedTogeth
     write(checkout + "/k.cu",
           "namespace { __global__ void idle() {} }\nvoid start() { idle<<<1, 1>>>(); }\n");
     EXPECT_EQ(counts_of(in_checkout(checkout, {"-c"})), checkout == "one" ? one_miss : one_hit);
+  }
+}
+
+TEST_F(PreloadNvcc, HasARefreshReportNothingThatTheCompilerVariesItself) {
+  write("include/value.h",
+        define_value(1) + "namespace { __global__ void idle() {} }\nvoid start() { idle<<<1, 1>>>(); }\n");
+  // Without anything that other objects can see, the module id is made from the process id.
+  write("hidden.cu",
+        "namespace { __device__ int count; __global__ void idle() { ++count; } }\n"
+        "static void (*volatile kernel)() = idle;\n");
+  const Strings commands[] = {{"-c", "-MD", "-Xptxas", "-v", "k.cu"},
+                              {"-dc", "k.cu"},
+                              {"-cubin", "-lineinfo", "k.cu"},
+                              {"-ptx", "k.cu"},
+                              {"-fatbin", "-lineinfo", "k.cu"},
+                              {"-shared", "-Xcompiler", "-fPIC", "-L" + nvcc_toolkit() + "/lib", "k.cu"},
+                              {"-c", "-G", "k.cu"},
+                              {"-c", "-g", "k.cu"},
+                              {"-c", "hidden.cu"},
+                              {"-dc", "hidden.cu"},
+                              {"-fatbin", "hidden.cu"}};
+  std::vector<Launch> launches;
+  for (const Strings& command : commands) launches.push_back(nvcc(Strings{"-Iinclude"} + command));
+  launches.push_back(program({ptxas_path(), "-arch=sm_90", "-v", "-lineinfo", "k.ptx"}));
+  for (const Launch& launch : launches) {
+    SCOPED_TRACE(::testing::PrintToString(launch.command));
+    EXPECT_EQ(counts_of(launch), one_miss);
+    Finished finished;
+    const Json summary = summarize(launch, finished, {"--refresh"});
+    EXPECT_EQ(counts(summary), one_miss);
+    EXPECT_EQ(summary["differences"], Json::array());
+  }
+}
+
+TEST_F(PreloadNvcc, HasARefreshReportAndReplaceAResultThatHasChanged) {
+  // This host compiler takes a value from its standard input, which no key covers.
+  const std::string host = make_program("host/g++", R"(
+    int main(int count, char** given) {
+      char macro[] = "-DVALUE=0";
+      char* all[1000] = {"/usr/bin/g++", macro};
+      for (int at = 1; at < count; ++at) all[at + 1] = given[at];
+      return pread(0, macro + 8, 1, 0) != 1 || execv(all[0], all);
+    })");
+  const std::string kernel = "namespace { __global__ void store(int* to) { *to = VALUE; } }\n";
+  write("shown.cu", kernel + "void start() { store<<<1, 1>>>(nullptr); }\n");
+  write("hidden.cu", kernel + "static void (*volatile kernel)(int*) = store;\n");
+  for (const char* flags : {" -dc -g shown.cu", " -c hidden.cu"}) {
+    SCOPED_TRACE(flags);
+    const Launch compile =
+        program({"/bin/sh", "-c", nvcc_path() + " -arch=sm_90 -o k.o -ccbin " + host + flags + " <value"});
+    write("value", "1");
+    EXPECT_EQ(counts_of(compile), one_miss);
+    write("value", "2");
+    Finished finished;
+    EXPECT_THAT(summarize(compile, finished, {"--refresh"})["differences"].dump(), HasSubstr("output"));
+    const std::string refreshed = read("k.o");
+    EXPECT_EQ(counts_of(compile), one_hit);
+    EXPECT_TRUE(read("k.o") == refreshed);
   }
 }
 
