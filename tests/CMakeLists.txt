@@ -58,6 +58,8 @@ add_tests(unit-tests
     common/tools/nvrtc/planning_test.cpp daemon/base/capacity_test.cpp
     daemon/store/migration_test.cpp daemon/store/store_model_test.cpp daemon/store/store_test.cpp fuzz/seeds_test.cpp
   LIBRARIES kcache_fuzz_targets cuda_headers)
+# Only the newest release's calculator of occupancy knows every architecture. tests/run.sh fetches it.
+target_include_directories(unit-tests SYSTEM BEFORE PRIVATE "${PROJECT_SOURCE_DIR}/.cache/occupancy/nvidia/cu13/include")
 
 add_tests(e2e-tests
   SOURCES client/cachectl/cachectl_test.cpp client/cachectl/inspection_test.cpp

@@ -28,7 +28,7 @@ int resident_threads_by_ptxas(int arch) {
   }
   Request request = request_for("k.cu", text);
   request.arch = "sm_" + std::to_string(arch);
-  const ToolkitFiles files = arch < 75 ? nvrtc_in(fetched("cuda-12") + "/nvidia") : toolkit();
+  const ToolkitFiles files = nvrtc_in(fetched(arch < 75 ? "cuda-12" : "cuda-13.5") + "/nvidia");
   const std::string log = TestBed().direct(request, files).log;
   int blocks = 0;
   while (blocks < 12 && !contains(log, "threads per SM for entry blocks_" + std::to_string(blocks + 1) + "_"))
@@ -47,9 +47,15 @@ size_t shared_bytes_by_calculator(const cudaOccDeviceProp& device) {
   return most;
 }
 
-// Nothing that the calculator is given comes from kcache's table.
+// Nothing that the calculator is given comes from kcache's table. It and the architectures are those of the
+// newest release.
 TEST(Occupancy, IsWhatTheToolkitsCalculatorGives) {
-  for (const int arch : {52, 61, 70, 75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121}) {
+  const ToolkitFiles newest = nvrtc_in(fetched("cuda-13.5") + "/nvidia");
+  std::vector<int> archs = must(nvrtc_tool().load(newest.libraries))->info().architectures;
+  ASSERT_FALSE(archs.empty());
+  archs.insert(archs.end(), {52, 61, 70});
+  for (const int arch : archs) {
+    ASSERT_NE(multiprocessor_of(arch), nullptr) << arch;
     const Multiprocessor& multiprocessor = *multiprocessor_of(arch);
     cudaOccDeviceProp device;
     device.computeMajor = arch / 10;
