@@ -350,3 +350,25 @@ def test_a_module_that_triton_builds_again_replaces_the_entry(triton, libcuda):
     assert build_module(triton, FAULT="-DcuInit=missing") == ("it is broken", {"misses": 1})
     assert build_module(triton) == ("it works", {"hits": 1, "misses": 1})
     assert build_module(triton) == ("it works", {"hits": 1})
+
+
+def test_gluon_kernels_and_kernels_given_as_ir_are_shared(triton):
+    script = """
+        from triton.experimental import gluon
+        from triton.experimental.gluon import language as gl
+        from triton.experimental.gluon._runtime import GluonASTSource
+        def layout(size=int(os.environ["SIZE"])):
+            return gl.BlockedLayout([size], [32], [4], [0])
+        layout = gluon.constexpr_function(layout)
+        @gluon.jit
+        def kernel(x):
+            gl.store(x + gl.arange(0, 256, layout()), 1)
+        target = GPUTarget("cuda", 90, 32)
+        print(triton.compile(GluonASTSource(kernel, {"x": "*i32"}), target=target).asm["ttgir"])
+        open(__file__ + ".ttir", "w").write(compile_kernel(scale, 256).asm["ttir"])
+        triton.compile(__file__ + ".ttir", target=target)
+    """
+    for size, counts in [("1", {"misses": 3}), ("2", {"hits": 2, "misses": 1}), ("2", {"hits": 3})]:
+        printed, summary = triton.cached(script, SIZE=size)
+        assert counts_in(summary) == counts
+        assert f"sizePerThread = [{size}]" in printed

@@ -70,6 +70,7 @@ exp = {alias}
 SHIFT = tl.constexpr({global_constexpr})
 EARLY = tl.constexpr({global_that_becomes_local})
 PLAIN = {plain_global}
+CLOSED = tl.constexpr({closure} if {is_old} else 1)
 def make(CLOSED):
     @triton.jit
     def kernel(x, y, n, BLOCK: tl.constexpr):
@@ -78,11 +79,11 @@ def make(CLOSED):
         v = helpers.biased(v.to(settings.KIND).to(tl.float32)) * EARLY + PLAIN
         v = BLOCK(v) + helpers.stepped()
         v = (v * settings.Limits.TOP + settings.Mode.FAST.value) * settings.SHAPE.rows + settings.PAIR.right
-        {newer}
+        v = v * CLOSED + {level}
         {extra}
         tl.store(y, v)
     return kernel
-kernel = make(tl.constexpr({closure}))
+kernel = make(tl.constexpr(1 if {is_old} else {closure}))
 """,
 }
 CHOICES = {
@@ -97,7 +98,6 @@ NUMBERS = """
     module_as_a_value OUTSIDE plain_global value_of_an_enum
 """
 CHOICES.update({name: ["2", "3", "5"] for name in NUMBERS.split()})
-NEWER = ["closure", "global_of_a_constexpr_function"]
 # The kernel has such a line only while its part is edited. The first two would make any edit be noticed,
 # as they cannot be described, and the last is slow to compile.
 EXTRA_LINES = {
@@ -108,10 +108,12 @@ EXTRA_LINES = {
 
 
 def compile_program(folder, parts, extra):
-    newer = "" if IS_OLD else "v = v * helpers.level() + CLOSED"
+    # Triton 3.2 has no constexpr functions, and takes a global in place of a variable of the closure.
+    level, builder = ("0", "_builder") if IS_OLD else ("helpers.level()", "_semantic")
     for name, text in FILES.items():
-        builder = "_builder" if IS_OLD else "_semantic"
-        (folder / name).write_text(text.format(**parts, extra=extra, newer=newer, builder=builder))
+        (folder / name).write_text(
+            text.format(**parts, extra=extra, is_old=IS_OLD, level=level, builder=builder)
+        )
         # ptxas writes the file's time into the line information.
         os.utime(folder / name, (1, 1))
         sys.modules.pop(name.removesuffix(".py"), None)
@@ -130,7 +132,7 @@ def main(folder, seed):
     os.environ["TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"] = "1"
     chance = random.Random(seed)
     parts = {name: chance.choice(values) for name, values in CHOICES.items()}
-    names = [name for name in CHOICES if not (IS_OLD and name in NEWER)]
+    names = [name for name in CHOICES if not (IS_OLD and name == "global_of_a_constexpr_function")]
     print("start", compile_program(folder, parts, ""))
     for name in chance.sample(names, len(names)):
         extra = EXTRA_LINES.get(name, "")

@@ -218,7 +218,7 @@ class Description:
         else:
             self._add_as("function", function.__name__, code)
             self._add_attributes(vars(function))
-            self._add_scope(function, chains_in_code(code))
+            self._add_scope(function, chains_in_code(code), _closure(function), function.__globals__)
 
     def _add_jit_function(self, value: Any) -> None:
         kind: type = type(value)
@@ -241,11 +241,13 @@ class Description:
         lines = (value.starting_line_number, len(getattr(value, "raw_src", ())))
         naming = value._repr if hasattr(value, "_repr") else _closure(value.repr)["repr"]
         self.add(value.src, value.__name__, value.noinline, place, lines, naming)
-        self._add_scope(function, chains_in_kernel(value.src))
+        # In older releases, a kernel does not see its closure.
+        scope = value.get_capture_scope() if hasattr(value, "get_capture_scope") else function.__globals__
+        self._add_scope(function, chains_in_kernel(value.src), scope)
 
-    def _add_scope(self, function: Any, chains: list[Chain]) -> None:
+    def _add_scope(self, function: Any, chains: list[Chain], *own_scopes: Mapping[str, object]) -> None:
         self.add(function.__defaults__, function.__kwdefaults__)
-        scopes = (_closure(function), function.__globals__, vars(builtins))
+        scopes = (*own_scopes, vars(builtins))
         # Up to Triton 3.2, an annotation decides whether a kernel may read a global.
         annotations = function.__globals__.get("__annotations__", {})
         for name, *attributes in chains:
