@@ -6,7 +6,6 @@
 
 #include "client/compilers/command.hpp"
 #include "common/base/text.hpp"
-#include "common/files/file_observer.hpp"
 
 namespace kcache::core {
 namespace {
@@ -50,8 +49,6 @@ void PrivateOutput::create(const SeenCall::Opening& opening) {
 void PrivateOutput::note_other_write(const SeenCall& call) {
   is_diverted_ = false;
   renamed_.reset();
-  if (call.opening) return;
-  if (!call.former_path.empty() || signature_of(path_).size == 0) is_always_replaced_ = true;
   if (call.former_path.empty()) return;
   if (auto draft = read_file(call.former_path)) renamed_ = std::move(*draft);
 }

@@ -20,8 +20,8 @@ class PrivateOutput {
 
   // An error says why it is not known what the run itself has written.
   Result<std::string> content() const;
-  // Returns whether the compiler puts a new file in the place even of an empty one.
-  bool is_always_replaced() const { return is_always_replaced_; }
+  // Returns whether the compiler has renamed a draft, which takes the place even of an empty file.
+  bool is_always_replaced() const { return renamed_.has_value(); }
 
  private:
   void create(const SeenCall::Opening& opening);
@@ -38,7 +38,6 @@ class PrivateOutput {
   bool may_divert_ = true;
   // This is a draft that the compiler has renamed to the path.
   std::optional<std::string> renamed_;
-  bool is_always_replaced_ = false;
   Result<> outcome_;
 };
 
