@@ -1,7 +1,10 @@
 #include "common/files/file_observer.hpp"
 
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
@@ -10,6 +13,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <ctime>
 
 #include "common/os/descriptor.hpp"
 #include "common/os/linux_interfaces.hpp"
@@ -97,6 +101,31 @@ bool read_whole(int file, uint64_t size, std::string& content) {
   return read_to_end(file, content);
 }
 
+std::string utc_offset() {
+  // Like the compiler's ctime(), this notices a TZ that the program has changed.
+  tzset();
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  localtime_r(&now, &parts);
+  return std::to_string(parts.tm_gmtoff);
+}
+
+// A write through a shared mapping changes a file's times only if the page is clean. This makes all of them
+// clean. Unlike fdatasync() it does not flush the disk's cache, and so costs nothing for a clean file.
+void write_back(int file, uint64_t file_system) {
+  if (file_system != OVERLAYFS_SUPER_MAGIC) {
+    sync_file_range(file, 0, 0,
+                    SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+    return;
+  }
+  // An overlay has no pages of its own. It passes only these two calls on to the file below it, and some file
+  // systems lack the first.
+  fiemap extents{};
+  extents.fm_length = 1;
+  extents.fm_flags = FIEMAP_FLAG_SYNC;
+  if (ioctl(file, FS_IOC_FIEMAP, &extents) != 0) fdatasync(file);
+}
+
 }  // namespace
 
 bool is_unsettled(const FileSignature& signature, uint64_t file_system, uint64_t now_ns) {
@@ -136,6 +165,7 @@ FileObserver::FileObserver(uint64_t max_file_bytes)
       now_ns_(std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()) {}
 
 Observation FileObserver::observe(std::string_view path, bool want_digest) {
+  if (path == utc_offset_path) return {FileKind::unsettled, {}, content_digest(utc_offset())};
   for (const std::string& directory : absent_directories_) {
     if (path.starts_with(directory)) return {FileKind::absent, {}, {}};
   }
@@ -156,6 +186,7 @@ Observation FileObserver::observe(std::string_view path, bool want_digest) {
 }
 
 FileAnswer FileObserver::read(std::string_view path) {
+  if (path == utc_offset_path) return {FileKind::unsettled, {}, utc_offset(), 0, ""};
   FileAnswer answer;
   Observation seen = stat_path(path);
   if (seen.kind == FileKind::regular) {
@@ -181,14 +212,17 @@ Observation FileObserver::stat_path(std::string_view path) {
 }
 
 bool FileObserver::unsettled(const char* path, const FileSignature& signature) {
-  for (const auto& [device, file_system] : file_system_of_device_) {
-    if (device == signature.device) return is_unsettled(signature, file_system, now_ns_);
+  const std::optional<uint64_t> file_system = file_system_at(path, signature.device);
+  return !file_system || is_unsettled(signature, *file_system, now_ns_);
+}
+
+std::optional<uint64_t> FileObserver::file_system_at(const char* path, uint64_t device) {
+  for (const auto& [known, file_system] : file_system_of_device_) {
+    if (known == device) return file_system;
   }
   struct statfs status {};
-  if (statfs(path, &status) != 0) return true;
-  const auto file_system = static_cast<uint32_t>(status.f_type);
-  file_system_of_device_.emplace_back(signature.device, file_system);
-  return is_unsettled(signature, file_system, now_ns_);
+  if (statfs(path, &status) != 0) return std::nullopt;
+  return file_system_of_device_.emplace_back(device, static_cast<uint32_t>(status.f_type)).second;
 }
 
 // Returns the length of the shortest directory of an absent path that is absent too, or zero if there is
@@ -218,13 +252,14 @@ Observation FileObserver::open_and_consume(const char* path, Consume consume) {
   error_number_ = errno;
   if (seen.kind != FileKind::regular) return seen;
   if (seen.signature.size > max_file_bytes_) return {FileKind::too_large, {}, {}};
+  const bool is_settled = !unsettled(path, seen.signature);
+  if (is_settled) write_back(file.get(), file_system_at(path, seen.signature.device).value_or(0));
   if (!consume(file.get(), seen)) {
     error_number_ = errno;
     return {};
   }
   const bool changed = describe(file.get(), "", AT_EMPTY_PATH).signature != seen.signature;
-  const bool may_change_unseen = changed || unsettled(path, seen.signature);
-  seen.kind = may_change_unseen ? FileKind::unsettled : FileKind::hashed;
+  seen.kind = is_settled && !changed ? FileKind::hashed : FileKind::unsettled;
   return seen;
 }
 

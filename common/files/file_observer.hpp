@@ -11,6 +11,10 @@
 
 namespace kcache::core {
 
+// A FileObserver finds a file at this path, which has the seconds by which this process's time zone is ahead
+// of UTC.
+inline constexpr std::string_view utc_offset_path = "/.kcache-utc-offset";
+
 // Returns whether a file is unsettled, which means that it could change after `now_ns` and keep this
 // signature. `file_system` is the f_type of statfs().
 bool is_unsettled(const FileSignature& signature, uint64_t file_system, uint64_t now_ns);
@@ -45,6 +49,7 @@ class FileObserver {
  private:
   Observation stat_path(std::string_view path);
   bool unsettled(const char* path, const FileSignature& signature);
+  std::optional<uint64_t> file_system_at(const char* path, uint64_t device);
   size_t absent_prefix(std::string_view path);
   template <typename Consume>
   Observation open_and_consume(const char* path, Consume consume);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "common/base/text.hpp"
+#include "common/files/name_probes.hpp"
 
 namespace kcache::core {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 constexpr std::string_view padding = "/_/_/_/_";
 constexpr int padding_depth = padding.size() / 2;
 constexpr size_t shortest_digest = 32;
-constexpr const char* hidden_digest = ".kcache-digest";
+constexpr std::string_view hidden_digest = ".kcache-digest";
 constexpr const char* hidden_digest_in_symbols = "__kcache_digest";
 
 std::string with_slash(std::string_view directory) {
@@ -46,6 +47,13 @@ bool PathMap::is_in_padding(std::string_view path) {
   return !path.starts_with(padding) || !path.substr(padding.size()).starts_with('/');
 }
 
+std::string_view PathMap::stand_in_of(std::string_view path) {
+  if (!path.starts_with(stand_in_prefix) || is_in_padding(path)) return {};
+  const size_t end = path.find('/', stand_in_prefix.size()) + padding.size() + 1;
+  const bool has_hidden_name = path.substr(end).starts_with(hidden_digest);
+  return path.substr(0, end + (has_hidden_name ? hidden_digest.size() : 0));
+}
+
 std::string PathMap::hide(std::string_view label, std::string_view directory) {
   std::string stand_in = std::string(stand_in_prefix).append(label).append(padding);
   roots_.push_back({stand_in + '/', with_slash(directory)});
@@ -67,8 +75,8 @@ std::string PathMap::hide_program(std::string_view path, HiddenName hidden) {
     return program_;
   }
   // root_of() takes the first root that matches, so the hidden name goes before its folder.
-  roots_.insert(roots_.end() - 1, {folder + hidden_digest, std::string(path.substr(0, end))});
-  program_ = folder + hidden_digest + std::string(path.substr(end));
+  roots_.insert(roots_.end() - 1, {folder + std::string(hidden_digest), std::string(path.substr(0, end))});
+  program_ = folder + std::string(hidden_digest).append(path.substr(end));
   return program_;
 }
 
@@ -99,7 +107,8 @@ PathList PathMap::to_real(const PathList& paths) const {
     if (const Root* root = root_of(path)) {
       real.add(root->real, path.substr(root->seen.size()));
     } else {
-      real.add(path);
+      // The client's answer for a name probe is not used, so it is sent nothing that another user has chosen.
+      real.add(is_name_probe(path) ? name_probe_prefix : path);
     }
   }
   return real;
@@ -152,6 +161,7 @@ std::string PathMap::restore_in(std::string_view log) const {
 
 bool PathMap::is_inside(std::string_view path) const {
   if (!path.starts_with('/')) return levels_up(path) == 0;
+  if (is_name_probe(path)) return true;
   return std::any_of(roots_.begin(), roots_.end(), [&](const Root& root) {
     return path.starts_with(root.seen) && levels_up(path.substr(root.seen.size())) == 0;
   });

@@ -27,6 +27,9 @@ class PathMap {
   // directory, when it resolves ".." as text.
   static bool is_in_padding(std::string_view path);
 
+  // Returns the start of the path that stands for something else, or an empty view.
+  static std::string_view stand_in_of(std::string_view path);
+
   // Returns the stand-in for `directory`. An empty one is the working directory.
   std::string hide(std::string_view label, std::string_view directory);
 
@@ -41,6 +44,11 @@ class PathMap {
   // NVRTC puts the program's file name into internal symbols, which is what keeps those of two programs
   // apart. Returns whether the text has a symbol with the stand-in for a hidden name.
   static bool has_symbol_of_hidden_name(std::string_view text);
+
+  // After this, __FILE__ gives the real folder, although the compiler sees a stand-in: see name_probes.hpp.
+  void put_real_names_in_code() { has_real_names_in_code_ = true; }
+  bool has_real_names_in_code() const { return has_real_names_in_code_; }
+  bool hides_program() const { return !program_.empty(); }
 
   // Adds a directory that the compiler sees by its real name.
   void show(std::string_view directory);
@@ -93,6 +101,7 @@ class PathMap {
   std::vector<Root> roots_;
   bool hides_working_directory_ = false;
   bool hides_file_name_ = false;
+  bool has_real_names_in_code_ = false;
   // If the program is hidden, these are its stand-in, and its real name from the last slash on.
   std::string program_;
   std::string program_ending_;

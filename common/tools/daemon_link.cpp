@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 
 namespace kcache::core {
@@ -34,6 +35,16 @@ namespace {
 }
 
 }  // namespace
+
+std::optional<std::string> read_through_daemon(const std::string& path) {
+  FILE* stream = std::fopen(path.c_str(), "r");
+  if (stream == nullptr) return std::nullopt;
+  std::string content;
+  for (int letter = std::getc(stream); letter != EOF; letter = std::getc(stream))
+    content += static_cast<char>(letter);
+  std::fclose(stream);
+  return content;
+}
 
 void decline(std::string_view reason, std::string_view detail) {
   end_with_text(FrameType::declined, reason, detail);

@@ -18,6 +18,9 @@ std::string receive_from_daemon(FrameType expected);
 template <typename T>
 T receive_record(FrameType expected);
 
+// Reads a file as the compiler would, which makes a probe. Returns nothing if there is none.
+std::optional<std::string> read_through_daemon(const std::string& path);
+
 // These end the worker. They allocate nothing, so they can be called from anywhere.
 [[noreturn]] void decline(std::string_view reason, std::string_view detail = {});
 [[noreturn]] void report_out_of_memory();

@@ -56,6 +56,9 @@ struct InputSummary {
   std::vector<std::pair<std::string, Digest>> parts;
 };
 
+// Says which of a compile's files may have had a stand-in in their names, where the code must have real ones.
+enum class HiddenFiles { none, program, any };
+
 // Loads the caller's own toolkit and lends it to the function. Returns false if it cannot be loaded, and
 // otherwise what the function returns.
 using WithCompiler = std::function<bool(const std::function<bool(const Compiler&)>&)>;
@@ -134,6 +137,17 @@ class Tool {
   virtual bool likely_shows_name(const Request& request) const;
   // Returns whether an output that was made under the real file name has such symbols, or may have.
   virtual bool shows_real_name(const CompileOutput& output) const;
+
+  // --- Outputs that must not be served ---
+
+  // Returns whether a stand-in for a folder can be seen in the code.
+  virtual bool shows_stand_in(const CompileOutput& /*output*/) const { return false; }
+  // Returns whether an earlier release could have stored a wrong output for this request, with no sign of
+  // that in the output. The answer must be the same with and without the contents that can come by digest.
+  virtual bool may_be_faulty(const Request& /*request*/, const CompileOutput& /*output*/,
+                             HiddenFiles /*hidden*/) const {
+    return false;
+  }
 
   // --- Snapshots ---
 

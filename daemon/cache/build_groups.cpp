@@ -27,11 +27,8 @@ size_t BuildGroups::waiters() const {
   for (const auto& [request, known] : groups_) {
     const auto group = known.lock();
     if (!group) continue;
-    if (group->builder != nullptr) {
-      count += group->listeners.size() - 1;
-    } else if (group->awaits_takeover) {
-      count += group->listeners.size();
-    }
+    if (!group->builders.empty() || group->awaits_takeover)
+      count += group->listeners.size() - group->builders.size();
   }
   return count;
 }

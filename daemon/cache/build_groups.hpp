@@ -1,10 +1,12 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <unordered_map>
 
 #include "daemon/base/task_threads.hpp"
 #include "daemon/cluster/shared_tier.hpp"
+#include "daemon/compile/variant.hpp"
 
 namespace kcache::core {
 
@@ -14,8 +16,13 @@ struct BuildGroup {
   // A listener is given the entry that has just been supplied, or null if something else may have changed.
   using Listener = std::function<void(const std::shared_ptr<const Entry>&)>;
 
-  // This is the member whose client has the lease, or null.
-  const LeaseHolder* builder = nullptr;
+  struct Builder {
+    const LeaseHolder& holder;
+    const Variant& variant;
+  };
+
+  // These are the members whose clients have a lease, by the number of that lease.
+  std::map<uint64_t, Builder> builders;
   // This is true from when a builder leaves until the members are next notified. Meanwhile a newcomer waits,
   // so that it does not take the lease ahead of them.
   bool awaits_takeover = false;

@@ -6,6 +6,12 @@
 #include "daemon/compile/provenance.hpp"
 
 namespace kcache::core {
+namespace {
+
+// A build that fails for everyone must not be tried by one client after another.
+constexpr int max_awaited_leases = 2;
+
+}  // namespace
 
 BuildLookup::BuildLookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
     : OpenLookup(caller, id),
@@ -38,8 +44,10 @@ Result<> BuildLookup::start(const BuildRequest& request) {
 BuildLookup::Step BuildLookup::next_step() const {
   // Other clients, whose files differ, could keep supplying under the same key for ever.
   constexpr int max_searches = 8;
-  if (supplies_seen_ != group_->supplies && store_searches_ < max_searches) return Step::search_store;
-  if (should_wait()) return Step::wait_for_builder;
+  // The last searches are kept for the result of the builder that this one waits for.
+  const int allowed_searches = is_building(awaited_lease_) ? max_searches - max_awaited_leases : max_searches;
+  if (supplies_seen_ != group_->supplies && store_searches_ < allowed_searches) return Step::search_store;
+  if (lease_to_await()) return Step::wait_for_builder;
   if (!is_done_with_cluster_ && cluster_turn_.wants_search()) return Step::search_cluster;
   return Step::build;
 }
@@ -51,22 +59,35 @@ void BuildLookup::advance() {
       ++store_searches_;
       supplies_seen_ = group_->supplies;
       return search(services_.store, [this] { advance(); });
-    case Step::wait_for_builder:
-      if (!first_awaited_lease_) first_awaited_lease_ = group_->leases;
-      wait_ = Wait::for_builder;
-      return;
+    case Step::wait_for_builder: return wait_for_builder();
     case Step::search_cluster: return search(*services_.cluster, [this] { after_cluster_miss(); });
     case Step::build: return build();
   }
 }
 
-bool BuildLookup::should_wait() const {
-  // A build that fails for everyone must not be tried by one client after another.
-  constexpr uint64_t max_awaited_leases = 2;
-  if (request_.never_waits || has_waited_too_long()) return false;
-  if (first_awaited_lease_ && group_->leases - *first_awaited_lease_ >= max_awaited_leases) return false;
-  if (group_->builder == nullptr) return group_->awaits_takeover;
-  return group_->builder->is_live(services_.clock.now(), services_.settings.stall_timeout);
+bool BuildLookup::is_building(uint64_t lease) const {
+  const auto builder = group_->builders.find(lease);
+  return builder != group_->builders.end() &&
+         builder->second.holder.is_live(services_.clock.now(), services_.settings.stall_timeout);
+}
+
+// Returns nothing if there is no reason to wait.
+std::optional<uint64_t> BuildLookup::lease_to_await() const {
+  if (request_.never_waits || has_waited_too_long()) return std::nullopt;
+  if (is_building(awaited_lease_)) return awaited_lease_;
+  if (leases_awaited_ == max_awaited_leases) return std::nullopt;
+  for (const auto& [lease, builder] : group_->builders) {
+    if (!builder.variant.differs_from(variant_) && is_building(lease)) return lease;
+  }
+  if (group_->awaits_takeover) return awaited_lease_;
+  return std::nullopt;
+}
+
+void BuildLookup::wait_for_builder() {
+  const uint64_t lease = lease_to_await().value_or(awaited_lease_);
+  if (std::exchange(awaited_lease_, lease) != lease) ++leases_awaited_;
+  has_waited_ = true;
+  wait_ = Wait::for_builder;
 }
 
 bool BuildLookup::has_waited_too_long() const {
@@ -87,6 +108,7 @@ void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied)
 }
 
 void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
+  last_search_ = {};
   tier.get_lists(request_.key, [self = shared_from_this(), &tier,
                                 on_miss = std::move(on_miss)](const auto& lists) {
     if (self->has_ended()) return;
@@ -97,7 +119,10 @@ void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
 // The members of a scope trust each other, so unlike EntrySearch this tries the lists of every user.
 void BuildLookup::try_list(Tier& tier, const std::shared_ptr<ListObserver>& observer, size_t index,
                            const std::function<void()>& on_miss) {
-  if (index == observer->lists().size()) return on_miss();
+  if (index == observer->lists().size()) {
+    variant_.note_all(last_search_);
+    return on_miss();
+  }
   observer->observe(
       PathMap(), observer->lists()[index],
       [self = shared_from_this(), &tier, observer, index, on_miss](const auto& observations) {
@@ -106,13 +131,14 @@ void BuildLookup::try_list(Tier& tier, const std::shared_ptr<ListObserver>& obse
         tier.get_result(key, [self, &tier, observer, index, on_miss, key](const Tier::Found& found) {
           if (self->has_ended()) return;
           if (found.output && self->refresh_.accepts(key, found)) return self->on_hit(key, found);
+          self->last_search_.note(observer->lists()[index].key, key);
           self->try_list(tier, observer, index + 1, on_miss);
         });
       });
 }
 
 void BuildLookup::on_hit(const Digest& key, const Tier::Found& found) {
-  if (!found.entry) return answer(key, found.output, first_awaited_lease_ ? Served::joined : Served::hit);
+  if (!found.entry) return answer(key, found.output, has_waited_ ? Served::joined : Served::hit);
   const auto on_copied = [self = shared_from_this()](const LocalTier::Stored& stored) {
     if (self->has_ended()) return;
     ++self->services_.counters.cluster_hits;
@@ -128,14 +154,15 @@ void BuildLookup::after_cluster_miss() {
     return advance();
   }
   wait_ = Wait::for_cluster;
-  cluster_turn_.after_miss(request_.key, [self = shared_from_this()] { self->advance(); });
+  cluster_turn_.after_miss(last_search_.lease_key(request_.key),
+                           [self = shared_from_this()] { self->advance(); });
 }
 
 void BuildLookup::build() {
   // This comes first, because a build that fails now shows that the old entry must not be served again.
   refresh_.remove_old();
-  group_->builder = &cluster_turn_;
-  ++group_->leases;
+  own_lease_ = ++group_->leases;
+  group_->builders.emplace(own_lease_, BuildGroup::Builder{cluster_turn_, variant_});
   const Settings& settings = services_.settings;
   // A client may miss a few signs of life before it counts as stalled.
   const auto period = std::max(settings.stall_timeout / 6, std::chrono::milliseconds(1));
@@ -198,8 +225,7 @@ void BuildLookup::stop_work() {
   const auto group = std::exchange(group_, nullptr);
   if (!group) return;
   group->listeners.erase(listener_);
-  if (group->builder != &cluster_turn_) return;
-  group->builder = nullptr;
+  if (group->builders.erase(own_lease_) == 0) return;
   // The waiters notice at the next tick. Telling them now would go through all of them for each builder that
   // leaves.
   group->awaits_takeover = !group->listeners.empty();

@@ -46,7 +46,9 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
 
   Step next_step() const;
   void advance();
-  bool should_wait() const;
+  bool is_building(uint64_t lease) const;
+  std::optional<uint64_t> lease_to_await() const;
+  void wait_for_builder();
   bool has_waited_too_long() const;
   void on_group_changed(const std::shared_ptr<const Entry>& supplied);
 
@@ -78,9 +80,16 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   std::shared_ptr<BuildGroup> group_;
   std::list<BuildGroup::Listener>::iterator listener_;
   Wait wait_ = Wait::none;
-  // These are the group's counts at the last search of the store, and at the first wait.
+  // This is the group's count at the last search of the store.
   std::optional<uint64_t> supplies_seen_;
-  std::optional<uint64_t> first_awaited_lease_;
+  // The first is from all searches, and the second from the latest alone.
+  Variant variant_;
+  Variant last_search_;
+  // These are numbers of the group's leases, or zero.
+  uint64_t own_lease_ = 0;
+  uint64_t awaited_lease_ = 0;
+  int leases_awaited_ = 0;
+  bool has_waited_ = false;
   int store_searches_ = 0;
   bool is_done_with_cluster_ = false;
 };

@@ -2,7 +2,30 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
+#include "common/files/name_probes.hpp"
+
 namespace kcache::core {
+namespace {
+
+using OnObserved = std::function<void(const std::vector<Observation>&)>;
+
+// Returns a callback that first puts the daemon's own answers to name probes among the client's.
+OnObserved with_names(const PathMap& map, const PathList& paths, OnObserved then) {
+  if (!contains(paths.packed(), name_probe_prefix)) return then;
+  std::vector<std::pair<size_t, Observation>> names;
+  size_t index = 0;
+  for (const std::string_view path : paths) {
+    if (is_name_probe(path)) names.emplace_back(index, observe_name(path, map));
+    ++index;
+  }
+  return [names = std::move(names), then = std::move(then)](std::vector<Observation> observations) {
+    for (const auto& [place, seen] : names) observations[place] = seen;
+    then(observations);
+  };
+}
+
+}  // namespace
 
 void ClientQuestions::ask_for_contents() {
   resend_.contents = true;
@@ -17,7 +40,7 @@ void ClientQuestions::ask_for_toolkit_digests() {
 void ClientQuestions::observe(const PathMap& map, const PathList& paths,
                               std::function<void(const Observations&)> then) {
   if (paths.empty()) return then({});
-  on_observed_ = std::move(then);
+  on_observed_ = with_names(map, paths, std::move(then));
   // The paths are in the round, in the question and in its encoding. Each gets an observation.
   const auto count = static_cast<uint64_t>(std::ranges::count(paths.packed(), '\0'));
   if (!hold(Holding::question, 3 * map.real_size(paths) + count * sizeof(Observation))) {

@@ -63,6 +63,8 @@ void EntrySearch::on_observed(const std::vector<Observation>& observations) {
   // If the request's own compile probes the same, it is declined when that ends.
   if (plan.paths.namesake_in(list.paths, seen.outcomes())) return try_next_list();
   batch_.push_back(result_key(searched().key, list.key, seen.outcomes()));
+  batch_lists_.push_back(&list);
+  if (!alternative_) variant_.note(list.key, batch_.back());
   batch_bytes_ += list.paths.packed().size();
   if (batch_.size() <= keys_tried_ && batch_bytes_ < max_batch_bytes) return try_next_list();
   try_batch();
@@ -76,14 +78,15 @@ void EntrySearch::try_batch() {
 
 void EntrySearch::try_batch_after(size_t missing) {
   batch_.erase(batch_.begin(), batch_.begin() + static_cast<ptrdiff_t>(missing));
+  batch_lists_.erase(batch_lists_.begin(), batch_lists_.begin() + static_cast<ptrdiff_t>(missing));
   keys_tried_ += missing;
   if (batch_.empty()) return try_next_list();
   tier_.get_result(batch_.front(), callback(&EntrySearch::on_result));
 }
 
 void EntrySearch::on_result(const Tier::Found& found) {
-  // Release 0.1.0 stored results whose symbols have the stand-in for a name.
-  if (!found.output || searched().needs_real_file_name(*found.output)) return try_batch_after(1);
+  if (!found.output || !searched().may_be_served(*found.output, batch_lists_.front()->paths))
+    return try_batch_after(1);
   const Digest key = batch_.front();
   const Hit hit{searched(), key, found};
   done_(&hit);

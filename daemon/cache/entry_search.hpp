@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/cache/list_observer.hpp"
+#include "daemon/compile/variant.hpp"
 
 namespace kcache::core {
 
@@ -25,6 +26,8 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
       : tier_(tier), resolved_(resolved), questions_(questions), done_(std::move(done)) {}
 
   void start() { get_lists(); }
+  // Returns what the client has shown for the lists of the request's own key.
+  const Variant& variant() const { return variant_; }
 
  private:
   // Returns a callback that calls `method`, unless the search has been dropped by then.
@@ -50,6 +53,7 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   // These are made only when the request's own key has missed.
   std::vector<ResolvedRequest> alternatives_;
   std::optional<size_t> alternative_;
+  Variant variant_;
   std::optional<ListObserver> observer_;
   // The search goes through the lists twice, and this counts its steps.
   size_t steps_ = 0;
@@ -59,6 +63,7 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   uint64_t shared_bytes_ = 0;
   // Result keys are tried in batches that double in size, starting with one key.
   std::vector<Digest> batch_;
+  std::vector<const ProbeList*> batch_lists_;
   uint64_t batch_bytes_ = 0;
   size_t keys_tried_ = 0;
 };

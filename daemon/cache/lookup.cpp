@@ -1,5 +1,6 @@
 #include "daemon/cache/lookup.hpp"
 
+#include "common/request/keys.hpp"
 #include "common/tools/validation.hpp"
 #include "daemon/cache/output_difference.hpp"
 
@@ -27,6 +28,7 @@ Lookup::Step Lookup::next_step() const {
   if (cluster_turn_.wants_search() && !resolved_.request->is_check) return Step::search_cluster;
   if (!resolved_.tool().has_contents(*resolved_.request)) return Step::ask_for_contents;
   if (resolved_.likely_needs_real_file_name()) return Step::show_file_name;
+  if (!has_checked_refusal_ && services_.compilations.find_refusal(resolved_)) return Step::check_refusal;
   if (!attempts_.is_ready()) return Step::find_snapshot;
   return Step::compile;
 }
@@ -43,6 +45,7 @@ void Lookup::advance() {
     case Step::search_cluster: return search_cluster();
     case Step::ask_for_contents: return questions_.ask_for_contents();
     case Step::show_file_name: return show_file_name();
+    case Step::check_refusal: return check_refusal();
     case Step::find_snapshot: return attempts_.find_snapshot(resolved_, then_advance());
     case Step::compile: return compile();
   }
@@ -95,6 +98,7 @@ void Lookup::set_resolved(ResolvedRequest resolved) {
   if (resolved.key != resolved_.key) {
     attempts_.reset();
     cluster_turn_.reset();
+    variant_ = {};
   }
   resolved_ = std::move(resolved);
   store_count_ = services_.compilations.store_count(resolved_.key);
@@ -121,7 +125,8 @@ void Lookup::search_store() {
 
 void Lookup::search_cluster() {
   search(*services_.cluster, [this] {
-    if (!refresh_.is_on()) return cluster_turn_.after_miss(resolved_.key, then_advance());
+    if (!refresh_.is_on())
+      return cluster_turn_.after_miss(search_->variant().lease_key(resolved_.key), then_advance());
     cluster_turn_.give_up();
     advance();
   });
@@ -129,7 +134,10 @@ void Lookup::search_cluster() {
 
 void Lookup::search(Tier& tier, std::function<void()> on_miss) {
   auto done = [self = shared_from_this(), on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
-    if (hit == nullptr) return on_miss();
+    if (hit == nullptr) {
+      self->variant_.note_all(self->search_->variant());
+      return on_miss();
+    }
     if (self->refresh_.accepts(hit->key, hit->found)) return self->on_hit(*hit);
     if (hit->resolved.driver != self->resolved_.driver) self->set_resolved(hit->resolved);
     on_miss();
@@ -167,22 +175,36 @@ void Lookup::get_compiler() {
 
 // Another user whose client has been slow once may have more such clients waiting.
 std::shared_ptr<Compilation> Lookup::find_compilation() const {
-  return services_.compilations.find(resolved_, left_, /*only_own_user=*/slow_leaders_ > 0);
+  return services_.compilations.find(resolved_, variant_, left_, /*only_own_user=*/slow_leaders_ > 0);
 }
 
 void Lookup::join() {
   joined_at_ = services_.clock.now();
   compilation_ = find_compilation();
   compilation_->join(shared_from_this());
-  waiter_.emplace(*compilation_, resolved_, questions_);
+  waiter_.emplace(*compilation_, resolved_, questions_, variant_);
   follow();
+}
+
+void Lookup::check_refusal() {
+  has_checked_refusal_ = true;
+  const auto refusal = services_.compilations.find_refusal(resolved_);
+  questions_.observe(resolved_.plan.paths, refusal->probes,
+                     [this, self = shared_from_this(), refusal](const std::vector<Observation>& files) {
+                       const ProbeOutcomes seen(resolved_.plan.invocation.file_times, files);
+                       if (result_key(resolved_.key, {}, seen.outcomes()) != refusal->result)
+                         return advance();
+                       finish(refusal->error);
+                     });
 }
 
 void Lookup::compile() {
   if (const auto checked = resolved_.tool().check_contents(*resolved_.request, resolved_.plan); !checked)
     return finish(checked.error());
   joined_at_ = services_.clock.now();
-  compilation_ = services_.compilations.start(resolved_, shared_from_this(), attempts_.take_options());
+  CompileOptions options = attempts_.take_options();
+  options.variant = variant_;
+  compilation_ = services_.compilations.start(resolved_, shared_from_this(), std::move(options));
 }
 
 void Lookup::fetch(FileSource::Question question) {
@@ -204,8 +226,9 @@ void Lookup::follow() {
 
 void Lookup::take_outcome() {
   const Compilation::Outcome outcome = compilation_->outcome().value();
-  if (!outcome) return finish(outcome.error());
   const FileSource& files = compilation_->files();
+  if (!outcome && files.has_too_many_files()) services_.compilations.note_refusal(*compilation_);
+  if (!outcome) return finish(outcome.error());
   // The search for a namesake writes out the real paths.
   const uint64_t bytes = files.held_bytes() + resolved_.plan.paths.real_size(files.probes());
   if (const auto held = questions_.hold(Holding::probes, bytes); !held) return finish(held.error());
@@ -215,6 +238,9 @@ void Lookup::take_outcome() {
     leave_compilation();
     return show_file_name();
   }
+  if (resolved_.shows_stand_in(*outcome->output, files.probes()))
+    return finish(
+        Error{ErrorCode::unsupported, "the code has a stand-in for one of its folders. Use exact paths"});
   Result<Answer> answer = make_answer(resolved_, *outcome, waiter_ ? Served::joined : Served::compiled);
   if (const bool was_stored = *store_count_ != store_count_seen_; was_stored) refresh_.note_new(outcome->key);
   // This comes last, so that nobody can remove an entry which others use without paying for a new one.

@@ -57,6 +57,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
     search_cluster,
     ask_for_contents,
     show_file_name,
+    check_refusal,
     find_snapshot,
     compile
   };
@@ -77,6 +78,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void get_compiler();
   std::shared_ptr<Compilation> find_compilation() const;
   void join();
+  void check_refusal();
   void compile();
   void take_outcome();
   void leave_compilation();
@@ -111,6 +113,8 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   TimePoint joined_at_;
   // The lookup has left these because its files differ.
   CompilationTable::WeakList left_;
+  Variant variant_;
+  bool has_checked_refusal_ = false;
   int slow_leaders_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "daemon/cache/waiter.hpp"
 
+#include "common/request/keys.hpp"
+
 namespace kcache::core {
 
 void Waiter::follow(const Done& done) {
@@ -22,7 +24,13 @@ void Waiter::follow(const Done& done) {
 bool Waiter::matches(const std::vector<Observation>& observations) {
   for (const Observation& seen : observations) {
     const ProbeOutcome& leaders = compilation_.files().outcomes().at(own_outcomes_.outcomes().size());
-    if (own_outcomes_.add(seen) != leaders) return false;
+    const ProbeOutcome& own = own_outcomes_.add(seen);
+    if (own == leaders) continue;
+    auto path = compilation_.files().probes().begin();
+    for (size_t index = 1; index < own_outcomes_.outcomes().size(); ++index) ++path;
+    const Digest where = content_digest(*path);
+    variant_.note(where, result_key(resolved_.key, where, {&own, 1}));
+    return false;
   }
   return true;
 }

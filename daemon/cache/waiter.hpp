@@ -13,10 +13,13 @@ class Waiter {
   // difference. It may destroy the waiter.
   using Done = std::function<void(bool has_same_files)>;
 
-  Waiter(const Compilation& compilation, const ResolvedRequest& resolved, ClientQuestions& questions)
+  // The first file that differs is noted in `variant`.
+  Waiter(const Compilation& compilation, const ResolvedRequest& resolved, ClientQuestions& questions,
+         Variant& variant)
       : compilation_(compilation),
         resolved_(resolved),
         questions_(questions),
+        variant_(variant),
         own_outcomes_(resolved.plan.invocation.file_times) {}
 
   // Compares the probes that are new since the last call. `done` is not called if there is no verdict yet.
@@ -28,6 +31,7 @@ class Waiter {
   const Compilation& compilation_;
   const ResolvedRequest& resolved_;
   ClientQuestions& questions_;
+  Variant& variant_;
   ProbeOutcomes own_outcomes_;
   // The client has been shown this much of the compilation's packed list of probes.
   size_t shown_bytes_ = 0;

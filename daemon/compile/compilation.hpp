@@ -5,6 +5,7 @@
 #include "daemon/compile/entry_builder.hpp"
 #include "daemon/compile/file_source.hpp"
 #include "daemon/compile/snapshots.hpp"
+#include "daemon/compile/variant.hpp"
 #include "daemon/pool/job_queue.hpp"
 
 namespace kcache::core {
@@ -37,6 +38,8 @@ struct CompileOptions {
   std::vector<Observation> snapshot_files;
   // If this is set, an attempt that is still queued starts over when a longer snapshot comes.
   bool takes_new_snapshots = false;
+  // This is what the leader has shown of its files before the attempt.
+  Variant variant;
 };
 
 // One running compile, and the requests that wait for it. The first request is the leader. Its client
@@ -78,6 +81,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
 
   const ResolvedRequest& resolved() const { return resolved_; }
   const FileSource& files() const { return files_; }
+  const Variant& variant() const { return options_.variant; }
   const Timeline& timeline() const { return timeline_; }
   bool is_started() const { return started_at_.has_value(); }
   bool is_over() const { return state_ == State::over; }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/request/keys.hpp"
+
 namespace kcache::core {
 namespace {
 
@@ -31,14 +33,15 @@ std::shared_ptr<Compilation> CompilationTable::start(ResolvedRequest resolved,
   return compilation;
 }
 
-std::shared_ptr<Compilation> CompilationTable::find(const ResolvedRequest& resolved, const WeakList& left,
-                                                    bool only_own_user) const {
+std::shared_ptr<Compilation> CompilationTable::find(const ResolvedRequest& resolved, const Variant& variant,
+                                                    const WeakList& left, bool only_own_user) const {
   const auto equal = compilations_.find(resolved.key);
   if (equal == compilations_.end()) return nullptr;
   for (const auto& known : equal->second) {
     auto compilation = if_under_way(known);
     const auto is_this_one = [&](const auto& other) { return other.lock() == compilation; };
     if (!compilation || std::ranges::any_of(left, is_this_one)) continue;
+    if (compilation->variant().differs_from(variant)) continue;
     if (only_own_user && compilation->resolved().user != resolved.user) continue;
     // Waiting at the back of another user's queue would cost this user their own turn.
     if (compilation->resolved().user == resolved.user || compilation->is_started() ||
@@ -53,6 +56,34 @@ std::shared_ptr<uint64_t> CompilationTable::store_count(const Digest& request) {
   auto count = known.lock();
   if (!count) known = count = std::make_shared<uint64_t>(0);
   return count;
+}
+
+void CompilationTable::note_refusal(const Compilation& compilation) {
+  const ResolvedRequest& resolved = compilation.resolved();
+  const FileSource& files = compilation.files();
+  std::erase(refusals_, find_refusal(resolved));
+  refusals_.push_front(std::make_shared<const Refusal>(
+      Refusal{resolved.user, resolved.key, services_.settings.max_files, files.probes(),
+              result_key(resolved.key, {}, files.outcomes()), compilation.outcome().value().error()}));
+  constexpr size_t max_refusals = 64;
+  constexpr uint64_t max_bytes = 16 * mebibyte;
+  uint64_t bytes = 0;
+  size_t kept = 0;
+  for (; kept < std::min(refusals_.size(), max_refusals); ++kept) {
+    bytes += refusals_[kept]->probes.packed().size();
+    if (bytes > max_bytes) break;
+  }
+  refusals_.resize(kept);
+}
+
+std::shared_ptr<const CompilationTable::Refusal> CompilationTable::find_refusal(
+    const ResolvedRequest& resolved) const {
+  for (const auto& refusal : refusals_) {
+    if (refusal->user == resolved.user && refusal->request == resolved.key &&
+        refusal->max_files == services_.settings.max_files)
+      return refusal;
+  }
+  return nullptr;
 }
 
 void CompilationTable::on_snapshot(const Snapshot& snapshot) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "daemon/compile/compilation.hpp"
 
 namespace kcache::core {
@@ -10,17 +12,32 @@ class CompilationTable {
  public:
   using WeakList = std::vector<std::weak_ptr<Compilation>>;
 
+  // A request is refused again if the same probes give the same result key.
+  struct Refusal {
+    uid_t user = 0;
+    Digest request;
+    uint32_t max_files = 0;
+    PathList probes;
+    Digest result;
+    Error error;
+  };
+
   explicit CompilationTable(const Compilation::Services& services) : services_(services) {}
 
   std::shared_ptr<Compilation> start(ResolvedRequest resolved, std::shared_ptr<Participant> leader,
                                      CompileOptions options);
   // Returns one that the request can wait for, other than those in `left`, or else null.
-  std::shared_ptr<Compilation> find(const ResolvedRequest& resolved, const WeakList& left,
-                                    bool only_own_user) const;
+  std::shared_ptr<Compilation> find(const ResolvedRequest& resolved, const Variant& variant,
+                                    const WeakList& left, bool only_own_user) const;
 
   // Returns a count that rises with each entry which a compilation stores under the request key. A lookup
   // that sees it move may have missed one. The count is kept for as long as anyone holds it.
   std::shared_ptr<uint64_t> store_count(const Digest& request);
+
+  // Remembers a compile that has read more than max-files, so that the next one need not read them all again.
+  void note_refusal(const Compilation& compilation);
+  // Returns the latest for this user and request key under the present limit, or null.
+  std::shared_ptr<const Refusal> find_refusal(const ResolvedRequest& resolved) const;
 
   // Compilations that are still queued start over, to use the new snapshot.
   void on_snapshot(const Snapshot& snapshot);
@@ -33,6 +50,8 @@ class CompilationTable {
 
   const Compilation::Services services_;
   std::unordered_map<Digest, std::weak_ptr<uint64_t>, DigestHash> store_counts_;
+  // The newest is first.
+  std::deque<std::shared_ptr<const Refusal>> refusals_;
   // Each list has the oldest first.
   std::unordered_map<Digest, WeakList, DigestHash> compilations_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
+#include "common/files/name_probes.hpp"
 #include "common/tools/snapshot_rules.hpp"
 
 namespace kcache::core {
@@ -68,6 +69,15 @@ Result<> FileSource::note_passed(const PathList& paths) {
 Result<> FileSource::note_wanted(std::string path) {
   if (wanted_ || path.empty()) return Error{ErrorCode::unsupported, "the worker asked out of turn"};
   if (auto faithful = check_faithful(resolved_.plan.paths, path); !faithful) return faithful;
+  if (is_name_probe(path)) {
+    const Observation seen = observe_name(path, resolved_.plan.paths);
+    arrived_ = Fetched{{seen.kind, seen.signature, name_at(path, resolved_.plan.paths), 0, ""}, seen};
+  }
+  // Most sources have few includes of their own, and a guess from them would only take time.
+  constexpr uint32_t many_waits = 64;
+  if (const SnapshotRules* rules = resolved_.tool().snapshot_rules();
+      ++waits_ == many_waits && rules != nullptr)
+    prefetcher_.learn_from_source(resolved_.plan.invocation.name, rules->text(*resolved_.request));
   wanted_ = std::move(path);
   wanted_since_ = clock_.now();
   return {};
@@ -157,8 +167,6 @@ Result<> FileSource::add_probe(std::string_view path, const Offer& offer, TimePo
   if (auto faithful = check_faithful(paths, path); !faithful) return faithful;
   if (kind == FileKind::too_large || offer.bytes > settings_.max_file_size)
     return over_limit("the file " + in_quotes(paths.to_real(path)), settings_, &Settings::max_file_size);
-  if (is_regular(kind) && ++regular_files_ > settings_.max_files)
-    return over_limit("the number of files that the compile reads", settings_, &Settings::max_files);
 
   held_bytes_ += bytes_per_probe + 2 * path.size();
   if (resolved_.request->trace) {
@@ -170,6 +178,9 @@ Result<> FileSource::add_probe(std::string_view path, const Offer& offer, TimePo
   probes_.add(path);
   outcomes_.add(offer.seen);
   identities_.push_back(identity_of(offer.seen));
+  if (is_regular(kind)) ++regular_files_;
+  if (has_too_many_files())
+    return over_limit("the number of files that the compile reads", settings_, &Settings::max_files);
   return {};
 }
 

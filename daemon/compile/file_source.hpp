@@ -51,6 +51,7 @@ class FileSource {
 
   // Returns about how much memory it holds for the probes.
   uint64_t held_bytes() const { return held_bytes_; }
+  bool has_too_many_files() const { return regular_files_ > settings_.max_files; }
   const PathList& probes() const { return probes_; }
   const std::vector<ProbeOutcome>& outcomes() const { return outcomes_.outcomes(); }
   // This has the fetches, if the request is traced.
@@ -92,6 +93,7 @@ class FileSource {
   std::optional<std::string> wanted_;
   std::optional<Fetched> arrived_;
   TimePoint wanted_since_;
+  uint32_t waits_ = 0;
   Duration waited_{};
   Timeline timeline_;
 };

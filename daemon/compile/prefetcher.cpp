@@ -12,7 +12,6 @@ namespace {
 // number of include folders, as most paths are then absent.
 constexpr size_t least_batch_paths = 32;
 constexpr size_t max_batch_paths = 1024;
-constexpr size_t max_includes_per_file = 1024;
 constexpr size_t max_paths = 65'536;
 constexpr uint64_t max_unused_bytes = 16 * mebibyte;
 // With more include folders than this, a name is tried in all of them at once.
@@ -31,20 +30,29 @@ void Prefetcher::learn_from_wanted(const std::string& path, const FileAnswer& fi
   }
 }
 
-// Makes guesses from a file's #include lines.
+void Prefetcher::learn_from_source(const std::string& name, std::string_view text) {
+  std::ranges::move(guesses_from(name, text), std::back_inserter(queue_));
+}
+
 void Prefetcher::learn(const std::string& path, const FileAnswer& file) {
   answered_[path] = is_regular(file.kind);
-  if (refused_ || seen_includes_.size() >= max_paths) return;
-  const std::vector<IncludeLine> lines =
-      include_lines(std::string_view(file.content).substr(0, max_guessed_text_bytes), max_includes_per_file);
-  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
-    const std::string name(line->name);
-    const std::string beside = line->quoted ? path.substr(0, path.rfind('/') + 1) + name : "";
+  std::vector<Guess> guesses = guesses_from(path, file.content);
+  std::move(guesses.rbegin(), guesses.rend(), std::front_inserter(queue_));
+}
+
+// Returns a guess for each of a file's #include lines that has not been seen before.
+std::vector<Prefetcher::Guess> Prefetcher::guesses_from(const std::string& path, std::string_view text) {
+  std::vector<Guess> guesses;
+  if (refused_ || seen_includes_.size() >= max_paths) return guesses;
+  const size_t max_lines = max_paths - seen_includes_.size();
+  for (const IncludeLine& line : include_lines(text.substr(0, max_guessed_text_bytes), max_lines)) {
+    const std::string name(line.name);
+    const std::string beside = line.quoted ? path.substr(0, path.rfind('/') + 1) + name : "";
     if (name.starts_with('/')) continue;
-    const bool is_new = seen_includes_.insert(line->quoted ? beside : name).second;
-    if (!is_new) continue;
-    queue_.push_front({beside, name, 0});
+    const bool is_new = seen_includes_.insert(line.quoted ? beside : name).second;
+    if (is_new) guesses.push_back({beside, name, 0});
   }
+  return guesses;
 }
 
 // Only the last of the new guesses leads on to further folders.

@@ -39,6 +39,8 @@ class Prefetcher {
 
   // Call this for a path that the compiler has asked for before it was guessed.
   void learn_from_wanted(const std::string& path, const FileAnswer& file);
+  // Makes guesses from the program's own text, which come after all others.
+  void learn_from_source(const std::string& name, std::string_view text);
 
   // Returns the next paths to ask for, which may be none.
   PathList next_guesses();
@@ -61,6 +63,7 @@ class Prefetcher {
   };
 
   void learn(const std::string& path, const FileAnswer& file);
+  std::vector<Guess> guesses_from(const std::string& path, std::string_view text);
   void try_next_directories(const Guess& guess);
 
   const std::vector<std::string> directories_;

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "common/base/text.hpp"
+#include "common/files/name_probes.hpp"
 #include "common/tools/list/tool_list.hpp"
 
 namespace kcache::core {
@@ -110,6 +111,11 @@ void compare_files(const Entry& entry, const Entry& nearest, const PathMap& path
   for (const auto& [path, outcome] : outcomes_of(entry)) {
     const auto old = before.find(path);
     if (old == before.end() || old->second == outcome) continue;
+    if (path.starts_with(name_used_prefix)) {
+      comparison.add("directory", paths.restore_in(path.substr(name_used_prefix.size())) +
+                                      " is in the code, through __FILE__ or an assert");
+      continue;
+    }
     comparison.add(entry.info.is_supplied() ? "input" : "header",
                    paths.restore_in(path) + describe_change(entry.info.is_supplied(), outcome, old->second));
   }

@@ -1,5 +1,7 @@
 #include "daemon/compile/resolved_request.hpp"
 
+#include "common/base/text.hpp"
+#include "common/files/name_probes.hpp"
 #include "common/tools/tool_keys.hpp"
 #include "common/tools/validation.hpp"
 #include "daemon/base/large_value.hpp"
@@ -19,6 +21,12 @@ ResolvedRequest for_any_driver(ResolvedRequest resolved) {
   resolved.driver = any_driver;
   resolved.key = request_key(*resolved.request, resolved.plan, resolved.toolkit->key(), resolved.driver);
   return resolved;
+}
+
+HiddenFiles hidden_files(const PathMap& paths, const PathList& probes) {
+  if (!paths.has_real_names_in_code()) return HiddenFiles::none;
+  if (contains(probes.packed(), PathMap::stand_in_prefix)) return HiddenFiles::any;
+  return paths.hides_program() ? HiddenFiles::program : HiddenFiles::none;
 }
 
 }  // namespace
@@ -67,6 +75,20 @@ std::vector<ResolvedRequest> ResolvedRequest::alternatives() const {
 
 bool ResolvedRequest::needs_real_file_name(const CompileOutput& output) const {
   return plan.paths.hides_file_name() && tool().shows_hidden_name(output);
+}
+
+bool ResolvedRequest::shows_stand_in(const CompileOutput& output, const PathList& probes) const {
+  return hidden_files(plan.paths, probes) != HiddenFiles::none && tool().shows_stand_in(output);
+}
+
+bool ResolvedRequest::needs_mark(const CompileOutput& output, const PathList& probes) const {
+  return tool().may_be_faulty(*request, output, hidden_files(plan.paths, probes));
+}
+
+bool ResolvedRequest::may_be_served(const CompileOutput& output, const PathList& probes) const {
+  // Release 0.1.0 stored results whose symbols have the stand-in for a name.
+  if (needs_real_file_name(output) || shows_stand_in(output, probes)) return false;
+  return !needs_mark(output, probes) || contains(probes.packed(), sound_entry_mark);
 }
 
 bool ResolvedRequest::likely_needs_real_file_name() const {

@@ -24,6 +24,13 @@ struct ResolvedRequest {
   // Guesses the same before the compile, which saves compiling twice. It needs the request's contents.
   bool likely_needs_real_file_name() const;
 
+  // Returns whether the code has a stand-in where this request must get the real folder.
+  bool shows_stand_in(const CompileOutput& output, const PathList& probes) const;
+  // Returns whether an entry like this one is served only if its probes have `sound_entry_mark`.
+  bool needs_mark(const CompileOutput& output, const PathList& probes) const;
+  // Returns whether an entry that has this request's result key may be given to it.
+  bool may_be_served(const CompileOutput& output, const PathList& probes) const;
+
   std::shared_ptr<const Request> request;
   PlanRules rules;
   CompilePlan plan;

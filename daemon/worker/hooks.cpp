@@ -20,6 +20,7 @@
 
 #include "common/base/text.hpp"
 #include "common/tools/daemon_link.hpp"
+#include "common/tools/string_watcher.hpp"
 #include "daemon/worker/page_warming.hpp"
 
 namespace kcache::core {
@@ -75,6 +76,11 @@ FILE* open_stream(const char* path, const char* mode) {
   return remote_files->open(path);
 }
 
+const char* take_replacement(const void* destination) {
+  StringWatcher::replaced = nullptr;
+  return StringWatcher::current->replacement(static_cast<const char*>(destination));
+}
+
 }  // namespace
 
 void restrict_libraries(const std::vector<std::string>& libraries) {
@@ -104,6 +110,7 @@ void serve_compiler_from(RemoteFiles& files, WorkerTask& task) {
 using kcache::core::checked;
 using kcache::core::private_files;
 using kcache::core::remote_files;
+using kcache::core::StringWatcher;
 
 // The names and parameters are the C library's.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
@@ -141,6 +148,31 @@ void* mmap(void* address, size_t size, int protection, int flags, int file, off_
   void* memory = mmap64(address, size, protection, flags, file, offset);
   if (memory == MAP_FAILED && errno == ENOMEM) checked(nullptr, size);
   return memory;
+}
+
+// The next three hooks use relatives that are not hooked. Under their own names, a compiler would turn those
+// back into calls of the hooks.
+void* libc_rawmemchr(const void* bytes, int letter) __asm__("rawmemchr");
+void* libc_memmove(void* to, const void* from, size_t size) __asm__("memmove");
+
+size_t strlen(const char* text) {
+  const auto length = static_cast<size_t>(static_cast<const char*>(libc_rawmemchr(text, 0)) - text);
+  const char* name = text[0] == '"' ? text + 1 : text;
+  if (name[0] != '/' || StringWatcher::current == nullptr ||
+      !std::string_view(name, text + length).starts_with(kcache::core::PathMap::stand_in_prefix))
+    return length;
+  return StringWatcher::current->length_of(text, length, __builtin_return_address(0));
+}
+
+void* memcpy(void* to, const void* from, size_t size) {
+  if (from == StringWatcher::replaced && size > 0) from = kcache::core::take_replacement(to);
+  return libc_memmove(to, from, size);
+}
+
+char* strcpy(char* to, const char* from) {
+  if (from == StringWatcher::replaced) from = kcache::core::take_replacement(to);
+  const auto length = static_cast<size_t>(static_cast<const char*>(libc_rawmemchr(from, 0)) - from);
+  return static_cast<char*>(libc_memmove(to, from, length + 1));
 }
 
 int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*),

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "common/files/name_probes.hpp"
 #include "common/tools/daemon_link.hpp"
 
 namespace kcache::core {
@@ -135,7 +136,7 @@ const ServedFile& RemoteFiles::ask_daemon(const std::string& path) {
     ServedFile& place = file.path == path ? wanted : offers_[file.path];
     place = std::move(file);
   }
-  found_a_file_ = found_a_file_ || wanted.kind == FileKind::regular;
+  found_a_file_ = found_a_file_ || (wanted.kind == FileKind::regular && !is_name_probe(path));
   return wanted;
 }
 

@@ -21,6 +21,20 @@ HARMLESS = {
     "PWD",
 }
 
+# The worker must put the real folder into the code, and how it can depends on the release.
+OUTER_HEADER = """#pragma once
+#include "inner.h"
+inline __device__ float located(float x) {
+  assert(x >= 0);
+#ifdef __has_builtin
+#if __has_builtin(__builtin_FILE)
+  x += __builtin_FILE()[int(x)];
+#endif
+#endif
+  return x + sizeof(__FILE__);
+}
+"""
+
 
 class Trial:
     """One release, with a personal daemon and a store of its own."""
@@ -46,7 +60,7 @@ class Trial:
             # Where there is a driver, NVRTC would answer from a cache of its own.
             "CUDA_CACHE_DISABLE": "1",
         }
-        (scratch / "outer.h").write_text('#pragma once\n#include "inner.h"\n')
+        (scratch / "outer.h").write_text(OUTER_HEADER)
         self.header = scratch / "inner.h"
         self.header.write_text("#define FACTOR 3\n")
 

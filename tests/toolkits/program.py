@@ -18,7 +18,7 @@ template <class T> __global__ void scale(T* x, int n) {
 }
 """
 DECLARATION = b"__device__ float transform(float);\n"
-DEFINITION = b"#include <outer.h>\n__device__ float transform(float x) { return sqrtf(x) + FACTOR; }\n"
+DEFINITION = b"#include <outer.h>\n__device__ float transform(float x) { return located(x) + FACTOR; }\n"
 EXPRESSION = b"scale<float>"
 LTO_IR = 3
 # Before CUDA 12.3, a link keeps unused internal variables, named with a random number and the process id.

@@ -1,5 +1,6 @@
 #include "common/tools/nvrtc/nvrtc.hpp"
 
+#include "common/tools/nvrtc/file_macros.hpp"
 #include "common/tools/nvrtc/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/nvrtc_task.hpp"
 
@@ -54,9 +55,15 @@ CompileOutput Nvrtc::warm_up() const {
   const std::string arch = std::string(nvrtc_arch_flag) + "sm_" + std::to_string(info().architectures.at(0));
   NvrtcCall call;
   call.name = "warm_up.cu";
-  call.source = "__global__ void warm_up(float* x) { x[threadIdx.x] *= 2; }";
   call.options = {arch.c_str()};
-  return compile(call);
+  CompileOutput output;
+  FileMacros::find_callers([&](std::string_view trial) {
+    const std::string source =
+        "__global__ void warm_up(float* x) { x[threadIdx.x] *= 2; }" + std::string(trial);
+    call.source = source.c_str();
+    output = compile(call);
+  });
+  return output;
 }
 
 std::unique_ptr<WorkerTask> Nvrtc::make_task(const WorkerInput& input) const {

@@ -18,6 +18,8 @@ enum class OptionKind {
   debug_information,
   // Such an option gives an output that records the working directory.
   intermediate_output,
+  // Such an option gives Tile IR, which always has the paths of its sources.
+  tile_output,
   // This is --pch, or --pch-dir with its folder as the value.
   automatic_pch,
   bundled_headers,

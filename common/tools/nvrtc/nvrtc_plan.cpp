@@ -97,7 +97,8 @@ void plan_name(const Request& request, bool exact, const PlanRules& rules, Compi
 
 bool compiles_with_exact_paths(const Request& request) {
   if (request.paths != PathMode::automatic) return request.paths == PathMode::exact;
-  return has_option(scan_options(request.options), OptionKind::debug_information);
+  const std::vector<NvrtcOption> scanned = scan_options(request.options);
+  return has_option(scanned, OptionKind::debug_information) || has_option(scanned, OptionKind::tile_output);
 }
 
 Result<CompilePlan> plan_compile(const Request& request, const PlanRules& rules) {
@@ -113,6 +114,7 @@ Result<CompilePlan> plan_compile(const Request& request, const PlanRules& rules)
   const bool exact = compiles_with_exact_paths(request);
 
   CompilePlan plan;
+  if (request.paths == PathMode::automatic) plan.paths.put_real_names_in_code();
   plan_options(request, scanned, exact, rules, plan);
   plan_name(request, exact, rules, plan);
   Invocation& invocation = plan.invocation;

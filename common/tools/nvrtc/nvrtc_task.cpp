@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "common/tools/daemon_link.hpp"
+#include "common/tools/nvrtc/file_macros.hpp"
 #include "common/tools/nvrtc/piecewise_program.hpp"
 #include "common/tools/nvrtc/program_names.hpp"
 #include "common/tools/nvrtc/time_watch.hpp"
@@ -26,7 +27,10 @@ void fields(Archive& archive, Texts& texts) {
 class NvrtcTask final : public WorkerTask {
  public:
   NvrtcTask(const Nvrtc& nvrtc, const WorkerInput& input, Texts texts)
-      : nvrtc_(nvrtc), input_(input), texts_(std::move(texts)), time_(input.has_real_time) {
+      : nvrtc_(nvrtc),
+        input_(input),
+        texts_(std::move(texts)),
+        time_(input.has_real_time, input.invocation.file_times) {
     if (input.is_in_pieces) pieces_.emplace(input.invocation.name, texts_.source);
   }
 
@@ -43,8 +47,11 @@ class NvrtcTask final : public WorkerTask {
     for (const std::string& option : input_.invocation.options) call.options.push_back(option.c_str());
     call.name_expressions = c_strings(input_.name_expressions);
     call.destroys_program = false;
+    StringWatcher::current = &file_macros_;
     CompileOutput output = nvrtc_.compile(call);
+    StringWatcher::current = nullptr;
     if (pieces_) pieces_->finish(output);
+    file_macros_.finish(output);
 
     const bool is_watched = input_.has_real_time || time_.was_asked();
     if (!is_watched && output.status == status_success) report_use_of_time();
@@ -78,6 +85,7 @@ class NvrtcTask final : public WorkerTask {
   std::optional<PiecewiseProgram> pieces_;
   TimesFile times_;
   TimeWatch time_;
+  FileMacros file_macros_;
 };
 
 }  // namespace

@@ -5,10 +5,12 @@
 
 #include "common/base/text.hpp"
 #include "common/tools/nvrtc/builtins.hpp"
+#include "common/tools/nvrtc/file_macros.hpp"
 #include "common/tools/nvrtc/nvrtc_options.hpp"
 #include "common/tools/nvrtc/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/nvrtc_snapshot_rules.hpp"
 #include "common/tools/nvrtc/nvrtc_task.hpp"
+#include "common/tools/nvrtc/old_entries.hpp"
 #include "common/tools/nvrtc/program_names.hpp"
 #include "common/tools/nvrtc/writing_options.hpp"
 #include "common/tools/validation.hpp"
@@ -160,6 +162,11 @@ class NvrtcTool final : public Tool {
   }
   bool likely_shows_name(const Request& request) const override { return likely_shows_program_name(request); }
   bool shows_real_name(const CompileOutput& output) const override { return shows_real_program_name(output); }
+
+  bool shows_stand_in(const CompileOutput& output) const override { return has_stand_in(output.ptx); }
+  bool may_be_faulty(const Request& request, const CompileOutput& output, HiddenFiles hidden) const override {
+    return old_entry_may_be_faulty(request, output, hidden);
+  }
 
   const SnapshotRules* snapshot_rules() const override { return &nvrtc_snapshot_rules(); }
 

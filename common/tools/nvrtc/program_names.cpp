@@ -10,11 +10,6 @@
 namespace kcache::core {
 namespace {
 
-// Symbols cannot be seen in these outputs.
-bool is_intermediate(const CompileOutput& output) {
-  return !output.ltoir.empty() || !output.optixir.empty() || !output.tileir.empty();
-}
-
 // Most of libcu++ has variables with internal linkage, and the other libraries here include it.
 bool brings_internal_symbols(std::string_view header) {
   constexpr std::string_view without_any[] = {"cuda/atomic",      "cuda/std/cassert", "cuda/std/cfloat",
@@ -28,6 +23,10 @@ bool brings_internal_symbols(std::string_view header) {
 }
 
 }  // namespace
+
+bool is_intermediate(const CompileOutput& output) {
+  return !output.ltoir.empty() || !output.optixir.empty() || !output.tileir.empty();
+}
 
 bool shows_hidden_program_name(const CompileOutput& output) {
   const auto has_symbol = PathMap::has_symbol_of_hidden_name;

@@ -7,6 +7,9 @@
 // give it other names than the caller's, and these functions find the cases in which that would show.
 namespace kcache::core {
 
+// Returns whether there is an output in which neither symbols nor strings can be seen.
+bool is_intermediate(const CompileOutput& output);
+
 // These three implement Tool::shows_hidden_name(), likely_shows_name() and shows_real_name() for NVRTC.
 bool shows_hidden_program_name(const CompileOutput& output);
 bool likely_shows_program_name(const Request& request);

@@ -1,5 +1,9 @@
 #include "common/tools/nvrtc/time_watch.hpp"
 
+#include <charconv>
+#include <utility>
+
+#include "common/files/file_observer.hpp"
 #include "common/tools/daemon_link.hpp"
 
 namespace kcache::core {
@@ -12,6 +16,14 @@ constexpr std::string_view reserved_path = "/.kcache/time";
 // with a dot are part of neither.
 constexpr std::string_view watched_text = "....\" _KcT9\" _KcT9\".   \"\n";
 
+// A client that does not know this path is taken to keep UTC.
+std::time_t callers_utc_offset() {
+  const std::string text = read_through_daemon(std::string(utc_offset_path)).value_or("");
+  int32_t seconds = 0;
+  std::from_chars(text.data(), text.data() + text.size(), seconds);
+  return seconds;
+}
+
 }  // namespace
 
 std::string TimeWatch::option() {
@@ -23,11 +35,17 @@ bool TimeWatch::is_reserved(std::string_view path) {
 }
 
 char* TimeWatch::text_of(const std::time_t& time) {
-  // No release of NVRTC defines __TIMESTAMP__. One that did would call this a second time, for a time that is
-  // not in the key.
-  if (was_asked_) decline("the compiler wants the time of a file");
-  was_asked_ = true;
-  if (gives_real_time_) return ctime_r(&time, text_);
+  // A later call is for the time of a file. NVRTC hashes that of the program into the names of internal
+  // symbols if the source defines no external function, as when all its kernels are templates.
+  if (std::exchange(was_asked_, true)) {
+    if (!has_file_times_) decline("the compiler wants the time of a file");
+    return ctime_r(&time, text_);
+  }
+  if (gives_real_time_) {
+    // Workers keep UTC.
+    const std::time_t local = time + callers_utc_offset();
+    return ctime_r(&local, text_);
+  }
   watched_text.copy(text_, watched_text.size());
   // NVRTC also hashes the text into the names of internal symbols, so it must still change with the time.
   // Each dot is replaced by six bits of the time.

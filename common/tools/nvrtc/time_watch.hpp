@@ -11,8 +11,8 @@ namespace kcache::core {
 //
 // NVRTC calls ctime() once as a compile starts, and cuts the text of both macros out of the answer. The watch
 // answers with text that closes the string and names a macro of its own. That macro asks for a reserved
-// file, which the worker sees. The daemon then runs the compile again with the real time, and does not store
-// it. A comment, a skipped #if and a macro that is never used expand nothing, and so are not seen.
+// file, which the worker sees. The daemon then runs the compile again with the caller's local time, and does
+// not store it. A comment, a skipped #if and a macro that is never used expand nothing, and so are not seen.
 //
 // The worker's NvrtcTask owns it, and the hook of ctime() calls it on the compiler's thread.
 class TimeWatch {
@@ -22,7 +22,8 @@ class TimeWatch {
   // Returns whether the compiler asks for this path because it has expanded one of the two macros.
   static bool is_reserved(std::string_view path);
 
-  explicit TimeWatch(bool gives_real_time) : gives_real_time_(gives_real_time) {}
+  TimeWatch(bool gives_real_time, bool has_file_times)
+      : gives_real_time_(gives_real_time), has_file_times_(has_file_times) {}
 
   // Acts like the C library's ctime().
   char* text_of(const std::time_t& time);
@@ -31,6 +32,7 @@ class TimeWatch {
 
  private:
   const bool gives_real_time_;
+  const bool has_file_times_;
   bool was_asked_ = false;
   // ctime_r() needs 26 bytes.
   char text_[26] = {};

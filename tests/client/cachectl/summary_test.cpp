@@ -93,7 +93,6 @@ TEST_F(PreloadSummary, StaysWarmWhenAskedAboutPrecompiledHeadersOrTileIr) {
   EXPECT_EQ(counts(summary_of(asking("GetPCHCreateStatus", {"--pch"}), &out)), "1 hit, 0 missed, 0 bypassed");
   EXPECT_EQ(out, run(asking("GetPCHCreateStatus")).out);
   Launch tiled = asking("GetTileIRSize", {"--enable-tile", "-std=c++20"}, newest_nvrtc());
-  tiled.environment["KCACHE_PATHS"] = "exact";
   EXPECT_THAT(run(tiled).out, ::testing::MatchesRegex("0\n0 [1-9][0-9]+\n"));
   expect_warm(tiled);
 }

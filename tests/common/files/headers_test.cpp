@@ -1,3 +1,5 @@
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
@@ -156,6 +158,36 @@ TEST_F(Headers, AreNotHashedAgainWhileTheirSignaturesStay) {
   restart_daemon({"--trust-stat", "false"});
   EXPECT_GT(digests_for_a_hit(), 0U);
   EXPECT_GT(digests_for_a_hit(), 0U);
+}
+
+TEST_F(Headers, ThatAreEditedThroughASharedMappingMiss) {
+  std::vector<std::string> folders = {"first"};
+  for (const char* folder : {"lower", "upper", "work", "merged"}) fs::create_directory(folder);
+  const bool has_overlay = make_mounts_private() && mount("overlay", "merged", "overlay", 0,
+                                                          "lowerdir=lower,upperdir=upper,workdir=work") == 0;
+  if (has_overlay) folders.emplace_back("merged");
+  const std::string text = define_value(1);
+  std::vector<char*> mappings;
+  for (const std::string& folder : folders) {
+    const Descriptor file(open(write(folder + "/value.h", text).c_str(), O_RDWR | O_CLOEXEC));
+    void* mapping = mmap(nullptr, text.size(), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    ASSERT_NE(mapping, MAP_FAILED);
+    mappings.push_back(static_cast<char*>(mapping) + text.find('1'));
+    *mappings.back() = '2';
+  }
+  for (size_t index = 0; index < folders.size(); ++index) {
+    SCOPED_TRACE(folders[index]);
+    wait_until_settled(path(folders[index] + "/value.h"));
+    const Request request =
+        request_for(folders[index] + ".cu", value_kernel("#include <value.h>"), {"-I" + folders[index]});
+    expect_served(request, Served::compiled);
+    expect_served(request, Served::hit);
+    *mappings[index] = '3';
+    expect_served(request, Served::compiled);
+    munmap(mappings[index] - text.find('1'), text.size());
+  }
+  if (!has_overlay) GTEST_SKIP() << "only the case without an overlay has run, as none can be mounted here";
+  umount("merged");
 }
 
 TEST_F(Headers, ThatWereOnlyGuessedStayOutOfTheKey) {

@@ -86,6 +86,159 @@ TEST_F(Paths, OfAHeaderThatIsIncludedByAnOptionShareOneCompile) {
   expect_served(with_header("third", 2), Served::compiled);
 }
 
+class PathsInCode : public DaemonTest {
+ protected:
+  // The header and the program are in folders of their own. Each has a kernel with this body.
+  Request checkout(const std::string& folder, const std::string& in_header,
+                   const std::string& in_program = "", const Strings& options = {}) const {
+    const auto kernel = [](const std::string& name, const std::string& body) {
+      return "__global__ void " + name + "(long* out) {\n" + body + "\n}\n";
+    };
+    write(folder + "/include/a.h", prologue_ + kernel("first", in_header));
+    return request_for(path(folder + "/src/k.cu"), "#include <a.h>\n" + kernel("second", in_program),
+                       Strings{"-I" + path(folder + "/include")} + options);
+  }
+
+  std::string prologue_ =
+      "#define JOIN(a, b) a##b\n#define WIDE(a, b) JOIN(a, b)\n"
+      "constexpr __device__ long sum(const char* text) { return *text ? *text + sum(text + 1) : 0; }\n"
+      "template <class T> __device__ void never_used(T x) { assert(x); assert(!x); }\n";
+};
+
+TEST_F(PathsInCode, AreThoseOfAPlainRunAfterOneCompile) {
+  prologue_ +=
+      "namespace std { struct source_location { struct __impl { const char* _M_file_name;\n"
+      "  const char* _M_function_name; unsigned _M_line, _M_column; }; }; }\n";
+  const std::string uses[] = {"assert(*out);",
+                              "printf(\"%s\", __FILE__);",
+                              "*out = __BASE_FILE__[*out];",
+                              "*out = WIDE(L, __FILE__)[*out] + WIDE(u, __FILE__)[*out];",
+                              "*out = __builtin_FILE()[*out];",
+                              "*out = (long)__builtin_source_location();",
+                              "*out = sizeof(__FILE__);",
+                              "if (false) assert(0); *out = sizeof(JOIN(__FI, LE__));",
+                              "constexpr long folded = sum(__FILE__); *out = folded;",
+                              "constexpr long folded = sum(__builtin_FILE()); *out = folded;",
+                              "#pragma message(__FILE__)",
+                              "static_assert(false, __FILE__);"};
+  uint64_t compiles = 0;
+  for (const std::string& use : uses) {
+    SCOPED_TRACE(use);
+    for (const char* folder : {"one", "another"}) {
+      const Request request = checkout(folder, use, "", {"-std=c++20"});
+      expect_served(request, Served::compiled);
+      expect_served(request, Served::hit);
+      ++compiles;
+    }
+  }
+  EXPECT_EQ(figure("compiles"), compiles);
+}
+
+TEST_F(PathsInCode, AreSpeltAsInAPlainRun) {
+  const std::string odd = "a\\b \"c\" \xc3\xa9\xe9/" + std::string(250, 'x') + '/' + std::string(250, 'y');
+  for (const std::string& folder :
+       {std::string("one"), std::string("./one/"), std::string("one/../one//"), odd, std::string(".")}) {
+    SCOPED_TRACE(folder);
+    write(folder + "/sub/a.h", "__device__ char a[] = __FILE__;\n#include \"../b.h\"\n");
+    write(folder + "/b.h", "__device__ char b[] = __FILE__;\n__device__ const char* c = __builtin_FILE();\n");
+    const std::string source = "__device__ char k[] = __FILE__;\n#include \"sub/a.h\"\n";
+    expect_served(request_for("k.cu", source, {"-I" + folder}), Served::compiled);
+    expect_served(request_for(folder + '/' + std::string(40, 'a') + ".cu", source), Served::compiled);
+  }
+}
+
+TEST_F(PathsInCode, KeepOnlyCheckoutsApartWhoseFoldersAreInIt) {
+  expect_served(checkout("one", ""), Served::compiled);
+  expect_served(checkout("another", ""), Served::hit);
+  expect_served(checkout("one", "", "if (false) assert(*out);"), Served::compiled);
+  expect_served(checkout("another", "", "if (false) assert(*out);"), Served::hit);
+
+  // CuPy gives each program a new folder, while its headers stay where they are.
+  Request request = checkout("one", "assert(*out);");
+  expect_served(request, Served::compiled);
+  request.name = path("elsewhere/k.cu");
+  expect_served(request, Served::hit);
+}
+
+TEST_F(PathsInCode, DoNotKeepCopiesOfCubApart) {
+  for (const auto& [link, served] : {std::pair("one", Served::compiled), {"another", Served::hit}}) {
+    Strings options;
+    for (const std::string& option : toolkit_options()) {
+      const std::string folder = path(link + std::to_string(options.size()));
+      fs::create_directory_symlink(option.substr(2), folder);
+      options.push_back("-I" + folder);
+    }
+    expect_served(request_for_file(sample("cub_reduce.cu"), options), served);
+  }
+}
+
+TEST_F(PathsInCode, ThatCannotBeSearchedAreRealToo) {
+  const auto cubin_of = [&](const std::string& folder, const std::string& body, Served served) {
+    const Compiled compiled = compile(checkout(folder, body, "", {"-dlto"}));
+    EXPECT_EQ(compiled.served, served);
+    write("k.ltoir", compiled.output.ltoir);
+    EXPECT_EQ(cachectl({"link", "k.ltoir", "--arch", "sm_90", "-o", "k.cubin", "--", "-lto"}).status, 0);
+    return read("k.cubin");
+  };
+  for (const Served served : {Served::compiled, Served::hit}) {
+    for (const std::string folder : {"one", "another"})
+      EXPECT_THAT(cubin_of(folder, "assert(*out);", served), HasSubstr(path(folder + "/include/a.h")));
+  }
+  prologue_ = "";
+  cubin_of("one", "", Served::compiled);
+  cubin_of("another", "", Served::hit);
+}
+
+TEST_F(PathsInCode, AreStandInsInPortableModeOnly) {
+  for (const std::string use : {"assert(*out);", "*out = sizeof(__FILE__);"}) {
+    for (const auto& [folder, served] : {std::pair("one", Served::compiled), {"another", Served::hit}}) {
+      Request request = checkout(folder, use);
+      request.paths = PathMode::portable;
+      const Compiled compiled = compile(request);
+      EXPECT_EQ(compiled.served, served);
+      EXPECT_THAT(compiled.output.cubin, Not(HasSubstr(root())));
+      expect_served(checkout(folder, use), Served::compiled);
+    }
+  }
+}
+
+// The bundle is from release 0.2.0, and has an entry for each of these requests.
+TEST_F(PathsInCode, OfEarlierReleasesAreServedOnlyIfTheyAreRight) {
+  const std::string place = fetched("cuda-12") + "/nvidia";
+  restart_daemon({"--bundle", source_file("tests/data/bundle-2-paths"), "--toolkit", place});
+  write("include/a.h", "inline __device__ void check(int x) { assert(x); }\n");
+  const auto served = [&](const std::string& source, const Strings& options, PathMode mode) {
+    Request request = request_for("src/k.cu", source, options);
+    request.toolkit_place = place;
+    request.paths = mode;
+    const Compiled compiled = compile(request);
+    EXPECT_TRUE(mode == PathMode::portable ||
+                compiled.output.cubin == direct(request, nvrtc_in(place)).cubin);
+    return compiled.served;
+  };
+  const std::string checking = "#include <a.h>\n__global__ void k(int x) { check(x); }\n";
+  const std::tuple<std::string, Strings, bool> entries[] = {
+      {"#include <a.h>\n__global__ void k() {}\n", {"-Iinclude"}, true},
+      {"__global__ void k() {}\n", {"-dlto"}, true},
+      {checking, {"-Iinclude"}, false},
+      {checking, {"-Iinclude", "-dlto"}, false},
+      {"__global__ void k(int x) { assert(x); }\n", {"-dlto"}, false},
+      {"#define J(a, b) a##b\n#define W(a) J(L, a)\n__device__ wchar_t w[] = W(__FILE__);\n", {}, false},
+      {"#define J(a, b) a##b\n#define NOW J(__TI, ME__)\n", {}, false}};
+  for (const auto& [source, options, is_right] : entries) {
+    SCOPED_TRACE(source);
+#if defined(__x86_64__)
+    if (source == checking) {
+      EXPECT_EQ(served(source, options, PathMode::portable), Served::hit);
+    }
+    EXPECT_EQ(served(source, options, PathMode::automatic), is_right ? Served::hit : Served::compiled);
+#else
+    served(source, options, PathMode::automatic);
+#endif
+    EXPECT_EQ(served(source, options, PathMode::automatic), Served::hit);
+  }
+}
+
 TEST_F(Paths, AreKeyedInExactMode) {
   for (const char* folder : {"one", "another"}) {
     Request request = checkout(folder);

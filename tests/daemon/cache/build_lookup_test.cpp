@@ -186,6 +186,36 @@ TEST_F(BuildLookups, GetAResultOnlyIfTheyHaveTheSameAtItsProbes) {
   EXPECT_EQ(states(), (Strings{"compiled code", "joined code", "building"}));
 }
 
+TEST_F(BuildLookups, BuildSideBySideOnceTheirFilesAreKnownToDifferAndOnlyOnceForEachKind) {
+  const Strings headers = {"a", "b", "c", "d", "b", "d"};
+  for (size_t count = 0; count < headers.size(); ++count) ask();
+  const auto report_all = [&] {
+    for (size_t index = 0; index < headers.size(); ++index) {
+      while (builders_[index].state == "probed") report(builders_[index], headers[index]);
+    }
+  };
+  supply(builders_[0], "A", "a");
+  report_all();
+  EXPECT_EQ(states(), (Strings{"compiled A", "building", "building", "building", "waiting", "waiting"}));
+  for (const size_t index : {2, 1, 3}) {
+    supply(builders_[index], headers[index], headers[index]);
+    report_all();
+  }
+  EXPECT_EQ(states(),
+            (Strings{"compiled A", "compiled b", "compiled c", "compiled d", "joined b", "joined d"}));
+}
+
+TEST_F(BuildLookups, WaitOnlyForNodesThatMayHaveTheSameFiles) {
+  cluster_.is_answering = false;
+  supply(ask(), "old", "old");
+  cluster_.entries = std::exchange(store_.entries, {});
+  cluster_.is_answering = true;
+  for (const char* header : {"a", "b", "a"}) report(ask(), header);
+  ASSERT_EQ(cluster_.leases.size(), 3U);
+  EXPECT_NE(cluster_.leases[0], cluster_.leases[1]);
+  EXPECT_EQ(cluster_.leases[0], cluster_.leases[2]);
+}
+
 TEST_F(BuildLookups, FindWhatWasSuppliedWhileTheyWereSearching) {
   supply(ask(), "old", "old header");
   FakeBuilder& builder = ask();

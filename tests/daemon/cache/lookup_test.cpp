@@ -137,6 +137,37 @@ TEST_F(Lookups, LeaveACompileAtTheFirstFileThatDiffers) {
   EXPECT_EQ(jobs_.cancelled, 0);
 }
 
+TEST_F(Lookups, ThatLeaveACompileJoinOnlyThoseWhoHadTheSameFile) {
+  FakeClient& leader = ask("a");
+  for (const char* header : {"b", "c", "d", "c"}) ask(header);
+  worker_wants_header();
+  answer(leader);
+  pass(100ms);
+  for (size_t index = 1; index < clients_.size(); ++index) answer(clients_[index]);
+  EXPECT_EQ(jobs_.submitted.size(), 4U);
+  EXPECT_EQ(clients_.back().lookup->stage(), Stage::joined);
+}
+
+TEST_F(Lookups, OverMaxFilesAreRefusedAgainWithoutAWorkerUntilTheFilesOrTheLimitChange) {
+  settings_.max_files = 0;
+  FakeClient& first = ask("one");
+  worker_wants_header();
+  answer(first);
+  EXPECT_EQ(first.outcome, "over_limit");
+  FakeClient& again = ask("one");
+  answer(again);
+  EXPECT_EQ(again.outcome, "over_limit");
+  EXPECT_EQ(jobs_.submitted.size(), 1U);
+
+  FakeClient& edited = ask("another");
+  answer(edited);
+  EXPECT_EQ(edited.lookup->stage(), Stage::queued);
+  edited.lookup->cancel();
+  pass(100ms);
+  settings_.max_files = 1;
+  EXPECT_EQ(ask("one").lookup->stage(), Stage::queued);
+}
+
 TEST_F(Lookups, DoNotWaitAtTheBackOfAnotherUsersQueue) {
   jobs_.is_backlogged = true;
   ask("same", 1);

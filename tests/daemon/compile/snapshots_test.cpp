@@ -54,6 +54,35 @@ TEST_F(FromSnapshots, TheSecondKernelAfterTheSameHeadersIsCompiled) {
   EXPECT_GT(settled_figure("pch_size_bytes"), 100 * mebibyte);
 }
 
+TEST_F(FromSnapshots, AnAssertNamesTheCallersOwnHeader) {
+  for (const std::string folder : {"one", "another"}) {
+    write(folder + "/check.h", define_value(1) + "inline __device__ void check(int x) { assert(x); }\n");
+    const Strings options = {"-I" + path(folder)};
+    const std::string prefix = "#include <check.h>";
+    const std::string body = "__global__ void checked(int x) { check(x); assert(x > 1); }\n";
+    expect_compile(next(prefix, body, options), false);
+    const Request request = next(prefix, body, options);
+    EXPECT_THAT(expect_compile(request, true).output.cubin, HasSubstr(path(folder + "/check.h")));
+    expect_served(request, Served::hit);
+  }
+}
+
+// NVRTC then makes its module id from the time of the program's file.
+TEST_F(FromSnapshots, SourcesWithOnlyTemplatesAndLineInformationAreCompiled) {
+  for (const std::string option : {"-lineinfo", "-G"}) {
+    for (const bool is_second : {false, true}) {
+      const std::string number = std::to_string(++number_);
+      const std::string file =
+          write("k" + number + ".cu",
+                include_ + "\ntemplate <class T> __global__ void k(T* x) { *x = " + number + "; }\n");
+      Request request = request_for_file(file, {"-Ifirst", "-Isecond", option});
+      request.name_expressions = {"k<int>"};
+      expect_compile(request, is_second);
+      expect_served(request, Served::hit);
+    }
+  }
+}
+
 TEST_F(FromSnapshots, ACompileHasTheKeyOfAPlainOneAlsoWhenHeadersComeAgain) {
   write("first/later.h", "#include <a.h>\n#include <c.h>\n");
   make_snapshot(include_);

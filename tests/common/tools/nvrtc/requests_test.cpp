@@ -136,6 +136,26 @@ TEST_F(Requests, ThatExpandTheTimeAreNotStored) {
   EXPECT_EQ(figure("entries"), 0U);
 }
 
+// The two zones are 26 hours apart, so their dates always differ.
+TEST_F(Requests, ThatExpandTheTimeGetThatOfTheCallersZone) {
+  write("k.cu", "__device__ char built[] = \"<\" __DATE__ \" \" __TIME__;\n");
+  for (const auto& [zone, hours] : {std::pair("EAST-14", 14), {"WEST12", -12}}) {
+    Launch launch = cachectl_launch({"compile", "k.cu", "--arch", "sm_90", "--no-fallback", "-o", "k.cubin"});
+    launch.environment["TZ"] = zone;
+    const std::time_t before = std::time(nullptr);
+    ASSERT_EQ(run(launch).status, 0);
+    const std::string cubin = read("k.cubin");
+    bool is_found = false;
+    for (std::time_t time = before - 1; time <= std::time(nullptr); ++time) {
+      const std::time_t local = time + std::time_t{hours} * 3600;
+      char text[32];
+      std::strftime(text, sizeof text, "<%b %e %Y %T", std::gmtime(&local));
+      is_found = is_found || contains(cubin, text);
+    }
+    EXPECT_TRUE(is_found) << zone;
+  }
+}
+
 TEST_F(Requests, MayNameTheArchitectureInAnyUsualWay) {
   Request request = request_for_file(sample("saxpy.cu"));
   const Compiled plain = expect_served(request, Served::compiled);

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "common/base/digest.hpp"
+
+namespace kcache::core {
+
+// Holds what a request that has missed has shown of its files so far. Requests with one key often have
+// different headers, and then gain nothing by waiting for each other. It is a value.
+class Variant {
+ public:
+  // `where` names a path or a list of paths, and `what` all that the client has there.
+  void note(const Digest& where, const Digest& what) { seen_[where] = what; }
+  void note_all(const Variant& other);
+
+  // Returns whether the two are known to have different files.
+  bool differs_from(const Variant& other) const;
+  // Returns the key under which nodes take turns. Only equal variants of a request share it.
+  Digest lease_key(const Digest& request) const;
+
+ private:
+  std::unordered_map<Digest, Digest, DigestHash> seen_;
+};
+
+}  // namespace kcache::core
