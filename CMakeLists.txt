@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(kcache VERSION 0.2.0 DESCRIPTION "A system-wide cache of compiled CUDA kernels" LANGUAGES C CXX)
+project(kcache VERSION 0.3.0 DESCRIPTION "A system-wide cache of compiled CUDA kernels" LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests and the benchmark" ON)
 option(KCACHE_WERROR "Treat compiler warnings as errors" OFF)

@@ -61,7 +61,7 @@ spec:
       initContainers:
         # The kubelet creates a hostPath folder for root, and does not apply fsGroup to it.
         - name: own-folders
-          image: kcache:0.2.0
+          image: kcache:0.3.0
           command: [chown, "50464:50464", /run/kcache, /var/cache/kcache]
           securityContext:
             runAsUser: 0
@@ -77,7 +77,7 @@ spec:
             - {name: store, mountPath: /var/cache/kcache}
       containers:
         - name: kcached
-          image: kcache:0.2.0
+          image: kcache:0.3.0
           args: [--config, /etc/kcache/kcached.toml]
           env:
             # The probes and "kubectl exec" use the admin socket, whose connections no other pod can use up.

@@ -15,7 +15,7 @@ spec:
   initContainers:
     # An image that has kcache installed needs neither this container nor its volume.
     - name: copy-kcache
-      image: kcache:0.2.0
+      image: kcache:0.3.0
       command: [cp, -R, /opt/kcache/., /copy]
       securityContext: &unprivileged
         allowPrivilegeEscalation: false

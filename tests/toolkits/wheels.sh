@@ -7,8 +7,8 @@ declare -A toolkit_versions=(
   [12.8]=12.8.93 [12.9]=12.9.86 [13.0]=13.0.88 [13.1]=13.1.115 [13.2]=13.2.86 [13.3]=13.3.33 [13.4]=13.4.92
   [13.5]=13.5.79
 )
-# Where nvJitLink's version is another.
-declare -A linker_versions=([12.3]=12.3.101)
+# Where the version of nvJitLink or libNVVM is another.
+declare -A linker_versions=([12.3]=12.3.101) nvvm_versions=([12.4]=12.4.131)
 
 all_releases() {
   printf '%s\n' "${!toolkit_versions[@]}" | sort -V
@@ -22,5 +22,5 @@ provide_release() {
   provide_wheels "cuda-$1" "nvidia-cuda-nvrtc$suffix==$version" \
     "nvidia-nvjitlink$suffix==${linker_versions[$1]:-$version}"
   # Before CUDA 13, libNVVM came with nvcc.
-  provide_wheels "nvvm-$1" "nvidia-$([[ $1 == 12.* ]] && echo cuda-nvcc-cu12 || echo nvvm)==$version"
+  provide_wheels "nvvm-$1" "nvidia-$([[ $1 == 12.* ]] && echo cuda-nvcc-cu12 || echo nvvm)==${nvvm_versions[$1]:-$version}"
 }
