@@ -1,6 +1,6 @@
 """client/preload/python_hook.c runs this when Python, as it starts, imports the module sitecustomize.
 
-It installs kcache's hooks for Triton and for --record, and then imports the program's own sitecustomize.
+It installs kcache's hooks for Triton and for --record, and then gives way to the program's own sitecustomize.
 """
 
 import _imp
@@ -35,6 +35,18 @@ if "KCACHE_RUN_FOLDER" in os.environ and os.path.exists(_reports):
     __import__("_kcache_run._own_caches", fromlist=["install"]).install(_reports)
 
 sys.builtin_module_names = tuple(name for name in sys.builtin_module_names if name != "sitecustomize")
-__import__("sitecustomize")
-# Python passes over this error, and the program's module stays in sys.modules.
-raise ImportError("sitecustomize has run", name="sitecustomize")
+
+
+class _HandOver:
+    """Is the loader of the built-in module. An import returns whatever its loader leaves in sys.modules."""
+
+    def exec_module(self, module: object) -> None:
+        sys.modules.pop("sitecustomize", None)
+        __import__("sitecustomize")
+
+
+_frame = sys._getframe()
+while "spec" not in _frame.f_locals and _frame.f_back is not None:
+    _frame = _frame.f_back
+_frame.f_locals["spec"].loader = _HandOver()
+del _frame

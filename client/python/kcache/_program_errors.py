@@ -4,6 +4,7 @@ A signal handler can raise on any line of a hook, and its exception can be of an
 """
 
 from __future__ import annotations
+import __future__
 
 import os
 import sys
@@ -12,12 +13,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_STANDARD_FOLDER = os.path.dirname(os.__file__) + "/"
+# A frozen module, such as os, has no file where a program that embeds Python has set its path.
+_STANDARD_FOLDER = os.path.dirname(__future__.__file__) + "/"
 
 
 def is_foreign(module: dict[str, Any]) -> bool:
     """Returns whether these globals are neither kcache's, Triton's nor of the standard library."""
     if module.get("__package__") == __package__ or module.get("__name__") in sys.builtin_module_names:
+        return False
+    if getattr(module.get("__spec__"), "origin", None) == "frozen":
         return False
     file = str(module.get("__file__"))
     if file.startswith(tuple(f"{folder}/" for folder in getattr(sys.modules.get("triton"), "__path__", ()))):
