@@ -101,6 +101,81 @@ def test_a_kernel_that_cannot_be_described_meets_the_front_end_once(triton):
         assert (printed, counts_in(summary)) == (plain, counts)
 
 
+def test_a_kernel_that_fills_a_table_as_it_compiles_hits(triton):
+    script = """
+        import enum
+        SCALE = int(os.environ["SCALE"])
+        class Flag(enum.Flag):
+            A, B = 1, 2
+        table, value = {}, None
+        def with_flags():
+            return (Flag.A | Flag.B).value * SCALE
+        def with_table():
+            if "key" not in table:
+                table["key"] = SCALE
+            return table["key"]
+        def with_global():
+            global value
+            value = value or SCALE
+            return value
+        @triton.jit
+        def kernel(x, y, n, BLOCK: tl.constexpr):
+            tl.store(y, BLOCK())
+        for function in with_flags, with_table, with_global:
+            compile_kernel(kernel, triton.constexpr_function(function))
+    """
+    for scale, outcome in [("3", "misses"), ("3", "hits"), ("4", "misses")]:
+        assert triton.counts(script, SCALE=scale) == {outcome: 3}
+
+
+def test_a_global_with_the_name_of_a_kernels_variable_causes_no_miss(triton):
+    script = """
+        start = step = os.getpid()
+        @triton.jit
+        def kernel(x, y, n, BLOCK: tl.constexpr):
+            if BLOCK > 1:
+                start = tl.load(x)
+            if BLOCK > 1:
+                tl.store(y, start + [2 * step for step in (1, 2)][0])
+        compile_kernel(kernel, 2)
+    """
+    assert [triton.counts(script) for _ in range(2)] == [{"misses": 1}, {"hits": 1}]
+
+
+@both_releases
+def test_globals_that_the_program_has_given_to_a_kernel_are_in_the_key(triton):
+    script = """
+        import types
+        settings = types.ModuleType("settings")
+        settings.SCALE = int(os.environ["SCALE"])
+        @triton.jit
+        def kernel(x, y, n, BLOCK: tl.constexpr):
+            tl.store(y, given.SCALE)
+        kernel.__globals__ = {**globals(), "given": settings}
+        print(compile_kernel(kernel, 1).asm["ttir"])
+    """
+    for scale in "34":
+        assert f"{scale}.0" in triton.cached(script, SCALE=scale)[0]
+
+
+def test_a_function_of_an_extension_that_names_no_module_is_not_trusted(triton):
+    # Most of PyTorch's functions are like this copy of getpid().
+    script = """
+        import ctypes
+        pointer = ctypes.c_void_p
+        copy = ctypes.PYFUNCTYPE(ctypes.py_object, *[pointer] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
+        getpid = copy(pointer.from_address(id(os.getpid) + object.__basicsize__), None, None)
+        @tl.core.extern
+        def process(_semantic=None):
+            return tl.constexpr(getpid())
+        @triton.jit
+        def kernel(x, y, n, BLOCK: tl.constexpr):
+            tl.store(y, n + process())
+        print(f"constant {os.getpid()} " in compile_kernel(kernel, 1).asm["ttir"])
+    """
+    assert [triton.cached(script)[0] for _ in range(2)] == ["True\n"] * 2
+
+
 def test_a_function_that_the_program_has_put_into_triton_is_in_the_key(triton):
     script = """
         FACTOR = float(os.environ["FACTOR"])

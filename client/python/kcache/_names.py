@@ -59,8 +59,11 @@ def _read_block(block: Iterable[ast.stmt], outer: set[str], found: set[Chain]) -
 
 
 @functools.lru_cache(maxsize=1024)
-def chains_in_kernel(source: str) -> list[Chain]:
-    """Follows Triton's rule, which is not Python's: a name is global until it has been assigned."""
+def names_in_kernel(source: str) -> tuple[list[Chain], set[str]]:
+    """Returns the chains, and the names that the kernel assigns anywhere.
+
+    It follows Triton's rule, which is not Python's: a name is global until it has been assigned.
+    """
     function = ast.parse(source).body[0]
     assert isinstance(function, ast.FunctionDef)
     found: set[Chain] = set()
@@ -68,7 +71,13 @@ def chains_in_kernel(source: str) -> list[Chain]:
         _read(default, set(), found)
     parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
     _read_block(function.body, parameters, found)
-    return sorted(found)
+    return sorted(found), _targets(function)
+
+
+def may_remember(code: CodeType, values: Iterable[object]) -> bool:
+    """Returns whether a function seems to keep results in a global, or in a table among those values."""
+    operations = {dis.opname[operation] for operation in code.co_code[::2]}
+    return "STORE_GLOBAL" in operations or ("STORE_SUBSCR" in operations and dict in map(type, values))
 
 
 @functools.lru_cache(maxsize=1024)

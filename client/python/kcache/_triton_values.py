@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import enum
 import functools
 import inspect
 import struct
@@ -15,12 +16,14 @@ from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from ._names import Chain, chains_in_code, chains_in_kernel
+from ._names import Chain, chains_in_code, may_remember, names_in_kernel
 from ._program_errors import is_foreign, is_foreign_class
 
 _LITERALS = (type(None), type(...), type(NotImplemented), bool, int, str, bytes, range)
 # The state of an instance is all in its __dict__, or in one of these bases.
 _PLAIN_BASES = (object, SimpleNamespace, int, float, str, tuple, list, dict, set, frozenset)
+# Using one of these changes it or its class, so the description would differ after each compile.
+_SELF_CHANGING = (enum.Flag, functools.cached_property)
 # These hold the values of the named attributes, and nothing else.
 _HOLDERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
@@ -41,13 +44,13 @@ _LANGUAGE_MODULES = ("triton.language.", "triton.experimental.gluon.", "triton._
 _IMPURE_BUILTINS = frozenset("__import__ eval exec getenv getenv_bool globals id input open".split())
 # What Python and Triton note in a class or a function about the rest of it.
 _BOOKKEEPING = frozenset(
-    "__annotate__ __annotate_func__ __annotations__ __annotations_cache__ __dataclass_fields__ "
-    "__dataclass_params__ __dict__ __doc__ __firstlineno__ __module__ __orig_bases__ __signature__ "
-    "__slotnames__ __weakref__ _abc_impl".split()
+    "__annotate__ __annotate_func__ __annotations__ __annotations_cache__ __classdictcell__ "
+    "__dataclass_fields__ __dataclass_params__ __dict__ __doc__ __firstlineno__ __module__ __orig_bases__ "
+    "__signature__ __slotnames__ __weakref__ _abc_impl".split()
 )
 # Beyond this, Triton's front end is quicker.
 _MAX_PARTS = 50_000
-_IS_HEAP_TYPE = 1 << 9
+_IS_IMMUTABLE_TYPE, _IS_HEAP_TYPE = 1 << 8, 1 << 9
 _ABSENT = object()
 
 
@@ -83,8 +86,9 @@ def _closure(function: Any) -> dict[str, object]:
 
 
 def _is_plain(kind: type) -> bool:
+    """Returns false for a class that is written in C, as defaultdict is, and so may hide some state."""
     return kind in _PLAIN_BASES or (
-        bool(kind.__flags__ & _IS_HEAP_TYPE)
+        kind.__flags__ & (_IS_HEAP_TYPE | _IS_IMMUTABLE_TYPE) == _IS_HEAP_TYPE
         and not vars(kind).get("__slots__")
         and not isinstance(vars(kind).get("__new__"), BuiltinFunctionType)
     )
@@ -165,7 +169,7 @@ class Description:
             self._add_language_name(value.__name__, "")
         elif _is_of_language(kind.__module__) and hasattr(kind, "__members__"):
             self._add_as("member", kind, value.name)
-        elif all(map(_is_plain, kind.__mro__)):
+        elif all(map(_is_plain, kind.__mro__)) and not issubclass(kind, _SELF_CHANGING):
             self._add_instance(value)
         else:
             raise Indescribable(f"a value of the type {kind.__name__}")
@@ -194,10 +198,10 @@ class Description:
 
     def _add_builtin(self, function: Any) -> None:
         owner, name = function.__self__, function.__name__
-        if not isinstance(owner, ModuleType):
-            self._add_as("method", name, owner)
-        elif _is_known(owner.__name__) and name not in _IMPURE_BUILTINS:
+        if isinstance(owner, ModuleType) and _is_known(owner.__name__) and name not in _IMPURE_BUILTINS:
             self._add_as("builtin", owner.__name__, name)
+        elif owner is not None and not isinstance(owner, ModuleType):
+            self._add_as("method", name, owner)
         else:
             raise Indescribable(f"the function {name}")
 
@@ -218,7 +222,9 @@ class Description:
         else:
             self._add_as("function", function.__name__, code)
             self._add_attributes(vars(function))
-            self._add_scope(function, chains_in_code(code), _closure(function), function.__globals__)
+            scopes = (_closure(function), function.__globals__, vars(builtins))
+            if may_remember(code, self._add_scope(function, chains_in_code(code), *scopes).values()):
+                raise Indescribable(f"the function {function.__name__} with its earlier results")
 
     def _add_jit_function(self, value: Any) -> None:
         kind: type = type(value)
@@ -242,12 +248,17 @@ class Description:
         naming = value._repr if hasattr(value, "_repr") else _closure(value.repr)["repr"]
         self.add(value.src, value.__name__, value.noinline, place, lines, naming)
         # In older releases, a kernel does not see its closure.
-        scope = value.get_capture_scope() if hasattr(value, "get_capture_scope") else function.__globals__
-        self._add_scope(function, chains_in_kernel(value.src), scope)
+        scope = value.get_capture_scope() if hasattr(value, "get_capture_scope") else value.__globals__
+        chains, assigned = names_in_kernel(value.src)
+        for name, found in self._add_scope(function, chains, scope).items():
+            # Such a global is most likely unrelated, and may have another value in each run.
+            if name in assigned and type(found) is not self._constexpr_class:
+                raise Indescribable(f"a global with the name of its variable {name}")
 
-    def _add_scope(self, function: Any, chains: list[Chain], *own_scopes: Mapping[str, object]) -> None:
+    def _add_scope(self, function: Any, chains: list[Chain], *scopes: Mapping[str, object]) -> dict[str, Any]:
+        """Returns the value of a chain for each name that it has found."""
         self.add(function.__defaults__, function.__kwdefaults__)
-        scopes = (*own_scopes, vars(builtins))
+        found = {}
         # Up to Triton 3.2, an annotation decides whether a kernel may read a global.
         annotations = function.__globals__.get("__annotations__", {})
         for name, *attributes in chains:
@@ -260,6 +271,8 @@ class Description:
                 self.parts.append("absent")
             else:
                 self.add(value)
+                found[name] = value
+        return found
 
 
 @functools.cache
