@@ -252,7 +252,7 @@ class Daemon {
   std::string admin_address_;
   // Each listener has its own, so that root in a container cannot use up the administrator's connections.
   ConnectionLimiter connection_limiters_[3];
-  std::unique_ptr<RedisStore> shared_;
+  std::unique_ptr<SealedStore> shared_;
   bool is_stopping_ = false;
 
   std::atomic<bool> in_upkeep_ = false;

@@ -44,7 +44,7 @@ add_tests(cache-tests
   SOURCES common/tools/shout/shout_test.cpp daemon/cache/build_lookup_test.cpp daemon/cache/cache_test.cpp
     daemon/base/fair_threads_test.cpp daemon/cache/lookup_test.cpp
     daemon/cache/output_difference_test.cpp
-    daemon/cache/stat_memo_test.cpp daemon/cluster/lease_wait_test.cpp daemon/cluster/redis_test.cpp
+    daemon/cache/stat_memo_test.cpp daemon/cluster/reservation_wait_test.cpp daemon/cluster/redis_test.cpp
     daemon/cluster/certificates_test.cpp daemon/cluster/routing_test.cpp
     daemon/compile/snapshot_cuts_test.cpp daemon/compile/snapshot_policy_test.cpp daemon/pool/fair_queue_test.cpp
   LIBRARIES kcache_daemon_cache shout_tool)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/admin/administration.hpp"
-#include "daemon/cluster/redis_store.hpp"
+#include "daemon/cluster/sealed_store.hpp"
 
 namespace kcache::core {
 
@@ -10,7 +10,7 @@ namespace kcache::core {
 class Purger {
  public:
   // It keeps only settings that cannot change. `shared` is null without a cluster.
-  Purger(const Settings& settings, Store& store, const Toolkits& toolkits, RedisStore* shared)
+  Purger(const Settings& settings, Store& store, const Toolkits& toolkits, SealedStore* shared)
       : matches_driver_(settings.match_driver),
         cluster_is_read_only_(settings.cluster_read_only),
         store_(store),
@@ -28,7 +28,7 @@ class Purger {
   const bool cluster_is_read_only_;
   Store& store_;
   const Toolkits& toolkits_;
-  RedisStore* const shared_;
+  SealedStore* const shared_;
 };
 
 }  // namespace kcache::core

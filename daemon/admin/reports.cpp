@@ -73,7 +73,7 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
     described.set_origin(origins[origin]);
     described.set_size_bytes(info.size);
     for (const std::string& call : toolkit->denied_calls()) described.add_denied_calls(call);
-    described.set_has_snapshots(settings.pch && toolkit->canary() == CanaryState::passed);
+    described.set_has_snapshots(settings.keeps_snapshots && toolkit->canary() == CanaryState::passed);
     described.set_snapshot_trouble(toolkit->canary_failure());
     if (info.origin != Origin::adopted || info.owner == peer.uid || peer.administrator)
       described.set_directory(info.directory);

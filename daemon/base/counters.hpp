@@ -24,17 +24,18 @@ struct Counters {
   uint64_t miss_arch = 0;
   uint64_t miss_driver = 0;
   uint64_t miss_toolkit = 0;
-  uint64_t pch_built = 0;
-  uint64_t pch_used = 0;
+  uint64_t snapshots_made = 0;
+  uint64_t snapshots_used = 0;
   uint64_t cluster_hits = 0;
   uint64_t cluster_misses = 0;
   uint64_t cluster_waits = 0;
   uint64_t cluster_published = 0;
   uint64_t cluster_rejected = 0;
   uint64_t cluster_errors = 0;
+  uint64_t cluster_skipped = 0;
   uint64_t cluster_read_bytes = 0;
   uint64_t cluster_written_bytes = 0;
-  uint64_t pch_size_bytes = 0;
+  uint64_t snapshot_bytes = 0;
   // These come from the store.
   uint64_t evicted = 0;
   uint64_t damaged = 0;
@@ -67,21 +68,23 @@ inline constexpr CounterInfo counter_table[] = {
     {"miss_arch", &Counters::miss_arch, "misses because the architecture differed"},
     {"miss_driver", &Counters::miss_driver, "misses because the driver differed"},
     {"miss_toolkit", &Counters::miss_toolkit, "misses because the toolkit differed"},
-    {"pch_built", &Counters::pch_built, "snapshots that were made"},
-    {"pch_used", &Counters::pch_used, "compiles that started from one"},
+    {"pch_built", &Counters::snapshots_made, "snapshots that were made"},
+    {"pch_used", &Counters::snapshots_used, "compiles that started from one"},
     {"cluster_hits", &Counters::cluster_hits, "hits that came from the cluster"},
     {"cluster_misses", &Counters::cluster_misses, "requests that the cluster could not serve either"},
     {"cluster_waits", &Counters::cluster_waits, "waits for the compile of another node"},
     {"cluster_published", &Counters::cluster_published, "entries given to the cluster"},
     {"cluster_rejected", &Counters::cluster_rejected, "values in the cluster that were forged or damaged"},
     {"cluster_errors", &Counters::cluster_errors, "calls to the cluster that failed"},
+    {"cluster_skipped", &Counters::cluster_skipped,
+     "reads and writes given up on, as the cluster was down or behind"},
     {"cluster_read_bytes", &Counters::cluster_read_bytes, "read from the cluster"},
     {"cluster_written_bytes", &Counters::cluster_written_bytes, "written to the cluster"},
     {"evicted", &Counters::evicted, "entries removed to stay within the size cap"},
     {"damaged", &Counters::damaged, "entries that failed their checksum"},
     {"entries", &Counters::entries, "entries in the store", true},
     {"size_bytes", &Counters::size_bytes, "size of those entries", true},
-    {"pch_size_bytes", &Counters::pch_size_bytes, "memory of the snapshots", true},
+    {"pch_size_bytes", &Counters::snapshot_bytes, "memory of the snapshots", true},
 };
 
 // These counters are also kept for each user.

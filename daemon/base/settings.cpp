@@ -24,8 +24,9 @@ constexpr Setting table[] = {
     {"max-size", &Settings::max_size, "All entries together. The least recently used go first", needs_unit},
     {"memory-cache", &Settings::memory_cache, "Recently used entries that are kept in memory",
      may_be_zero | needs_restart},
-    {"pch", &Settings::pch, "Keep snapshots of the compiler, which make misses faster", may_be_zero},
-    {"max-pch-size", &Settings::max_pch_size, "Memory of all snapshots together", needs_unit},
+    {"pch", &Settings::keeps_snapshots, "Keep snapshots of the compiler, which make misses faster",
+     may_be_zero},
+    {"max-pch-size", &Settings::max_snapshot_bytes, "Memory of all snapshots together", needs_unit},
     {"snapshot-timeout", &Settings::snapshot_timeout, "How long a snapshot is kept after its last use"},
     {"adopt", &Settings::adopt, "Who may add toolkits", may_be_zero},
     {"supplied", &Settings::supplied, "Whose own builds are kept, such as Triton's", may_be_zero},
@@ -188,7 +189,7 @@ Result<> check_form(const Setting& setting, std::string_view text) {
 
 Settings::Settings() : socket(system_socket_path), store("/var/cache/kcache") {
   workers_memory = own_capacity().memory / 2;
-  max_pch_size = std::min(2 * gibibyte, workers_memory / 4);
+  max_snapshot_bytes = std::min(2 * gibibyte, workers_memory / 4);
   // The ranks of a job may each have a large request under way.
   max_user_memory = std::clamp(workers_memory / 4, gibibyte, 8 * gibibyte);
   workers = default_workers();

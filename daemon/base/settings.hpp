@@ -35,8 +35,8 @@ struct Settings {
   uint64_t max_size = 10 * gibibyte;
   uint64_t memory_cache = 32 * mebibyte;
   // These two are about snapshots, and keep the names under which they were released.
-  bool pch = true;
-  uint64_t max_pch_size = 0;
+  bool keeps_snapshots = true;
+  uint64_t max_snapshot_bytes = 0;
   std::chrono::milliseconds snapshot_timeout = std::chrono::minutes(5);
   Adopt adopt = Adopt::administrators;
   Supplied supplied = Supplied::scoped;

@@ -17,7 +17,7 @@ struct BuildGroup {
   using Listener = std::function<void(const std::shared_ptr<const Entry>&)>;
 
   struct Builder {
-    const LeaseHolder& holder;
+    const ReservationHolder& holder;
     const Variant& variant;
   };
 

@@ -154,7 +154,7 @@ void BuildLookup::after_cluster_miss() {
     return advance();
   }
   wait_ = Wait::for_cluster;
-  cluster_turn_.after_miss(last_search_.lease_key(request_.key),
+  cluster_turn_.after_miss(last_search_.reservation_key(request_.key),
                            [self = shared_from_this()] { self->advance(); });
 }
 

@@ -9,7 +9,7 @@ uint64_t unix_seconds() {
 
 }  // namespace
 
-Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared, Executor& loop)
+Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedStore* shared, Executor& loop)
     : store_(store),
       settings_(settings),
       toolkits_(toolkits),
@@ -95,6 +95,7 @@ Counters Cache::counted_elsewhere() const {
   const Cluster::Figures shared = cluster_ ? cluster_->figures() : Cluster::Figures();
   counters.cluster_published = shared.published;
   counters.cluster_errors = shared.errors;
+  counters.cluster_skipped = shared.skipped;
   counters.cluster_rejected = shared.rejected;
   counters.cluster_read_bytes = shared.bytes_read;
   counters.cluster_written_bytes = shared.bytes_written;

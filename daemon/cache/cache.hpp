@@ -22,7 +22,7 @@ class Cache {
   };
 
   // `shared` is null without a cluster. `settings` may change between calls; then call settings_changed().
-  Cache(const Settings& settings, Store& store, Toolkits& toolkits, RedisStore* shared, Executor& loop);
+  Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedStore* shared, Executor& loop);
   // Saves the counters. The loop must have ended.
   ~Cache();
   void settings_changed();

@@ -5,7 +5,7 @@ namespace kcache::core {
 void ClusterTurn::after_miss(const Digest& request, std::function<void()> then) {
   // Nodes whose headers differ share a request key, and must not all compile one after another.
   constexpr int max_waits = 3;
-  if (lease_ || waits_ == max_waits) {
+  if (reservation_ || waits_ == max_waits) {
     give_up();
     return then();
   }
@@ -17,9 +17,9 @@ void ClusterTurn::after_miss(const Digest& request, std::function<void()> then) 
 }
 
 void ClusterTurn::on_turn(SharedTier::Turn turn) {
-  if (turn.lease) {
-    lease_ = std::move(turn.lease);
-    lease_->holders.insert(this);
+  if (turn.reservation) {
+    reservation_ = std::move(turn.reservation);
+    reservation_->holders.insert(this);
   } else if (turn.has_waited) {
     if (waits_ == 0) ++counters_.cluster_waits;
     ++waits_;
@@ -33,18 +33,18 @@ void ClusterTurn::give_up() {
   ++counters_.cluster_misses;
 }
 
-void ClusterTurn::drop_lease() {
-  if (lease_) lease_->holders.erase(this);
-  lease_.reset();
+void ClusterTurn::drop_reservation() {
+  if (reservation_) reservation_->holders.erase(this);
+  reservation_.reset();
 }
 
 void ClusterTurn::reset() {
-  drop_lease();
+  drop_reservation();
   has_given_up_ = false;
 }
 
 void ClusterTurn::cancel() {
-  drop_lease();
+  drop_reservation();
   is_cancelled_ = true;
 }
 

@@ -8,11 +8,11 @@
 namespace kcache::core {
 
 // Decides, for one request, when to stop searching the cluster and compile here. After a miss the request
-// takes the lease, or waits for the node that has it. Either way it searches once more, as that node may just
-// have finished.
+// takes the reservation, or waits for the node that has it. Either way it searches once more, as that node
+// may just have finished.
 //
 // Its Lookup or BuildLookup owns it, and it is used on the event loop only.
-class ClusterTurn final : public LeaseHolder {
+class ClusterTurn final : public ReservationHolder {
  public:
   // `cluster` is null if there is none. `owner` is given only by a lookup that may have to wait for a worker.
   ClusterTurn(SharedTier* cluster, Counters& counters, const ClientQuestions& questions,
@@ -26,14 +26,14 @@ class ClusterTurn final : public LeaseHolder {
   // The request is compiled here, whatever other nodes do.
   void give_up();
   // Lets other nodes compile the request.
-  void drop_lease();
+  void drop_reservation();
   // The request's key has changed, so the cluster has to be searched anew.
   void reset();
-  // The request has ended. A lease that arrives later is not kept, and `then` is not called.
+  // The request has ended. A reservation that arrives later is not kept, and `then` is not called.
   void cancel();
 
   std::optional<TimePoint> awaits_client_since() const override { return questions_.open_since(); }
-  Stage stage() const override { return owner_ != nullptr ? owner_->stage() : LeaseHolder::stage(); }
+  Stage stage() const override { return owner_ != nullptr ? owner_->stage() : ReservationHolder::stage(); }
   Duration time_held_up() const override { return owner_ != nullptr ? owner_->time_held_up() : Duration(); }
 
  private:
@@ -43,7 +43,7 @@ class ClusterTurn final : public LeaseHolder {
   Counters& counters_;
   const ClientQuestions& questions_;
   const OpenLookup* const owner_;
-  std::shared_ptr<Lease> lease_;
+  std::shared_ptr<Reservation> reservation_;
   int waits_ = 0;
   bool has_given_up_ = false;
   bool is_cancelled_ = false;

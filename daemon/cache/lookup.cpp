@@ -126,7 +126,7 @@ void Lookup::search_store() {
 void Lookup::search_cluster() {
   search(*services_.cluster, [this] {
     if (!refresh_.is_on())
-      return cluster_turn_.after_miss(search_->variant().lease_key(resolved_.key), then_advance());
+      return cluster_turn_.after_miss(search_->variant().reservation_key(resolved_.key), then_advance());
     cluster_turn_.give_up();
     advance();
   });
@@ -256,7 +256,7 @@ void Lookup::start_over(const Interruption* interruption) {
   leave_compilation();
   if (interruption != nullptr) {
     // What has the time in it will not be stored, so no other node gains by waiting for it.
-    if (interruption->cause == Interruption::Cause::needs_time) cluster_turn_.drop_lease();
+    if (interruption->cause == Interruption::Cause::needs_time) cluster_turn_.drop_reservation();
     if (const auto noted = attempts_.note(*interruption); !noted) return finish(noted.error());
   }
   advance();

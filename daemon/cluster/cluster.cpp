@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr uint64_t max_unpublished_bytes = 256 * mebibyte;
 constexpr auto longest_pause = 30s;
 constexpr auto shortest_pause = 500ms;
-// Held leases are renewed this often, which is several times within `lease_life`.
+// Held reservations are renewed this often, which is several times within `reservation_life`.
 constexpr auto upkeep_period = 800ms;
 
 // Adds the callback, and returns whether it is the first for its key.
@@ -36,8 +36,8 @@ void call_all(Map& awaited, const Digest& key, const Value& value) {
 
 }  // namespace
 
-Result<std::unique_ptr<RedisStore>> Cluster::open_store(const Settings& settings) {
-  if (settings.cluster.empty()) return std::unique_ptr<RedisStore>();
+Result<std::unique_ptr<SealedStore>> Cluster::open_store(const Settings& settings) {
+  if (settings.cluster.empty()) return std::unique_ptr<SealedStore>();
   auto address = RedisAddress::parse(settings.cluster);
   if (!address) return address.error();
   auto cipher = ClusterCipher::open(settings.cluster_key);
@@ -61,10 +61,10 @@ Result<std::unique_ptr<RedisStore>> Cluster::open_store(const Settings& settings
     return Error{ErrorCode::invalid_argument,
                  "cluster-ca is set, but redis:// does not use TLS. Write rediss://, or remove cluster-ca"};
   }
-  return std::make_unique<RedisStore>(std::move(*address), std::move(*cipher), settings.cluster_timeout);
+  return std::make_unique<SealedStore>(std::move(*address), std::move(*cipher), settings.cluster_timeout);
 }
 
-Cluster::Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop,
+Cluster::Cluster(const Settings& settings, const Clock& clock, SealedStore& store, Executor& loop,
                  const JobQueue& jobs)
     : settings_(settings),
       clock_(clock),
@@ -131,6 +131,8 @@ void Cluster::ask(Work work, Done done) {
     if (is_up_ && clock_.now() - asked < timeout_) {
       Result<T> result = work();
       if (note_result(result)) value = std::move(*result);
+    } else {
+      ++skipped_;
     }
     loop_.post([done, value = std::move(value)]() mutable { done(std::move(value)); });
   });
@@ -161,48 +163,51 @@ void Cluster::get_result(const Digest& key, std::function<void(const Found&)> do
 }
 
 void Cluster::take_turn(const Digest& request, std::function<void(Turn)> done) {
-  if (const auto held = leases_.find(request); held != leases_.end())
-    return done({.lease = held->second.lease.lock()});
-  const auto [awaited, is_new] = awaited_leases_.try_emplace(request, AwaitedLease{LeaseWait(clock_.now())});
+  if (const auto held = reservations_.find(request); held != reservations_.end())
+    return done({.reservation = held->second.reservation.lock()});
+  const auto [awaited, is_new] =
+      awaited_reservations_.try_emplace(request, AwaitedReservation{ReservationWait(clock_.now())});
   awaited->second.waiters.push_back(std::move(done));
   if (!is_new) return;
-  if (is_read_only_) return check_lease(request);
+  if (is_read_only_) return check_reservation(request);
   const auto answer = [this, request](std::optional<bool> taken) {
     if (!taken.has_value()) return answer_waiters(request, {});
-    if (*taken) return answer_waiters(request, {.lease = make_lease(request, false)});
-    check_lease(request);
+    if (*taken) return answer_waiters(request, {.reservation = make_reservation(request, false)});
+    check_reservation(request);
   };
-  ask<bool>([this, request] { return store_.take_lease(request); }, answer);
+  ask<bool>([this, request] { return store_.take_reservation(request); }, answer);
 }
 
-void Cluster::check_lease(const Digest& request) {
-  awaited_leases_.at(request).is_asking = true;
-  const auto answer = [this, request](std::optional<LeaseState> state) {
+void Cluster::check_reservation(const Digest& request) {
+  awaited_reservations_.at(request).is_asking = true;
+  const auto answer = [this, request](std::optional<ReservationState> state) {
     if (!state) return answer_waiters(request, {});
-    AwaitedLease& awaited = awaited_leases_.at(request);
+    AwaitedReservation& awaited = awaited_reservations_.at(request);
     if (state->is_offered) awaited.is_offered = true;
     switch (awaited.wait.look(std::move(*state), clock_.now(), settings_.compile_timeout)) {
-      case LeaseWait::Verdict::keep_waiting:
+      case ReservationWait::Verdict::keep_waiting:
         awaited.is_asking = false;
         if (awaited.is_offered && has_spare_worker()) accept_offer(request);
         return;
-      // A node that has tried to take the lease knows that there was one a moment ago.
-      case LeaseWait::Verdict::none_seen:
-        return answer_waiters(request, {.lease = nullptr, .has_waited = !is_read_only_});
-      case LeaseWait::Verdict::ended: return answer_waiters(request, {.lease = nullptr, .has_waited = true});
-      case LeaseWait::Verdict::give_up: return answer_waiters(request, {});
+      // A node that has tried to take the reservation knows that there was one a moment ago.
+      case ReservationWait::Verdict::none_seen:
+        return answer_waiters(request, {.reservation = nullptr, .has_waited = !is_read_only_});
+      case ReservationWait::Verdict::ended:
+        return answer_waiters(request, {.reservation = nullptr, .has_waited = true});
+      case ReservationWait::Verdict::give_up: return answer_waiters(request, {});
     }
   };
   const bool with_offer = jobs_.has_idle_workers(1);
-  ask<LeaseState>([this, request, with_offer] { return store_.read_lease(request, with_offer); }, answer);
+  ask<ReservationState>([this, request, with_offer] { return store_.read_reservation(request, with_offer); },
+                        answer);
 }
 
 // Returns whether a worker is idle, beyond those that will be needed for the offers accepted so far.
 bool Cluster::has_spare_worker() const {
   if (!jobs_.has_idle_workers(1)) return false;
   size_t promised = accepting_;
-  for (const auto& [request, own] : leases_) {
-    if (own.was_taken_over && own.lease.lock()->stage() == Stage::looking_up) ++promised;
+  for (const auto& [request, own] : reservations_) {
+    if (own.was_taken_over && own.reservation.lock()->stage() == Stage::looking_up) ++promised;
   }
   return jobs_.has_idle_workers(promised + 1);
 }
@@ -210,53 +215,57 @@ bool Cluster::has_spare_worker() const {
 void Cluster::accept_offer(const Digest& request) {
   // A read-only node compiles for itself, and leaves the offer to a node that would publish the result.
   if (is_read_only_) return answer_waiters(request, {});
-  AwaitedLease& awaited = awaited_leases_.at(request);
+  AwaitedReservation& awaited = awaited_reservations_.at(request);
   awaited.is_asking = true;
   awaited.is_offered = false;
   ++accepting_;
   const auto answer = [this, request](std::optional<bool> accepted) {
     --accepting_;
     if (!accepted.has_value()) return answer_waiters(request, {});
-    if (*accepted) return answer_waiters(request, {.lease = make_lease(request, true)});
-    awaited_leases_.at(request).is_asking = false;
+    if (*accepted) return answer_waiters(request, {.reservation = make_reservation(request, true)});
+    awaited_reservations_.at(request).is_asking = false;
   };
   ask<bool>([this, request, holder = awaited.wait.holder()] { return store_.accept_offer(request, holder); },
             answer);
 }
 
 void Cluster::answer_waiters(const Digest& request, const Turn& turn) {
-  const auto awaited = awaited_leases_.extract(request);
+  const auto awaited = awaited_reservations_.extract(request);
   for (const auto& done : awaited.mapped().waiters) done(turn);
 }
 
-std::shared_ptr<Lease> Cluster::make_lease(const Digest& request, bool was_taken_over) {
-  std::shared_ptr<Lease> lease(new Lease{request, {}}, [this](Lease* ended) {
-    end_lease(ended->request);
+std::shared_ptr<Reservation> Cluster::make_reservation(const Digest& request, bool was_taken_over) {
+  std::shared_ptr<Reservation> reservation(new Reservation{request, {}}, [this](Reservation* ended) {
+    end_reservation(ended->request);
     delete ended;
   });
-  leases_[request] = {lease, was_taken_over};
-  return lease;
+  reservations_[request] = {reservation, was_taken_over};
+  return reservation;
 }
 
-void Cluster::end_lease(const Digest& request) {
-  OwnLease own = std::move(leases_.extract(request).mapped());
+void Cluster::end_reservation(const Digest& request) {
+  OwnReservation own = std::move(reservations_.extract(request).mapped());
   set_offered(request, own, false);
-  writer_.post([this, request, was_offered = own.offer != OwnLease::Offer::never_made] {
-    if (is_up_) note_result(store_.drop_lease(request, was_offered));
+  writer_.post([this, request, was_offered = own.offer != OwnReservation::Offer::never_made] {
+    if (is_up_) note_result(store_.drop_reservation(request, was_offered));
   });
 }
 
-void Cluster::set_offered(const Digest& request, OwnLease& own, bool is_offered) {
-  if (is_offered == (own.offer == OwnLease::Offer::open)) return;
-  own.offer = is_offered ? OwnLease::Offer::open : OwnLease::Offer::withdrawn;
+void Cluster::set_offered(const Digest& request, OwnReservation& own, bool is_offered) {
+  if (is_offered == (own.offer == OwnReservation::Offer::open)) return;
+  own.offer = is_offered ? OwnReservation::Offer::open : OwnReservation::Offer::withdrawn;
   upkeep_.post([this, request, is_offered] {
-    if (is_up_) note_result(is_offered ? store_.offer_lease(request) : store_.withdraw_offer(request));
+    if (is_up_) note_result(is_offered ? store_.offer_reservation(request) : store_.withdraw_offer(request));
   });
 }
 
 void Cluster::publish(std::shared_ptr<const Entry> entry, uid_t owner) {
   const uint64_t size = entry->output->size();
-  if (is_read_only_ || !is_up_ || unpublished_bytes_ > max_unpublished_bytes) return;
+  if (is_read_only_) return;
+  if (!is_up_ || unpublished_bytes_ > max_unpublished_bytes) {
+    ++skipped_;
+    return;
+  }
   unpublished_bytes_ += size;
   writer_.post([this, entry = std::move(entry), owner, size] {
     const bool published = is_up_ && note_result(store_.put(*entry, owner));
@@ -280,10 +289,10 @@ void Cluster::tick() {
   const TimePoint now = clock_.now();
   // The keys are copied, as accepting an offer can end a wait and start others.
   std::vector<Digest> offered;
-  for (const auto& [request, awaited] : awaited_leases_) {
+  for (const auto& [request, awaited] : awaited_reservations_) {
     if (awaited.is_asking) continue;
     if (now >= awaited.wait.next_look()) {
-      check_lease(request);
+      check_reservation(request);
     } else if (awaited.is_offered) {
       offered.push_back(request);
     }
@@ -294,8 +303,8 @@ void Cluster::tick() {
   }
   // Every job is queued for a moment, which is worth an offer only if it has to wait for another to end.
   const bool makes_offers = is_up_ && jobs_.backlogged();
-  for (auto& [request, own] : leases_)
-    set_offered(request, own, makes_offers && own.lease.lock()->stage() == Stage::queued);
+  for (auto& [request, own] : reservations_)
+    set_offered(request, own, makes_offers && own.reservation.lock()->stage() == Stage::queued);
   if (now >= next_upkeep_) start_upkeep(now);
 }
 
@@ -304,14 +313,14 @@ void Cluster::start_upkeep(TimePoint now) {
   if (was_in_upkeep) return;
   next_upkeep_ = now + upkeep_period;
   std::vector<std::pair<Digest, bool>> held;
-  for (const auto& [request, own] : leases_) {
-    if (own.lease.lock()->has_live_holder(now, settings_.stall_timeout))
-      held.emplace_back(request, own.offer != OwnLease::Offer::never_made);
+  for (const auto& [request, own] : reservations_) {
+    if (own.reservation.lock()->has_live_holder(now, settings_.stall_timeout))
+      held.emplace_back(request, own.offer != OwnReservation::Offer::never_made);
   }
   upkeep_.post([this, held = std::move(held)] {
     if (!is_up_ && clock_.now() >= next_probe_.load()) probe();
     for (const auto& [request, was_offered] : held) {
-      if (is_up_) note_result(store_.renew_lease(request, was_offered));
+      if (is_up_) note_result(store_.renew_reservation(request, was_offered));
     }
     store_.close_idle_connections(clock_.now());
     in_upkeep_ = false;
@@ -321,6 +330,7 @@ void Cluster::start_upkeep(TimePoint now) {
 Cluster::Figures Cluster::figures() const {
   const Lock lock(figures_mutex_);
   Figures figures = figures_;
+  figures.skipped = skipped_;
   figures.rejected = store_.rejected;
   figures.bytes_read = store_.bytes_read;
   figures.bytes_written = store_.bytes_written;

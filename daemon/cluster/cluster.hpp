@@ -4,18 +4,18 @@
 
 #include "daemon/base/settings.hpp"
 #include "daemon/base/task_threads.hpp"
-#include "daemon/cluster/redis_store.hpp"
+#include "daemon/cluster/sealed_store.hpp"
 #include "daemon/cluster/shared_tier.hpp"
 #include "daemon/pool/job_queue.hpp"
 
 namespace kcache::core {
 
-// Presents the RedisStore as the second tier to the event loop, which never waits for it. Each `done` is
+// Presents the SealedStore as the second tier to the event loop, which never waits for it. Each `done` is
 // called on the loop, within a bounded time. After one call to Redis has gone unanswered, every lookup is a
 // miss at once until Redis answers a probe.
 //
-// A node offers its lease to the others while its compile waits for a worker. A waiting node accepts the
-// offer only if it could start at once, so nodes that are all busy still compile each kernel only once.
+// A node offers its reservation to the others while its compile waits for a worker. A waiting node accepts
+// the offer only if it could start at once, so nodes that are all busy still compile each kernel only once.
 //
 // The Cache owns it. Only the event loop calls it, except for stop(). It talks to Redis on its own threads.
 class Cluster final : public SharedTier {
@@ -27,16 +27,17 @@ class Cluster final : public SharedTier {
     std::string refusal;
     uint64_t published = 0;
     uint64_t errors = 0;
+    uint64_t skipped = 0;
     uint64_t rejected = 0;
     uint64_t bytes_read = 0;
     uint64_t bytes_written = 0;
   };
 
   // Returns null if the settings name no cluster. It is not an error if the cluster does not answer.
-  static Result<std::unique_ptr<RedisStore>> open_store(const Settings& settings);
+  static Result<std::unique_ptr<SealedStore>> open_store(const Settings& settings);
 
   // `jobs` is this node's queue.
-  Cluster(const Settings& settings, const Clock& clock, RedisStore& store, Executor& loop,
+  Cluster(const Settings& settings, const Clock& clock, SealedStore& store, Executor& loop,
           const JobQueue& jobs);
 
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
@@ -46,7 +47,7 @@ class Cluster final : public SharedTier {
   void publish(std::shared_ptr<const Entry> entry, uid_t owner) override;
   void remove(const Digest& key) override;
 
-  // Looks at the leases that are awaited, and renews or offers those that are held.
+  // Looks at the reservations that are awaited, and renews or offers those that are held.
   void tick();
   Figures figures() const;
 
@@ -57,21 +58,21 @@ class Cluster final : public SharedTier {
   template <typename T>
   using Callbacks = std::unordered_map<Digest, std::vector<std::function<void(T)>>, DigestHash>;
 
-  // This holds the requests on this node that wait for the same lease.
-  struct AwaitedLease {
-    LeaseWait wait;
+  // This holds the requests on this node that wait for the same reservation.
+  struct AwaitedReservation {
+    ReservationWait wait;
     std::vector<std::function<void(Turn)>> waiters = {};
-    // This is true while a call to Redis about the lease is under way.
+    // This is true while a call to Redis about the reservation is under way.
     bool is_asking = true;
     // This is true if an offer has been seen, which this node has not tried to accept yet.
     bool is_offered = false;
   };
 
-  // This is what the node knows about a lease that it has taken.
-  struct OwnLease {
+  // This is what the node knows about a reservation that it has taken.
+  struct OwnReservation {
     enum class Offer { never_made, open, withdrawn };
 
-    std::weak_ptr<Lease> lease;
+    std::weak_ptr<Reservation> reservation;
     bool was_taken_over = false;
     Offer offer = Offer::never_made;
   };
@@ -81,11 +82,11 @@ class Cluster final : public SharedTier {
   template <typename T>
   bool note_result(const Result<T>& result);
   void probe();
-  void check_lease(const Digest& request);
+  void check_reservation(const Digest& request);
   void answer_waiters(const Digest& request, const Turn& turn);
-  std::shared_ptr<Lease> make_lease(const Digest& request, bool was_taken_over);
-  void end_lease(const Digest& request);
-  void set_offered(const Digest& request, OwnLease& own, bool is_offered);
+  std::shared_ptr<Reservation> make_reservation(const Digest& request, bool was_taken_over);
+  void end_reservation(const Digest& request);
+  void set_offered(const Digest& request, OwnReservation& own, bool is_offered);
   bool has_spare_worker() const;
   void accept_offer(const Digest& request);
   void start_upkeep(TimePoint now);
@@ -94,15 +95,15 @@ class Cluster final : public SharedTier {
   const Clock& clock_;
   const std::chrono::milliseconds timeout_;
   const bool is_read_only_;
-  RedisStore& store_;
+  SealedStore& store_;
   Executor& loop_;
   const JobQueue& jobs_;
 
   // Lookups of the same key share one call to Redis.
   Callbacks<std::shared_ptr<const ProbeLists>> awaited_lists_;
   Callbacks<const Found&> awaited_entries_;
-  std::unordered_map<Digest, AwaitedLease, DigestHash> awaited_leases_;
-  std::unordered_map<Digest, OwnLease, DigestHash> leases_;
+  std::unordered_map<Digest, AwaitedReservation, DigestHash> awaited_reservations_;
+  std::unordered_map<Digest, OwnReservation, DigestHash> reservations_;
   // This counts the calls under way that accept an offer.
   size_t accepting_ = 0;
   TimePoint next_upkeep_;
@@ -110,6 +111,7 @@ class Cluster final : public SharedTier {
   std::atomic<bool> is_up_ = false;
   std::atomic<bool> in_upkeep_ = false;
   std::atomic<uint64_t> unpublished_bytes_ = 0;
+  std::atomic<uint64_t> skipped_ = 0;
   mutable Mutex figures_mutex_;
   Figures figures_ KCACHE_GUARDED_BY(figures_mutex_);
   // This is the wait before the next probe. It doubles each time that Redis fails again soon after it has
@@ -119,7 +121,7 @@ class Cluster final : public SharedTier {
   std::atomic<TimePoint> next_probe_ = TimePoint();
 
   TaskThreads readers_{4};
-  // There is only one writer, so that a lease is dropped only after its entry has been published.
+  // There is only one writer, so that a reservation is dropped only after its entry has been published.
   TaskThreads writer_{1};
   // Offers are made and withdrawn on this one thread, so that they reach Redis in order.
   TaskThreads upkeep_{1};

@@ -12,7 +12,7 @@ namespace kcache::core {
 // are derived from the cluster's key with HKDF-SHA256: one for names (HMAC-SHA256), and one for values
 // (AES-256-GCM).
 //
-// The RedisStore owns it. It never changes, so any thread may call it.
+// The SealedStore owns it. It never changes, so any thread may call it.
 class ClusterCipher {
  public:
   // Uses the whole content of the file as the cluster's key.

@@ -9,7 +9,7 @@ namespace kcache::core {
 inline constexpr std::chrono::seconds shortest_refresh_interval{1};
 
 // A client for one Redis server, or for a Redis Cluster. It finds the server that has a key, also after a
-// resharding or a failover. The RedisStore owns it, and it is thread-safe. A call waits for Redis no longer
+// resharding or a failover. The SealedStore owns it, and it is thread-safe. A call waits for Redis no longer
 // than the timeout, plus a second for each 8 MB. It may also wait that long for another thread's refresh.
 //
 // An error is `unreachable` if no server could serve the command, and `io` if one refused it.

@@ -8,10 +8,11 @@
 
 namespace kcache::core {
 
-// A request that holds a lease. The Lease does not own its holders, and calls them on the event loop.
-class LeaseHolder {
+// A request that holds a reservation. The Reservation does not own its holders, and calls them on the event
+// loop.
+class ReservationHolder {
  public:
-  virtual ~LeaseHolder() = default;
+  virtual ~ReservationHolder() = default;
   // Returns the time at which the request's client was asked a question that is still unanswered, if there is
   // one.
   virtual std::optional<TimePoint> awaits_client_since() const = 0;
@@ -27,13 +28,13 @@ class LeaseHolder {
   }
 };
 
-// A lease says that this node is compiling a request for all nodes. Its holders share its ownership, on the
-// event loop, and it ends when the last one releases it.
-struct Lease {
-  // The lease is renewed only while this is true, so that other nodes do not wait for a client that has
+// A reservation says that this node is compiling a request for all nodes. Its holders share its ownership, on
+// the event loop, and it ends when the last one releases it.
+struct Reservation {
+  // The reservation is renewed only while this is true, so that other nodes do not wait for a client that has
   // stalled.
   bool has_live_holder(TimePoint now, Duration stall_timeout) const {
-    for (const LeaseHolder* holder : holders) {
+    for (const ReservationHolder* holder : holders) {
       if (holder->is_live(now, stall_timeout)) return true;
     }
     return false;
@@ -42,7 +43,7 @@ struct Lease {
   // Returns the stage of the holder that has come furthest.
   Stage stage() const {
     Stage furthest = Stage::looking_up;
-    for (const LeaseHolder* holder : holders) {
+    for (const ReservationHolder* holder : holders) {
       const Stage stage = holder->stage();
       if (stage == Stage::compiling) return stage;
       if (stage == Stage::queued) furthest = stage;
@@ -51,7 +52,7 @@ struct Lease {
   }
 
   Digest request;
-  std::unordered_set<const LeaseHolder*> holders;
+  std::unordered_set<const ReservationHolder*> holders;
 };
 
 // A tier that other nodes use too. The nodes take turns to compile what it lacks. As with every tier, the
@@ -59,15 +60,15 @@ struct Lease {
 class SharedTier : public Tier {
  public:
   struct Turn {
-    // This is null if another node had the lease, or if the tier has not answered.
-    std::shared_ptr<Lease> lease;
-    // This is true if another node's lease has ended meanwhile, so that it is worth searching again.
+    // This is null if another node had the reservation, or if the tier has not answered.
+    std::shared_ptr<Reservation> reservation;
+    // This is true if another node's reservation has ended meanwhile, so that it is worth searching again.
     bool has_waited = false;
   };
 
   // A tier that is down is not searched at all.
   virtual bool is_up() const = 0;
-  // Takes the lease of a request key, or waits for the node that has it.
+  // Takes the reservation of a request key, or waits for the node that has it.
   virtual void take_turn(const Digest& request, std::function<void(Turn)> done) = 0;
   virtual void publish(std::shared_ptr<const Entry> entry, uid_t owner) = 0;
 };

@@ -28,7 +28,7 @@ uint64_t bytes_of_snapshot(const Snapshot& snapshot) {
 }  // namespace
 
 void Snapshots::check(const std::shared_ptr<Toolkit>& toolkit) {
-  if (!settings_.pch || toolkit->canary() != CanaryState::untried ||
+  if (!settings_.keeps_snapshots || toolkit->canary() != CanaryState::untried ||
       toolkit->tool().snapshot_rules() == nullptr)
     return;
   toolkit->set_canary(CanaryState::running);
@@ -45,7 +45,8 @@ void Snapshots::check(const std::shared_ptr<Toolkit>& toolkit) {
 
 std::optional<Digest> Snapshots::family_of(const ResolvedRequest& resolved) {
   check(resolved.toolkit);
-  if (!settings_.pch || resolved.toolkit->canary() != CanaryState::passed || resolved.request->is_check)
+  if (!settings_.keeps_snapshots || resolved.toolkit->canary() != CanaryState::passed ||
+      resolved.request->is_check)
     return std::nullopt;
   const auto family = resolved.tool().snapshot_rules()->family(*resolved.request, resolved.plan.invocation);
   if (!family) return std::nullopt;
@@ -113,7 +114,7 @@ uint64_t Snapshots::bytes_of_all(const Snapshot* without_spare) const {
 }
 
 uint64_t Snapshots::room_for_spare(const Snapshot* from) const {
-  return settings_.max_pch_size - std::min(bytes_of_all(from), settings_.max_pch_size);
+  return settings_.max_snapshot_bytes - std::min(bytes_of_all(from), settings_.max_snapshot_bytes);
 }
 
 void Snapshots::keep(std::shared_ptr<Snapshot> snapshot) {
@@ -128,14 +129,14 @@ void Snapshots::keep(std::shared_ptr<Snapshot> snapshot) {
     return retired_.push_back(std::move(snapshot->process));
   snapshot->used_at = clock_.now();
   kept_.push_front(snapshot);
-  ++counters_.pch_built;
+  ++counters_.snapshots_made;
   maintain();
   if (!kept_.empty() && kept_.front() == snapshot) on_kept(*snapshot);
 }
 
 void Snapshots::note_use(const std::shared_ptr<Snapshot>& snapshot) {
   if (snapshot->uses++ == 0) planner_.note_success(snapshot->owner, snapshot->family, snapshot->prefix);
-  ++counters_.pch_used;
+  ++counters_.snapshots_used;
   snapshot->used_at = clock_.now();
   const bool was_kept = kept_.remove(snapshot) > 0;
   if (was_kept) kept_.push_front(snapshot);
@@ -143,7 +144,7 @@ void Snapshots::note_use(const std::shared_ptr<Snapshot>& snapshot) {
 
 bool Snapshots::is_worth_keeping(const Snapshot& snapshot) const {
   const auto lifetime = settings_.snapshot_timeout / (snapshot.uses == 0 ? unused_share : 1);
-  return settings_.pch && snapshot.failures < snapshot.uses + max_excess_failures &&
+  return settings_.keeps_snapshots && snapshot.failures < snapshot.uses + max_excess_failures &&
          clock_.now() - snapshot.used_at < lifetime && snapshot.process->is_alive();
 }
 
@@ -159,14 +160,14 @@ void Snapshots::maintain() {
 
     costs.push_back({snapshot.owner, bytes_of_snapshot(snapshot)});
   }
-  while (const auto index = next_to_evict(costs, settings_.max_pch_size, max_snapshots)) {
+  while (const auto index = next_to_evict(costs, settings_.max_snapshot_bytes, max_snapshots)) {
     retire(std::next(kept_.begin(), static_cast<ptrdiff_t>(*index)));
     costs.erase(costs.begin() + static_cast<ptrdiff_t>(*index));
   }
-  counters_.pch_size_bytes = bytes_of_all(nullptr);
+  counters_.snapshot_bytes = bytes_of_all(nullptr);
   // No snapshot is evicted for the sake of a spare worker.
   for (const auto& snapshot : kept_) {
-    const bool is_in_the_way = counters_.pch_size_bytes > settings_.max_pch_size;
+    const bool is_in_the_way = counters_.snapshot_bytes > settings_.max_snapshot_bytes;
     if (snapshot->process->forker().has_spare() &&
         (is_in_the_way || clock_.now() - snapshot->used_at > spare_lifetime))
       background_.post([process = snapshot->process] { process->forker().drop_spare(); });

@@ -16,7 +16,7 @@ bool Variant::differs_from(const Variant& other) const {
   });
 }
 
-Digest Variant::lease_key(const Digest& request) const {
+Digest Variant::reservation_key(const Digest& request) const {
   if (seen_.empty()) return request;
   std::set<std::string_view> sorted;
   for (const auto& [where, what] : seen_) sorted.insert(what.view());

@@ -17,7 +17,7 @@ class Variant {
   // Returns whether the two are known to have different files.
   bool differs_from(const Variant& other) const;
   // Returns the key under which nodes take turns. Only equal variants of a request share it.
-  Digest lease_key(const Digest& request) const;
+  Digest reservation_key(const Digest& request) const;
 
  private:
   std::unordered_map<Digest, Digest, DigestHash> seen_;

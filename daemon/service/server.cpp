@@ -70,7 +70,7 @@ std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& buil
 class GrpcServer final : public Server {
  public:
   GrpcServer(const Settings& settings, Store& store, const ServedBundles& bundles, Toolkits& toolkits,
-             RedisStore* shared, std::string admin_address)
+             SealedStore* shared, std::string admin_address)
       : settings_(settings),
         admin_address_(std::move(admin_address)),
         toolkits_(toolkits),
@@ -295,7 +295,7 @@ class GrpcServer final : public Server {
 }  // namespace
 
 std::unique_ptr<Server> Server::start(const Settings& settings, Store& store, const ServedBundles& bundles,
-                                      Toolkits& toolkits, RedisStore* shared, std::string admin_address) {
+                                      Toolkits& toolkits, SealedStore* shared, std::string admin_address) {
   return std::make_unique<GrpcServer>(settings, store, bundles, toolkits, shared, std::move(admin_address));
 }
 

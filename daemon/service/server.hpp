@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "daemon/cluster/redis_store.hpp"
+#include "daemon/cluster/sealed_store.hpp"
 #include "daemon/service/metrics.hpp"
 #include "daemon/store/store.hpp"
 #include "daemon/toolkits/toolkits.hpp"
@@ -16,7 +16,7 @@ class Server {
  public:
   // `shared` is null without a cluster. identify_peer() explains `admin_address`.
   static std::unique_ptr<Server> start(const Settings& settings, Store& store, const ServedBundles& bundles,
-                                       Toolkits& toolkits, RedisStore* shared, std::string admin_address);
+                                       Toolkits& toolkits, SealedStore* shared, std::string admin_address);
 
   // Requests that are still open end with UNAVAILABLE, and their clients compile in-process.
   virtual ~Server() = default;

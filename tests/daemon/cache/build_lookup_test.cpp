@@ -211,9 +211,9 @@ TEST_F(BuildLookups, WaitOnlyForNodesThatMayHaveTheSameFiles) {
   cluster_.entries = std::exchange(store_.entries, {});
   cluster_.is_answering = true;
   for (const char* header : {"a", "b", "a"}) report(ask(), header);
-  ASSERT_EQ(cluster_.leases.size(), 3U);
-  EXPECT_NE(cluster_.leases[0], cluster_.leases[1]);
-  EXPECT_EQ(cluster_.leases[0], cluster_.leases[2]);
+  ASSERT_EQ(cluster_.reservations.size(), 3U);
+  EXPECT_NE(cluster_.reservations[0], cluster_.reservations[1]);
+  EXPECT_EQ(cluster_.reservations[0], cluster_.reservations[2]);
 }
 
 TEST_F(BuildLookups, FindWhatWasSuppliedWhileTheyWereSearching) {

@@ -60,7 +60,7 @@ TEST_F(CacheAlone, ServesManyUsersWhileRequestsAreCancelledEntriesEvictedAndSett
   cache.stop();
   loop.stop();
   EXPECT_GT(cache.counters().evicted, 0U);
-  EXPECT_GT(cache.counters().pch_used, 0U);
+  EXPECT_GT(cache.counters().snapshots_used, 0U);
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ class FakeCluster final : public FakeTier<SharedTier> {
 
   bool is_up() const override { return is_answering; }
   void take_turn(const Digest& request, std::function<void(Turn)> done) override {
-    leases.push_back(request);
+    reservations.push_back(request);
     waiting.push_back(std::move(done));
   }
   void publish(std::shared_ptr<const Entry> entry, uid_t /*owner*/) override {
@@ -96,7 +96,7 @@ class FakeCluster final : public FakeTier<SharedTier> {
   bool is_answering = false;
   // These have asked for their turn.
   std::vector<std::function<void(Turn)>> waiting;
-  std::vector<Digest> leases;
+  std::vector<Digest> reservations;
 };
 
 // Runs nothing. A test plays the worker through each job's listener.

@@ -344,46 +344,46 @@ TEST_F(Lookups, WaitForOtherNodesAtMostThreeTimes) {
   EXPECT_EQ(counters_.cluster_misses, 1U);
 }
 
-TEST_F(Lookups, HoldTheLeaseWhileTheyCompileAndLetItLapseWhileTheirClientStalls) {
+TEST_F(Lookups, HoldTheReservationWhileTheyCompileAndLetItLapseWhileTheirClientStalls) {
   cluster_.is_answering = true;
   FakeClient& client = ask();
-  const auto lease = std::make_shared<Lease>();
-  give_turn({lease, false});
+  const auto reservation = std::make_shared<Reservation>();
+  give_turn({reservation, false});
   // Each search is for this driver, and for any.
   EXPECT_EQ(cluster_.searches, 4) << "the last holder may have finished just before";
   worker_wants_header();
-  EXPECT_TRUE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
+  EXPECT_TRUE(reservation->has_live_holder(clock_.now(), settings_.stall_timeout));
   pass(2 * settings_.stall_timeout);
-  EXPECT_FALSE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
+  EXPECT_FALSE(reservation->has_live_holder(clock_.now(), settings_.stall_timeout));
   answer(client);
   pass(3 * settings_.stall_timeout);
-  EXPECT_TRUE(lease->has_live_holder(clock_.now(), settings_.stall_timeout));
+  EXPECT_TRUE(reservation->has_live_holder(clock_.now(), settings_.stall_timeout));
   worker_ends(code("A"));
   EXPECT_EQ(cluster_.entries.size(), 1U);
-  EXPECT_EQ(lease.use_count(), 1);
+  EXPECT_EQ(reservation.use_count(), 1);
 }
 
-TEST_F(Lookups, LetTheLeaseLapseIfTheirClientSendsEachFileJustInTime) {
+TEST_F(Lookups, LetTheReservationLapseIfTheirClientSendsEachFileJustInTime) {
   cluster_.is_answering = true;
   FakeClient& client = ask();
-  const auto lease = std::make_shared<Lease>();
-  give_turn({lease, false});
+  const auto reservation = std::make_shared<Reservation>();
+  give_turn({reservation, false});
   worker_starts();
   for (const bool is_live : {true, false}) {
     jobs_.submitted.front()->listener().probed(is_live ? "first.h" : "second.h");
     loop_.run();
     pass(settings_.stall_timeout * 3 / 4);
     answer(client);
-    EXPECT_EQ(lease->has_live_holder(clock_.now(), settings_.stall_timeout), is_live);
+    EXPECT_EQ(reservation->has_live_holder(clock_.now(), settings_.stall_timeout), is_live);
   }
 }
 
-TEST_F(Lookups, KeepNoLeaseThatArrivesAfterTheyAreCancelled) {
+TEST_F(Lookups, KeepNoReservationThatArrivesAfterTheyAreCancelled) {
   cluster_.is_answering = true;
   ask().lookup->cancel();
-  const auto lease = std::make_shared<Lease>();
-  give_turn({lease, false});
-  EXPECT_EQ(lease.use_count(), 1);
+  const auto reservation = std::make_shared<Reservation>();
+  give_turn({reservation, false});
+  EXPECT_EQ(reservation.use_count(), 1);
   EXPECT_TRUE(jobs_.submitted.empty());
 }
 

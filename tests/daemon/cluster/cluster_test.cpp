@@ -57,7 +57,7 @@ class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
     const uint64_t published = figure("cluster_published");
     expect_served(request, Served::compiled);
     wait_for_figure("cluster_published", published + 1);
-    wait_until("the lease is dropped", [&] { return names("*:lease:*").empty(); });
+    wait_until("the reservation is dropped", [&] { return names("*:lease:*").empty(); });
   }
 
   void expect_on(const TestBed& node, const Request& request, Served served) const {
@@ -105,7 +105,7 @@ TEST_P(Cluster, ShowsACallerItsOwnPathsAndNotThoseOfWhoeverCompiled) {
   EXPECT_THAT(shown, ::testing::AllOf(HasSubstr(path("own/k.cu")), Not(HasSubstr("secret"))));
 }
 
-TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheLeasesHolder) {
+TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheReservationsHolder) {
   restart_daemon(flags() + Strings{"--stall-timeout", "1h"});
   for (int index = 1; index < 8; ++index) new_node();
   for (const bool holder_dies : {false, true}) {
@@ -116,7 +116,7 @@ TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheLeasesHolder) {
     std::vector<std::future<Compiled>> others;
     for (const TestBed& node : nodes_)
       others.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
-    // Past the lease's first life, so it has been renewed.
+    // Past the reservation's first life, so it has been renewed.
     EXPECT_EQ(others.back().wait_for(std::chrono::milliseconds(holder_dies ? 500 : 3500)),
               std::future_status::timeout);
     holder_dies ? void(stop_daemon(SIGKILL)) : void(must(holder.finish()));
@@ -144,7 +144,7 @@ TEST_P(Cluster, IsNotKeptWaitingByAnotherNodesSuspendedProgram) {
   SteppedRequest suspended(socket(), including_);
   suspended.run_until_fetch("value.h");
   ASSERT_EQ(names("*:lease:*").size(), 1U);
-  wait_until("the lease has ended", [&] { return names("*:lease:*").empty(); });
+  wait_until("the reservation has ended", [&] { return names("*:lease:*").empty(); });
   expect_on(new_node(), including_, Served::compiled);
 }
 
@@ -211,15 +211,15 @@ TEST_P(Cluster, RefusesAListOfAbsurdLength) {
   EXPECT_GT(node.figure("cluster_errors"), 0U);
 }
 
-TEST_P(Cluster, IsNotKeptWaitingByAForgedLease) {
+TEST_P(Cluster, IsNotKeptWaitingByAForgedReservation) {
   SteppedRequest holder(socket(), including_);
   holder.run_until_fetch("value.h");
-  const std::string lease = names("*:lease:*").at(0);
+  const std::string reservation = names("*:lease:*").at(0);
   stop_daemon(SIGKILL);
-  command({"persist", lease});
+  command({"persist", reservation});
   expect_on(new_node(), including_, Served::compiled);
   on_each_server({"flushall"});
-  command({"set", lease, "forged"});
+  command({"set", reservation, "forged"});
   expect_on(new_node(), including_, Served::compiled);
 }
 

@@ -80,19 +80,19 @@ TEST_F(ClusterTakeover, LetsAnIdleNodeCompileWhatIsQueuedOnABusyOneForAllWhoWait
   expect_answer(queued, request, Served::compiled);
 }
 
-TEST_F(ClusterTakeover, LeavesTheLeaseWithTheNodeThatTookIt) {
+TEST_F(ClusterTakeover, LeavesTheReservationWithTheNodeThatTookIt) {
   const Request request = including("wanted");
   auto& queued = ask(*this, request);
-  wait_until("the lease is offered", [&] { return count_of("offer") == 1; });
+  wait_until("the reservation is offered", [&] { return count_of("offer") == 1; });
   SteppedRequest successor(new_node().socket(), request);
   successor.run_until_fetch("value.h");
 
   occupants_.clear();
   expect_answer(queued, request, Served::compiled);
-  // A node writes to Redis in order, so it is done with the lease when a later entry is there.
+  // A node writes to Redis in order, so it is done with the reservation when a later entry is there.
   compile(numbered(1));
   wait_for_figure("cluster_published", 2);
-  wait_until("only the successor's lease is left", [&] { return count_of("lease") <= 1; });
+  wait_until("only the successor's reservation is left", [&] { return count_of("lease") <= 1; });
   EXPECT_EQ(count_of("lease"), 1U);
   must(successor.finish());
 }
@@ -103,7 +103,7 @@ TEST_F(ClusterTakeover, IsNoLongerOfferedOnceTheCompileHasStarted) {
   auto started = std::async(std::launch::async, [&] { holder.run_until_fetch("value.h"); });
   // This goes before `started`, also if the wait throws.
   auto occupants = std::move(occupants_);
-  wait_until("the lease is offered", [&] { return count_of("offer") == 1; });
+  wait_until("the reservation is offered", [&] { return count_of("offer") == 1; });
   occupants.clear();
   started.get();
   wait_until("the offer is withdrawn", [&] { return count_of("offer") == 0; });

@@ -1,4 +1,4 @@
-#include "daemon/cluster/lease_wait.hpp"
+#include "daemon/cluster/reservation_wait.hpp"
 
 #include <gtest/gtest.h>
 
@@ -7,28 +7,28 @@ namespace {
 
 using namespace core;
 using namespace std::chrono_literals;
-using Verdict = LeaseWait::Verdict;
+using Verdict = ReservationWait::Verdict;
 
 constexpr TimePoint wait_start{1h};
 
-TEST(LeaseWaits, EndWhenTheLeaseGoesOrChangesHands) {
-  EXPECT_EQ(LeaseWait(wait_start).look({}, wait_start, 10min), Verdict::none_seen);
+TEST(ReservationWaits, EndWhenTheReservationGoesOrChangesHands) {
+  EXPECT_EQ(ReservationWait(wait_start).look({}, wait_start, 10min), Verdict::none_seen);
   for (const char* next_holder : {"", "another node"}) {
-    LeaseWait wait(wait_start);
+    ReservationWait wait(wait_start);
     EXPECT_EQ(wait.look({"a node", "1"}, wait_start, 10min), Verdict::keep_waiting);
     EXPECT_EQ(wait.look({next_holder, "2"}, wait_start + 1s, 10min), Verdict::ended);
   }
 }
 
-TEST(LeaseWaits, GiveUpOnALeaseThatIsNotRenewed) {
-  LeaseWait wait(wait_start);
+TEST(ReservationWaits, GiveUpOnAReservationThatIsNotRenewed) {
+  ReservationWait wait(wait_start);
   EXPECT_EQ(wait.look({"a node", "1"}, wait_start, 10min), Verdict::keep_waiting);
-  EXPECT_EQ(wait.look({"a node", "1"}, wait_start + lease_life, 10min), Verdict::keep_waiting);
-  EXPECT_EQ(wait.look({"a node", "1"}, wait_start + 2 * lease_life, 10min), Verdict::give_up);
+  EXPECT_EQ(wait.look({"a node", "1"}, wait_start + reservation_life, 10min), Verdict::keep_waiting);
+  EXPECT_EQ(wait.look({"a node", "1"}, wait_start + 2 * reservation_life, 10min), Verdict::give_up);
 }
 
-TEST(LeaseWaits, LookAtLeastOnceASecondAndLastNoLongerThanACompileMay) {
-  LeaseWait wait(wait_start);
+TEST(ReservationWaits, LookAtLeastOnceASecondAndLastNoLongerThanACompileMay) {
+  ReservationWait wait(wait_start);
   TimePoint now = wait_start + 10ms;
   int looks = 0;
   while (wait.look({"a node", std::to_string(++looks)}, now, 10min) == Verdict::keep_waiting) {

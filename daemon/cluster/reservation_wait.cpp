@@ -1,16 +1,17 @@
-#include "daemon/cluster/lease_wait.hpp"
+#include "daemon/cluster/reservation_wait.hpp"
 
 #include <algorithm>
 
 namespace kcache::core {
 
-LeaseWait::Verdict LeaseWait::look(LeaseState state, TimePoint now, Duration compile_timeout) {
+ReservationWait::Verdict ReservationWait::look(ReservationState state, TimePoint now,
+                                               Duration compile_timeout) {
   constexpr std::chrono::seconds renewal_grace(1);
   constexpr std::chrono::seconds longest_interval(1);
   if (seen_.holder.empty() && state.holder.empty()) return Verdict::none_seen;
   if (!seen_.holder.empty() && state.holder != seen_.holder) return Verdict::ended;
   if (state.stamp != seen_.stamp) last_change_ = now;
-  if (now - last_change_ > lease_life + renewal_grace || now - start_ > compile_timeout)
+  if (now - last_change_ > reservation_life + renewal_grace || now - start_ > compile_timeout)
     return Verdict::give_up;
   seen_ = std::move(state);
   // The interval is a tenth of the time waited so far. It grows because thousands of nodes may be waiting for

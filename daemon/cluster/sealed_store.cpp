@@ -1,4 +1,4 @@
-#include "daemon/cluster/redis_store.hpp"
+#include "daemon/cluster/sealed_store.hpp"
 
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
@@ -11,7 +11,8 @@ constexpr size_t max_lists = 16;
 // This limit bounds the time that a node waits for one entry.
 constexpr size_t largest_entry = 64 * mebibyte;
 constexpr std::chrono::minutes longest_purge(20);
-// An offer means nothing without its lease, so it is not renewed. It expires only in case its node dies.
+// An offer means nothing without its reservation, so it is not renewed. It expires only in case its node
+// dies.
 constexpr std::chrono::milliseconds offer_life = std::chrono::hours(1);
 
 struct SharedList {
@@ -36,7 +37,7 @@ Result<bool> is_one(const Result<RedisReply>& reply) {
 
 }  // namespace
 
-Result<> RedisStore::probe(bool with_write) {
+Result<> SealedStore::probe(bool with_write) {
   if (auto answered = redis_.probe(); !answered) return answered;
   std::string name;
   {
@@ -52,7 +53,7 @@ Result<> RedisStore::probe(bool with_write) {
 
 // A name that holds a value of another type has been tampered with. It reads as missing, and HSET replaces
 // it.
-Result<RedisReply> RedisStore::call(const Redis::Command& command) {
+Result<RedisReply> SealedStore::call(const Redis::Command& command) {
   for (const std::string_view word : command) bytes_written += word.size();
   auto reply = redis_.call(command);
   if (!reply && reply.error().code == ErrorCode::unreachable) {
@@ -67,7 +68,7 @@ Result<RedisReply> RedisStore::call(const Redis::Command& command) {
   return redis_.call(command);
 }
 
-std::optional<std::string> RedisStore::unseal(const std::string& name, const RedisReply& reply) {
+std::optional<std::string> SealedStore::unseal(const std::string& name, const RedisReply& reply) {
   if (!reply.text) return std::nullopt;
   bytes_read += reply.text->size();
   auto plain = cipher_.unseal(name, *reply.text);
@@ -75,7 +76,7 @@ std::optional<std::string> RedisStore::unseal(const std::string& name, const Red
   return plain;
 }
 
-Result<ProbeLists> RedisStore::get_lists(const Digest& request) {
+Result<ProbeLists> SealedStore::get_lists(const Digest& request) {
   const std::string name = cipher_.name("lists", request);
   const auto reply = call({"HGETALL", name});
   if (!reply) return reply.error();
@@ -91,7 +92,7 @@ Result<ProbeLists> RedisStore::get_lists(const Digest& request) {
   return lists;
 }
 
-Result<std::optional<Entry>> RedisStore::get_entry(const Digest& key) {
+Result<std::optional<Entry>> SealedStore::get_entry(const Digest& key) {
   const std::string name = cipher_.name("entry", key);
   const auto reply = call({"GET", name});
   if (!reply) return reply.error();
@@ -99,7 +100,7 @@ Result<std::optional<Entry>> RedisStore::get_entry(const Digest& key) {
   return record ? decode_entry(*record) : std::nullopt;
 }
 
-Result<> RedisStore::put(const Entry& entry, uid_t owner) {
+Result<> SealedStore::put(const Entry& entry, uid_t owner) {
   if (entry.output->size() > largest_entry)
     return Error{ErrorCode::over_limit, "an entry over 64 MiB is not shared"};
   const std::string name = cipher_.name("entry", entry.key);
@@ -126,82 +127,83 @@ Result<> RedisStore::put(const Entry& entry, uid_t owner) {
   return without_reply(call({"HDEL", lists, other.text.value_or("")}));
 }
 
-// Leases only save work, so they do not use Redis scripts. As a result, a node that was frozen for longer
-// than a lease's life may renew or drop the lease of its successor.
-Result<RedisReply> RedisStore::set_lease(const Digest& request, std::string_view condition) {
+// Reservations only save work, so they do not use Redis scripts. As a result, a node that was frozen for
+// longer than a reservation's life may renew or drop the reservation of its successor.
+Result<RedisReply> SealedStore::set_reservation(const Digest& request, std::string_view condition) {
   const std::string name = cipher_.name("lease", request);
-  return call({"SET", name, cipher_.seal(name, node_), "PX", std::to_string(lease_life.count()), condition});
+  return call(
+      {"SET", name, cipher_.seal(name, node_), "PX", std::to_string(reservation_life.count()), condition});
 }
 
-Result<bool> RedisStore::take_lease(const Digest& request) {
-  const auto reply = set_lease(request, "NX");
+Result<bool> SealedStore::take_reservation(const Digest& request) {
+  const auto reply = set_reservation(request, "NX");
   if (!reply) return reply.error();
   return reply->text.has_value();
 }
 
-Result<bool> RedisStore::still_holds(const Digest& request, bool was_offered) {
+Result<bool> SealedStore::still_holds(const Digest& request, bool was_offered) {
   if (!was_offered) return true;
-  const auto state = read_lease(request, false);
+  const auto state = read_reservation(request, false);
   if (!state) return state.error();
   return state->holder == node_;
 }
 
-Result<> RedisStore::renew_lease(const Digest& request, bool was_offered) {
+Result<> SealedStore::renew_reservation(const Digest& request, bool was_offered) {
   const auto holds = still_holds(request, was_offered);
   if (!holds) return holds.error();
   if (!*holds) return {};
-  return without_reply(set_lease(request, "XX"));
+  return without_reply(set_reservation(request, "XX"));
 }
 
-Result<> RedisStore::drop_lease(const Digest& request, bool was_offered) {
+Result<> SealedStore::drop_reservation(const Digest& request, bool was_offered) {
   const auto holds = still_holds(request, was_offered);
   if (!holds) return holds.error();
   if (!*holds) return {};
   return without_reply(call({"DEL", cipher_.name("lease", request)}));
 }
 
-Result<LeaseState> RedisStore::read_lease(const Digest& request, bool with_offer) {
+Result<ReservationState> SealedStore::read_reservation(const Digest& request, bool with_offer) {
   const std::string name = cipher_.name("lease", request);
   const auto reply = call({"GET", name});
   if (!reply) return reply.error();
   const auto holder = unseal(name, *reply);
-  if (!holder) return LeaseState();
-  if (!with_offer) return LeaseState{*holder, *reply->text};
+  if (!holder) return ReservationState();
+  if (!with_offer) return ReservationState{*holder, *reply->text};
   const auto is_offered = is_one(call({"EXISTS", offer_name(request, *holder)}));
   if (!is_offered) return is_offered.error();
-  return LeaseState{*holder, *reply->text, *is_offered};
+  return ReservationState{*holder, *reply->text, *is_offered};
 }
 
-std::string RedisStore::offer_name(const Digest& request, const std::string& holder) const {
+std::string SealedStore::offer_name(const Digest& request, const std::string& holder) const {
   return cipher_.name("offer", Hasher().field("request", request).field("holder", holder).finish());
 }
 
-Result<> RedisStore::offer_lease(const Digest& request) {
+Result<> SealedStore::offer_reservation(const Digest& request) {
   return without_reply(
       call({"SET", offer_name(request, node_), "", "PX", std::to_string(offer_life.count())}));
 }
 
-Result<> RedisStore::withdraw_offer(const Digest& request) {
+Result<> SealedStore::withdraw_offer(const Digest& request) {
   return without_reply(call({"DEL", offer_name(request, node_)}));
 }
 
-Result<bool> RedisStore::accept_offer(const Digest& request, const std::string& holder) {
+Result<bool> SealedStore::accept_offer(const Digest& request, const std::string& holder) {
   auto is_first = is_one(call({"DEL", offer_name(request, holder)}));
   if (!is_first || !*is_first) return is_first;
-  const auto reply = set_lease(request, "XX");
+  const auto reply = set_reservation(request, "XX");
   if (!reply) return reply.error();
   return reply->text.has_value();
 }
 
-Result<bool> RedisStore::has(const Digest& key) {
+Result<bool> SealedStore::has(const Digest& key) {
   return is_one(call({"EXISTS", cipher_.name("entry", key)}));
 }
 
-Result<bool> RedisStore::remove(const Digest& key) {
+Result<bool> SealedStore::remove(const Digest& key) {
   return is_one(call({"DEL", cipher_.name("entry", key)}));
 }
 
-Result<uint64_t> RedisStore::remove_all(bool only_counts) {
+Result<uint64_t> SealedStore::remove_all(bool only_counts) {
   const auto nodes = redis_.primaries();
   if (!nodes) return nodes.error();
   const auto deadline = std::chrono::steady_clock::now() + longest_purge;

@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "daemon/cluster/cluster_cipher.hpp"
-#include "daemon/cluster/lease_wait.hpp"
 #include "daemon/cluster/redis.hpp"
+#include "daemon/cluster/reservation_wait.hpp"
 #include "daemon/store/tier.hpp"
 
 namespace kcache::core {
@@ -17,16 +17,16 @@ namespace kcache::core {
 //   "lease", request key           string  who is compiling it; it expires unless it is renewed
 //   "offer", request key, holder   string  nothing; it is there while the holder's compile is queued
 //
-// Whoever deletes an offer may replace its lease. An offer has a name of its own so that a lease stays as
-// release 0.1.0 reads it. A forged offer can only cause a second compile.
+// Whoever deletes an offer may replace its reservation. An offer has a name of its own so that a reservation
+// stays as release 0.1.0 reads it. A forged offer can only cause a second compile.
 //
 // A value that cannot be unsealed is counted in `rejected`, and reads as missing.
 //
 // The Daemon owns it. It is thread-safe and every call blocks, so the threads of the Cluster and the
 // administration threads call it, and the event loop does not.
-class RedisStore {
+class SealedStore {
  public:
-  RedisStore(RedisAddress address, ClusterCipher cipher, std::chrono::milliseconds timeout)
+  SealedStore(RedisAddress address, ClusterCipher cipher, std::chrono::milliseconds timeout)
       : redis_(std::move(address), timeout), cipher_(std::move(cipher)) {}
 
   // Checks whether Redis answers. It also tries the name at which a call last went unanswered, because a
@@ -38,17 +38,17 @@ class RedisStore {
   Result<std::optional<Entry>> get_entry(const Digest& key);
   Result<> put(const Entry& entry, uid_t owner);
 
-  // Returns whether the lease was free, in which case this node now holds it.
-  Result<bool> take_lease(const Digest& request);
-  // Finding out whether the lease is offered takes a second command.
-  Result<LeaseState> read_lease(const Digest& request, bool with_offer);
-  // A lease that was ever offered may be another node's by now. These two then leave it alone.
-  Result<> renew_lease(const Digest& request, bool was_offered);
-  Result<> drop_lease(const Digest& request, bool was_offered);
+  // Returns whether the reservation was free, in which case this node now holds it.
+  Result<bool> take_reservation(const Digest& request);
+  // Finding out whether the reservation is offered takes a second command.
+  Result<ReservationState> read_reservation(const Digest& request, bool with_offer);
+  // A reservation that was ever offered may be another node's by now. These two then leave it alone.
+  Result<> renew_reservation(const Digest& request, bool was_offered);
+  Result<> drop_reservation(const Digest& request, bool was_offered);
 
-  Result<> offer_lease(const Digest& request);
+  Result<> offer_reservation(const Digest& request);
   Result<> withdraw_offer(const Digest& request);
-  // Returns whether the holder's offer was still open, in which case this node now holds the lease.
+  // Returns whether the holder's offer was still open, in which case this node now holds the reservation.
   Result<bool> accept_offer(const Digest& request, const std::string& holder);
 
   // has() returns whether the entry is there, and remove() whether it was there and has been removed.
@@ -67,7 +67,7 @@ class RedisStore {
  private:
   std::optional<std::string> unseal(const std::string& name, const RedisReply& reply);
   Result<RedisReply> call(const Redis::Command& command);
-  Result<RedisReply> set_lease(const Digest& request, std::string_view condition);
+  Result<RedisReply> set_reservation(const Digest& request, std::string_view condition);
   Result<bool> still_holds(const Digest& request, bool was_offered);
   std::string offer_name(const Digest& request, const std::string& holder) const;
 
