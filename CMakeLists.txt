@@ -24,7 +24,7 @@ file(RELATIVE_PATH KCACHE_LIB_DIR_FROM_BIN "${CMAKE_INSTALL_FULL_BINDIR}" "${CMA
 get_filename_component(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin/${KCACHE_LIB_DIR_FROM_BIN}" ABSOLUTE)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
-include(cmake/dependencies.cmake)
+include(packaging/dependencies.cmake)
 
 # What all code written here is built with. Generated code is not.
 add_library(kcache_options INTERFACE)

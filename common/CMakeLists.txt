@@ -1,10 +1,10 @@
 # What the client, the daemon and the worker share. A folder may include only those above it.
-add_folder(base ABOVE kcache_options)
-add_folder(toml)
+add_folder(base ABOVE kcache_options LIBRARIES Found::utfcpp)
+add_folder(toml LIBRARIES Found::toml)
 add_folder(os APART sandbox_support.cpp LIBRARIES PkgConfig::seccomp ${CMAKE_DL_LIBS})
 add_folder(files)
 add_folder(binary)
-add_folder(request LIBRARIES kcache_nanopb)
+add_folder(request LIBRARIES kcache_nanopb Found::protozero)
 add_folder(tools)
 add_folder(tools/nvrtc LIBRARIES kcache_nanopb)
 add_folder(tools/nvjitlink LIBRARIES kcache_nanopb)
@@ -14,7 +14,6 @@ add_library(kcache_common ALIAS ${last_folder})
 
 target_link_libraries(kcache_common_base PUBLIC PkgConfig::nettle Threads::Threads)
 
-target_include_directories(kcache_common_toml SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
 # The assertions of toml++, and the assumptions that they become in a release, fail on some malformed files.
 target_compile_options(kcache_common_toml PRIVATE -UNDEBUG "-DTOML_ASSERT(condition)=static_cast<void>(0)" -O1)
 

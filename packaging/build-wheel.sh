@@ -15,7 +15,7 @@ conda_packages=(
   prometheus-cpp rocksdb=8.5 spdlog tomlplusplus zlib
 )
 # conda-forge lacks these headers and .proto files, and nanopb. None of them depends on the release of glibc.
-install_packages grpc-proto libnanopb-dev libsystemd-dev nanopb python3
+install_packages grpc-proto libnanopb-dev libprotozero-dev libsystemd-dev libutfcpp-dev nanopb python3
 provide_conda_packages wheel-toolchain "${conda_packages[@]}"
 provide_wheels wheel-tools auditwheel==6.8.2 scikit-build-core==1.1.2 wheel==0.45.1
 
@@ -24,8 +24,7 @@ tools=(env "PYTHONPATH=$PWD/.cache/wheel-tools" "$PWD/.cache/wheel-tools/interpr
 # The compiler must not see the rest of /usr/include, so the few headers from there get a folder of their own.
 borrowed=$toolchain/borrowed
 mkdir -p "$borrowed"
-cp -Rp /usr/include/pb*.h /usr/include/systemd "$borrowed"
-nanopb=$(find /usr/lib* -name libprotobuf-nanopb.a -print -quit)
+cp -Rp /usr/include/{pb.h,protozero,systemd,utf8cpp} "$borrowed"
 nanopb_plugin=$(command -v protoc-gen-nanopb)
 
 export PATH=$toolchain/bin:$PATH PKG_CONFIG_LIBDIR=$toolchain/lib/pkgconfig PKG_CONFIG_PATH=
@@ -36,8 +35,8 @@ export LDFLAGS="-Wl,-z,relro -L$toolchain/lib -Wl,-rpath-link,$toolchain/lib"
 CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL
 definitions=(
-  "CMAKE_PREFIX_PATH=$toolchain" "NANOPB_INCLUDE_DIR=$borrowed" "NANOPB_LIBRARY=$nanopb" "NANOPB_PLUGIN=$nanopb_plugin"
-  "SYSTEMD_INCLUDE_DIR=$borrowed" "SYSTEMD_LIBRARY=$toolchain/lib/libsystemd.so.0"
+  "CMAKE_PREFIX_PATH=$toolchain" "CMAKE_INCLUDE_PATH=$borrowed" "NANOPB_PLUGIN=$nanopb_plugin"
+  "SYSTEMD_LIBRARY=$toolchain/lib/libsystemd.so.0"
   # libkcache.so runs in users' processes, which may have an nghttp2 of their own.
   "NGHTTP2_LIBRARY=$toolchain/lib/libnghttp2.a"
 )
@@ -48,8 +47,10 @@ name=kcache-$(project_version)
 # carry FOLDER LICENCES FILE...
 carry() {
   "${tools[@]}" packaging/carry_libraries.py "$toolchain" "$@"
-  cp /usr/share/doc/libnanopb-dev/copyright "$2/nanopb"
-  cp /usr/share/doc/grpc-proto/copyright "$2/grpc-proto"
+  local package
+  for package in grpc-proto libnanopb-dev libprotozero-dev libutfcpp-dev; do
+    cp "/usr/share/doc/$package/copyright" "$2/$package"
+  done
 }
 
 say "Building the wheel"

@@ -6,7 +6,8 @@ build_packages=(
   cmake g++ ninja-build pkg-config
   libcli11-dev libgrpc++-dev libnanopb-dev libnghttp2-dev libprotobuf-dev librocksdb-dev libseccomp-dev
   libspdlog-dev nanopb nettle-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
-  grpc-proto libhiredis-dev libssl-dev libsystemd-dev libtomlplusplus-dev prometheus-cpp-dev
+  grpc-proto libhiredis-dev libprotozero-dev libssl-dev libsystemd-dev libtomlplusplus-dev libutfcpp-dev
+  prometheus-cpp-dev
 )
 
 # NVRTC, nvJitLink, and the headers that the sample kernels include.

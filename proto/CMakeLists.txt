@@ -10,15 +10,14 @@ set(lite_admin "${out}/lite/kcache/v1/admin")
 add_custom_command(
   OUTPUT "${cache}.pb.cc" "${cache}.pb.h" "${cache}.grpc.pb.cc" "${cache}.grpc.pb.h"
          "${admin}.pb.cc" "${admin}.pb.h" "${admin}.nanopb.h"
-         "${cache}.nanopb.c" "${cache}.nanopb.h" "${lite_admin}.pb.cc" "${lite_admin}.pb.h"
+         "${cache}.nanopb.h" "${lite_admin}.pb.cc" "${lite_admin}.pb.h"
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${out}/lite"
   COMMAND protobuf::protoc -I. "--cpp_out=lite:${out}/lite" kcache/v1/admin.proto
   COMMAND protobuf::protoc -I. "--cpp_out=${out}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
           kcache/v1/cache.proto kcache/v1/admin.proto
   COMMAND protobuf::protoc -I. "--nanopb_out=${out}" "--plugin=protoc-gen-nanopb=${NANOPB_PLUGIN}"
-          --nanopb_opt=--extension=.nanopb --nanopb_opt=--options-file=cache.options
-          kcache/v1/cache.proto kcache/v1/admin.proto
-  DEPENDS kcache/v1/cache.proto kcache/v1/admin.proto cache.options
+          --nanopb_opt=--extension=.nanopb kcache/v1/cache.proto kcache/v1/admin.proto
+  DEPENDS kcache/v1/cache.proto kcache/v1/admin.proto
   WORKING_DIRECTORY "${here}"
   VERBATIM)
 # gRPC's own health checking and reflection. Its ready-made services would bring threads that take turns
@@ -56,7 +55,10 @@ target_link_libraries(kcache_grpc PUBLIC kcache_protobuf PkgConfig::grpc)
 add_generated_library(kcache_standard_protobuf "${health}.pb.cc" "${health}.grpc.pb.cc" "${reflection}.pb.cc")
 target_link_libraries(kcache_standard_protobuf PUBLIC protobuf::libprotobuf PkgConfig::grpc)
 
-add_generated_library(kcache_nanopb "${cache}.nanopb.c")
-target_link_libraries(kcache_nanopb PUBLIC Found::nanopb)
+# Only the numbers of fields and enums are taken from nanopb's headers, for FieldWriter and FieldReader.
+add_library(kcache_nanopb INTERFACE)
+add_dependencies(kcache_nanopb kcache_generate)
+target_include_directories(kcache_nanopb SYSTEM INTERFACE "${out}")
+target_link_libraries(kcache_nanopb INTERFACE Found::nanopb)
 
 install(DIRECTORY kcache DESTINATION "${CMAKE_INSTALL_DATADIR}/kcache/proto")

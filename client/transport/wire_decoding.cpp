@@ -1,58 +1,29 @@
-#include <pb_decode.h>
-
 #include <algorithm>
-#include <cstring>
 
 #include "client/transport/wire.hpp"
+#include "common/request/protobuf_fields.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
 namespace kcache::core {
 namespace {
 
-// Returns a callback through which nanopb calls `take` with `target` for each value of a field.
-template <auto take, typename T>
-pb_callback_t into(T& target) {
-  pb_callback_t callback{};
-  callback.arg = &target;
-  callback.funcs.decode = [](pb_istream_t* stream, const pb_field_t* /*field*/, void** argument) {
-    return take(stream, *static_cast<T*>(*argument));
-  };
-  return callback;
+using Body = decltype(ServerItem::body);
+
+std::string text_of(const FieldReader& in, uint32_t tag) {
+  return std::string(in.bytes(tag));
 }
 
-bool take_bytes(pb_istream_t* stream, std::string& bytes) {
-  bytes.resize(stream->bytes_left);
-  return pb_read(stream, reinterpret_cast<pb_byte_t*>(bytes.data()), bytes.size());
+// A newer daemon may send values of an enum that this client does not know, so these switches have a default.
+Served served_of(uint64_t served) {
+  switch (served) {
+    case kcache_v1_Result_Served_SERVED_COMPILED: return Served::compiled;
+    case kcache_v1_Result_Served_SERVED_JOINED: return Served::joined;
+    default: return Served::hit;
+  }
 }
 
-bool take_another(pb_istream_t* stream, std::vector<std::string>& list) {
-  return take_bytes(stream, list.emplace_back());
-}
-
-pb_callback_t into_bytes(std::string& bytes) {
-  return into<take_bytes>(bytes);
-}
-
-bool take_span(pb_istream_t* stream, std::vector<Span>& spans) {
-  Span& span = spans.emplace_back();
-  kcache_v1_Span message{into_bytes(span.name), into_bytes(span.detail), 0, 0};
-  const bool decoded = pb_decode(stream, kcache_v1_Span_fields, &message);
-  span.start_us = message.start_microseconds;
-  span.duration_us = message.duration_microseconds;
-  return decoded;
-}
-
-// Reads an enum field as a number, because a newer daemon may send a value that the enum cannot hold.
-template <typename Enum>
-int32_t number_in(const Enum& field) {
-  int32_t number = 0;
-  static_assert(sizeof field == sizeof number);
-  std::memcpy(&number, &field, sizeof number);
-  return number;
-}
-
-ErrorCode code_of(const kcache_v1_Declined_Reason& reason) {
-  switch (number_in(reason)) {
+ErrorCode code_of_reason(uint64_t reason) {
+  switch (reason) {
     case kcache_v1_Declined_Reason_REASON_UNKNOWN_TOOLKIT: return ErrorCode::unknown_toolkit;
     case kcache_v1_Declined_Reason_REASON_BUSY: return ErrorCode::busy;
     case kcache_v1_Declined_Reason_REASON_OVER_LIMIT: return ErrorCode::over_limit;
@@ -61,8 +32,8 @@ ErrorCode code_of(const kcache_v1_Declined_Reason& reason) {
   }
 }
 
-ErrorCode code_of(const kcache_v1_Failure_Cause& cause) {
-  switch (number_in(cause)) {
+ErrorCode code_of_cause(uint64_t cause) {
+  switch (cause) {
     case kcache_v1_Failure_Cause_CAUSE_INVALID_REQUEST: return ErrorCode::invalid_argument;
     case kcache_v1_Failure_Cause_CAUSE_TIMED_OUT: return ErrorCode::timed_out;
     case kcache_v1_Failure_Cause_CAUSE_OUT_OF_MEMORY: return ErrorCode::out_of_memory;
@@ -70,95 +41,133 @@ ErrorCode code_of(const kcache_v1_Failure_Cause& cause) {
   }
 }
 
-Served served_of(const kcache_v1_Result_Served& field) {
-  switch (number_in(field)) {
-    case kcache_v1_Result_Served_SERVED_COMPILED: return Served::compiled;
-    case kcache_v1_Result_Served_SERVED_JOINED: return Served::joined;
-    default: return Served::hit;
-  }
+Span read_span(const FieldReader& in) {
+  Span span;
+  span.name = in.bytes(kcache_v1_Span_name_tag);
+  span.detail = in.bytes(kcache_v1_Span_detail_tag);
+  span.start_us = in.number(kcache_v1_Span_start_microseconds_tag);
+  span.duration_us = in.number(kcache_v1_Span_duration_microseconds_tag);
+  return span;
 }
 
-bool take_item(pb_istream_t* stream, std::vector<ServerItem>& items) {
-  // An item has only one kind, so all kinds can decode their main string into the same variable.
-  std::string text;
-  std::string guesses;
+Body read_result(const FieldReader& in) {
   Compiled compiled;
+  compiled.key = Digest::from_bytes(in.bytes(kcache_v1_Result_key_tag));
+  compiled.served = served_of(in.number(kcache_v1_Result_served_tag));
+  compiled.fitted_arch = in.bytes(kcache_v1_Result_fitted_arch_tag);
+  compiled.is_refreshed = in.number(kcache_v1_Result_is_refreshed_tag) != 0;
+  compiled.difference = in.bytes(kcache_v1_Result_difference_tag);
+  for (const std::string_view span : in.elements(kcache_v1_Result_spans_tag))
+    compiled.spans.push_back(read_span(FieldReader(span)));
   CompileOutput& output = compiled.output;
-  kcache_v1_ServerItem message{};
-  message.probes.paths = message.fetch.path = message.result.key = message.declined.message =
-      message.failure.message = message.chunk.data = message.files_piece.data = into_bytes(text);
-  message.fetch.guesses = into_bytes(guesses);
-  message.result.log = into_bytes(output.log);
-  message.result.lowered_names = into<take_another>(output.lowered_names);
-  message.result.cubin = into_bytes(output.cubin);
-  message.result.ptx = into_bytes(output.ptx);
-  message.result.ltoir = into_bytes(output.ltoir);
-  message.result.optixir = into_bytes(output.optixir);
-  message.result.tileir = into_bytes(output.tileir);
-  message.result.info_log = into_bytes(output.info_log);
-  message.result.toolkit_version = into_bytes(output.toolkit_version);
-  message.result.fitted_arch = into_bytes(compiled.fitted_arch);
-  message.result.difference = into_bytes(compiled.difference);
-  message.result.spans = into<take_span>(compiled.spans);
-  if (!pb_decode_ex(stream, kcache_v1_ServerItem_fields, &message, PB_DECODE_NOINIT)) return false;
-
-  ServerItem& item = items.emplace_back();
-  item.id = message.id;
-  if (message.has_result) {
-    output.status = message.result.status;
-    output.failed_step = message.result.failed_step;
-    output.compile_ms = message.result.compile_milliseconds;
-    compiled.served = served_of(message.result.served);
-    compiled.is_refreshed = message.result.is_refreshed;
-    compiled.key = Digest::from_bytes(text);
-    item.body = std::move(compiled);
-  } else if (message.has_resend) {
-    item.body = ResendQuestion{message.resend.contents, message.resend.toolkit_digests};
-  } else if (message.has_probes) {
-    item.body =
-        ProbesQuestion{PathList(std::move(text)), message.probes.want_digests, message.probes.max_file_bytes};
-  } else if (message.has_fetch) {
-    item.body = FetchQuestion{std::move(text), message.fetch.max_file_bytes, PathList(std::move(guesses))};
-  } else if (message.has_fetch_toolkit) {
-    item.body = ToolkitQuestion{message.fetch_toolkit.file, message.fetch_toolkit.offset_bytes,
-                                message.fetch_toolkit.size_bytes};
-  } else if (message.has_progress) {
-    item.body = static_cast<Stage>(number_in(message.progress.stage));
-  } else if (message.has_declined) {
-    item.body = Error{code_of(message.declined.reason), std::move(text)};
-  } else if (message.has_failure) {
-    item.body = Error{code_of(message.failure.cause), std::move(text)};
-  } else if (message.has_lease) {
-    const auto period_ms = std::clamp<uint64_t>(message.lease.period_milliseconds, 1, UINT32_MAX);
-    item.body = LeaseQuestion{std::chrono::milliseconds(period_ms), message.lease.max_result_bytes,
-                              message.lease.max_file_bytes};
-  } else if (message.has_files_piece) {
-    item.body = FilesPiece{message.files_piece.total_bytes, std::move(text)};
-  } else if (message.has_chunk) {
-    item.body = Chunk{message.chunk.total_bytes, std::move(text)};
-  }
-  return true;
+  output.status = static_cast<int>(in.number(kcache_v1_Result_status_tag));
+  output.failed_step = static_cast<uint32_t>(in.number(kcache_v1_Result_failed_step_tag));
+  output.compile_ms = in.number(kcache_v1_Result_compile_milliseconds_tag);
+  output.log = in.bytes(kcache_v1_Result_log_tag);
+  output.info_log = in.bytes(kcache_v1_Result_info_log_tag);
+  output.lowered_names = in.strings(kcache_v1_Result_lowered_names_tag);
+  output.cubin = in.bytes(kcache_v1_Result_cubin_tag);
+  output.ptx = in.bytes(kcache_v1_Result_ptx_tag);
+  output.ltoir = in.bytes(kcache_v1_Result_ltoir_tag);
+  output.optixir = in.bytes(kcache_v1_Result_optixir_tag);
+  output.tileir = in.bytes(kcache_v1_Result_tileir_tag);
+  output.toolkit_version = in.bytes(kcache_v1_Result_toolkit_version_tag);
+  return compiled;
 }
 
-pb_istream_t stream_of(std::string_view bytes) {
-  return pb_istream_from_buffer(reinterpret_cast<const pb_byte_t*>(bytes.data()), bytes.size());
+Body read_probes(const FieldReader& in) {
+  return ProbesQuestion{PathList(text_of(in, kcache_v1_Probes_paths_tag)),
+                        in.number(kcache_v1_Probes_want_digests_tag) != 0,
+                        in.number(kcache_v1_Probes_max_file_bytes_tag)};
 }
+
+Body read_fetch(const FieldReader& in) {
+  return FetchQuestion{text_of(in, kcache_v1_Fetch_path_tag), in.number(kcache_v1_Fetch_max_file_bytes_tag),
+                       PathList(text_of(in, kcache_v1_Fetch_guesses_tag))};
+}
+
+Body read_resend(const FieldReader& in) {
+  return ResendQuestion{in.number(kcache_v1_Resend_contents_tag) != 0,
+                        in.number(kcache_v1_Resend_toolkit_digests_tag) != 0};
+}
+
+Body read_fetch_toolkit(const FieldReader& in) {
+  return ToolkitQuestion{static_cast<uint32_t>(in.number(kcache_v1_FetchToolkit_file_tag)),
+                         in.number(kcache_v1_FetchToolkit_offset_bytes_tag),
+                         in.number(kcache_v1_FetchToolkit_size_bytes_tag)};
+}
+
+Body read_progress(const FieldReader& in) {
+  return static_cast<Stage>(in.number(kcache_v1_Progress_stage_tag));
+}
+
+Body read_declined(const FieldReader& in) {
+  return Error{code_of_reason(in.number(kcache_v1_Declined_reason_tag)),
+               text_of(in, kcache_v1_Declined_message_tag)};
+}
+
+Body read_failure(const FieldReader& in) {
+  return Error{code_of_cause(in.number(kcache_v1_Failure_cause_tag)),
+               text_of(in, kcache_v1_Failure_message_tag)};
+}
+
+Body read_lease(const FieldReader& in) {
+  const auto period_ms =
+      std::clamp<uint64_t>(in.number(kcache_v1_Lease_period_milliseconds_tag), 1, UINT32_MAX);
+  return LeaseQuestion{std::chrono::milliseconds(period_ms), in.number(kcache_v1_Lease_max_result_bytes_tag),
+                       in.number(kcache_v1_Lease_max_file_bytes_tag)};
+}
+
+Body read_files_piece(const FieldReader& in) {
+  return FilesPiece{in.number(kcache_v1_FilesPiece_total_bytes_tag),
+                    text_of(in, kcache_v1_FilesPiece_data_tag)};
+}
+
+Body read_chunk(const FieldReader& in) {
+  return Chunk{in.number(kcache_v1_Chunk_total_bytes_tag), text_of(in, kcache_v1_Chunk_data_tag)};
+}
+
+// These are the kinds of a ServerItem. Those of a hit come first.
+constexpr std::pair<uint32_t, Body (*)(const FieldReader&)> item_kinds[] = {
+    {kcache_v1_ServerItem_result_tag, read_result},
+    {kcache_v1_ServerItem_probes_tag, read_probes},
+    {kcache_v1_ServerItem_files_piece_tag, read_files_piece},
+    {kcache_v1_ServerItem_chunk_tag, read_chunk},
+    {kcache_v1_ServerItem_fetch_tag, read_fetch},
+    {kcache_v1_ServerItem_resend_tag, read_resend},
+    {kcache_v1_ServerItem_fetch_toolkit_tag, read_fetch_toolkit},
+    {kcache_v1_ServerItem_progress_tag, read_progress},
+    {kcache_v1_ServerItem_declined_tag, read_declined},
+    {kcache_v1_ServerItem_failure_tag, read_failure},
+    {kcache_v1_ServerItem_lease_tag, read_lease}};
 
 }  // namespace
 
-std::optional<std::vector<ServerItem>> decode_message(std::string_view bytes) {
-  std::vector<ServerItem> items;
-  kcache_v1_ServerMessage message{into<take_item>(items)};
-  pb_istream_t stream = stream_of(bytes);
-  if (!pb_decode(&stream, kcache_v1_ServerMessage_fields, &message)) return std::nullopt;
-  return items;
+std::optional<ServerItem> decode_item(std::string_view bytes) {
+  const FieldReader item(bytes);
+  if (!item.is_well_formed()) return std::nullopt;
+  const uint64_t id = item.number(kcache_v1_ServerItem_id_tag);
+  for (const auto& [tag, read_body] : item_kinds) {
+    // An empty message counts, which bytes() could not tell from none.
+    const std::vector<std::string_view> found = item.elements(tag, 1);
+    if (found.empty()) continue;
+    const FieldReader body(found.front());
+    if (!body.is_well_formed()) return std::nullopt;
+    return ServerItem{id, read_body(body)};
+  }
+  return ServerItem{id, {}};
 }
 
-std::optional<ServerItem> decode_item(std::string_view bytes) {
+std::optional<std::vector<ServerItem>> decode_message(std::string_view bytes) {
+  const FieldReader message(bytes);
+  if (!message.is_well_formed()) return std::nullopt;
   std::vector<ServerItem> items;
-  pb_istream_t stream = stream_of(bytes);
-  if (!take_item(&stream, items)) return std::nullopt;
-  return std::move(items.front());
+  for (const std::string_view encoded : message.elements(kcache_v1_ServerMessage_items_tag)) {
+    auto item = decode_item(encoded);
+    if (!item) return std::nullopt;
+    items.push_back(std::move(*item));
+  }
+  return items;
 }
 
 }  // namespace kcache::core

@@ -1,5 +1,3 @@
-#include <pb_encode.h>
-
 #include "client/transport/wire.hpp"
 #include "common/base/record.hpp"
 #include "common/tools/tool.hpp"

@@ -1,5 +1,7 @@
 #include "common/base/text.hpp"
 
+#include <utf8cpp/utf8.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
@@ -10,42 +12,18 @@
 namespace kcache::core {
 namespace {
 
-// Returns how many bytes the UTF-8 sequence has that starts with this byte, or zero if none starts so.
-size_t sequence_length(unsigned char lead) {
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2) return 0;
-  if (lead < 0xe0) return 2;
-  if (lead < 0xf0) return 3;
-  if (lead <= 0xf4) return 4;
-  return 0;
-}
-
 // Returns the length of the first character of `text`, or zero if it is malformed or unsafe to print.
 size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const size_t length = sequence_length(lead);
-  if (length == 0 || text.size() < length) return 0;
-  if (length == 1) {
-    const bool is_control = lead < ' ' || lead == '\x7f';
-    return is_control ? 0 : 1;
-  }
+  constexpr size_t longest_character = 4;
+  const std::string_view start = text.substr(0, longest_character);
+  if (utf8::find_invalid(start.begin(), start.end()) == start.begin()) return 0;
+  std::string_view::iterator end = start.begin();
+  const uint32_t point = utf8::unchecked::next(end);
 
-  // The lead byte gives the top bits of the code point. Each further byte is 10xxxxxx, and gives six more.
-  uint32_t point = lead & (0x7fU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) return 0;
-    point = point << 6 | (next & 0x3f);
-  }
-  // These are the lowest code points that are accepted in two, three and four bytes. Lower ones are overlong
-  // encodings, or the control characters U+0080 to U+009F.
-  constexpr uint32_t lowest[] = {0xa0, 0x800, 0x10000};
-  constexpr uint32_t highest = 0x10ffff;
-  const bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
-  if (point < lowest[length - 2] || point > highest || is_surrogate) return 0;
-
+  const bool is_control = point < ' ' || (point >= 0x7f && point < 0xa0);
   // These are the line and paragraph separators, and the characters that change the direction of text.
   const bool changes_layout = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
-  return changes_layout ? 0 : length;
+  return is_control || changes_layout ? 0 : static_cast<size_t>(end - start.begin());
 }
 
 }  // namespace

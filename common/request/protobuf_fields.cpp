@@ -1,7 +1,7 @@
 #include "common/request/protobuf_fields.hpp"
 
-#include <pb_decode.h>
-#include <pb_encode.h>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
 
 #include "common/base/units.hpp"
 
@@ -11,44 +11,24 @@ namespace {
 // A nested message's length is filled in afterwards, as a varint that is padded to this many bytes.
 constexpr size_t length_width = 5;
 
-void append_head(std::string& bytes, uint32_t tag, pb_wire_type_t type, uint64_t value) {
-  // A tag takes at most 5 bytes, and a varint at most 10.
-  pb_byte_t buffer[16];
-  pb_ostream_t stream = pb_ostream_from_buffer(buffer, sizeof buffer);
-  pb_encode_tag(&stream, type, tag);
-  pb_encode_varint(&stream, value);
-  bytes.append(reinterpret_cast<const char*>(buffer), stream.bytes_written);
+using WireType = protozero::pbf_wire_type;
+
+// Passes the reader to `take` at each field with this tag and type. Returns whether the message is
+// well-formed.
+template <typename Function>
+bool for_each_field(std::string_view message, uint32_t tag, WireType type, Function take) {
+  try {
+    protozero::pbf_reader reader(message.data(), message.size());
+    while (reader.next(tag, type)) take(reader);
+    return true;
+  } catch (const protozero::exception&) {
+    return false;
+  }
 }
 
-struct Field {
-  uint32_t tag = 0;
-  pb_wire_type_t type = PB_WT_VARINT;
-  uint64_t number = 0;
-  std::string_view bytes;
-};
-
-// Passes each varint field and each length-delimited field to `visit`. Returns whether the message is
-// well-formed.
-template <typename Visitor>
-bool visit_fields(std::string_view message, Visitor visit) {
-  pb_istream_t stream =
-      pb_istream_from_buffer(reinterpret_cast<const pb_byte_t*>(message.data()), message.size());
-  while (stream.bytes_left > 0) {
-    Field field;
-    bool at_end = false;
-    if (!pb_decode_tag(&stream, &field.type, &field.tag, &at_end)) return false;
-    if (field.type != PB_WT_VARINT && field.type != PB_WT_STRING) {
-      if (!pb_skip_field(&stream, field.type)) return false;
-      continue;
-    }
-    if (!pb_decode_varint(&stream, &field.number)) return false;
-    if (field.type == PB_WT_STRING) {
-      field.bytes = message.substr(message.size() - stream.bytes_left, field.number);
-      if (!pb_read(&stream, nullptr, field.number)) return false;
-    }
-    visit(field);
-  }
-  return true;
+std::string_view bytes_at(protozero::pbf_reader& reader) {
+  const protozero::data_view view = reader.get_view();
+  return {view.data(), view.size()};
 }
 
 }  // namespace
@@ -58,7 +38,7 @@ FieldWriter::FieldWriter() {
 }
 
 void FieldWriter::number(uint32_t tag, uint64_t value) {
-  if (value != 0) append_head(bytes_, tag, PB_WT_VARINT, value);
+  if (value != 0) protozero::pbf_writer(bytes_).add_uint64(tag, value);
 }
 
 void FieldWriter::bytes(uint32_t tag, std::string_view value) {
@@ -66,18 +46,18 @@ void FieldWriter::bytes(uint32_t tag, std::string_view value) {
 }
 
 void FieldWriter::element(uint32_t tag, std::string_view value) {
-  append_head(bytes_, tag, PB_WT_STRING, value.size());
-  bytes_ += value;
+  protozero::pbf_writer(bytes_).add_bytes(tag, value.data(), value.size());
 }
 
 void FieldWriter::elements(uint32_t tag, const std::vector<std::string>& values) {
   for (const std::string& value : values) element(tag, value);
 }
 
+// Nesting is not left to protozero, which drops an empty message, and moves all of any other to shorten its
+// length.
 size_t FieldWriter::begin_message(uint32_t tag) {
-  // This is the smallest number whose varint has `length_width` bytes.
-  constexpr uint64_t placeholder = uint64_t{1} << (7 * (length_width - 1));
-  append_head(bytes_, tag, PB_WT_STRING, placeholder);
+  protozero::add_varint_to_buffer(&bytes_, protozero::tag_and_type(tag, WireType::length_delimited));
+  bytes_.append(length_width, '\0');
   return bytes_.size();
 }
 
@@ -92,30 +72,27 @@ void FieldWriter::end_message(size_t start) {
 }
 
 bool FieldReader::is_well_formed() const {
-  return visit_fields(message_, [](const Field& /*field*/) {});
+  // No field has the tag zero, so all are skipped.
+  return for_each_field(message_, 0, WireType::varint, [](auto& /*reader*/) {});
 }
 
 uint64_t FieldReader::number(uint32_t tag) const {
   uint64_t value = 0;
-  visit_fields(message_, [&](const Field& field) {
-    if (field.tag == tag && field.type == PB_WT_VARINT) value = field.number;
-  });
+  for_each_field(message_, tag, WireType::varint, [&](auto& reader) { value = reader.get_uint64(); });
   return value;
 }
 
 std::string_view FieldReader::bytes(uint32_t tag) const {
   std::string_view value;
-  visit_fields(message_, [&](const Field& field) {
-    if (field.tag == tag && field.type == PB_WT_STRING) value = field.bytes;
-  });
+  for_each_field(message_, tag, WireType::length_delimited, [&](auto& reader) { value = bytes_at(reader); });
   return value;
 }
 
 std::vector<std::string_view> FieldReader::elements(uint32_t tag, size_t max_count) const {
   std::vector<std::string_view> values;
-  visit_fields(message_, [&](const Field& field) {
-    if (field.tag == tag && field.type == PB_WT_STRING && values.size() < max_count)
-      values.push_back(field.bytes);
+  for_each_field(message_, tag, WireType::length_delimited, [&](auto& reader) {
+    const std::string_view value = bytes_at(reader);
+    if (values.size() < max_count) values.push_back(value);
   });
   return values;
 }

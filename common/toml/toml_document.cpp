@@ -16,7 +16,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 #include <sstream>
 
 #include "common/base/text.hpp"
@@ -64,22 +63,6 @@ TomlValue convert(const toml::node& node) {
   return value;
 }
 
-// Returns the Levenshtein distance. Only one row of the usual table is kept.
-size_t edit_distance(std::string_view one, std::string_view other) {
-  std::vector<size_t> row(other.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : one) {
-    size_t diagonal = row[0];
-    ++row[0];
-    for (size_t at = 1; at < row.size(); ++at) {
-      const size_t changed = diagonal + (letter == other[at - 1] ? 0 : 1);
-      diagonal = row[at];
-      row[at] = std::min({changed, row[at] + 1, row[at - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
 constexpr std::string_view no_break_space = "\xc2\xa0";
 constexpr const char* no_break_space_hint =
     ". The line has a no-break space (U+00A0), as text from a web page may: replace it with a plain space";
@@ -116,17 +99,7 @@ Error toml_error(const std::string& file, const TomlValue& value, const std::str
 }
 
 Error unknown_key(const std::string& file, const TomlValue& value, const std::vector<std::string>& allowed) {
-  constexpr size_t max_compared_bytes = 64;
-  constexpr size_t max_suggested_distance = 3;
-  const auto distance = [&](const std::string& key) {
-    return edit_distance(std::string_view(value.key).substr(0, max_compared_bytes), key);
-  };
-  const std::string& nearest =
-      *std::min_element(allowed.begin(), allowed.end(),
-                        [&](const auto& one, const auto& other) { return distance(one) < distance(other); });
-  std::string message = "unknown key " + in_quotes(value.key) + ".";
-  if (distance(nearest) <= max_suggested_distance) message += " Did you mean " + nearest + "?";
-  message += " The keys are";
+  std::string message = "unknown key " + in_quotes(value.key) + ". The keys are";
   const char* separator = " ";
   for (const std::string& key : allowed) {
     message += separator + key;

@@ -28,7 +28,7 @@ struct TomlValue {
 // The errors of these functions name `file` and the line.
 Result<TomlValue> parse_toml(std::string_view text, const std::string& file);
 Error toml_error(const std::string& file, const TomlValue& value, const std::string& message);
-// Returns an error that suggests the nearest of the `allowed` keys, and lists them all.
+// Returns an error that lists the `allowed` keys.
 Error unknown_key(const std::string& file, const TomlValue& value, const std::vector<std::string>& allowed);
 
 // Quotes text as a TOML string, which reads back as the same text. The text must be valid UTF-8.

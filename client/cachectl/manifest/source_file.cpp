@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 
 #include "common/base/text.hpp"
@@ -11,26 +10,6 @@
 
 namespace kcache::core {
 namespace {
-
-using namespace std::string_view_literals;
-
-// Returns "UTF-16" or "UTF-32" if the text is in that encoding, and null otherwise.
-const char* wide_encoding(std::string_view text) {
-  if (text.starts_with("\xff\xfe\0\0"sv) || text.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return "UTF-16";
-  // Source is mostly ASCII, so in UTF-16 without a byte-order mark every other byte is zero. The test asks
-  // for zeros in over three quarters of the even bytes and at most an eighth of the odd ones, or the reverse.
-  constexpr size_t max_sampled_pairs = 256;
-  const size_t pairs = std::min(text.size() / 2, max_sampled_pairs);
-  if (pairs <= 1) return nullptr;
-  size_t zeros[2] = {};
-  for (size_t at = 0; at < 2 * pairs; ++at) {
-    if (text[at] == '\0') ++zeros[at % 2];
-  }
-  const bool one_side_is_zero = std::max(zeros[0], zeros[1]) > pairs * 3 / 4;
-  const bool other_side_is_text = std::min(zeros[0], zeros[1]) <= pairs / 8;
-  return one_side_is_zero && other_side_is_text ? "UTF-16" : nullptr;
-}
 
 Result<std::string> read_standard_input() {
   std::string text;
@@ -43,11 +22,13 @@ Result<std::string> read_standard_input() {
 Result<std::string> read_source(const std::string& path) {
   auto text = path == "-" ? read_standard_input() : read_file(path);
   if (!text) return text;
-  if (const char* encoding = wide_encoding(*text)) {
+  // Code is mostly ASCII, so these encodings put a NUL after the byte-order mark and the first character, if
+  // not before. A NUL further on may be the end of PTX, as NVRTC gives it.
+  constexpr size_t first_character_end = 4;
+  if (has_nul(std::string_view(*text).substr(0, first_character_end))) {
     return Error{ErrorCode::invalid_argument,
-                 path + " is in " + encoding + ", which NVRTC cannot read. Save it as UTF-8"};
+                 path + " begins with NUL bytes, as UTF-16 and UTF-32 do. Save it as UTF-8"};
   }
-
   if (text->starts_with(byte_order_mark)) text->erase(0, byte_order_mark.size());
   return text;
 }

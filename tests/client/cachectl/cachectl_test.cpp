@@ -80,6 +80,11 @@ TEST_F(Cachectl, DropsAByteOrderMarkAndNamesUtf16) {
   for (const char letter : source_) wide += {letter, '\0'};
   write("k.cu", wide);
   expect_refusal(compile_, 1, "UTF-16");
+  // These have no byte-order mark, and are of either byte order.
+  for (const std::string& unmarked : {wide.substr(2), '\0' + wide.substr(2, wide.size() - 3)}) {
+    write("k.cu", unmarked);
+    expect_refusal(compile_, 1, "UTF-16");
+  }
 }
 
 TEST_F(Cachectl, TakesTheArchitectureAndDriverFromTheGpu) {

@@ -26,7 +26,7 @@ TEST_F(Warming, CompilesAManifestForEachArchitectureAndDriver) {
 
 TEST_F(Warming, NamesTheLineOfAMistakeAndEachKernelThatFails) {
   const std::pair<std::string, std::string> cases[] = {
-      {"\n[[kernel]]\nsorce = \"\"\n", "m.toml:3: unknown key \"sorce\". Did you mean source?"},
+      {"\n[[kernel]]\nsorce = \"\"\n", "m.toml:3: unknown key \"sorce\". The keys are "},
       {"[[kernel]]\nfile = \"missing.cu\"\n", "m.toml:2: cannot read"},
       {"archs = [\"hopper\"]\n", "m.toml:1: \"hopper\" is not an architecture"},
       {"[kernel]\nsource = \"\"\n", "m.toml:1: kernel takes a list"},

@@ -55,8 +55,7 @@ TEST_F(Service, ReadsItsConfigFileAndFlagsOverrideIt) {
 
 TEST_F(Service, NamesTheFileTheLineAndWhatIsAllowed) {
   const std::pair<std::string, std::string> cases[] = {
-      {"\nmax_sise = \"1G\"\n",
-       ":2: unknown key \"max_sise\". Did you mean max_size? The keys are toolkits, bundles, socket"},
+      {"\nmax_sise = \"1G\"\n", ":2: unknown key \"max_sise\". The keys are toolkits, bundles, socket"},
       {"# sizes\n\nmax_size = \"lots\"\n", ":3: max_size: \"lots\" is not a size. Write it like"},
       {"adopt = \"everyone\"\n", ":1: adopt: \"everyone\" is neither administrators nor anyone"},
       {"max_size = 10\n", ":1: max_size: \"10\" would be bytes"},
