@@ -68,7 +68,7 @@ class HealthWatchers {
 
   void begin(const std::shared_ptr<Watcher>& watcher) {
     if (watcher->is_done) return;
-    const auto peer = identify_user(watcher->context.peer());
+    const auto peer = identify_peer(watcher->context.peer(), "");
     auto share = peer ? quotas_.take(peer->uid, Resource::quick_calls) : peer.error();
     if (!share) return watcher->stream.Finish(status_of(share.error()), loop_.tag([watcher](bool /*ok*/) {}));
     watcher->share = std::move(*share);

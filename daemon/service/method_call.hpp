@@ -42,8 +42,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
     if (found == context_.methods.end())
       return finish({grpc::StatusCode::UNIMPLEMENTED, "this kcached has no such method"});
     method_ = &found->second;
-    const auto peer = method_->is_anonymous ? identify_user(grpc_.peer())
-                                            : identify_peer(grpc_.peer(), context_.admin_address);
+    const auto peer = identify_peer(grpc_.peer(), context_.admin_address);
     if (!peer) return finish(status_of(peer.error()));
     const Resource resource = method_->blocks ? Resource::slow_calls : Resource::quick_calls;
     auto share = context_.quotas.take(peer->uid, resource);

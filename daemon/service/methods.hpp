@@ -17,8 +17,6 @@ struct Method {
   // A method that may wait runs on the administration threads. The others run on the event loop.
   bool blocks = false;
   bool is_stream = false;
-  // An anonymous method gives every caller the same answer.
-  bool is_anonymous = false;
 };
 
 // The key is the method's path, as in "/kcache.v1.Admin/Ping".

@@ -4,15 +4,17 @@
 
 #include "daemon/base/caller.hpp"
 
+// All that gRPC tells a call about its connection is the peer's name, which it has from getpeername(). So the
+// daemon defines that function itself, and names each peer of a Unix socket by what the kernel says of it.
+// The name that a client has given to its own socket is never seen.
+//
+// A descriptor's number would not do. gRPC may close a connection before the daemon has looked at its last
+// call, and the number may by then be that of another user's connection.
 namespace kcache::core {
 
-// Identifies the caller from gRPC's name for a socket that it was handed, which has the form "fd:N". Call it
-// while a call on that socket is alive, and never keep the answer by N, because descriptor numbers are
-// reused. `admin_address` is the address_of() the admin socket, or empty if there is none.
+// `name` is gRPC's name for the peer. `admin_address` is the address_of() the admin socket, or empty if there
+// is none.
 Result<Peer> identify_peer(std::string_view name, const std::string& admin_address);
-
-// This is quicker than identify_peer(), but fills in only the uid.
-Result<Peer> identify_user(std::string_view name);
 
 // Returns the path that a socket, or the listener that accepted it, was bound to.
 std::string address_of(int socket);

@@ -8,12 +8,13 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/server_posix.h>
+#include <grpcpp/version_info.h>
 #include <malloc.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <future>
 #include <unordered_set>
 
@@ -48,6 +49,12 @@ constexpr int max_streams_per_connection = 128;
 constexpr size_t admin_thread_count = 4;
 constexpr size_t item_threads_per_user = 2;
 
+// Newer releases of gRPC would read the sockets on threads of their own, and each hit would have to change
+// threads. This runs before main(), because setenv() is not safe beside other threads.
+[[gnu::constructor]] void keep_reading_on_the_event_loop() {
+  if (GRPC_CPP_VERSION_MINOR >= 56) setenv("GRPC_EXPERIMENTS", "-event_engine_listener", 0);
+}
+
 std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& builder,
                                                        const Settings& settings) {
   // Debian's Abseil would keep a graph of all locks, which slows every call.
@@ -75,6 +82,9 @@ class GrpcServer final : public Server {
         admin_address_(std::move(admin_address)),
         toolkits_(toolkits),
         bundles_(bundles),
+        acceptor_(builder_.experimental().AddExternalConnectionAcceptor(
+            grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+            grpc::InsecureServerCredentials())),
         loop_(configure(builder_, settings_)),
         quotas_(settings_),
         cache_(settings_, store, toolkits, shared, loop_),
@@ -117,13 +127,15 @@ class GrpcServer final : public Server {
     session->WritesDone();
     const grpc::Status status = session->Finish();
     if (status.ok()) return {};
-    return Error{ErrorCode::unsupported,
-                 "a trial call has failed, so no client is served: " + status.error_message() +
-                     ". kcached needs gRPC 1.69 or older, and has " + grpc::Version()};
+    return Error{ErrorCode::unsupported, "cannot tell who is calling, so no client is served. With gRPC " +
+                                             grpc::Version() +
+                                             ", a trial call has failed: " + status.error_message()};
   }
 
   void serve(Descriptor connection) override {
-    grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters accepted;
+    accepted.fd = connection.release();
+    acceptor_->HandleNewConnection(&accepted);
   }
 
   void reload(const Settings& settings) override {
@@ -191,8 +203,7 @@ class GrpcServer final : public Server {
 
   void add_methods() {
     add_store_methods(methods_, administration_, purger_, transfers_);
-    methods_["/kcache.v1.Admin/Ping"] = {.answer = [](auto&, auto&) { return std::string(); },
-                                         .is_anonymous = true};
+    methods_["/kcache.v1.Admin/Ping"] = {.answer = [](auto&, auto&) { return std::string(); }};
     methods_["/kcache.v1.Admin/Status"] =
         method<v1::StatusRequest>(false, [this](const Peer& peer, auto& request) {
           return report_status(
@@ -223,13 +234,10 @@ class GrpcServer final : public Server {
           return v1::StopResponse();
         });
     methods_["/grpc.health.v1.Health/Check"] = {
-        .answer = [this](auto&, auto& request) { return check_health(request, !stopping_); },
-        .is_anonymous = true};
+        .answer = [this](auto&, auto& request) { return check_health(request, !stopping_); }};
     for (const std::string version : {"v1", "v1alpha"}) {
       methods_["/grpc.reflection." + version + ".ServerReflection/ServerReflectionInfo"] = {
-          .answer = [](auto&, auto& request) { return reflect(request); },
-          .is_stream = true,
-          .is_anonymous = true};
+          .answer = [](auto&, auto& request) { return reflect(request); }, .is_stream = true};
     }
   }
 
@@ -268,6 +276,7 @@ class GrpcServer final : public Server {
   v1::Cache::AsyncService cache_service_;
   grpc::AsyncGenericService other_services_;
   grpc::ServerBuilder builder_;
+  const std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   EventLoop loop_;
   Quotas quotas_;
   Cache cache_;

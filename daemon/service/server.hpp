@@ -21,8 +21,8 @@ class Server {
   // Requests that are still open end with UNAVAILABLE, and their clients compile in-process.
   virtual ~Server() = default;
 
-  // Makes a call to itself, and fails if it cannot tell which user has made it. That depends on how gRPC
-  // names a connection, which later releases of gRPC have changed.
+  // Makes a call to itself, and fails if it cannot tell which user has made it. Its socket has no name, so
+  // success shows that gRPC takes names from the daemon's getpeername(), and thus never from a client.
   virtual Result<> check_callers_are_known() = 0;
 
   virtual void serve(Descriptor connection) = 0;

@@ -17,7 +17,7 @@ pid_t getppid(void) {
   return next == getppid ? 0 : next() + 1;
 }
 
-/* With $HIDE_CALLERS, it fails as it does when gRPC does not say which socket a call came on. */
+/* With $HIDE_CALLERS, it does not say who is at the other end of a socket. */
 int getsockopt(int fd, int level, int optname, void* optval, socklen_t* optlen) {
   if (optname == SO_PEERCRED && getenv("HIDE_CALLERS") != NULL) {
     errno = EBADF;

@@ -1,3 +1,5 @@
+#include <sys/socket.h>
+
 #include "common/os/unix_socket.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/json_report.hpp"
@@ -98,6 +100,20 @@ TEST_F(Users, RootOnTheSharedSocketIsAnOrdinaryUser) {
   Launch intruder = as_user(bob, {"list"});
   intruder.environment["KCACHE_SOCKET"] = path("admin.sock");
   expect_refusal(intruder, 3, "Permission denied");
+}
+
+TEST_F(Users, AreKnownByTheKernelAndNotByTheNamesOfTheirSockets) {
+  // The daemon's own name for a connection of root has this form.
+  const sockaddr_un name = must(socket_address(std::string(48, '0')));
+  const sockaddr_un daemon = must(socket_address(socket()));
+  Descriptor named(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  ASSERT_EQ(bind(named.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name), 0);
+  ASSERT_EQ(seteuid(alice), 0);
+  EXPECT_EQ(connect(named.get(), reinterpret_cast<const sockaddr*>(&daemon), sizeof daemon), 0);
+  ASSERT_EQ(seteuid(0), 0);
+  const auto stopped = GrpcConnection(socket(), std::move(named)).call("/kcache.v1.Admin/Stop", "");
+  ASSERT_FALSE(stopped);
+  EXPECT_THAT(stopped.error().message, HasSubstr("only an administrator"));
 }
 
 TEST_F(Users, AreNotStarvedByAnothersFloodOfCompiles) {
