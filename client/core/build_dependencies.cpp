@@ -2,13 +2,31 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <optional>
 
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
 
 namespace kcache::core {
 namespace {
+
+namespace fs = std::filesystem;
+
+// Returns nothing for a folder that cannot be read, or that has so many names that reading them would be
+// slow.
+std::optional<std::set<std::string>> names_in(const fs::path& folder) {
+  constexpr size_t max_names = 4096;
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error); file != fs::directory_iterator(); file.increment(error)) {
+    if (names.size() == max_names) return std::nullopt;
+    names.insert(file->path().filename());
+  }
+  if (error) return std::nullopt;
+  return names;
+}
 
 // For a symbolic link, this is when the link itself was made.
 uint64_t own_change_time(const std::string& path) {
@@ -20,7 +38,6 @@ uint64_t own_change_time(const std::string& path) {
 
 // Removing a file changes the folder that it was in. If that has gone too, one above it has changed.
 bool may_have_been_removed(const std::string& absent_path, uint64_t started_ns) {
-  namespace fs = std::filesystem;
   constexpr int max_links = 40;
   std::error_code error;
   fs::path path = fs::absolute(absent_path, error);
@@ -43,12 +60,28 @@ bool is_unchanged(const std::string& path, const Observation& before, const Obse
 
 BuildDependencies::BuildDependencies(uint64_t max_file_bytes)
     : max_file_bytes_(max_file_bytes),
-      started_ns_(std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()) {}
+      started_ns_(std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()) {
+  std::error_code error;
+  for (const fs::path& folder : {fs::current_path(error), fs::temp_directory_path(error)}) {
+    if (auto names = names_in(folder)) listings_.emplace(folder, std::move(*names));
+  }
+}
+
+bool BuildDependencies::was_absent_at_start(const std::string& path) const {
+  std::error_code error;
+  const fs::path whole = fs::absolute(path, error);
+  // After a symbolic link, ".." may lead anywhere.
+  if (std::find(whole.begin(), whole.end(), "..") != whole.end()) return false;
+  return std::ranges::any_of(listings_, [normal = whole.lexically_normal()](const auto& listing) {
+    const fs::path below = normal.lexically_relative(listing.first);
+    return !below.empty() && *below.begin() != ".." && !listing.second.contains(*below.begin());
+  });
+}
 
 void BuildDependencies::add(const std::string& path) {
   if (seen_.contains(path)) return;
   seen_[path] = FileObserver(max_file_bytes_).observe(path, /*want_digest=*/true);
-  if (!is_regular(seen_[path].kind) && may_have_been_removed(path, started_ns_))
+  if (!is_regular(seen_[path].kind) && !was_absent_at_start(path) && may_have_been_removed(path, started_ns_))
     perhaps_removed_.insert(path);
 }
 
@@ -69,7 +102,7 @@ Result<> BuildDependencies::fill_in(Supply& supply) const {
     if (perhaps_removed_.contains(path)) {
       return Error{ErrorCode::unsupported,
                    in_quotes(path) + " may have been removed during the build, as its folder had changed. " +
-                       "Name it before the build reads or writes there"};
+                       "Name it before the build writes there, or have the build write elsewhere"};
     }
     supply.probes.add(path);
     supply.observations.push_back(now);

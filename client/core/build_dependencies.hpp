@@ -18,8 +18,12 @@ class BuildDependencies {
   Result<> fill_in(Supply& supply) const;
 
  private:
+  bool was_absent_at_start(const std::string& path) const;
+
   uint64_t max_file_bytes_;
   uint64_t started_ns_;
+  // This has the names that were in the folders where builds usually write, when this one began.
+  std::map<std::string, std::set<std::string>> listings_;
   // This has what was at each path when it was added.
   std::map<std::string, Observation> seen_;
   // These had no file when they were added, but may have had one that the build has read.

@@ -115,6 +115,8 @@ TEST_F(SuppliedResults, AreNotStoredIfAFileIsNamedOnlyAfterItHasChanged) {
 
 TEST_F(SuppliedResults, AreNotStoredIfAFileIsNamedOnlyAfterItWasRemoved) {
   fs::create_symlink("include/deep/a.h", "link.h");
+  write("include/deep/a.h", "1");
+  write("b.h", "1");
   std::string named;
   bool is_removed = true;
   const auto build = [&](const api::Dependencies& dependencies) {
@@ -125,10 +127,11 @@ TEST_F(SuppliedResults, AreNotStoredIfAFileIsNamedOnlyAfterItWasRemoved) {
       fs::remove_all("include/deep");
       return fs::last_write_time("include") > start;
     });
+    fs::remove(named == "b.h" ? "b.h" : "nothing");
     dependencies.add(named);
     return one_file();
   };
-  for (const char* name : {"include/deep/a.h", "link.h"}) {
+  for (const char* name : {"b.h", "include/deep/a.h", "link.h"}) {
     named = name;
     EXPECT_THAT(error_of(KCACHE_DECLINED, [&] { client_.get_or_build("mine", "key", build); }),
                 HasSubstr("may have been removed during the build"));
@@ -136,6 +139,24 @@ TEST_F(SuppliedResults, AreNotStoredIfAFileIsNamedOnlyAfterItWasRemoved) {
   is_removed = false;
   for (const Served served : {Served::compiled, Served::hit})
     EXPECT_EQ(client_.get_or_build("mine", "key", build).served, served);
+}
+
+TEST_F(SuppliedResults, AreStoredIfTheBuildWritesBesideAPathThatHadNoFile) {
+  const auto build = [&](const api::Dependencies& dependencies) {
+    const auto start = fs::file_time_type::clock::now();
+    wait_until("the folder is newer", [&] {
+      write("work/generated.h", "1");
+      fs::remove_all("work");
+      return fs::last_write_time(".") > start;
+    });
+    for (const char* name : {"./optional.h", "work/generated.h"}) dependencies.add(name);
+    return one_file();
+  };
+  for (const Served served : {Served::compiled, Served::hit})
+    EXPECT_EQ(client_.get_or_build("mine", "key", build).served, served);
+  write("optional.h", "1");
+  EXPECT_EQ(client_.get_or_build("mine", "key", [](const api::Dependencies&) { return one_file(); }).served,
+            Served::compiled);
 }
 
 TEST_F(SuppliedResults, FindTheSameSecretInAFileAsPeopleSaveIt) {
