@@ -14,10 +14,11 @@ namespace kcache::core {
 namespace {
 
 // An idle daemon has some thirty threads, each with a stack of 8 MiB, and some thirty descriptors.
-constexpr uint64_t least_processes = 128;
-constexpr uint64_t least_descriptors = 64;
-constexpr uint64_t least_address_space = gibibyte;
-constexpr uint64_t least_data = 512 * mebibyte;
+// These figures leave room for one compile, and no more, so that no daemon is refused that could work.
+constexpr uint64_t least_processes = 48;
+constexpr uint64_t least_descriptors = 48;
+constexpr uint64_t least_address_space = 640 * mebibyte;
+constexpr uint64_t least_data = 320 * mebibyte;
 
 struct ResourceLimit {
   std::string format(uint64_t amount) const { return is_size ? format_size(amount) : std::to_string(amount); }
@@ -84,7 +85,7 @@ Result<> adapt_to_resource_limits() {
   // Each of malloc's arenas reserves up to 128 MiB, and by default nearly every thread gets one.
   if (const uint64_t space = soft_limit(RLIMIT_AS); space != RLIM_INFINITY) {
     constexpr uint64_t max_arenas = 64;
-    mallopt(M_ARENA_MAX, static_cast<int>(std::min(space / gibibyte, max_arenas)));
+    mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<uint64_t>(space / gibibyte, 1, max_arenas)));
   }
   name_when_exhausted(limits);
   return {};

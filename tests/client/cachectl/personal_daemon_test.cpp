@@ -104,6 +104,15 @@ TEST_F(PersonalDaemon, NamesALimitThatIsTooLowForItAndTheProgramStillRuns) {
   }
 }
 
+TEST_F(PersonalDaemon, RunsUnderLimitsThatAreLowButEnough) {
+  Launch compile = limited("-v 1000000 -n 60", compile_);
+  // Root could raise the hard limits.
+  if (geteuid() == 0)
+    compile.command = Strings{on_path("setpriv"), "--bounding-set=-sys_resource"} + compile.command;
+  const Finished finished = run(compile);
+  EXPECT_THAT(finished.out, HasSubstr("compiled")) << finished.err;
+}
+
 TEST_F(PersonalDaemon, IsStartedStraightAfterAKill) {
   json_report(unconfigured({"start"}));
   for (int round = 0; round < 3; ++round) {
