@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/commands/reported_compiles.hpp"
 #include "client/cachectl/daemons/personal_daemon.hpp"
 #include "client/cachectl/manifest/source_file.hpp"
 #include "client/cachectl/output/report.hpp"
@@ -197,8 +198,9 @@ int run_compile(const CodeArguments& arguments, bool json) {
   request->name = file == "-" ? "stdin.cu" : file;
   nvrtc_input(*request).source = Content::of(std::move(*source));
   request->name_expressions = arguments.name_expressions;
-  return compile_and_report(
-      arguments, *request, [&] { return make_client(!arguments.no_fallback).compile(*request); }, json);
+  CacheClient client = make_client(!arguments.no_fallback);
+  const auto compile = [&] { return std::move(compile_reported(client, {&*request, 1}).front()); };
+  return compile_and_report(arguments, *request, compile, json);
 }
 
 int run_link(const CodeArguments& arguments, bool json) {
@@ -215,7 +217,7 @@ int run_link(const CodeArguments& arguments, bool json) {
     if (auto* source = std::get_if<Request>(&part)) source->paths = request->paths;
   }
   CacheClient client = make_client(!arguments.no_fallback);
-  const CompileAll compile_all = [&](std::vector<Request>& requests) { return client.compile(requests); };
+  const CompileAll compile_all = [&](auto& requests) { return compile_reported(client, requests); };
   return compile_and_report(
       arguments, *request, [&] { return link_parts(*request, std::move(parts), compile_all); }, json);
 }

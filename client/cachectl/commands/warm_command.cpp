@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/cachectl/commands/commands.hpp"
+#include "client/cachectl/commands/reported_compiles.hpp"
 #include "client/cachectl/daemons/admin_client.hpp"
 #include "client/cachectl/daemons/personal_daemon.hpp"
 #include "client/cachectl/manifest/manifest.hpp"
@@ -152,15 +153,17 @@ int run_warm(const WarmArguments& arguments, bool json) {
     if (!has_changed) return fail(system_failure("cannot change to " + manifest_folder, errno), json);
     std::deque<PendingRequest> pending_requests;
     for (Task& task : group) {
-      if (task.item->parts.empty())
-        pending_requests.push_back(
-            {&task.request, [&](const Result<Compiled>& result) { results.add(task, result); }});
+      const auto add_result = [&](const Result<Compiled>& result) {
+        report_to_any_run(task.request, result);
+        results.add(task, result);
+      };
+      if (task.item->parts.empty()) pending_requests.push_back({&task.request, add_result});
     }
     client.run(std::move(pending_requests));
     for (Task& task : group) {
       if (!task.item->parts.empty())
         results.add(task, link_parts(task.request, task.item->parts,
-                                     [&](auto& requests) { return client.compile(requests); }));
+                                     [&](auto& requests) { return compile_reported(client, requests); }));
     }
   }
   results.progress.clear();

@@ -109,6 +109,18 @@ TEST_F(Refreshing, CompilesAgainAndTakesNoNameThatNvrtcVariesForADifference) {
   EXPECT_EQ(figure("entries"), 5);
 }
 
+TEST_F(Refreshing, CoversTheCommandsThatCompile) {
+  write("a.cu", "__global__ void a() {}");
+  write("kernels.toml", "[[kernel]]\nfile = \"a.cu\"\n[[link]]\ninputs = [\"a.cu\"]\n");
+  const std::pair<Strings, int> commands[] = {
+      {{"compile", "a.cu"}, 1}, {{"link", "a.cu"}, 2}, {{"warm", "kernels.toml", "--driver", "any"}, 3}};
+  for (const auto& [arguments, requests] : commands) {
+    const Launch command = launch(Strings{built("cachectl")} + arguments + Strings{"--arch", "sm_90"});
+    ASSERT_EQ(run(command).status, 0);
+    EXPECT_EQ(counts(refresh(command)), "0 hit, " + std::to_string(requests) + " missed, 0 bypassed");
+  }
+}
+
 TEST_F(Refreshing, ReplacesAnEntryThatIsForAnyDriver) {
   Request request = numbered(1);
   request.driver = any_driver;
