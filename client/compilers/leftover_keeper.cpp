@@ -59,7 +59,10 @@ void LeftoverKeeper::keep(const CallTaker& calls) noexcept {
   setsid();
   prctl(PR_SET_NAME, "kcache-keeper");
   std::vector<Descriptor> attached;
-  while (!receive_packet(STDIN_FILENO, &attached).empty()) {
+  for (std::string packet; !(packet = receive_packet(STDIN_FILENO, &attached)).empty();) {
+    for (const int pipe : {STDOUT_FILENO, STDERR_FILENO}) {
+      if (packet == std::to_string(pipe)) close(pipe);
+    }
   }
   if (!attached.empty()) serve_leftovers(attached.front().get(), calls);
   { const TemporaryFolder removed = std::move(folder_); }
@@ -68,6 +71,10 @@ void LeftoverKeeper::keep(const CallTaker& calls) noexcept {
 
 void LeftoverKeeper::share(const Descriptor& watcher) const {
   send_packet(socket_.get(), "watcher", {watcher.get()});
+}
+
+void LeftoverKeeper::close_pipe(int descriptor) const {
+  send_packet(socket_.get(), std::to_string(descriptor), {});
 }
 
 void LeftoverKeeper::hand_over() {

@@ -23,6 +23,8 @@ class LeftoverKeeper {
   // `pipes` are the reading ends of the compiler's standard output and standard error.
   Result<> start(const CallTaker& calls, std::array<int, 2> pipes);
   void share(const Descriptor& watcher) const;
+  // Makes the child close its end of the pipe for STDOUT_FILENO or STDERR_FILENO.
+  void close_pipe(int descriptor) const;
   void hand_over();
 
  private:

@@ -138,8 +138,11 @@ class RunWatch {
     const ssize_t count = read(pipe.reading.get(), bytes, sizeof bytes);
     const std::string_view text(bytes, static_cast<size_t>(std::max<ssize_t>(count, 0)));
     if (count <= 0 || !write_all(pipe.descriptor, text)) {
-      // The compiler's next write then fails, as it would have without the pipe.
-      pipe.reading = {};
+      // If the reader has gone, the compiler must learn of it. Any other failure only loses the message.
+      if (count <= 0 || errno == EPIPE) {
+        pipe.reading = {};
+        keeper_.close_pipe(pipe.descriptor);
+      }
       return run_.record.refuse("the compiler's messages could not be written");
     }
     printed_bytes_ += text.size();

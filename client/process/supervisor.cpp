@@ -45,18 +45,20 @@ class GroupSignalDetector {
   }
 
  private:
-  [[noreturn]] void watch(int socket) {
-    socket_ = Descriptor();
+  [[noreturn]] static void watch(int socket) {
+    // A pipe that this process kept open would hide from the command that its reader has gone.
+    dup2(socket, STDIN_FILENO);
+    close_descriptors_from(STDIN_FILENO + 1);
     // The process changes its name, so that a signal sent to "cachectl" by name does not look like one to the
     // group.
     prctl(PR_SET_NAME, "signal-witness");
-    for (int number = 0; recv(socket, &number, sizeof number, 0) > 0;) {
+    for (int number = 0; recv(STDIN_FILENO, &number, sizeof number, 0) > 0;) {
       sigset_t asked;
       sigemptyset(&asked);
       sigaddset(&asked, number);
       const timespec now{};
       const int taken = sigtimedwait(&asked, nullptr, &now);
-      send(socket, &taken, sizeof taken, MSG_NOSIGNAL);
+      send(STDIN_FILENO, &taken, sizeof taken, MSG_NOSIGNAL);
     }
     _exit(0);
   }
