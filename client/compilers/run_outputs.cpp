@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/compilers/flags.hpp"
 #include "client/process/supervisor.hpp"
-#include "common/base/record.hpp"
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
 #include "common/request/file_set.hpp"
@@ -46,19 +46,23 @@ Result<RunOutputs> RunOutputs::collect(const PreparedCommand& prepared, const Fi
   std::vector<std::string*> texts{&outputs.dependencies};
   for (Printed& printed : outputs.printed) texts.push_back(&printed.text);
   for (std::string* text : texts) {
-    if (contains(*text, HiddenFolders::stand_in_start))
-      return not_cacheable("the compiler's messages have a name that kcache uses itself");
+    if (contains(*text, HiddenFolders::stand_in_start) || has_nul(*text))
+      return not_cacheable("the compiler's messages have a NUL, or a name that kcache uses itself");
     *text = prepared.folders.hide(*text);
   }
   return outputs;
 }
 
 std::string RunOutputs::encode() const {
+  // Each message is the digit of its descriptor, its text and a NUL. A length would vary with the times that
+  // ptxas prints, and a refresh would report that.
+  std::string messages;
+  for (const auto& [descriptor, text] : printed) messages += std::to_string(descriptor) + text + '\0';
   FileSetWriter writer;
   // The names are plain and differ, so none is refused.
   static_cast<void>(writer.add("output", output));
   static_cast<void>(writer.add("dependencies", dependencies));
-  static_cast<void>(writer.add("messages", encode_record(printed)));
+  static_cast<void>(writer.add("messages", messages));
   static_cast<void>(writer.add("replaces", is_always_replaced ? "1" : ""));
   return writer.take();
 }
@@ -66,9 +70,8 @@ std::string RunOutputs::encode() const {
 Result<> deliver_outputs(std::string_view encoded, const PreparedCommand& prepared) {
   const auto files = read_file_set(encoded);
   if (!files) return files.error();
-  const auto printed =
-      files->size() == 4 ? decode_record<std::vector<Printed>>((*files)[2].content) : std::nullopt;
-  if (!printed) return Error{ErrorCode::damaged, "the stored result is not one of " + prepared.tool};
+  if (files->size() != 4)
+    return Error{ErrorCode::damaged, "the stored result is not one of " + prepared.tool};
   const std::string_view output = (*files)[0].content;
   const std::string_view dependencies = (*files)[1].content;
   const bool is_always_replaced = !(*files)[3].content.empty();
@@ -83,8 +86,8 @@ Result<> deliver_outputs(std::string_view encoded, const PreparedCommand& prepar
   if (is_removed_first(command, is_always_replaced)) unlink(command.output.c_str());
   if (auto written = write_output(command.output, output, command.output_is_executable); !written)
     return written;
-  for (const auto& [descriptor, text] : *printed)
-    write_all(descriptor == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO, prepared.folders.restore(text));
+  for (const std::string& message : pieces_of((*files)[2].content, {"\0", 1}))
+    write_all(message[0] == '1' ? STDOUT_FILENO : STDERR_FILENO, prepared.folders.restore(message.substr(1)));
   return {};
 }
 

@@ -12,11 +12,6 @@ struct Printed {
   std::string text;
 };
 
-template <typename Archive>
-void fields(Archive& archive, Printed& printed) {
-  archive(printed.descriptor, printed.text);
-}
-
 // Holds all that is known of a run that has ended. It is a plain value.
 struct FinishedRun {
   int wait_status = 0;

@@ -11,33 +11,33 @@
 namespace kcache::core {
 namespace {
 
-// In every run, a compiler puts another number after one of these texts.
-struct VaryingNumber {
+// What follows `before` varies by itself, up to a NUL or one of `ends`.
+struct VaryingText {
   std::string_view before;
-  std::string_view digits;
+  std::string_view ends;
 };
 
-constexpr VaryingNumber varying_numbers[] = {
+constexpr VaryingText varying_texts[] = {
     // nvcc names its temporary files for its process id, and an object has one of them as a symbol.
-    {"tmpxft_", "0123456789abcdef_"},
+    {"tmpxft_", "-. \n"},
     // ptxas prints this under -v.
-    {"Compile time = ", "0123456789."},
+    {"Compile time = ", " \n"},
+    // These say where a source lay, in MLIR, in LLVM's IR and in PTX. The debug sections come last in PTX.
+    {" loc(\"", "\"\n"},
+    {"!DIFile(", "\n"},
+    {"\t.file\t", "\n"},
+    {".section\t.debug", ""},
 };
 
-std::string without(const VaryingNumber& number, std::string_view text) {
+std::string without(const VaryingText& varying, std::string_view text) {
+  const std::string ends = std::string(varying.ends) + '\0';
   std::string kept;
-  for (size_t at = 0; (at = position_of(text, number.before)) != std::string_view::npos;) {
-    at += number.before.size();
+  for (size_t at = 0; (at = position_of(text, varying.before)) != std::string_view::npos;) {
+    at += varying.before.size();
     kept += text.substr(0, at);
-    text.remove_prefix(std::min(text.find_first_not_of(number.digits, at), text.size()));
+    text.remove_prefix(std::min(text.find_first_of(ends, at), text.size()));
   }
   return kept.append(text);
-}
-
-std::string without_varying_numbers(std::string_view text) {
-  std::string kept(text);
-  for (const VaryingNumber& number : varying_numbers) kept = without(number, kept);
-  return kept;
 }
 
 // If a source defines nothing that has external linkage, its internal symbols are named for the compiler's
@@ -77,25 +77,18 @@ std::optional<ElfFile> read_modest_elf(std::string_view bytes) {
 // Returns what stays the same in a text, a cubin or the host's part of an object. `is_renamed` says that the
 // two runs have other internal names.
 std::string steady_code(std::string_view text, bool is_renamed) {
-  std::string kept;
-  if (const auto elf = read_modest_elf(text)) {
-    // The order of the strings in debug information follows the names of nvcc's temporary files.
-    const bool debug_varies = is_renamed || std::ranges::any_of(elf->sections, [](const auto& section) {
-                                return contains(section.name, "debug") && contains(section.bytes, "tmpxft_");
-                              });
-    kept = std::to_string(elf->flags);
-    for (const ElfFile::Section& section : elf->sections) {
-      const auto is_named = [&](std::string_view part) { return contains(section.name, part); };
-      // A name of another length moves all that follows it, so the sections that list names are left out.
-      if (is_renamed && (is_named("strtab") || is_named("symtab"))) continue;
-      if (debug_varies && (is_named("debug") || is_named("build-id"))) continue;
-      kept.append(section.name).append(1, '\0').append(section.bytes).append(1, '\0');
-    }
-  } else {
-    // The debug sections at the end of PTX spell each name as a list of numbers.
-    kept = text.substr(0, is_renamed ? position_of(text, ".section\t.debug") : text.size());
+  const auto elf = read_modest_elf(text);
+  std::string kept = elf ? std::to_string(elf->flags) : std::string(text);
+  for (const ElfFile::Section& section : elf ? elf->sections : std::vector<ElfFile::Section>()) {
+    const auto is_named = [&](std::string_view part) { return contains(section.name, part); };
+    // A name of another length moves all that follows it, so the sections that list names are left out.
+    if (is_renamed && (is_named("strtab") || is_named("symtab"))) continue;
+    // Debug information has the paths and times of sources, and the names of nvcc's temporary files.
+    const bool is_debug = is_named("debug_") && !is_named(".text.");
+    if (is_debug || is_named(".build-id")) continue;
+    kept.append(section.name).append(1, '\0').append(section.bytes).append(1, '\0');
   }
-  kept = without_varying_numbers(kept);
+  for (const VaryingText& varying : varying_texts) kept = without(varying, kept);
   return is_renamed ? set_internal_names_apart(kept).rest : kept;
 }
 

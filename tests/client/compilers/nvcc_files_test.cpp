@@ -20,6 +20,17 @@ class PreloadNvccFiles : public CompilerTest {
     return program({ptxas_path(), "-arch=sm_90", "k.ptx", "-o", output});
   }
 
+  // Stores an entry without any of the client's checks.
+  void supply_directly(const BuildRequest& request, const std::vector<NamedFile>& files) const {
+    const auto stream = must(ItemStream::open(socket()));
+    stream->send(1, encode_build(1, request));
+    must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
+    FileSetWriter writer;
+    for (const NamedFile& file : files) must(writer.add(file.name, file.content));
+    must(send_supply(*stream, 1, {writer.take()}));
+    must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
+  }
+
   // Makes the files, each with a second name. Returns what the program then does to them.
   std::string effect_on(const Strings& outputs, const std::string& content, const Launch& launch) const {
     for (const std::string& output : outputs) {
@@ -152,6 +163,44 @@ print(len(triton_kernels.compile_kernel(*triton_kernels.KERNELS[0]).asm["cubin"]
   EXPECT_EQ(figure("entries"), 1U);
 }
 
+TEST_F(PreloadNvccFiles, OfTritonAreNoDifferentToARefreshInAnotherFolder) {
+  const std::string kernels = must(read_file(source_file("tests/frameworks/triton_kernels.py")));
+  const auto refresh_in = [&](const std::string& folder, int age_hours) {
+    const std::string job = write(folder + "/job.py", kernels);
+    fs::last_write_time(job, fs::last_write_time(job) - std::chrono::hours(age_hours));
+    Launch python = program({fetched("triton") + "/interpreter", job, "2"});
+    python.environment.insert({{"PYTHONPATH", fetched("triton")}, {"TRITON_CACHE_DIR", path(folder)}});
+    Finished finished;
+    return summarize(python, finished, {"--refresh"});
+  };
+  refresh_in("one", 1);
+  const Json summary = refresh_in("a-longer-name", 0);
+  EXPECT_EQ(summary["misses"], 2);
+  EXPECT_EQ(summary["differences"], Json::array());
+  EXPECT_EQ(figure("entries"), 2U);
+}
+
+// Release 0.2.0 has 1 in its keys, and may have stored what a full disk or another writer had left.
+TEST_F(PreloadNvccFiles, AreNotTakenFromAnEntryOfAnEarlierRelease) {
+  Launch assemble = ptxas("out");
+  assemble.environment["KCACHE_PATHS"] = "exact";
+  for (const uint64_t version : {1, 2}) {
+    Hasher key;
+    key.field("version", version).field("paths", static_cast<uint64_t>(PathMode::exact));
+    key.field("name", ptxas_path()).field("started as", ptxas_path());
+    key.field("program", fs::canonical(ptxas_path()).string()).field("preloaded", "").field("native", "");
+    for (const char* word : {"-arch=sm_90", "k.ptx", "-o out"}) key.field("word", word);
+    key.field("source", content_digest(read("k.ptx")));
+    key.field("cwd", fs::canonical(root()).string()).field("pwd", "");
+    const std::string secret = assemble.environment["KCACHE_SCOPE"] += "s";
+    supply_directly({"ptxas", std::string(key.finish().view()), "PTX", secret},
+                    {{"output", "stale"}, {"dependencies", ""}, {"messages", ""}, {"replaces", ""}});
+    // The second entry shows that nothing but the number keeps the first from being served.
+    EXPECT_EQ(counts_of(assemble), version == 1 ? one_miss : one_hit);
+    EXPECT_EQ(read("out") == "stale", version == 2);
+  }
+}
+
 TEST_F(PreloadNvccFiles, ThatAnEarlierReleaseHasStoredCutShortAreBuiltAgain) {
   ASSERT_EQ(run(ptxas("whole")).status, 0);
   Launch python = program({fetched("python") + "/interpreter", "-c", R"(
@@ -161,13 +210,7 @@ print(len(kcache.get_or_build("mine", "key", lambda: {"k.cubin": pathlib.Path("w
   python.environment["PYTHONPATH"] = built("../lib/python3/dist-packages");
   for (const size_t size : {0, 4096}) {
     const std::string secret = python.environment["KCACHE_SCOPE"] += "s";
-    const auto stream = must(ItemStream::open(socket()));
-    stream->send(1, encode_build(1, {"mine", "key", "", secret}));
-    must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
-    FileSetWriter files;
-    must(files.add("k.cubin", read("whole").substr(0, size)));
-    must(send_supply(*stream, 1, {files.take()}));
-    must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
+    supply_directly({"mine", "key", "", secret}, {{"k.cubin", read("whole").substr(0, size)}});
     const uint64_t entries = figure("entries");
     for (int turn = 0; turn < 2; ++turn) EXPECT_EQ(std::stoul(run(python).out), read("whole").size());
     EXPECT_EQ(figure("entries"), entries);

@@ -193,6 +193,26 @@ TEST_F(PreloadNvcc, HasARefreshReportNothingThatTheCompilerVariesItself) {
   }
 }
 
+TEST_F(PreloadNvcc, HasARefreshOverlookACompileTimeOfAnotherLength) {
+  const std::string host = make_program("host/g++", R"(
+    int main(int count, char** given) {
+      char time[9] = {0};
+      if (strcmp(given[count - 1], "a.o") == 0 && read(0, time, 8) > 0) fprintf(stderr, "Compile time = %s ms\n", time);
+      return execv("/usr/bin/g++", (given[0] = "/usr/bin/g++", given));
+    })");
+  write("a.cpp", "");
+  for (const char* time : {"9.5", "10.5"}) {
+    write("time", time);
+    Finished finished;
+    const Json summary =
+        summarize(program({"/bin/sh", "-c", nvcc_path() + " -c a.cpp -o a.o -ccbin " + host + " <time"}),
+                  finished, {"--refresh"});
+    EXPECT_THAT(finished.err, HasSubstr(time));
+    EXPECT_EQ(counts(summary), one_miss);
+    EXPECT_EQ(summary["differences"], Json::array());
+  }
+}
+
 TEST_F(PreloadNvcc, HasARefreshReportAndReplaceAResultThatHasChanged) {
   // This host compiler takes a value from its standard input, which no key covers.
   const std::string host = make_program("host/g++", R"(
