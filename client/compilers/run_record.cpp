@@ -146,9 +146,9 @@ Result<> RunRecord::check_complete() const {
   if (!refusal_.empty()) return not_cacheable(refusal_);
   for (const auto& [program, starts] : silent_starts_) {
     if (starts > 0)
-      return not_cacheable(
-          "the stage " + in_quotes(program) +
-          " cannot be observed: it is a script, is linked statically, or was started without LD_PRELOAD");
+      return not_cacheable("the stage " + in_quotes(program) +
+                           " cannot be observed: it is a script, is linked statically or to musl, or was "
+                           "started without LD_PRELOAD");
   }
   return {};
 }

@@ -22,6 +22,9 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+#pragma weak dlsym
+__asm__(".symver dlsym, dlsym@" OLDEST_GLIBC);
+
 static void report(const char* kind, const char* text) {
   char path[PATH_MAX];
   if (strlen(kind) + strlen(text) >= sizeof path) return;
@@ -47,9 +50,11 @@ static struct {
 
 /* The constructor calls this, so that no signal handler has to. Another library's may run before it. */
 static __typeof__(hidden)* next(void) {
-  if (hidden.streams != NULL) return &hidden;
-  const Lookup lookup = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
-  hidden.realpath = lookup(RTLD_NEXT, "__realpath_chk");
+  if (hidden.sigaction != NULL) return &hidden;
+  /* This goes past other libraries' hooks for dlsym(). musl has neither dlvsym() nor __realpath_chk(). */
+  const bool is_glibc = dlvsym != NULL;
+  const Lookup lookup = is_glibc ? (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC) : dlsym;
+  hidden.realpath = lookup(RTLD_NEXT, is_glibc ? "__realpath_chk" : "realpath");
   hidden.write = lookup(RTLD_NEXT, "write");
   hidden.writev = lookup(RTLD_NEXT, "writev");
   hidden.pwrite = lookup(RTLD_NEXT, "pwrite");
@@ -57,8 +62,8 @@ static __typeof__(hidden)* next(void) {
   hidden.fclose = lookup(RTLD_NEXT, "fclose");
   hidden.rewind = lookup(RTLD_NEXT, "rewind");
   hidden.clearerr = lookup(RTLD_NEXT, "clearerr");
+  if (is_glibc) hidden.streams = lookup(RTLD_NEXT, "_IO_list_all");
   hidden.sigaction = lookup(RTLD_NEXT, "sigaction");
-  hidden.streams = lookup(RTLD_NEXT, "_IO_list_all");
   return &hidden;
 }
 
@@ -93,12 +98,14 @@ static void check_stream(FILE* stream) {
 
 /* The C library flushes the streams that are still open only after this, and drops any failure. */
 __attribute__((destructor)) static void check_open_streams(void) {
+  if (next()->streams == NULL) return;
   for (FILE* stream = *next()->streams; stream != NULL; stream = stream->_chain) check_stream(stream);
 }
 
+/* Without the list of streams, a failed write could go unseen. Such a stage stays silent, and is not stored.
+ */
 __attribute__((constructor)) static void report_start(void) {
-  next();
-  report(STAGE_STARTED, "");
+  if (next()->streams != NULL) report(STAGE_STARTED, "");
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */

@@ -55,6 +55,8 @@ constexpr uint32_t action_notify = 0x7fc00000;
 constexpr unsigned flag_new_listener = 1 << 3;
 // Without this, some kernels slow a filtered process down with a mitigation of speculative execution.
 constexpr unsigned flag_keep_speculation = 1 << 2;
+// From Linux 5.19 on, this keeps a signal from interrupting a call that has been taken.
+constexpr unsigned flag_wait_killable = 1 << 5;
 constexpr int call_io_uring_setup = 425;
 constexpr int call_openat2 = 437;
 constexpr int call_faccessat2 = 439;
@@ -242,8 +244,12 @@ Descriptor watch_own_calls() {
   std::vector<sock_filter> filter = make_call_filter();
   const sock_fprog program{static_cast<unsigned short>(filter.size()), filter.data()};
   if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0) return {};
-  Descriptor watcher(static_cast<int>(
-      syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flag_new_listener | flag_keep_speculation, &program)));
+  const auto install = [&](unsigned more_flags) {
+    const unsigned flags = flag_new_listener | flag_keep_speculation | more_flags;
+    return Descriptor(static_cast<int>(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program)));
+  };
+  Descriptor watcher = install(flag_wait_killable);
+  if (!watcher && errno == EINVAL) watcher = install(0);
   // This makes each stop several times faster, from Linux 6.6 on.
   if (watcher) ioctl(watcher.get(), set_watcher_flags, wake_on_same_core);
   return watcher;

@@ -2,8 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
 
+#include "client/process/call_watcher.hpp"
+#include "common/tools/worker_messages.hpp"
 #include "tests/client/compilers/compiler_test.hpp"
 
 namespace kcache::testing {
@@ -99,6 +104,65 @@ TEST_F(PreloadNvccSurroundings, InterruptNoCallOfAScript) {
     EXPECT_EQ(counts_of(nvcc({"-c", "a.cpp", "-ccbin", host})), one_bypass);
     EXPECT_FALSE(fs::remove("lost")) << host;
   }
+}
+
+TEST(WatchedCall, IsNotInterruptedOnceItHasBeenTaken) {
+  utsname system{};
+  if (uname(&system) != 0 || strverscmp(system.release, "5.19") < 0) GTEST_SKIP() << "this needs Linux 5.19";
+  int ends[2];
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
+  const Descriptor own(ends[0]);
+  const Descriptor other(ends[1]);
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    struct sigaction not_restarting {};
+    not_restarting.sa_handler = [](int) {};
+    sigaction(SIGUSR1, &not_restarting, nullptr);
+    send_packet(other.get(), "watcher", {watch_own_calls().get()});
+    _exit(access("/", F_OK) == 0 ? 0 : errno);
+  }
+  std::vector<Descriptor> attached;
+  receive_packet(own.get(), &attached);
+  must(CallTaker().take(attached.at(0).get(), [&](const SeenCall& /*call*/) {
+    kill(child, SIGUSR1);
+    wait_until("the child has ended, or sleeps through signals", [&] {
+      const std::string state = must(read_file("/proc/" + std::to_string(child) + "/stat"));
+      return std::regex_search(state, std::regex(R"(\) [DZ] )"));
+    });
+    return Descriptor();
+  }));
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(PreloadNvccSurroundings, EndIfNobodyReadsTheirMessages) {
+  // These warnings are far more than a pipe holds.
+  std::string warnings;
+  for (int line = 0; line < 3000; ++line) warnings += "#warning " + std::string(100, 'w') + "\n";
+  write("a.cpp", warnings);
+  const Launch compile = program({"/bin/sh", "-c", nvcc_path() + " -c a.cpp 2>&1 | head -n 1"});
+  EXPECT_EQ(counts(compare_with_plain(compile, {})), one_bypass);
+}
+
+TEST_F(PreloadNvccSurroundings, LetAWrapperWorkThatIsLinkedToMusl) {
+  write("musl/g++.c", R"(
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <sys/wait.h>
+    #include <unistd.h>
+    int main(int count, char** given) {
+      FILE* log = fopen("/dev/null", "w");
+      if (fputs(realpath(".", NULL), log) < 0 || fclose(log) != 0 || write(1, "", 0) != 0) return 1;
+      given[0] = "/usr/bin/g++";
+      if (vfork() == 0) execv(given[0], given);
+      int status = 0;
+      return wait(&status) < 0 || status != 0;
+    })");
+  ASSERT_EQ(run(program({on_path("musl-gcc"), "musl/g++.c", "-o", "musl/g++"})).status, 0);
+  const Json summary = compare_with_plain(nvcc({"-c", "a.cpp", "-ccbin", path("musl/g++")}), {"a.o"});
+  EXPECT_THAT(summary["bypasses"].dump(), HasSubstr("cannot be observed"));
 }
 
 TEST_F(PreloadNvccSurroundings, WhereTheShellIsBashAreStoredAndServeAnotherUser) {
