@@ -26,6 +26,7 @@ constexpr VaryingText varying_texts[] = {
     {" loc(\"", "\"\n"},
     {"!DIFile(", "\n"},
     {"\t.file\t", "\n"},
+    {"\t.loc\t", "\n"},
     {".section\t.debug", ""},
 };
 

@@ -166,7 +166,7 @@ print(len(triton_kernels.compile_kernel(*triton_kernels.KERNELS[0]).asm["cubin"]
 TEST_F(PreloadNvccFiles, OfTritonAreNoDifferentToARefreshInAnotherFolder) {
   const std::string kernels = must(read_file(source_file("tests/frameworks/triton_kernels.py")));
   const auto refresh_in = [&](const std::string& folder, int age_hours) {
-    const std::string job = write(folder + "/job.py", kernels);
+    const std::string job = write(folder + "/" + folder + ".py", kernels);
     fs::last_write_time(job, fs::last_write_time(job) - std::chrono::hours(age_hours));
     Launch python = program({fetched("triton") + "/interpreter", job, "2"});
     python.environment.insert({{"PYTHONPATH", fetched("triton")}, {"TRITON_CACHE_DIR", path(folder)}});
