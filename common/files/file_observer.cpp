@@ -112,18 +112,24 @@ std::string utc_offset() {
 
 // A write through a shared mapping changes a file's times only if the page is clean. This makes all of them
 // clean. Unlike fdatasync() it does not flush the disk's cache, and so costs nothing for a clean file.
-void write_back(int file, uint64_t file_system) {
+// Returns false if the file may be in memory only, where pages stay dirty.
+bool write_back(int file, const FileSignature& signature, uint64_t file_system) {
   if (file_system != OVERLAYFS_SUPER_MAGIC) {
     sync_file_range(file, 0, 0,
                     SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
-    return;
+    return true;
   }
-  // An overlay has no pages of its own. It passes only these two calls on to the file below it, and some file
-  // systems lack the first.
+  // An overlay has no pages of its own. It passes only FIEMAP and fdatasync() on to the file below it, and
+  // some file systems lack the first.
   fiemap extents{};
   extents.fm_length = 1;
   extents.fm_flags = FIEMAP_FLAG_SYNC;
-  if (ioctl(file, FS_IOC_FIEMAP, &extents) != 0) fdatasync(file);
+  if (ioctl(file, FS_IOC_FIEMAP, &extents) == 0) return true;
+  fdatasync(file);
+  // The overlay does not name that file system. Unlike tmpfs, SquashFS has times in whole seconds, and ZFS
+  // has blocks that are larger than a page.
+  struct statfs upper {};
+  return signature.ctime_ns % second_ns == 0 || (fstatfs(file, &upper) == 0 && upper.f_bsize > getpagesize());
 }
 
 }  // namespace
@@ -252,8 +258,9 @@ Observation FileObserver::open_and_consume(const char* path, Consume consume) {
   error_number_ = errno;
   if (seen.kind != FileKind::regular) return seen;
   if (seen.signature.size > max_file_bytes_) return {FileKind::too_large, {}, {}};
-  const bool is_settled = !unsettled(path, seen.signature);
-  if (is_settled) write_back(file.get(), file_system_at(path, seen.signature.device).value_or(0));
+  const bool is_settled =
+      !unsettled(path, seen.signature) &&
+      write_back(file.get(), seen.signature, file_system_at(path, seen.signature.device).value_or(0));
   if (!consume(file.get(), seen)) {
     error_number_ = errno;
     return {};

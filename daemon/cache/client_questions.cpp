@@ -10,6 +10,15 @@ namespace {
 
 using OnObserved = std::function<void(const std::vector<Observation>&)>;
 
+bool has_only_name_probes(const PathList& paths) {
+  // A PathList is not a standard range.
+  // NOLINTNEXTLINE(readability-use-anyofallof)
+  for (const std::string_view path : paths) {
+    if (!is_name_probe(path)) return false;
+  }
+  return true;
+}
+
 // Returns a callback that first puts the daemon's own answers to name probes among the client's.
 OnObserved with_names(const PathMap& map, const PathList& paths, OnObserved then) {
   if (!contains(paths.packed(), name_probe_prefix)) return then;
@@ -39,10 +48,12 @@ void ClientQuestions::ask_for_toolkit_digests() {
 
 void ClientQuestions::observe(const PathMap& map, const PathList& paths,
                               std::function<void(const Observations&)> then) {
-  if (paths.empty()) return then({});
-  on_observed_ = with_names(map, paths, std::move(then));
-  // The paths are in the round, in the question and in its encoding. Each gets an observation.
   const auto count = static_cast<uint64_t>(std::ranges::count(paths.packed(), '\0'));
+  OnObserved observed = with_names(map, paths, std::move(then));
+  // The protocol promises that a kernel without files gets no question.
+  if (has_only_name_probes(paths)) return observed(Observations(count));
+  on_observed_ = std::move(observed);
+  // The paths are in the round, in the question and in its encoding. Each gets an observation.
   if (!hold(Holding::question, 3 * map.real_size(paths) + count * sizeof(Observation))) {
     // The request counts as waiting for an answer until the Caller ends it.
     awaited_ = Awaited::report;

@@ -84,10 +84,17 @@ void EntrySearch::try_batch_after(size_t missing) {
   tier_.get_result(batch_.front(), callback(&EntrySearch::on_result));
 }
 
+bool EntrySearch::may_serve(const Digest& key, const CompileOutput& output) {
+  const bool has_real_names = searched().plan.paths.has_real_names_in_code();
+  if (tier_.checked_keys().contains(key, has_real_names)) return true;
+  if (!searched().may_be_served(output, batch_lists_.front()->paths)) return false;
+  tier_.checked_keys().add(key, has_real_names);
+  return true;
+}
+
 void EntrySearch::on_result(const Tier::Found& found) {
-  if (!found.output || !searched().may_be_served(*found.output, batch_lists_.front()->paths))
-    return try_batch_after(1);
   const Digest key = batch_.front();
+  if (!found.output || !may_serve(key, *found.output)) return try_batch_after(1);
   const Hit hit{searched(), key, found};
   done_(&hit);
 }

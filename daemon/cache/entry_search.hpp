@@ -42,6 +42,7 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   void on_observed(const std::vector<Observation>& observations);
   void try_batch();
   void try_batch_after(size_t missing);
+  bool may_serve(const Digest& key, const CompileOutput& output);
   void on_result(const Tier::Found& found);
   void try_next_alternative();
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "daemon/store/checked_keys.hpp"
 #include "daemon/store/records.hpp"
 
 namespace kcache::core {
@@ -46,6 +47,11 @@ class Tier {
   virtual void count_missing(const std::vector<Digest>& /*keys*/, const std::function<void(size_t)>& done) {
     done(0);
   }
+
+  CheckedKeys& checked_keys() { return checked_keys_; }
+
+ private:
+  CheckedKeys checked_keys_;
 };
 
 // The tier on this node, to which every new entry goes first. The Cache owns it. Only the event loop calls

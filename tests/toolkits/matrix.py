@@ -26,10 +26,8 @@ OUTER_HEADER = """#pragma once
 #include "inner.h"
 inline __device__ float located(float x) {
   assert(x >= 0);
-#ifdef __has_builtin
-#if __has_builtin(__builtin_FILE)
+#if __cplusplus >= 202002
   x += __builtin_FILE()[int(x)];
-#endif
 #endif
   return x + sizeof(__FILE__);
 }

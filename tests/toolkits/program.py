@@ -104,7 +104,8 @@ def main():
         arch = f"-arch=sm_{number}"
         cubin, messages = compile_source(DEFINITION + KERNEL, "CUBIN", [arch])
         parts = [
-            compile_source(text, "LTOIR", [arch, "-dlto"]) for text in (DECLARATION + KERNEL, DEFINITION)
+            compile_source(DECLARATION + KERNEL, "LTOIR", [arch, "-dlto"]),
+            compile_source(DEFINITION, "LTOIR", [arch, "-dlto", "-std=c++20"]),
         ]
         linked = link([code for code, _ in parts], [arch, "-lto"])
         assert b"scale" in cubin and b"scale" in linked

@@ -10,6 +10,7 @@
 #include "common/os/heap.hpp"
 #include "common/tools/daemon_link.hpp"
 #include "common/tools/nvrtc/program_names.hpp"
+#include "common/tools/nvrtc/ptx_data.hpp"
 
 namespace kcache::core {
 namespace {
@@ -25,11 +26,7 @@ static_assert(true, "");
 #line 1 "/.kcache/1"
 static_assert(sizeof(__FILE__) > 0, "");
 #line 1 "/.kcache/2"
-#ifdef __has_builtin
-#if __has_builtin(__builtin_FILE)
 static_assert(__builtin_FILE()[0] != 0, "");
-#endif
-#endif
 )";
 
 // Notes from where each text is measured.
@@ -61,12 +58,27 @@ std::string as_in_literal(std::string_view name) {
   return text;
 }
 
-// PTX lists data as decimal numbers. `separator` has the zero bytes of a wide letter.
-std::string as_in_ptx(std::string_view text, std::string_view separator = ", ") {
-  std::string numbers;
-  for (const unsigned char letter : text)
-    numbers.append(numbers.empty() ? "" : separator).append(std::to_string(letter));
-  return numbers;
+// NVRTC's buffer of expanded macros has these two bytes after each token.
+constexpr std::string_view token_end("\0\4", 2);
+
+// Returns whether the text starts with a call of an assert's function, and has a __FILE__ as a whole argument
+// of that call.
+bool passes_file_to_assert(std::string_view text) {
+  std::vector<std::string_view> tokens;
+  for (size_t end = text.find(token_end); end != std::string_view::npos; end = text.find(token_end)) {
+    tokens.push_back(trimmed(text.substr(0, end)));
+    text.remove_prefix(end + token_end.size());
+  }
+  if (tokens.empty() || (tokens[0] != "__assertfail" && tokens[0] != "__assert_fail")) return false;
+  int depth = 0;
+  for (size_t index = 1; index + 1 < tokens.size(); ++index) {
+    if (tokens[index] == "(") ++depth;
+    if (tokens[index] == ")") --depth;
+    if (depth == 0) return false;
+    if (tokens[index] == "__FILE__")
+      return depth == 1 && tokens[index - 1] == "," && tokens[index + 1] == ",";
+  }
+  return false;
 }
 
 // NVRTC appends the expansions of one line's macros to a buffer, and overwrites the first letter of each
@@ -81,10 +93,11 @@ bool is_argument_of_assert(const char* destination) {
     before.remove_prefix(start);
   const size_t call = before.rfind("__assert");
   if (call == std::string_view::npos) return false;
+  // Any other such macro that is still to be expanded, or that came after the call, could be the one.
+  const std::string_view earlier = before.substr(0, call);
+  if (contains(earlier, "__FILE__") || contains(earlier, "__BASE_FILE__")) return false;
   before.remove_prefix(call);
-  if (!before.starts_with("__assertfail") && !before.starts_with("__assert_fail")) return false;
-  const size_t macro = before.find("_FILE__");
-  return macro != std::string_view::npos && macro == before.rfind("_FILE__") && before[macro - 1] == '_';
+  return before.find("_FILE__") == before.rfind("_FILE__") && passes_file_to_assert(before);
 }
 
 void check_last_copy() {
@@ -134,19 +147,16 @@ FileMacros::Folder* FileMacros::folder_for(std::string_view stand_in) {
 void FileMacros::finish(const CompileOutput& output) const {
   check_last_copy();
   const bool can_be_searched = output.status == status_success && !is_intermediate(output);
+  const std::string data = folders_.empty() ? "" : data_in_ptx(output.ptx);
   for (const auto& [stand_in, folder] : folders_) {
     const bool is_unused = can_be_searched && folder.is_only_in_asserts &&
-                           !contains(output.log, folder.name) &&
-                           !contains(output.ptx, as_in_ptx(folder.name));
+                           !contains(output.log, folder.name) && !contains(data, folder.name);
     if (!is_unused) read_through_daemon(std::string(name_used_prefix).append(stand_in));
   }
 }
 
 bool has_stand_in(std::string_view ptx) {
-  constexpr std::string_view separators[] = {", ", ", 0, ", ", 0, 0, 0, "};
-  return std::ranges::any_of(separators, [&](std::string_view separator) {
-    return contains(ptx, as_in_ptx("/_/_/_/_/", separator));
-  });
+  return contains(data_in_ptx(ptx), "/_/_/_/_/");
 }
 
 }  // namespace kcache::core

@@ -20,7 +20,8 @@ namespace kcache::core {
 // The worker's NvrtcTask owns it, and the hooks call it on the compiler's thread.
 class FileMacros final : public StringWatcher {
  public:
-  // Finds the addresses. `compile` must compile the text that it is given, at the end of some source.
+  // Finds the addresses. `compile` must compile the text that it is given, as C++20 at the end of some
+  // source.
   static void find_callers(const std::function<void(std::string_view text)>& compile);
 
   size_t length_of(const char* text, size_t length, const void* caller) override;

@@ -55,7 +55,8 @@ CompileOutput Nvrtc::warm_up() const {
   const std::string arch = std::string(nvrtc_arch_flag) + "sm_" + std::to_string(info().architectures.at(0));
   NvrtcCall call;
   call.name = "warm_up.cu";
-  call.options = {arch.c_str()};
+  // CUDA 12.4 and earlier have __builtin_FILE() only in C++20.
+  call.options = {arch.c_str(), "-std=c++20"};
   CompileOutput output;
   FileMacros::find_callers([&](std::string_view trial) {
     const std::string source =

@@ -6,6 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/tools/nvrtc/nvrtc_input.hpp"
 #include "common/tools/nvrtc/program_names.hpp"
+#include "common/tools/nvrtc/ptx_data.hpp"
 
 namespace kcache::core {
 namespace {
@@ -44,11 +45,33 @@ bool can_be_pasted(std::string_view name, size_t start, const std::vector<std::s
                              [&](size_t length) { return can_be_pasted(name, start + length, texts); });
 }
 
+// In `form`, a 9 stands for any digit, and a question mark for any letter.
+bool starts_in_form(std::string_view text, std::string_view form) {
+  return std::ranges::equal(form, text.substr(0, form.size()), [](char wanted, char letter) {
+    return wanted == '9' ? letter >= '0' && letter <= '9' : wanted == '?' || wanted == letter;
+  });
+}
+
+// Returns whether the text has a part like "12:34:56" or "Jan  2 2027".
+bool has_time_or_date(std::string_view text) {
+  constexpr std::string_view months[] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
+                                         "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
+  for (size_t at = text.find(':', 2); at != std::string_view::npos; at = text.find(':', at + 1)) {
+    if (starts_in_form(text.substr(at - 2), "99:99:99")) return true;
+  }
+  for (size_t at = text.find(" 20", 6); at != std::string_view::npos; at = text.find(" 20", at + 1)) {
+    const std::string_view date = text.substr(at - 6);
+    if (starts_in_form(date, "??? ?9 2099") && std::ranges::count(months, date.substr(0, 3)) > 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool old_entry_may_be_faulty(const Request& request, const CompileOutput& output, HiddenFiles hidden) {
   const std::vector<std::string_view> texts = texts_at_hand(request);
   if (can_be_pasted("__TIME__", 0, texts) || can_be_pasted("__DATE__", 0, texts)) return true;
+  if (has_time_or_date(data_in_ptx(output.ptx)) || has_time_or_date(output.log)) return true;
   if (hidden == HiddenFiles::none || !is_intermediate(output)) return false;
   const NvrtcInput& input = nvrtc_input(request);
   if (hidden == HiddenFiles::any || !input.source.is_small() || !input.header_sets.empty()) return true;

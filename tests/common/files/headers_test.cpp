@@ -165,7 +165,15 @@ TEST_F(Headers, ThatAreEditedThroughASharedMappingMiss) {
   for (const char* folder : {"lower", "upper", "work", "merged"}) fs::create_directory(folder);
   const bool has_overlay = make_mounts_private() && mount("overlay", "merged", "overlay", 0,
                                                           "lowerdir=lower,upperdir=upper,workdir=work") == 0;
-  if (has_overlay) folders.emplace_back("merged");
+  if (has_overlay) {
+    fs::create_directory("memory");
+    ASSERT_EQ(mount("tmpfs", "memory", "tmpfs", 0, nullptr), 0);
+    for (const char* folder : {"memory/upper", "memory/work", "volatile"}) fs::create_directory(folder);
+    ASSERT_EQ(mount("overlay", "volatile", "overlay", 0,
+                    "lowerdir=lower,upperdir=memory/upper,workdir=memory/work"),
+              0);
+    folders.insert(folders.end(), {"merged", "volatile"});
+  }
   const std::string text = define_value(1);
   std::vector<char*> mappings;
   for (const std::string& folder : folders) {
@@ -187,7 +195,7 @@ TEST_F(Headers, ThatAreEditedThroughASharedMappingMiss) {
     munmap(mappings[index] - text.find('1'), text.size());
   }
   if (!has_overlay) GTEST_SKIP() << "only the case without an overlay has run, as none can be mounted here";
-  umount("merged");
+  for (const char* folder : {"merged", "volatile", "memory"}) umount(folder);
 }
 
 TEST_F(Headers, ThatWereOnlyGuessedStayOutOfTheKey) {

@@ -107,20 +107,25 @@ class PathsInCode : public DaemonTest {
 
 TEST_F(PathsInCode, AreThoseOfAPlainRunAfterOneCompile) {
   prologue_ +=
+      "template <int size> __device__ long middle(int, const char (&)[size], int) { return size; }\n"
       "namespace std { struct source_location { struct __impl { const char* _M_file_name;\n"
       "  const char* _M_function_name; unsigned _M_line, _M_column; }; }; }\n";
-  const std::string uses[] = {"assert(*out);",
-                              "printf(\"%s\", __FILE__);",
-                              "*out = __BASE_FILE__[*out];",
-                              "*out = WIDE(L, __FILE__)[*out] + WIDE(u, __FILE__)[*out];",
-                              "*out = __builtin_FILE()[*out];",
-                              "*out = (long)__builtin_source_location();",
-                              "*out = sizeof(__FILE__);",
-                              "if (false) assert(0); *out = sizeof(JOIN(__FI, LE__));",
-                              "constexpr long folded = sum(__FILE__); *out = folded;",
-                              "constexpr long folded = sum(__builtin_FILE()); *out = folded;",
-                              "#pragma message(__FILE__)",
-                              "static_assert(false, __FILE__);"};
+  const std::string uses[] = {
+      "assert(*out);",
+      "printf(\"%s\", __FILE__);",
+      "*out = __BASE_FILE__[*out];",
+      "*out = WIDE(L, __FILE__)[*out] + WIDE(u, __FILE__)[*out];",
+      "*out = __builtin_FILE()[*out];",
+      "*out = (long)__builtin_source_location();",
+      "*out = sizeof(__FILE__);",
+      "if (false) assert(0); *out = sizeof(JOIN(__FI, LE__));",
+      "constexpr long folded = sum(__FILE__); *out = folded;",
+      "#define M if (*out) __assertfail(0, 0, 1, 0, 1); *out = middle(1, __FILE__, 2)\nM;",
+      "#define M *out = sizeof(__FILE__); if (false) __assertfail(0, __FILE__, 1, 0, 1)\nM;",
+      "#define M __assertfail(0, 0, sizeof(__FILE__), 0, 1)\nM;",
+      "constexpr long folded = sum(__builtin_FILE()); *out = folded;",
+      "#pragma message(__FILE__)",
+      "static_assert(false, __FILE__);"};
   uint64_t compiles = 0;
   for (const std::string& use : uses) {
     SCOPED_TRACE(use);

@@ -61,11 +61,14 @@ v1::ServerItem compile_with_grpc(const std::string& socket, const Request& reque
 }
 
 TEST_F(StockClient, CompilesAKernelAndThenGetsAHit) {
-  const Request request = request_for_file(sample("saxpy.cu"));
-  for (const auto served : {v1::Result::SERVED_COMPILED, v1::Result::SERVED_HIT}) {
-    const v1::Result result = compile_with_grpc(socket(), request).result();
-    EXPECT_EQ(result.served(), served);
-    EXPECT_TRUE(result.cubin() == direct(request).cubin);
+  // The second depends on its folder's name, which the daemon must not ask about.
+  for (const Request& request : {request_for_file(sample("saxpy.cu")),
+                                 request_for("src/k.cu", "__global__ void k(int x) { assert(x); }")}) {
+    for (const auto served : {v1::Result::SERVED_COMPILED, v1::Result::SERVED_HIT}) {
+      const v1::Result result = compile_with_grpc(socket(), request).result();
+      EXPECT_EQ(result.served(), served);
+      EXPECT_TRUE(result.cubin() == direct(request).cubin);
+    }
   }
 }
 

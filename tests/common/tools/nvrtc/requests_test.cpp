@@ -1,4 +1,5 @@
 #include "common/base/units.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/stepped_request.hpp"
 
@@ -134,6 +135,23 @@ TEST_F(Requests, ThatExpandTheTimeAreNotStored) {
     }
   }
   EXPECT_EQ(figure("entries"), 0U);
+}
+
+// Release 0.1.0 stored the result of a __TIME__ or a __DATE__ that a header made by token pasting.
+TEST_F(Requests, DistrustAnOldEntryThatShowsATimeButNotANewOne) {
+  const Request request = request_for("k.cu", "#include <stamp.h>\n", {"-I."});
+  const auto is_distrusted = [&](const std::string& text) {
+    write("stamp.h", "#define JOIN(a, b) a##b\n#define WIDE(a) JOIN(L, a)\n" + text + '\n');
+    return nvrtc_tool().may_be_faulty(request, direct(request), HiddenFiles::any);
+  };
+  EXPECT_TRUE(is_distrusted("__device__ char built[] = JOIN(__TI, ME__);"));
+  EXPECT_TRUE(is_distrusted("__device__ wchar_t built[] = WIDE(JOIN(__DA, TE__));"));
+  EXPECT_TRUE(is_distrusted("#pragma message(JOIN(__DA, TE__))"));
+  EXPECT_FALSE(is_distrusted("__device__ char other[] = \"12:34::6 Row 12 2048\";"));
+
+  EXPECT_TRUE(is_distrusted("__device__ char noon[] = \"12:00:00\";"));
+  expect_served(request, Served::compiled);
+  expect_served(request, Served::hit);
 }
 
 // The two zones are 26 hours apart, so their dates always differ.
