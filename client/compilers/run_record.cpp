@@ -46,6 +46,10 @@ void RunRecord::note(const SeenCall& call) {
     --silent_starts_[program_of(call.thread)];
     return note_arguments(call.thread, program);
   }
+  if (path == STAGE_IS_INTERRUPTED) {
+    was_interrupted_ = true;
+    return;
+  }
   // What this program prints is in the key.
   if (program == device_query_program) return;
   if (call.kind == SeenCall::Kind::unclear) return refuse("the stage " + in_quotes(program) + " " + path);

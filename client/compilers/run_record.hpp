@@ -45,6 +45,8 @@ class RunRecord {
   const std::map<std::string, Descriptor>& intermediate_files() const { return intermediate_files_; }
   // Returns whether a stage was told to write other names for its folders, as by -ffile-prefix-map.
   bool renames_folders() const { return renames_folders_; }
+  // Returns whether a call may have failed only because it was watched.
+  bool was_interrupted() const { return was_interrupted_; }
 
  private:
   const std::string& program_of(pid_t thread);
@@ -62,6 +64,7 @@ class RunRecord {
   // For each program, this counts the starts after which it has not loaded libkcache-stage.so.
   std::map<std::string, int> silent_starts_;
   bool renames_folders_ = false;
+  bool was_interrupted_ = false;
   std::string refusal_;
 };
 

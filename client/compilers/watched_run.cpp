@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -189,6 +190,9 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
   if (!status) return status.error();
   run.wait_status = *status;
   watch.finish();
+  if (run.record.was_interrupted() && WIFEXITED(*status))
+    return not_cacheable(
+        "a signal has reached a stage, and may have interrupted a call that kcache was watching");
   for (PrivateOutput* output : {&run.output, &run.dependencies}) {
     // Compilers differ in what they make of a failed write, so the real one is to meet it.
     if (const auto written = output->finish(); !written && *status == 0) return written.error();

@@ -194,14 +194,51 @@ EXPORTED void clearerr(FILE* stream) {
   next()->clearerr(stream);
 }
 
-/* A signal interrupts a call that kcache has stopped, even one that could otherwise never fail in that way.
- * Shells handle the end of a background job without SA_RESTART. They wait for it by calls that are never
- * restarted, so the flag changes nothing else for them. */
+/* These are the program's own handlers, for the signals that report_signal() handles in their place. */
+static void (*own_handlers[NSIG])(int, siginfo_t*, void*);
+
+static void report_signal(int number, siginfo_t* details, void* context) {
+  static volatile sig_atomic_t has_reported;
+  const int earlier = errno;
+  if (!has_reported)
+    has_reported = syscall(SYS_faccessat, AT_FDCWD, STAGE_IS_INTERRUPTED, F_OK) == 0 || errno != EINTR;
+  errno = earlier;
+  own_handlers[number](number, details, context);
+}
+
+/* Compilers handle these only to clean up before they end. */
+static bool is_fatal(int number) {
+  static const int fatal[] = {SIGABRT, SIGBUS,  SIGFPE,  SIGHUP,  SIGILL,
+                              SIGINT,  SIGPIPE, SIGQUIT, SIGSEGV, SIGTERM};
+  for (size_t index = 0; index < sizeof fatal / sizeof *fatal; ++index) {
+    if (number == fatal[index]) return true;
+  }
+  return false;
+}
+
+/* Without SA_RESTART, a signal interrupts a call that kcache has stopped, even one that could otherwise never
+ * fail in that way. Shells wait for the end of a background job by calls that are never restarted, so for
+ * that signal the flag changes nothing else. Any other, such as an alarm, may be meant to interrupt, and so
+ * is only reported. */
 EXPORTED int sigaction(int number, const struct sigaction* action, struct sigaction* earlier) {
-  if (number != SIGCHLD || action == NULL) return next()->sigaction(number, action, earlier);
-  struct sigaction restarting = *action;
-  restarting.sa_flags |= SA_RESTART;
-  return next()->sigaction(number, &restarting, earlier);
+  if (number <= 0 || number >= NSIG || is_fatal(number)) return next()->sigaction(number, action, earlier);
+  const __typeof__(*own_handlers) earlier_handler = own_handlers[number];
+  struct sigaction changed;
+  if (action != NULL && (action->sa_flags & SA_RESTART) == 0 && action->sa_handler != SIG_DFL &&
+      action->sa_handler != SIG_IGN && action->sa_sigaction != report_signal) {
+    changed = *action;
+    if (number == SIGCHLD) {
+      changed.sa_flags |= SA_RESTART;
+    } else {
+      own_handlers[number] = action->sa_sigaction;
+      changed.sa_sigaction = report_signal;
+    }
+    action = &changed;
+  }
+  const int result = next()->sigaction(number, action, earlier);
+  if (result == 0 && earlier != NULL && earlier->sa_sigaction == report_signal)
+    earlier->sa_sigaction = earlier_handler;
+  return result;
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -10,6 +10,8 @@
 #define STAGE_READS_TIME "/.kcache/stage/time"
 /* A write to a file has failed. Some stages go on after that, and end with success. */
 #define STAGE_FAILS_TO_WRITE "/.kcache/stage/unwritten"
+/* The stage has handled a signal, which may have made a watched call fail. */
+#define STAGE_IS_INTERRUPTED "/.kcache/stage/interrupted"
 /* The name of an environment variable follows. */
 #define STAGE_READS_VARIABLE "/.kcache/stage/variable/"
 /* A path follows, which the stage has passed to realpath(). */

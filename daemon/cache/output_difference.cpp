@@ -71,7 +71,7 @@ std::optional<ElfFile> read_modest_elf(std::string_view bytes) {
   if (!elf) return std::nullopt;
   size_t total = 0;
   for (const ElfFile::Section& section : elf->sections) total += section.name.size() + section.bytes.size();
-  if (total > 4 * bytes.size()) elf.reset();
+  if (total > 4 * bytes.size()) return std::nullopt;
   return elf;
 }
 

@@ -77,7 +77,7 @@ class CompilerTest : public ReportTest {
   std::string make_program(const std::string& name, const std::string& source,
                            const Strings& flags = {}) const {
     std::string text = "#define _GNU_SOURCE\n";
-    for (const char* header : {"fcntl", "stdio", "stdlib", "string", "sys/stat", "unistd"})
+    for (const char* header : {"fcntl", "signal", "stdio", "stdlib", "string", "sys/stat", "unistd"})
       text.append("#include <").append(header).append(".h>\n");
     const Finished made =
         run(program(Strings{on_path("gcc"), write(name + ".c", text + source), "-o", path(name)} + flags));

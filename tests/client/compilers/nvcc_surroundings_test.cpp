@@ -106,6 +106,16 @@ TEST_F(PreloadNvccSurroundings, InterruptNoCallOfAScript) {
   }
 }
 
+TEST_F(PreloadNvccSurroundings, GiveAPlainRunsResultIfASignalInterruptsAWrapper) {
+  // The wrapper fails if it is watched, as it might by chance after an interrupted call.
+  const std::string host = make_wrapper(R"(
+      sigaction(SIGALRM, &(struct sigaction){.sa_handler = (void (*)(int))getpid}, NULL);
+      raise(SIGALRM);
+      if (strstr(getenv("LD_PRELOAD"), "libkcache-stage") != NULL) return 1;)");
+  EXPECT_EQ(counts_of(nvcc({"-c", "a.cpp", "-ccbin", host})), one_bypass);
+  EXPECT_THAT(read("a.o"), HasSubstr("ELF"));
+}
+
 TEST(WatchedCall, IsNotInterruptedOnceItHasBeenTaken) {
   utsname system{};
   if (uname(&system) != 0 || strverscmp(system.release, "5.19") < 0) GTEST_SKIP() << "this needs Linux 5.19";
