@@ -46,6 +46,10 @@ void RunRecord::note(const SeenCall& call) {
     --silent_starts_[program_of(call.thread)];
     return note_arguments(call.thread, program);
   }
+  if (path == STAGE_IS_INTERRUPTED) {
+    was_interrupted_ = true;
+    return;
+  }
   // What this program prints is in the key.
   if (program == device_query_program) return;
   if (call.kind == SeenCall::Kind::unclear) return refuse("the stage " + in_quotes(program) + " " + path);
@@ -146,9 +150,9 @@ Result<> RunRecord::check_complete() const {
   if (!refusal_.empty()) return not_cacheable(refusal_);
   for (const auto& [program, starts] : silent_starts_) {
     if (starts > 0)
-      return not_cacheable(
-          "the stage " + in_quotes(program) +
-          " cannot be observed: it is a script, is linked statically, or was started without LD_PRELOAD");
+      return not_cacheable("the stage " + in_quotes(program) +
+                           " cannot be observed: it is a script, is linked statically or to musl, or was "
+                           "started without LD_PRELOAD");
   }
   return {};
 }

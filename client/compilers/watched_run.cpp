@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -138,8 +139,11 @@ class RunWatch {
     const ssize_t count = read(pipe.reading.get(), bytes, sizeof bytes);
     const std::string_view text(bytes, static_cast<size_t>(std::max<ssize_t>(count, 0)));
     if (count <= 0 || !write_all(pipe.descriptor, text)) {
-      // The compiler's next write then fails, as it would have without the pipe.
-      pipe.reading = {};
+      // If the reader has gone, the compiler must learn of it. Any other failure only loses the message.
+      if (count <= 0 || errno == EPIPE) {
+        pipe.reading = {};
+        keeper_.close_pipe(pipe.descriptor);
+      }
       return run_.record.refuse("the compiler's messages could not be written");
     }
     printed_bytes_ += text.size();
@@ -186,6 +190,9 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
   if (!status) return status.error();
   run.wait_status = *status;
   watch.finish();
+  if (run.record.was_interrupted() && WIFEXITED(*status))
+    return not_cacheable(
+        "a signal has reached a stage, and may have interrupted a call that kcache was watching");
   for (PrivateOutput* output : {&run.output, &run.dependencies}) {
     // Compilers differ in what they make of a failed write, so the real one is to meet it.
     if (const auto written = output->finish(); !written && *status == 0) return written.error();

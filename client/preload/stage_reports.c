@@ -22,6 +22,9 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+#pragma weak dlsym
+__asm__(".symver dlsym, dlsym@" OLDEST_GLIBC);
+
 static void report(const char* kind, const char* text) {
   char path[PATH_MAX];
   if (strlen(kind) + strlen(text) >= sizeof path) return;
@@ -47,9 +50,11 @@ static struct {
 
 /* The constructor calls this, so that no signal handler has to. Another library's may run before it. */
 static __typeof__(hidden)* next(void) {
-  if (hidden.streams != NULL) return &hidden;
-  const Lookup lookup = (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
-  hidden.realpath = lookup(RTLD_NEXT, "__realpath_chk");
+  if (hidden.sigaction != NULL) return &hidden;
+  /* This goes past other libraries' hooks for dlsym(). musl has neither dlvsym() nor __realpath_chk(). */
+  const bool is_glibc = dlvsym != NULL;
+  const Lookup lookup = is_glibc ? (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC) : dlsym;
+  hidden.realpath = lookup(RTLD_NEXT, is_glibc ? "__realpath_chk" : "realpath");
   hidden.write = lookup(RTLD_NEXT, "write");
   hidden.writev = lookup(RTLD_NEXT, "writev");
   hidden.pwrite = lookup(RTLD_NEXT, "pwrite");
@@ -57,8 +62,8 @@ static __typeof__(hidden)* next(void) {
   hidden.fclose = lookup(RTLD_NEXT, "fclose");
   hidden.rewind = lookup(RTLD_NEXT, "rewind");
   hidden.clearerr = lookup(RTLD_NEXT, "clearerr");
+  if (is_glibc) hidden.streams = lookup(RTLD_NEXT, "_IO_list_all");
   hidden.sigaction = lookup(RTLD_NEXT, "sigaction");
-  hidden.streams = lookup(RTLD_NEXT, "_IO_list_all");
   return &hidden;
 }
 
@@ -93,12 +98,14 @@ static void check_stream(FILE* stream) {
 
 /* The C library flushes the streams that are still open only after this, and drops any failure. */
 __attribute__((destructor)) static void check_open_streams(void) {
+  if (next()->streams == NULL) return;
   for (FILE* stream = *next()->streams; stream != NULL; stream = stream->_chain) check_stream(stream);
 }
 
+/* Without the list of streams, a failed write could go unseen. Such a stage stays silent, and is not stored.
+ */
 __attribute__((constructor)) static void report_start(void) {
-  next();
-  report(STAGE_STARTED, "");
+  if (next()->streams != NULL) report(STAGE_STARTED, "");
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
@@ -187,14 +194,51 @@ EXPORTED void clearerr(FILE* stream) {
   next()->clearerr(stream);
 }
 
-/* A signal interrupts a call that kcache has stopped, even one that could otherwise never fail in that way.
- * Shells handle the end of a background job without SA_RESTART. They wait for it by calls that are never
- * restarted, so the flag changes nothing else for them. */
+/* These are the program's own handlers, for the signals that report_signal() handles in their place. */
+static void (*own_handlers[NSIG])(int, siginfo_t*, void*);
+
+static void report_signal(int number, siginfo_t* details, void* context) {
+  static volatile sig_atomic_t has_reported;
+  const int earlier = errno;
+  if (!has_reported)
+    has_reported = syscall(SYS_faccessat, AT_FDCWD, STAGE_IS_INTERRUPTED, F_OK) == 0 || errno != EINTR;
+  errno = earlier;
+  own_handlers[number](number, details, context);
+}
+
+/* Compilers handle these only to clean up before they end. */
+static bool is_fatal(int number) {
+  static const int fatal[] = {SIGABRT, SIGBUS,  SIGFPE,  SIGHUP,  SIGILL,
+                              SIGINT,  SIGPIPE, SIGQUIT, SIGSEGV, SIGTERM};
+  for (size_t index = 0; index < sizeof fatal / sizeof *fatal; ++index) {
+    if (number == fatal[index]) return true;
+  }
+  return false;
+}
+
+/* Without SA_RESTART, a signal interrupts a call that kcache has stopped, even one that could otherwise never
+ * fail in that way. Shells wait for the end of a background job by calls that are never restarted, so for
+ * that signal the flag changes nothing else. Any other, such as an alarm, may be meant to interrupt, and so
+ * is only reported. */
 EXPORTED int sigaction(int number, const struct sigaction* action, struct sigaction* earlier) {
-  if (number != SIGCHLD || action == NULL) return next()->sigaction(number, action, earlier);
-  struct sigaction restarting = *action;
-  restarting.sa_flags |= SA_RESTART;
-  return next()->sigaction(number, &restarting, earlier);
+  if (number <= 0 || number >= NSIG || is_fatal(number)) return next()->sigaction(number, action, earlier);
+  const __typeof__(*own_handlers) earlier_handler = own_handlers[number];
+  struct sigaction changed;
+  if (action != NULL && (action->sa_flags & SA_RESTART) == 0 && action->sa_handler != SIG_DFL &&
+      action->sa_handler != SIG_IGN && action->sa_sigaction != report_signal) {
+    changed = *action;
+    if (number == SIGCHLD) {
+      changed.sa_flags |= SA_RESTART;
+    } else {
+      own_handlers[number] = action->sa_sigaction;
+      changed.sa_sigaction = report_signal;
+    }
+    action = &changed;
+  }
+  const int result = next()->sigaction(number, action, earlier);
+  if (result == 0 && earlier != NULL && earlier->sa_sigaction == report_signal)
+    earlier->sa_sigaction = earlier_handler;
+  return result;
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
