@@ -50,6 +50,7 @@ class CachedRun {
     const auto prepared = PreparedCommand::make(request_.tool, std::move(arguments));
     if (!prepared) return bypass(prepared.error());
     request_.key = prepared->key();
+    request_.likely_probes = prepared->likely_probes();
     // ptxas mostly gets temporary files, whose names would hide which entries are related.
     const Command& command = prepared->command;
     request_.name =

@@ -10,6 +10,8 @@
 #include "client/process/program_output.hpp"
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
+#include "common/files/include_lines.hpp"
+#include "common/request/build_request.hpp"
 
 namespace kcache::core {
 namespace {
@@ -104,6 +106,27 @@ std::string PreparedCommand::key() const {
     hasher.field("cwd", place.working_directory).field("pwd", place.pwd);
   }
   return std::string(hasher.finish().view());
+}
+
+PathList PreparedCommand::likely_probes() const {
+  constexpr size_t max_headers = 64;
+  PathList probes;
+  if (tool != "nvcc") return probes;
+  for (const std::string& source : command.values_of(Word::Kind::source)) {
+    const auto text = read_file(source);
+    if (!text) continue;
+    std::vector<std::string> places = command.values_of(Word::Kind::folder);
+    places.insert(places.begin(), std::filesystem::path(source).parent_path());
+    const std::vector<IncludeLine> lines = include_lines(*text, max_headers);
+    for (const std::string& place : places) {
+      for (const IncludeLine& line : lines) {
+        const std::string probe = folders.hide((std::filesystem::path(place) / line.name).string());
+        if (probes.packed().size() + probe.size() >= max_likely_probe_bytes) return probes;
+        probes.add(probe);
+      }
+    }
+  }
+  return probes;
 }
 
 std::string preloaded_libraries(const std::string& replacement) {

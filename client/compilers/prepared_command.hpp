@@ -14,6 +14,8 @@ struct PreparedCommand {
   std::string key() const;
   // Returns the words as the key has them.
   std::vector<std::string> hidden_words() const;
+  // Returns the places where the compiler may look for the headers that the sources themselves include.
+  PathList likely_probes() const;
 
   std::string tool;
   std::vector<std::string> arguments;

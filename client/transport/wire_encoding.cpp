@@ -107,6 +107,7 @@ std::string encode_build(uint64_t id, const BuildRequest& request) {
       out.bytes(kcache_v1_Build_key_tag, request.key);
       out.bytes(kcache_v1_Build_name_tag, request.name);
       out.bytes(kcache_v1_Build_secret_tag, request.secret);
+      out.bytes(kcache_v1_Build_likely_probes_tag, request.likely_probes.packed());
       out.number(kcache_v1_Build_never_waits_tag, request.never_waits ? 1 : 0);
     });
   });

@@ -21,6 +21,8 @@ Result<> validate(const BuildRequest& request) {
     return refuse("the key is longer than " + format_size(max_key_bytes) + ". Give a digest of it");
   if (request.name.size() > max_build_name_bytes)
     return refuse("the name is longer than " + format_size(max_build_name_bytes));
+  if (request.likely_probes.packed().size() > max_likely_probe_bytes)
+    return refuse("the likely probes have more than " + format_size(max_likely_probe_bytes));
   if (request.secret.empty()) return {};
   return check_secret(request.secret, "the request");
 }

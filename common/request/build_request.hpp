@@ -13,6 +13,7 @@
 namespace kcache::core {
 
 inline constexpr size_t max_piece_bytes = 512 * kibibyte;
+inline constexpr size_t max_likely_probe_bytes = 64 * kibibyte;
 
 // Says what is at each of the paths, as FileObserver::observe() does for one.
 using ObservePaths = std::function<std::vector<Observation>(const PathList& paths, bool want_digests)>;
@@ -24,6 +25,7 @@ struct BuildRequest {
   std::string secret = {};
   bool never_waits = false;
   std::string refresh = {};
+  PathList likely_probes = {};
   // If this is set, it answers the daemon's probes, which then need not be real paths. It is not sent.
   ObservePaths observe = {};
 };

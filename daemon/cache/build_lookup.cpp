@@ -30,6 +30,7 @@ Result<> BuildLookup::start(const BuildRequest& request) {
     return {};
   }
   request_ = std::move(*scoped);
+  likely_probes_ = request.likely_probes;
   refresh_.set_name(request.refresh);
   is_done_with_cluster_ = !request_.may_use_cluster;
   group_ = services_.groups.join(request_.key);
@@ -119,10 +120,7 @@ void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
 // The members of a scope trust each other, so unlike EntrySearch this tries the lists of every user.
 void BuildLookup::try_list(Tier& tier, const std::shared_ptr<ListObserver>& observer, size_t index,
                            const std::function<void()>& on_miss) {
-  if (index == observer->lists().size()) {
-    variant_.note_all(last_search_);
-    return on_miss();
-  }
+  if (index == observer->lists().size()) return end_search(on_miss);
   observer->observe(
       PathMap(), observer->lists()[index],
       [self = shared_from_this(), &tier, observer, index, on_miss](const auto& observations) {
@@ -135,6 +133,22 @@ void BuildLookup::try_list(Tier& tier, const std::shared_ptr<ListObserver>& obse
           self->try_list(tier, observer, index + 1, on_miss);
         });
       });
+}
+
+// Before a key has any entry, only the likely probes can show that two clients have different files.
+void BuildLookup::end_search(const std::function<void()>& on_miss) {
+  if (const PathList likely = std::exchange(likely_probes_, {}); !likely.empty()) {
+    auto note = [self = shared_from_this(), list = probe_list_key(likely),
+                 on_miss](const auto& observations) {
+      const ProbeOutcomes seen(/*file_times=*/false, observations);
+      self->at_likely_probes_.note(list, result_key(self->request_.key, list, seen.outcomes()));
+      self->end_search(on_miss);
+    };
+    return questions_.observe(PathMap(), likely, std::move(note));
+  }
+  last_search_.note_all(at_likely_probes_);
+  variant_.note_all(last_search_);
+  on_miss();
 }
 
 void BuildLookup::on_hit(const Digest& key, const Tier::Found& found) {

@@ -55,6 +55,7 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   void search(Tier& tier, std::function<void()> on_miss);
   void try_list(Tier& tier, const std::shared_ptr<ListObserver>& observer, size_t index,
                 const std::function<void()>& on_miss);
+  void end_search(const std::function<void()>& on_miss);
   void on_hit(const Digest& key, const Tier::Found& found);
   void after_cluster_miss();
 
@@ -85,6 +86,9 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   // The first is from all searches, and the second from the latest alone.
   Variant variant_;
   Variant last_search_;
+  // The client is asked about these once, when the first search has missed.
+  PathList likely_probes_;
+  Variant at_likely_probes_;
   // These are numbers of the group's leases, or zero.
   uint64_t own_lease_ = 0;
   uint64_t awaited_lease_ = 0;

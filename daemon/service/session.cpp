@@ -152,7 +152,7 @@ Result<> Session::receive_build(uint64_t id, OpenRequest& request, const v1::Req
   request.label.scope =
       message.secret().empty() ? scope_of_user(peer_.uid) : scope_of_secret(message.secret());
   return lookup->start({message.tool(), message.key(), message.name(), message.secret(),
-                        message.never_waits(), whole.refresh()});
+                        message.never_waits(), whole.refresh(), PathList(message.likely_probes())});
 }
 
 Result<> Session::receive_files_piece(uint64_t id, OpenRequest& request, const v1::FilesPiece& piece) {

@@ -1,5 +1,8 @@
 // What a hit of nvcc or ptxas gives, and who shares it.
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <list>
 
 #include "tests/client/compilers/compiler_test.hpp"
@@ -254,6 +257,25 @@ TEST_F(PreloadNvcc, RunsOnceForEightRanks) {
   for (Process& rank : ranks) EXPECT_EQ(rank.wait().status, 0);
   // Each run of nvcc puts its own process id into the object.
   for (int rank = 1; rank < 8; ++rank) EXPECT_TRUE(read(std::to_string(rank) + ".o") == read("0.o"));
+  EXPECT_EQ(figure("misses"), 1U);
+}
+
+TEST_F(PreloadNvcc, RunsSideBySideForRanksWhoseHeadersDiffer) {
+  const Launch blocked = in_checkout("one", {"-ptx"});
+  const Launch other = in_checkout("the/other", {"-ptx"});
+  write("one/include/value.h", "#include \"pipe\"\n");
+
+  ASSERT_EQ(mkfifo("one/include/pipe", 0600), 0);
+  const Process first(under_cache(blocked));
+  // The first rank's compiler then reads from the pipe for as long as this end is open.
+  Descriptor pipe;
+  wait_until("the first rank compiles", [&] {
+    pipe = Descriptor(open("one/include/pipe", O_WRONLY | O_NONBLOCK | O_CLOEXEC));
+    return static_cast<bool>(pipe);
+  });
+  Process second(under_cache(other));
+  wait_until("the second rank has ended", [&] { return !second.running(); });
+  EXPECT_EQ(second.wait().status, 0);
   EXPECT_EQ(figure("misses"), 1U);
 }
 
