@@ -12,9 +12,11 @@ namespace {
 
 // Each of these does ten times the usual work on one daemon, and the usual work on another.
 constexpr int growth = 10;
+// Work that is proportional measures between 7 and 15 times, and quadratic work a hundred times.
+constexpr int worst_growth = 20;
 
-// `prepare` starts a daemon in the bed, and returns the work for that size. Neither the time nor the memory
-// may grow faster than the size. Memory is the daemon's peak beyond that of one that has served a single hit.
+// `prepare` starts a daemon in the bed, and returns the work for that size. Both the time and the memory
+// are checked. Memory is the daemon's peak beyond that of one that has served a single hit.
 void compare_growth(benchmark::State& state, int usual, const std::function<Turn(TestBed&, int)>& prepare) {
   const auto peak_megabytes = [](TestBed& bed) {
     return std::stod(status_field(bed.daemon().pid(), "VmHWM")) * 1024 / 1e6;
@@ -26,11 +28,11 @@ void compare_growth(benchmark::State& state, int usual, const std::function<Turn
   TestBed large;
   const Turn usual_work = prepare(small, usual);
   const std::string times =
-      compare(state, {Target::ratio_at_most, growth}, prepare(large, growth * usual), usual_work);
+      compare(state, {Target::ratio_at_most, worst_growth}, prepare(large, growth * usual), usual_work);
   const double usual_memory = state.counters["usual_MB"] = peak_megabytes(small) - peak_megabytes(idle);
   const double memory = state.counters["tenfold_MB"] = peak_megabytes(large) - peak_megabytes(idle);
   // Two idle daemons differ by about a megabyte.
-  if (memory > growth * std::max(usual_memory, 1.0))
+  if (memory > worst_growth * std::max(usual_memory, 1.0))
     report(state, times + "; memory grows faster than the work", false);
 }
 

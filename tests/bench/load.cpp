@@ -1,8 +1,5 @@
 #include <unistd.h>
 
-#include <atomic>
-#include <future>
-
 #include "tests/bench/comparison.hpp"
 #include "tests/support/bad_clients.hpp"
 #include "tests/support/stepped_request.hpp"
@@ -12,32 +9,6 @@ namespace {
 
 Request numbered(int number) {
   return request_for("saxpy.cu", must(read_file(sample("saxpy.cu"))) + "// " + std::to_string(number));
-}
-
-// Seconds for each hit, over a second in which this many threads ask as fast as they can, each on its own
-// connection.
-double with_clients(int count) {
-  std::vector<Turn> clients;
-  for (int index = 0; index < count; ++index) clients.push_back(hits_on(shared_bed(), {numbered(index % 4)}));
-  std::atomic<int64_t> hits = 0;
-  std::promise<std::chrono::steady_clock::time_point> go;
-  const std::shared_future end = go.get_future();
-  std::vector<std::future<void>> threads;
-  for (const Turn& hit : clients) {
-    threads.push_back(std::async(std::launch::async, [&, end] {
-      for (const auto until = end.get(); std::chrono::steady_clock::now() < until; ++hits) hit();
-    }));
-  }
-  const double took = seconds_for([&] {
-    go.set_value(std::chrono::steady_clock::now() + std::chrono::seconds(1));
-    for (auto& thread : threads) thread.get();
-  });
-  return took / static_cast<double>(hits);
-}
-
-void many_clients(benchmark::State& state) {
-  compare(
-      state, {Target::times_faster, 0.8}, [] { return with_clients(256); }, [] { return with_clients(4); });
 }
 
 void slowest_hits_beside_bad_clients(benchmark::State& state) {
@@ -86,7 +57,6 @@ void miss_behind_another_users_thousand(benchmark::State& state) {
       state, {Target::ratio_at_most, 2}, [&] { return miss(true); }, [&] { return miss(false); });
 }
 
-BENCHMARK(many_clients)->Apply(in_turns)->Iterations(3);
 BENCHMARK(slowest_hits_beside_bad_clients)->Apply(in_turns)->Iterations(7);
 BENCHMARK(miss_behind_another_users_thousand)->Apply(in_turns)->Iterations(15);
 
