@@ -1,4 +1,4 @@
-"""Follows the recipe of docs/images.md, and runs the image as a locked-down container."""
+"""Follows the recipe of docs/warming.md, and runs the image as a locked-down container."""
 
 import json
 import shutil
