@@ -5,21 +5,19 @@ set(KCACHE_PYTHON_DIR lib/python3/dist-packages CACHE STRING "The folder below t
 
 # The build tree has a copy of the module too, so PYTHONPATH=build/lib/python3/dist-packages works.
 set(KCACHE_BUILT_MODULE "${PROJECT_BINARY_DIR}/lib/python3/dist-packages/kcache" CACHE INTERNAL "")
-file(GLOB files CONFIGURE_DEPENDS kcache/*.py kcache/py.typed)
-foreach(file IN LISTS files)
-  get_filename_component(name "${file}" NAME)
-  configure_file("${file}" "${KCACHE_BUILT_MODULE}/${name}" COPYONLY)
-endforeach()
-configure_file(_layout.py.in "${KCACHE_BUILT_MODULE}/_layout.py" @ONLY)
 # The preload library has Python load this folder. Its copy of the module has another name, so that it cannot hide a kcache
-# that the program has installed, and no __init__.py, so that importing the hook loads nothing else.
+# that the program has installed. Its __init__.py is never run, so importing the hooks loads nothing else.
 set(hook "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/kcache-python")
+# Otherwise a file that has been renamed would be installed under both names.
+file(REMOVE_RECURSE "${KCACHE_BUILT_MODULE}" "${hook}")
 configure_file(sitecustomize.py "${hook}/sitecustomize.py" COPYONLY)
-foreach(name _arguments _clients _errors _library _names _own_caches _program_errors _supplied _triton _triton_hook
-    _triton_keys _triton_leases _triton_settings _triton_values _values)
-  configure_file(kcache/${name}.py "${hook}/_kcache_run/${name}.py" COPYONLY)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/kcache" kcache/*.py kcache/py.typed)
+foreach(copy "${KCACHE_BUILT_MODULE}" "${hook}/_kcache_run")
+  foreach(file IN LISTS files)
+    configure_file("kcache/${file}" "${copy}/${file}" COPYONLY)
+  endforeach()
+  configure_file(_layout.py.in "${copy}/_layout.py" @ONLY)
 endforeach()
-configure_file(_layout.py.in "${hook}/_kcache_run/_layout.py" @ONLY)
 install(DIRECTORY "${hook}" DESTINATION "${CMAKE_INSTALL_LIBDIR}" PATTERN __pycache__ EXCLUDE)
 
 install(DIRECTORY "${KCACHE_BUILT_MODULE}" DESTINATION "${KCACHE_PYTHON_DIR}" PATTERN __pycache__ EXCLUDE)

@@ -1,6 +1,6 @@
 """client/preload/python_hook.c runs this when Python, as it starts, imports the module sitecustomize.
 
-It installs kcache's hooks for Triton and for --record, and then gives way to the program's own sitecustomize.
+It installs kcache's hooks, and then gives way to the program's own sitecustomize.
 """
 
 import _imp
@@ -19,20 +19,22 @@ class _Loader(SourceFileLoader):
     """Names the hooks' code as if it had no file, so that tools such as coverage.py leave it out."""
 
     def get_code(self, fullname: str) -> "CodeType | None":
+        if self.is_package(fullname):
+            _load_from(os.path.dirname(self.path))
         code = super().get_code(fullname)
         if code is not None:
             _imp._fix_co_filename(code, f"<{fullname}>")  # type: ignore[attr-defined]
         return code
 
 
-_folder = os.path.join(os.path.dirname(__file__), "_kcache_run")
-sys.path_importer_cache[_folder] = FileFinder(_folder, (_Loader, [".py"]))
-sys.modules.setdefault("_kcache_run", type(sys)("_kcache_run")).__path__ = [_folder]
+def _load_from(folder: str) -> str:
+    sys.path_importer_cache[folder] = FileFinder(folder, (_Loader, [".py"]))
+    return folder
 
-__import__("_kcache_run._triton_hook", fromlist=["install"]).install()
-_reports = os.environ.get("KCACHE_RUN_FOLDER", "") + "/own-caches"
-if "KCACHE_RUN_FOLDER" in os.environ and os.path.exists(_reports):
-    __import__("_kcache_run._own_caches", fromlist=["install"]).install(_reports)
+
+_folder = _load_from(os.path.join(os.path.dirname(__file__), "_kcache_run"))
+sys.modules.setdefault("_kcache_run", type(sys)("_kcache_run")).__path__ = [_folder]
+__import__("_kcache_run.hooks", fromlist=["install"]).install()
 
 sys.builtin_module_names = tuple(name for name in sys.builtin_module_names if name != "sitecustomize")
 

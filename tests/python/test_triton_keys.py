@@ -193,6 +193,30 @@ def test_a_function_that_the_program_has_put_into_triton_is_in_the_key(triton):
 
 
 @both_releases
+def test_a_change_to_a_module_that_only_tritons_own_functions_reach_is_in_the_key(triton):
+    script = """
+        import triton.language.random as random
+        @triton.jit
+        def constant(bits):
+            return 0.5
+        @triton.jit
+        def kernel(x, y, n, BLOCK: tl.constexpr):
+            tl.store(y, tl.sigmoid(tl.rand(n, n)))
+        for change in ["", "tl.math.exp = tl.math.exp2", "random.uint_to_uniform_float = constant"]:
+            exec(change)
+            new_folder()
+            print(compile_kernel(kernel, 1).asm["cubin"].hex())
+    """
+    triton.prelude += NEW_FOLDER
+    triton.environment["TRITON_DISABLE_LINE_INFO"] = "1"
+    plain = triton.run(script).stdout
+    assert len(set(plain.split())) == 3
+    for outcome in ("misses", "hits"):
+        printed, summary = triton.cached(script)
+        assert (printed, counts_in(summary)) == (plain, {outcome: 3})
+
+
+@both_releases
 def test_an_assertion_names_the_callers_own_file(triton):
     script = """
         @triton.jit

@@ -7,7 +7,7 @@ import gc
 import os
 import warnings
 
-from . import _library, _triton_hook
+from . import _library, hooks
 from ._errors import Error
 
 
@@ -49,7 +49,7 @@ def enable() -> None:
     It gives a RuntimeWarning if a library that has used NVRTC already seems to be out of its reach.
     """
     _set_environment()
-    _triton_hook.install()
+    hooks.install()
     may_be_unreached = ctypes.c_int()
     _library.check(_library.attach(ctypes.byref(may_be_unreached)))
     if _rebind_ctypes_functions() == 0 and may_be_unreached:

@@ -7,53 +7,29 @@ Whatever goes wrong here, Triton goes on as if kcache had missed.
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
 import json
-import os
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from ._program_errors import is_programs
-from ._supplied import Build
-from ._triton_hook import note, write_to_run
-from ._triton_keys import Kernel, module_details, tuning_details
-from ._triton_leases import WatchedBuild, may_wait
-from ._triton_settings import Unshared
-from ._triton_values import Indescribable
+from .._description import Indescribable
+from .._framework import is_refreshing
+from .._leases import WatchedBuild, fetch
+from .._sharing import Files, Unshared, check_parameters, write_whole
+from . import TRITON
+from .keys import Kernel, module_details, tuning_details
 
-# These are the methods of Triton's FileCacheManager that are overridden, with their parameters.
-_INTERFACE = {
-    "get_file": ["self", "filename"],
-    "put": ["self", "data", "filename", "binary"],
-    "get_group": ["self", "filename"],
-    "put_group": ["self", "filename", "group"],
-}
 # Keys without this number left out much that a kernel depends on, so their entries must not be served.
 _KEY_FORMAT = 2
 _TUNING = ".autotune.json"
 
-Files = dict[str, bytes]
-
 # These kernels have come from Triton's folder. They may be stale, and so may timings of them.
 _unvouched: set[str] = set()
 
-
-def _is_refreshing() -> bool:
-    return bool(os.environ.get("KCACHE_REFRESH"))
-
-
-def _write(folder: str, name: str, content: bytes) -> str:
-    """Makes the file appear whole. Triton's put() does too, but makes and removes a folder for each file."""
-    draft, path = os.path.join(folder, f"tmp.{os.urandom(16).hex()}"), os.path.join(folder, name)
-    with open(draft, "xb") as file:
-        file.write(content)
-    os.replace(draft, path)
-    return path
+_failure_noted = functools.partial(TRITON.failure_noted, "kcache has left some of Triton's work to Triton")
 
 
 def _with_libraries(metadata: bytes, libraries: object) -> bytes:
@@ -73,30 +49,24 @@ def _is_whole(cubin: bytes) -> bool:
     return end <= len(cubin)
 
 
-@contextlib.contextmanager
-def _failure_noted() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if is_programs(error):
-            raise
-        note(f"kcache has left some of Triton's work to Triton: {error}")
-
-
 class _Miss:
     """Is a result that Triton is making, for a build that waits for it."""
 
-    def __init__(self, filename: str, build: Build, caller: FrameType) -> None:
+    def __init__(self, filename: str, build: WatchedBuild) -> None:
         self.filename = filename
         self.files: Files = {}
-        self.build = WatchedBuild(build, caller)
+        self.build = build
 
 
 @functools.cache
 def _sharing_class(base: Any) -> type:
-    for method, parameters in _INTERFACE.items():
-        if list(inspect.signature(getattr(base, method)).parameters) != parameters:
-            raise TypeError(f"its {method}() has other parameters")
+    check_parameters(
+        base,
+        get_file=["self", "filename"],
+        put=["self", "data", "filename", "binary"],
+        get_group=["self", "filename"],
+        put_group=["self", "filename", "group"],
+    )
 
     class SharingCacheManager(base):  # type: ignore[misc]
         """Triton makes one for each key, and uses it on one thread."""
@@ -111,7 +81,7 @@ def _sharing_class(base: Any) -> type:
             return base, (self.key,), state
 
         def get_group(self, filename: str) -> Any:
-            group = None if _is_refreshing() else super().get_group(filename)
+            group = None if is_refreshing() else super().get_group(filename)
             if not group:
                 return self._fetch_kernel(filename, sys._getframe(1))
             _unvouched.add(filename.removesuffix(".json"))
@@ -125,7 +95,7 @@ def _sharing_class(base: Any) -> type:
 
         def get_file(self, filename: str) -> Any:
             path = super().get_file(filename)
-            if not filename.endswith((".so", _TUNING)) or (path is not None and not _is_refreshing()):
+            if not filename.endswith((".so", _TUNING)) or (path is not None and not is_refreshing()):
                 return path
             caller = sys._getframe(1)
             with _failure_noted():
@@ -135,7 +105,7 @@ def _sharing_class(base: Any) -> type:
                     # A kernel that is being timed may need the other ranks to run it too, so none may wait.
                     files = self._fetch(filename, tuning_details(caller), caller, wait=False)
                 if files is not None:
-                    return _write(self.cache_dir, filename, files[filename])
+                    return write_whole(self.cache_dir, filename, files[filename])
             return None
 
         def put(self, data: object, filename: str, binary: bool = True) -> Any:
@@ -172,7 +142,9 @@ def _sharing_class(base: Any) -> type:
                 if files is not None:
                     libraries = getattr(kernel.options, "extern_libs", None)
                     files[filename] = _with_libraries(files[filename], libraries)
-                    paths = {name: _write(self.cache_dir, name, content) for name, content in files.items()}
+                    paths = {
+                        name: write_whole(self.cache_dir, name, content) for name, content in files.items()
+                    }
                     super().put_group(filename, paths)
                     return paths
                 self._kernel = (kernel, details)
@@ -194,13 +166,10 @@ def _sharing_class(base: Any) -> type:
         ) -> Files | None:
             """Returns the files of a hit. On a miss, Triton is to build."""
             key, name = json.dumps([_KEY_FORMAT, self.key, filename, details]), filename.removesuffix(".json")
-            build = Build("triton", key, name, may_wait() and wait, replace)
-            if not build.is_done():
-                write_to_run(f"triton-{os.getpid()}")
-                self._miss = _Miss(filename, build, caller)
+            files = fetch(TRITON, key, name, caller, wait, replace)
+            if isinstance(files, WatchedBuild):
+                self._miss = _Miss(filename, files)
                 return None
-            with contextlib.closing(build):
-                files = build.files()
             if filename not in files:
                 raise Unshared(f"the entry for {name} is damaged: it lacks {filename}")
             return files
@@ -209,10 +178,7 @@ def _sharing_class(base: Any) -> type:
             if self._miss is None or self._miss.filename != filename:
                 return
             miss, self._miss = self._miss, None
-            build = miss.build.take()
-            if build is not None:
-                with contextlib.closing(build):
-                    build.finish(checked(miss.files))
+            miss.build.publish(lambda: checked(miss.files))
 
     return SharingCacheManager
 
@@ -230,4 +196,4 @@ def share(manager: Any, cache: ModuleType) -> None:
         manager.__class__ = _sharing_class(cache.FileCacheManager)
     else:
         name = f"{kind.__module__}:{kind.__name__}"
-        note(f"Triton's cache manager is the program's own, {name}, and stays in charge")
+        TRITON.note(f"Triton's cache manager is the program's own, {name}, and stays in charge")

@@ -6,7 +6,6 @@ Triton tells its cache manager only a digest. The rest is read from the variable
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
 import os
 import re
@@ -18,26 +17,15 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from ._program_errors import is_foreign, is_foreign_class
-from ._triton_settings import HEAD_BYTES, Unshared, content_of, settings
-from ._triton_values import Description, Indescribable, patches_in
+from .._description import Indescribable
+from .._sharing import HEAD_BYTES, Unshared, content_of, digest_of
+from . import TRITON
+from .patches import patches_in
+from .settings import settings
+from .values import describe
 
-# A kernel reaches the functions of these modules and classes without naming them.
-_FRONT_END = {
-    "triton.compiler.code_generator": ["CodeGenerator"],
-    "triton.language": [],
-    "triton.language.core": ["tensor"],
-    "triton.language.extra.cuda.libdevice": [],
-    "triton.language.math": [],
-    "triton.language.semantic": ["TritonSemantic"],
-    "triton.language.standard": [],
-}
 # These change what the C compiler makes of a module.
 _C_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LD_RUN_PATH", "LIBRARY_PATH")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 def _triton_folder() -> str:
@@ -46,7 +34,7 @@ def _triton_folder() -> str:
 
 def _variables_of(caller: FrameType, *functions: str) -> dict[str, Any]:
     name = caller.f_code.co_name
-    if name not in functions or is_foreign(caller.f_globals):
+    if name not in functions or TRITON.is_foreign(caller.f_globals):
         raise Unshared(f"kcache does not know what {name}() makes")
     return dict(caller.f_locals)
 
@@ -57,20 +45,6 @@ def _gluon() -> list[object]:
     return [
         content_of(str(path)) for path in sorted(Path(_triton_folder(), "experimental/gluon").rglob("*.py"))
     ]
-
-
-def _describe(function: Any, *values: object) -> Description:
-    description = Description()
-    try:
-        description.add(function, *values)
-        for name, classes in _FRONT_END.items():
-            # Triton imports some of them in its first compile.
-            namespace = vars(sys.modules[name]) if name in sys.modules else {}
-            for each in (namespace, *(vars(namespace[kind]) for kind in classes if kind in namespace)):
-                description.add_patches(each)
-    except RecursionError:
-        raise Indescribable("a value that contains itself") from None
-    return description
 
 
 def _call_with(function: Any, **offered: object) -> Callable[[], Any]:
@@ -126,7 +100,7 @@ class Kernel:
             text = str(self._module)
             if "tt.assert" not in text and not getattr(self.options, "instrumentation_mode", ""):
                 text = re.sub(r'loc\("[^"]*":', "loc(", text)
-            self._digest_of_ir = _digest(text)
+            self._digest_of_ir = digest_of(text)
 
         return run
 
@@ -156,9 +130,9 @@ class Kernel:
 
     def _describe_source(self) -> list[object]:
         source, kind = self._source, type(self._source)
-        if is_foreign_class(kind):
+        if TRITON.is_foreign_class(kind):
             raise Indescribable(f"a source of the type {kind.__name__}")
-        description = _describe(source.fn, kind.__name__, source.signature, source.constants)
+        description = describe(source.fn, kind.__name__, source.signature, source.constants)
         text = "\n".join(description.parts)
         # The message of a failed assertion names the file. Elsewhere, only line information does.
         may_assert = getattr(self.options, "instrumentation_mode", "") or (
@@ -166,7 +140,7 @@ class Kernel:
             and (getattr(self.options, "sanitize_overflow", False) or re.search("(?<!static_)assert", text))
         )
         files = [_triton_folder(), *description.files] if may_assert else None
-        return [_digest(text), files, _gluon() if "gluon" in text.lower() else None]
+        return [digest_of(text), files, _gluon() if "gluon" in text.lower() else None]
 
 
 def _compiler(variable: str, *defaults: str) -> list[str | None]:
@@ -221,10 +195,10 @@ def module_details(caller: FrameType) -> list[object]:
 def tuning_details(caller: FrameType) -> list[object]:
     """Describes the kernel, and tells apart GPUs of one architecture, which have other best configs."""
     try:
-        description = _describe(_variables_of(caller, "check_disk_cache")["fn"])
+        description = describe(_variables_of(caller, "check_disk_cache")["fn"])
     except Indescribable as error:
         raise Unshared(f"a kernel that is tuned reaches {error}, which cannot be described") from None
     driver = sys.modules["triton.runtime"].driver.active
     properties = driver.utils.get_device_properties(driver.get_current_device())
     gpu = [str(driver.get_current_target()), sorted(properties.items())]
-    return [settings(caller), _digest("\n".join(description.parts)), gpu]
+    return [settings(caller), digest_of("\n".join(description.parts)), gpu]

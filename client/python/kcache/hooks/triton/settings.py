@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import sys
 from types import FrameType
 from typing import Any
+
+from .._sharing import HEAD_BYTES, Unshared, content_of
 
 # With these, a user wants the compile to happen, or has it run code or read files that no key covers.
 _STOPPING = frozenset(
@@ -35,26 +36,6 @@ _OBSERVERS = (
     "launch_",
     "listener",
 )
-# The head of a library or a program has its build's id and its exports. The whole can have 100 MB.
-HEAD_BYTES = 1 << 20
-
-
-class Unshared(Exception):
-    """Says why a result is left to Triton."""
-
-
-@functools.lru_cache(maxsize=64)
-def _digest(path: str, limit: int, version: object) -> str:
-    with open(path, "rb") as file:
-        return hashlib.sha256(file.read(limit)).hexdigest()
-
-
-def content_of(path: str, limit: int = -1) -> str | None:
-    """Returns a file's size and a digest of its first `limit` bytes, or None if there is no such file."""
-    if not os.path.isfile(path):
-        return None
-    status = os.stat(path)
-    return f"{status.st_size} {_digest(path, limit, (status.st_ino, status.st_size, status.st_ctime_ns))}"
 
 
 @functools.cache

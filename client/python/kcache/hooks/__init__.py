@@ -1,0 +1,75 @@
+"""Has the table of hooks, and applies each one when its module has been imported.
+
+Every Python under "cachectl run" imports this file, so it imports as little as it can. The files that begin
+with an underscore are what hooks share.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# Each row has a framework's module, a file in this folder, and the function there that gets the module.
+HOOKS = {
+    "cuda.core": ("own_caches", "watch_cuda_core"),
+    "cupy.cuda.compiler": ("own_caches", "watch_cupy"),
+    "numba": ("own_caches", "watch_numba"),
+    "triton.runtime.cache": ("triton", "patch"),
+}
+
+# A process may have two copies of this package: that of "cachectl run", and one that it has imported.
+_MARK = "_has_kcache_hook"
+
+
+def _apply(name: str, module: ModuleType) -> None:
+    from ._framework import Framework
+
+    vars(module)[_MARK] = True
+    file, function = HOOKS[name]
+    with Framework(name.partition(".")[0]).failure_noted():
+        getattr(__import__(f"{__name__}.{file}", fromlist=[function]), function)(module)
+
+
+class _Finder:
+    """Lies on sys.meta_path, and has the loader that the other finders choose apply the module's hook."""
+
+    def __init__(self) -> None:
+        setattr(self, _MARK, True)
+        # Another finder may ask all the others too, and so call this one again.
+        self._searched: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in HOOKS or name in self._searched:
+            return None
+        self._searched.add(name)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._searched.discard(name)
+        loader: Any = spec.loader if spec is not None else None
+        # Only a loader that serves this module alone may be changed.
+        if getattr(loader, "name", None) == name:
+            execute = loader.exec_module
+
+            def execute_and_apply(module: ModuleType) -> None:
+                execute(module)
+                _apply(name, module)
+
+            loader.exec_module = execute_and_apply
+        return spec
+
+
+def install() -> None:
+    """Works before or after the frameworks are imported, and may be called again."""
+    if not any(hasattr(finder, _MARK) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+    for name in HOOKS:
+        module = sys.modules.get(name)
+        if module is not None and _MARK not in vars(module):
+            _apply(name, module)

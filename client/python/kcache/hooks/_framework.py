@@ -1,0 +1,102 @@
+"""Keeps a hook out of the program's way, and tells "cachectl run" what the hook has done.
+
+A program that only imports a framework imports this file, so it imports as little as it can.
+"""
+
+from __future__ import annotations
+import __future__
+
+import contextlib
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+# A frozen module, such as os, has no file where a program that embeds Python has set its path.
+_STANDARD_FOLDER = os.path.dirname(__future__.__file__) + "/"
+_OWN_PACKAGE = __name__.partition(".")[0]
+
+
+def run_folder() -> str:
+    """Returns an empty string unless "cachectl run" wants reports."""
+    return os.environ.get("KCACHE_RUN_FOLDER", "")
+
+
+def is_refreshing() -> bool:
+    """Returns whether the framework's own cache is to be passed by."""
+    return bool(os.environ.get("KCACHE_REFRESH"))
+
+
+class Framework:
+    """Stands for a package that is hooked. Its name is also the tool of its results."""
+
+    def __init__(self, package: str, title: str = "") -> None:
+        self.package = package
+        self.title = title or package
+        self._noted: set[str] = set()
+
+    def is_foreign(self, module: dict[str, Any]) -> bool:
+        """Returns whether these globals are neither kcache's, the framework's nor of the standard library."""
+        if str(module.get("__package__")).partition(".")[0] == _OWN_PACKAGE:
+            return False
+        if module.get("__name__") in sys.builtin_module_names:
+            return False
+        if getattr(module.get("__spec__"), "origin", None) == "frozen":
+            return False
+        file = str(module.get("__file__"))
+        if any(file.startswith(f"{top}/") for top in getattr(sys.modules.get(self.package), "__path__", ())):
+            return False
+        return not file.startswith(_STANDARD_FOLDER) or "-packages/" in file.removeprefix(_STANDARD_FOLDER)
+
+    def is_foreign_class(self, kind: type) -> bool:
+        return self.is_foreign(getattr(sys.modules.get(kind.__module__), "__dict__", {}))
+
+    def is_programs(self, error: BaseException) -> bool:
+        """Returns whether the program has defined the error's class, or its code has raised the error.
+
+        A signal handler can raise on any line of a hook, and its exception can be of any class.
+        """
+        step = error.__traceback__
+        while step is not None:
+            if self.is_foreign(step.tb_frame.f_globals):
+                return True
+            step = step.tb_next
+        return self.is_foreign_class(type(error))
+
+    @contextlib.contextmanager
+    def failure_noted(self, consequence: str = "") -> Iterator[None]:
+        """Turns a failure of the hook into a note, and lets the program's own exceptions pass."""
+        try:
+            yield
+        except Exception as error:
+            if self.is_programs(error):
+                raise
+            self.note(f"{consequence or 'kcache cannot work with this ' + self.title}: {error}")
+
+    def note(self, text: str) -> None:
+        """Tells the summary, once, why some of the framework's work is left alone."""
+        if text not in self._noted:
+            self._noted.add(text)
+            self.report("events", f"note 0 {self.package} {text[:512].encode('unicode_escape').decode()}\n")
+
+    def report(self, file: str, text: str = "") -> None:
+        """Appends to one of the files that client/process/run_report.hpp describes."""
+        if not run_folder():
+            return
+        try:
+            with open(os.path.join(run_folder(), file), "ab", buffering=0) as opened:
+                opened.write(os.fsencode(text))
+        except OSError as error:
+            # The run may have ended before this process.
+            if self.is_programs(error):
+                raise
+
+    def replace_function(self, original: Any, replacement: object) -> None:
+        """Replaces the function in each loaded module of the framework, as those may import it by name."""
+        for name, module in list(sys.modules.items()):
+            namespace = getattr(module, "__dict__", {}) if name.partition(".")[0] == self.package else {}
+            if namespace.get(original.__name__) is original:
+                namespace[original.__name__] = replacement

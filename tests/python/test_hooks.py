@@ -1,0 +1,65 @@
+"""The hook for a framework is one file, and one row of the table."""
+
+import json
+import os
+import shutil
+import sys
+import uuid
+from pathlib import Path
+
+import kcache._library
+import pytest
+from support import CACHECTL, run
+from triton_runs import counts_in
+
+FRAMEWORK = """
+def compile(source):
+    print("compiling")
+    return source.upper().encode()
+"""
+
+HOOK = """
+from .._supplied import get_or_build
+from ._sharing import check_parameters
+
+def patch(module):
+    check_parameters(module, compile=["source"])
+    original = module.compile
+    module.compile = lambda source: get_or_build("shout", source, lambda: {"out": original(source)})["out"]
+"""
+
+
+@pytest.fixture
+def run_job(tmp_path):
+    """Adds the hook to a copy of the installation. Returns a function that runs a job with that copy."""
+    installed, copy = Path(kcache._library._path).parent, tmp_path / kcache._layout.LIB_FOLDER
+    copy.mkdir(parents=True)
+    shutil.copy(installed / "libkcache-preload.so", copy)
+    shutil.copytree(installed / "kcache-python", copy / "kcache-python")
+    for name in set(os.listdir(installed)) - set(os.listdir(copy)):
+        (copy / name).symlink_to(installed / name)
+
+    hooks = copy / "kcache-python/_kcache_run/hooks"
+    (hooks / "shout.py").write_text(HOOK)
+    table = hooks / "__init__.py"
+    table.write_text(table.read_text().replace("HOOKS = {", 'HOOKS = {"shout": ("shout", "patch"),'))
+    source = f"a{uuid.uuid4().hex}"
+
+    def run_job(framework):
+        (tmp_path / "shout.py").write_text(framework)
+        job = f"import shout; assert shout.compile('{source}') == b'{source.upper()}'"
+        command = ["env", f"LD_PRELOAD={copy}/libkcache-preload.so", sys.executable, "-B", "-c", job]
+        done = run(CACHECTL, "--json", "run", "--summary", "--", *command, cwd=tmp_path)
+        return done.stdout, counts_in(json.loads(done.stderr))
+
+    return run_job
+
+
+def test_a_new_hook_shares_its_frameworks_results(run_job):
+    assert run_job(FRAMEWORK) == ("compiling\n", {"misses": 1})
+    assert run_job(FRAMEWORK) == ("", {"hits": 1})
+
+
+def test_a_hook_that_fails_leaves_its_framework_alone(run_job):
+    note = "kcache cannot work with this shout: its compile() has other parameters"
+    assert run_job(FRAMEWORK.replace("(source)", "(source, level=0)")) == ("compiling\n", {"notes": [note]})
