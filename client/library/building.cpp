@@ -9,7 +9,7 @@ namespace kcache::core {
 namespace {
 
 Error counted(const Error& error) {
-  count(error);
+  count(Event::of(error));
   return error;
 }
 

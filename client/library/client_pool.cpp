@@ -8,7 +8,7 @@
 #include "client/library/daemon_starter.hpp"
 #include "client/library/process_counters.hpp"
 #include "client/process/process_context.hpp"
-#include "client/process/run_report.hpp"
+#include "client/process/run_recording.hpp"
 #include "common/base/text.hpp"
 #include "common/tools/validation.hpp"
 
@@ -16,6 +16,17 @@ namespace kcache::core {
 namespace {
 
 constexpr size_t max_own_connections = 16;
+
+std::string log_line(const Event& event) {
+  std::string line = event.name;
+  if (event.is_supplied) line = event.tool + (line.empty() ? "" : " ") + line;
+  if (event.outcome == Event::not_served) return printable(line + ": " + event.cause);
+  line += ": " + event.outcome;
+  if (!event.key.empty()) line += ", key " + event.short_key();
+  if (event.has_failed) line += ", with errors";
+  if (!event.code.empty()) line += ", because " + event.cause;
+  return printable(line);
+}
 
 }  // namespace
 
@@ -50,7 +61,7 @@ class ClientPool::Caller {
 
 ClientPool::ClientPool(const kcache_client_options& options)
     : prints_log_(is_switched_on("KCACHE_LOG")),
-      run_folder_(environment_value(run_folder_variable)),
+      is_watched_(prints_log_ || options.log != nullptr || !run_folder().empty()),
       log_(options.log),
       log_context_(options.log_context) {
   if (options.socket != nullptr) options_.endpoints = {{Endpoint::Kind::named, options.socket}};
@@ -92,7 +103,7 @@ Result<Compiled> ClientPool::ask(Request& request) {
   } else {
     result = std::move(ask_through_helper({&request, 1}).front());
   }
-  record(request, result);
+  record_for_run(request, result);
   return result;
 }
 
@@ -122,7 +133,7 @@ std::vector<Result<Compiled>> ClientPool::compile_all(std::vector<Request>& requ
     results = ask_through_helper(requests);
   }
   for (size_t index = 0; index < requests.size(); ++index) {
-    record(requests[index], results[index]);
+    record_for_run(requests[index], results[index]);
     note(requests[index], results[index]);
   }
   return results;
@@ -138,7 +149,7 @@ void ClientPool::run(std::deque<PendingRequest> requests, const Intake& intake) 
 
 Result<Compiled> ClientPool::conclude(const Request& request, Result<Compiled> result) {
   result = CacheClient::fall_back(options_, request, std::move(result));
-  record(request, result);
+  record_for_run(request, result);
   note(request, result);
   return result;
 }
@@ -147,41 +158,42 @@ Result<CacheClient::FoundOrLease> ClientPool::find_or_lease(const BuildRequest& 
   return with_client([&](CacheClient& client) { return client.find_or_lease(request); });
 }
 
-void ClientPool::record(const Request& request, const Result<Compiled>& result) const {
-  if (!run_folder_.empty()) record_for_run(run_folder_, request, result);
-}
-
 void ClientPool::retract(const Compiled& compiled) {
-  uncount(compiled);
-  if (!run_folder_.empty()) retract_from_run(run_folder_, compiled);
+  Event event;
+  event.kind = Event::Kind::retraction;
+  event.set_outcome(compiled);
+  count(event);
+  report_to_run(std::move(event));
 }
 
 void ClientPool::note(const Request& request, const Result<Compiled>& result, OnError on_error) {
-  if (!result && on_error == OnError::caller_compiles) {
-    count_bypass(result.error().code);
-  } else {
-    count(result);
-  }
-  if (!run_folder_.empty()) report_to_run(run_folder_, request, result);
-  write_log([&] { return request.tool->log_name(request); }, result);
+  Event event = Event::of(result);
+  if (!result && on_error == OnError::caller_compiles) event.has_failed = false;
+  count(event);
+  if (!is_watched_) return;
+  event.set_request(request, result);
+  report(std::move(event));
 }
 
 void ClientPool::note(const BuildRequest& request, const Result<Compiled>& result) {
-  count(result);
-  if (!run_folder_.empty()) report_to_run(run_folder_, request, result);
-  write_log([&] { return request.name.empty() ? request.tool : request.tool + " " + request.name; }, result);
+  Event event = Event::of(result);
+  count(event);
+  if (!is_watched_) return;
+  event.tool = request.tool;
+  event.name = request.name;
+  event.is_supplied = true;
+  report(std::move(event));
 }
 
-template <typename Name>
-void ClientPool::write_log(Name name, const Result<Compiled>& result) {
-  if (prints_log_) write_all(STDERR_FILENO, "kcache: " + log_line(name(), result) + '\n');
+void ClientPool::report(Event event) {
+  const std::string line = log_line(event);
+  report_to_run(std::move(event));
+  if (prints_log_) write_all(STDERR_FILENO, "kcache: " + line + '\n');
   kcache_log_callback log = nullptr;
-  std::string line;
   {
     const Lock lock(mutex);
     if (log_ == nullptr) return;
     log = log_;
-    line = log_line(name(), result);
     if (logging_generation_ != fork_generation()) {
       logging_generation_ = fork_generation();
       logging_ = 0;

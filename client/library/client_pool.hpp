@@ -6,6 +6,7 @@
 
 #include "client/core/cache_client.hpp"
 #include "client/library/shared_connection.hpp"
+#include "client/process/event.hpp"
 
 namespace kcache::core {
 
@@ -56,14 +57,12 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
   auto with_client(Use use);
   class Caller;
   std::vector<Result<Compiled>> ask_through_helper(std::span<Request> requests);
-  void record(const Request& request, const Result<Compiled>& result) const;
-  // `name` is called only if there is a log.
-  template <typename Name>
-  void write_log(Name name, const Result<Compiled>& result);
+  void report(Event event);
 
   CacheClient::Options options_;
   const bool prints_log_;
-  const std::string run_folder_;
+  // This says whether anyone but the counters wants the events.
+  const bool is_watched_;
   SharedConnection shared_connection_;
   static inline ForkSafeMutex mutex;
   std::vector<std::unique_ptr<CacheClient>> idle_ KCACHE_GUARDED_BY(mutex);

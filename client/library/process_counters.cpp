@@ -3,7 +3,6 @@
 #include "client/library/boundary.hpp"
 #include "client/library/memo.hpp"
 #include "client/process/fork_safety.hpp"
-#include "common/base/text.hpp"
 
 namespace kcache::core {
 namespace {
@@ -15,58 +14,39 @@ struct ProcessCounters {
   static inline kcache_counters values KCACHE_GUARDED_BY(mutex) = {};
 };
 
-uint64_t& counter_for(ErrorCode bypass, kcache_counters& counters) {
-  switch (bypass) {
-    case ErrorCode::unreachable: return counters.unreachable;
-    case ErrorCode::unknown_toolkit: return counters.unknown_toolkit;
-    case ErrorCode::busy: return counters.busy;
-    case ErrorCode::over_limit: return counters.over_limit;
-    case ErrorCode::disabled: return counters.disabled;
-    default: return counters.unsupported;
-  }
-}
+// Each counter has the outcome or the code that raises it.
+constexpr std::pair<std::string_view, uint64_t kcache_counters::*> counters_by_word[] = {
+    {"hit", &kcache_counters::hits},
+    {"compiled", &kcache_counters::compiled},
+    {"joined", &kcache_counters::joined},
+    {"local", &kcache_counters::local},
+    {Event::not_served, &kcache_counters::local},
+    {"unreachable", &kcache_counters::unreachable},
+    {"unknown_toolkit", &kcache_counters::unknown_toolkit},
+    {"busy", &kcache_counters::busy},
+    {"over_limit", &kcache_counters::over_limit},
+    {"disabled", &kcache_counters::disabled}};
 
-uint64_t& counter_for(Served served, kcache_counters& counters) {
-  // The counters are listed in the order of Served's enumerators.
-  uint64_t* const by_served[] = {&counters.local, &counters.hits, &counters.compiled, &counters.joined};
-  return *by_served[static_cast<size_t>(served)];
+uint64_t& counter_for(std::string_view word, kcache_counters& counters) {
+  for (const auto& [known, counter] : counters_by_word) {
+    if (known == word) return counters.*counter;
+  }
+  return counters.unsupported;
 }
 
 }  // namespace
 
-void count(const Result<Compiled>& result) {
+void count(const Event& event) {
+  const auto add = [&](uint64_t& counter, uint64_t amount) {
+    counter = event.kind == Event::Kind::retraction ? counter - amount : counter + amount;
+  };
   const Lock lock(ProcessCounters::mutex);
   kcache_counters& counters = ProcessCounters::values;
-  if (!result || result->output.status != status_success) ++counters.failed;
-  if (!result) return;
-  ++counter_for(result->served, counters);
-  if (result->served == Served::hit) counters.saved_milliseconds += result->output.compile_ms;
-  if (result->bypass) ++counter_for(result->bypass->code, counters);
-}
-
-void count_bypass(ErrorCode reason) {
-  const Lock lock(ProcessCounters::mutex);
-  ++ProcessCounters::values.local;
-  ++counter_for(reason, ProcessCounters::values);
-}
-
-void uncount(const Compiled& compiled) {
-  const Lock lock(ProcessCounters::mutex);
-  kcache_counters& counters = ProcessCounters::values;
-  if (compiled.output.status != status_success) --counters.failed;
-  --counter_for(compiled.served, counters);
-  if (compiled.served == Served::hit) counters.saved_milliseconds -= compiled.output.compile_ms;
-}
-
-std::string log_line(const std::string& name, const Result<Compiled>& result) {
-  std::string line = name + ": ";
-  if (!result) return printable(line + result.error().message);
-  line += name_of(result->served);
-  constexpr size_t shown_key_digits = 12;
-  if (result->key) line += ", key " + result->key->hex().substr(0, shown_key_digits);
-  if (result->output.status != status_success) line += ", with errors";
-  if (result->bypass) line += ", because " + result->bypass->message;
-  return printable(line);
+  if (event.has_failed) add(counters.failed, 1);
+  if (event.has_failed && event.outcome == Event::not_served) return;
+  add(counter_for(event.outcome, counters), 1);
+  add(counters.saved_milliseconds, event.saved_ms);
+  if (!event.code.empty()) add(counter_for(event.code, counters), 1);
 }
 
 }  // namespace kcache::core

@@ -2,18 +2,11 @@
 
 #include <kcache/kcache.h>
 
-#include "common/request/compiled.hpp"
+#include "client/process/event.hpp"
 
 namespace kcache::core {
 
-// Both functions take a request that has ended. The first adds it to this process's counters, and the second
-// returns its line for the log.
-void count(const Result<Compiled>& result);
-std::string log_line(const std::string& name, const Result<Compiled>& result);
-
-// Counts a request that the program goes on to compile with its own library.
-void count_bypass(ErrorCode reason);
-// Takes back the count of a request that a daemon served.
-void uncount(const Compiled& compiled);
+// Adds a request to this process's counters, or takes it back if the event is a retraction.
+void count(const Event& event);
 
 }  // namespace kcache::core

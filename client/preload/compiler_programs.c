@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/preload/forward.h"
 #include "client/preload/unseen.h"
@@ -29,13 +30,14 @@ __attribute__((constructor)) static void take_over_compiler(int count, char** ar
   /* nvcc sets this variable for its stages. That run has been counted as a whole. */
   if (is_ptxas && getenv("_NVVM_BRANCH_") != NULL) return;
   /* Triton runs its own ptxas once for each kernel, and is cached as a whole. */
-  if (is_ptxas && strstr(arguments[0], "/triton/backends/") != NULL) return notice_triton();
+  if (is_ptxas && strstr(arguments[0], "/triton/backends/") != NULL)
+    return note_uncovered("Triton", getppid());
 
   const char* tool = is_nvcc ? "nvcc" : "ptxas";
   void (*run)(const char*, char**) = (void (*)(const char*, char**))library_function("kcache_run_compiler");
   if (run != NULL) {
     run(tool, arguments);
   } else {
-    note_uncovered(tool);
+    note_uncovered(tool, 0);
   }
 }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +10,7 @@
 
 #include "client/preload/forward.h"
 
-/* The variable, the file and its lines are described in client/process/run_report.hpp. */
+/* The variable, the file and its events are described in client/process/event.hpp. */
 static const char* run_folder(void) {
   return secure_getenv("KCACHE_RUN_FOLDER");
 }
@@ -21,26 +20,14 @@ const char* last_part(const char* path) {
   return slash != NULL ? slash + 1 : path;
 }
 
-void note_uncovered(const char* compiler) {
+void note_uncovered(const char* compiler, pid_t parent) {
   const char* folder = run_folder();
   char path[PATH_MAX];
   if (folder == NULL || snprintf(path, sizeof path, "%s/events", folder) >= PATH_MAX) return;
   const int events = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
   if (events < 0) return;
-  dprintf(events, "uncovered 0 %s\n", compiler);
+  dprintf(events, "%ckind=uncovered%ctool=%s%cprocess=%d", 0, 0, compiler, 0, (int)parent);
   close(events);
-}
-
-/* Returns whether the parent is a Python whose Triton compiles through the cache. */
-static bool has_covered_parent(void) {
-  const char* folder = run_folder();
-  char path[PATH_MAX];
-  return folder != NULL && snprintf(path, sizeof path, "%s/triton-%d", folder, (int)getppid()) < PATH_MAX &&
-         access(path, F_OK) == 0;
-}
-
-void notice_triton(void) {
-  if (!has_covered_parent()) note_uncovered("Triton");
 }
 
 static char* ctime_for(const void* caller, const time_t* timer) {

@@ -63,3 +63,8 @@ def test_a_new_hook_shares_its_frameworks_results(run_job):
 def test_a_hook_that_fails_leaves_its_framework_alone(run_job):
     note = "kcache cannot work with this shout: its compile() has other parameters"
     assert run_job(FRAMEWORK.replace("(source)", "(source, level=0)")) == ("compiling\n", {"notes": [note]})
+
+
+def test_an_event_that_was_cut_short_spoils_no_other(run_job):
+    cut = r"import os; open(os.environ['KCACHE_RUN_FOLDER'] + '/events', 'a').write('\0kind=slice\0na')"
+    assert run_job(cut + FRAMEWORK) == ("compiling\n", {"misses": 1})

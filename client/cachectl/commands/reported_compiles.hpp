@@ -1,16 +1,16 @@
 #pragma once
 
 #include "client/core/cache_client.hpp"
-#include "client/process/run_report.hpp"
-#include "common/base/text.hpp"
+#include "client/process/event.hpp"
 
 // A command that compiles may itself be the job of "cachectl run", which is to count its requests and to name
 // the results that a refresh has found changed.
 namespace kcache::core {
 
 inline void report_to_any_run(const Request& request, const Result<Compiled>& result) {
-  if (const std::string folder = environment_value(run_folder_variable); !folder.empty())
-    report_to_run(folder, request, result);
+  Event event = Event::of(result);
+  event.set_request(request, result);
+  report_to_run(std::move(event));
 }
 
 inline std::vector<Result<Compiled>> compile_reported(CacheClient& client, std::span<Request> requests) {

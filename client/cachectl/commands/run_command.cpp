@@ -6,7 +6,6 @@
 
 #include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
-#include "client/cachectl/commands/hidden_compiles.hpp"
 #include "client/cachectl/commands/run_environment.hpp"
 #include "client/cachectl/commands/run_summary.hpp"
 #include "client/cachectl/commands/run_timeline.hpp"
@@ -16,7 +15,6 @@
 #include "client/process/process_context.hpp"
 #include "client/process/run_trace.hpp"
 #include "client/process/supervisor.hpp"
-#include "common/base/record.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/temporary_folder.hpp"
@@ -80,19 +78,6 @@ Result<> check_output_files(const RunArguments& arguments) {
   return Error{ErrorCode::invalid_argument, "--record and --trace both name " + arguments.trace};
 }
 
-// Names a place in the variable for the command's processes. Returns the place that an outer "cachectl run"
-// has named there, or an empty string.
-std::string redirect_reports(const char* variable, const std::string& place) {
-  std::string outer = environment_value(variable);
-  setenv(variable, place.c_str(), 1);
-  return outer;
-}
-
-std::string content_or_empty(const std::string& path) {
-  auto content = read_file(path);
-  return content ? std::move(*content) : "";
-}
-
 void pass_recording_to_outer_run(const std::string& folder, const std::string& outer_folder) {
   std::error_code error;
   for (const auto& file : fs::directory_iterator(folder + run_requests_folder, error)) {
@@ -119,18 +104,12 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   if (!temporary) return fail(temporary.error(), json);
   const std::string& folder = temporary->path();
   static_cast<void>(write_file(folder + run_events_file, ""));
-  const std::string outer_folder = redirect_reports(run_folder_variable, folder);
+  const std::string outer_folder = environment_value(run_folder_variable);
+  setenv(run_folder_variable, folder.c_str(), 1);
+  if (traces) setenv(run_trace_variable, "1", 1);
   const bool outer_records =
       !outer_folder.empty() && access((outer_folder + run_requests_folder).c_str(), W_OK) == 0;
   if (records || outer_records) mkdir((folder + run_requests_folder).c_str(), 0700);
-  if (records || outer_records || !environment_value(refresh_variable).empty())
-    static_cast<void>(write_file(folder + run_own_caches_file, ""));
-  const std::string slices_file = folder + "/slices";
-  std::string outer_slices_file;
-  if (traces) {
-    static_cast<void>(write_file(slices_file, ""));
-    outer_slices_file = redirect_reports(run_trace_variable, slices_file);
-  }
 
   const uint64_t start_us = trace_clock_us();
   const auto status = supervise([&] { return exec_command(arguments.command); });
@@ -140,25 +119,17 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   }
   const TracedJob job{arguments.command.front(), start_us, trace_clock_us()};
 
-  const std::string events = content_or_empty(folder + run_events_file);
-  // When one "cachectl run" runs under another, the outer one gets the reports to the inner one too.
-  const std::string own_caches = content_or_empty(folder + run_own_caches_file);
-  if (!outer_folder.empty()) {
-    try_append_to_file(outer_folder + run_events_file, events);
-    try_append_to_file(outer_folder + run_own_caches_file, own_caches);
-  }
+  auto reported = read_file(folder + run_events_file);
+  const std::string events = reported ? std::move(*reported) : "";
+  // When one "cachectl run" runs under another, the outer one gets the inner one's events too.
+  if (!outer_folder.empty()) try_append_to_file(outer_folder + run_events_file, events);
   if (outer_records) pass_recording_to_outer_run(folder, outer_folder);
   if (traces) {
-    const std::string slices = content_or_empty(slices_file);
-    if (!outer_slices_file.empty()) try_append_to_file(outer_slices_file, slices);
     // A trace only watches the job, so losing it does not change the exit status.
-    if (const auto saved = write_file(arguments.trace, timeline_text(job, slices)); !saved)
+    if (const auto saved = write_file(arguments.trace, timeline_text(job, events)); !saved)
       print_note(saved.error().message);
   }
-  if (records || arguments.refresh) {
-    for (const std::string& warning : hidden_compile_warnings(own_caches, records ? "recording" : "refresh"))
-      print_note(warning);
-  }
+  if (records || arguments.refresh) warn_of_hidden_compiles(events, records ? "recording" : "refresh");
   if (summarises) print_run_summary(events, json);
   const Result<> written = records ? write_manifest(folder, arguments.record) : Result<>();
   // A signal that end_like() raises would keep the folder's destructor from running.

@@ -2,9 +2,10 @@
 
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "client/cachectl/output/report.hpp"
+#include "client/process/event.hpp"
+#include "common/base/text.hpp"
 #include "common/base/units.hpp"
 
 namespace kcache::core {
@@ -27,44 +28,40 @@ struct Summary {
   std::map<std::string, uint64_t> uncovered;
   uint64_t temporary_names = 0;
   std::string first_temporary_name;
-};
+  std::set<uint32_t> building_processes;
 
-Summary sum_up(const std::string& events) {
-  Summary summary;
-  std::istringstream lines(events);
-  for (std::string line; std::getline(lines, line);) {
-    std::istringstream words(line);
-    std::string word;
-    uint64_t milliseconds = 0;
-    std::string code;
-    std::string text;
-    words >> word >> milliseconds >> code >> std::ws;
-    std::getline(words, text);
-    if (word == "undo") {
-      // A forked child may undo the same line a second time, so the counts must stop at zero.
-      summary.requests[code] -= std::min<uint64_t>(summary.requests[code], 1);
-      summary.saved_milliseconds -= std::min(summary.saved_milliseconds, milliseconds);
-    } else if (word == "uncovered") {
-      ++summary.uncovered[code];
-    } else if (word == "supplied") {
-      const std::string tool = text.substr(0, text.find(' '));
-      const std::string name = text.substr(std::min(tool.size() + 1, text.size()));
-      ++summary.supplied[tool][name][code];
-    } else if (word == "differs") {
-      summary.differences.emplace(code, text);
-    } else if (word == "note") {
-      summary.notes.insert(text);
-    } else if (word == "temporary") {
-      if (summary.temporary_names == 0) summary.first_temporary_name = text;
-      ++summary.temporary_names;
-    } else {
-      ++summary.requests[word];
-      summary.saved_milliseconds += milliseconds;
-      if (word == "local") ++summary.bypasses[{code, text}];
+  void add(const Event& event) {
+    switch (event.kind) {
+      case Event::Kind::request: return add_request(event);
+      case Event::Kind::retraction:
+        // A forked child may take back the same request a second time, so the counts must stop at zero.
+        requests[event.outcome] -= std::min<uint64_t>(requests[event.outcome], 1);
+        saved_milliseconds -= std::min(saved_milliseconds, event.saved_ms);
+        break;
+      case Event::Kind::note: notes.insert(printable(event.cause)); break;
+      case Event::Kind::building: building_processes.insert(event.process); break;
+      case Event::Kind::uncovered:
+        if (!building_processes.contains(event.process)) ++uncovered[event.tool];
+        break;
+      case Event::Kind::slice:
+      case Event::Kind::read:
+      case Event::Kind::wrote: break;
     }
   }
-  return summary;
-}
+
+  void add_request(const Event& event) {
+    const std::string word = event.code.empty() ? event.outcome : name_of(Served::local);
+    const std::string name = printable(event.name);
+    ++requests[word];
+    saved_milliseconds += event.saved_ms;
+    if (!event.code.empty()) ++bypasses[{event.code, printable(event.cause)}];
+    if (event.is_supplied) ++supplied[event.tool][name][word];
+    if (event.has_temporary_name && temporary_names++ == 0) first_temporary_name = name;
+    if (event.difference.empty()) return;
+    const std::string what = (name.empty() ? "" : name + ", ") + "key " + event.short_key();
+    differences.emplace(event.tool, what + ", in " + printable(event.difference));
+  }
+};
 
 Json json_of(Requests requests) {
   return {{"hits", requests["hit"]},
@@ -138,7 +135,8 @@ void print_requests(const Summary& summary) {
 }  // namespace
 
 void print_run_summary(const std::string& events, bool json) {
-  const Summary summary = sum_up(events);
+  Summary summary;
+  for_each_event(events, [&](const Event& event) { summary.add(event); });
   if (json) {
     print_json(json_of(summary), stderr);
     return;
@@ -163,6 +161,28 @@ void print_run_summary(const std::string& events, bool json) {
     }
     print_note(
         std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));
+  }
+}
+
+void warn_of_hidden_compiles(const std::string& events, const std::string& work) {
+  struct Use {
+    std::string advice;
+    std::set<std::string> read;
+    std::set<std::string> written;
+  };
+  std::map<std::pair<std::string, std::string>, Use> uses;
+  for_each_event(events, [&](const Event& event) {
+    if (event.kind != Event::Kind::read && event.kind != Event::Kind::wrote) return;
+    Use& use = uses[{event.tool, event.name}];
+    use.advice = event.cause;
+    (event.kind == Event::Kind::read ? use.read : use.written).insert(event.key);
+  });
+  for (auto& [cache, use] : uses) {
+    // A file that the job itself has written comes from a compile that kcache has seen.
+    for (const std::string& file : use.written) use.read.erase(file);
+    if (use.read.empty()) continue;
+    print_note("warning: the " + work + " lacks " + counted(use.read.size(), "kernel", "kernels") + " that " +
+               cache.first + " took from its own cache in " + cache.second + ". " + use.advice);
   }
 }
 

@@ -7,8 +7,8 @@
 #include <tuple>
 
 #include "client/cachectl/output/report.hpp"
+#include "client/process/event.hpp"
 #include "client/process/process_context.hpp"
-#include "client/process/run_trace.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/cubin.hpp"
 #include "common/tools/list/tool_list.hpp"
@@ -16,16 +16,18 @@
 namespace kcache::core {
 namespace {
 
-// Returns the last record of each slice, in the order of their starts, and with times that count from the
+// Returns the last event of each slice, in the order of their starts, and with times that count from the
 // start of the job. A slice that has not ended lasts until the end of the job.
-std::vector<TraceRecord> slices_of(const TracedJob& job, std::string_view records) {
-  std::map<std::tuple<uint64_t, uint32_t, uint64_t>, TraceRecord> latest;
-  for (TraceRecord& record : decode_trace_records(records)) {
-    const std::tuple identity(record.start_us, record.process, record.number);
-    latest[identity] = std::move(record);
-  }
-  std::vector<TraceRecord> slices;
+std::vector<Event> slices_of(const TracedJob& job, std::string_view events) {
+  std::map<std::tuple<uint64_t, uint32_t, uint64_t>, Event> latest;
+  for_each_event(events, [&](Event& event) {
+    const std::tuple identity(event.start_us, event.process, event.number);
+    if (event.kind == Event::Kind::slice) latest[identity] = std::move(event);
+  });
+  std::vector<Event> slices;
   for (auto& [identity, slice] : latest) {
+    if (slice.outcome == name_of(Served::compiled)) slice.outcome = "miss";
+    if (slice.outcome == name_of(Served::local)) slice.outcome = "bypass";
     if (slice.outcome.empty()) {
       slice.outcome = "unfinished";
       slice.duration_us = job.end_us - std::min(slice.start_us, job.end_us);
@@ -37,16 +39,16 @@ std::vector<TraceRecord> slices_of(const TracedJob& job, std::string_view record
 }
 
 // A kernel's name stands in for a program name that tells a person nothing.
-std::string title_of(const TraceRecord& slice) {
+std::string title_of(const Event& slice) {
   const bool is_vague =
       is_made_up_name(slice.name) || slice.name.starts_with("/tmp/") || is_temporary_name(slice.name);
   if (is_vague && !slice.kernels.empty()) return slice.outcome + ": " + demangled(slice.kernels.front());
   return slice.outcome + ": " + (slice.name.empty() ? slice.tool : slice.name);
 }
 
-Json details_of(const TraceRecord& slice) {
+Json details_of(const Event& slice) {
   Json details{{"tool", slice.tool}, {"name", slice.name}, {"outcome", slice.outcome}};
-  if (!slice.reason.empty()) details["reason"] = slice.reason;
+  if (!slice.cause.empty()) details["reason"] = slice.cause;
   if (!slice.key.empty()) details["key"] = slice.key;
   if (slice.has_failed) details["failed"] = true;
   for (const std::string& kernel : slice.kernels) details["kernels"].push_back(demangled(kernel));
@@ -82,7 +84,7 @@ class TimelineWriter {
   }
 
   // Slices must come in the order of their starts.
-  void add_slice(const TraceRecord& slice) {
+  void add_slice(const Event& slice) {
     name_process(slice.process, slice.process_name);
     Lane& lane = take_lane(slice);
     add_event(lane.track, slice.tool, {title_of(slice), "", 0, slice.duration_us}, slice.start_us,
@@ -118,7 +120,7 @@ class TimelineWriter {
     uint64_t busy_until_us = 0;
   };
 
-  Lane& take_lane(const TraceRecord& slice) {
+  Lane& take_lane(const Event& slice) {
     std::vector<Lane>& lanes = lanes_[{slice.process, slice.thread}];
     if (lanes.empty()) {
       lanes.push_back(
@@ -179,10 +181,10 @@ class TimelineWriter {
 
 }  // namespace
 
-std::string timeline_text(const TracedJob& job, std::string_view records) {
+std::string timeline_text(const TracedJob& job, std::string_view events) {
   TimelineWriter writer;
   writer.add_job(job);
-  for (const TraceRecord& slice : slices_of(job, records)) writer.add_slice(slice);
+  for (const Event& slice : slices_of(job, events)) writer.add_slice(slice);
   return writer.finish();
 }
 

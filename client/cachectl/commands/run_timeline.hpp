@@ -14,7 +14,7 @@ struct TracedJob {
 };
 
 // Returns the file of "cachectl run --trace", in the JSON format of Chrome's traces, which Perfetto opens.
-// `records` holds what client/process/run_trace.hpp describes.
-std::string timeline_text(const TracedJob& job, std::string_view records);
+// `events` is the content of the run's file of events.
+std::string timeline_text(const TracedJob& job, std::string_view events);
 
 }  // namespace kcache::core

@@ -80,15 +80,17 @@ class Framework:
         """Tells the summary, once, why some of the framework's work is left alone."""
         if text not in self._noted:
             self._noted.add(text)
-            self.report("events", f"note 0 {self.package} {text[:512].encode('unicode_escape').decode()}\n")
+            self.report("note", cause=text[:512])
 
-    def report(self, file: str, text: str = "") -> None:
-        """Appends to one of the files that client/process/run_report.hpp describes."""
+    def report(self, kind: str, **fields: object) -> None:
+        """Gives the run an event, which client/process/event.hpp describes."""
         if not run_folder():
             return
+        fields = {"kind": kind, "tool": self.package, **fields}
+        text = "".join(f"\0{member}=" + str(value).partition("\0")[0] for member, value in fields.items())
         try:
-            with open(os.path.join(run_folder(), file), "ab", buffering=0) as opened:
-                opened.write(os.fsencode(text))
+            with open(f"{run_folder()}/events", "ab", buffering=0) as file:
+                file.write(text.encode(errors="backslashreplace"))
         except OSError as error:
             # The run may have ended before this process.
             if self.is_programs(error):
@@ -96,7 +98,8 @@ class Framework:
 
     def replace_function(self, original: Any, replacement: object) -> None:
         """Replaces the function in each loaded module of the framework, as those may import it by name."""
+        function = original.__name__
         for name, module in list(sys.modules.items()):
             namespace = getattr(module, "__dict__", {}) if name.partition(".")[0] == self.package else {}
-            if namespace.get(original.__name__) is original:
-                namespace[original.__name__] = replacement
+            if namespace.get(function) is original:
+                namespace[function] = replacement

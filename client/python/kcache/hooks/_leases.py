@@ -24,7 +24,7 @@ def fetch(
     """Returns the files of a hit, or the build that `caller` is to do."""
     build = Build(framework.package, key, name, _may_wait() and wait, replace)
     if not build.is_done():
-        framework.report(f"{framework.package}-{os.getpid()}")
+        framework.report("building", process=os.getpid())
         return WatchedBuild(build, caller)
     with contextlib.closing(build):
         return build.files()

@@ -69,7 +69,7 @@ def _watch(library: Framework, *, marks: tuple[str, ...], source: str, advice: s
         if action == "wrote" or os.path.isfile(path):
             path = os.path.abspath(path)
             folder = path[: path.rindex(marks[0])] if marks[0].endswith("/") else os.path.dirname(path)
-            library.report("own-caches", "\0".join((action, library.title, folder, path, advice, "")))
+            library.report(action, tool=library.title, name=folder, key=path, cause=advice)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         try:

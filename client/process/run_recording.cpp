@@ -1,0 +1,76 @@
+#include "client/process/run_recording.hpp"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "client/process/event.hpp"
+#include "client/process/process_context.hpp"
+#include "common/base/record.hpp"
+#include "common/os/descriptor.hpp"
+#include "common/os/linux_interfaces.hpp"
+#include "common/tools/list/tool_list.hpp"
+
+namespace kcache::core {
+namespace {
+
+// A recorded request is a record of the tool's number and these fields, followed by the tool's own message.
+template <typename Archive>
+void recorded_fields(Archive& archive, bool& fails, Request& request) {
+  archive(fails, request.options, request.arch, request.driver, request.paths, request.toolkit_place,
+          request.working_directory);
+}
+
+std::string encode_recorded_request(Request request, bool fails) {
+  set_working_directory(request);
+  if (!request.options_as_given.empty()) request.options = request.options_as_given;
+  request.toolkit_place.clear();
+  if (!request.toolkit.empty()) {
+    const std::string& library = request.toolkit.front().path;
+    request.toolkit_place = library.substr(0, library.rfind('/'));
+  }
+  RecordWriter record;
+  record(request.tool->info().number);
+  recorded_fields(record, fails, request);
+  FieldWriter input;
+  request.tool->write_input(request, true, input);
+  return record.take() + input.take();
+}
+
+void record(const std::string& folder, const Request& request, const Result<Compiled>& result) {
+  const bool fails = result && result->output.status != status_success;
+  const std::string bytes = encode_recorded_request(request, fails);
+  const Digest name = result && result->key ? *result->key : content_digest(bytes);
+  const std::string path = folder + "/" + name.hex();
+  if (access(path.c_str(), F_OK) == 0) return;
+  const std::string draft = path + "." + std::to_string(thread_id());
+  const bool is_in_place = write_file(draft, bytes) && std::rename(draft.c_str(), path.c_str()) == 0;
+  if (!is_in_place) unlink(draft.c_str());
+}
+
+}  // namespace
+
+std::optional<RecordedRequest> decode_recorded_request(std::string_view bytes) {
+  RecordReader record(bytes);
+  uint32_t number = 0;
+  record(number);
+  const Tool* tool = find_tool(all_tools(), &ToolInfo::number, number);
+  if (tool == nullptr) return std::nullopt;
+  RecordedRequest recorded{tool->make_request()};
+  recorded_fields(record, recorded.fails, recorded.request);
+  const FieldReader input(record.take_rest());
+  if (!record.complete() || !input.is_well_formed() || !tool->read_input(input, recorded.request))
+    return std::nullopt;
+  return recorded;
+}
+
+void record_for_run(const Request& request, const Result<Compiled>& result) {
+  if (run_folder().empty()) return;
+  const std::string folder = run_folder() + run_requests_folder;
+  const std::optional<Error> bypass = result ? result->bypass : result.error();
+  const bool could_be_warmed = !bypass || bypass->code == ErrorCode::unreachable ||
+                               bypass->code == ErrorCode::unknown_toolkit || bypass->code == ErrorCode::busy;
+  if (could_be_warmed && access(folder.c_str(), W_OK) == 0) record(folder, request, result);
+}
+
+}  // namespace kcache::core
