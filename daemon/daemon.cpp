@@ -12,7 +12,8 @@
 #include "common/os/install_layout.hpp"
 #include "common/tools/list/tool_list.hpp"
 #include "daemon/base/resource_limits.hpp"
-#include "daemon/cluster/cluster.hpp"
+#include "daemon/base/task_threads.hpp"
+#include "daemon/cluster/back_ends/back_ends.hpp"
 #include "daemon/service/connection_limiter.hpp"
 #include "daemon/service/listener.hpp"
 #include "daemon/service/peer.hpp"
@@ -63,7 +64,7 @@ class Daemon {
     if (auto adapted = adapt_to_resource_limits(); !adapted) return adapted;
     if (chdir("/") != 0) return system_failure("cannot change to /", errno);
     if (auto claimed = claim_sockets(); !claimed) return claimed;
-    auto shared = Cluster::open_store(settings_);
+    auto shared = open_cluster_store(settings_);
     if (!shared) return shared.error();
     shared_ = std::move(*shared);
     const ServedBundles bundles(settings_.bundles, max_bundle_entry_bytes(settings_));
@@ -264,7 +265,7 @@ class Daemon {
 }  // namespace
 
 Result<> check_named_files(const Settings& settings) {
-  const auto shared = Cluster::open_store(settings);
+  const auto shared = open_cluster_store(settings);
   if (!shared) return shared.error();
   for (const auto& bundle : ServedBundles(settings.bundles, max_bundle_entry_bytes(settings)).reports()) {
     if (!bundle.trouble.empty())

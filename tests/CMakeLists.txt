@@ -44,8 +44,9 @@ add_tests(cache-tests
   SOURCES common/tools/shout/shout_test.cpp daemon/cache/build_lookup_test.cpp daemon/cache/cache_test.cpp
     daemon/base/fair_threads_test.cpp daemon/cache/lookup_test.cpp
     daemon/cache/output_difference_test.cpp
-    daemon/cache/stat_memo_test.cpp daemon/cluster/reservation_wait_test.cpp daemon/cluster/redis_test.cpp
-    daemon/cluster/certificates_test.cpp daemon/cluster/routing_test.cpp
+    daemon/cache/stat_memo_test.cpp daemon/cluster/reservation_wait_test.cpp daemon/cluster/redis/redis_test.cpp
+    daemon/cluster/redis/certificates_test.cpp daemon/cluster/redis/routing_test.cpp
+    daemon/cluster/remote_store_test.cpp
     daemon/compile/snapshot_cuts_test.cpp daemon/compile/snapshot_policy_test.cpp daemon/pool/fair_queue_test.cpp
   LIBRARIES kcache_daemon_cache shout_tool)
 if(KCACHE_SANITIZE STREQUAL "thread")
@@ -74,7 +75,7 @@ add_tests(e2e-tests
     daemon/service/event_loop_test.cpp daemon/service/watching_test.cpp
     daemon/store/disk_test.cpp daemon/store/served_bundles_test.cpp
     daemon/toolkits/toolkits_test.cpp daemon/worker/workers_test.cpp
-    daemon/cluster/takeover_test.cpp daemon/cluster/tls_test.cpp daemon/cluster/topology_test.cpp
+    daemon/cluster/takeover_test.cpp daemon/cluster/redis/tls_test.cpp daemon/cluster/redis/topology_test.cpp
     packaging/install_test.cpp
   LIBRARIES kcache_grpc kcache_standard_protobuf nlohmann_json::nlohmann_json)
 
@@ -87,7 +88,7 @@ if(NOT KCACHE_SANITIZE)
     LIBRARIES nlohmann_json::nlohmann_json)
   add_tests(job-tests
     SOURCES client/cachectl/hidden_compiles_test.cpp client/cachectl/personal_store_test.cpp
-      client/cachectl/refresh_test.cpp
+      client/cachectl/refresh_test.cpp daemon/store/second_release_test.cpp
       client/cachectl/run_trace_test.cpp support/process_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json)
   # These search the C library's heap, which a sanitiser replaces.

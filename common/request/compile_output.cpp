@@ -20,13 +20,6 @@ constexpr std::pair<uint32_t, std::string CompileOutput::*> text_tags[] = {
     {8, &CompileOutput::cubin},    {9, &CompileOutput::ptx},      {10, &CompileOutput::ltoir},
     {11, &CompileOutput::optixir}, {12, &CompileOutput::tileir},  {13, &CompileOutput::files}};
 
-// This is the form of release 0.1.0, which cannot gain a field.
-template <typename Archive, typename MaybeConstOutput>
-void fields_by_position(Archive& archive, MaybeConstOutput& output) {
-  archive(output.status, output.log, output.lowered_names, output.cubin, output.ptx, output.ltoir,
-          output.optixir, output.info_log, output.failed_step, output.toolkit_version, output.compile_ms);
-}
-
 }  // namespace
 
 std::string encode_output(const CompileOutput& output) {
@@ -39,13 +32,6 @@ std::string encode_output(const CompileOutput& output) {
   return out.take().insert(0, tagged_marker);
 }
 
-std::string encode_output_for_cluster(const CompileOutput& output) {
-  if (!output.tileir.empty() || !output.files.empty()) return encode_output(output);
-  RecordWriter writer;
-  fields_by_position(writer, output);
-  return writer.take();
-}
-
 bool is_tagged_output(std::string_view bytes) {
   return bytes.starts_with(tagged_marker);
 }
@@ -53,8 +39,10 @@ bool is_tagged_output(std::string_view bytes) {
 std::optional<CompileOutput> decode_output(std::string_view bytes) {
   CompileOutput output;
   if (!is_tagged_output(bytes)) {
+    // Release 0.1.0 wrote the fields by position everywhere, and 0.2.0 still did so in Redis.
     RecordReader reader(bytes);
-    fields_by_position(reader, output);
+    reader(output.status, output.log, output.lowered_names, output.cubin, output.ptx, output.ltoir,
+           output.optixir, output.info_log, output.failed_step, output.toolkit_version, output.compile_ms);
     if (!reader.complete()) return std::nullopt;
     return output;
   }

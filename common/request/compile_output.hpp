@@ -38,15 +38,11 @@ struct CompileOutput {
   std::string files = {};
 };
 
-// Encodes an output as tagged fields, for the store, for bundles and for a worker's answer. A later release
-// can add a field under a new tag, and readers skip tags that they do not know.
+// Encodes an output as tagged fields, for the store, bundles, the cluster and a worker's answer. A later
+// release can add a field under a new tag, and readers skip tags that they do not know.
 std::string encode_output(const CompileOutput& output);
 
-// Encodes it by position if that loses nothing, and as tagged fields otherwise. Release 0.1.0 reads only the
-// first form, and its nodes may share a cluster with this one.
-std::string encode_output_for_cluster(const CompileOutput& output);
-
-// Reads either form, and is safe on any bytes.
+// Also reads the earlier form, which has its fields by position. It is safe on any bytes.
 std::optional<CompileOutput> decode_output(std::string_view bytes);
 bool is_tagged_output(std::string_view bytes);
 

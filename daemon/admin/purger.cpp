@@ -133,7 +133,6 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& caller, const v1::PurgeReque
 
   const std::vector<Digest> keys(chosen.begin(), chosen.end());
   v1::PurgeResponse response;
-  response.set_knows_tool_and_name(true);
   if (shared_ != nullptr) purge_cluster(keys, request, response);
   if (!request.dry_run() && !keys.empty()) {
     const auto removed = store_.remove(keys);
@@ -159,13 +158,16 @@ void Purger::purge_cluster(const std::vector<Digest>& keys, const v1::PurgeReque
     return response.set_removed_from_cluster(*removed);
   }
   uint64_t count = 0;
-  for (const Digest& key : keys) {
-    const auto was_there = removes ? shared_->remove(key) : shared_->has(key);
-    if (!was_there) {
-      response.set_cluster_trouble(was_there.error().message);
+  constexpr size_t keys_at_once = 1000;
+  for (size_t first = 0; first < keys.size(); first += keys_at_once) {
+    const std::vector<Digest> some(keys.data() + first,
+                                   keys.data() + std::min(first + keys_at_once, keys.size()));
+    const auto were_there = removes ? shared_->remove(some) : shared_->count(some);
+    if (!were_there) {
+      response.set_cluster_trouble(were_there.error().message);
       break;
     }
-    if (*was_there) ++count;
+    count += *were_there;
   }
   if (request.cluster()) {
     response.set_removed_from_cluster(count);

@@ -92,7 +92,6 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
   status.set_cluster_refusal(cache.cluster_refusal());
   status.set_cluster_read_only(settings.cluster_read_only);
 
-  status.set_knows_purge_filters(true);
   for (const ServedBundles::Report& bundle : bundles.reports()) {
     v1::StatusResponse::Bundle& described = *status.add_bundles();
     described.set_path(bundle.path);

@@ -60,7 +60,8 @@ constexpr Setting table[] = {
      may_be_zero | needs_restart},
     {"log-requests", &Settings::log_requests, "Log every request, and not only declines and errors",
      may_be_zero},
-    {"cluster", &Settings::cluster, "Share entries through redis://[USER@]HOST[:PORT], or rediss:// for TLS",
+    {"cluster", &Settings::cluster,
+     "Share entries through this URL, such as redis://HOST, or rediss://HOST for TLS",
      may_be_zero | needs_restart},
     {"cluster-key", &Settings::cluster_key, "The file of the cluster's key: 32 bytes or more",
      may_be_zero | is_path | needs_restart},
@@ -71,7 +72,8 @@ constexpr Setting table[] = {
      may_be_zero | is_path | needs_restart},
     {"cluster-read-only", &Settings::cluster_read_only, "Take entries from the cluster, but give none",
      may_be_zero | needs_restart},
-    {"cluster-timeout", &Settings::cluster_timeout, "How long one call to Redis may take", needs_restart},
+    {"cluster-timeout", &Settings::cluster_timeout, "How long one call to the cluster may take",
+     needs_restart},
 };
 
 Result<uint32_t> parse_count(std::string_view text) {
@@ -180,8 +182,7 @@ Result<> check_form(const Setting& setting, std::string_view text) {
       colon != 0 && colon != std::string_view::npos && all_digits(text.substr(colon + 1));
   if (setting.name == "metrics" && !has_address_and_port)
     return refuse("must be like 127.0.0.1:9464, not " + in_quotes(text));
-  if (setting.name == "cluster" && !text.starts_with("redis://") && !text.starts_with("rediss://"))
-    return refuse("must be like redis://HOST:PORT or rediss://HOST:PORT");
+  if (setting.name == "cluster" && !contains(text, "://")) return refuse("must be like redis://HOST:PORT");
   return {};
 }
 

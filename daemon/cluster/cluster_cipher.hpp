@@ -8,7 +8,7 @@
 
 namespace kcache::core {
 
-// Hides the names and encrypts the values that kcache keeps in Redis, because Redis is not trusted. Two keys
+// Hides the names and encrypts the values that kcache keeps in a RemoteStore, which is not trusted. Two keys
 // are derived from the cluster's key with HKDF-SHA256: one for names (HMAC-SHA256), and one for values
 // (AES-256-GCM).
 //

@@ -11,8 +11,7 @@ ReservationWait::Verdict ReservationWait::look(ReservationState state, TimePoint
   if (seen_.holder.empty() && state.holder.empty()) return Verdict::none_seen;
   if (!seen_.holder.empty() && state.holder != seen_.holder) return Verdict::ended;
   if (state.stamp != seen_.stamp) last_change_ = now;
-  if (now - last_change_ > reservation_life + renewal_grace || now - start_ > compile_timeout)
-    return Verdict::give_up;
+  if (now - last_change_ > life_ + renewal_grace || now - start_ > compile_timeout) return Verdict::give_up;
   seen_ = std::move(state);
   // The interval is a tenth of the time waited so far. It grows because thousands of nodes may be waiting for
   // one long compile.

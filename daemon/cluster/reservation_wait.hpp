@@ -6,10 +6,13 @@
 
 namespace kcache::core {
 
-// A reservation ends by itself after this long, unless its node renews it.
-inline constexpr std::chrono::milliseconds reservation_life{3000};
+// A reservation ends by itself after this long, unless its node renews it. A renewal may take
+// `cluster_timeout`.
+inline constexpr std::chrono::milliseconds reservation_life(std::chrono::milliseconds cluster_timeout) {
+  return std::chrono::milliseconds(2500) + cluster_timeout;
+}
 
-// This is the state of a reservation as Redis reports it.
+// This is the state of a reservation as the back end reports it.
 struct ReservationState {
   // This is empty if there is no reservation, or if its value was not sealed with the cluster's key.
   std::string holder;
@@ -20,8 +23,8 @@ struct ReservationState {
 };
 
 // Decides how long to wait for another node's reservation. A reservation counts only while it is correctly
-// sealed and keeps changing, so Redis cannot make a request wait for a compile that no node is running. The
-// Cluster owns one for each awaited reservation, and uses it on the event loop.
+// sealed and keeps changing, so the back end cannot make a request wait for a compile that no node is
+// running. The Cluster owns one for each awaited reservation, and uses it on the event loop.
 class ReservationWait {
  public:
   enum class Verdict {
@@ -35,13 +38,14 @@ class ReservationWait {
     give_up,
   };
 
-  explicit ReservationWait(TimePoint start) : start_(start), last_change_(start) {}
+  ReservationWait(TimePoint start, Duration life) : life_(life), start_(start), last_change_(start) {}
 
   Verdict look(ReservationState state, TimePoint now, Duration compile_timeout);
   TimePoint next_look() const { return next_look_; }
   const std::string& holder() const { return seen_.holder; }
 
  private:
+  Duration life_;
   TimePoint start_;
   TimePoint last_change_;
   TimePoint next_look_;

@@ -71,10 +71,10 @@ std::shared_ptr<const CompileOutput> share_output(CompileOutput output) {
   return share_large(std::move(output), bytes);
 }
 
-std::string encode_entry(const Entry& entry, std::string (*encode)(const CompileOutput&)) {
+std::string encode_entry(const Entry& entry) {
   RecordWriter writer;
   writer(entry.key, entry.info, entry.probes.packed(), entry.provenance);
-  return writer.take() + encode(*entry.output);
+  return writer.take() + encode_output(*entry.output);
 }
 
 std::optional<Entry> decode_entry(std::string_view bytes) {

@@ -125,7 +125,7 @@ std::shared_ptr<const CompileOutput> share_output(CompileOutput output);
 
 // An encoded entry is its key, info, probes and provenance as a record, followed by its output in either of
 // the output's two forms.
-std::string encode_entry(const Entry& entry, std::string (*encode)(const CompileOutput&) = encode_output);
+std::string encode_entry(const Entry& entry);
 std::optional<Entry> decode_entry(std::string_view bytes);
 
 // Records that the compiles of a request by `owner` have probed `list`, and for how many entries.

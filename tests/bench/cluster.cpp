@@ -31,7 +31,7 @@ void empty_node_with_a_warm_cluster(benchmark::State& state) {
 void hit_with_redis_frozen(benchmark::State& state) {
   TestBed beds[2];
   RedisServer redis(beds[0]);
-  beds[0].start_daemon(cluster_flags(beds[0], redis));
+  beds[0].start_daemon(cluster_flags(beds[0], redis) + Strings{"--cluster-timeout", "500ms"});
   beds[1].start_daemon();
   const Request request = request_for_file(sample("saxpy.cu"));
   const Turn hit = hits_on(beds[0], {request});

@@ -79,7 +79,7 @@ uint64_t RedisServer::figure(const std::string& label) const {
   return at == std::string::npos ? 0 : std::stoull(info.substr(at + 1 + label.size()));
 }
 
-RedisCluster::RedisCluster(const Scratch& scratch, const std::vector<RedisPlace>& places)
+ShardedRedis::ShardedRedis(const Scratch& scratch, const std::vector<RedisPlace>& places)
     : scratch_(scratch) {
   constexpr size_t slots = 16384;
   for (size_t index = 0; index < places.size(); ++index) {
@@ -96,7 +96,7 @@ RedisCluster::RedisCluster(const Scratch& scratch, const std::vector<RedisPlace>
   }
 }
 
-RedisServer& RedisCluster::add_server(const RedisPlace& place) {
+RedisServer& ShardedRedis::add_server(const RedisPlace& place) {
   const std::string bus_port = std::to_string(free_port());
   bus_ports_.push_back(bus_port);
   const Strings flags{"--cluster-enabled",          "yes", "--cluster-port", bus_port,
@@ -105,14 +105,14 @@ RedisServer& RedisCluster::add_server(const RedisPlace& place) {
 }
 
 // The servers would also learn of each other by gossip, but that can take many seconds.
-void RedisCluster::introduce(const RedisServer& server) const {
+void ShardedRedis::introduce(const RedisServer& server) const {
   for (size_t index = 0; &servers_[index] != &server; ++index) {
     const RedisPlace& place = servers_[index].place();
     server.command({"cluster", "meet", place.host, place.port, bus_ports_[index]});
   }
 }
 
-RedisServer& RedisCluster::add_replica_of(const RedisServer& primary) {
+RedisServer& ShardedRedis::add_replica_of(const RedisServer& primary) {
   RedisServer& replica = add_server({});
   introduce(replica);
   const std::string id = primary.command({"cluster", "myid"});
@@ -130,14 +130,16 @@ RedisServer& RedisCluster::add_replica_of(const RedisServer& primary) {
   return replica;
 }
 
-uint64_t RedisCluster::figure(const std::string& label) const {
+uint64_t ShardedRedis::figure(const std::string& label) const {
   uint64_t sum = 0;
   for (const RedisServer& server : servers_) sum += server.figure(label);
   return sum;
 }
 
 Strings cluster_flags(const Scratch& scratch, const RedisServer& server) {
-  return {"--cluster", server.url(), "--cluster-key", scratch.write("cluster.key", std::string(32, 'k'))};
+  return {"--cluster",         server.url(),
+          "--cluster-key",     scratch.write("cluster.key", std::string(32, 'k')),
+          "--cluster-timeout", "30s"};
 }
 
 }  // namespace kcache::testing

@@ -65,10 +65,10 @@ class RedisServer {
 };
 
 // A real Redis Cluster, whose primaries start with equal shares of the slots, in their order.
-class RedisCluster {
+class ShardedRedis {
  public:
   // There is one primary for each place. It returns when all of them serve.
-  RedisCluster(const Scratch& scratch, const std::vector<RedisPlace>& places);
+  ShardedRedis(const Scratch& scratch, const std::vector<RedisPlace>& places);
 
   RedisServer& operator[](size_t index) { return servers_[index]; }
   // It returns when the replica has its primary's data, and all servers know of it.
@@ -85,7 +85,8 @@ class RedisCluster {
   Strings bus_ports_;
 };
 
-// The flags for a daemon that uses the server, with a key that is the same for all.
+// The flags for a daemon that uses the server, with a key that is the same for all. Its timeout is one that
+// a busy machine does not reach.
 Strings cluster_flags(const Scratch& scratch, const RedisServer& server);
 
 }  // namespace kcache::testing

@@ -163,13 +163,11 @@ int run_status(bool json) {
 int run_stats(bool zero, bool json) {
   auto request = scoped_request<v1::StatsRequest>();
   request.set_zero(zero);
-  const auto stats = AdminClient::ask<v1::StatsResponse>("Stats", request);
+  auto admin = zero ? AdminClient::connect_to_change() : AdminClient::connect();
+  if (!admin) return fail(admin.error(), json);
+  const auto stats = admin->call<v1::StatsResponse>("Stats", request, AdminClient::long_call_limit);
   if (!stats) return fail(stats.error(), json);
   const uint64_t since = stats->since_unix_seconds();
-  if (zero && since == 0)
-    return fail({ErrorCode::unsupported,
-                 "this daemon is too old for --zero. Its counters start at zero when it restarts"},
-                json);
   Json report = Json::object();
   std::vector<std::vector<std::string>> rows;
   for (const auto& counter : stats->counters()) {

@@ -58,7 +58,7 @@ class Doctor {
     check_folder(admin->socket());
     const std::string admin_socket = find_admin_endpoints().front().socket;
     if (admin_socket != find_endpoints().front().socket) check_folder(admin_socket);
-    check_compile(admin->socket(), *status);
+    if (check_not_older(*status)) check_compile(admin->socket(), *status);
     check_denied_calls(*status);
     check_snapshots(*status);
     check_store(*status);
@@ -147,10 +147,8 @@ class Doctor {
                           " can replace it");
   }
 
-  // A daemon of the first release ignores `is_check`. The source mentions __TIME__ so that such a daemon does
-  // not store the result either.
   void check_compile(const std::string& socket, const v1::StatusResponse& status) {
-    Request request = compile_request("doctor.cu", "// __TIME__\n__global__ void doctor() {}\n");
+    Request request = compile_request("doctor.cu", "__global__ void doctor() {}\n");
     request.arch = default_arch;
     request.is_check = true;
     request.driver = driver_version();

@@ -54,7 +54,7 @@ Result<v1::ExportResponse> export_to(int file, const std::string& name, const st
 }
 
 Result<v1::ImportResponse> import_from(int file, const std::string& name) {
-  auto admin = AdminClient::connect();
+  auto admin = AdminClient::connect_to_change();
   if (!admin) return admin.error();
   Progress progress("sending");
   auto request = scoped_request<v1::ImportRequest>();
@@ -96,16 +96,14 @@ Result<> add_toolkit_filter(const std::string& toolkit, const v1::StatusResponse
 }
 
 Result<v1::PurgeResponse> ask_to_purge(v1::PurgeRequest request, const std::string& toolkit) {
-  // An earlier daemon would ignore these filters, and so remove too much.
-  if (!request.tool().empty() || !request.name().empty() || !request.users().empty() || !toolkit.empty()) {
-    const auto status = AdminClient::ask<v1::StatusResponse>("Status", v1::StatusRequest());
+  auto admin = AdminClient::connect_to_change();
+  if (!admin) return admin.error();
+  if (!toolkit.empty()) {
+    const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
     if (!status) return status.error();
-    if (!status->knows_purge_filters())
-      return Error{ErrorCode::unsupported,
-                   "this daemon is too old for --tool, --name, --user and --toolkit. Nothing was removed"};
     if (const auto added = add_toolkit_filter(toolkit, *status, request); !added) return added.error();
   }
-  return AdminClient::ask<v1::PurgeResponse>("Purge", request);
+  return admin->call<v1::PurgeResponse>("Purge", request, AdminClient::long_call_limit);
 }
 
 }  // namespace
@@ -154,7 +152,7 @@ int run_purge(const PurgeArguments& arguments, bool json) {
 }
 
 int run_verify(bool json) {
-  auto admin = AdminClient::connect();
+  auto admin = AdminClient::connect_to_change();
   if (!admin) return fail(admin.error(), json);
   uint64_t entries = 0;
   Json damaged = Json::array();

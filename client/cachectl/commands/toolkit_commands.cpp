@@ -49,7 +49,7 @@ int run_toolkit_list(bool json) {
 }
 
 int run_toolkit_add(const std::string& directory, bool json) {
-  const auto admin = AdminClient::connect();
+  const auto admin = AdminClient::connect_to_change();
   if (!admin) return fail(admin.error(), json);
   CacheClient client({{{Endpoint::Kind::named, admin->socket()}}, false});
   Json added = Json::array();
@@ -77,7 +77,9 @@ int run_toolkit_add(const std::string& directory, bool json) {
 }
 
 int run_toolkit_remove(const std::string& which, bool json) {
-  const auto status = AdminClient::ask<v1::StatusResponse>("Status", v1::StatusRequest());
+  auto admin = AdminClient::connect_to_change();
+  if (!admin) return fail(admin.error(), json);
+  const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
   if (!status) return fail(status.error(), json);
   const auto chosen = select_toolkits(*status, which);
   if (!chosen) return fail(chosen.error(), json);
@@ -85,7 +87,8 @@ int run_toolkit_remove(const std::string& which, bool json) {
   for (const auto& toolkit : *chosen) {
     v1::RemoveToolkitRequest request;
     request.set_digest(toolkit.digest());
-    const auto done = AdminClient::ask<v1::RemoveToolkitResponse>("RemoveToolkit", request);
+    const auto done =
+        admin->call<v1::RemoveToolkitResponse>("RemoveToolkit", request, AdminClient::long_call_limit);
     if (!done) return fail(done.error(), json);
     removed.push_back(to_hex(toolkit.digest()));
     if (!json)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
@@ -19,6 +20,16 @@ Message scoped_request() {
   return request;
 }
 
+// An older daemon ignores the fields that it does not know, and so might remove or store more than was asked.
+inline Result<> check_not_older(const v1::StatusResponse& status) {
+  if (strverscmp(status.version().c_str(), KCACHE_VERSION) >= 0) return {};
+  return Error{
+      ErrorCode::unsupported,
+      "the running kcached " + status.version() +
+          " is older than cachectl " KCACHE_VERSION
+          ", which changes nothing in it. Restart the daemon. For a personal one, run \"cachectl stop\""};
+}
+
 // Makes the calls of admin.proto over one connection to a daemon. The command that connects owns it. It is
 // not thread-safe: each call blocks, and only one thread may use it at a time.
 class AdminClient {
@@ -26,6 +37,9 @@ class AdminClient {
   // Connects to the first endpoint that accepts a connection, and fails if that daemon does not answer a
   // ping.
   static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints = find_admin_endpoints());
+
+  // A command that changes anything in the daemon connects with this, which refuses an older daemon.
+  static Result<AdminClient> connect_to_change();
 
   // A call that goes through the whole store may take this long.
   static constexpr std::chrono::minutes long_call_limit{30};
@@ -76,6 +90,15 @@ inline Result<AdminClient> AdminClient::connect(const std::vector<Endpoint>& end
     return client;
   }
   return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
+}
+
+inline Result<AdminClient> AdminClient::connect_to_change() {
+  auto admin = connect();
+  if (!admin) return admin;
+  const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
+  if (!status) return status.error();
+  if (const auto current = check_not_older(*status); !current) return current.error();
+  return admin;
 }
 
 inline uint64_t AdminClient::counter(std::string_view name) {

@@ -81,11 +81,8 @@ std::string store_of_this_release(const std::string& store) {
 }
 
 // The spare store lies beside the personal socket, on this machine, so its name does not depend on the host
-// name. Earlier releases named it after the socket, and such a store is still used.
+// name.
 std::string spare_store(const std::string& host_store, const fs::path& socket) {
-  std::error_code error;
-  const fs::path earlier = fs::path(socket).replace_extension("store");
-  if (fs::exists(earlier.string() + store_format_file, error)) return earlier;
   constexpr size_t name_digits = 16;
   const Digest digest = Hasher().field("stores", fs::path(host_store).parent_path().string()).finish();
   return socket.parent_path() / (digest.hex().substr(0, name_digits) + ".store");

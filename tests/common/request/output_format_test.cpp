@@ -33,17 +33,14 @@ TEST(StoredOutputs, AreRefusedIfTheyEndInsideAField) {
   EXPECT_FALSE(decode_output(whole.substr(0, whole.size() - 1)));
 }
 
-TEST(StoredOutputs, GoToTheClusterAsTheFirstReleaseReadsThemWhereThatLosesNothing) {
+TEST(StoredOutputs, AreReadInTheFormOfTheFirstRelease) {
   CompileOutput output = every_field();
-  EXPECT_EQ(members_of(decode_output(encode_output_for_cluster(output)).value()), members_of(output));
   output.tileir.clear();
   RecordWriter first_release;
   first_release(output.status, output.log, output.lowered_names, output.cubin, output.ptx, output.ltoir,
                 output.optixir, output.info_log, output.failed_step, output.toolkit_version,
                 output.compile_ms);
-  const std::string by_position = first_release.take();
-  EXPECT_EQ(encode_output_for_cluster(output), by_position);
-  EXPECT_EQ(members_of(decode_output(by_position).value()), members_of(output));
+  EXPECT_EQ(members_of(decode_output(first_release.take()).value()), members_of(output));
 }
 
 }  // namespace

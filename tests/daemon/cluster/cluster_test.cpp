@@ -11,7 +11,7 @@
 namespace kcache::testing {
 namespace {
 
-// The parameter is whether Redis is a cluster of three. This bed is the first node.
+// The parameter is whether Redis is sharded over three servers. This bed is the first node.
 class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
  protected:
   void SetUp() override {
@@ -30,8 +30,11 @@ class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
 
   Strings flags() const {
     return cluster_flags(*this, servers_.front()) +
-           Strings{"--cluster-password", write("password", password_ + "\n"), "--cluster-timeout", "1s"};
+           Strings{"--cluster-password", write("password", password_ + "\n")};
   }
+
+  // This is only for a node that has to give up on Redis, or on a reservation. Any call of it may fail.
+  const Strings impatient_{"--cluster-timeout", "500ms"};
 
   TestBed& new_node(const Strings& more = {}) {
     nodes_.emplace_back().start_daemon(flags() + more);
@@ -58,6 +61,21 @@ class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
     expect_served(request, Served::compiled);
     wait_for_figure("cluster_published", published + 1);
     wait_until("the reservation is dropped", [&] { return names("*:lease:*").empty(); });
+  }
+
+  // Compiles new kernels until one is published, as an impatient node may lose some.
+  void expect_to_publish_again(int& value) const {
+    const uint64_t published = figure("cluster_published");
+    wait_until("an entry is published", [&] {
+      if (is_up()) expect_served(numbered(++value), Served::compiled);
+      return figure("cluster_published") > published;
+    });
+  }
+
+  // Brings the end of a reservation near, without keeping its node from renewing it.
+  void hasten(const std::string& reservation, int milliseconds) const {
+    if (std::stoi(command({"pttl", reservation})) > milliseconds)
+      command({"pexpire", reservation, std::to_string(milliseconds)});
   }
 
   void expect_on(const TestBed& node, const Request& request, Served served) const {
@@ -110,16 +128,24 @@ TEST_P(Cluster, CompilesOnceForEightNodesAndOutlivesTheReservationsHolder) {
   for (int index = 1; index < 8; ++index) new_node();
   for (const bool holder_dies : {false, true}) {
     write("include/value.h", define_value(holder_dies ? 2 : 3));
+    wait_until("nothing is reserved", [&] { return names("*:lease:*").empty(); });
     SteppedRequest holder(socket(), including_);
     holder.run_until_fetch("value.h");
-    on_each_server({"config", "resetstat"});
+    const std::string reservation = names("*:lease:*").at(0);
     std::vector<std::future<Compiled>> others;
     for (const TestBed& node : nodes_)
       others.push_back(std::async(std::launch::async, [&] { return node.compile(including_); }));
-    // Past the reservation's first life, so it has been renewed.
-    EXPECT_EQ(others.back().wait_for(std::chrono::milliseconds(holder_dies ? 500 : 3500)),
-              std::future_status::timeout);
-    holder_dies ? void(stop_daemon(SIGKILL)) : void(must(holder.finish()));
+    for (int renewals = 0; renewals < 2; ++renewals) {
+      const std::string value = command({"get", reservation});
+      wait_until("the reservation is renewed", [&] { return command({"get", reservation}) != value; });
+    }
+    EXPECT_EQ(others.back().wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+    if (holder_dies) {
+      stop_daemon(SIGKILL);
+      hasten(reservation, 1);
+    } else {
+      must(holder.finish());
+    }
     for (auto& other : others) EXPECT_TRUE(other.get().output.cubin == direct(including_).cubin);
     uint64_t compiles = 0;
     for (const TestBed& node : nodes_) compiles += node.figure("compiles");
@@ -144,22 +170,27 @@ TEST_P(Cluster, IsNotKeptWaitingByAnotherNodesSuspendedProgram) {
   SteppedRequest suspended(socket(), including_);
   suspended.run_until_fetch("value.h");
   ASSERT_EQ(names("*:lease:*").size(), 1U);
-  wait_until("the reservation has ended", [&] { return names("*:lease:*").empty(); });
+  const std::string reservation = names("*:lease:*").front();
+  wait_until("the reservation has ended", [&] {
+    hasten(reservation, 1500);
+    return names("*:lease:*").empty();
+  });
   expect_on(new_node(), including_, Served::compiled);
 }
 
 TEST_P(Cluster, ThatAnswersPingsButTakesNoWritesIsLeftAloneUntilItDoes) {
+  restart_daemon(flags() + impatient_);
   const RedisServer& slow = servers_.back();
   slow.command({"client", "pause", "600000", "write"});
   int value = 0;
-  while (is_up()) expect_served(numbered(++value), Served::compiled);
-  const auto clients = [&] { return slow.command({"info", "clients"}); };
-  wait_until("the write that failed has gone", [&] { return contains(clients(), "blocked_clients:0"); });
-  wait_until("a probe is held", [&] { return contains(clients(), "blocked_clients:1") || is_up(); });
+  wait_until("the write of a probe is held", [&] {
+    if (is_up()) expect_served(numbered(++value), Served::compiled);
+    return ::testing::Value(slow.command({"client", "list"}),
+                            ::testing::ContainsRegex("flags=b[^\n]*cmd=hdel"));
+  });
   EXPECT_FALSE(is_up());
   slow.command({"client", "unpause"});
-  wait_until("the cluster is back", [&] { return is_up(); });
-  publish(numbered(++value));
+  expect_to_publish_again(value);
 }
 
 TEST_P(Cluster, IsOnlyReadByAReadOnlyNodeAndNotAtAllUnderAnotherKey) {
@@ -217,7 +248,7 @@ TEST_P(Cluster, IsNotKeptWaitingByAForgedReservation) {
   const std::string reservation = names("*:lease:*").at(0);
   stop_daemon(SIGKILL);
   command({"persist", reservation});
-  expect_on(new_node(), including_, Served::compiled);
+  expect_on(new_node(impatient_), including_, Served::compiled);
   on_each_server({"flushall"});
   command({"set", reservation, "forged"});
   expect_on(new_node(), including_, Served::compiled);
@@ -227,13 +258,16 @@ TEST_P(Cluster, ThatIsFrozenDeadFlushedOrFullCostsNoRequestAndIsUsedAgain) {
   publish(numbered(0));
   int value = 0;
   for (const int signal : {SIGSTOP, SIGKILL}) {
+    restart_daemon(flags() + (signal == SIGSTOP ? impatient_ : Strings()));
     for (RedisServer& server : servers_) server.process().signal(signal);
     expect_served(numbered(0), Served::hit);
     expect_served(numbered(++value), Served::compiled);
     EXPECT_FALSE(is_up());
     const uint64_t errors = figure("cluster_errors");
+    const uint64_t skipped = figure("cluster_skipped");
     expect_served(numbered(++value), Served::compiled);
     EXPECT_EQ(figure("cluster_errors"), errors);
+    wait_until("the lost entry is counted", [&] { return figure("cluster_skipped") > skipped; });
     EXPECT_EQ(cachectl({"doctor"}).status, 1);
 
     for (RedisServer& server : servers_)
@@ -241,7 +275,7 @@ TEST_P(Cluster, ThatIsFrozenDeadFlushedOrFullCostsNoRequestAndIsUsedAgain) {
     for (const RedisServer& server : servers_)
       wait_until("Redis is ready", [&] { return !contains(server.command({"get", "x"}), "CLUSTERDOWN"); });
     wait_until("the cluster is back", [&] { return is_up(); });
-    publish(numbered(++value));
+    signal == SIGSTOP ? expect_to_publish_again(value) : publish(numbered(++value));
   }
   on_each_server({"flushall"});
   expect_on(new_node(), numbered(value), Served::compiled);
@@ -267,6 +301,16 @@ TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
                                                 flags))["removed_from_cluster"],
               3);
   EXPECT_THAT(names("*"), ::testing::IsEmpty());
+}
+
+TEST(ClusterUrl, WithASchemeOfNoBackEndIsRefusedAndNotRepeated) {
+  const TestBed node;
+  const Finished checked =
+      run(node.daemon_launch({"--check", "--cluster", "http://:sesame@127.0.0.1", "--cluster-key",
+                              node.write("key", std::string(32, 'k'))}));
+  EXPECT_EQ(checked.status, 1);
+  EXPECT_THAT(checked.err, HasSubstr("must start with one of these: redis:// rediss://"));
+  EXPECT_THAT(checked.err, Not(HasSubstr("sesame")));
 }
 
 // cachectl refuses this combination, but another client may send it.

@@ -17,8 +17,7 @@ class ClusterTakeover : public BedTest {
   }
 
   Strings flags() const {
-    return cluster_flags(*this, server_) +
-           Strings{"--cluster-timeout", "30s", "--workers", "1", "--stall-timeout", "1h"};
+    return cluster_flags(*this, server_) + Strings{"--workers", "1", "--stall-timeout", "1h"};
   }
 
   TestBed& new_node(const Strings& more = {}) {

@@ -111,7 +111,7 @@ TEST_F(Scopes, HoldThroughABundle) {
 
 TEST_F(Scopes, HoldThroughTheClusterWhichNeverHasAUsersOwn) {
   const RedisServer redis(*this);
-  const Strings flags = per_user_ + cluster_flags(*this, redis) + Strings{"--cluster-timeout", "5s"};
+  const Strings flags = per_user_ + cluster_flags(*this, redis);
   restart_daemon(flags);
   supply_for_team_and_alice();
   wait_for_figure("cluster_published", 1);
@@ -123,7 +123,7 @@ TEST_F(Scopes, HoldThroughTheClusterWhichNeverHasAUsersOwn) {
 
 TEST_F(Scopes, NeverServeACompileWhateverKeyIsSuppliedAndHoweverItTravels) {
   const RedisServer redis(*this);
-  const Strings flags = cluster_flags(*this, redis) + Strings{"--cluster-timeout", "5s"};
+  const Strings flags = cluster_flags(*this, redis);
   restart_daemon(flags);
   TestBed scout;
   scout.start_daemon();

@@ -60,7 +60,7 @@ TEST_F(Service, NamesTheFileTheLineAndWhatIsAllowed) {
       {"adopt = \"everyone\"\n", ":1: adopt: \"everyone\" is neither administrators nor anyone"},
       {"max_size = 10\n", ":1: max_size: \"10\" would be bytes"},
       {"metrics = \"9464\"\n", ":1: metrics: must be like 127.0.0.1:9464"},
-      {"cluster = \"http://redis\"\n", ":1: cluster: must be like redis://"},
+      {"cluster = \"redis.test\"\n", ":1: cluster: must be like redis://"},
       {"workers = [2]\n", ":1: workers takes one value"},
       {"max_size = 10G\n", "goes in straight double quotes"}};
   for (const auto& [text, message] : cases) {

@@ -29,7 +29,11 @@ class Migrations : public ::testing::Test {
       EntryInfo info;
       info.probe_list = probe_list_key({});
       must(store_->put({key(number), info, {}, {}, output}, 0));
-      const std::string by_position = encode_output_for_cluster(*output);
+      RecordWriter writer;
+      writer(output->status, output->log, output->lowered_names, output->cubin, output->ptx, output->ltoir,
+             output->optixir, output->info_log, output->failed_step, output->toolkit_version,
+             output->compile_ms);
+      const std::string by_position = writer.take();
       const Digest checksum = Hasher().field("key", key(number)).field("output", by_position).finish();
       Batch batch;
       batch.put(Table::outputs, std::string(key(number).view()), std::string(checksum.view()) + by_position);

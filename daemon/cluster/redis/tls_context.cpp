@@ -1,4 +1,4 @@
-#include "daemon/cluster/tls_context.hpp"
+#include "daemon/cluster/redis/tls_context.hpp"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>

@@ -1,4 +1,4 @@
-#include "daemon/cluster/slot_map.hpp"
+#include "daemon/cluster/redis/slot_map.hpp"
 
 #include <algorithm>
 #include <charconv>

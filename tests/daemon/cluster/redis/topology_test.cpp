@@ -22,7 +22,7 @@ class ClusterUnderLoad : public BedTest {
 
   void TearDown() override { stop_load(); }
 
-  Strings flags() { return cluster_flags(*this, cluster_[0]) + Strings{"--cluster-timeout", "30s"}; }
+  Strings flags() { return cluster_flags(*this, shards_[0]); }
 
   void compile_next() {
     const Request request = numbered(static_cast<int>(cubins_.size()));
@@ -66,7 +66,7 @@ class ClusterUnderLoad : public BedTest {
     }
   }
 
-  RedisCluster cluster_{*this, {{}, {}, {}}};
+  ShardedRedis shards_{*this, {{}, {}, {}}};
   TestBed reader_;
   // These are what plain NVRTC gives for each kernel so far. Only the compiling thread uses them during the
   // load.
@@ -77,16 +77,16 @@ class ClusterUnderLoad : public BedTest {
 
 TEST_F(ClusterUnderLoad, IsReshardedWithoutOneErrorOrMiss) {
   start_load();
-  const uint64_t moved_before = cluster_.figure("errorstat_MOVED:count=");
-  const uint64_t reads_before = cluster_.figure("cmdstat_cluster|slots:calls=");
-  cluster_[0].command({"--cluster", "reshard", cluster_[0].node(), "--cluster-yes", "--cluster-slots", "2000",
-                       "--cluster-from", cluster_[0].command({"cluster", "myid"}), "--cluster-to",
-                       cluster_[1].command({"cluster", "myid"})});
-  ASSERT_THAT(cluster_[0].command({"cluster", "nodes"}), HasSubstr(" connected 2000-5460"));
+  const uint64_t moved_before = shards_.figure("errorstat_MOVED:count=");
+  const uint64_t reads_before = shards_.figure("cmdstat_cluster|slots:calls=");
+  shards_[0].command({"--cluster", "reshard", shards_[0].node(), "--cluster-yes", "--cluster-slots", "2000",
+                      "--cluster-from", shards_[0].command({"cluster", "myid"}), "--cluster-to",
+                      shards_[1].command({"cluster", "myid"})});
+  ASSERT_THAT(shards_[0].command({"cluster", "nodes"}), HasSubstr(" connected 2000-5460"));
   wait_for_sharing();
   stop_load();
-  EXPECT_GT(cluster_.figure("errorstat_MOVED:count="), moved_before);
-  EXPECT_GT(cluster_.figure("cmdstat_cluster|slots:calls="), reads_before);
+  EXPECT_GT(shards_.figure("errorstat_MOVED:count="), moved_before);
+  EXPECT_GT(shards_.figure("cmdstat_cluster|slots:calls="), reads_before);
 
   wait_for_figure("cluster_published", cubins_.size());
   expect_hits_on_reader(cubins_.size());
@@ -96,11 +96,11 @@ TEST_F(ClusterUnderLoad, IsReshardedWithoutOneErrorOrMiss) {
 
 // The primary that dies is the one that the nodes are configured with.
 TEST_F(ClusterUnderLoad, FailsOverWithoutAFailedRequestOrALostEntry) {
-  RedisServer& replica = cluster_.add_replica_of(cluster_[0]);
+  RedisServer& replica = shards_.add_replica_of(shards_[0]);
   start_load();
-  cluster_[0].stop();
+  shards_[0].stop();
   const auto set_patience = [&](const char* milliseconds) {
-    for (const RedisServer* server : {&cluster_[1], &cluster_[2], &replica})
+    for (const RedisServer* server : {&shards_[1], &shards_[2], &replica})
       server->command({"config", "set", "cluster-node-timeout", milliseconds});
   };
   set_patience("1000");
@@ -118,7 +118,7 @@ TEST_F(ClusterUnderLoad, FailsOverWithoutAFailedRequestOrALostEntry) {
 TEST(ClusterConnections, OfANodeWithoutMissesAreClosedAndOpenedAgainForTheNextOne) {
   TestBed node;
   const RedisServer server(node);
-  node.start_daemon(cluster_flags(node, server) + Strings{"--cluster-timeout", "30s"});
+  node.start_daemon(cluster_flags(node, server));
   node.compile(numbered(1));
   wait_until("only redis-cli is connected", [&] { return server.figure("connected_clients:") == 1; });
   node.compile(numbered(2));
@@ -128,14 +128,14 @@ TEST(ClusterConnections, OfANodeWithoutMissesAreClosedAndOpenedAgainForTheNextOn
 
 TEST(ClusterPurge, FailsAndNamesTheCommandIfTheServersCannotBeListed) {
   TestBed node;
-  RedisCluster cluster(node, {{}, {}, {}});
-  node.start_daemon(cluster_flags(node, cluster[0]) + Strings{"--cluster-timeout", "30s"});
-  ASSERT_EQ(cluster[0].command({"acl", "setuser", "default", "-cluster|slots"}), "OK");
+  ShardedRedis shards(node, {{}, {}, {}});
+  node.start_daemon(cluster_flags(node, shards[0]));
+  ASSERT_EQ(shards[0].command({"acl", "setuser", "default", "-cluster|slots"}), "OK");
   const Finished refused = node.cachectl({"purge", "--all", "--cluster"});
   EXPECT_EQ(refused.status, 1);
   EXPECT_THAT(refused.err, HasSubstr("refuses CLUSTER SLOTS"));
 
-  ASSERT_EQ(cluster[0].command({"acl", "setuser", "default", "+cluster|slots"}), "OK");
+  ASSERT_EQ(shards[0].command({"acl", "setuser", "default", "+cluster|slots"}), "OK");
   EXPECT_EQ(node.cachectl({"purge", "--all", "--cluster"}).status, 0);
 }
 
@@ -143,7 +143,7 @@ TEST(ClusterPurge, OfASingleServerNeedsNoRightToListServers) {
   TestBed node;
   const RedisServer server(node);
   ASSERT_EQ(server.command({"acl", "setuser", "default", "-cluster"}), "OK");
-  node.start_daemon(cluster_flags(node, server) + Strings{"--cluster-timeout", "30s"});
+  node.start_daemon(cluster_flags(node, server));
   node.compile(numbered(1));
   node.wait_for_figure("cluster_published", 1);
   EXPECT_THAT(node.cachectl({"purge", "--all", "--cluster"}).out, HasSubstr("and 1 from the cluster"));

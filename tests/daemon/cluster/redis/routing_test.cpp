@@ -2,14 +2,14 @@
 
 #include <future>
 
-#include "daemon/cluster/redis.hpp"
+#include "daemon/cluster/redis/redis.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/redis_server.hpp"
 
 namespace kcache::testing {
 namespace {
 
-class ClusterRouting : public ::testing::Test, public Scratch {
+class RedisRouting : public ::testing::Test, public Scratch {
  protected:
   Redis& connect(const std::string& url) {
     client_ = std::make_unique<Redis>(must(RedisAddress::parse(url)), std::chrono::seconds(30));
@@ -45,67 +45,89 @@ class ClusterRouting : public ::testing::Test, public Scratch {
   std::unique_ptr<Redis> client_;
 };
 
-TEST_F(ClusterRouting, LearnsAllSlotsFromOneMoveButReadsThemAtMostOnceASecond) {
-  RedisCluster cluster(*this, {{}, {}});
-  Redis& redis = connect(cluster[0].url());
+TEST_F(RedisRouting, LearnsAllSlotsFromOneMoveButReadsThemAtMostOnceASecond) {
+  ShardedRedis shards(*this, {{}, {}});
+  Redis& redis = connect(shards[0].url());
   const Strings keys = keys_of_first_primary(20);
   const Strings together(keys.begin(), keys.begin() + 10);
-  for (const std::string& key : together) move_empty_slot(key, cluster[0], cluster[1]);
+  for (const std::string& key : together) move_empty_slot(key, shards[0], shards[1]);
   for (const std::string& key : together) must(redis.call({"SET", key, "value"}));
-  EXPECT_EQ(cluster.figure("errorstat_MOVED:count="), 1U);
+  EXPECT_EQ(shards.figure("errorstat_MOVED:count="), 1U);
 
-  const uint64_t reads_before = cluster.figure("cmdstat_cluster|slots:calls=");
+  const uint64_t reads_before = shards.figure("cmdstat_cluster|slots:calls=");
   const TimePoint start = SteadyClock().now();
   for (const std::string& key : Strings(keys.begin() + 10, keys.end())) {
-    move_empty_slot(key, cluster[0], cluster[1]);
+    move_empty_slot(key, shards[0], shards[1]);
     for (int time = 0; time < 2; ++time) must(redis.call({"SET", key, "value"}));
   }
   const uint64_t intervals = (SteadyClock().now() - start) / shortest_refresh_interval;
-  EXPECT_LE(cluster.figure("cmdstat_cluster|slots:calls=") - reads_before, intervals + 1);
-  EXPECT_EQ(cluster.figure("errorstat_MOVED:count="), 11U);
-  EXPECT_EQ(cluster[1].command({"dbsize"}), "20");
+  EXPECT_LE(shards.figure("cmdstat_cluster|slots:calls=") - reads_before, intervals + 1);
+  EXPECT_EQ(shards.figure("errorstat_MOVED:count="), 11U);
+  EXPECT_EQ(shards[1].command({"dbsize"}), "20");
 }
 
-TEST_F(ClusterRouting, AsksAndTriesAgainWhileASlotIsHalfMoved) {
-  RedisCluster cluster(*this, {{}, {}});
-  Redis& redis = connect(cluster[0].url());
+TEST_F(RedisRouting, SendsEachServerItsShareOfABatchAtOnceAndMatchesTheReplies) {
+  ShardedRedis shards(*this, {{}, {}, {}});
+  Redis& redis = connect(shards[0].url());
+  Strings keys;
+  for (int number = 0; number < 300; ++number) keys.push_back("key" + std::to_string(number));
+  std::vector<Redis::Command> writes;
+  std::vector<Redis::Command> reads;
+  for (const std::string& key : keys) {
+    writes.push_back({"SET", key, key});
+    reads.push_back({"GET", key});
+  }
+  const uint64_t before = shards.figure("total_reads_processed:");
+  // The client knows of only one server at first, so most of the writes are redirected.
+  Strings replies(keys.size());
+  for (const auto& commands : {writes, reads}) {
+    redis.call_all(commands, [&](size_t index, const Result<RedisReply>& reply) {
+      replies[index] += reply ? reply->text.value_or("nil") : reply.error().message;
+    });
+  }
+  for (size_t index = 0; index < keys.size(); ++index) EXPECT_EQ(replies[index], "OK" + keys[index]);
+  EXPECT_LT(shards.figure("total_reads_processed:") - before, 60U);
+}
+
+TEST_F(RedisRouting, AsksAndTriesAgainWhileASlotIsHalfMoved) {
+  ShardedRedis shards(*this, {{}, {}});
+  Redis& redis = connect(shards[0].url());
   // The braces put the second key into the slot of the first.
   const std::string early = keys_of_first_primary(1).front();
   const std::string late = "{" + early + "}late";
-  cluster[0].command({"mset", early, "1", late, "2"});
-  begin_move(std::to_string(slot_of(early)), cluster[0], cluster[1]);
+  shards[0].command({"mset", early, "1", late, "2"});
+  begin_move(std::to_string(slot_of(early)), shards[0], shards[1]);
   const auto migrate = [&](const std::string& key) {
-    return cluster[0].command(
-        {"migrate", cluster[1].place().host, cluster[1].place().port, key, "0", "30000"});
+    return shards[0].command({"migrate", shards[1].place().host, shards[1].place().port, key, "0", "30000"});
   };
   ASSERT_EQ(migrate(early), "OK");
   for (int time = 0; time < 2; ++time) EXPECT_EQ(must(redis.call({"GET", early})).text, "1");
-  EXPECT_EQ(cluster[0].figure("errorstat_ASK:count="), 2U) << "the slot has not moved yet";
-  EXPECT_EQ(cluster.figure("errorstat_MOVED:count="), 0U);
+  EXPECT_EQ(shards[0].figure("errorstat_ASK:count="), 2U) << "the slot has not moved yet";
+  EXPECT_EQ(shards.figure("errorstat_MOVED:count="), 0U);
 
   auto both = std::async(std::launch::async, [&] { return redis.call({"EXISTS", early, late}); });
-  wait_until("the call is put off", [&] { return cluster[0].figure("errorstat_TRYAGAIN:count=") > 0; });
+  wait_until("the call is put off", [&] { return shards[0].figure("errorstat_TRYAGAIN:count=") > 0; });
   ASSERT_EQ(migrate(late), "OK");
   EXPECT_EQ(must(both.get()).text, "2");
 }
 
-TEST_F(ClusterRouting, FindsTheSuccessorOfADeadPrimaryWithinTheCall) {
-  RedisCluster cluster(*this, {{}, {}});
+TEST_F(RedisRouting, FindsTheSuccessorOfADeadPrimaryWithinTheCall) {
+  ShardedRedis shards(*this, {{}, {}});
   const std::string key = keys_of_first_primary(1).front();
-  cluster[0].command({"set", key, "kept"});
-  const RedisServer& replica = cluster.add_replica_of(cluster[0]);
-  Redis& redis = connect(cluster[0].url());
-  cluster[0].stop();
+  shards[0].command({"set", key, "kept"});
+  const RedisServer& replica = shards.add_replica_of(shards[0]);
+  Redis& redis = connect(shards[0].url());
+  shards[0].stop();
   ASSERT_EQ(replica.command({"cluster", "failover", "takeover"}), "OK");
   wait_until("the other primary knows", [&] {
-    return !contains(cluster[1].command({"get", key}), cluster[0].node());
+    return !contains(shards[1].command({"get", key}), shards[0].node());
   });
   wait_until("the successor serves", [&] { return replica.command({"get", key}) == "kept"; });
   EXPECT_EQ(must(redis.call({"GET", key})).text, "kept");
   EXPECT_TRUE(redis.probe()) << "the configured server is not needed any more";
 }
 
-TEST_F(ClusterRouting, TakesAClusterThatIsDownForUnreachable) {
+TEST_F(RedisRouting, TakesShardsThatAreDownForUnreachable) {
   const RedisServer without_slots(
       *this, {"--cluster-enabled", "yes", "--cluster-port", std::to_string(free_port())});
   const auto reply = connect(without_slots.url()).call({"GET", "key"});
@@ -115,7 +137,7 @@ TEST_F(ClusterRouting, TakesAClusterThatIsDownForUnreachable) {
 }
 
 // A managed Redis fails over like this: the old primary stays up as a replica, and the name moves on.
-TEST_F(ClusterRouting, LooksTheHostUpAgainWhenItsServerHasBecomeAReplica) {
+TEST_F(RedisRouting, LooksTheHostUpAgainWhenItsServerHasBecomeAReplica) {
   SKIP_UNLESS_MOUNTS();
   const RedisServer first(*this);
   const std::string port = first.place().port;
@@ -132,7 +154,7 @@ TEST_F(ClusterRouting, LooksTheHostUpAgainWhenItsServerHasBecomeAReplica) {
   EXPECT_EQ(second.command({"get", "key"}), "after");
 }
 
-TEST_F(ClusterRouting, ReconnectsOnceAndGoesOnReadingIfThereIsOnlyAReplica) {
+TEST_F(RedisRouting, ReconnectsOnceAndGoesOnReadingIfThereIsOnlyAReplica) {
   const RedisServer primary(*this, {"--repl-diskless-sync-delay", "0"});
   const RedisServer replica(*this, {"--replicaof", primary.place().host, primary.place().port});
   primary.command({"set", "key", "value"});
@@ -147,7 +169,7 @@ TEST_F(ClusterRouting, ReconnectsOnceAndGoesOnReadingIfThereIsOnlyAReplica) {
   EXPECT_EQ(must(redis.call({"GET", "key"})).text, "value");
 }
 
-TEST_F(ClusterRouting, KeepsOnlyTheConnectionsThatItStillUses) {
+TEST_F(RedisRouting, KeepsOnlyTheConnectionsThatItStillUses) {
   const RedisServer server(*this);
   Redis& redis = connect(server.url());
   // redis-cli has a connection too.
@@ -170,7 +192,7 @@ TEST_F(ClusterRouting, KeepsOnlyTheConnectionsThatItStillUses) {
   wait_for_connections(0);
 }
 
-TEST_F(ClusterRouting, DoesNotBlameThePasswordWhenTheServerIsFull) {
+TEST_F(RedisRouting, DoesNotBlameThePasswordWhenTheServerIsFull) {
   const RedisServer server(*this, {}, "secret");
   RedisAddress address = must(RedisAddress::parse(server.url()));
   address.password = "secret";
@@ -181,7 +203,7 @@ TEST_F(ClusterRouting, DoesNotBlameThePasswordWhenTheServerIsFull) {
   EXPECT_THAT(probed.error().message, HasSubstr("maxclients"));
 }
 
-TEST(ClusterSlots, AreReadInEachFormThatRedisUsesAndNonsenseIsSkipped) {
+TEST(RedisSlots, AreReadInEachFormThatRedisUsesAndNonsenseIsSkipped) {
   const auto range = [](const char* first, const char* last, std::optional<std::string> host,
                         const char* port) {
     const RedisReply primary{{}, {{std::move(host), {}}, {port, {}}}};

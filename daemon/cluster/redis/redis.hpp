@@ -1,7 +1,9 @@
 #pragma once
 
-#include "daemon/cluster/connection_pool.hpp"
-#include "daemon/cluster/slot_map.hpp"
+#include <functional>
+
+#include "daemon/cluster/redis/connection_pool.hpp"
+#include "daemon/cluster/redis/slot_map.hpp"
 
 namespace kcache::core {
 
@@ -9,7 +11,7 @@ namespace kcache::core {
 inline constexpr std::chrono::seconds shortest_refresh_interval{1};
 
 // A client for one Redis server, or for a Redis Cluster. It finds the server that has a key, also after a
-// resharding or a failover. The SealedStore owns it, and it is thread-safe. A call waits for Redis no longer
+// resharding or a failover. The RedisStore owns it, and it is thread-safe. A call waits for Redis no longer
 // than the timeout, plus a second for each 8 MB. It may also wait that long for another thread's refresh.
 //
 // An error is `unreachable` if no server could serve the command, and `io` if one refused it.
@@ -20,12 +22,16 @@ inline constexpr std::chrono::seconds shortest_refresh_interval{1};
 class Redis {
  public:
   using Command = RedisCommand;
+  using Take = std::function<void(size_t index, Result<RedisReply>)>;
 
   Redis(RedisAddress address, std::chrono::milliseconds timeout)
       : address_(std::move(address)), timeout_(timeout), seed_(address_.node) {}
 
   // Sends the command to the node that has its key, which must be the command's second word.
   Result<RedisReply> call(const Command& command);
+  // Does so for many commands, in one round trip for each node. `take` gets each reply as it arrives, and is
+  // not called again after an error that is `unreachable`.
+  void call_all(const std::vector<Command>& commands, const Take& take);
   // Sends the command to this node, and follows no redirection.
   Result<RedisReply> call_at(const RedisNode& node, const Command& command);
 
@@ -39,12 +45,17 @@ class Redis {
   void close_idle_connections(TimePoint now) { pool_.close_idle(now); }
 
  private:
-  // The error may repeat the password, so it must go through without_password() before it leaves this class.
-  Result<RedisReply> send(const RedisNode& node, const Command& command, TimePoint deadline,
+  // The errors of these two may repeat the password, so they must go through without_password() before they
+  // leave this class.
+  Result<RedisReply> send(const RedisNode& node, const Command& command, TimePoint& deadline,
                           bool sends_asking = false);
+  void send_all(const RedisNode& node, const std::vector<Command>& commands, TimePoint& deadline,
+                const Take& take);
+  Result<RedisReply> retry(const Command& command, RedisNode node, Result<RedisReply> reply,
+                           TimePoint deadline);
   Error without_password(const Error& error) const;
 
-  RedisNode node_for(uint16_t slot) const;
+  RedisNode node_for(const Command& command) const;
   void note_move(uint16_t slot, const RedisNode& from, const RedisNode& to, TimePoint deadline);
   void note_failure(const RedisNode& node, TimePoint deadline);
   bool start_refresh() KCACHE_REQUIRES(refresh_mutex_);
@@ -66,8 +77,8 @@ class Redis {
   // The seed is the node that was last found to answer. It gets the keys whose node is not known.
   RedisNode seed_ KCACHE_GUARDED_BY(mutex_);
   SlotMap slots_ KCACHE_GUARDED_BY(mutex_);
-  // Until this is true, the seed gets every key. A cluster with one primary never redirects, so it can be
-  // used through a proxy even if the address that it announces cannot be reached.
+  // Until this is true, the seed gets every key. A Redis Cluster with one primary never redirects, so it can
+  // be used through a proxy even if the address that it announces cannot be reached.
   bool was_redirected_ KCACHE_GUARDED_BY(mutex_) = false;
   // This is the endpoint that last failed, or said that it is a replica. It is the last to be tried.
   std::string last_failed_ KCACHE_GUARDED_BY(mutex_);

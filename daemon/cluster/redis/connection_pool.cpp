@@ -1,4 +1,4 @@
-#include "daemon/cluster/connection_pool.hpp"
+#include "daemon/cluster/redis/connection_pool.hpp"
 
 #include <algorithm>
 

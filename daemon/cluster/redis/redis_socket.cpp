@@ -1,4 +1,4 @@
-#include "daemon/cluster/redis_socket.hpp"
+#include "daemon/cluster/redis/redis_socket.hpp"
 
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -8,7 +8,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "daemon/cluster/tls_context.hpp"
+#include "daemon/cluster/redis/tls_context.hpp"
 
 namespace kcache::core {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon/cluster/redis_connection.hpp"
+#include "daemon/cluster/redis/redis_connection.hpp"
 
 #include <hiredis/hiredis.h>
 
@@ -63,12 +63,6 @@ Error refusal_in(const redisReply& reply) {
 
 }  // namespace
 
-Duration transfer_time(const RedisCommand& command) {
-  size_t bytes = 0;
-  for (const std::string_view word : command) bytes += word.size();
-  return time_for_bytes(bytes);
-}
-
 RedisConnection::RedisConnection(RedisSocket socket, bool uses_tls)
     : socket_(std::move(socket)), uses_tls_(uses_tls), reader_(redisReaderCreate(), redisReaderFree) {
   if (!reader_) throw std::bad_alloc();
@@ -97,38 +91,49 @@ Result<std::unique_ptr<RedisConnection>> RedisConnection::open(const RedisAddres
 }
 
 Result<RedisReply> RedisConnection::call(const RedisCommand& command, TimePoint deadline) {
-  std::vector<const char*> words;
-  std::vector<size_t> sizes;
-  for (const std::string_view word : command) {
-    words.push_back(word.data());
-    sizes.push_back(word.size());
-  }
-  char* formatted = nullptr;
-  const auto size =
-      redisFormatCommandArgv(&formatted, static_cast<int>(words.size()), words.data(), sizes.data());
-  if (size < 0) return Error{ErrorCode::unreachable, "out of memory"};
-  deadline += transfer_time(command);
-  const Result<> sent = socket_.write({formatted, static_cast<size_t>(size)}, deadline);
-  redisFreeCommand(formatted);
-  if (!sent) return with_advice(sent.error(), deadline);
+  if (const auto sent = write({command}, deadline); !sent) return sent.error();
   return read_reply(deadline);
 }
 
-Result<RedisReply> RedisConnection::read_reply(TimePoint deadline) {
+Result<> RedisConnection::write(const std::vector<RedisCommand>& commands, TimePoint& deadline) {
+  std::string bytes;
+  for (const RedisCommand& command : commands) {
+    std::vector<const char*> words;
+    std::vector<size_t> sizes;
+    for (const std::string_view word : command) {
+      words.push_back(word.data());
+      sizes.push_back(word.size());
+    }
+    char* formatted = nullptr;
+    const auto size =
+        redisFormatCommandArgv(&formatted, static_cast<int>(words.size()), words.data(), sizes.data());
+    if (size < 0) return Error{ErrorCode::unreachable, "out of memory"};
+    bytes.append(formatted, static_cast<size_t>(size));
+    redisFreeCommand(formatted);
+  }
+  deadline += time_for_bytes(bytes.size());
+  if (const auto sent = socket_.write(bytes, deadline); !sent) return with_advice(sent.error(), deadline);
+  return {};
+}
+
+Result<RedisReply> RedisConnection::read_reply(TimePoint& deadline) {
   const Error too_large{ErrorCode::unreachable, "an answer that is too large"};
   elements_ = 0;
-  size_t received = 0;
   void* answer = nullptr;
   std::array<char, 64 * 1024> piece;
-  while (answer == nullptr) {
-    const auto count = socket_.read(piece, deadline + time_for_bytes(received));
-    if (!count) return with_advice(count.error(), deadline);
-    received += *count;
-    if (received > largest_reply) return too_large;
-    const bool is_parsed = redisReaderFeed(reader_.get(), piece.data(), *count) == REDIS_OK &&
-                           redisReaderGetReply(reader_.get(), &answer) == REDIS_OK;
+  for (size_t received = 0;;) {
+    // The reply may have arrived together with the one before it.
+    const bool is_parsed = redisReaderGetReply(reader_.get(), &answer) == REDIS_OK;
     if (elements_ > max_elements) return too_large;
     if (!is_parsed) return with_advice({ErrorCode::unreachable, reader_->errstr}, deadline);
+    if (answer != nullptr) break;
+    const auto count = socket_.read(piece, deadline);
+    if (!count) return with_advice(count.error(), deadline);
+    received += *count;
+    deadline += time_for_bytes(*count);
+    if (received > largest_reply) return too_large;
+    // If this fails, the reader says so when it is asked for the reply.
+    redisReaderFeed(reader_.get(), piece.data(), *count);
   }
   has_answered_ = true;
   const std::unique_ptr<redisReply, void (*)(void*)> reply(static_cast<redisReply*>(answer), freeReplyObject);

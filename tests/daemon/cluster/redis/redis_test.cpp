@@ -1,4 +1,4 @@
-#include "daemon/cluster/redis.hpp"
+#include "daemon/cluster/redis/redis.hpp"
 
 #include "tests/support/fixtures.hpp"
 #include "tests/support/redis_server.hpp"

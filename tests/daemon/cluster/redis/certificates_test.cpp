@@ -1,14 +1,14 @@
-#include "daemon/cluster/redis.hpp"
-#include "daemon/cluster/tls_context.hpp"
+#include "daemon/cluster/redis/redis.hpp"
+#include "daemon/cluster/redis/tls_context.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/redis_server.hpp"
 
 namespace kcache::testing {
 namespace {
 
-class ClusterCertificates : public ::testing::Test, public Scratch {
+class RedisCertificates : public ::testing::Test, public Scratch {
  protected:
-  ClusterCertificates() { std::signal(SIGPIPE, SIG_IGN); }
+  RedisCertificates() { std::signal(SIGPIPE, SIG_IGN); }
 
   RedisAddress address_of(const std::string& host, const std::string& port) const {
     RedisAddress address = must(RedisAddress::parse("rediss://" + host + ":" + port));
@@ -26,7 +26,7 @@ class ClusterCertificates : public ::testing::Test, public Scratch {
   TestAuthority authority_{*this, "authority"};
 };
 
-TEST_F(ClusterCertificates, MustNameTheHostAsItWasConfigured) {
+TEST_F(RedisCertificates, MustNameTheHostAsItWasConfigured) {
   // Where localhost has a second address, a server must be there too, or its absence would be the error.
   const Strings everywhere{"--bind", "127.0.0.1", "-::1"};
   const RedisServer named(*this, everywhere, "", {authority_.issue("DNS:localhost")});
@@ -37,11 +37,11 @@ TEST_F(ClusterCertificates, MustNameTheHostAsItWasConfigured) {
   EXPECT_THAT(trouble_with("localhost", numbered), HasSubstr("its certificate is not for localhost"));
 }
 
-TEST_F(ClusterCertificates, OfServersThatARedirectionLeadsToAreCheckedToo) {
-  RedisCluster cluster(*this, {{authority_.issue("DNS:localhost")},
-                               {authority_.issue("IP:127.0.0.1")},
-                               {authority_.issue("DNS:other.test")}});
-  Redis redis(address_of("localhost", cluster[0].place().port), patience_);
+TEST_F(RedisCertificates, OfServersThatARedirectionLeadsToAreCheckedToo) {
+  ShardedRedis shards(*this, {{authority_.issue("DNS:localhost")},
+                              {authority_.issue("IP:127.0.0.1")},
+                              {authority_.issue("DNS:other.test")}});
+  Redis redis(address_of("localhost", shards[0].place().port), patience_);
   must(redis.probe());
   // Each server announces its address. These keys lie on the second, the first and the third.
   EXPECT_TRUE(redis.call({"SET", "c", "the certificate has the announced address"}));
@@ -49,12 +49,12 @@ TEST_F(ClusterCertificates, OfServersThatARedirectionLeadsToAreCheckedToo) {
   const auto refused = redis.call({"SET", "a", "the certificate has neither"});
   ASSERT_FALSE(refused);
   EXPECT_EQ(refused.error().message,
-            cluster[2].node() + ": its certificate is not for 127.0.0.1 or localhost");
-  for (const size_t index : {0, 1, 2}) EXPECT_EQ(cluster[index].command({"dbsize"}), index == 2 ? "0" : "1");
+            shards[2].node() + ": its certificate is not for 127.0.0.1 or localhost");
+  for (const size_t index : {0, 1, 2}) EXPECT_EQ(shards[index].command({"dbsize"}), index == 2 ? "0" : "1");
 }
 
 // Redis has only one certificate, so OpenSSL's own server stands for a proxy that has several.
-TEST_F(ClusterCertificates, AreAskedForByName) {
+TEST_F(RedisCertificates, AreAskedForByName) {
   const auto usual = authority_.issue("DNS:other.test");
   const auto wanted = authority_.issue("DNS:redis.test");
   const std::string port = std::to_string(free_port());
@@ -74,7 +74,7 @@ TEST_F(ClusterCertificates, AreAskedForByName) {
   }
 }
 
-TEST_F(ClusterCertificates, CannotBeGivenToAServerThatWantsOneAndTheErrorSaysSo) {
+TEST_F(RedisCertificates, CannotBeGivenToAServerThatWantsOneAndTheErrorSaysSo) {
   const RedisServer server(*this, {}, "", {authority_.issue("IP:127.0.0.1")});
   Redis administrator(address_of("127.0.0.1", server.place().port), patience_);
   must(administrator.call({"CONFIG", "SET", "tls-auth-clients", "yes"}));
@@ -84,7 +84,7 @@ TEST_F(ClusterCertificates, CannotBeGivenToAServerThatWantsOneAndTheErrorSaysSo)
   }
 }
 
-TEST_F(ClusterCertificates, OnceAcceptedLetALargeValuePassBothWays) {
+TEST_F(RedisCertificates, OnceAcceptedLetALargeValuePassBothWays) {
   const RedisServer server(*this, {}, "", {authority_.issue("IP:127.0.0.1")});
   Redis redis(address_of("127.0.0.1", server.place().port), patience_);
   std::string value;

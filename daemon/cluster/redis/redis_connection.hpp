@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/cluster/redis_socket.hpp"
+#include "daemon/cluster/redis/redis_socket.hpp"
 
 struct redisReader;
 
@@ -27,15 +27,17 @@ class RedisConnection {
                                                        TimePoint deadline);
   RedisConnection(RedisSocket socket, bool uses_tls);
 
-  // Sends one command and reads its reply. The deadline is put off by the transfer_time() of both.
+  // Commands are written together, and their replies are then read in the same order. Both calls put the
+  // deadline off by a second for each 8 MB that they move.
   //
   // The error is `io` if the server has refused the command. Its message is then the server's own, which may
   // repeat the password. After any other error, the connection is of no more use.
-  Result<RedisReply> call(const RedisCommand& command, TimePoint deadline);
+  Result<> write(const std::vector<RedisCommand>& commands, TimePoint& deadline);
+  Result<RedisReply> read_reply(TimePoint& deadline);
   bool is_closed_by_server() const { return socket_.has_input(); }
 
  private:
-  Result<RedisReply> read_reply(TimePoint deadline);
+  Result<RedisReply> call(const RedisCommand& command, TimePoint deadline);
   Error with_advice(Error error, TimePoint deadline) const;
 
   RedisSocket socket_;
@@ -45,8 +47,5 @@ class RedisConnection {
   size_t elements_ = 0;
   bool has_answered_ = false;
 };
-
-// Returns the extra time that sending a large command may take, which assumes 8 MB a second.
-Duration transfer_time(const RedisCommand& command);
 
 }  // namespace kcache::core

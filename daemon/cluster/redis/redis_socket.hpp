@@ -3,7 +3,7 @@
 #include <span>
 
 #include "common/os/descriptor.hpp"
-#include "daemon/cluster/redis_address.hpp"
+#include "daemon/cluster/redis/redis_address.hpp"
 
 struct ssl_st;
 
@@ -16,7 +16,7 @@ namespace kcache::core {
 class RedisSocket {
  public:
   // With TLS, the server's certificate must be trusted, and must name either this node or the configured one.
-  // The second is allowed because managed clusters announce addresses, but have one certificate for the name
+  // The second is allowed because managed services announce addresses, but have one certificate for the name
   // that their users are given.
   static Result<RedisSocket> open(const RedisAddress& address, const RedisNode& node, TimePoint deadline);
 

@@ -8,8 +8,7 @@ namespace {
 class ClusterTls : public BedTest {
  protected:
   Strings flags(const Strings& more) const {
-    return cluster_flags(*this, server_) +
-           Strings{"--cluster-password", write("password", "sesame"), "--cluster-timeout", "30s"} + more;
+    return cluster_flags(*this, server_) + Strings{"--cluster-password", write("password", "sesame")} + more;
   }
 
   // The daemon must log this, and `doctor` must show it. Requests are served all the same.

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "daemon/cluster/redis_connection.hpp"
+#include "daemon/cluster/redis/redis_connection.hpp"
 
 namespace kcache::core {
 

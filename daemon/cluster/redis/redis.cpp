@@ -1,6 +1,7 @@
-#include "daemon/cluster/redis.hpp"
+#include "daemon/cluster/redis/redis.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 #include <sstream>
 #include <thread>
@@ -63,16 +64,49 @@ Setback setback_of(const Error& error, const RedisNode& node) {
 }  // namespace
 
 Result<RedisReply> Redis::call(const Command& command) {
+  Result<RedisReply> reply;
+  call_all({command}, [&](size_t /*index*/, Result<RedisReply> given) { reply = std::move(given); });
+  return reply;
+}
+
+// Each round sends one node all the commands that are for it. If some have to go elsewhere, the first finds
+// the way, and the others follow together in a later round.
+void Redis::call_all(const std::vector<Command>& commands, const Take& take) {
+  std::vector<size_t> open(commands.size());
+  std::iota(open.begin(), open.end(), 0);
+  while (!open.empty()) {
+    const RedisNode node = node_for(commands[open.front()]);
+    std::vector<size_t> sent;
+    std::vector<Command> batch;
+    for (const size_t index : std::exchange(open, {})) {
+      const bool is_for_node = sent.empty() || node_for(commands[index]).endpoint() == node.endpoint();
+      (is_for_node ? sent : open).push_back(index);
+      if (is_for_node) batch.push_back(commands[index]);
+    }
+    TimePoint deadline = steady_clock::now() + timeout_;
+    std::optional<std::pair<size_t, Error>> failed;
+    send_all(node, batch, deadline, [&](size_t at, Result<RedisReply> reply) {
+      if (reply) return take(sent[at], std::move(reply));
+      if (setback_of(reply.error(), node).kind == Setback::Kind::refused)
+        return take(sent[at], without_password(reply.error()));
+      if (failed) return open.push_back(sent[at]);
+      failed.emplace(sent[at], reply.error());
+    });
+    if (!failed) continue;
+    auto reply = retry(commands[failed->first], node, failed->second, deadline);
+    if (!reply && reply.error().code == ErrorCode::unreachable) open.clear();
+    take(failed->first, std::move(reply));
+  }
+}
+
+// `reply` is the error that `node` has given for the command.
+Result<RedisReply> Redis::retry(const Command& command, RedisNode node, Result<RedisReply> reply,
+                                TimePoint deadline) {
   using Kind = Setback::Kind;
-  TimePoint deadline = steady_clock::now() + timeout_;
-  const uint16_t slot = slot_of(command.at(1));
-  RedisNode node = node_for(slot);
   bool sends_asking = false;
   int redirections = 0;
   bool has_failed_over = false;
-  for (;;) {
-    auto reply = send(node, command, deadline, sends_asking);
-    if (reply) return reply;
+  while (!reply) {
     const Setback setback = setback_of(reply.error(), node);
     Error error = without_password(reply.error());
     if (setback.kind == Kind::down) error.code = ErrorCode::unreachable;
@@ -82,9 +116,7 @@ Result<RedisReply> Redis::call(const Command& command) {
       case Kind::moved:
       case Kind::ask:
         if (++redirections > max_redirections) return error;
-        // A large command has to be sent once more.
-        deadline += transfer_time(command);
-        if (setback.kind == Kind::moved) note_move(slot, node, setback.target, deadline);
+        if (setback.kind == Kind::moved) note_move(slot_of(command[1]), node, setback.target, deadline);
         node = setback.target;
         sends_asking = setback.kind == Kind::ask;
         break;
@@ -95,9 +127,8 @@ Result<RedisReply> Redis::call(const Command& command) {
       case Kind::read_only:
       case Kind::down: {
         if (std::exchange(has_failed_over, true)) return error;
-        if (setback.kind == Kind::read_only) deadline += transfer_time(command);
         note_failure(node, deadline);
-        RedisNode successor = node_for(slot);
+        RedisNode successor = node_for(command);
         // Behind a proxy, a new connection to the same endpoint leads to the new primary.
         if (setback.kind == Kind::down && successor.endpoint() == node.endpoint()) return error;
         node = std::move(successor);
@@ -105,11 +136,14 @@ Result<RedisReply> Redis::call(const Command& command) {
         break;
       }
     }
+    reply = send(node, command, deadline, sends_asking);
   }
+  return reply;
 }
 
 Result<RedisReply> Redis::call_at(const RedisNode& node, const Command& command) {
-  auto reply = send(node, command, steady_clock::now() + timeout_);
+  TimePoint deadline = steady_clock::now() + timeout_;
+  auto reply = send(node, command, deadline);
   if (!reply) return without_password(reply.error());
   return reply;
 }
@@ -121,26 +155,44 @@ Error Redis::without_password(const Error& error) const {
   return error;
 }
 
-Result<RedisReply> Redis::send(const RedisNode& node, const Command& command, TimePoint deadline,
+Result<RedisReply> Redis::send(const RedisNode& node, const Command& command, TimePoint& deadline,
                                bool sends_asking) {
-  const auto naming_node = [&](const Error& error) {
-    return Error{error.code, node.endpoint() + ": " + error.message};
+  std::vector<Command> commands{command};
+  if (sends_asking) commands.insert(commands.begin(), Command{"ASKING"});
+  Result<RedisReply> reply;
+  send_all(node, commands, deadline, [&](size_t /*index*/, Result<RedisReply> given) {
+    if (reply) reply = std::move(given);
+  });
+  return reply;
+}
+
+void Redis::send_all(const RedisNode& node, const std::vector<Command>& commands, TimePoint& deadline,
+                     const Take& take) {
+  const auto fail_from = [&](size_t index, const Error& error) {
+    for (; index < commands.size(); ++index)
+      take(index, Error{error.code, node.endpoint() + ": " + error.message});
   };
   auto connection = pool_.take(node);
   if (!connection) {
     auto opened = RedisConnection::open(address_, node, deadline);
-    if (!opened) return naming_node(opened.error());
+    if (!opened) return fail_from(0, opened.error());
     connection = std::move(*opened);
   }
-  Result<RedisReply> reply = RedisReply();
-  if (sends_asking) reply = connection->call({"ASKING"}, deadline);
-  if (reply) reply = connection->call(command, deadline);
-  if (!reply && reply.error().code != ErrorCode::io) return naming_node(reply.error());
+  if (const auto written = connection->write(commands, deadline); !written)
+    return fail_from(0, written.error());
+  for (size_t index = 0; index < commands.size(); ++index) {
+    auto reply = connection->read_reply(deadline);
+    if (!reply && reply.error().code != ErrorCode::io) return fail_from(index, reply.error());
+    // The server is not to blame for the time that the caller spends on a reply.
+    const TimePoint start = steady_clock::now();
+    take(index, std::move(reply));
+    deadline += steady_clock::now() - start;
+  }
   pool_.give_back(node, std::move(connection), steady_clock::now());
-  return reply;
 }
 
-RedisNode Redis::node_for(uint16_t slot) const {
+RedisNode Redis::node_for(const Command& command) const {
+  const uint16_t slot = slot_of(command.at(1));
   const Lock lock(mutex_);
   if (!was_redirected_) return seed_;
   return slots_.owner(slot).value_or(seed_);

@@ -1,4 +1,4 @@
-#include "daemon/cluster/redis_address.hpp"
+#include "daemon/cluster/redis/redis_address.hpp"
 
 #include <arpa/inet.h>
 #include <netdb.h>

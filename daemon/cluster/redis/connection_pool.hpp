@@ -3,7 +3,7 @@
 #include <list>
 
 #include "common/base/mutex.hpp"
-#include "daemon/cluster/redis_connection.hpp"
+#include "daemon/cluster/redis/redis_connection.hpp"
 
 namespace kcache::core {
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "daemon/base/settings.hpp"
+#include "daemon/cluster/sealed_store.hpp"
+
+namespace kcache::core {
+
+// Opens the back end that the scheme of the setting `cluster` names, and returns null if that setting is
+// empty. It is not an error if the back end does not answer.
+Result<std::unique_ptr<SealedStore>> open_cluster_store(const Settings& settings);
+
+}  // namespace kcache::core

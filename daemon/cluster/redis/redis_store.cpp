@@ -1,0 +1,166 @@
+#include "daemon/cluster/redis/redis_store.hpp"
+
+#include "common/base/text.hpp"
+#include "common/os/descriptor.hpp"
+#include "daemon/cluster/redis/tls_context.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr std::chrono::minutes longest_listing(20);
+
+std::vector<RedisCommand> for_each_name(std::string_view verb, const RemoteStore::Names& names) {
+  std::vector<RedisCommand> commands;
+  for (const std::string& name : names) commands.push_back({verb, name});
+  return commands;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<RemoteStore>> RedisStore::open(const Settings& settings) {
+  auto address = RedisAddress::parse(settings.cluster);
+  if (!address) return address.error();
+  if (!address->user.empty() && settings.cluster_password.empty())
+    return Error{ErrorCode::invalid_argument,
+                 "cluster has a user in it, and so needs the file cluster-password"};
+  if (!settings.cluster_password.empty()) {
+    const auto text = read_file(settings.cluster_password);
+    if (!text) return text.error();
+    address->password = without_byte_order_mark(text->substr(0, text->find_last_not_of("\r\n") + 1));
+    if (address->password.empty())
+      return Error{ErrorCode::invalid_argument,
+                   "the password file " + settings.cluster_password + " is empty"};
+  }
+  if (address->uses_tls) {
+    auto tls = TlsContext::open(settings.cluster_ca);
+    if (!tls) return tls.error();
+    address->tls = std::make_shared<const TlsContext>(std::move(*tls));
+  } else if (!settings.cluster_ca.empty()) {
+    return Error{ErrorCode::invalid_argument,
+                 "cluster-ca is set, but redis:// does not use TLS. Write rediss://, or remove cluster-ca"};
+  }
+  return {std::make_unique<RedisStore>(std::move(*address), settings.cluster_timeout)};
+}
+
+Result<> RedisStore::call(const std::vector<RedisCommand>& commands, const Found<RedisReply>& take) {
+  Result<> outcome;
+  redis_.call_all(commands, [&](size_t index, Result<RedisReply> reply) {
+    if (!reply && reply.error().message.starts_with("WRONGTYPE")) reply = RedisReply{"", {}};
+    if (reply) {
+      if (take) take(index, *reply);
+    } else if (reply.error().code == ErrorCode::unreachable) {
+      outcome = reply.error();
+      const Lock lock(mutex_);
+      unanswered_name_ = commands[index][1];
+    } else if (outcome) {
+      outcome = reply.error();
+    }
+  });
+  return outcome;
+}
+
+Result<> RedisStore::get(const Names& names, const Found<std::string>& found) {
+  return call(for_each_name("GET", names), [&](size_t index, const RedisReply& reply) {
+    if (reply.text) found(index, *reply.text);
+  });
+}
+
+Result<> RedisStore::put(const std::string& name, std::string_view sealed) {
+  return call({{"SET", name, sealed}});
+}
+
+Result<size_t> RedisStore::remove(const Names& names) {
+  size_t count = 0;
+  const auto removed = call(for_each_name("DEL", names), [&](size_t /*index*/, const RedisReply& reply) {
+    if (reply.text == "1") ++count;
+  });
+  if (!removed) return removed.error();
+  return count;
+}
+
+Result<std::vector<bool>> RedisStore::has(const Names& names) {
+  std::vector<bool> are_there(names.size());
+  const auto read = call(for_each_name("EXISTS", names), [&](size_t index, const RedisReply& reply) {
+    are_there[index] = reply.text == "1";
+  });
+  if (!read) return read.error();
+  return are_there;
+}
+
+Result<> RedisStore::get_groups(const Names& names, const Found<Group>& found) {
+  return call(for_each_name("HGETALL", names), [&](size_t index, const RedisReply& reply) {
+    Group group;
+    if (reply.text) group.emplace_back();
+    for (size_t at = 0; at + 1 < reply.items.size(); at += 2)
+      group.push_back({reply.items[at].text.value_or(""), reply.items[at + 1].text.value_or("")});
+    found(index, group);
+  });
+}
+
+Result<> RedisStore::add_to_group(const std::string& name, const Member& member, size_t limit) {
+  const RedisCommand set{"HSET", name, member.label, member.sealed};
+  RedisReply labels;
+  auto added = call({set, {"HKEYS", name}}, [&](size_t index, const RedisReply& reply) {
+    if (index == 1) labels = reply;
+  });
+  if (!added) return added;
+  const bool is_of_another_type = labels.text.has_value();
+  if (is_of_another_type) return call({{"DEL", name}, set});
+  if (labels.items.size() <= limit) return {};
+  const RedisReply& other = labels.items[labels.items[0].text == member.label ? 1 : 0];
+  return call({{"HDEL", name, other.text.value_or("")}});
+}
+
+Result<std::vector<bool>> RedisStore::put_expiring(const std::vector<Value>& values,
+                                                   std::chrono::milliseconds life, Condition condition) {
+  const std::string milliseconds = std::to_string(life.count());
+  std::vector<RedisCommand> commands;
+  for (const Value& value : values) {
+    commands.push_back({"SET", value.name, value.sealed, "PX", milliseconds});
+    if (condition == Condition::if_absent) commands.back().emplace_back("NX");
+    if (condition == Condition::if_present) commands.back().emplace_back("XX");
+  }
+  std::vector<bool> are_written(values.size());
+  const auto sent =
+      call(commands, [&](size_t index, const RedisReply& reply) { are_written[index] = reply.text == "OK"; });
+  if (!sent) return sent.error();
+  return are_written;
+}
+
+// A server may answer PING and nothing else, or be one of several. So this also tries the name at which a
+// call last went unanswered. A write that is refused counts as answered.
+Result<> RedisStore::probe(const std::string& name, bool with_write) {
+  if (auto answered = redis_.probe(); !answered) return answered;
+  std::string tried;
+  {
+    const Lock lock(mutex_);
+    tried = unanswered_name_.value_or(name);
+  }
+  Result<> read = call({{"EXISTS", tried}});
+  if (!read || !with_write) return read;
+  Result<> written = call({{"HDEL", tried, "no such field"}});
+  if (!written && written.error().code != ErrorCode::io) return written;
+  return {};
+}
+
+Result<> RedisStore::list(const std::string& prefix, const std::function<Result<>(const Names&)>& visit) {
+  const auto nodes = redis_.primaries();
+  if (!nodes) return nodes.error();
+  const auto deadline = std::chrono::steady_clock::now() + longest_listing;
+  for (const RedisNode& node : *nodes) {
+    std::string cursor = "0";
+    do {
+      const auto page = redis_.call_at(node, {"SCAN", cursor, "MATCH", prefix + "*", "COUNT", "1000"});
+      if (!page) return page.error();
+      if (page->items.size() != 2 || std::chrono::steady_clock::now() > deadline)
+        return Error{ErrorCode::io, "the keys of " + node.endpoint() + " were not done in time. Purge again"};
+      Names names;
+      for (const RedisReply& name : page->items[1].items) names.push_back(name.text.value_or(""));
+      if (auto visited = visit(names); !visited) return visited;
+      cursor = page->items[0].text.value_or("0");
+    } while (cursor != "0");
+  }
+  return {};
+}
+
+}  // namespace kcache::core

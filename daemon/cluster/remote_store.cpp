@@ -1,0 +1,46 @@
+#include "daemon/cluster/remote_store.hpp"
+
+#include "common/base/record.hpp"
+
+namespace kcache::core {
+
+template <typename Archive>
+void fields(Archive& archive, RemoteStore::Member& member) {
+  archive(member.label, member.sealed);
+}
+
+Result<std::vector<bool>> RemoteStore::has(const Names& names) {
+  std::vector<bool> are_there(names.size());
+  const auto read = get(names, [&](size_t index, const std::string& /*sealed*/) { are_there[index] = true; });
+  if (!read) return read.error();
+  return are_there;
+}
+
+// A damaged group reads as one empty member, which the cipher rejects.
+Result<> RemoteStore::get_groups(const Names& names, const Found<Group>& found) {
+  return get(names, [&](size_t index, const std::string& bytes) {
+    found(index, decode_record<Group>(bytes).value_or(Group(1)));
+  });
+}
+
+Result<> RemoteStore::add_to_group(const std::string& name, const Member& member, size_t limit) {
+  Group group{member};
+  auto read = get_groups({name}, [&](size_t /*index*/, const Group& earlier) {
+    for (const Member& other : earlier) {
+      if (!other.label.empty() && other.label != member.label && group.size() < limit) group.push_back(other);
+    }
+  });
+  if (!read) return read;
+  return put(name, encode_record(group));
+}
+
+Result<> RemoteStore::probe(const std::string& name, bool /*with_write*/) {
+  return get({name}, [](size_t /*index*/, const std::string& /*sealed*/) {});
+}
+
+Result<> RemoteStore::list(const std::string& /*prefix*/,
+                           const std::function<Result<>(const Names&)>& /*visit*/) {
+  return Error{ErrorCode::unsupported, "this kind of cluster cannot list its entries. Purge them by key"};
+}
+
+}  // namespace kcache::core
