@@ -15,12 +15,9 @@ from . import TRITON
 LANGUAGE = ("triton.language.", "triton.experimental.gluon.", "triton._C.", "triton._utils.")
 # The modules that begin so are searched, with their classes. Triton imports some of them in its
 # first compile, so what is as Triton has made it must add nothing to a key.
-_FRONT_END = (
-    "triton._utils",
-    "triton.compiler.code_generator",
-    "triton.experimental.gluon",
-    "triton.language",
-)
+_FRONT_END = ("triton._utils", "triton.compiler.code_generator", "triton.language")
+# Triton's other language has twice as much to search, and only its own kernels reach it.
+_WITH_GLUON = (*_FRONT_END, "triton.experimental.gluon")
 # These are always imported. So a key can also have their constants, and which of Triton's functions they use.
 _LIBRARY = tuple(f"triton.language.{name}" for name in ("core", "math", "random", "standard"))
 _MEMOISED = type(functools.cache(int))
@@ -93,16 +90,17 @@ class _Survey:
             (f"{getattr(owner, '__module__', '')} {place} {name}", each) for name, each in patches
         ]
         classes = (each for each in self._values if issubclass(type(each), type))
-        self.classes = {each for each in classes if str(each.__module__).startswith(_FRONT_END)}
+        self.classes = {each for each in classes if str(each.__module__).startswith(_WITH_GLUON)}
 
 
 # A look at each value would take longer than the rest of a hit, and comparing their ids takes little.
 _surveys: dict[object, _Survey] = {}
 
 
-def patches_in_front_end() -> list[tuple[str, Any]]:
+def patches_in_front_end(with_gluon: bool) -> list[tuple[str, Any]]:
     """Returns each patch with its place, in an order that does not depend on what has been imported."""
-    owners: list[Any] = [sys.modules[name] for name in list(sys.modules) if name.startswith(_FRONT_END)]
+    searched = _WITH_GLUON if with_gluon else _FRONT_END
+    owners: list[Any] = [sys.modules[name] for name in list(sys.modules) if name.startswith(searched)]
     seen, patches = set(owners), []
     for owner in owners:
         survey = _surveys.get(owner)

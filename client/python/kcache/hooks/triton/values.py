@@ -16,7 +16,8 @@ from .patches import LANGUAGE, jit_class, patches_in_front_end
 def describe(function: Any, *values: object) -> KernelDescription:
     description = KernelDescription()
     try:
-        description.add(function, *values, patches_in_front_end())
+        description.add(function, *values)
+        description.add(patches_in_front_end("gluon" in "".join(description.parts).lower()))
     except RecursionError:
         raise Indescribable("a value that contains itself") from None
     return description
