@@ -12,6 +12,9 @@ namespace kcache::core {
 
 // Holds what the open requests for one supplied result know of each other. They own it together, and it is
 // used on the event loop only.
+//
+// Unlike the waiters of a Compilation, its members belong to no one builder. A builder that has stalled keeps
+// its lease, and its late result serves those who have gone on to wait for another, or for another node.
 struct BuildGroup {
   // A listener is given the entry that has just been supplied, or null if something else may have changed.
   using Listener = std::function<void(const std::shared_ptr<const Entry>&)>;
@@ -26,9 +29,8 @@ struct BuildGroup {
   // This is true from when a builder leaves until the members are next notified. Meanwhile a newcomer waits,
   // so that it does not take the lease ahead of them.
   bool awaits_takeover = false;
-  // These count the leases that have been given, and the results that have been supplied.
+  // This counts the leases that have been given.
   uint64_t leases = 0;
-  uint64_t supplies = 0;
   // Each member has one, and the oldest is first.
   std::list<Listener> listeners;
 };

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/request/keys.hpp"
 #include "daemon/cache/output_difference.hpp"
-#include "daemon/compile/provenance.hpp"
 
 namespace kcache::core {
 namespace {
@@ -32,7 +32,8 @@ Result<> BuildLookup::start(const BuildRequest& request) {
   request_ = std::move(*scoped);
   likely_probes_ = request.likely_probes;
   refresh_.set_name(request.refresh);
-  is_done_with_cluster_ = !request_.may_use_cluster;
+  if (!request_.may_use_cluster) cluster_turn_.cancel();
+  store_watch_.watch(services_.entries, request_.key);
   group_ = services_.groups.join(request_.key);
   listener_ =
       group_->listeners.insert(group_->listeners.end(), [weak = weak_from_this()](const auto& supplied) {
@@ -43,13 +44,11 @@ Result<> BuildLookup::start(const BuildRequest& request) {
 }
 
 BuildLookup::Step BuildLookup::next_step() const {
-  // Other clients, whose files differ, could keep supplying under the same key for ever.
-  constexpr int max_searches = 8;
   // The last searches are kept for the result of the builder that this one waits for.
-  const int allowed_searches = is_building(awaited_lease_) ? max_searches - max_awaited_leases : max_searches;
-  if (supplies_seen_ != group_->supplies && store_searches_ < allowed_searches) return Step::search_store;
+  if (store_watch_.wants_search(is_building(awaited_lease_) ? max_awaited_leases : 0))
+    return Step::search_store;
   if (lease_to_await()) return Step::wait_for_builder;
-  if (!is_done_with_cluster_ && cluster_turn_.wants_search()) return Step::search_cluster;
+  if (cluster_turn_.wants_search()) return Step::search_cluster;
   return Step::build;
 }
 
@@ -57,8 +56,7 @@ void BuildLookup::advance() {
   wait_ = Wait::none;
   switch (next_step()) {
     case Step::search_store:
-      ++store_searches_;
-      supplies_seen_ = group_->supplies;
+      store_watch_.note_search();
       return search(services_.store, [this] { advance(); });
     case Step::wait_for_builder: return wait_for_builder();
     case Step::search_cluster: return search(*services_.cluster, [this] { after_cluster_miss(); });
@@ -102,37 +100,24 @@ void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied)
     return answer(supplied->key, supplied->output, Served::joined);
   if (wait_ == Wait::for_cluster) {
     if (!has_waited_too_long()) return;
-    is_done_with_cluster_ = true;
     cluster_turn_.cancel();
   }
   advance();
 }
 
 void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
-  last_search_ = {};
-  tier.get_lists(request_.key, [self = shared_from_this(), &tier,
-                                on_miss = std::move(on_miss)](const auto& lists) {
-    if (self->has_ended()) return;
-    self->try_list(tier, std::make_shared<ListObserver>(lists, self->user_, self->questions_), 0, on_miss);
-  });
-}
-
-// The members of a scope trust each other, so unlike EntrySearch this tries the lists of every user.
-void BuildLookup::try_list(Tier& tier, const std::shared_ptr<ListObserver>& observer, size_t index,
-                           const std::function<void()>& on_miss) {
-  if (index == observer->lists().size()) return end_search(on_miss);
-  observer->observe(
-      PathMap(), observer->lists()[index],
-      [self = shared_from_this(), &tier, observer, index, on_miss](const auto& observations) {
-        const ProbeOutcomes seen(/*file_times=*/false, observations);
-        const Digest key = result_key(self->request_.key, observer->lists()[index].key, seen.outcomes());
-        tier.get_result(key, [self, &tier, observer, index, on_miss, key](const Tier::Found& found) {
-          if (self->has_ended()) return;
-          if (found.output && self->refresh_.accepts(key, found)) return self->on_hit(key, found);
-          self->last_search_.note(observer->lists()[index].key, key);
-          self->try_list(tier, observer, index + 1, on_miss);
-        });
-      });
+  auto done = [this, self = shared_from_this(), on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
+    if (hit != nullptr) return on_hit(*hit);
+    // The search is dropped, so that its lists are not held while the client builds.
+    last_search_ = std::exchange(search_, nullptr)->variant();
+    end_search(on_miss);
+  };
+  const auto accepts = [this](const auto& hit, const auto&) { return refresh_.accepts(hit.key, hit.found); };
+  // The members of a scope trust each other.
+  EntrySearch::Query query{
+      request_.key, user_, exact_paths_, accepts, /*file_times=*/false, /*trusts_other_users=*/true};
+  search_ = std::make_shared<EntrySearch>(tier, std::move(query), questions_, std::move(done));
+  search_->start();
 }
 
 // Before a key has any entry, only the likely probes can show that two clients have different files.
@@ -144,27 +129,23 @@ void BuildLookup::end_search(const std::function<void()>& on_miss) {
       self->at_likely_probes_.note(list, result_key(self->request_.key, list, seen.outcomes()));
       self->end_search(on_miss);
     };
-    return questions_.observe(PathMap(), likely, std::move(note));
+    return questions_.observe(exact_paths_, likely, std::move(note));
   }
   last_search_.note_all(at_likely_probes_);
   variant_.note_all(last_search_);
   on_miss();
 }
 
-void BuildLookup::on_hit(const Digest& key, const Tier::Found& found) {
-  if (!found.entry) return answer(key, found.output, has_waited_ ? Served::joined : Served::hit);
-  const auto on_copied = [self = shared_from_this()](const LocalTier::Stored& stored) {
-    if (self->has_ended()) return;
-    ++self->services_.counters.cluster_hits;
-    self->answer(stored.entry->key, stored.entry->output, Served::hit);
-  };
-  services_.store.put_copy([entry = found.entry] { return *entry; }, user_, on_copied);
+void BuildLookup::on_hit(const EntrySearch::Hit& hit) {
+  if (!hit.found.entry) return answer(hit.key, hit.found.output, has_waited_ ? Served::joined : Served::hit);
+  cluster_turn_.after_hit(
+      services_.store, [entry = hit.found.entry] { return *entry; }, user_,
+      [self = shared_from_this(), hit] { self->answer(hit.key, hit.found.output, Served::hit); });
 }
 
 void BuildLookup::after_cluster_miss() {
   if (request_.never_waits || refresh_.is_on() || has_waited_too_long()) {
-    is_done_with_cluster_ = true;
-    ++services_.counters.cluster_misses;
+    cluster_turn_.give_up();
     return advance();
   }
   wait_ = Wait::for_cluster;
@@ -208,20 +189,15 @@ void BuildLookup::store(Result<Entry> entry, std::string difference) {
   if (has_ended()) return;
   difference_ = std::move(difference);
   if (!entry) return finish(entry.error());
-  services_.store.put([entry = std::move(*entry)]() mutable { return std::move(entry); }, user_,
-                      std::bind_front(&BuildLookup::on_stored, shared_from_this()));
+  services_.entries.put([entry = std::move(*entry)]() mutable { return std::move(entry); }, user_,
+                        request_.may_use_cluster,
+                        std::bind_front(&BuildLookup::on_stored, shared_from_this()));
 }
 
 void BuildLookup::on_stored(const LocalTier::Stored& stored) {
-  if (!stored.is_kept) ++services_.counters.not_stored;
   if (stored.is_kept) refresh_.note_new(stored.entry->key);
-  ++(services_.counters.*reason_for_miss(stored.entry->info, stored.relatives));
-  if (services_.cluster != nullptr && request_.may_use_cluster)
-    services_.cluster->publish(stored.entry, user_);
   // The client may have left meanwhile, and with it the lookup's hold on the group.
-  const auto group = services_.groups.join(request_.key);
-  ++group->supplies;
-  services_.groups.notify(group, stored.entry);
+  services_.groups.notify(services_.groups.join(request_.key), stored.entry);
   if (!has_ended()) answer(stored.entry->key, stored.entry->output, Served::compiled);
 }
 
@@ -235,6 +211,7 @@ void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput>
 void BuildLookup::stop_work() {
   wait_ = Wait::none;
   questions_.cancel();
+  search_.reset();
   cluster_turn_.cancel();
   const auto group = std::exchange(group_, nullptr);
   if (!group) return;

@@ -2,9 +2,10 @@
 
 #include "daemon/cache/build_groups.hpp"
 #include "daemon/cache/cluster_turn.hpp"
-#include "daemon/cache/list_observer.hpp"
+#include "daemon/cache/entry_search.hpp"
 #include "daemon/cache/open_lookup.hpp"
 #include "daemon/cache/refresh.hpp"
+#include "daemon/cache/store_watch.hpp"
 #include "daemon/cache/supplied_entry.hpp"
 
 namespace kcache::core {
@@ -24,6 +25,7 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
     LocalTier& store;
     // This is null if there is no cluster.
     SharedTier* cluster;
+    EntryWriter& entries;
     BuildGroups& groups;
     Executor& loop;
     // This runs the work on large results, for which the loop must not wait.
@@ -53,10 +55,8 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   void on_group_changed(const std::shared_ptr<const Entry>& supplied);
 
   void search(Tier& tier, std::function<void()> on_miss);
-  void try_list(Tier& tier, const std::shared_ptr<ListObserver>& observer, size_t index,
-                const std::function<void()>& on_miss);
   void end_search(const std::function<void()>& on_miss);
-  void on_hit(const Digest& key, const Tier::Found& found);
+  void on_hit(const EntrySearch::Hit& hit);
   void after_cluster_miss();
 
   void build();
@@ -72,17 +72,19 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   const uid_t user_;
   const TimePoint arrived_at_;
   ClientQuestions questions_;
+  std::shared_ptr<EntrySearch> search_;
+  StoreWatch store_watch_;
   ClusterTurn cluster_turn_;
   Refresh refresh_;
   // This says how the supplied result differs from the one that it replaces.
   std::string difference_;
 
   ScopedRequest request_;
+  // The probes of a supplied result have no stand-ins.
+  const PathMap exact_paths_{};
   std::shared_ptr<BuildGroup> group_;
   std::list<BuildGroup::Listener>::iterator listener_;
   Wait wait_ = Wait::none;
-  // This is the group's count at the last search of the store.
-  std::optional<uint64_t> supplies_seen_;
   // The first is from all searches, and the second from the latest alone.
   Variant variant_;
   Variant last_search_;
@@ -94,8 +96,6 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   uint64_t awaited_lease_ = 0;
   int leases_awaited_ = 0;
   bool has_waited_ = false;
-  int store_searches_ = 0;
-  bool is_done_with_cluster_ = false;
 };
 
 }  // namespace kcache::core

@@ -22,8 +22,8 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedS
                                  : nullptr),
       uploads_(settings, clock_, toolkits, loop),
       snapshots_(settings, clock_, snapshot_thread_, counters_),
-      entry_builder_(entries_, cluster_.get(), counters_),
-      compilations_({settings, clock_, loop, pool_, entry_builder_, snapshots_, counters_, timings_}),
+      entry_writer_(entries_, cluster_.get(), counters_),
+      compilations_({settings, clock_, loop, pool_, entry_writer_, snapshots_, counters_, timings_}),
       build_groups_(loop) {
   snapshots_.on_kept = [this](const Snapshot& snapshot) { compilations_.on_snapshot(snapshot); };
   saved_counters_ = counters();
@@ -44,14 +44,16 @@ void Cache::settings_changed() {
 }
 
 std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  const Lookup::Services services{settings_, clock_,         counters_,     memo_,      toolkits_, uploads_,
-                                  entries_,  cluster_.get(), compilations_, snapshots_, refreshed_};
+  const Lookup::Services services{settings_,     clock_,        counters_,  memo_,
+                                  toolkits_,     uploads_,      entries_,   cluster_.get(),
+                                  entry_writer_, compilations_, snapshots_, refreshed_};
   return std::make_shared<Lookup>(services, caller, peer, id);
 }
 
 std::shared_ptr<BuildLookup> Cache::make_build_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  const BuildLookup::Services services{settings_,      clock_,        counters_, memo_,          entries_,
-                                       cluster_.get(), build_groups_, loop_,     supply_thread_, refreshed_};
+  const BuildLookup::Services services{settings_, clock_,         counters_,     memo_,
+                                       entries_,  cluster_.get(), entry_writer_, build_groups_,
+                                       loop_,     supply_thread_, refreshed_};
   return std::make_shared<BuildLookup>(services, caller, peer, id);
 }
 
@@ -71,6 +73,7 @@ void Cache::save_counters() {
 }
 
 void Cache::tick() {
+  entry_writer_.tick();
   compilations_.tick();
   build_groups_.tick();
   uploads_.tick();

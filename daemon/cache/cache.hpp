@@ -78,7 +78,7 @@ class Cache {
   ToolkitUploads uploads_;
   TaskThreads snapshot_thread_{1};
   Snapshots snapshots_;
-  EntryBuilder entry_builder_;
+  EntryWriter entry_writer_;
   CompilationTable compilations_;
   BuildGroups build_groups_;
   // This is room for about 130,000 entries.

@@ -16,6 +16,16 @@ void ClusterTurn::after_miss(const Digest& request, std::function<void()> then) 
   });
 }
 
+void ClusterTurn::after_hit(LocalTier& store, std::function<Entry()> make_copy, uid_t owner,
+                            std::function<void()> then) {
+  store.put_copy(std::move(make_copy), owner,
+                 [this, then = std::move(then)](const LocalTier::Stored& /*stored*/) {
+                   if (is_cancelled_) return;
+                   ++counters_.cluster_hits;
+                   then();
+                 });
+}
+
 void ClusterTurn::on_turn(SharedTier::Turn turn) {
   if (turn.reservation) {
     reservation_ = std::move(turn.reservation);

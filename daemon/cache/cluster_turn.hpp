@@ -19,9 +19,14 @@ class ClusterTurn final : public ReservationHolder {
               const OpenLookup* owner = nullptr)
       : cluster_(cluster), counters_(counters), questions_(questions), owner_(owner) {}
 
-  bool wants_search() const { return cluster_ != nullptr && cluster_->is_up() && !has_given_up_; }
+  bool wants_search() const {
+    return cluster_ != nullptr && cluster_->is_up() && !has_given_up_ && !is_cancelled_;
+  }
   // Call this when a search of the cluster has missed. `then` must keep this object alive.
   void after_miss(const Digest& request, std::function<void()> then);
+  // Call this when one has hit. It copies the entry to `store` before it calls `then`, of which the same
+  // holds.
+  void after_hit(LocalTier& store, std::function<Entry()> make_copy, uid_t owner, std::function<void()> then);
 
   // The request is compiled here, whatever other nodes do.
   void give_up();
@@ -29,7 +34,8 @@ class ClusterTurn final : public ReservationHolder {
   void drop_reservation();
   // The request's key has changed, so the cluster has to be searched anew.
   void reset();
-  // The request has ended. A reservation that arrives later is not kept, and `then` is not called.
+  // The request has no more use for the cluster. A reservation that arrives later is not kept, and no `then`
+  // is called.
   void cancel();
 
   std::optional<TimePoint> awaits_client_since() const override { return questions_.open_since(); }

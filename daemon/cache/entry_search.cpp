@@ -22,16 +22,13 @@ auto EntrySearch::callback(void (EntrySearch::*method)(Argument)) {
   };
 }
 
-void EntrySearch::get_lists() {
-  tier_.get_lists(searched().key, callback(&EntrySearch::on_lists));
+void EntrySearch::start() {
+  const auto self = shared_from_this();
+  tier_.get_lists(query_.request, callback(&EntrySearch::on_lists));
 }
 
 void EntrySearch::on_lists(std::shared_ptr<const ProbeLists> lists) {
-  observer_.emplace(std::move(lists), resolved_.user, questions_);
-  steps_ = 0;
-  keys_tried_ = 0;
-  shared_lists_ = 0;
-  shared_bytes_ = 0;
+  observer_.emplace(std::move(lists), query_.user, questions_);
   try_next_list();
 }
 
@@ -39,7 +36,7 @@ bool EntrySearch::may_try_shared(const ProbeList& list) {
   ++shared_lists_;
   shared_bytes_ += list.paths.packed().size();
   return shared_lists_ <= max_shared_lists && shared_bytes_ <= max_shared_bytes &&
-         searched().plan.paths.are_all_inside(list.paths);
+         query_.paths.are_all_inside(list.paths);
 }
 
 // The user's own lists are tried in a first round, so that those of others cannot delay their hit.
@@ -48,23 +45,23 @@ void EntrySearch::try_next_list() {
   while (steps_ < 2 * lists.size()) {
     const bool is_first_round = steps_ < lists.size();
     list_ = &lists[steps_++ % lists.size()];
-    if (observer_->is_own(*list_) != is_first_round) continue;
-    if (is_first_round || may_try_shared(*list_))
-      return observer_->observe(searched().plan.paths, *list_, callback(&EntrySearch::on_observed));
+    const bool is_trusted = query_.trusts_other_users || observer_->is_own(*list_);
+    if (is_trusted != is_first_round) continue;
+    if (is_trusted || may_try_shared(*list_))
+      return observer_->observe(query_.paths, *list_, callback(&EntrySearch::on_observed));
   }
   if (!batch_.empty()) return try_batch();
-  try_next_alternative();
+  done_(nullptr);
 }
 
 void EntrySearch::on_observed(const std::vector<Observation>& observations) {
-  const CompilePlan& plan = searched().plan;
   const ProbeList& list = *list_;
-  const ProbeOutcomes seen(plan.invocation.file_times, observations);
+  const ProbeOutcomes seen(query_.file_times, observations);
   // If the request's own compile probes the same, it is declined when that ends.
-  if (plan.paths.namesake_in(list.paths, seen.outcomes())) return try_next_list();
-  batch_.push_back(result_key(searched().key, list.key, seen.outcomes()));
+  if (query_.paths.namesake_in(list.paths, seen.outcomes())) return try_next_list();
+  batch_.push_back(result_key(query_.request, list.key, seen.outcomes()));
   batch_lists_.push_back(&list);
-  if (!alternative_) variant_.note(list.key, batch_.back());
+  variant_.note(list.key, batch_.back());
   batch_bytes_ += list.paths.packed().size();
   if (batch_.size() <= keys_tried_ && batch_bytes_ < max_batch_bytes) return try_next_list();
   try_batch();
@@ -84,27 +81,10 @@ void EntrySearch::try_batch_after(size_t missing) {
   tier_.get_result(batch_.front(), callback(&EntrySearch::on_result));
 }
 
-bool EntrySearch::may_serve(const Digest& key, const CompileOutput& output) {
-  const bool has_real_names = searched().plan.paths.has_real_names_in_code();
-  if (tier_.checked_keys().contains(key, has_real_names)) return true;
-  if (!searched().may_be_served(output, batch_lists_.front()->paths)) return false;
-  tier_.checked_keys().add(key, has_real_names);
-  return true;
-}
-
 void EntrySearch::on_result(const Tier::Found& found) {
-  const Digest key = batch_.front();
-  if (!found.output || !may_serve(key, *found.output)) return try_batch_after(1);
-  const Hit hit{searched(), key, found};
+  const Hit hit{batch_.front(), found};
+  if (!found.output || !query_.accepts(hit, batch_lists_.front()->paths)) return try_batch_after(1);
   done_(&hit);
-}
-
-void EntrySearch::try_next_alternative() {
-  if (!alternative_) alternatives_ = resolved_.alternatives();
-  const size_t next = alternative_ ? *alternative_ + 1 : 0;
-  if (next == alternatives_.size()) return done_(nullptr);
-  alternative_ = next;
-  get_lists();
 }
 
 }  // namespace kcache::core

@@ -5,28 +5,39 @@
 
 namespace kcache::core {
 
-// Searches one tier for an entry that serves one request. The tier knows which paths earlier compiles of the
-// request have probed. For each such list, the client says what it has at those paths, and that gives a
+// Searches one tier for an entry under one request key. The tier knows which paths the earlier entries of
+// that key have probed. For each such list, the client says what it has at those paths, and that gives a
 // result key to try.
 //
-// Its Lookup owns it, and ends the search by dropping it. It is used on the event loop only.
+// Its Lookup or BuildLookup owns it, and ends the search by dropping it.
 class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
  public:
   struct Hit {
-    // This is the form of the request under which the entry was found. It lives as long as the search.
-    const ResolvedRequest& resolved;
     Digest key;
     Tier::Found found;
+  };
+
+  struct Query {
+    Digest request;
+    uid_t user = 0;
+    // This says how the client's paths are named in the lists. It must outlive the search.
+    const PathMap& paths;
+    // It is given each entry that is found, with its probes. The search goes on if it returns false.
+    std::function<bool(const Hit&, const PathList&)> accepts;
+    bool file_times = false;
+    // Unless this is set, the client is asked only about some of the lists that other users have left.
+    bool trusts_other_users = false;
   };
 
   // It is given null for a miss.
   using Done = std::function<void(const Hit*)>;
 
-  EntrySearch(Tier& tier, const ResolvedRequest& resolved, ClientQuestions& questions, Done done)
-      : tier_(tier), resolved_(resolved), questions_(questions), done_(std::move(done)) {}
+  EntrySearch(Tier& tier, Query query, ClientQuestions& questions, Done done)
+      : tier_(tier), query_(std::move(query)), questions_(questions), done_(std::move(done)) {}
 
-  void start() { get_lists(); }
-  // Returns what the client has shown for the lists of the request's own key.
+  // The search may end during this call, and its owner may then drop it.
+  void start();
+  // Returns what the client has shown of its files.
   const Variant& variant() const { return variant_; }
 
  private:
@@ -34,26 +45,19 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   template <typename Argument>
   auto callback(void (EntrySearch::*method)(Argument));
 
-  const ResolvedRequest& searched() const { return alternative_ ? alternatives_[*alternative_] : resolved_; }
-  void get_lists();
   void on_lists(std::shared_ptr<const ProbeLists> lists);
   bool may_try_shared(const ProbeList& list);
   void try_next_list();
   void on_observed(const std::vector<Observation>& observations);
   void try_batch();
   void try_batch_after(size_t missing);
-  bool may_serve(const Digest& key, const CompileOutput& output);
   void on_result(const Tier::Found& found);
-  void try_next_alternative();
 
   Tier& tier_;
-  const ResolvedRequest& resolved_;
+  const Query query_;
   ClientQuestions& questions_;
   const Done done_;
 
-  // These are made only when the request's own key has missed.
-  std::vector<ResolvedRequest> alternatives_;
-  std::optional<size_t> alternative_;
   Variant variant_;
   std::optional<ListObserver> observer_;
   // The search goes through the lists twice, and this counts its steps.

@@ -5,6 +5,17 @@
 #include "daemon/cache/output_difference.hpp"
 
 namespace kcache::core {
+namespace {
+
+bool may_serve(Tier& tier, const ResolvedRequest& form, const EntrySearch::Hit& hit, const PathList& probes) {
+  const bool has_real_names = form.plan.paths.has_real_names_in_code();
+  if (tier.checked_keys().contains(hit.key, has_real_names)) return true;
+  if (!form.may_be_served(*hit.found.output, probes)) return false;
+  tier.checked_keys().add(hit.key, has_real_names);
+  return true;
+}
+
+}  // namespace
 
 Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
     : OpenLookup(caller, id),
@@ -22,7 +33,7 @@ Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint6
 // an entry that has been stored meanwhile, or a compile that has started.
 Lookup::Step Lookup::next_step() const {
   if (unresolved_) return Step::resolve;
-  if (must_search_store()) return Step::search_store;
+  if (store_watch_.wants_search()) return Step::search_store;
   if (resolved_.toolkit->info().origin == Origin::bundled) return Step::get_compiler;
   if (find_compilation()) return Step::join;
   if (cluster_turn_.wants_search() && !resolved_.request->is_check) return Step::search_cluster;
@@ -101,8 +112,7 @@ void Lookup::set_resolved(ResolvedRequest resolved) {
     variant_ = {};
   }
   resolved_ = std::move(resolved);
-  store_count_ = services_.compilations.store_count(resolved_.key);
-  store_count_seen_.reset();
+  store_watch_.watch(services_.entries, resolved_.key);
 }
 
 void Lookup::show_file_name() {
@@ -110,59 +120,59 @@ void Lookup::show_file_name() {
   advance();
 }
 
-bool Lookup::must_search_store() const {
-  // Other clients could keep storing entries under the same request key for ever.
-  constexpr int max_searches = 8;
-  if (!store_count_seen_) return true;
-  return *store_count_ != *store_count_seen_ && store_searches_ < max_searches;
-}
-
 void Lookup::search_store() {
-  ++store_searches_;
-  store_count_seen_ = *store_count_;
-  search(services_.store, [this] { advance(); });
+  store_watch_.note_search();
+  search(services_.store, resolved_, [this] { advance(); });
 }
 
 void Lookup::search_cluster() {
-  search(*services_.cluster, [this] {
+  search(*services_.cluster, resolved_, [this] {
     if (!refresh_.is_on())
-      return cluster_turn_.after_miss(search_->variant().reservation_key(resolved_.key), then_advance());
+      return cluster_turn_.after_miss(last_search_.reservation_key(resolved_.key), then_advance());
     cluster_turn_.give_up();
     advance();
   });
 }
 
-void Lookup::search(Tier& tier, std::function<void()> on_miss) {
-  auto done = [self = shared_from_this(), on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
-    if (hit == nullptr) {
-      self->variant_.note_all(self->search_->variant());
+// `form` is `resolved_` at first, and then each of its alternatives in turn.
+void Lookup::search(Tier& tier, const ResolvedRequest& form, std::function<void()> on_miss) {
+  auto done = [this, self = shared_from_this(), &tier, &form,
+               on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
+    if (hit != nullptr) {
+      if (refresh_.accepts(hit->key, hit->found)) return on_hit(form, *hit);
+      if (form.driver != resolved_.driver) set_resolved(form);
       return on_miss();
     }
-    if (self->refresh_.accepts(hit->key, hit->found)) return self->on_hit(*hit);
-    if (hit->resolved.driver != self->resolved_.driver) self->set_resolved(hit->resolved);
+    if (&form == &resolved_) {
+      last_search_ = search_->variant();
+      alternatives_ = resolved_.alternatives();
+    } else {
+      alternatives_.erase(alternatives_.begin());
+    }
+    if (!alternatives_.empty()) return search(tier, alternatives_.front(), on_miss);
+    variant_.note_all(last_search_);
     on_miss();
   };
-  search_ = std::make_shared<EntrySearch>(tier, resolved_, questions_, std::move(done));
-  std::shared_ptr(search_)->start();
+  const auto accepts = [&](const auto& hit, const auto& probes) {
+    return may_serve(tier, form, hit, probes);
+  };
+  EntrySearch::Query query{form.key, form.user, form.plan.paths, accepts, form.plan.invocation.file_times};
+  search_ = std::make_shared<EntrySearch>(tier, std::move(query), questions_, std::move(done));
+  search_->start();
 }
 
-void Lookup::on_hit(const EntrySearch::Hit& hit) {
+void Lookup::on_hit(const ResolvedRequest& form, const EntrySearch::Hit& hit) {
   const Product product{hit.key, hit.found.output};
-  if (!hit.found.entry) return finish(make_answer(hit.resolved, product, Served::hit));
+  if (!hit.found.entry) return finish(make_answer(form, product, Served::hit));
 
   // An entry from another node has the paths of whoever compiled it, and this caller will be able to look at
   // its copy.
   Entry copy = *hit.found.entry;
-  copy.info.name = hit.resolved.tool().entry_name(*hit.resolved.request);
-  copy.provenance.folders = hit.resolved.plan.paths.folders();
-  auto answer = [this, self = shared_from_this(), resolved = hit.resolved,
-                 product](const LocalTier::Stored& /*stored*/) {
-    if (has_ended()) return;
-    ++services_.counters.cluster_hits;
-    finish(make_answer(resolved, product, Served::hit));
-  };
-  services_.store.put_copy([copy = std::move(copy)]() mutable { return std::move(copy); }, peer_.uid,
-                           std::move(answer));
+  copy.info.name = form.tool().entry_name(*form.request);
+  copy.provenance.folders = form.plan.paths.folders();
+  cluster_turn_.after_hit(
+      services_.store, [copy = std::move(copy)]() mutable { return std::move(copy); }, peer_.uid,
+      [this, self = shared_from_this(), form, product] { finish(make_answer(form, product, Served::hit)); });
 }
 
 // The bundles have missed, so the request is resolved again, to a toolkit that can compile.
@@ -242,7 +252,7 @@ void Lookup::take_outcome() {
     return finish(
         Error{ErrorCode::unsupported, "the code has a stand-in for one of its folders. Use exact paths"});
   Result<Answer> answer = make_answer(resolved_, *outcome, waiter_ ? Served::joined : Served::compiled);
-  if (const bool was_stored = *store_count_ != store_count_seen_; was_stored) refresh_.note_new(outcome->key);
+  if (store_watch_.has_new_entry()) refresh_.note_new(outcome->key);
   // This comes last, so that nobody can remove an entry which others use without paying for a new one.
   refresh_.remove_old();
   if (answer && refresh_.old_output())

@@ -5,6 +5,7 @@
 #include "daemon/cache/entry_search.hpp"
 #include "daemon/cache/open_lookup.hpp"
 #include "daemon/cache/refresh.hpp"
+#include "daemon/cache/store_watch.hpp"
 #include "daemon/cache/toolkit_resolver.hpp"
 #include "daemon/cache/waiter.hpp"
 #include "daemon/compile/compilation_table.hpp"
@@ -28,6 +29,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
     LocalTier& store;
     // This is null if there is no cluster.
     SharedTier* cluster;
+    EntryWriter& entries;
     CompilationTable& compilations;
     Snapshots& snapshots;
     RefreshedEntries& refreshed;
@@ -70,11 +72,10 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void on_toolkit(const Result<std::shared_ptr<Toolkit>>& toolkit, Request request);
   void set_resolved(ResolvedRequest resolved);
   void show_file_name();
-  bool must_search_store() const;
   void search_store();
   void search_cluster();
-  void search(Tier& tier, std::function<void()> on_miss);
-  void on_hit(const EntrySearch::Hit& hit);
+  void search(Tier& tier, const ResolvedRequest& form, std::function<void()> on_miss);
+  void on_hit(const ResolvedRequest& form, const EntrySearch::Hit& hit);
   void get_compiler();
   std::shared_ptr<Compilation> find_compilation() const;
   void join();
@@ -94,6 +95,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   ClientQuestions questions_;
   const std::shared_ptr<ToolkitResolver> resolver_;
   std::shared_ptr<EntrySearch> search_;
+  StoreWatch store_watch_;
   ClusterTurn cluster_turn_;
   CompileAttempts attempts_;
   Refresh refresh_;
@@ -102,10 +104,10 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   std::optional<Request> unresolved_;
   ResolvedRequest resolved_;
 
-  // See CompilationTable::store_count(). The second is its value at the last search under the present key.
-  std::shared_ptr<const uint64_t> store_count_;
-  std::optional<uint64_t> store_count_seen_;
-  int store_searches_ = 0;
+  // A search that has missed goes on under these keys, the first of which is being searched.
+  std::vector<ResolvedRequest> alternatives_;
+  // This is what the client has shown in the latest search under the request's own key.
+  Variant last_search_;
 
   // The lookup leads this compilation, unless there is a waiter.
   std::shared_ptr<Compilation> compilation_;

@@ -73,10 +73,9 @@ class Compilation::Relay final : public Job::Listener {
 };
 
 Compilation::Compilation(const Services& services, ResolvedRequest resolved,
-                         std::shared_ptr<Participant> leader, std::shared_ptr<uint64_t> store_count)
+                         std::shared_ptr<Participant> leader)
     : services_(services),
       resolved_(std::move(resolved)),
-      store_count_(std::move(store_count)),
       files_(resolved_, services.settings, services.clock),
       leader_(std::move(leader)),
       queued_at_(services.clock.now()) {}
@@ -240,13 +239,11 @@ void Compilation::store(CompileOutput output) {
   state_ = State::storing;
   job_.reset();
 
-  const auto done = [this, self = shared_from_this(), start = services_.clock.now()](const Product& product,
-                                                                                     bool is_stored) {
-    if (is_stored) ++*store_count_;
+  const auto done = [this, self = shared_from_this(), start = services_.clock.now()](const Product& product) {
     if (resolved_.request->trace) timeline_.add("store", "", start, services_.clock.now());
     conclude(product);
   };
-  services_.entries.build(
+  services_.entries.put_compiled(
       {resolved_, files_.probes(), files_.outcomes(), std::move(output), options_.needs_time}, done);
 }
 

@@ -2,7 +2,7 @@
 
 #include "daemon/base/keyed_queue.hpp"
 #include "daemon/base/timings.hpp"
-#include "daemon/compile/entry_builder.hpp"
+#include "daemon/compile/entry_writer.hpp"
 #include "daemon/compile/file_source.hpp"
 #include "daemon/compile/snapshots.hpp"
 #include "daemon/compile/variant.hpp"
@@ -55,7 +55,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
     const Clock& clock;
     Executor& loop;
     JobQueue& jobs;
-    EntryBuilder& entries;
+    EntryWriter& entries;
     Snapshots& snapshots;
     Counters& counters;
     Timings& timings;
@@ -63,9 +63,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
 
   using Outcome = Result<Product>;
 
-  // `store_count` is raised when the entry has been stored: see CompilationTable::store_count().
-  Compilation(const Services& services, ResolvedRequest resolved, std::shared_ptr<Participant> leader,
-              std::shared_ptr<uint64_t> store_count);
+  Compilation(const Services& services, ResolvedRequest resolved, std::shared_ptr<Participant> leader);
 
   void start(CompileOptions options);
   void join(const std::shared_ptr<Participant>& waiter) { waiters_.push(waiter.get(), waiter); }
@@ -118,7 +116,6 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
 
   const Services services_;
   const ResolvedRequest resolved_;
-  const std::shared_ptr<uint64_t> store_count_;
   CompileOptions options_;
   FileSource files_;
   // This is the snapshot that the job is to leave behind.

@@ -23,8 +23,7 @@ std::shared_ptr<Compilation> CompilationTable::start(ResolvedRequest resolved,
                                                      std::shared_ptr<Participant> leader,
                                                      CompileOptions options) {
   const Digest key = resolved.key;
-  auto compilation =
-      std::make_shared<Compilation>(services_, std::move(resolved), std::move(leader), store_count(key));
+  auto compilation = std::make_shared<Compilation>(services_, std::move(resolved), std::move(leader));
   WeakList& equal = compilations_[key];
   // A client can start and cancel thousands of compilations between two ticks, which would slow find().
   forget_finished(equal);
@@ -49,13 +48,6 @@ std::shared_ptr<Compilation> CompilationTable::find(const ResolvedRequest& resol
       return compilation;
   }
   return nullptr;
-}
-
-std::shared_ptr<uint64_t> CompilationTable::store_count(const Digest& request) {
-  std::weak_ptr<uint64_t>& known = store_counts_[request];
-  auto count = known.lock();
-  if (!count) known = count = std::make_shared<uint64_t>(0);
-  return count;
 }
 
 void CompilationTable::note_refusal(const Compilation& compilation) {
@@ -93,7 +85,6 @@ void CompilationTable::on_snapshot(const Snapshot& snapshot) {
 }
 
 void CompilationTable::tick() {
-  std::erase_if(store_counts_, [](const auto& count) { return count.second.expired(); });
   for (auto& [request, equal] : compilations_) forget_finished(equal);
   std::erase_if(compilations_, [](const auto& equal) { return equal.second.empty(); });
   for (const auto& compilation : under_way()) compilation->tick();

@@ -30,10 +30,6 @@ class CompilationTable {
   std::shared_ptr<Compilation> find(const ResolvedRequest& resolved, const Variant& variant,
                                     const WeakList& left, bool only_own_user) const;
 
-  // Returns a count that rises with each entry which a compilation stores under the request key. A lookup
-  // that sees it move may have missed one. The count is kept for as long as anyone holds it.
-  std::shared_ptr<uint64_t> store_count(const Digest& request);
-
   // Remembers a compile that has read more than max-files, so that the next one need not read them all again.
   void note_refusal(const Compilation& compilation);
   // Returns the latest for this user and request key under the present limit, or null.
@@ -49,7 +45,6 @@ class CompilationTable {
   std::vector<std::shared_ptr<Compilation>> under_way() const;
 
   const Compilation::Services services_;
-  std::unordered_map<Digest, std::weak_ptr<uint64_t>, DigestHash> store_counts_;
   // The newest is first.
   std::deque<std::shared_ptr<const Refusal>> refusals_;
   // Each list has the oldest first.

@@ -39,8 +39,8 @@ class BuildLookups : public ::testing::Test {
 
   FakeBuilder& ask(char secret = 'a', bool never_waits = false) {
     FakeBuilder& client = builders_.emplace_back();
-    const BuildLookup::Services services{settings_, clock_,  counters_, memo_, store_,
-                                         &cluster_, groups_, loop_,     loop_, refreshed_};
+    const BuildLookup::Services services{settings_, clock_,  counters_, memo_, store_,    &cluster_,
+                                         entries_,  groups_, loop_,     loop_, refreshed_};
     client.lookup = std::make_shared<BuildLookup>(services, client, Peer{1, false, 0}, 1);
     must(client.lookup->start({"mine", "key", "", std::string(secret == 0 ? 0 : 32, secret), never_waits}));
     loop_.run();
@@ -95,6 +95,7 @@ class BuildLookups : public ::testing::Test {
   FakeCluster cluster_{loop_};
   Counters counters_;
   StatMemo memo_{true};
+  EntryWriter entries_{store_, &cluster_, counters_};
   BuildGroups groups_{loop_};
   RefreshedEntries refreshed_{mebibyte};
   std::deque<FakeBuilder> builders_;
@@ -224,6 +225,22 @@ TEST_F(BuildLookups, FindWhatWasSuppliedWhileTheyWereSearching) {
   supply(builder, "new", "new header");
   while (slow.state == "probed") report(slow, "new header");
   EXPECT_EQ(slow.state, "hit new");
+}
+
+// The fake tiers name no owners, so every list is another user's.
+TEST_F(BuildLookups, TryAllListsOfTheirScopeInFewBatches) {
+  FakeBuilder& first = ask();
+  supply(first, "code", "header");
+  const auto wanted = store_.entries.front();
+  for (int number = 0; number < 600; ++number) {
+    auto other = std::make_shared<Entry>(*wanted);
+    other->key = other->info.probe_list = content_digest(std::to_string(number));
+    store_.entries.insert(store_.entries.begin(), std::move(other));
+  }
+  FakeBuilder& later = ask();
+  report(later, "header");
+  EXPECT_EQ(later.state, "hit code");
+  EXPECT_LE(store_.results_asked_for, 2);
 }
 
 TEST_F(BuildLookups, KeepAUsersOwnScopeOutOfTheCluster) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 
@@ -49,6 +50,7 @@ class FakeTier : public Kind {
   }
 
   void get_result(const Digest& key, std::function<void(const Tier::Found&)> done) override {
+    ++results_asked_for;
     Tier::Found found;
     for (const auto& entry : entries) {
       if (entry->key == key) found = {entry->output, std::is_same_v<Kind, SharedTier> ? entry : nullptr};
@@ -62,6 +64,7 @@ class FakeTier : public Kind {
 
   std::vector<std::shared_ptr<const Entry>> entries;
   int searches = 0;
+  int results_asked_for = 0;
 
  protected:
   Executor& loop_;
@@ -70,6 +73,11 @@ class FakeTier : public Kind {
 class FakeStore final : public FakeTier<LocalTier> {
  public:
   using FakeTier::FakeTier;
+
+  void count_missing(const std::vector<Digest>& keys, const std::function<void(size_t)>& done) override {
+    const auto first = std::ranges::find_first_of(keys, entries, {}, {}, &Entry::key);
+    loop_.post([done, count = static_cast<size_t>(first - keys.begin())] { done(count); });
+  }
 
   void put(std::function<Entry()> make_entry, uid_t /*owner*/,
            std::function<void(const Stored&)> done) override {

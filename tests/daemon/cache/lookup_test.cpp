@@ -30,8 +30,8 @@ class Lookups : public ::testing::Test {
   FakeClient& ask(std::string header = "same", uid_t user = 1, std::string name = "k.cu") {
     FakeClient& client = clients_.emplace_back();
     client.header = std::move(header);
-    const Lookup::Services services{settings_, clock_,    counters_,     memo_,      toolkits_, uploads_,
-                                    store_,    &cluster_, compilations_, snapshots_, refreshed_};
+    const Lookup::Services services{settings_, clock_,    counters_, memo_,         toolkits_,  uploads_,
+                                    store_,    &cluster_, entries_,  compilations_, snapshots_, refreshed_};
     client.lookup = std::make_shared<Lookup>(services, client, Peer{user, false, 0}, 1);
     Request request = compile_request(std::move(name), "source");
     request.arch = "sm_90";
@@ -95,7 +95,7 @@ class Lookups : public ::testing::Test {
   FakeLoop background_;
   Snapshots snapshots_{settings_, clock_, background_, counters_};
   RefreshedEntries refreshed_{mebibyte};
-  EntryBuilder entries_{store_, &cluster_, counters_};
+  EntryWriter entries_{store_, &cluster_, counters_};
   Timings timings_;
   CompilationTable compilations_{
       {settings_, clock_, loop_, jobs_, entries_, snapshots_, counters_, timings_}};

@@ -1,4 +1,4 @@
-#include "daemon/compile/entry_builder.hpp"
+#include "daemon/compile/entry_writer.hpp"
 
 #include "common/files/name_probes.hpp"
 #include "daemon/compile/provenance.hpp"
@@ -12,7 +12,7 @@ struct EntryProbes {
 };
 
 // A folder's name that the compiler was given and has not used must not keep other checkouts from the entry.
-EntryProbes probes_of(const EntryBuilder::Parts& parts) {
+EntryProbes probes_of(const EntryWriter::Parts& parts) {
   EntryProbes kept;
   std::vector<uint32_t> new_index;
   for (const std::string_view path : parts.probes) {
@@ -32,7 +32,7 @@ EntryProbes probes_of(const EntryBuilder::Parts& parts) {
 }
 
 // The store fills in the owner, the size and the times.
-EntryInfo info_of(const EntryBuilder::Parts& parts, const PathList& probes) {
+EntryInfo info_of(const EntryWriter::Parts& parts, const PathList& probes) {
   const ResolvedRequest& resolved = parts.resolved;
   EntryInfo info;
   info.request = resolved.key;
@@ -48,7 +48,23 @@ EntryInfo info_of(const EntryBuilder::Parts& parts, const PathList& probes) {
 
 }  // namespace
 
-void EntryBuilder::build(Parts parts, std::function<void(const Product&, bool is_stored)> done) {
+void EntryWriter::put(std::function<Entry()> make_entry, uid_t owner, bool may_publish,
+                      std::function<void(const LocalTier::Stored&)> done) {
+  auto on_stored = [this, owner, may_publish, done = std::move(done)](const LocalTier::Stored& stored) {
+    const EntryInfo& info = stored.entry->info;
+    if (!stored.is_kept) {
+      ++counters_.not_stored;
+    } else if (const auto count = store_counts_[info.request].lock()) {
+      ++*count;
+    }
+    ++(counters_.*reason_for_miss(info, stored.relatives));
+    if (cluster_ != nullptr && may_publish) cluster_->publish(stored.entry, owner);
+    done(stored);
+  };
+  store_.put(std::move(make_entry), owner, std::move(on_stored));
+}
+
+void EntryWriter::put_compiled(Parts parts, std::function<void(const Product&)> done) {
   const ResolvedRequest& resolved = parts.resolved;
   EntryProbes probes = probes_of(parts);
   EntryInfo info = info_of(parts, probes.paths);
@@ -56,10 +72,10 @@ void EntryBuilder::build(Parts parts, std::function<void(const Product&, bool is
                         share_output(std::move(parts.output))};
 
   // Nobody is given such a result. Each request starts over with its real name.
-  if (resolved.needs_real_file_name(*product.output)) return done(product, false);
+  if (resolved.needs_real_file_name(*product.output)) return done(product);
   if (parts.has_real_time || !resolved.tool().is_repeatable(*product.output)) {
     if (!resolved.request->is_check) ++counters_.not_stored;
-    return done(product, false);
+    return done(product);
   }
 
   // Recording the provenance hashes all of the input, so it is left to the store's thread.
@@ -71,14 +87,19 @@ void EntryBuilder::build(Parts parts, std::function<void(const Product&, bool is
           entry.guessed_kernel = resolved.tool().guess_kernel_name(*resolved.request);
         return std::move(entry);
       };
-  auto on_stored = [this, product, user = resolved.user,
-                    done = std::move(done)](const LocalTier::Stored& stored) {
-    if (!stored.is_kept) ++counters_.not_stored;
-    ++(counters_.*reason_for_miss(stored.entry->info, stored.relatives));
-    if (cluster_ != nullptr) cluster_->publish(stored.entry, user);
-    done(product, stored.is_kept);
-  };
-  store_.put(std::move(make_entry), resolved.user, std::move(on_stored));
+  put(std::move(make_entry), resolved.user, /*may_publish=*/true,
+      [product, done = std::move(done)](const LocalTier::Stored& /*stored*/) { done(product); });
+}
+
+std::shared_ptr<const uint64_t> EntryWriter::store_count(const Digest& request) {
+  std::weak_ptr<uint64_t>& known = store_counts_[request];
+  auto count = known.lock();
+  if (!count) known = count = std::make_shared<uint64_t>(0);
+  return count;
+}
+
+void EntryWriter::tick() {
+  std::erase_if(store_counts_, [](const auto& count) { return count.second.expired(); });
 }
 
 }  // namespace kcache::core
