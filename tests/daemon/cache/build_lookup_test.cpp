@@ -42,7 +42,8 @@ class BuildLookups : public ::testing::Test {
     const BuildLookup::Services services{settings_, clock_,  counters_, memo_, store_,    &cluster_,
                                          entries_,  groups_, loop_,     loop_, refreshed_};
     client.lookup = std::make_shared<BuildLookup>(services, client, Peer{1, false, 0}, 1);
-    must(client.lookup->start({"mine", "key", "", std::string(secret == 0 ? 0 : 32, secret), never_waits}));
+    must(client.lookup->start(
+        {"mine", "key", "", std::string(secret == 0 ? 0 : 32, secret), never_waits, refresh_}));
     loop_.run();
     return client;
   }
@@ -88,6 +89,8 @@ class BuildLookups : public ::testing::Test {
     return all;
   }
 
+  // New requests are part of this refresh.
+  std::string refresh_;
   Settings settings_;
   FakeClock clock_;
   FakeLoop loop_;
@@ -241,6 +244,20 @@ TEST_F(BuildLookups, TryAllListsOfTheirScopeInFewBatches) {
   report(later, "header");
   EXPECT_EQ(later.state, "hit code");
   EXPECT_LE(store_.results_asked_for, 2);
+}
+
+TEST_F(BuildLookups, OfARefreshReplaceEveryEntryThatWouldServeThemOnce) {
+  FakeBuilder& first = ask();
+  FakeBuilder& second = ask('a', /*never_waits=*/true);
+  supply(first, "old", "header");
+  supply(second, "old without probes");
+  refresh_ = "job";
+  FakeBuilder& builder = ask();
+  report(builder, "header");
+  ASSERT_EQ(builder.state, "building");
+  EXPECT_TRUE(store_.entries.empty());
+  supply(builder, "new");
+  EXPECT_EQ(ask().state, "hit new");
 }
 
 TEST_F(BuildLookups, KeepAUsersOwnScopeOutOfTheCluster) {

@@ -35,6 +35,8 @@ class Lookups : public ::testing::Test {
     client.lookup = std::make_shared<Lookup>(services, client, Peer{user, false, 0}, 1);
     Request request = compile_request(std::move(name), "source");
     request.arch = "sm_90";
+    request.driver = driver_;
+    request.refresh = refresh_;
     must(client.lookup->on_request(request));
     loop_.run();
     return client;
@@ -80,6 +82,9 @@ class Lookups : public ::testing::Test {
     loop_.run();
   }
 
+  // New requests have these two.
+  std::string driver_;
+  std::string refresh_;
   Scratch scratch_;
   Settings settings_;
   FakeClock clock_;
@@ -119,6 +124,25 @@ TEST_F(Lookups, JoinOneCompileIfTheirFilesAreTheSameAndHitAfterwards) {
   answer(later);
   EXPECT_EQ(later.outcome, "hit A");
   EXPECT_EQ(jobs_.submitted.size(), 1U);
+}
+
+TEST_F(Lookups, FindAnEntryForAnyDriverAndReplaceThatOneInARefresh) {
+  const auto compile = [&](const std::string& cubin) {
+    const FakeClient& client = ask();
+    worker_starts();
+    worker_ends(code(cubin));
+    return client.outcome;
+  };
+  driver_ = any_driver;
+  EXPECT_EQ(compile("old"), "compiled old");
+  driver_ = "13.0";
+  EXPECT_EQ(ask().outcome, "hit old");
+  refresh_ = "job";
+  EXPECT_EQ(compile("new"), "compiled new");
+  EXPECT_EQ(ask().outcome, "hit new");
+  refresh_.clear();
+  driver_ = "12.8";
+  EXPECT_EQ(ask().outcome, "hit new");
 }
 
 TEST_F(Lookups, LeaveACompileAtTheFirstFileThatDiffers) {
