@@ -46,10 +46,6 @@ Result<> Tool::prepare(Request& /*request*/, const WithCompiler& /*with_compiler
   return {};
 }
 
-bool Tool::had_another_plan(const Request& /*request*/) const {
-  return false;
-}
-
 Result<> Tool::check_contents(const Request& /*request*/, const CompilePlan& /*plan*/) const {
   return {};
 }

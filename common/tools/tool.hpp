@@ -121,8 +121,6 @@ class Tool {
   virtual Result<> prepare(Request& request, const WithCompiler& with_compiler) const;
   // Decides what a worker's compiler is told for a valid request. An error declines the request.
   virtual Result<CompilePlan> plan(const Request& request, const PlanRules& rules) const = 0;
-  // Returns whether PlanRules::as_first_release may make a difference to this request.
-  virtual bool had_another_plan(const Request& request) const;
   // Declines a request whose contents a worker could interpret differently from the caller's process.
   virtual Result<> check_contents(const Request& request, const CompilePlan& plan) const;
   // Returns the folders in which includes are searched, in order. They serve only to guess files ahead.

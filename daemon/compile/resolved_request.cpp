@@ -62,10 +62,6 @@ ResolvedRequest ResolvedRequest::with_real_file_name() const {
 std::vector<ResolvedRequest> ResolvedRequest::alternatives() const {
   std::vector<ResolvedRequest> others;
   if (plan.paths.hides_file_name()) others.push_back(with_real_file_name());
-  if (tool().had_another_plan(*request)) {
-    ResolvedRequest earlier = replanned(*this, {.has_pch = rules.has_pch, .as_first_release = true});
-    if (earlier.key != key) others.push_back(std::move(earlier));
-  }
   if (driver == any_driver) return others;
   others.insert(others.begin(), for_any_driver(*this));
   for (size_t index = 1, count = others.size(); index < count; ++index)

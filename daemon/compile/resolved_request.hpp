@@ -15,7 +15,7 @@ struct ResolvedRequest {
   // Returns the same request, planned so that the compiler sees the program's real file name.
   ResolvedRequest with_real_file_name() const;
   // Returns the same request under other rules, whose entries serve it as well. An entry may have been stored
-  // for any driver, with the program's real file name, or by release 0.1.0.
+  // for any driver, or with the program's real file name.
   std::vector<ResolvedRequest> alternatives() const;
 
   // Returns whether the output was made under a hidden file name, and has or may have symbols that are named

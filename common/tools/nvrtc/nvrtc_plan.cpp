@@ -64,7 +64,7 @@ void plan_options(const Request& request, const std::vector<NvrtcOption>& scanne
       continue;
     }
     const std::string_view folder = pre_include_folder(request, option);
-    if (!folder.empty() && !exact && !rules.as_first_release) {
+    if (!folder.empty() && !exact) {
       options.push_back("--pre-include=" + stand_in_for(folder).append(option.value.substr(folder.size())));
       continue;
     }
@@ -87,7 +87,7 @@ void plan_name(const Request& request, bool exact, const PlanRules& rules, Compi
   Hidden hidden = Hidden::digest;
   if (!rules.hides_file_name) {
     hidden = Hidden::none;
-  } else if (request.name_is_temporary && !rules.as_first_release) {
+  } else if (request.name_is_temporary) {
     hidden = Hidden::whole;
   }
   plan.invocation.name = plan.paths.hide_program(name, hidden);

@@ -140,10 +140,6 @@ class NvrtcTool final : public Tool {
     return plan_compile(request, rules);
   }
 
-  bool had_another_plan(const Request& request) const override {
-    return request.name_is_temporary || has_option(scan_options(request.options), OptionKind::pre_include);
-  }
-
   Result<> check_contents(const Request& request, const CompilePlan& plan) const override {
     return check_names_in_memory(request, plan);
   }
