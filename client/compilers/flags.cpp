@@ -111,14 +111,4 @@ Result<std::vector<std::string>> split_options(std::string_view text, const std:
   return options;
 }
 
-std::vector<std::string> pieces_of(std::string_view text, std::string_view separators) {
-  std::vector<std::string> pieces;
-  while (!text.empty()) {
-    const std::string_view piece = text.substr(0, text.find_first_of(separators));
-    if (!piece.empty()) pieces.emplace_back(piece);
-    text.remove_prefix(std::min(piece.size() + 1, text.size()));
-  }
-  return pieces;
-}
-
 }  // namespace kcache::core

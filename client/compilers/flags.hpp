@@ -3,6 +3,7 @@
 #include <span>
 
 #include "client/compilers/command.hpp"
+#include "common/os/separated_list.hpp"
 
 // nvcc and ptxas share one syntax: --name=value, --name value, -name=value, -name value, and -Xvalue for a
 // name of one letter.
@@ -28,8 +29,5 @@ Result<> read_words(const std::vector<std::string>& arguments, std::span<const F
 
 // Splits the text of an option file or a variable. It refuses escapes, and all quotes but plain double ones.
 Result<std::vector<std::string>> split_options(std::string_view text, const std::string& origin);
-
-// Returns the pieces between any of the separators, leaving out empty ones.
-std::vector<std::string> pieces_of(std::string_view text, std::string_view separators);
 
 }  // namespace kcache::core

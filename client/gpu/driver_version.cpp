@@ -1,9 +1,6 @@
 #include "client/gpu/driver_version.hpp"
 
 #include <dlfcn.h>
-#include <unistd.h>
-
-#include <cstdio>
 
 #include "client/gpu/driver.hpp"
 #include "client/process/fork_safety.hpp"
@@ -11,7 +8,8 @@
 #include "client/transport/endpoints.hpp"
 #include "common/base/record.hpp"
 #include "common/files/file_observer.hpp"
-#include "common/os/linux_interfaces.hpp"
+#include "common/os/draft_file.hpp"
+#include "common/os/install_layout.hpp"
 
 namespace kcache::core {
 namespace {
@@ -33,12 +31,6 @@ void fields(Archive& archive, SavedDriver& driver) {
 std::string signature_bytes(const std::string& path) {
   const FileSignature signature = signature_of(path);
   return std::string(bytes_of(signature));
-}
-
-std::string file_of(const void* function) {
-  Dl_info place{};
-  if (dladdr(function, &place) == 0 || place.dli_fname == nullptr) return "";
-  return place.dli_fname;
 }
 
 // The version file is named after everything that decides which library the dynamic linker finds.
@@ -72,11 +64,10 @@ std::string find_version() {
 
   const Driver* driver = Driver::get();
   if (driver == nullptr) return "";
-  const std::string file = file_of(reinterpret_cast<const void*>(driver->init));
-  const std::string draft = path + '.' + std::to_string(thread_id());
-  const std::string record = encode_record(SavedDriver{driver->version, file, signature_bytes(file)});
-  const bool is_saved = write_file(draft, record) && std::rename(draft.c_str(), path.c_str()) == 0;
-  if (!is_saved) std::remove(draft.c_str());
+  const std::string file = library_at(reinterpret_cast<const void*>(driver->init));
+  // If this fails, the next process loads the driver too.
+  static_cast<void>(
+      replace_file(path, encode_record(SavedDriver{driver->version, file, signature_bytes(file)})));
   return driver->version;
 }
 

@@ -13,6 +13,7 @@
 #include "client/intercept/unknown_functions.hpp"
 #include "client/process/process_context.hpp"
 #include "client/process/run_trace.hpp"
+#include "common/os/install_layout.hpp"
 #include "common/tools/nvjitlink/nvjitlink.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
@@ -125,11 +126,11 @@ intptr_t Call::pass_on() const {
 }
 
 std::optional<RealLibrary> RealLibrary::of(const Call& call) {
-  Dl_info place{};
-  if (dladdr(call.real, &place) == 0 || place.dli_fname == nullptr) return std::nullopt;
-  const auto library = SharedLibrary::open({place.dli_fname});
+  const std::string path = library_at(call.real);
+  if (path.empty()) return std::nullopt;
+  const auto library = SharedLibrary::open({path});
   if (!library) return std::nullopt;
-  return RealLibrary{*library, place.dli_fname, std::string(call.prefix), std::string(call.suffix)};
+  return RealLibrary{*library, path, std::string(call.prefix), std::string(call.suffix)};
 }
 
 Result<Compiled> ask_cache(Request& request, const RealLibrary& library) {

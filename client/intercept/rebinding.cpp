@@ -180,9 +180,7 @@ size_t rebind_all_variables() {
 }
 
 Result<> load_hooks() {
-  Dl_info self{};
-  dladdr(&hooks, &self);
-  const auto path = installed_file(Folder::lib, "libkcache-preload.so", Folder::lib, self.dli_fname);
+  const auto path = installed_with_library(Folder::lib, "libkcache-preload.so");
   if (!path) return path.error();
   const auto preload = SharedLibrary::open({*path});
   if (!preload) return preload.error();

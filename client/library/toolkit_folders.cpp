@@ -1,7 +1,5 @@
 #include "client/library/toolkit_folders.hpp"
 
-#include <dlfcn.h>
-
 #include <filesystem>
 #include <map>
 
@@ -50,11 +48,7 @@ struct KnownFolders {
 
 const Result<std::string>& standard_headers_folder() {
   // The result is never freed, because programs make calls while they exit.
-  static const auto& folder = *new Result<std::string>([] {
-    Dl_info self{};
-    dladdr(reinterpret_cast<void*>(&include_folders_of), &self);
-    return installed_file(Folder::lib, "kcache-headers", Folder::lib, self.dli_fname);
-  }());
+  static const auto& folder = *new Result<std::string>(installed_with_library(Folder::lib, "kcache-headers"));
   return folder;
 }
 

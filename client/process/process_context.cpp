@@ -3,11 +3,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 #include <random>
-#include <sstream>
 
 #include "common/base/text.hpp"
+#include "common/os/separated_list.hpp"
 
 namespace kcache::core {
 namespace {
@@ -59,9 +60,8 @@ std::string new_refresh_name() {
 }
 
 std::vector<std::string> search_path() {
-  std::vector<std::string> folders;
-  std::istringstream entries(environment_value("PATH") + ':');
-  for (std::string entry; std::getline(entries, entry, ':');) folders.push_back(entry.empty() ? "." : entry);
+  std::vector<std::string> folders = split_at(environment_value("PATH"), ":");
+  std::ranges::replace(folders, std::string(), std::string("."));
   return folders;
 }
 

@@ -2,13 +2,11 @@
 
 #include <unistd.h>
 
-#include <cstdio>
-
 #include "client/process/event.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/record.hpp"
 #include "common/os/descriptor.hpp"
-#include "common/os/linux_interfaces.hpp"
+#include "common/os/draft_file.hpp"
 #include "common/tools/list/tool_list.hpp"
 
 namespace kcache::core {
@@ -42,10 +40,7 @@ void record(const std::string& folder, const Request& request, const Result<Comp
   const std::string bytes = encode_recorded_request(request, fails);
   const Digest name = result && result->key ? *result->key : content_digest(bytes);
   const std::string path = folder + "/" + name.hex();
-  if (access(path.c_str(), F_OK) == 0) return;
-  const std::string draft = path + "." + std::to_string(thread_id());
-  const bool is_in_place = write_file(draft, bytes) && std::rename(draft.c_str(), path.c_str()) == 0;
-  if (!is_in_place) unlink(draft.c_str());
+  if (access(path.c_str(), F_OK) != 0) static_cast<void>(replace_file(path, bytes));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/draft_file.hpp"
 #include "common/request/build_request.hpp"
 
 namespace kcache::core {
@@ -59,15 +60,11 @@ Result<std::string> create_scope_secret() {
   if (getentropy(random.bytes.data(), Digest::size) != 0) return failure();
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
-  // The draft has the mode 0600. A link to it appears whole, and never replaces another process's file.
-  std::string draft = path.string() + ".XXXXXX";
-  const Descriptor file(mkostemp(draft.data(), O_CLOEXEC));
-  if (!file) return failure();
-  const bool is_there = write_all(file.get(), random.hex() + '\n') && fsync(file.get()) == 0 &&
-                        (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
-  Result<std::string> secret = is_there ? scope_secret() : failure();
-  unlink(draft.c_str());
-  return secret;
+  // If another process has made the file meanwhile, its secret counts.
+  DraftFile draft(path.string() + ".", 0600);
+  const bool is_there = draft && write_all(draft.descriptor(), random.hex() + '\n') &&
+                        fsync(draft.descriptor()) == 0 && (draft.create(path) || errno == EEXIST);
+  return is_there ? scope_secret() : failure();
 }
 
 }  // namespace kcache::core

@@ -1,5 +1,6 @@
 #include "common/os/install_layout.hpp"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -16,9 +17,7 @@ std::filesystem::path configured(Folder folder) {
   return KCACHE_LIBDIR;
 }
 
-}  // namespace
-
-Result<std::string> installed_file(Folder folder, const std::string& name, Folder own_folder,
+Result<std::string> installed_with(Folder folder, const std::string& name, Folder own_folder,
                                    const std::string& own_file) {
   std::error_code error;
   // After an upgrade, a running program's own file is gone, but its link still names the folder.
@@ -30,6 +29,22 @@ Result<std::string> installed_file(Folder folder, const std::string& name, Folde
   if (access(path.c_str(), R_OK) == 0) return path;
   const int cause = errno;
   return system_failure("the installation is incomplete: cannot read " + path, cause);
+}
+
+}  // namespace
+
+Result<std::string> installed_file(Folder folder, const std::string& name) {
+  return installed_with(folder, name, Folder::bin, "/proc/self/exe");
+}
+
+Result<std::string> installed_with_library(Folder folder, const std::string& name) {
+  return installed_with(folder, name, Folder::lib, library_at(reinterpret_cast<void*>(&configured)));
+}
+
+std::string library_at(const void* address) {
+  Dl_info place{};
+  if (dladdr(address, &place) == 0 || place.dli_fname == nullptr) return "";
+  return place.dli_fname;
 }
 
 }  // namespace kcache::core

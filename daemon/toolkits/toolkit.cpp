@@ -9,6 +9,7 @@
 
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
+#include "common/os/draft_file.hpp"
 
 namespace kcache::core {
 namespace {
@@ -22,17 +23,13 @@ constexpr const char* store_advice =
     "Choose another --store, or for a personal daemon another XDG_CACHE_HOME";
 
 // std::filesystem::copy_file() would report a full disk as an input/output error.
-bool copy_to_new_file(const std::string& from, const std::string& to) {
+bool copy_content(const std::string& from, int to) {
   const Descriptor original(open(from.c_str(), O_RDONLY | O_CLOEXEC));
   if (!original) return false;
-  Descriptor copy(open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!copy) return false;
   for (;;) {
-    const ssize_t count = TEMP_FAILURE_RETRY(sendfile(copy.get(), original.get(), nullptr, gibibyte));
-    if (count < 0) return false;
-    if (count == 0) break;
+    const ssize_t count = TEMP_FAILURE_RETRY(sendfile(to, original.get(), nullptr, gibibyte));
+    if (count <= 0) return count == 0;
   }
-  return close(copy.release()) == 0;
 }
 
 }  // namespace
@@ -177,27 +174,23 @@ Result<> Toolkit::make_copy() const {
       return usable;
     }
   }
-  const std::string draft = fs::path(copy_) / "draft";
+  const auto failure = [&](int cause) {
+    return store_failure("cannot copy the toolkit in " + info_.directory + " to " + copy_, cause);
+  };
+  if (error) return failure(error.value());
   const std::vector<std::string> targets = copied_libraries();
-  for (size_t index = 0; index < targets.size() && !error; ++index) {
+  for (size_t index = 0; index < targets.size(); ++index) {
     const ToolkitFile& original = originals_[index];
-    fs::remove(draft, error);
-    if (!copy_to_new_file(original.path, draft)) {
-      error.assign(errno, std::generic_category());
-      break;
-    }
+    // If the daemon is killed, the next one removes drafts with such a name.
+    DraftFile draft(fs::path(copy_).replace_filename("draft-"), 0600);
+    if (!draft || !copy_content(original.path, draft.descriptor())) return failure(errno);
     const bool is_unchanged =
         original.seen.kind == FileKind::hashed && signature_of(original.path) == original.seen.signature;
-    if (!is_unchanged && FileObserver().observe(draft, true).digest != original.seen.digest) {
-      fs::remove(draft, error);
+    if (!is_unchanged && FileObserver().observe(draft.path(), true).digest != original.seen.digest)
       return Error{ErrorCode::io, original.path + " has changed since kcached read it"};
-    }
-    fs::rename(draft, targets[index], error);
+    if (!draft.replace(targets[index])) return failure(errno);
   }
-  if (!error) return {};
-  const int cause = error.value();
-  fs::remove(draft, error);
-  return store_failure("cannot copy the toolkit in " + info_.directory + " to " + copy_, cause);
+  return {};
 }
 
 std::vector<std::string> Toolkit::copied_libraries() const {

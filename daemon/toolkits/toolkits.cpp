@@ -8,6 +8,7 @@
 
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
+#include "common/os/draft_file.hpp"
 #include "common/tools/tool_keys.hpp"
 
 namespace kcache::core {
@@ -24,14 +25,7 @@ std::optional<Digest> key_of_copy(const fs::path& copy) {
 
 // A failure leaves the INFO file as it was, because a toolkit without one is lost at the next start.
 Result<> write_info(const std::string& folder, const ToolkitInfo& info) {
-  const std::string path = folder + "/INFO";
-  const std::string draft = path + ".new";
-  Result<> written = write_file(draft, encode_record(info));
-  std::error_code error;
-  if (written) fs::rename(draft, path, error);
-  if (error) written = system_failure("cannot write " + path, error.value());
-  if (!written) fs::remove(draft, error);
-  return written;
+  return replace_file(folder + "/INFO", encode_record(info));
 }
 
 bool is_made_from(const Toolkit& toolkit, const ToolkitFiles& files) {

@@ -1,8 +1,6 @@
 #include "daemon/toolkits/warm_parent.hpp"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,8 +9,7 @@
 #include <csignal>
 
 #include "common/files/file_observer.hpp"
-#include "common/os/process_failure.hpp"
-#include "common/os/shared_library.hpp"
+#include "common/os/spawn.hpp"
 
 namespace kcache::core {
 namespace {
@@ -30,35 +27,6 @@ constexpr const char* environment[] = {"TZ=UTC0",
                                        "glibc.malloc.tcache_count=1000",
                                        nullptr};
 
-Result<pid_t> spawn(const std::vector<std::string>& command, int socket) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, socket, worker_socket);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
-  posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
-
-  // The parent gets its own process group, so that Ctrl-C reaches only the daemon.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-
-  std::vector<const char*> arguments = c_strings(command);
-  arguments.push_back(nullptr);
-  pid_t pid = 0;
-  const int failure = posix_spawn(&pid, command.front().c_str(), &actions, &attributes,
-                                  const_cast<char**>(arguments.data()), const_cast<char**>(environment));
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (failure != 0) return process_failure("cannot run " + command.front(), failure);
-  return pid;
-}
-
 }  // namespace
 
 Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executable, const Tool& tool,
@@ -71,7 +39,10 @@ Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executa
   // The signatures are taken before the parent checks the files, so is_intact() notices every later write.
   decltype(libraries_) signatures;
   for (const std::string& path : libraries) signatures.emplace_back(path, signature_of(path));
-  const auto pid = spawn(command, Descriptor(std::move(ends->second)).get());
+  const auto pid = spawn(command, {.descriptors = {{worker_socket, Descriptor(std::move(ends->second)).get()},
+                                                   {STDERR_FILENO, STDERR_FILENO}},
+                                   .environment = environment,
+                                   .is_apart = true});
   if (!pid) return pid.error();
 
   const int socket = ends->first.get();

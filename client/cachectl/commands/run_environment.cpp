@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <sstream>
 
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/process/scope_secret.hpp"
 #include "common/base/text.hpp"
 #include "common/os/install_layout.hpp"
+#include "common/os/separated_list.hpp"
 
 namespace kcache::core {
 namespace {
@@ -18,11 +18,9 @@ constexpr const char* ptx_preload_name = "libkcache-ptx.so";
 
 // Returns the list of preloaded libraries with this one in place of that of another installation, because two
 // would both take each call. The user may have chosen that place in the list.
-std::string preloaded_with(std::string list, const std::string& library) {
-  std::ranges::replace(list, ' ', ':');
+std::string preloaded_with(const std::string& list, const std::string& library) {
   std::string kept;
-  std::istringstream entries(list);
-  for (std::string entry; std::getline(entries, entry, ':');) {
+  for (const std::string& entry : pieces_of(list, ": ")) {
     if (!kept.empty()) kept += ':';
     kept += file_name(entry) == file_name(library) ? library : entry;
   }

@@ -15,6 +15,7 @@
 #include "client/gpu/driver_version.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/units.hpp"
+#include "common/os/draft_file.hpp"
 
 namespace kcache::core {
 namespace {
@@ -189,26 +190,20 @@ int run_verify(bool json) {
 int run_export(const std::string& file, const std::string& arch, bool json) {
   struct stat status {};
   const bool is_stream = file == "-" || (stat(file.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
-  std::string draft = file + ".XXXXXX";
-  Descriptor output;
-  if (file == "-") {
-    output = Descriptor(dup(STDOUT_FILENO));
-  } else if (is_stream) {
-    output = Descriptor(open(file.c_str(), O_WRONLY | O_CLOEXEC));
+  std::optional<DraftFile> draft;
+  Descriptor stream;
+  if (is_stream) {
+    stream = Descriptor(file == "-" ? dup(STDOUT_FILENO) : open(file.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
-    output = Descriptor(mkostemp(draft.data(), O_CLOEXEC));
+    draft.emplace(file + ".", 0600);
   }
-  if (!output) return fail(system_failure("cannot write " + file, errno), json);
+  const int output = draft ? draft->descriptor() : stream.get();
+  if (output < 0) return fail(system_failure("cannot write " + file, errno), json);
   uint64_t bytes = 0;
-  auto exported = export_to(output.get(), file, arch, bytes);
-  if (exported && !is_stream) {
-    const bool is_in_place = fsync(output.get()) == 0 && rename(draft.c_str(), file.c_str()) == 0;
-    if (!is_in_place) exported = system_failure("cannot write " + file, errno);
-  }
-  if (!exported) {
-    if (!is_stream) unlink(draft.c_str());
-    return fail(exported.error(), json);
-  }
+  const auto exported = export_to(output, file, arch, bytes);
+  if (!exported) return fail(exported.error(), json);
+  if (draft && (fsync(output) != 0 || !draft->replace(file)))
+    return fail(system_failure("cannot write " + file, errno), json);
   if (exported->left_out() > 0) {
     print_note("left out " + entries_text(exported->left_out()) +
                " that clients supplied without a secret. To take such entries elsewhere, build them with "

@@ -24,6 +24,7 @@
 #include "common/os/file_lock.hpp"
 #include "common/os/install_layout.hpp"
 #include "common/os/process_failure.hpp"
+#include "common/os/separated_list.hpp"
 #include "common/os/shared_library.hpp"
 #include "common/os/unix_socket.hpp"
 
@@ -245,12 +246,9 @@ Result<bool> start_personal_daemon(const std::string& socket, const std::vector<
 }
 
 std::vector<std::string> named_bundles() {
-  std::vector<std::string> paths;
-  std::istringstream list(environment_value("KCACHE_BUNDLES"));
+  std::vector<std::string> paths = pieces_of(environment_value("KCACHE_BUNDLES"), ":");
   std::error_code error;
-  for (std::string path; std::getline(list, path, ':');) {
-    if (!path.empty()) paths.push_back(fs::absolute(path, error));
-  }
+  for (std::string& path : paths) path = fs::absolute(path, error);
   return paths;
 }
 
