@@ -26,21 +26,12 @@ namespace fs = std::filesystem;
 constexpr uint64_t room_for_new_store = 256 * mebibyte;
 constexpr uint64_t room_for_empty_database = 2 * mebibyte;
 
-Result<> make_writable(const std::string& store) {
-  std::error_code error;
-  const bool is_new = fs::create_directories(store, error);
-  if (is_new) fs::permissions(store, fs::perms::owner_all, error);
-  if (error) return system_failure("cannot create " + store, error.value());
-  if (access(store.c_str(), W_OK) != 0) return system_failure("cannot write in " + store, errno);
-  return {};
-}
-
-Result<> make_usable(const std::string& store) {
-  if (auto writable = make_writable(store); !writable) return writable;
-  if (forbids_execution(store))
-    return Error{ErrorCode::io, store + " is mounted noexec, so no toolkit can be loaded from it"};
-  return {};
-}
+// A folder that the store may go in, and what it must offer to be chosen.
+struct Candidate {
+  std::string store;
+  uint64_t room = 0;
+  bool loads_toolkits = true;
+};
 
 // A failed copy of a toolkit leaves an empty folder, so only files count.
 bool has_toolkit(const std::string& store) {
@@ -54,8 +45,8 @@ bool has_toolkit(const std::string& store) {
 
 // Fails if a new store would not fit. A store that already has a toolkit always passes, because it goes on
 // giving hits on a full disk.
-Result<> check_room(const std::string& store, uint64_t bytes = room_for_new_store) {
-  if (has_toolkit(store)) return {};
+Result<> check_room(const std::string& store, uint64_t bytes) {
+  if (bytes == 0 || has_toolkit(store)) return {};
   // A quota shows only when the room is really reserved. Not every file system can reserve room, so the free
   // space is checked too.
   const auto trial = make_unnamed_file(store);
@@ -72,6 +63,18 @@ Result<> check_room(const std::string& store, uint64_t bytes = room_for_new_stor
   return system_failure("there is not " + format_size(bytes) + " of room in " + store, cause);
 }
 
+// Creates the folder if necessary, and says why the store cannot go there.
+Result<> check_fitness(const Candidate& candidate) {
+  const std::string& store = candidate.store;
+  std::error_code error;
+  if (fs::create_directories(store, error)) fs::permissions(store, fs::perms::owner_all, error);
+  if (error) return system_failure("cannot create " + store, error.value());
+  if (access(store.c_str(), W_OK) != 0) return system_failure("cannot write in " + store, errno);
+  if (candidate.loads_toolkits && forbids_execution(store))
+    return Error{ErrorCode::io, store + " is mounted noexec, so no toolkit can be loaded from it"};
+  return check_room(store, candidate.room);
+}
+
 // A user may have a later release in another environment. If that has raised the store's format, this release
 // cannot open the store, and so keeps one of its own beside it.
 std::string store_of_this_release(const std::string& store) {
@@ -80,25 +83,22 @@ std::string store_of_this_release(const std::string& store) {
   return is_newer ? store + ".format-" + std::to_string(store_format) : store;
 }
 
-// The spare store lies beside the personal socket, on this machine, so its name does not depend on the host
-// name.
-std::string spare_store(const std::string& host_store, const fs::path& socket) {
+// The spare store lies in the private folder, on this machine, so its name does not depend on the host name.
+std::string spare_store(const std::string& host_store, const std::string& folder) {
   constexpr size_t name_digits = 16;
   const Digest digest = Hasher().field("stores", fs::path(host_store).parent_path().string()).finish();
-  return socket.parent_path() / (digest.hex().substr(0, name_digits) + ".store");
+  return folder + "/" + digest.hex().substr(0, name_digits) + ".store";
 }
 
-// Hits from bundles need no copy of a toolkit. So a small folder will do, and one that allows execution is
-// only preferred. An image seldom has a home, so that is not worth a note.
-std::optional<std::string> store_beside_bundles(const std::string& usual, const std::string& host_store) {
-  std::vector<std::string> stores{usual};
-  if (const auto socket = personal_socket()) stores.push_back(spare_store(host_store, *socket));
-  for (const auto make : {make_usable, make_writable}) {
-    for (const std::string& store : stores) {
-      if (make(store) && check_room(store, room_for_empty_database)) return store;
-    }
-  }
-  return std::nullopt;
+// Returns the candidates, best first.
+std::vector<Candidate> candidates_for(const std::string& usual, const std::string& spare, bool has_bundles) {
+  // Hits from bundles need no copy of a toolkit. So a small folder will do, even one that is mounted noexec.
+  const uint64_t room = has_bundles ? room_for_empty_database : room_for_new_store;
+  std::vector<Candidate> candidates{{usual, room}, {spare, room}};
+  if (has_bundles) candidates.insert(candidates.end(), {{usual, room, false}, {spare, room, false}});
+  // The room that the usual folder has may still be enough.
+  candidates.push_back({usual, 0});
+  return candidates;
 }
 
 }  // namespace
@@ -109,24 +109,23 @@ Result<std::string> prepare_personal_store(bool may_share_daemon, bool has_bundl
   const std::string usual = store_of_this_release(choose_store(*host_store, may_share_daemon));
   // This comes first, because it may make the room that a new store needs.
   remove_unused_stores(*host_store, usual);
-  if (has_bundles) {
-    if (auto store = store_beside_bundles(usual, *host_store)) return std::move(*store);
-  }
-  const Result<> usable = make_usable(usual);
-  const Result<> fit = usable ? check_room(usual) : usable;
-  if (fit) return usual;
+  const auto folder = private_folder();
+  const std::string spare = folder ? store_of_this_release(spare_store(*host_store, *folder)) : usual;
 
   constexpr const char* advice = ". XDG_CACHE_HOME chooses another place";
-  if (const auto socket = personal_socket()) {
-    const std::string spare = spare_store(*host_store, *socket);
-    if (make_usable(spare) && check_room(spare)) {
-      print_note(fit.error().message + ". The store is kept in " + spare + " instead" + advice);
-      return spare;
+  std::string first_fault;
+  for (const Candidate& candidate : candidates_for(usual, spare, has_bundles)) {
+    if (const Result<> fit = check_fitness(candidate); !fit) {
+      if (first_fault.empty()) first_fault = fit.error().message;
+      continue;
     }
+    // An image with bundles seldom has a home, so that is not worth a note.
+    if (candidate.store != usual && !has_bundles)
+      print_note(
+          first_fault.append(". The store is kept in ").append(spare).append(" instead").append(advice));
+    return candidate.store;
   }
-  // The usual folder is short of room, but what it has may still be enough.
-  if (usable) return usual;
-  return Error{usable.error().code, usable.error().message + advice};
+  return Error{ErrorCode::io, first_fault + advice};
 }
 
 std::string socket_in_store(const std::string& store, const std::string& personal_socket) {

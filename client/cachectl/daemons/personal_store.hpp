@@ -6,9 +6,9 @@
 
 namespace kcache::core {
 
-// Returns the folder for a personal daemon's store, and creates it if necessary. This is normally the one
-// that choose_store() returns. If that cannot be written, has no room or is mounted noexec, a spare folder in
-// the user's private folder is used instead, and a note says so. It also removes stores that nobody uses.
+// Returns the first fit one of the folders that a personal daemon's store may go in, and creates it if
+// necessary. A note says why, if that is not the one of choose_store(). It also removes stores that nobody
+// uses.
 Result<std::string> prepare_personal_store(bool may_share_daemon, bool has_bundles);
 
 // Returns a path inside the store at which the daemon also listens, or an empty string if the store cannot
