@@ -8,14 +8,16 @@ source packaging/setup.sh
 
 cpu=$(uname -m)
 conda_platform=linux-${cpu/x86_64/64}
-# gRPC after 1.69 hides who is calling. These releases of gRPC and RocksDB are near to Debian's, which the tests use.
+# This release of RocksDB is near to Debian's, so that each can open the other's store.
 conda_packages=(
   "gxx_$conda_platform=13" "sysroot_$conda_platform=2.28" cmake ninja patchelf pkg-config
-  cli11=2.3 libgrpc=1.51 libhiredis libnghttp2-static libseccomp libsystemd0 nettle nlohmann_json openssl=3
+  cli11=2.3 libgrpc=1.83 libhiredis libnghttp2-static libseccomp libsystemd0 nettle nlohmann_json openssl=3
   prometheus-cpp rocksdb=8.5 spdlog tomlplusplus zlib
 )
-# conda-forge lacks these headers and .proto files, and nanopb. None of them depends on the release of glibc.
-install_packages grpc-proto libnanopb-dev libprotozero-dev libsystemd-dev libutfcpp-dev nanopb python3
+# conda-forge lacks these headers and .proto files, and nanopb. Its protobuf would have cachectl load 50 libraries, which
+# takes 3 ms, so cachectl has Debian's static one. None of them depends on the release of glibc.
+install_packages grpc-proto libnanopb-dev libprotobuf-dev libprotozero-dev libsystemd-dev libutfcpp-dev nanopb \
+  protobuf-compiler python3
 provide_conda_packages wheel-toolchain "${conda_packages[@]}"
 provide_wheels wheel-tools auditwheel==6.8.2 scikit-build-core==1.1.2 wheel==0.45.1
 
@@ -23,8 +25,10 @@ toolchain=$(realpath .cache/wheel-toolchain)
 tools=(env "PYTHONPATH=$PWD/.cache/wheel-tools" "$PWD/.cache/wheel-tools/interpreter")
 # The compiler must not see the rest of /usr/include, so the few headers from there get a folder of their own.
 borrowed=$toolchain/borrowed
-mkdir -p "$borrowed"
+mkdir -p "$borrowed/lite"
 cp -Rp /usr/include/{pb.h,protozero,systemd,utf8cpp} "$borrowed"
+cp -Rp /usr/include/google "$borrowed/lite"
+protobuf_lite=$(find /usr/lib* -name libprotobuf-lite.a -print -quit)
 nanopb_plugin=$(command -v protoc-gen-nanopb)
 
 export PATH=$toolchain/bin:$PATH PKG_CONFIG_LIBDIR=$toolchain/lib/pkgconfig PKG_CONFIG_PATH=
@@ -36,6 +40,7 @@ CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL
 definitions=(
   "CMAKE_PREFIX_PATH=$toolchain" "CMAKE_INCLUDE_PATH=$borrowed" "NANOPB_PLUGIN=$nanopb_plugin"
+  CLIENT_PROTOC=/usr/bin/protoc "PROTOBUF_LITE_INCLUDE_DIR=$borrowed/lite" "PROTOBUF_LITE_LIBRARY=$protobuf_lite"
   "SYSTEMD_LIBRARY=$toolchain/lib/libsystemd.so.0"
   # libkcache.so runs in users' processes, which may have an nghttp2 of their own.
   "NGHTTP2_LIBRARY=$toolchain/lib/libnghttp2.a"
@@ -48,7 +53,7 @@ name=kcache-$(project_version)
 carry() {
   "${tools[@]}" packaging/carry_libraries.py "$toolchain" "$@"
   local package
-  for package in grpc-proto libnanopb-dev libprotozero-dev libutfcpp-dev; do
+  for package in grpc-proto libnanopb-dev libprotobuf-dev libprotozero-dev libutfcpp-dev; do
     cp "/usr/share/doc/$package/copyright" "$2/$package"
   done
 }

@@ -12,10 +12,10 @@ add_custom_command(
          "${admin}.pb.cc" "${admin}.pb.h" "${admin}.nanopb.h"
          "${cache}.nanopb.h" "${lite_admin}.pb.cc" "${lite_admin}.pb.h"
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${out}/lite"
-  COMMAND protobuf::protoc -I. "--cpp_out=lite:${out}/lite" kcache/v1/admin.proto
-  COMMAND protobuf::protoc -I. "--cpp_out=${out}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
+  COMMAND "${CLIENT_PROTOC}" -I. "--cpp_out=lite:${out}/lite" kcache/v1/admin.proto
+  COMMAND "${PROTOC}" -I. "--cpp_out=${out}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
           kcache/v1/cache.proto kcache/v1/admin.proto
-  COMMAND protobuf::protoc -I. "--nanopb_out=${out}" "--plugin=protoc-gen-nanopb=${NANOPB_PLUGIN}"
+  COMMAND "${CLIENT_PROTOC}" -I. "--nanopb_out=${out}" "--plugin=protoc-gen-nanopb=${NANOPB_PLUGIN}"
           --nanopb_opt=--extension=.nanopb kcache/v1/cache.proto kcache/v1/admin.proto
   DEPENDS kcache/v1/cache.proto kcache/v1/admin.proto
   WORKING_DIRECTORY "${here}"
@@ -27,9 +27,9 @@ set(reflection "${out}/grpc/reflection/v1/reflection")
 add_custom_command(
   OUTPUT "${health}.pb.cc" "${health}.pb.h" "${reflection}.pb.cc" "${reflection}.pb.h"
          "${health}.grpc.pb.cc" "${health}.grpc.pb.h"
-  COMMAND protobuf::protoc "-I${GRPC_PROTO_DIR}" "--cpp_out=${out}"
+  COMMAND "${PROTOC}" "-I${GRPC_PROTO_DIR}" "--cpp_out=${out}"
     grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto
-  COMMAND protobuf::protoc "-I${GRPC_PROTO_DIR}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
+  COMMAND "${PROTOC}" "-I${GRPC_PROTO_DIR}" "--grpc_out=${out}" "--plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}"
     grpc/health/v1/health.proto
   VERBATIM)
 add_custom_target(kcache_generate DEPENDS "${cache}.pb.cc" "${health}.pb.cc")
@@ -41,19 +41,19 @@ function(add_generated_library name)
 endfunction()
 
 add_generated_library(kcache_protobuf "${cache}.pb.cc" "${admin}.pb.cc")
-target_link_libraries(kcache_protobuf PUBLIC protobuf::libprotobuf)
+target_link_libraries(kcache_protobuf PUBLIC PkgConfig::protobuf)
 
 # For cachectl, which would take milliseconds longer to start with the full runtime.
 add_generated_library(kcache_admin_lite "${lite_admin}.pb.cc")
 target_include_directories(kcache_admin_lite SYSTEM BEFORE PUBLIC "${out}/lite")
-target_include_directories(kcache_admin_lite SYSTEM PUBLIC ${Protobuf_INCLUDE_DIRS})
+target_include_directories(kcache_admin_lite PUBLIC "${PROTOBUF_LITE_INCLUDE_DIR}")
 target_link_libraries(kcache_admin_lite PUBLIC "${PROTOBUF_LITE_LIBRARY}")
 
 add_generated_library(kcache_grpc "${cache}.grpc.pb.cc")
 target_link_libraries(kcache_grpc PUBLIC kcache_protobuf PkgConfig::grpc)
 
 add_generated_library(kcache_standard_protobuf "${health}.pb.cc" "${health}.grpc.pb.cc" "${reflection}.pb.cc")
-target_link_libraries(kcache_standard_protobuf PUBLIC protobuf::libprotobuf PkgConfig::grpc)
+target_link_libraries(kcache_standard_protobuf PUBLIC PkgConfig::protobuf PkgConfig::grpc)
 
 # Only the numbers of fields and enums are taken from nanopb's headers, for FieldWriter and FieldReader.
 add_library(kcache_nanopb INTERFACE)

@@ -12,7 +12,7 @@
 #include "common/request/items.hpp"
 #include "common/request/request.hpp"
 
-// These functions encode and decode the client's side of cache.proto, with nanopb.
+// These functions encode and decode the client's side of cache.proto.
 namespace kcache::core {
 
 struct Chunk {

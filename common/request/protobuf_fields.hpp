@@ -5,14 +5,11 @@
 #include <string_view>
 #include <vector>
 
-// These classes write and read protobuf's wire format one field at a time, on top of nanopb's primitives. A
-// field's number is called its tag.
+// These classes write and read protobuf's wire format one field at a time, with protozero. A field's number
+// is called its tag, and the headers *.nanopb.h name the tags of proto/.
 namespace kcache::core {
 
-// Writes the fields of a message. The function that encodes owns it, and one thread uses it at a time.
-//
-// kcache does not use pb_encode(), which goes through a message once more for each level that it is nested
-// in. That costs a tenth of a hit's time.
+// Writes the fields of a message.
 class FieldWriter {
  public:
   FieldWriter();

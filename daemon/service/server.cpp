@@ -37,6 +37,7 @@ constexpr std::chrono::milliseconds draining_tick(10);
 // The loop counts as stuck if it has not ticked for this long.
 constexpr std::chrono::seconds stuck_after(5);
 constexpr std::chrono::seconds readings_timeout(2);
+constexpr std::chrono::seconds trial_call_timeout(20);
 // gRPC cancels the calls that are still open this long after its shutdown begins.
 constexpr std::chrono::milliseconds shutdown_grace(100);
 // Freed memory is returned to the system once requests have paused for `trim_delay`. Other calls free memory
@@ -49,10 +50,13 @@ constexpr int max_streams_per_connection = 128;
 constexpr size_t admin_thread_count = 4;
 constexpr size_t item_threads_per_user = 2;
 
-// Newer releases of gRPC would read the sockets on threads of their own, and each hit would have to change
-// threads. This runs before main(), because setenv() is not safe beside other threads.
-[[gnu::constructor]] void keep_reading_on_the_event_loop() {
-  if (GRPC_CPP_VERSION_MINOR >= 56) setenv("GRPC_EXPERIMENTS", "-event_engine_listener", 0);
+// This runs before main(), because setenv() is not safe beside other threads.
+[[gnu::constructor]] void set_variables_of_grpc() {
+  if (GRPC_CPP_VERSION_MINOR < 56) return;
+  // Newer releases would read the sockets on threads of their own, and each hit would have to change threads.
+  setenv("GRPC_EXPERIMENTS", "-event_engine_listener", 1);
+  // They would also let any client write lines into the log.
+  setenv("GRPC_VERBOSITY", "ERROR", 0);
 }
 
 std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& builder,
@@ -123,6 +127,7 @@ class GrpcServer final : public Server {
     // A session that the client closes at once ends well, unless its caller cannot be identified.
     v1::Cache::Stub stub(grpc::CreateInsecureChannelFromFd("kcached", ends->second.release()));
     grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + trial_call_timeout);
     const auto session = stub.Session(&context);
     session->WritesDone();
     const grpc::Status status = session->Finish();
@@ -134,7 +139,8 @@ class GrpcServer final : public Server {
 
   void serve(Descriptor connection) override {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters accepted;
-    accepted.fd = connection.release();
+    // Some releases ask for a listener too. The connection has the same address.
+    accepted.listener_fd = accepted.fd = connection.release();
     acceptor_->HandleNewConnection(&accepted);
   }
 

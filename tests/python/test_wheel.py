@@ -102,6 +102,18 @@ def test_the_wheel_the_tarball_and_the_distributions_build_take_turns_with_one_s
     assert " bytes" in run(example, environment={"CUDA_HOME": str(TOOLKIT)}).stdout
 
 
+def test_its_daemon_keeps_users_and_scopes_apart(tmp_path):
+    """It has another gRPC than the distribution's. The C++ tests use the programs that lie beside them."""
+    run("tar", "-xf", TARBALL, "--strip-components=1", "-C", tmp_path)
+    for program in ("e2e-tests", "nvrtc-direct"):
+        shutil.copy(CHECKOUT / "build/bin" / program, tmp_path / "bin")
+    for suite in ("Users", "Scopes", "StockClient"):
+        command = [tmp_path / "bin/e2e-tests", f"--gtest_filter={suite}.*"]
+        finished = subprocess.run(command, capture_output=True, text=True)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        assert f"OK ] {suite}." in finished.stdout and "SKIPPED" not in finished.stdout
+
+
 def test_a_user_who_is_not_root_gets_a_warm_run_on_glibc_2_28():
     finished = run(CHECKOUT / "tests/python/in_old_root.sh", WHEEL, TARBALL, TOOLKIT)
     first, second, third = (json.loads(line) for line in finished.stdout.splitlines()[1:4])

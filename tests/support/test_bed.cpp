@@ -167,6 +167,10 @@ std::string TestBed::copy_programs() const {
     fs::create_directories(copy.parent_path());
     fs::copy_file(built("../" + file), copy, fs::copy_options::skip_existing);
   }
+  // The programs of the tarball have their libraries here.
+  if (fs::exists(built("../lib/kcache")))
+    fs::copy(built("../lib/kcache"), path("prefix/lib/kcache"),
+             fs::copy_options::recursive | fs::copy_options::skip_existing);
   return path("prefix");
 }
 
