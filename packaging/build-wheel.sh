@@ -22,6 +22,8 @@ provide_conda_packages wheel-toolchain "${conda_packages[@]}"
 provide_wheels wheel-tools auditwheel==6.8.2 scikit-build-core==1.1.2 wheel==0.45.1
 
 toolchain=$(realpath .cache/wheel-toolchain)
+# CMake would remember the libraries of an earlier toolchain.
+[[ build-wheel/CMakeCache.txt -nt $toolchain/wanted ]] || rm -rf build-wheel
 tools=(env "PYTHONPATH=$PWD/.cache/wheel-tools" "$PWD/.cache/wheel-tools/interpreter")
 # The compiler must not see the rest of /usr/include, so the few headers from there get a folder of their own.
 borrowed=$toolchain/borrowed
