@@ -43,9 +43,6 @@ struct PlanRules {
   // This says whether portable paths also hide a file name that changes from run to run. See
   // PathMap::hide_program().
   bool hides_file_name = true;
-  // The first release hid neither a temporary name nor the folder of a --pre-include. Setting this finds the
-  // entries that it stored.
-  bool as_first_release = false;
 };
 
 }  // namespace kcache::core
