@@ -152,7 +152,7 @@ TEST_F(Warming, SaysWhyABundleCannotBeOpened) {
 
 TEST_F(Warming, ExitsAsUnreachableThoughALaterItemFailsForAnotherReason) {
   stop_daemon(SIGTERM);
-  write("nul.cu", std::string("a\0b", 3));
+  write("nul.cu", std::string("int a\0b", 7));
   write("m.toml", "[[kernel]]\nsource = \"\"\n[[link]]\ninputs = [\"nul.cu\"]\n");
   expect_refusal({"warm", "m.toml", "--arch", "90", "--driver", "none"}, 3, "NUL byte");
 }
