@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -102,13 +103,21 @@ def test_the_wheel_the_tarball_and_the_distributions_build_take_turns_with_one_s
     assert " bytes" in run(example, environment={"CUDA_HOME": str(TOOLKIT)}).stdout
 
 
-def test_its_daemon_keeps_users_and_scopes_apart(tmp_path):
+@pytest.fixture
+def open_folder():
+    """Unlike pytest's own folders, other users can enter this one."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+def test_its_daemon_keeps_users_and_scopes_apart(open_folder):
     """It has another gRPC than the distribution's. The C++ tests use the programs that lie beside them."""
-    run("tar", "-xf", TARBALL, "--strip-components=1", "-C", tmp_path)
+    run("tar", "-xf", TARBALL, "--strip-components=1", "-C", open_folder)
     for program in ("e2e-tests", "nvrtc-direct"):
-        shutil.copy(CHECKOUT / "build/bin" / program, tmp_path / "bin")
+        shutil.copy(CHECKOUT / "build/bin" / program, open_folder / "bin")
     for suite in ("Users", "Scopes", "StockClient"):
-        command = [tmp_path / "bin/e2e-tests", f"--gtest_filter={suite}.*"]
+        command = [open_folder / "bin/e2e-tests", f"--gtest_filter={suite}.*"]
         finished = subprocess.run(command, capture_output=True, text=True)
         assert finished.returncode == 0, finished.stdout + finished.stderr
         assert f"OK ] {suite}." in finished.stdout and "SKIPPED" not in finished.stdout
@@ -123,7 +132,7 @@ def test_a_user_who_is_not_root_gets_a_warm_run_on_glibc_2_28():
     assert third == {"module": "hit", "enable": 1, "tarball": "compiled"}
 
 
-@pytest.mark.parametrize("hidden, named", [("spdlog", "libspdlog-dev"), ("Protobuf", "libprotobuf-dev")])
+@pytest.mark.parametrize("hidden, named", [("spdlog", "libspdlog-dev"), ("CLI11", "libcli11-dev")])
 def test_a_build_from_source_names_what_is_missing(hidden, named, tmp_path):
     assert shutil.which("cmake")
     command = [sys.executable, "-m", "pip", "wheel", "--wheel-dir", tmp_path, CHECKOUT / "packaging/python"]
