@@ -130,7 +130,9 @@ def main():
                 variables = trial.check_variables()
                 trial.check_snapshots()
                 nvvm = wheels.with_name(f"nvvm-{release}")
-                calls.check(build, [*wheels.rglob("*"), *nvvm.rglob("*")])
+                # CUDA 13.2 exports two functions that only later headers declare.
+                later = wheels.with_name("cuda-13.5").rglob("nvJitLink.h")
+                calls.check(build, [*later, *wheels.rglob("*"), *nvvm.rglob("*")])
                 print(
                     f"| {release} | {', '.join(architectures)} | {requests} | {variables} | equal |",
                     flush=True,

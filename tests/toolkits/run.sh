@@ -12,6 +12,7 @@ build_folder=${KCACHE_BUILD:-$PWD/build}
 [[ -f $build_folder/tests/libgetenv_spy.so ]] || die "the tests are not built. Run tests/run.sh first"
 releases=("$@")
 ((${#releases[@]} > 0)) || mapfile -t releases < <(all_releases)
+provide_release 13.5
 folders=()
 for release in "${releases[@]}"; do
   provide_release "$release"

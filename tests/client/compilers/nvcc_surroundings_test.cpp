@@ -89,8 +89,7 @@ TEST_F(PreloadNvccSurroundings, LeaveAServerThatAWrapperStartsWorking) {
 
 TEST_F(PreloadNvccSurroundings, InterruptNoCallOfAScript) {
   const auto script = [&](const std::string& name, const std::string& signalling) {
-    const std::string file =
-        write(name, "#!/bin/sh\ntrap : USR1\nfor job in $(seq 100); do\n" + signalling + R"( &
+    std::string file = write(name, "#!/bin/sh\ntrap : USR1\nfor job in $(seq 100); do\n" + signalling + R"( &
       for try in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do [ -f /bin/sh ] || echo lost >>lost; done
       done
       trap '' USR1
