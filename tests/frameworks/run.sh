@@ -54,6 +54,8 @@ say "Libraries that run nvcc"
 # They link to libraries by names that only a full toolkit has.
 export CUDA_HOME=$PWD/.cache/nvcc/nvidia/cu13 LIBRARY_PATH=$PWD/.cache/link-names:$PWD/build/tests/gpu_driver
 export LD_LIBRARY_PATH=$PWD/build/tests/gpu_driver
+# PyTorch would put ccache before nvcc, where that is installed.
+export TORCH_NO_COMPILER_WRAPPER=1
 mkdir -p .cache/link-names
 ln -sf "$CUDA_HOME/lib/libcudart.so.13" .cache/link-names/libcudart.so
 CUTLASS_INCLUDE=$PWD/.cache/cutlass/cutlass_library/source/include check_wheels torch extension
