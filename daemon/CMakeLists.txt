@@ -7,8 +7,10 @@ add_folder(cluster LIBRARIES spdlog::spdlog)
 add_folder(cluster/redis LIBRARIES PkgConfig::hiredis PkgConfig::openssl)
 add_folder(cluster/back_ends)
 add_folder(compile LIBRARIES spdlog::spdlog)
+add_folder(search)
 add_folder(cache)
 add_folder(admin LIBRARIES kcache_protobuf)
+add_folder(sessions LIBRARIES kcache_protobuf spdlog::spdlog)
 add_folder(service LIBRARIES kcache_grpc kcache_standard_protobuf PkgConfig::prometheus spdlog::spdlog)
 # The worker is a program of its own, and may include only common/. Its hooks replace functions of the C library, so
 # the compiler must not see them beside their callers.
@@ -18,7 +20,7 @@ add_subdirectory(worker)
 
 # The distribution's gRPC and RocksDB would drown the thread sanitiser in false reports.
 if(KCACHE_SANITIZE STREQUAL "thread")
-  set_target_properties(kcache_daemon_admin kcache_daemon_service PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_target_properties(kcache_daemon_admin kcache_daemon_sessions kcache_daemon_service PROPERTIES EXCLUDE_FROM_ALL ON)
   take_from_plain_build(kcached bin/kcached)
   add_dependencies(kcached kcache-worker)
   return()

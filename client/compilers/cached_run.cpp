@@ -5,7 +5,7 @@
 
 #include "client/compilers/facts.hpp"
 #include "client/compilers/run_probes.hpp"
-#include "client/library/client_pool.hpp"
+#include "client/pool/client_pool.hpp"
 #include "client/process/run_trace.hpp"
 #include "client/process/supervisor.hpp"
 #include "common/base/text.hpp"

@@ -4,7 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "client/library/client_pool.hpp"
+#include "client/pool/client_pool.hpp"
 #include "client/process/fork_safety.hpp"
 #include "common/os/shared_library.hpp"
 

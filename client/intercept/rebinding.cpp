@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "client/library/boundary.hpp"
+#include "client/pool/boundary.hpp"
 #include "client/preload/attaching.h"
 #include "client/process/fork_safety.hpp"
 #include "client/toolkit/library_patching.hpp"

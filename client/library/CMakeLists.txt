@@ -4,7 +4,8 @@ add_library(kcache SHARED)
 add_library(kcache::kcache ALIAS kcache)
 target_include_directories(kcache PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-target_link_libraries(kcache PRIVATE kcache_client_library kcache_client_compilers kcache_client_intercept)
+target_link_libraries(kcache PRIVATE
+  kcache_client_pool kcache_client_programs kcache_client_library kcache_client_compilers kcache_client_intercept)
 # The library has its own copy of the C++ runtime and exports none of it. It is never unloaded, because it may
 # have a thread running.
 target_link_options(kcache PRIVATE ${KCACHE_STATIC_RUNTIME}

@@ -1,8 +1,8 @@
 #include "client/library/building.hpp"
 
 #include "client/gpu/driver_version.hpp"
-#include "client/library/fatbin.hpp"
-#include "client/library/process_counters.hpp"
+#include "client/pool/process_counters.hpp"
+#include "client/programs/fatbin.hpp"
 #include "common/tools/validation.hpp"
 
 namespace kcache::core {

@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "client/library/client_pool.hpp"
-#include "client/library/program.hpp"
-#include "client/library/source.hpp"
+#include "client/pool/client_pool.hpp"
+#include "client/programs/program.hpp"
+#include "client/programs/source.hpp"
 
 // These functions turn sources and links into programs. They block, and any thread may call them. A failure
 // gives a program that holds the error.

@@ -1,8 +1,9 @@
 #include "client/library/client.hpp"
 
-#include "client/library/boundary.hpp"
 #include "client/library/building.hpp"
 #include "client/library/pending.hpp"
+#include "client/pool/boundary.hpp"
+#include "client/pool/process_counters.hpp"
 #include "client/process/process_context.hpp"
 
 using namespace kcache::core;
@@ -127,4 +128,14 @@ kcache_status kcache_link_all(kcache_client* client, size_t count, const kcache_
 
 kcache_status kcache_link_start(kcache_client* client, const kcache_link* link, kcache_pending** pending) {
   return start_building(client, link, pending);
+}
+
+kcache_status kcache_get_counters(kcache_counters* counters) {
+  return guarded(
+      [&] {
+        kcache_counters values = process_counters();
+        values.memo_hits = Memo::hits();
+        return fill_struct(counters, values);
+      },
+      counters);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/library/client_pool.hpp"
 #include "client/library/memo.hpp"
+#include "client/pool/client_pool.hpp"
 
 // This is the C handle of a client. The caller of kcache_client_create() owns it, and any thread may use it.
 struct kcache_client {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/library/program.hpp"
+#include "client/programs/program.hpp"
 
 namespace kcache::core {
 

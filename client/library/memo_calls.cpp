@@ -1,6 +1,6 @@
-#include "client/library/boundary.hpp"
 #include "client/library/building.hpp"
 #include "client/library/client.hpp"
+#include "client/pool/boundary.hpp"
 
 using namespace kcache::core;
 

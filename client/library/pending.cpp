@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <climits>
 
-#include "client/library/boundary.hpp"
+#include "client/pool/boundary.hpp"
 #include "client/process/background.hpp"
 #include "common/base/text.hpp"
-#include "common/tools/nvrtc/nvrtc_input.hpp"
-#include "common/tools/nvrtc/nvrtc_options.hpp"
+#include "common/tools/nvrtc/input/nvrtc_input.hpp"
+#include "common/tools/nvrtc/input/nvrtc_options.hpp"
 
 namespace kcache::core {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/library/client_pool.hpp"
-#include "client/library/program.hpp"
+#include "client/pool/client_pool.hpp"
+#include "client/programs/program.hpp"
 
 namespace kcache::core {
 

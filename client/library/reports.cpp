@@ -1,9 +1,9 @@
 // This file answers a program's questions about its toolkit and its daemon, and purges entries.
 
-#include "client/library/boundary.hpp"
 #include "client/library/client.hpp"
-#include "client/library/toolkit_folders.hpp"
+#include "client/pool/boundary.hpp"
 #include "client/process/scope_secret.hpp"
+#include "client/programs/toolkit_folders.hpp"
 #include "client/toolkit/in_process.hpp"
 #include "common/request/protobuf_fields.hpp"
 #include "common/tools/compiler.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/core/build_dependencies.hpp"
-#include "client/library/client_pool.hpp"
+#include "client/pool/client_pool.hpp"
 #include "client/process/run_trace.hpp"
 #include "common/request/file_set.hpp"
 

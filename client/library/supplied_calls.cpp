@@ -1,8 +1,8 @@
 // This file has the C functions for supplied results.
 
-#include "client/library/boundary.hpp"
 #include "client/library/client.hpp"
 #include "client/library/supplied_build.hpp"
+#include "client/pool/boundary.hpp"
 #include "client/process/process_context.hpp"
 
 using namespace kcache::core;

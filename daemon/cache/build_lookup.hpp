@@ -2,11 +2,11 @@
 
 #include "daemon/cache/build_groups.hpp"
 #include "daemon/cache/cluster_turn.hpp"
-#include "daemon/cache/entry_search.hpp"
 #include "daemon/cache/open_lookup.hpp"
 #include "daemon/cache/refresh.hpp"
-#include "daemon/cache/store_watch.hpp"
 #include "daemon/cache/supplied_entry.hpp"
+#include "daemon/search/entry_search.hpp"
+#include "daemon/search/store_watch.hpp"
 
 namespace kcache::core {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "daemon/base/counters.hpp"
-#include "daemon/cache/client_questions.hpp"
 #include "daemon/cache/open_lookup.hpp"
 #include "daemon/cluster/shared_tier.hpp"
+#include "daemon/search/client_questions.hpp"
 
 namespace kcache::core {
 

@@ -2,13 +2,13 @@
 
 #include "daemon/cache/cluster_turn.hpp"
 #include "daemon/cache/compile_attempts.hpp"
-#include "daemon/cache/entry_search.hpp"
 #include "daemon/cache/open_lookup.hpp"
 #include "daemon/cache/refresh.hpp"
-#include "daemon/cache/store_watch.hpp"
-#include "daemon/cache/toolkit_resolver.hpp"
 #include "daemon/cache/waiter.hpp"
 #include "daemon/compile/compilation_table.hpp"
+#include "daemon/search/entry_search.hpp"
+#include "daemon/search/store_watch.hpp"
+#include "daemon/search/toolkit_resolver.hpp"
 
 namespace kcache::core {
 

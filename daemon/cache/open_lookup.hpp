@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/cache/client_questions.hpp"
+#include "daemon/search/client_questions.hpp"
 
 namespace kcache::core {
 

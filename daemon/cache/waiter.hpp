@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/cache/client_questions.hpp"
 #include "daemon/compile/compilation.hpp"
+#include "daemon/search/client_questions.hpp"
 
 namespace kcache::core {
 

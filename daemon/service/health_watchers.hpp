@@ -7,8 +7,8 @@
 #include "daemon/service/event_loop.hpp"
 #include "daemon/service/grpc_status.hpp"
 #include "daemon/service/peer.hpp"
-#include "daemon/service/quotas.hpp"
 #include "daemon/service/standard_calls.hpp"
+#include "daemon/sessions/quotas.hpp"
 
 namespace kcache::core {
 

@@ -6,7 +6,7 @@
 #include "daemon/service/grpc_status.hpp"
 #include "daemon/service/methods.hpp"
 #include "daemon/service/peer.hpp"
-#include "daemon/service/quotas.hpp"
+#include "daemon/sessions/quotas.hpp"
 
 namespace kcache::core {
 

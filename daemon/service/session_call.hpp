@@ -5,7 +5,7 @@
 
 #include "daemon/service/event_loop.hpp"
 #include "daemon/service/grpc_status.hpp"
-#include "daemon/service/session.hpp"
+#include "daemon/sessions/session.hpp"
 #include "kcache/v1/cache.grpc.pb.h"
 
 namespace kcache::core {

@@ -1,8 +1,8 @@
 #include "common/tools/nvjitlink/nvjitlink.hpp"
 
 #include "common/tools/daemon_link.hpp"
-#include "common/tools/nvrtc/nvrtc_plan.hpp"
-#include "common/tools/nvrtc/program_names.hpp"
+#include "common/tools/nvrtc/input/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/input/program_names.hpp"
 
 namespace kcache::core {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "common/base/text.hpp"
 #include "common/tools/nvjitlink/nvjitlink.hpp"
-#include "common/tools/nvrtc/nvrtc_options.hpp"
-#include "common/tools/nvrtc/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/input/nvrtc_options.hpp"
+#include "common/tools/nvrtc/input/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "common/tools/validation.hpp"
 #include "kcache/v1/cache.nanopb.h"

@@ -1,7 +1,7 @@
 #include "common/tools/nvrtc/nvrtc.hpp"
 
-#include "common/tools/nvrtc/file_macros.hpp"
-#include "common/tools/nvrtc/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/input/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/memory/file_macros.hpp"
 #include "common/tools/nvrtc/nvrtc_task.hpp"
 
 namespace kcache::core {

@@ -5,7 +5,7 @@
 
 #include "common/os/shared_library.hpp"
 #include "common/tools/compiler.hpp"
-#include "common/tools/nvrtc/nvrtc_input.hpp"
+#include "common/tools/nvrtc/input/nvrtc_input.hpp"
 
 namespace kcache::core {
 

@@ -7,10 +7,10 @@
 #include "common/base/units.hpp"
 #include "common/files/include_lines.hpp"
 #include "common/request/keys.hpp"
+#include "common/tools/nvrtc/input/program_names.hpp"
+#include "common/tools/nvrtc/memory/placeholders.hpp"
 #include "common/tools/nvrtc/nvrtc_task.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
-#include "common/tools/nvrtc/placeholders.hpp"
-#include "common/tools/nvrtc/program_names.hpp"
 
 namespace kcache::core {
 namespace {

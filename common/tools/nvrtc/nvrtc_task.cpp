@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "common/tools/daemon_link.hpp"
-#include "common/tools/nvrtc/file_macros.hpp"
-#include "common/tools/nvrtc/piecewise_program.hpp"
-#include "common/tools/nvrtc/program_names.hpp"
+#include "common/tools/nvrtc/input/program_names.hpp"
+#include "common/tools/nvrtc/memory/file_macros.hpp"
+#include "common/tools/nvrtc/memory/piecewise_program.hpp"
 #include "common/tools/nvrtc/time_watch.hpp"
 #include "common/tools/nvrtc/times_file.hpp"
 

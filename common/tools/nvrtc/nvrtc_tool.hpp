@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/tools/nvrtc/nvrtc_input.hpp"
+#include "common/tools/nvrtc/input/nvrtc_input.hpp"
 #include "common/tools/tool.hpp"
 
 namespace kcache::core {

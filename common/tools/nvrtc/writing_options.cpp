@@ -6,8 +6,8 @@
 #include <cerrno>
 
 #include "common/base/text.hpp"
+#include "common/tools/nvrtc/input/nvrtc_options.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
-#include "common/tools/nvrtc/nvrtc_options.hpp"
 
 namespace kcache::core {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
-#include "common/tools/nvrtc/nvrtc_options.hpp"
+#include "common/tools/nvrtc/input/nvrtc_options.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "common/tools/nvvm/nvvm.hpp"
 #include "common/tools/validation.hpp"

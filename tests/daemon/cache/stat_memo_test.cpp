@@ -1,4 +1,4 @@
-#include "daemon/cache/stat_memo.hpp"
+#include "daemon/search/stat_memo.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-#include "common/tools/nvrtc/compiler_heap.hpp"
+#include "common/tools/nvrtc/memory/compiler_heap.hpp"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "common/tools/nvrtc/nvrtc_plan.hpp"
+#include "common/tools/nvrtc/input/nvrtc_plan.hpp"
 #include "common/tools/tool_keys.hpp"
 #include "tests/support/test_bed.hpp"
 

@@ -1,4 +1,4 @@
-#include "common/tools/nvrtc/program_name_copies.hpp"
+#include "common/tools/nvrtc/memory/program_name_copies.hpp"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "common/os/heap.hpp"
-#include "common/tools/nvrtc/placeholders.hpp"
+#include "common/tools/nvrtc/memory/placeholders.hpp"
 
 namespace kcache::testing {
 namespace {
