@@ -10,6 +10,7 @@
 #include "common/files/file_observer.hpp"
 #include "common/os/draft_file.hpp"
 #include "common/tools/tool_keys.hpp"
+#include "daemon/toolkits/library_digests.hpp"
 
 namespace kcache::core {
 namespace {
@@ -149,7 +150,8 @@ Result<std::shared_ptr<Toolkit>> Toolkits::open_configured(const ToolkitFiles& f
                                                            const CompilerInfo& beside) const {
   std::vector<ToolkitFile> originals;
   for (const std::string& path : files.libraries) {
-    const Observation seen = FileObserver().observe(path, true);
+    const Observation seen = settings.trust_stat ? observe_library(path, folder_ + "/DIGESTS")
+                                                 : FileObserver().observe(path, true);
     if (!has_digest(seen.kind)) {
       const int cause = errno_of_kind(seen.kind);
       return system_failure("cannot read " + path, cause != 0 ? cause : EIO);

@@ -33,12 +33,12 @@ struct Candidate {
   bool loads_toolkits = true;
 };
 
-// A failed copy of a toolkit leaves an empty folder, so only files count.
+// A failed copy of a toolkit leaves an empty folder, so only the files in such folders count.
 bool has_toolkit(const std::string& store) {
   std::error_code error;
   for (fs::recursive_directory_iterator file(store + "/toolkits", error), end; file != end;
        file.increment(error)) {
-    if (file->is_regular_file(error)) return true;
+    if (file.depth() > 0 && file->is_regular_file(error)) return true;
   }
   return false;
 }

@@ -169,7 +169,7 @@ TEST_F(PersonalStore, IsOneForEachHostAndNeverRemovedUnlessTheFileSystemIsKnownT
   add_earlier_store("unused", 100);
   for (const std::string host : {"first", "second"}) {
     // A ramfs claims to have no room, which matters only to a store without a toolkit.
-    write("cache/kcache/" + host + "/toolkits/copy", "");
+    write("cache/kcache/" + host + "/toolkits/copy/libnvrtc.so.13", "");
     EXPECT_EQ(store_on(host), host);
   }
   EXPECT_EQ(stores(), (Names{"first", "second", "unused"}));
@@ -177,7 +177,7 @@ TEST_F(PersonalStore, IsOneForEachHostAndNeverRemovedUnlessTheFileSystemIsKnownT
   // The machine that exports the folder has made a store its default, and runs a daemon on it.
   fs::create_symlink("first", "cache/kcache/.default-0");
   hold_store("first");
-  write("cache/kcache/first.second/toolkits/copy", "");
+  write("cache/kcache/first.second/toolkits/copy/libnvrtc.so.13", "");
   EXPECT_EQ(store_on("first"), "first.second");
   umount2("cache", MNT_DETACH);
 }

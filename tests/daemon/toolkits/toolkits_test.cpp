@@ -1,3 +1,4 @@
+#include <fstream>
 #include <list>
 
 #include "tests/support/fixtures.hpp"
@@ -59,6 +60,38 @@ TEST_F(Toolkits, UpgradedInPlaceAreNeverServedUnderTheOldIdentityAndTheirEntries
   });
   EXPECT_EQ(report({"purge", "--stale"})["entries"], 1);
   EXPECT_EQ(figure("entries"), 2U);
+}
+
+TEST_F(Toolkits, AreHashedByTheNextDaemonOnlyIfTheyHaveChangedOrTheMemoIsDamaged) {
+  const std::string own = patched_copy("own", "1");
+  const std::string library = nvrtc_in(own).libraries.front();
+  if (!wait_until_settled(nvrtc_in(own).libraries.back())) GTEST_SKIP() << "/var/tmp is in memory";
+  // Returns the digest that a new daemon finds, and whether it has read the library for that.
+  const auto restart = [&](const std::string& trust_stat = "true") {
+    start_daemon({"--toolkit", own, "--pch", "false", "--trust-stat", trust_stat});
+    // The process's own count would include the children that have ended.
+    const std::string pid = std::to_string(daemon().pid());
+    const std::string counts = must(read_file("/proc/" + pid + "/task/" + pid + "/io"));
+    const bool has_read = std::stoull(counts.substr(counts.find("rchar:") + 6)) > fs::file_size(library);
+    const std::string digest = report({"toolkit", "list"})["toolkits"].back()["digest"];
+    stop_daemon(SIGTERM);
+    return std::pair(digest, has_read);
+  };
+  const std::string first = restart().first;
+  EXPECT_EQ(restart(), std::pair(first, false));
+  EXPECT_EQ(restart("false"), std::pair(first, true));
+
+  // The last record is that of the builtins, and this is its digest.
+  std::string memo = read("store/toolkits/DIGESTS");
+  memo[memo.size() - 2 * Digest::size] ^= 1;
+  write("store/toolkits/DIGESTS", memo);
+  EXPECT_EQ(restart().first, first);
+
+  const auto mtime = fs::last_write_time(library);
+  std::fstream(library).seekp(-1, std::ios::end) << '2';
+  fs::last_write_time(library, mtime);
+  wait_until_settled(library);
+  EXPECT_NE(restart().first, first);
 }
 
 TEST_F(Toolkits, EntriesForAnOlderDriverAreStale) {
