@@ -50,5 +50,6 @@ add_dependencies(kcache_test_support
   newer_plugin nvrtc-row opening_plugin plugin prying_nvrtc slow_ending_nvrtc kcache-ptx kcache-stage load-ptx)
 
 add_library(kcache_fixtures STATIC fixtures.cpp)
-target_compile_options(kcache_fixtures PRIVATE -O0)
+# Without the checkout's path in __FILE__, ccache serves another checkout too.
+target_compile_options(kcache_fixtures PRIVATE -O0 PUBLIC "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 target_link_libraries(kcache_fixtures PUBLIC kcache_test_support GTest::gmock)

@@ -95,14 +95,18 @@ std::string Process::err() const {
   return content_of(err_);
 }
 
-std::vector<pid_t> children_of(pid_t parent) {
-  std::vector<pid_t> children;
+std::map<pid_t, std::vector<pid_t>> children_by_parent() {
+  std::map<pid_t, std::vector<pid_t>> children;
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     const std::string name = entry.path().filename();
-    if (all_digits(name) && status_field(std::stoi(name), "PPid") == std::to_string(parent))
-      children.push_back(std::stoi(name));
+    const std::string parent = all_digits(name) ? status_field(std::stoi(name), "PPid") : "";
+    if (!parent.empty()) children[std::stoi(parent)].push_back(std::stoi(name));
   }
   return children;
+}
+
+std::vector<pid_t> children_of(pid_t parent) {
+  return children_by_parent()[parent];
 }
 
 std::string status_field(pid_t process, const std::string& name) {

@@ -54,6 +54,7 @@ inline Finished run(const Launch& launch) {
   return Process(launch).wait();
 }
 
+std::map<pid_t, std::vector<pid_t>> children_by_parent();
 std::vector<pid_t> children_of(pid_t parent);
 
 // A line of /proc/PID/status, without its name and colon. Empty if the process has gone.

@@ -20,11 +20,14 @@ void make_certificate(const TestAuthority::Certificate& certificate, const Strin
 }  // namespace
 
 int free_port() {
-  const Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  static std::vector<Descriptor> held;
+  const int probe = held.emplace_back(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)).get();
+  const int on = 1;
+  setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0)
+  if (bind(probe, generic, size) != 0 || getsockname(probe, generic, &size) != 0)
     throw std::runtime_error("no port is free");
   return ntohs(address.sin_port);
 }

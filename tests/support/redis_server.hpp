@@ -6,7 +6,8 @@
 
 namespace kcache::testing {
 
-// A port of the loopback interface that nothing was listening on just now.
+// A port of the loopback interface on which nothing listens. It stays bound, so the kernel gives it to no
+// other test. A server can take it all the same, as servers set SO_REUSEADDR.
 int free_port();
 
 // A certificate authority that the openssl program makes in the scratch folder.

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <thread>
@@ -15,10 +16,13 @@ namespace kcache::testing {
 namespace fs = std::filesystem;
 
 void wait_until(const std::string& what, const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  using namespace std::chrono_literals;
+  const auto start = std::chrono::steady_clock::now();
   while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("waited in vain until " + what);
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
+    if (waited > 3min) throw std::runtime_error("waited in vain until " + what);
+    // Many conditions start a program, so a long wait asks less often and leaves the cores to other tests.
+    std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(waited / 8, 5ms, 100ms));
   }
 }
 

@@ -19,7 +19,7 @@ T must(Result<T> result) {
   return std::move(*result);
 }
 
-// Throws if `condition` has not come true within a minute.
+// Throws if `condition` has not come true within three minutes.
 void wait_until(const std::string& what, const std::function<bool()>& condition);
 
 Strings operator+(Strings first, const Strings& second);

@@ -1,5 +1,7 @@
 #include "tests/support/test_bed.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -8,11 +10,48 @@
 
 #include "client/cachectl/daemons/admin_client.hpp"
 #include "common/base/text.hpp"
+#include "common/files/file_observer.hpp"
 #include "common/os/unix_socket.hpp"
 
 namespace kcache::testing {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+// Returns the folder of toolkits of a store that a daemon has started on, which all tests of a build share.
+// It is empty where the tests have been carried away from their build.
+std::string prepared_toolkits() {
+  const std::string store = built("../tests/prepared-store");
+  const Descriptor lock(open((store + ".lock").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0644));
+  if (!lock || flock(lock.get(), LOCK_EX) != 0) return "";
+  const std::string& library = toolkit().libraries.front();
+  const std::string wanted = must(read_file("/proc/sys/kernel/random/boot_id")) + library +
+                             std::to_string(signature_of(library).ctime_ns);
+  if (const auto made = read_file(store + "/wanted"); !made || *made != wanted) {
+    fs::remove_all(store);
+    const Scratch scratch;
+    const Finished started = run({{built("kcached"), "--socket", scratch.path("socket"), "--store", store,
+                                   "--toolkit", toolkit().directory, "--idle-exit", "1s"}});
+    if (started.status != 0) throw std::runtime_error("cannot prepare a store: " + started.err);
+    must(write_file(store + "/wanted", wanted));
+  }
+  return store + "/toolkits";
+}
+
+// Saves a new daemon from hashing and copying the toolkit, which takes longer than most tests. The links are
+// symbolic, because a hard link would change the copy's ctime under the other daemons.
+void link_prepared_toolkits(const std::string& store) {
+  static const std::string prepared = prepared_toolkits();
+  if (prepared.empty()) return;
+  fs::create_directories(store + "/toolkits");
+  for (const std::string& folder : {store, store + "/toolkits"})
+    fs::permissions(folder, fs::perms::owner_all);
+  for (const auto& entry : fs::directory_iterator(prepared))
+    fs::create_symlink(entry, store + "/toolkits/" + entry.path().filename().string());
+}
+
+}  // namespace
 
 const ToolkitFiles& toolkit() {
   static const ToolkitFiles files = [] {
@@ -49,9 +88,10 @@ std::string linker_library() {
 }
 
 std::string fetched(const std::string& name) {
-  std::string path = source_file(".cache/" + name);
-  if (!fs::exists(path)) throw std::runtime_error(path + " is missing. tests/run.sh fetches it");
-  return path;
+  const fs::path path = source_file(".cache/" + name);
+  if (!fs::exists(path)) throw std::runtime_error(path.string() + " is missing. tests/run.sh fetches it");
+  // In CI, .cache is a link.
+  return fs::canonical(path);
 }
 
 unsigned test_seed() {
@@ -88,6 +128,7 @@ Launch TestBed::daemon_launch(const Strings& flags) const {
 }
 
 void TestBed::start_daemon(const Strings& flags) {
+  if (!fs::exists(path("store"))) link_prepared_toolkits(path("store"));
   start_daemon(daemon_launch(flags));
   if (std::ranges::count(flags, "--pch") > 0) return;
   wait_until("the canary is over", [&] {
@@ -112,9 +153,10 @@ Finished TestBed::stop_daemon(int signal) {
 
 std::vector<pid_t> TestBed::descendants(const std::string& name) const {
   std::vector<pid_t> found;
-  std::vector<pid_t> parents = children_of(daemon_->pid());
+  auto children = children_by_parent();
+  std::vector<pid_t> parents = children[daemon_->pid()];
   for (size_t index = 0; index < parents.size(); ++index) {
-    for (const pid_t child : children_of(parents[index])) {
+    for (const pid_t child : children[parents[index]]) {
       parents.push_back(child);
       if (status_field(child, "Name") == name && !status_field(child, "State").starts_with('Z'))
         found.push_back(child);

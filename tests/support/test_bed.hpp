@@ -49,7 +49,8 @@ class TestBed : public Scratch {
   std::string socket() const { return path("kcached.sock"); }
 
   Launch daemon_launch(const Strings& flags = {}) const;
-  // The first also waits for the toolkit's canary, so that the daemon has no workers of its own.
+  // The first also waits for the toolkit's canary, so that the daemon has no workers of its own. If there is
+  // no store yet, it links to a copy of the toolkit that all tests share.
   void start_daemon(const Strings& flags = {});
   void start_daemon(const Launch& launch);
   Finished stop_daemon(int signal);

@@ -80,6 +80,8 @@ TEST_F(Workers, ThatAreStoppedAreReplaced) {
 }
 
 TEST_F(Workers, NeverUseACopyOfTheToolkitThatWasDamagedAfterItWasLoaded) {
+  // A store that exists gets a copy of its own.
+  fs::create_directory("store");
   start_daemon();
   const auto copy_of = [](const std::string& name) {
     for (const auto& file : fs::recursive_directory_iterator("store/toolkits")) {
