@@ -19,6 +19,9 @@ toolkit_conda_packages=(
   cuda-nvrtc-dev=13.0.88 cuda-cccl=13.0.85 cuda-cudart-dev=13.0.96 libnvjitlink-dev=13.0.88
   "cuda-crt-dev_linux-${HOSTTYPE/x86_64/64}=13.0.88"
 )
+# Many tests mostly wait, so two run on each core.
+# shellcheck disable=SC2034 # For the scripts that source this.
+tests_at_once=$((2 * $(nproc)))
 fetched_toolkit=$PWD/.cache/cuda-13.0.88
 
 say() {
@@ -30,13 +33,14 @@ die() {
   exit 1
 }
 
-# Installs those of the packages that are missing, through sudo unless this is root.
+# Installs those of the packages that are missing, through sudo unless this is root. Scripts that run side by side take
+# turns, because apt would fail.
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then
     say "This is not Debian or Ubuntu, so nothing is installed. You need the equivalents of: $*"
     return
   fi
-  local package missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+  local package missing=() as_root=(flock "${BASH_SOURCE[0]}" env DEBIAN_FRONTEND=noninteractive)
   for package in "$@"; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
   done
@@ -60,15 +64,19 @@ is_toolkit() {
     [[ -f $1/include/cuda_fp16.h && -d $1/include/cccl/cub ]]
 }
 
-# pip_install FOLDER ARGUMENT...
+# pip_install FOLDER ARGUMENT...: Python compiles the few modules that are used when it first imports them.
 pip_install() {
   python3 -m pip --version &>/dev/null || install_packages python3-pip ca-certificates
-  python3 -m pip install --quiet --only-binary :all: --retries 2 --timeout 30 --target "$@" >&2
+  python3 -m pip install --quiet --no-compile --only-binary :all: --retries 2 --timeout 30 --target "$@" >&2
 }
 
 # provide_wheels NAME REQUIREMENT...: installs them in .cache/NAME, unless that has been done.
-provide_wheels() {
-  local folder=.cache/$1 wanted
+provide_wheels() (
+  folder=.cache/$1
+  mkdir -p .cache
+  # Another script may be fetching the same.
+  exec {lock}>"$folder.lock"
+  flock "$lock"
   wanted="$* for $(python3 --version)"
   [[ ! -f $folder/wanted || $(<"$folder/wanted") != "$wanted" ]] || return 0
   say "Fetching ${*:2}"
@@ -76,7 +84,7 @@ provide_wheels() {
   pip_install "$folder" "${@:2}" || die "cannot fetch ${*:2} from PyPI"
   ln -s "$(python3 -c 'import sys; print(sys.executable)')" "$folder/interpreter"
   echo "$wanted" >"$folder/wanted"
-}
+)
 
 # conda_create FOLDER PACKAGE...
 conda_create() {
@@ -142,6 +150,6 @@ provide_toolkit() {
 # Builds in build/. The arguments are for CMake.
 build() {
   say "Building"
-  CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING "$@"
-  cmake --build build --parallel "$(nproc)"
+  CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING "$@" &&
+    cmake --build build --parallel "$(nproc)"
 }

@@ -31,6 +31,7 @@ function(add_tests name)
 endfunction()
 
 # The test files lie in the same folders as the code that they test. They are grouped into programs by what they need.
+# ctest starts those with the highest COST first, so that no long test is left to run alone at the end.
 add_tests(library-tests
   SOURCES client/library/cancelling_test.cpp client/library/compiling_test.cpp client/library/exiting_test.cpp
     client/library/headers_in_memory_test.cpp client/library/host_test.cpp client/library/launching_test.cpp
@@ -77,7 +78,8 @@ add_tests(e2e-tests
     daemon/toolkits/toolkits_test.cpp daemon/worker/workers_test.cpp
     daemon/cluster/takeover_test.cpp daemon/cluster/redis/tls_test.cpp daemon/cluster/redis/topology_test.cpp
     packaging/install_test.cpp
-  LIBRARIES kcache_grpc kcache_standard_protobuf nlohmann_json::nlohmann_json)
+  LIBRARIES kcache_grpc kcache_standard_protobuf nlohmann_json::nlohmann_json
+  PROPERTIES COST 2)
 
 if(NOT KCACHE_SANITIZE)
   # These run NVIDIA's programs and Python with libkcache.so in them, which a sanitiser does not allow.
@@ -85,7 +87,8 @@ if(NOT KCACHE_SANITIZE)
     SOURCES client/compilers/nvcc_bypass_test.cpp client/compilers/nvcc_random_test.cpp client/compilers/nvcc_test.cpp
       client/compilers/nvcc_files_test.cpp client/compilers/nvcc_surroundings_test.cpp
       client/preload/nvvm_test.cpp client/preload/ptx_test.cpp client/preload/unknown_functions_test.cpp
-    LIBRARIES nlohmann_json::nlohmann_json)
+    LIBRARIES nlohmann_json::nlohmann_json
+    PROPERTIES COST 3)
   add_tests(job-tests
     SOURCES client/cachectl/hidden_compiles_test.cpp client/cachectl/personal_store_test.cpp
       client/cachectl/refresh_test.cpp daemon/store/second_release_test.cpp
@@ -101,7 +104,8 @@ if(NOT KCACHE_SANITIZE)
   # The oldest release, the default one and the newest. tests/toolkits/run.sh takes all.
   foreach(release 12.0 13.0 13.5)
     add_test(NAME ToolkitMatrix.${release} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/toolkits/run.sh" ${release})
-    set_tests_properties(ToolkitMatrix.${release} PROPERTIES TIMEOUT 600 ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
+    set_tests_properties(ToolkitMatrix.${release} PROPERTIES COST 4 TIMEOUT 600
+      ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
   endforeach()
   add_executable(kcache-bench
     bench/cluster.cpp bench/compilers.cpp bench/compiling.cpp bench/growth.cpp bench/library.cpp bench/load.cpp

@@ -9,13 +9,17 @@ source packaging/setup.sh
 [[ -x build-fuzz/bin/kcache-fuzz ]] || die "the fuzzer is not built. Run: cmake --preset fuzz && cmake --build --preset fuzz"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-for seeds in tests/fuzz/seeds/*; do
-  target=${seeds##*/}
-  mkdir "$work/$target"
-  if ! KCACHE_FUZZ_TARGET=$target build-fuzz/bin/kcache-fuzz "-runs=${1:-20000}" "-seed=${2:-1}" -timeout=30 \
-    "-artifact_prefix=build-fuzz/$target-" "$work/$target" "$seeds" 2>"$work/log"; then
-    tail -n 60 "$work/log" >&2
-    die "the fuzz target $target has failed"
+# fuzz INPUTS SEED TARGET
+fuzz() {
+  mkdir "$work/$3"
+  if ! KCACHE_FUZZ_TARGET=$3 build-fuzz/bin/kcache-fuzz "-runs=$1" "-seed=$2" -timeout=30 \
+    "-artifact_prefix=build-fuzz/$3-" "$work/$3" "tests/fuzz/seeds/$3" 2>"$work/$3.log"; then
+    tail -n 60 "$work/$3.log" >&2
+    die "the fuzz target $3 has failed"
   fi
-  say "Fuzzed $target: $(tail -n 1 "$work/log")"
-done
+  say "Fuzzed $3: $(tail -n 1 "$work/$3.log")"
+}
+
+export work
+export -f fuzz say die
+basename -a tests/fuzz/seeds/* | xargs -n 1 -P "$(nproc)" bash -ec 'fuzz "$@"' fuzz "${1:-20000}" "${2:-1}"
