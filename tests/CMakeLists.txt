@@ -84,8 +84,8 @@ add_tests(e2e-tests
 if(NOT KCACHE_SANITIZE)
   # These run NVIDIA's programs and Python with libkcache.so in them, which a sanitiser does not allow.
   add_tests(compiler-tests
-    SOURCES client/compilers/nvcc_bypass_test.cpp client/compilers/nvcc_random_test.cpp client/compilers/nvcc_test.cpp
-      client/compilers/nvcc_files_test.cpp client/compilers/nvcc_surroundings_test.cpp
+    SOURCES client/compilers/nvcc_bypass_test.cpp client/compilers/random_changes_test.cpp client/compilers/nvcc_test.cpp
+      client/compilers/gcc_test.cpp client/compilers/nvcc_files_test.cpp client/compilers/nvcc_surroundings_test.cpp
       client/preload/nvvm_test.cpp client/preload/ptx_test.cpp client/preload/unknown_functions_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json
     PROPERTIES COST 3)

@@ -1,5 +1,5 @@
-// This file takes one run of nvcc or ptxas from its command line to its end. The other files of this folder
-// are its steps. A result is supplied, because the daemon cannot run the caller's programs.
+// This file takes one run of nvcc, ptxas, GCC or Clang from its command line to its end. The other files
+// of this folder are its steps. A result is supplied, because the daemon cannot run the caller's programs.
 
 #include <unistd.h>
 
@@ -20,8 +20,7 @@ Result<Supply> make_supply(const PreparedCommand& prepared, const FinishedRun& r
   const auto outputs = RunOutputs::collect(prepared, run);
   if (!outputs) return outputs.error();
   Supply supply{outputs->encode()};
-  if (const auto filled = fill_in_probes(prepared, run.record, *outputs, supply); !filled)
-    return filled.error();
+  if (const auto filled = fill_in_probes(prepared, run, *outputs, supply); !filled) return filled.error();
   // The key was made before the compiler started, and so before any file was watched.
   const auto again = PreparedCommand::make(prepared.tool, prepared.arguments);
   if (!again || again->key() != prepared.key())
@@ -51,10 +50,7 @@ class CachedRun {
     if (!prepared) return bypass(prepared.error());
     request_.key = prepared->key();
     request_.likely_probes = prepared->likely_probes();
-    // ptxas mostly gets temporary files, whose names would hide which entries are related.
-    const Command& command = prepared->command;
-    request_.name =
-        command.ignores_source_name ? "PTX" : file_name(command.values_of(Word::Kind::source).front());
+    request_.name = prepared->name();
     slice_.rename(request_.name);
     request_.observe = [&](const PathList& probes, bool want_digests) {
       return observe_probes(probes, want_digests, *prepared);
@@ -109,7 +105,7 @@ class CachedRun {
 }  // namespace
 }  // namespace kcache::core
 
-// Only libkcache-preload.so calls this, before the main() of nvcc or ptxas. It returns if that is to run.
+// Only libkcache-preload.so calls this, before the main() of a compiler. It returns if that is to run.
 extern "C" void kcache_run_compiler(const char* tool, char** arguments) {
   using namespace kcache::core;
   std::optional<int> status;

@@ -1,11 +1,11 @@
 #include "client/compilers/facts.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <filesystem>
 #include <set>
 
+#include "client/compilers/library_interface.hpp"
+#include "client/compilers/processor.hpp"
+#include "client/compilers/watching/streams.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/record.hpp"
 #include "common/files/file_observer.hpp"
@@ -29,6 +29,9 @@ constexpr FactKind fact_kinds[] = {
     {"/.kcache/output:", "the name of the output"},
     {"/.kcache/streams:", "whether standard output and standard error are one file"},
     {"/.kcache/place:", "the place of the source or the object, which its module id needs,"},
+    {"/.kcache/terminals:", "the terminal that messages go to"},
+    {"/.kcache/processor:", "the processor that -march=native stands for"},
+    {"/.kcache/interface:", "the list of symbols in "},
 };
 
 std::optional<std::string> listing_of(const std::string& folder) {
@@ -68,6 +71,9 @@ std::optional<std::string> value_of(Fact fact, const std::string& subject, const
     case Fact::output_name: return prepared.command.output;
     case Fact::merged_streams: return are_streams_merged() ? "merged" : "apart";
     case Fact::place: return place_of(prepared.command);
+    case Fact::terminals: return describe_terminals();
+    case Fact::processor: return describe_processor();
+    case Fact::library_interface: return interface_of_library(subject);
   }
   return std::nullopt;
 }
@@ -79,6 +85,7 @@ std::string probe_for(Fact fact, std::string_view subject) {
 }
 
 std::optional<Observation> observe_fact(std::string_view probe, const PreparedCommand& prepared) {
+  if (!probe.starts_with("/.kcache/")) return std::nullopt;
   for (const FactKind& kind : fact_kinds) {
     if (!probe.starts_with(kind.start)) continue;
     const std::string subject = prepared.folders.restore(probe.substr(kind.start.size()));
@@ -105,13 +112,6 @@ std::vector<std::string> names_of_facts() {
   std::vector<std::string> names;
   for (const FactKind& kind : fact_kinds) names.insert(names.end(), {std::string(kind.start), kind.words});
   return names;
-}
-
-bool are_streams_merged() {
-  struct stat out {};
-  struct stat error {};
-  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &error) == 0 && out.st_dev == error.st_dev &&
-         out.st_ino == error.st_ino;
 }
 
 }  // namespace kcache::core

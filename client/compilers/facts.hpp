@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "client/compilers/prepared_command.hpp"
+#include "client/compilers/commands/prepared_command.hpp"
 #include "common/files/probe.hpp"
 
 // A compile depends on more than the content of files. Each other thing is a *fact*: a probe with a made-up
@@ -20,11 +20,15 @@ enum class Fact {
   modification_time,
   folder_listing,
   real_name,
-  // The rest have no subject.
+  // These five have no subject.
   output_name,
   merged_streams,
   // The value is the working directory, the sources and the output, all by their real names.
   place,
+  terminals,
+  processor,
+  // The subject is a path in its hidden form.
+  library_interface,
 };
 
 std::string probe_for(Fact fact, std::string_view subject = {});
@@ -38,8 +42,5 @@ std::vector<Observation> observe_probes(const PathList& probes, bool want_digest
 
 // Lists the start of each kind of fact, followed by the words that "cachectl explain" shows for it.
 std::vector<std::string> names_of_facts();
-
-// Returns whether standard output and standard error are the same file, in which their order shows.
-bool are_streams_merged();
 
 }  // namespace kcache::core

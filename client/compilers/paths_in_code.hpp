@@ -13,7 +13,7 @@ std::string strings_in_ptx(std::string_view ptx);
 
 // Returns the absolute paths that a preprocessed source could put into its code. It leaves out those that
 // only assert() gets. Most of those are in unused templates, and the others stay whole in the PTX or the
-// object.
+// object. It includes the files in which __builtin_FILE() or std::source_location may be evaluated.
 std::string paths_in_preprocessed(std::string_view source);
 
 }  // namespace kcache::core

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/compilers/flags.hpp"
+#include "client/compilers/commands/flags.hpp"
 #include "client/process/supervisor.hpp"
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/compilers/watched_run.hpp"
+#include "client/compilers/watching/watched_run.hpp"
 
 namespace kcache::core {
 

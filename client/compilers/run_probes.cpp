@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "client/compilers/commands/flags.hpp"
 #include "client/compilers/facts.hpp"
-#include "client/compilers/flags.hpp"
 #include "client/compilers/paths_in_code.hpp"
+#include "client/compilers/watching/streams.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
@@ -37,8 +38,14 @@ bool shapes_only_messages(const std::string& variable) {
   return false;
 }
 
-bool is_locale_file(const std::string& path) {
-  return path.starts_with("/usr/lib/locale/") || path.starts_with("/usr/share/locale");
+bool is_only_for_messages(const std::string& path) {
+  return path.starts_with("/usr/lib/locale/") || path.starts_with("/usr/share/locale") ||
+         contains(path, "/terminfo") || contains(path, "/.terminfo");
+}
+
+bool is_precompiled_header(const std::pair<const std::string, PathUse>& file) {
+  const auto& [path, use] = file;
+  return (path.ends_with(".gch") || path.ends_with(".pch")) && use.first.kind != FileKind::absent;
 }
 
 // nvcc names what is in an unnamed namespace for a module id, which comes from the source's path. It gives
@@ -63,8 +70,8 @@ bool needs_own_module_id(std::string_view output) {
 // Collects the probes of one run. It is a local variable of fill_in_probes().
 class ProbeCollector {
  public:
-  ProbeCollector(const PreparedCommand& prepared, const RunOutputs& outputs)
-      : prepared_(prepared), outputs_(outputs) {
+  ProbeCollector(const PreparedCommand& prepared, const FinishedRun& run, const RunOutputs& outputs)
+      : prepared_(prepared), run_(run), outputs_(outputs) {
     Request place;
     set_working_directory(place);
     not_inputs_ = {prepared.command.output, prepared.command.dependency_file};
@@ -72,10 +79,15 @@ class ProbeCollector {
     for (const std::string& files : prepared.command.values_of(Word::Kind::options_file)) {
       for (std::string& file : pieces_of(files, ",")) option_files_.insert(std::move(file));
     }
+    for (const Word& word : prepared.command.words) {
+      if (is_flag(word, "-l")) libraries_.insert("lib" + word.value + ".so");
+      if (word.kind == Word::Kind::linked) libraries_.insert(file_name(word.value));
+    }
   }
 
   Result<> add_path(const std::string& path, const PathUse& use) {
-    if (not_inputs_.contains(path) || (outputs_.printed.empty() && is_locale_file(path))) return {};
+    if (not_inputs_.contains(path) || (outputs_.printed.empty() && is_only_for_messages(path))) return {};
+    if (add_as_library(path, use)) return {};
     const Observation now = observe(path, use);
     if (use.is_written) {
       // Clang writes a draft beside its output, and renames that.
@@ -100,6 +112,8 @@ class ProbeCollector {
     const std::string value = environment_value(name.c_str());
     add_fact(Fact::variable, name);
     need_names_in(value);
+    if (contains(value, "=native")) add_fact(Fact::processor);
+    if (prepared_.tool != "nvcc") return {};
     need_home_for(value);
     // nvcc pastes some variables into its commands. Those of the dynamic linker are not checked,
     // because they may hold "$ORIGIN", which that linker expands itself.
@@ -117,21 +131,23 @@ class ProbeCollector {
 
   // A folder's name can reach the code in any form, such as the operand of an instruction. Only the
   // preprocessed source shows that it has not, and only if the name is spelt there as it is on disk.
-  void add_unseen_folders(const RunRecord& record) {
-    if (prepared_.paths != PathMode::automatic || prepared_.command.host_compiler.empty()) return;
-    const auto is_preprocessed = [](const auto& file) { return file.first.ends_with(".ii"); };
-    if (!record.renames_folders() && std::ranges::any_of(record.intermediate_files(), is_preprocessed))
-      return;
-    for (const std::string& name : prepared_.folders.pairs()) need_names_in(name);
+  void add_unseen_folders() {
+    const bool preprocesses = prepared_.tool != "ptxas" && !prepared_.source_digests.empty();
+    if (prepared_.paths != PathMode::automatic || !preprocesses) return;
+    if (run_.record.renames_folders() || uses_precompiled_header_ || !has_preprocessed_source())
+      return need_all_names();
+    if (run_.preprocessed) need_names_in(paths_in_preprocessed(run_.preprocessed->source));
   }
 
   void add_command_and_outputs() {
     for (const Word& word : prepared_.command.words) {
       if (word.kind == Word::Kind::other) need_names_in(word.value);
-      need_home_for(word.value);
+      if (prepared_.tool == "nvcc") need_home_for(word.value);
     }
+    if (prepared_.command.is_for_this_processor || run_.record.is_for_this_processor())
+      add_fact(Fact::processor);
     need_names_in(outputs_.dependencies);
-    if (needs_own_module_id(outputs_.output)) add_fact(Fact::place);
+    if (prepared_.tool == "nvcc" && needs_own_module_id(outputs_.output)) add_fact(Fact::place);
     // __FILE__ puts a folder's name into the code. Portable paths accept that of another checkout.
     if (prepared_.paths != PathMode::portable) {
       need_names_in(outputs_.output);
@@ -139,6 +155,9 @@ class ProbeCollector {
     }
     for (const Printed& printed : outputs_.printed) {
       add_fact(Fact::merged_streams);
+      add_fact(Fact::terminals);
+      // Messages are cut and wrapped to the terminal's width, so the lengths of paths show.
+      if (!describe_terminals().empty()) need_all_names();
       need_names_in(printed.text);
       if (contains(prepared_.folders.restore(printed.text), prepared_.command.output))
         add_fact(Fact::output_name);
@@ -153,6 +172,33 @@ class ProbeCollector {
   }
 
  private:
+  bool has_preprocessed_source() const {
+    if (!prepared_.is_host_compiler()) {
+      const auto is_preprocessed = [](const auto& file) { return file.first.ends_with(".ii"); };
+      return std::ranges::any_of(run_.record.intermediate_files(), is_preprocessed);
+    }
+    // The sources are left out, because the key shows that they have not changed.
+    const std::vector<std::string> sources = prepared_.command.values_of(Word::Kind::source);
+    const auto is_newer = [&](const auto& file) {
+      return file.second.first.signature.ctime_ns >= run_.preprocessed->started_ns &&
+             !not_inputs_.contains(file.first) && std::ranges::count(sources, file.first) == 0;
+    };
+    return run_.preprocessed && std::ranges::none_of(run_.record.paths(), is_newer);
+  }
+
+  // The daemon remembers the digest of a small library, which is quicker than reading its symbols for each
+  // hit.
+  bool add_as_library(const std::string& path, const PathUse& use) {
+    if (!use.is_only_linked || use.is_written || use.has_changed ||
+        use.first.signature.size < 64 * mebibyte || !libraries_.contains(file_name(path)))
+      return false;
+    const std::string probe = probe_for(Fact::library_interface, prepared_.folders.hide(path));
+    const Observation seen = *observe_fact(probe, prepared_);
+    if (!has_digest(seen.kind) || signature_of(path) != use.first.signature) return false;
+    probes_[probe] = seen;
+    return true;
+  }
+
   Observation observe(const std::string& path, const PathUse& use) {
     const Observation now = observer_.observe(path, /*want_digest=*/false);
     if (now.kind != FileKind::regular) return now;
@@ -194,6 +240,13 @@ class ProbeCollector {
       return;
     const std::string content = observer_.read(path).content;
     if (content.starts_with("\177ELF")) return;
+    // Clang refuses a precompiled header if the time of a file has changed since it was made.
+    const bool has_header = uses_precompiled_header_ || prepared_.command.is_precompiled_header;
+    if (has_header && prepared_.tool == "clang" && !content.starts_with("CPCH") && !is_compiled_source(path))
+      add_fact(Fact::modification_time, path);
+    // The compilers take default options from these.
+    if ((path.ends_with(".cfg") || path.ends_with("specs")) && contains(content, "=native"))
+      add_fact(Fact::processor);
     // An #include of an absolute path leads to the same file from every checkout.
     need_names_in(content);
     // GCC takes two copies of such a header for one only if their times are equal too.
@@ -202,6 +255,16 @@ class ProbeCollector {
     if (is_new) return;
     add_fact(Fact::modification_time, first->second);
     add_fact(Fact::modification_time, path);
+  }
+
+  bool is_compiled_source(const std::string& path) const {
+    const Command& command = prepared_.command;
+    return !command.is_precompiled_header &&
+           std::ranges::count(command.values_of(Word::Kind::source), path) > 0;
+  }
+
+  void need_all_names() {
+    for (const std::string& name : prepared_.folders.pairs()) need_names_in(name);
   }
 
   // Makes the entry hit only where the hidden folders that the text mentions have the same names.
@@ -223,11 +286,15 @@ class ProbeCollector {
   using Inode = std::pair<uint64_t, uint64_t>;
 
   const PreparedCommand& prepared_;
+  const FinishedRun& run_;
   const RunOutputs& outputs_;
+  const bool uses_precompiled_header_ = std::ranges::any_of(run_.record.paths(), is_precompiled_header);
   const std::vector<std::string> search_path_ = search_path();
   std::set<std::string> not_inputs_;
   std::set<std::string> working_directories_;
   std::set<std::string> option_files_;
+  // These are the file names of the libraries that the command links to.
+  std::set<std::string> libraries_;
   FileObserver observer_;
   std::map<Inode, Observation> hashed_;
   std::set<Inode> searched_;
@@ -238,9 +305,10 @@ class ProbeCollector {
 
 }  // namespace
 
-Result<> fill_in_probes(const PreparedCommand& prepared, const RunRecord& record, const RunOutputs& outputs,
+Result<> fill_in_probes(const PreparedCommand& prepared, const FinishedRun& run, const RunOutputs& outputs,
                         Supply& supply) {
-  ProbeCollector collector(prepared, outputs);
+  const RunRecord& record = run.record;
+  ProbeCollector collector(prepared, run, outputs);
   for (const auto& [path, use] : record.paths()) {
     if (auto added = collector.add_path(path, use); !added) return added;
   }
@@ -252,7 +320,7 @@ Result<> fill_in_probes(const PreparedCommand& prepared, const RunRecord& record
   for (const auto& [path, file] : record.intermediate_files()) {
     if (auto added = collector.add_intermediate_file(path, file); !added) return added;
   }
-  collector.add_unseen_folders(record);
+  collector.add_unseen_folders();
   collector.add_command_and_outputs();
   collector.fill_in(supply);
   return {};

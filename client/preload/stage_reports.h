@@ -1,6 +1,6 @@
 /* While nvcc runs on a miss, each of its stages loads libkcache-stage.so. That library reports what a stage
  * learns without a system call that names it. A report is a call of access() on a made-up path, which
- * client/compilers/run_record.cpp sees among the stage's real calls. */
+ * client/compilers/watching/run_record.cpp sees among the stage's real calls. */
 #ifndef KCACHE_PRELOAD_STAGE_REPORTS_H
 #define KCACHE_PRELOAD_STAGE_REPORTS_H
 

@@ -12,6 +12,7 @@ namespace kcache::testing {
 
 inline constexpr const char* one_hit = "1 hit, 0 missed, 0 bypassed";
 inline constexpr const char* one_miss = "0 hit, 1 missed, 0 bypassed";
+inline constexpr const char* nothing_counted = "0 hit, 0 missed, 0 bypassed";
 inline constexpr const char* one_bypass = "0 hit, 0 missed, 1 bypassed";
 
 // While this lives, the folder is a disk with only so much room. It needs SKIP_UNLESS_MOUNTS().
@@ -30,6 +31,19 @@ class FullDisk {
 
  private:
   std::string folder_;
+};
+
+// While this lives, the kernel seems to describe another processor. It needs SKIP_UNLESS_MOUNTS().
+class AnotherProcessor {
+ public:
+  explicit AnotherProcessor(const std::string& file) {
+    must(write_file(file, "model name\t: another\n" + must(read_file("/proc/cpuinfo"))));
+    if (mount(file.c_str(), "/proc/cpuinfo", nullptr, MS_BIND, nullptr) != 0)
+      throw std::runtime_error("cannot mount " + file);
+  }
+  AnotherProcessor(const AnotherProcessor&) = delete;
+  AnotherProcessor& operator=(const AnotherProcessor&) = delete;
+  ~AnotherProcessor() { umount2("/proc/cpuinfo", MNT_DETACH); }
 };
 
 // While this lives, the files are overwritten again and again. Afterwards they are gone.
@@ -55,7 +69,7 @@ class CompetingWriter {
   std::thread thread_;
 };
 
-// A test that runs nvcc or ptxas, with and without the cache.
+// A test that runs a compiler, with and without the cache.
 class CompilerTest : public ReportTest {
  protected:
   Launch program(const Strings& command, const std::string& folder = "") const {

@@ -45,9 +45,9 @@ TEST_F(PreloadNvccBypass, OfAFailingCompileHasItsStatusAndMessages) {
 }
 
 TEST_F(PreloadNvccBypass, OfWhatIsNotUnderstoodSaysWhy) {
-  expect_bypass(nvcc({"-cubin", "--keep", "k.cu"}), {"k.cubin", "k.ptx"}, "the flag \"--keep\"");
+  // The stages of the real nvcc are not counted again.
+  expect_bypass(nvcc({"-c", "--keep", "k.cu"}), {"k.ptx"}, "the flag \"--keep\"");
   expect_bypass(nvcc({"-cubin", "--nonsense", "k.cu"}), {}, "the flag \"--nonsense\"");
-  expect_bypass(nvcc({"-c", "-Xcompiler", "-march=native", "k.cu"}), {"k.o"}, "-march=native");
   expect_bypass(nvcc({"-c", "-Xcompiler", "-MD,-MF,more.d", "k.cu"}), {"k.o"}, "also writes \"more.d\"");
   fs::create_symlink("target", "link");
   expect_bypass(nvcc({"-cubin", "k.cu", "-o", "link"}), {"target"}, "is not a plain file");

@@ -264,15 +264,18 @@ TEST_F(PreloadNvccSurroundings, WithAPreloadedGetenvFollowEveryVariable) {
   expect_miss_then_hit(compile, {"a.o"});
 }
 
-TEST_F(PreloadNvccSurroundings, ThatAreForThisProcessorAreNotStored) {
+TEST_F(PreloadNvccSurroundings, ThatAreForThisProcessorServeNoOther) {
+  SKIP_UNLESS_MOUNTS();
   // This wrapper takes the option of Intel's compilers, and brings one of its own if it is asked to.
   const std::string host = make_wrapper(R"(
     for (int at = 1; at < count; ++at) {
       if (strcmp(given[at], "-xHost") == 0 || strcmp(given[at], "-DTUNED") == 0) given[at] = "-mtune=native";
     })");
-  for (const auto& [flag, reason] : {std::pair{"-xHost", "-xHost"}, {"-DTUNED", "-mtune=native"}}) {
+  for (const char* flag : {"-xHost", "-DTUNED", "-march=native"}) {
     const Launch compile = nvcc({"-c", "a.cpp", "-ccbin", host, "-Xcompiler", flag});
-    EXPECT_THAT(compare_with_plain(compile, {"a.o"})["bypasses"].dump(), HasSubstr(reason));
+    expect_miss_then_hit(compile, {"a.o"});
+    const AnotherProcessor another(path("cpuinfo"));
+    EXPECT_EQ(counts_of(compile), one_miss) << flag;
   }
 }
 

@@ -331,7 +331,7 @@ TEST_F(PreloadNvcc, BuildsANinjaExtensionWithCutlassInTwoCheckoutsAndLinksIt) {
     write(checkout + "/build/build.ninja", rules.str());
     const Launch ninja = program({on_path("ninja")}, checkout + "/build");
     EXPECT_EQ(counts_of(ninja),
-              checkout == "one" ? "0 hit, 2 missed, 0 bypassed" : "2 hit, 0 missed, 0 bypassed");
+              checkout == "one" ? "0 hit, 3 missed, 0 bypassed" : "3 hit, 0 missed, 0 bypassed");
     EXPECT_THAT(run(ninja).out, HasSubstr("no work to do"));
     libraries.push_back(read(checkout + "/build/gemm.so"));
   }

@@ -1,4 +1,4 @@
-#include "client/compilers/watchable.hpp"
+#include "client/compilers/watching/watchable.hpp"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 
 #include <filesystem>
 
-#include "client/compilers/flags.hpp"
+#include "client/compilers/commands/flags.hpp"
 #include "client/process/call_watcher.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
@@ -68,6 +68,7 @@ Result<> check_preloaded_libraries() {
 // A script is never stored, and is the likeliest stage to have signal handlers that would interrupt a stopped
 // call. If this looks at the wrong file, the run is still refused once it starts a script.
 Result<> check_host_compiler(const std::string& named) {
+  if (named.empty()) return {};
   std::error_code ignored;
   std::string path = std::filesystem::is_directory(named, ignored) ? named + "/gcc" : named;
   if (!contains(path, "/")) path = find_on_path(path).value_or("");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/compilers/prepared_command.hpp"
+#include "client/compilers/commands/prepared_command.hpp"
 
 namespace kcache::core {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "client/compilers/flags.hpp"
+#include "client/compilers/commands/flags.hpp"
 #include "common/base/text.hpp"
 
 namespace kcache::core {
@@ -81,8 +81,9 @@ bool is_host_flag(std::string_view argument) {
 
 Result<> note_host_options(const std::string& options, Command& command) {
   for (const std::string& option : pieces_of(options, ", \t\"'")) {
-    if (option.starts_with('@') || means_this_processor(option) || option.starts_with("-specs"))
+    if (option.starts_with('@') || option.starts_with("-specs"))
       return not_cacheable("kcache does not cache the host compiler's option " + in_quotes(option));
+    if (means_this_processor(option)) command.is_for_this_processor = true;
     for (const char* start : {"-g", "-flto", "-fprofile", "-fauto-profile", "-frecord", "--coverage"}) {
       if (option.starts_with(start)) command.records_paths = true;
     }
@@ -111,12 +112,6 @@ Result<> note_word(const Word& word, Command& command) {
   return {};
 }
 
-const Word* last_flag(const Command& command, std::string_view names) {
-  const auto found = std::find_if(command.words.rbegin(), command.words.rend(),
-                                  [&](const Word& word) { return is_flag(word, names); });
-  return found != command.words.rend() ? &*found : nullptr;
-}
-
 // A wrong guess does no harm here: a run that writes other files than these is not stored.
 Result<> name_outputs(Command& command) {
   const std::vector<std::string> sources = command.values_of(Word::Kind::source);
@@ -136,11 +131,8 @@ Result<> name_outputs(Command& command) {
     command.output_is_executable = true;
     command.exports_module_id = true;
   }
-  if (last_flag(command, dependency_flags) == nullptr) return {};
-  const Word* named = last_flag(command, dependency_file_flags);
-  command.dependency_file = named != nullptr
-                                ? named->value
-                                : std::filesystem::path(command.output).replace_extension(".d").string();
+  if (last_flag(command, dependency_flags) != nullptr)
+    name_dependency_file(last_flag(command, dependency_file_flags), command);
   return {};
 }
 

@@ -1,4 +1,4 @@
-#include "client/compilers/leftover_keeper.hpp"
+#include "client/compilers/watching/leftover_keeper.hpp"
 
 #include <poll.h>
 #include <sys/prctl.h>

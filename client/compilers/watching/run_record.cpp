@@ -1,14 +1,16 @@
-#include "client/compilers/run_record.hpp"
+#include "client/compilers/watching/run_record.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
-#include "client/compilers/flags.hpp"
-#include "client/compilers/prepared_command.hpp"
+#include "client/compilers/commands/flags.hpp"
+#include "client/compilers/commands/prepared_command.hpp"
 #include "client/preload/stage_reports.h"
 #include "common/base/text.hpp"
+#include "common/base/units.hpp"
 #include "common/files/file_observer.hpp"
 
 namespace kcache::core {
@@ -35,6 +37,16 @@ bool is_machine_state(const std::string& path) {
 
 bool records_file_times(const std::string& program) {
   return program.starts_with("ptxas") || program == "nvlink" || program == "cicc";
+}
+
+bool is_linker(const std::string& program) {
+  const std::string name = program.substr(program.rfind('-') + 1);
+  return is_among(name.substr(0, name.find('.')), "ld lld mold");
+}
+
+void start_hashing(const std::string& path, PathUse& use) {
+  if (use.hashed.valid() || use.first.kind != FileKind::regular) return;
+  use.hashed = std::async([path] { return FileObserver().observe(path, /*want_digest=*/true); });
 }
 
 }  // namespace
@@ -64,6 +76,9 @@ void RunRecord::note(const SeenCall& call) {
     if (PathUse* use = look_at(path.substr(start.size()))) use->is_resolved = true;
     return;
   }
+  // This is how GCC learns the processor on ARM.
+  if (path == "/proc/cpuinfo" && (contains(program, "gcc") || contains(program, "++")))
+    is_for_this_processor_ = true;
   PathUse* use = look_at(path);
   if (call.kind == SeenCall::Kind::starts) {
     programs_.erase(call.thread);
@@ -71,6 +86,10 @@ void RunRecord::note(const SeenCall& call) {
     return note_start(call, *use);
   }
   if (use == nullptr) return;
+  if (!is_linker(program)) {
+    use->is_only_linked = false;
+    if (use->first.signature.size > mebibyte) start_hashing(path, *use);
+  }
   if (call.kind == SeenCall::Kind::writes) use->is_written = true;
   if (call.kind == SeenCall::Kind::lists) use->is_listed = true;
   if (call.kind == SeenCall::Kind::asks_status && records_file_times(program)) use->time_is_recorded = true;
@@ -81,8 +100,8 @@ void RunRecord::note_start(const SeenCall& call, PathUse& use) {
   if (!is_regular(use.first.kind) || access(call.path.c_str(), X_OK) != 0) return;
   std::error_code ignored;
   ++silent_starts_[std::filesystem::canonical(call.path, ignored)];
-  if (std::exchange(use.is_started, true)) return;
-  use.hashed = std::async([path = call.path] { return FileObserver().observe(path, /*want_digest=*/true); });
+  use.is_started = true;
+  start_hashing(call.path, use);
 }
 
 // An option may also come from a variable, from nvcc.profile or from a wrapper, so this looks at what each
@@ -91,17 +110,11 @@ void RunRecord::note_arguments(pid_t thread, const std::string& program) {
   const auto line = read_file("/proc/" + std::to_string(thread) + "/cmdline");
   if (!line) return refuse(line.error().message);
   if (contains(*line, "-prefix-map")) renames_folders_ = true;
-  // The compilers of NVIDIA's HPC SDK compile for this processor unless -tp names another.
-  bool is_for_this_processor = program == "nvc++" || program == "nvc" || program == "pgc++";
-  std::string previous;
-  for (std::string& argument : pieces_of(*line, {"\0", 1})) {
-    if (previous == "-tp") argument.insert(0, "-tp=");
-    if (means_this_processor(argument))
-      return refuse("the stage " + in_quotes(program) + " has the option " + in_quotes(argument));
-    if (argument.starts_with("-tp=")) is_for_this_processor = false;
-    previous = argument;
-  }
-  if (is_for_this_processor) refuse("the stage " + in_quotes(program) + " compiles for this processor");
+  // The compilers of NVIDIA's HPC SDK compile for this processor by default. GCC may have been built to do
+  // so, and then tells its stages the sizes of the caches.
+  if (is_among(program, "nvc++ nvc pgc++") || contains(*line, "l1-cache-size=") ||
+      std::ranges::any_of(pieces_of(*line, {"\0", 1}), means_this_processor))
+    is_for_this_processor_ = true;
 }
 
 PathUse* RunRecord::look_at(const std::string& path) {

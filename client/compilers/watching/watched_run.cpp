@@ -1,4 +1,4 @@
-#include "client/compilers/watched_run.hpp"
+#include "client/compilers/watching/watched_run.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -9,9 +9,9 @@
 
 #include <array>
 
-#include "client/compilers/facts.hpp"
-#include "client/compilers/leftover_keeper.hpp"
-#include "client/compilers/watchable.hpp"
+#include "client/compilers/watching/leftover_keeper.hpp"
+#include "client/compilers/watching/streams.hpp"
+#include "client/compilers/watching/watchable.hpp"
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
 #include "client/process/supervisor.hpp"
@@ -24,13 +24,6 @@ namespace {
 
 constexpr size_t max_printed_bytes = 64 * mebibyte;
 
-// Holds a pipe that stands in for standard output or standard error.
-struct StreamPipe {
-  int descriptor = 0;
-  Descriptor reading = {};
-  Descriptor writing = {};
-};
-
 // Holds the descriptors of one run. The main thread starts and awaits the compiler, and a second thread calls
 // watch(), which alone uses `run` until it has returned.
 class RunWatch {
@@ -38,12 +31,10 @@ class RunWatch {
   RunWatch(FinishedRun& run, TemporaryFolder folder) : run_(run), keeper_(std::move(folder)) {}
 
   Result<> open() {
-    int ends[2];
     for (StreamPipe& pipe : pipes_) {
-      if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
-      pipe.reading = Descriptor(ends[0]);
-      pipe.writing = Descriptor(ends[1]);
+      if (auto opened = pipe.open(); !opened) return opened;
     }
+    int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
       return system_failure("cannot make a socket", errno);
     own_end_ = Descriptor(ends[0]);
@@ -184,6 +175,7 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
   });
   if (!started) return started.error();
 
+  Preprocessing preprocessing(prepared);
   const auto status = supervise([&] { return watch.execute(prepared); });
   watch.note_exit();
   has_watched->wait();
@@ -197,6 +189,7 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
     // Compilers differ in what they make of a failed write, so the real one is to meet it.
     if (const auto written = output->finish(); !written && *status == 0) return written.error();
   }
+  if (*status == 0) run.preprocessed = preprocessing.finish();
   return run;
 }
 

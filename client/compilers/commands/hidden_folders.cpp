@@ -1,10 +1,10 @@
-#include "client/compilers/hidden_folders.hpp"
+#include "client/compilers/commands/hidden_folders.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
 
-#include "client/compilers/flags.hpp"
+#include "client/compilers/commands/flags.hpp"
 #include "common/base/text.hpp"
 
 namespace kcache::core {
@@ -22,9 +22,10 @@ bool starts_with_folder(std::string_view text, std::string_view folder) {
   return text.size() == folder.size() || text[folder.size()] == '/' || !is_path_letter(text[folder.size()]);
 }
 
-// In an option file, a folder may follow "-I" directly.
+// In an option file, a folder may follow its flag directly. In a message, it may follow the code of a colour.
 bool may_precede_path(std::string_view before) {
-  if (before.ends_with("-I")) before.remove_suffix(2);
+  if (before.ends_with("-I") || before.ends_with("-L")) before.remove_suffix(2);
+  if (before.ends_with("\033[K") || before.ends_with("\033[1m")) return true;
   return before.empty() || !is_path_letter(before.back());
 }
 
@@ -40,15 +41,14 @@ std::string folder_of(const std::string& path) {
 std::vector<std::string> folders_as_written(const Command& command) {
   std::vector<std::string> folders;
   for (const Word& word : command.words) {
-    if (word.kind == Word::Kind::source) {
+    if (word.kind == Word::Kind::source || word.kind == Word::Kind::linked) {
       folders.push_back(command.ignores_source_name ? word.value : folder_of(word.value));
     } else if (word.kind == Word::Kind::folder || word.kind == Word::Kind::file) {
       for (const std::string& path : pieces_of(word.value, ","))
         folders.push_back(word.kind == Word::Kind::file ? folder_of(path) : path);
     }
   }
-  // A dependency file names the output.
-  if (!command.dependency_file.empty() && command.output.starts_with('/'))
+  if (command.shows_output_name() && command.output.starts_with('/'))
     folders.push_back(folder_of(command.output));
   return folders;
 }

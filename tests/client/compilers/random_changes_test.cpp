@@ -1,5 +1,5 @@
-// Changes what nvcc depends on at random, and compares every run with a plain one. $KCACHE_TEST_SEED chooses
-// other changes, and $KCACHE_TEST_SCALE makes more of them.
+// Changes what a compiler depends on at random, and compares every run with a plain one. $KCACHE_TEST_SEED
+// chooses other changes, and $KCACHE_TEST_SCALE makes more of them.
 
 #include <random>
 #include <thread>
@@ -28,8 +28,13 @@ const char* on_host = ALL VALUE_OF(HOST);
 extern "C" __global__ void store(char* out, int at) { *out = ALL[at] + DEVICE; }
 )";
 
-class PreloadNvccAtRandom : public CompilerTest {
+class AtRandom : public CompilerTest {
  protected:
+  explicit AtRandom(Strings checkouts) : checkouts_(std::move(checkouts)) {}
+
+  // The command writes k.o and k.d.
+  virtual Launch compile_in(const std::string& checkout) const = 0;
+
   // Each switch is off at first, and changes one thing that the output depends on.
   struct Switch {
     std::string name;
@@ -37,7 +42,61 @@ class PreloadNvccAtRandom : public CompilerTest {
     bool is_on = false;
   };
 
-  PreloadNvccAtRandom() {
+  void write_in_checkouts(const std::string& name, const std::string& content) const {
+    for (const std::string& checkout : checkouts_) {
+      const std::string file = write((checkout + "/").append(name), content);
+      if (content.empty()) fs::remove(file);
+    }
+  }
+
+  // An empty text stands for no file.
+  void add_file(const std::string& name, const std::string& off, const std::string& on) {
+    switches_.push_back({name, [=, this](bool is_on) { write_in_checkouts(name, is_on ? on : off); }});
+  }
+
+  void add_variable(const std::string& name, const std::string& value) {
+    switches_.push_back({name, [=, this](bool is_on) {
+                           variables_.erase(name);
+                           if (is_on) variables_[name] = value;
+                         }});
+  }
+
+  void flip(Switch& one) {
+    one.is_on = !one.is_on;
+    one.set(one.is_on);
+    history_ += one.name + (one.is_on ? " on; " : " off; ");
+  }
+
+  std::string compare() {
+    SCOPED_TRACE(history_);
+    const Json summary =
+        compare_with_plain(compile_in(checkouts_[random_() % checkouts_.size()]), {"k.o", "k.d"});
+    EXPECT_EQ(summary["bypasses"], Json::array());
+    return counts(summary);
+  }
+
+  // Every switch is flipped, so no kind of change goes untested by chance.
+  void flip_each_and_compare() {
+    std::ranges::shuffle(switches_, random_);
+    for (Switch& one : switches_) {
+      flip(one);
+      compare();
+      if (random_() % 2 != 0) continue;
+      flip(one);
+      EXPECT_EQ(compare(), one_hit) << "the state is one that has been compiled: " << history_;
+    }
+  }
+
+  const Strings checkouts_;
+  std::vector<Switch> switches_;
+  std::map<std::string, std::string> variables_;
+  std::string history_;
+  std::mt19937 random_{test_seed()};
+};
+
+class PreloadNvccAtRandom : public AtRandom {
+ protected:
+  PreloadNvccAtRandom() : AtRandom({"one", "the/other"}) {
     write_in_checkouts("k.cu", changing_source);
     write_in_checkouts("second/shadowed.h", "#define SHADOWED 0\n");
     write("on-cpath/optional.h", "#define OPTIONAL 2\n");
@@ -60,25 +119,6 @@ class PreloadNvccAtRandom : public CompilerTest {
     for (const Switch& each : switches_) each.set(false);
   }
 
-  void write_in_checkouts(const std::string& name, const std::string& content) const {
-    for (const std::string& checkout : checkouts_) {
-      const std::string file = write((checkout + "/").append(name), content);
-      if (content.empty()) fs::remove(file);
-    }
-  }
-
-  // An empty text stands for no file.
-  void add_file(const std::string& name, const std::string& off, const std::string& on) {
-    switches_.push_back({name, [=, this](bool is_on) { write_in_checkouts(name, is_on ? on : off); }});
-  }
-
-  void add_variable(const std::string& name, const std::string& value) {
-    switches_.push_back({name, [=, this](bool is_on) {
-                           variables_.erase(name);
-                           if (is_on) variables_[name] = value;
-                         }});
-  }
-
   void make_host_compiler(const std::string& name, int value) const {
     const std::string macro = "-DMACRO=\"-DHOST_COMPILER=" + std::to_string(value) + "\"";
     make_program(name, R"(
@@ -90,13 +130,7 @@ class PreloadNvccAtRandom : public CompilerTest {
                  {macro});
   }
 
-  void flip(Switch& one) {
-    one.is_on = !one.is_on;
-    one.set(one.is_on);
-    history_ += one.name + (one.is_on ? " on; " : " off; ");
-  }
-
-  Launch compile_in(const std::string& checkout) const {
+  Launch compile_in(const std::string& checkout) const override {
     const std::string top = path(checkout);
     Launch compile = nvcc({"-c", "-MD", "-I" + top + "/first", "-I" + top + "/second", "--options-file",
                            "options", top + "/k.cu"},
@@ -104,14 +138,6 @@ class PreloadNvccAtRandom : public CompilerTest {
     compile.environment["PATH"] = path("early") + ":/usr/bin:/bin";
     compile.environment.insert(variables_.begin(), variables_.end());
     return compile;
-  }
-
-  std::string compare() {
-    SCOPED_TRACE(history_);
-    const Json summary =
-        compare_with_plain(compile_in(checkouts_[random_() % checkouts_.size()]), {"k.o", "k.d"});
-    EXPECT_EQ(summary["bypasses"], Json::array());
-    return counts(summary);
   }
 
   void flip_during_a_compile(Switch& one) {
@@ -141,26 +167,12 @@ class PreloadNvccAtRandom : public CompilerTest {
     run(under_cache(launch));
     for (const std::string& output : outputs) fs::remove(output);
   }
-
-  const Strings checkouts_ = {"one", "the/other"};
-  std::vector<Switch> switches_;
-  std::map<std::string, std::string> variables_;
-  std::string history_;
-  std::mt19937 random_{test_seed()};
 };
 
-// Every switch is flipped in each round, so no kind of change goes untested by chance.
 TEST_F(PreloadNvccAtRandom, AlwaysGivesWhatAPlainRunDoes) {
   EXPECT_EQ(compare(), one_miss);
   for (int round = 0; round < test_scale(); ++round) {
-    std::ranges::shuffle(switches_, random_);
-    for (Switch& one : switches_) {
-      flip(one);
-      compare();
-      if (random_() % 2 != 0) continue;
-      flip(one);
-      EXPECT_EQ(compare(), one_hit) << "the state is one that has been compiled: " << history_;
-    }
+    flip_each_and_compare();
     for (int turn = 0; turn < 3; ++turn) {
       // The first flip makes a miss likely. Whatever that stores must be right both before and after the
       // second.
@@ -204,6 +216,52 @@ TEST_F(PreloadNvccAtRandom, GivesWhatAPlainRunDoesAfterFullDisksAndCompetingWrit
     }
   }
 }
+
+// The compilers break the lines of a dependency file by their length, so the checkouts' names have the same.
+class PreloadGccAtRandom : public AtRandom, public ::testing::WithParamInterface<const char*> {
+ protected:
+  PreloadGccAtRandom() : AtRandom({"one", "two"}) {
+    write_in_checkouts("k.cpp", R"(
+      #include "host.h"
+      #include "noisy.h"
+      #include <shadowed.h>
+      #if __has_include(<optional.h>)
+      #include <optional.h>
+      #endif
+      #define TEXT(x) #x
+      #define VALUE_OF(x) TEXT(x)
+      const char* all = VALUE_OF(HOST SHADOWED OPTIONAL OPTION __AVX__ __OPTIMIZE__);)");
+    write_in_checkouts("second/shadowed.h", "#define SHADOWED 0\n");
+    write("on-cpath/optional.h", "#define OPTIONAL 2\n");
+    add_file("host.h", "#define HOST 0\n", "#define HOST 1\n");
+    add_file("noisy.h", "\n", "#warning careful\n");
+    add_file("first/shadowed.h", "", "#define SHADOWED 1\n");
+    add_file("second/optional.h", "", "#define OPTIONAL 1\n");
+    add_file("options", "-DOPTION=0\n", "-DOPTION=1 -O2\n");
+    add_file("processor", "\n", "-march=native\n");
+    add_variable("CPATH", path("on-cpath"));
+    add_variable("CPLUS_INCLUDE_PATH", path("on-cpath"));
+    add_variable("LC_ALL", "C.UTF-8");
+    for (const Switch& each : switches_) each.set(false);
+  }
+
+  Launch compile_in(const std::string& checkout) const override {
+    const std::string top = path(checkout);
+    Launch compile = program({on_path(GetParam()), "-c", "-MD", "-I" + top + "/first", "-isystem",
+                              top + "/second", "@options", "@processor", top + "/k.cpp"},
+                             checkout);
+    compile.environment.insert(variables_.begin(), variables_.end());
+    return compile;
+  }
+};
+
+TEST_P(PreloadGccAtRandom, AlwaysGivesWhatAPlainRunDoes) {
+  EXPECT_EQ(compare(), one_miss);
+  for (int round = 0; round < 2 * test_scale(); ++round) flip_each_and_compare();
+}
+
+INSTANTIATE_TEST_SUITE_P(Both, PreloadGccAtRandom, ::testing::Values("g++", "clang++"),
+                         [](const auto& one) { return one.index == 0 ? "gcc" : "clang"; });
 
 }  // namespace
 }  // namespace kcache::testing

@@ -1,6 +1,7 @@
-#include "client/compilers/flags.hpp"
+#include "client/compilers/commands/flags.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <optional>
 
 #include "common/base/text.hpp"
@@ -13,13 +14,9 @@ namespace {
 constexpr size_t max_option_files = 64;
 constexpr std::string_view white_space = " \t\r\n";
 
-bool has_name(std::string_view names, std::string_view name) {
-  return contains(" " + std::string(names) + " ", " " + std::string(name) + " ") && !contains(name, " ");
-}
-
 const Flags* find_flag(std::span<const Flags> known, std::string_view name) {
   const auto found =
-      std::ranges::find_if(known, [&](const Flags& flags) { return has_name(flags.names, name); });
+      std::ranges::find_if(known, [&](const Flags& flags) { return is_among(name, flags.names); });
   return found != known.end() ? &*found : nullptr;
 }
 
@@ -28,7 +25,7 @@ bool has_attached_value(std::string_view argument) {
   if (argument.size() <= 2) return false;
   if (contains("IDUL", argument.substr(1, 1))) return true;
   if (argument[1] == 'l')
-    return !has_name("-ldir -lib -link -lto -ltoir", argument.substr(0, argument.find('=')));
+    return !is_among(argument.substr(0, argument.find('=')), "-ldir -lib -link -lto -ltoir");
   return contains("mOt", argument.substr(1, 1)) && all_digits(argument.substr(2));
 }
 
@@ -53,6 +50,33 @@ std::optional<Word> read_flag(const std::vector<std::string>& arguments, size_t&
   return Word{argument.substr(0, 2), argument.substr(2), flag->kind};
 }
 
+}  // namespace
+
+bool is_among(std::string_view name, std::string_view names) {
+  if (name.empty() || name.find(' ') != std::string_view::npos) return false;
+  for (size_t at = names.find(name); at != std::string_view::npos; at = names.find(name, at + 1)) {
+    const size_t end = at + name.size();
+    if ((at == 0 || names[at - 1] == ' ') && (end == names.size() || names[end] == ' ')) return true;
+  }
+  return false;
+}
+
+bool is_flag(const Word& word, std::string_view names) {
+  return is_among(std::string_view(word.flag).substr(0, word.flag.find_first_of("= ")), names);
+}
+
+const Word* last_flag(const Command& command, std::string_view names) {
+  const auto found = std::find_if(command.words.rbegin(), command.words.rend(),
+                                  [&](const Word& word) { return is_flag(word, names); });
+  return found != command.words.rend() ? &*found : nullptr;
+}
+
+void name_dependency_file(const Word* named, Command& command) {
+  command.dependency_file = named != nullptr
+                                ? named->value
+                                : std::filesystem::path(command.output).replace_extension(".d").string();
+}
+
 Result<std::vector<std::string>> read_option_file(const std::string& path, Command& command) {
   if (command.option_texts.size() == max_option_files)
     return not_cacheable("there are more than " + std::to_string(max_option_files) + " option files");
@@ -61,12 +85,6 @@ Result<std::vector<std::string>> read_option_file(const std::string& path, Comma
   if (!is_regular(file.kind))
     return not_cacheable("the option file " + in_quotes(path) + " is not a readable file of at most 1 MiB");
   return split_options(command.option_texts.emplace_back(std::move(file.content)), in_quotes(path));
-}
-
-}  // namespace
-
-bool is_flag(const Word& word, std::string_view names) {
-  return !word.flag.empty() && has_name(names, word.flag.substr(0, word.flag.find_first_of("= ")));
 }
 
 Result<> read_words(const std::vector<std::string>& arguments, std::span<const Flags> known,

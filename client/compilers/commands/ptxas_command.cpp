@@ -1,4 +1,4 @@
-#include "client/compilers/flags.hpp"
+#include "client/compilers/commands/flags.hpp"
 
 namespace kcache::core {
 namespace {

@@ -9,16 +9,17 @@ namespace kcache::core {
 
 // One source, or one flag with its value. The two texts together are what the user wrote.
 struct Word {
-  enum class Kind { other, source, folder, file, output, dependency_target, options_file };
+  // A `linked` word is an object or a library.
+  enum class Kind { other, source, linked, folder, file, output, dependency_target, options_file };
 
-  // This is empty for a source, and for a flag that nvcc is to forward to the host compiler. It ends in a
+  // This is empty for an input, and for a flag that nvcc is to forward to the host compiler. It ends in a
   // space if the value was an argument of its own.
   std::string flag;
   std::string value;
   Kind kind = Kind::other;
 };
 
-// Holds what kcache understands of a run of nvcc or ptxas. It is a plain value.
+// Holds what kcache understands of a run of a compiler. It is a plain value.
 struct Command {
   std::vector<std::string> values_of(Word::Kind kind) const {
     std::vector<std::string> values;
@@ -28,6 +29,9 @@ struct Command {
     return values;
   }
 
+  // A dependency file names the output, and a shared library may name itself.
+  bool shows_output_name() const { return !dependency_file.empty() || output_is_executable; }
+
   // These are in the order in which the compiler takes them, with those of option files and variables.
   std::vector<Word> words;
   // The compiler's own reading of an option file could differ from kcache's, so the text is in the key too.
@@ -35,7 +39,7 @@ struct Command {
   std::string output;
   // This is empty if none is written.
   std::string dependency_file;
-  // This is the name or the folder that nvcc is told to take it from. It is empty for ptxas.
+  // This is the name or the folder that nvcc is told to take it from. It is empty for other compilers.
   std::string host_compiler;
   // The host's assembler or linker writes the output.
   bool output_is_for_host = false;
@@ -47,11 +51,17 @@ struct Command {
   // Nothing in the output comes from the source's file name, unless the whole path is in it.
   bool ignores_source_name = false;
   bool is_for_native_arch = false;
+  bool is_for_this_processor = false;
+  bool is_precompiled_header = false;
 };
 
 // These take the arguments after the program's name. An error is a reason to run the real program untouched.
 Result<Command> parse_nvcc_command(const std::vector<std::string>& arguments);
 Result<Command> parse_ptxas_command(const std::vector<std::string>& arguments);
+Result<Command> parse_gcc_command(const std::vector<std::string>& arguments);
+
+// Returns the arguments with which GCC or Clang only prints the preprocessed sources of its command.
+std::vector<std::string> preprocessing_arguments(const Command& command);
 
 // Returns whether an option of a host compiler stands for the processor that it runs on.
 bool means_this_processor(std::string_view option);

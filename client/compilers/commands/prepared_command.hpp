@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/compilers/hidden_folders.hpp"
+#include "client/compilers/commands/hidden_folders.hpp"
 #include "common/request/request.hpp"
 
 namespace kcache::core {
@@ -14,8 +14,12 @@ struct PreparedCommand {
   std::string key() const;
   // Returns the words as the key has them.
   std::vector<std::string> hidden_words() const;
-  // Returns the places where the compiler may look for the headers that the sources themselves include.
+  // Returns the files to link, and the places where the compiler may look for the headers that the sources
+  // themselves include.
   PathList likely_probes() const;
+  // Returns what listings call the entry.
+  std::string name() const;
+  bool is_host_compiler() const { return tool == "gcc" || tool == "clang"; }
 
   std::string tool;
   std::vector<std::string> arguments;
@@ -27,6 +31,8 @@ struct PreparedCommand {
   HiddenFolders folders;
   // These tell different sources of one name apart, so that their compiles do not wait for each other.
   std::vector<Digest> source_digests;
+  // For each source, these are the first headers that it names.
+  std::vector<std::vector<std::string>> included;
   // This is what -arch=native stands for here.
   std::string native_archs;
 };

@@ -15,11 +15,12 @@ namespace kcache::core {
 struct PathUse {
   // This is what was there just before the first call. Only an unsettled file has a digest.
   Observation first;
-  // A program is large, so it is hashed while it runs.
+  // A program or a library is large, so it is hashed while the compiler runs.
   std::shared_future<Observation> hashed = {};
   bool is_started = false;
   bool is_written = false;
   bool is_listed = false;
+  bool is_only_linked = true;
   bool is_resolved = false;
   // Line information has the modification times of sources.
   bool time_is_recorded = false;
@@ -45,6 +46,8 @@ class RunRecord {
   const std::map<std::string, Descriptor>& intermediate_files() const { return intermediate_files_; }
   // Returns whether a stage was told to write other names for its folders, as by -ffile-prefix-map.
   bool renames_folders() const { return renames_folders_; }
+  // Returns whether a stage has asked what this machine's processor can do, as for -march=native.
+  bool is_for_this_processor() const { return is_for_this_processor_; }
   // Returns whether a call may have failed only because it was watched.
   bool was_interrupted() const { return was_interrupted_; }
 
@@ -64,6 +67,7 @@ class RunRecord {
   // For each program, this counts the starts after which it has not loaded libkcache-stage.so.
   std::map<std::string, int> silent_starts_;
   bool renames_folders_ = false;
+  bool is_for_this_processor_ = false;
   bool was_interrupted_ = false;
   std::string refusal_;
 };

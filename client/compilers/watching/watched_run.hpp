@@ -1,8 +1,9 @@
 #pragma once
 
-#include "client/compilers/prepared_command.hpp"
-#include "client/compilers/private_output.hpp"
-#include "client/compilers/run_record.hpp"
+#include "client/compilers/commands/prepared_command.hpp"
+#include "client/compilers/watching/preprocessing.hpp"
+#include "client/compilers/watching/private_output.hpp"
+#include "client/compilers/watching/run_record.hpp"
 
 namespace kcache::core {
 
@@ -19,6 +20,7 @@ struct FinishedRun {
   PrivateOutput output;
   PrivateOutput dependencies;
   std::vector<Printed> printed = {};
+  std::optional<Preprocessing::Text> preprocessed = {};
 };
 
 // Runs the real compiler as a child, passes on its messages and this process's signals, and records what it

@@ -1,11 +1,11 @@
-#include "client/compilers/prepared_command.hpp"
+#include "client/compilers/commands/prepared_command.hpp"
 
 #include <sys/auxv.h>
 #include <sys/stat.h>
 
 #include <filesystem>
 
-#include "client/compilers/flags.hpp"
+#include "client/compilers/commands/flags.hpp"
 #include "client/process/process_context.hpp"
 #include "client/process/program_output.hpp"
 #include "common/base/text.hpp"
@@ -29,11 +29,31 @@ Result<> find_program(PreparedCommand& prepared) {
   prepared.started_as =
       reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
   prepared.program = std::filesystem::read_symlink("/proc/self/exe", error);
-  // ccache, for one, is started through a link that has the compiler's name.
-  const bool is_compiler = file_name(prepared.program).starts_with(prepared.tool);
-  if (is_compiler && std::filesystem::canonical(prepared.started_as, error) == prepared.program) return {};
+  if (std::filesystem::canonical(prepared.started_as, error) == prepared.program) return {};
   return not_cacheable("the program that was started as " + prepared.tool +
                        " is another one, or /proc is missing");
+}
+
+Result<Command> parse_command(const PreparedCommand& prepared) {
+  const std::vector<std::string> arguments(prepared.arguments.begin() + 1, prepared.arguments.end());
+  if (prepared.is_host_compiler()) return parse_gcc_command(arguments);
+  return prepared.tool == "nvcc" ? parse_nvcc_command(arguments) : parse_ptxas_command(arguments);
+}
+
+Result<> read_source(const std::string& path, PreparedCommand& prepared) {
+  constexpr size_t max_headers = 64;
+  std::vector<std::string>& headers = prepared.included.emplace_back();
+  // PTX includes nothing, and may be too large to hold in memory.
+  if (prepared.tool == "ptxas") {
+    const Observation seen = FileObserver().observe(path, /*want_digest=*/true);
+    prepared.source_digests.push_back(seen.digest);
+    if (has_digest(seen.kind)) return {};
+  } else if (const FileAnswer file = FileObserver().read(path); is_regular(file.kind)) {
+    prepared.source_digests.push_back(content_digest(file.content));
+    for (const IncludeLine& line : include_lines(file.content, max_headers)) headers.emplace_back(line.name);
+    return {};
+  }
+  return not_cacheable("the source " + in_quotes(path) + " is not a readable file");
 }
 
 }  // namespace
@@ -44,8 +64,7 @@ Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vect
   prepared.tool = tool;
   prepared.arguments = std::move(arguments);
   if (const auto found = find_program(prepared); !found) return found.error();
-  const auto parse = tool == "nvcc" ? parse_nvcc_command : parse_ptxas_command;
-  auto parsed = parse({prepared.arguments.begin() + 1, prepared.arguments.end()});
+  auto parsed = parse_command(prepared);
   if (!parsed) return parsed.error();
   const Command& command = prepared.command = std::move(*parsed);
 
@@ -53,10 +72,7 @@ Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vect
     if (const auto plain = check_is_plain_file(path); !plain) return plain.error();
   }
   for (const std::string& source : command.values_of(Word::Kind::source)) {
-    const Observation seen = FileObserver().observe(source, /*want_digest=*/true);
-    if (!has_digest(seen.kind))
-      return not_cacheable("the source " + in_quotes(source) + " is not a readable file");
-    prepared.source_digests.push_back(seen.digest);
+    if (const auto read = read_source(source, prepared); !read) return read.error();
   }
   if (command.is_for_native_arch) {
     auto archs = output_of({std::filesystem::path(prepared.program).replace_filename(device_query_program)});
@@ -67,9 +83,9 @@ Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vect
   const auto mode = default_path_mode();
   if (!mode) return mode.error();
   // Two objects with one module id could not be linked together, so those of two folders never share an
-  // entry.
-  const bool needs_exact =
-      command.exports_module_id || (command.records_paths && *mode == PathMode::automatic);
+  // entry. A precompiled header leads the compiler to the files that it was made of.
+  const bool needs_exact = command.exports_module_id || command.is_precompiled_header ||
+                           (command.records_paths && *mode == PathMode::automatic);
   prepared.paths = needs_exact ? PathMode::exact : *mode;
   if (prepared.paths != PathMode::exact) prepared.folders = HiddenFolders(command, prepared.program);
   return prepared;
@@ -99,7 +115,7 @@ std::string PreparedCommand::key() const {
   for (const std::string& text : command.option_texts) hasher.field("options", folders.hide(text));
   for (const std::string& folder : folders.layout()) hasher.field("folder", folder);
   for (const Digest& digest : source_digests) hasher.field("source", digest);
-  if (!command.dependency_file.empty()) hasher.field("target", folders.hide(command.output));
+  if (command.shows_output_name()) hasher.field("target", folders.hide(command.output));
   if (paths == PathMode::exact) {
     Request place;
     set_working_directory(place);
@@ -109,24 +125,34 @@ std::string PreparedCommand::key() const {
 }
 
 PathList PreparedCommand::likely_probes() const {
-  constexpr size_t max_headers = 64;
   PathList probes;
-  if (tool != "nvcc") return probes;
-  for (const std::string& source : command.values_of(Word::Kind::source)) {
-    const auto text = read_file(source);
-    if (!text) continue;
+  const auto add = [&](const std::string& path) {
+    const std::string probe = folders.hide(path);
+    const bool has_room = probes.packed().size() + probe.size() < max_likely_probe_bytes;
+    if (has_room) probes.add(probe);
+    return has_room;
+  };
+  for (const std::string& file : command.values_of(Word::Kind::linked)) {
+    if (!contains(file_name(file), ".so")) add(file);
+  }
+  const std::vector<std::string> sources = command.values_of(Word::Kind::source);
+  for (size_t index = 0; index < sources.size(); ++index) {
     std::vector<std::string> places = command.values_of(Word::Kind::folder);
-    places.insert(places.begin(), std::filesystem::path(source).parent_path());
-    const std::vector<IncludeLine> lines = include_lines(*text, max_headers);
+    places.insert(places.begin(), std::filesystem::path(sources[index]).parent_path());
     for (const std::string& place : places) {
-      for (const IncludeLine& line : lines) {
-        const std::string probe = folders.hide((std::filesystem::path(place) / line.name).string());
-        if (probes.packed().size() + probe.size() >= max_likely_probe_bytes) return probes;
-        probes.add(probe);
+      for (const std::string& header : included[index]) {
+        if (!add(std::filesystem::path(place) / header)) return probes;
       }
     }
   }
   return probes;
+}
+
+std::string PreparedCommand::name() const {
+  // ptxas mostly gets temporary files, whose names would hide which entries are related.
+  if (command.ignores_source_name) return "PTX";
+  const std::vector<std::string> sources = command.values_of(Word::Kind::source);
+  return file_name(sources.empty() ? command.output : sources.front());
 }
 
 std::string preloaded_libraries(const std::string& replacement) {

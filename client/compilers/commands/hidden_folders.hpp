@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/compilers/command.hpp"
+#include "client/compilers/commands/command.hpp"
 
 namespace kcache::core {
 

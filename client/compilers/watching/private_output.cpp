@@ -1,10 +1,10 @@
-#include "client/compilers/private_output.hpp"
+#include "client/compilers/watching/private_output.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "client/compilers/command.hpp"
+#include "client/compilers/commands/command.hpp"
 #include "common/base/text.hpp"
 
 namespace kcache::core {
