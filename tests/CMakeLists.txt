@@ -36,6 +36,7 @@ add_tests(library-tests
   SOURCES client/library/cancelling_test.cpp client/library/compiling_test.cpp client/library/exiting_test.cpp
     client/library/headers_in_memory_test.cpp client/library/host_test.cpp client/library/launching_test.cpp
     client/library/process_test.cpp client/library/programs_test.cpp client/library/supplied_test.cpp
+    client/library/get_and_put_test.cpp
   LIBRARIES kcache cuda_headers
   PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/gpu_driver")
 # The same tests again, on the machine's own driver.

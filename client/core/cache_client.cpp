@@ -20,12 +20,17 @@ namespace {
 // Gives the request a slice in the trace of "cachectl run", which lasts until the request ends.
 void add_to_trace(PendingRequest& pending) {
   // The trace is to show the job as it would run anyway, unless the caller wants a trace of its own.
-  if (!std::exchange(pending.request->trace, true)) pending.request->trace_keeps_snapshots = true;
-  pending.done = [slice = std::make_shared<TraceSlice>(*pending.request),
+  Request& request = *pending.compile();
+  if (!std::exchange(request.trace, true)) request.trace_keeps_snapshots = true;
+  pending.done = [slice = std::make_shared<TraceSlice>(request),
                   done = std::move(pending.done)](Result<Compiled> result) {
     slice->end(result);
     done(std::move(result));
   };
+}
+
+std::function<void(Result<Compiled>)> keep_in(Result<Compiled>& result) {
+  return [&result](Result<Compiled> answer) { result = std::move(answer); };
 }
 
 // A daemon that does not know the field would serve the very entry that is to be replaced.
@@ -45,9 +50,8 @@ Result<Compiled> CacheClient::compile(Request& request) {
     return fall_back(options_, request, prepared.error());
   Result<Compiled> result;
   bool is_current = true;
-  const auto keep_result = [&](Result<Compiled> answer) { result = std::move(answer); };
   const auto check_toolkit = [&] { is_current = toolkit->second.is_current(); };
-  ask_daemons({{&request, keep_result}}, {options_.patience, check_toolkit});
+  ask_daemons({{&request, keep_in(result)}}, {options_.patience, check_toolkit});
   if (!is_current) return std::move(compile({&request, 1}).front());
   return fall_back(options_, request, std::move(result));
 }
@@ -55,12 +59,7 @@ Result<Compiled> CacheClient::compile(Request& request) {
 std::vector<Result<Compiled>> CacheClient::compile(std::span<Request> requests) {
   std::vector<Result<Compiled>> results(requests.size());
   std::deque<PendingRequest> pending;
-  for (size_t index = 0; index < requests.size(); ++index) {
-    const auto keep_result = [&result = results[index]](Result<Compiled> answer) {
-      result = std::move(answer);
-    };
-    pending.push_back({&requests[index], keep_result});
-  }
+  for (Request& request : requests) pending.push_back({&request, keep_in(results[pending.size()])});
   run(std::move(pending));
   for (size_t index = 0; index < requests.size(); ++index) {
     if (!results[index]) results[index] = fall_back(options_, requests[index], std::move(results[index]));
@@ -106,8 +105,8 @@ std::deque<PendingRequest> CacheClient::prepare(std::deque<PendingRequest> reque
   std::erase_if(toolkits_, [](const auto& known) { return !known.second.is_current(); });
   std::deque<PendingRequest> prepared;
   for (PendingRequest& pending : requests) {
-    if (is_run_traced() && !pending.request->adds_toolkit) add_to_trace(pending);
-    const Result<> ready = prepare(*pending.request);
+    if (is_run_traced() && !pending.compile()->adds_toolkit) add_to_trace(pending);
+    const Result<> ready = prepare(*pending.compile());
     if (ready) {
       prepared.push_back(std::move(pending));
     } else {
@@ -170,12 +169,17 @@ Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
   auto stream = take_stream(endpoint);
   if (!stream) return stream.error();
   const auto on_ended = [&](PendingRequest pending, Result<Compiled> result) {
-    if (result && !pending.request->refresh.empty() && !result->is_refreshed) result = cannot_refresh();
+    Request* const request = pending.compile();
+    BuildCall* const build = pending.build();
+    if (build != nullptr) build->endpoint = endpoint;
+    const bool is_refresh =
+        build != nullptr ? !build->lease && !build->request.refresh.empty() : !request->refresh.empty();
+    if (result && is_refresh && !result->is_refreshed) result = cannot_refresh();
     if (!result && result.error().code == ErrorCode::unknown_toolkit) {
       pending.refusal = result.error();
       passed_on.push_back(std::move(pending));
-    } else if (Request& request = *pending.request;
-               result && request.revise != nullptr && request.revise(request, result->output)) {
+    } else if (result && request != nullptr && request->revise != nullptr &&
+               request->revise(*request, result->output)) {
       requests.push_back(std::move(pending));
     } else {
       pending.done(std::move(result));
@@ -190,53 +194,48 @@ Result<> CacheClient::ask(size_t endpoint, std::deque<PendingRequest>& requests,
   return exchanged;
 }
 
-Result<CacheClient::FoundOrLease> CacheClient::find_or_lease(BuildRequest request) {
-  if (auto disabled = disabled_bypass()) return std::move(*disabled);
-  if (request.refresh.empty()) request.refresh = environment_value(refresh_variable);
-  const auto ask_with = [&](Result<std::string> secret) -> Result<FoundOrLease> {
-    if (!secret) return Error{ErrorCode::needs_secret, secret.error().message};
-    request.secret = std::move(*secret);
-    return find_or_lease_at_any(request);
-  };
-  auto answer = ask_with(scope_secret());
-  const bool wants_secret = !answer && answer.error().code == ErrorCode::needs_secret;
+std::vector<Result<Compiled>> CacheClient::call(std::span<BuildCall> calls) {
+  if (const auto disabled = disabled_bypass()) return {calls.size(), *disabled};
+  auto results = call_with(scope_secret(), calls);
+  // The calls have one secret, so a daemon that wants one has declined them all.
+  const bool wants_secret =
+      !results.empty() && !results[0] && results[0].error().code == ErrorCode::needs_secret;
   if (wants_secret && is_switched_on(create_scope_variable) && scope_secret())
-    return ask_with(create_scope_secret());
-  return answer;
+    return call_with(create_scope_secret(), calls);
+  return results;
 }
 
-Result<CacheClient::FoundOrLease> CacheClient::find_or_lease_at_any(const BuildRequest& request) {
-  prepare_streams();
-  Result<FoundOrLease> answer;
-  const auto is_unreachable = [&] { return !answer && answer.error().code == ErrorCode::unreachable; };
-  for (size_t endpoint = 0; endpoint < streams_.size(); ++endpoint) {
-    const bool was_connected = has_stream(endpoint);
-    const auto start = std::chrono::steady_clock::now();
-    answer = find_or_lease_at(endpoint, request);
-    // The daemon may have been restarted since the stream was last used.
-    if (is_unreachable() && was_connected && std::chrono::steady_clock::now() - start < silence_limit)
-      answer = find_or_lease_at(endpoint, request);
-    if (!is_unreachable()) break;
+std::vector<Result<Compiled>> CacheClient::call_with(const Result<std::string>& secret,
+                                                     std::span<BuildCall> calls) {
+  if (!secret) return {calls.size(), Error{ErrorCode::needs_secret, secret.error().message}};
+  std::vector<Result<Compiled>> results(calls.size());
+  std::deque<PendingRequest> pending;
+  for (BuildCall& build : calls) {
+    build.request.secret = *secret;
+    if (build.request.refresh.empty()) build.request.refresh = environment_value(refresh_variable);
+    pending.push_back({&build, keep_in(results[pending.size()])});
   }
-  return answer;
+  ask_daemons(std::move(pending), {options_.patience, nullptr});
+  return results;
 }
 
-Result<CacheClient::FoundOrLease> CacheClient::find_or_lease_at(size_t endpoint,
-                                                                const BuildRequest& request) {
-  auto stream = take_stream(endpoint);
-  if (!stream) return stream.error();
-  const std::string& socket = options_.endpoints[endpoint].socket;
-  const uint64_t id = (*stream)->next_id();
-  (*stream)->send(id, encode_build(id, request));
-  auto reply = await_build_reply(**stream, id, options_.patience, request.observe);
-  if ((*stream)->connection().fell_silent()) note_silence(socket);
-  if (!reply) return reply.error();
-  if (const auto* terms = std::get_if<LeaseQuestion>(&*reply))
-    return FoundOrLease(std::make_unique<HeldLease>(std::move(*stream), socket, id, *terms));
-  streams_[endpoint] = std::move(*stream);
-  if (auto* error = std::get_if<Error>(&*reply)) return std::move(*error);
-  if (!request.refresh.empty() && !std::get<Compiled>(*reply).is_refreshed) return cannot_refresh();
-  return FoundOrLease(std::get<Compiled>(std::move(*reply)));
+Result<CacheClient::FoundOrLease> CacheClient::find_or_lease(BuildRequest request,
+                                                             HeldLease::ReturnStream return_stream) {
+  BuildCall build{std::move(request)};
+  Result<Compiled> result = std::move(call({&build, 1}).front());
+  if (!result) return result.error();
+  if (!build.lease) return FoundOrLease(std::move(*result));
+  const size_t endpoint = build.endpoint;
+  return FoundOrLease(std::make_unique<HeldLease>(std::move(streams_[endpoint]),
+                                                  options_.endpoints[endpoint].socket, std::move(build),
+                                                  std::move(return_stream)));
+}
+
+void CacheClient::adopt_stream(const std::string& socket, std::unique_ptr<ItemStream> stream) {
+  prepare_streams();
+  const auto known = std::ranges::find(options_.endpoints, socket, &Endpoint::socket);
+  const auto endpoint = static_cast<size_t>(known - options_.endpoints.begin());
+  if (endpoint < streams_.size() && !streams_[endpoint]) streams_[endpoint] = std::move(stream);
 }
 
 void CacheClient::prepare_streams() {

@@ -39,10 +39,14 @@ class CacheClient {
   // including those from `intake`.
   void run(std::deque<PendingRequest> requests, const Intake* intake = nullptr);
 
-  // Asks for a supplied result, under this process's secret. On a miss it returns the lease to build it. An
-  // error says why no daemon serves the request.
+  // Makes calls about supplied results, under this process's secret and in one round trip. It returns one
+  // result for each, in order. An error says why no daemon serves the call.
+  std::vector<Result<Compiled>> call(std::span<BuildCall> calls);
+  // Asks for a supplied result, and on a miss returns the lease to build it. That takes the stream with it.
   using FoundOrLease = std::variant<Compiled, std::unique_ptr<HeldLease>>;
-  Result<FoundOrLease> find_or_lease(BuildRequest request);
+  Result<FoundOrLease> find_or_lease(BuildRequest request, HeldLease::ReturnStream return_stream);
+  // Uses the stream from now on, if it leads to one of the endpoints and there is no other to that one.
+  void adopt_stream(const std::string& socket, std::unique_ptr<ItemStream> stream);
 
   bool is_connected_to(Endpoint::Kind kind) const;
 
@@ -59,8 +63,7 @@ class CacheClient {
   void ask_daemons(std::deque<PendingRequest> requests, const ExchangeOptions& exchange_options);
   Result<> ask(size_t endpoint, std::deque<PendingRequest>& requests, const ExchangeOptions& exchange_options,
                std::deque<PendingRequest>& passed_on);
-  Result<FoundOrLease> find_or_lease_at_any(const BuildRequest& request);
-  Result<FoundOrLease> find_or_lease_at(size_t endpoint, const BuildRequest& request);
+  std::vector<Result<Compiled>> call_with(const Result<std::string>& secret, std::span<BuildCall> calls);
   void prepare_streams();
   bool has_stream(size_t endpoint);
   Result<std::unique_ptr<ItemStream>> take_stream(size_t endpoint);

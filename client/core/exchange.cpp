@@ -14,12 +14,15 @@ constexpr size_t max_open_requests = 512;
 // The daemon starts on one message's requests while the next are encoded.
 constexpr size_t requests_per_message = 32;
 
+using Ended = std::function<void(PendingRequest, Result<Compiled>)>;
+
 // An Exchange holds the state of one call of exchange(), which owns it and runs it on the calling thread. A
 // request moves from `waiting_` to `open_` when it is sent. The destructor moves unfinished requests back.
 class Exchange {
  public:
-  Exchange(ItemStream& stream, std::deque<PendingRequest>& waiting, const ExchangeOptions& options)
-      : stream_(stream), waiting_(waiting), options_(options) {
+  Exchange(ItemStream& stream, std::deque<PendingRequest>& waiting, const ExchangeOptions& options,
+           const Ended& ended)
+      : stream_(stream), waiting_(waiting), options_(options), ended_(ended) {
     if (options.intake == nullptr) return;
     stream.connection().watch(options.intake->descriptor, [this] {
       for (PendingRequest& pending : options_.intake->take()) waiting_.push_back(std::move(pending));
@@ -33,7 +36,7 @@ class Exchange {
     for (auto& [id, pending] : open_) waiting_.push_back(std::move(pending));
   }
 
-  Result<> run(const std::function<void(PendingRequest, Result<Compiled>)>& ended) {
+  Result<> run() {
     if (auto sent = send_waiting(); !sent) return sent;
     if (options_.after_sending) options_.after_sending();
     while (!open_.empty()) {
@@ -45,18 +48,13 @@ class Exchange {
       }
       const auto known = open_.find(item->id);
       if (known == open_.end()) continue;
-      auto* compiled = std::get_if<Compiled>(&item->body);
-      auto* error = std::get_if<Error>(&item->body);
-      if (compiled == nullptr && error == nullptr) {
-        answer(*item, *known->second.request);
-        continue;
+      if (auto* error = std::get_if<Error>(&item->body)) {
+        end(item->id, std::move(*error));
+      } else if (auto taken =
+                     std::visit([&](auto* request) { return take(*item, *request); }, known->second.request);
+                 !taken) {
+        return taken;
       }
-      if (compiled != nullptr && !fits(*compiled, *known->second.request))
-        return stream_.broken("sent a result that does not fit its request");
-      waiting_since_.reset();
-      Result<Compiled> result =
-          compiled != nullptr ? Result<Compiled>(std::move(*compiled)) : std::move(*error);
-      ended(std::move(open_.extract(known).mapped()), std::move(result));
       if (open_.size() <= max_open_requests / 2) {
         if (auto sent = send_waiting(); !sent) return sent;
       }
@@ -65,10 +63,9 @@ class Exchange {
   }
 
  private:
-  // A successful result has one lowered name for each name expression, and a failed one has none.
-  static bool fits(const Compiled& compiled, const Request& request) {
-    const size_t expected = compiled.output.status == status_success ? request.name_expressions.size() : 0;
-    return compiled.output.lowered_names.size() == expected;
+  void end(uint64_t id, Result<Compiled> result) {
+    waiting_since_.reset();
+    ended_(std::move(open_.extract(id).mapped()), std::move(result));
   }
 
   // Each heartbeat calls this. The time counts from the first heartbeat since a request last ended.
@@ -100,18 +97,46 @@ class Exchange {
   Result<> send_waiting() {
     while (!waiting_.empty() && open_.size() < max_open_requests) {
       for (size_t count = 0; count < requests_per_message && !waiting_.empty(); ++count) {
-        const uint64_t id = stream_.next_id();
-        stream_.send(id, encode_request(id, *waiting_.front().request, false));
-        open_.emplace(id, std::move(waiting_.front()));
+        const BuildCall* build = waiting_.front().build();
+        const uint64_t id = build != nullptr && build->lease ? build->lease->id : stream_.next_id();
+        const PendingRequest& pending = open_.emplace(id, std::move(waiting_.front())).first->second;
         waiting_.pop_front();
+        if (build == nullptr) {
+          stream_.send(id, encode_request(id, *pending.compile(), false));
+        } else if (!build->lease) {
+          stream_.send(id, encode_build(id, build->request));
+        } else if (auto sent = send_supply(id, build->lease->terms, *build->supply); !sent) {
+          return sent;
+        }
       }
       if (auto sent = stream_.transmit(); !sent) return sent;
     }
     return {};
   }
 
-  void answer(const ServerItem& item, Request& request) {
-    if (const auto* probes = std::get_if<ProbesQuestion>(&item.body)) {
+  Result<> send_supply(uint64_t id, const LeaseQuestion& terms, const Supply& supply) {
+    const std::string_view files = supply.files;
+    if (const uint64_t size = files.size() + supply.probes.packed().size(); size > terms.max_result_bytes) {
+      stream_.send(id, encode_cancel(id));
+      end(id, too_large_to_supply(size, terms.max_result_bytes));
+      return stream_.transmit();
+    }
+    for (size_t at = 0; at < files.size(); at += sent_part_bytes) {
+      stream_.send(id, encode_files_piece(id, at == 0 ? files.size() : 0, files.substr(at, sent_part_bytes)));
+      if (auto sent = stream_.transmit(); !sent) return sent;
+    }
+    stream_.send(id, encode_supply(id, supply));
+    return {};
+  }
+
+  Result<> take(ServerItem& item, Request& request) {
+    if (auto* compiled = std::get_if<Compiled>(&item.body)) {
+      // A successful result has one lowered name for each name expression, and a failed one has none.
+      const size_t expected = compiled->output.status == status_success ? request.name_expressions.size() : 0;
+      if (compiled->output.lowered_names.size() != expected)
+        return stream_.broken("sent a result that does not fit its request");
+      end(item.id, std::move(*compiled));
+    } else if (const auto* probes = std::get_if<ProbesQuestion>(&item.body)) {
       stream_.send(item.id, answer_probes(item.id, *probes));
     } else if (const auto* fetch = std::get_if<FetchQuestion>(&item.body)) {
       stream_.send(item.id, answer_fetch(item.id, *fetch));
@@ -121,11 +146,29 @@ class Exchange {
       if (resend->toolkit_digests) digests_.fill_in(request);
       stream_.send(item.id, encode_request(item.id, request, resend->contents));
     }
+    return {};
+  }
+
+  Result<> take(ServerItem& item, BuildCall& build) {
+    if (auto* compiled = std::get_if<Compiled>(&item.body)) {
+      end(item.id, std::move(*compiled));
+    } else if (const auto* probes = std::get_if<ProbesQuestion>(&item.body)) {
+      const ObservePaths& observe = build.request.observe;
+      stream_.send(item.id, observe ? encode_report(item.id, observe(probes->paths, probes->want_digests))
+                                    : answer_probes(item.id, *probes));
+    } else if (const auto* terms = std::get_if<LeaseQuestion>(&item.body)) {
+      if (build.lease) return stream_.broken("gave a second lease");
+      if (build.supply != nullptr) return send_supply(item.id, *terms, *build.supply);
+      build.lease = {item.id, *terms};
+      end(item.id, Compiled());
+    }
+    return {};
   }
 
   ItemStream& stream_;
   std::deque<PendingRequest>& waiting_;
   const ExchangeOptions& options_;
+  const Ended& ended_;
   std::map<uint64_t, PendingRequest> open_;
   ToolkitDigests digests_;
   std::optional<std::chrono::steady_clock::time_point> waiting_since_;
@@ -134,8 +177,8 @@ class Exchange {
 }  // namespace
 
 Result<> exchange(ItemStream& stream, std::deque<PendingRequest>& requests, const ExchangeOptions& options,
-                  const std::function<void(PendingRequest, Result<Compiled>)>& ended) {
-  return Exchange(stream, requests, options).run(ended);
+                  const Ended& ended) {
+  return Exchange(stream, requests, options, ended).run();
 }
 
 }  // namespace kcache::core

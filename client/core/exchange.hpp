@@ -3,15 +3,36 @@
 #include <atomic>
 #include <deque>
 #include <functional>
+#include <variant>
 
 #include "client/transport/item_stream.hpp"
 
 namespace kcache::core {
 
+// Holds a request for a supplied result, and how far it has come.
+struct BuildCall {
+  struct Lease {
+    uint64_t id = 0;
+    LeaseQuestion terms;
+  };
+
+  BuildRequest request;
+  // This answers the daemon's lease. Without it, a lease ends the exchange with an empty result, and a later
+  // exchange on the same stream may go on from there.
+  const Supply* supply = nullptr;
+  std::optional<Lease> lease = {};
+  // The CacheClient notes here which of its endpoints has answered.
+  size_t endpoint = 0;
+};
+
 // A PendingRequest is a request that has not ended yet. Whoever made it keeps the request alive until `done`
 // has been called.
 struct PendingRequest {
-  Request* request = nullptr;
+  // Each returns null if the request is of the other kind.
+  Request* compile() const { return request.index() == 0 ? std::get<0>(request) : nullptr; }
+  BuildCall* build() const { return request.index() == 1 ? std::get<1>(request) : nullptr; }
+
+  std::variant<Request*, BuildCall*> request;
   std::function<void(Result<Compiled>)> done;
   // This says why the last daemon did not serve the request.
   std::optional<Error> refusal = {};

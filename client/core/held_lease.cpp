@@ -6,11 +6,11 @@
 
 namespace kcache::core {
 
-HeldLease::HeldLease(std::unique_ptr<ItemStream> stream, std::string socket, uint64_t id,
-                     const LeaseQuestion& terms)
-    : socket_(std::move(socket)), id_(id), terms_(terms) {
+HeldLease::HeldLease(std::unique_ptr<ItemStream> stream, std::string socket, BuildCall call,
+                     ReturnStream return_stream)
+    : socket_(std::move(socket)), call_(std::move(call)), return_stream_(std::move(return_stream)) {
   shared_->stream = std::move(stream);
-  const auto started = start_thread([shared = shared_, id, period = terms.period] {
+  const auto started = start_thread([shared = shared_, id = lease_.id, period = lease_.terms.period] {
     while (!shared->should_stop.wait(std::chrono::steady_clock::now() + period)) {
       shared->stream->send(id, encode_building(id));
       if (!shared->stream->transmit()) break;
@@ -21,12 +21,11 @@ HeldLease::HeldLease(std::unique_ptr<ItemStream> stream, std::string socket, uin
   if (!started) shared_->has_stopped.open();
 }
 
-// Closing the connection would end the lease too, but would count as a client that broke off.
 HeldLease::~HeldLease() {
-  const auto stream = take_stream();
+  auto stream = take_stream();
   if (!stream) return;
-  stream->send(id_, encode_cancel(id_));
-  static_cast<void>(stream->transmit());
+  stream->send(lease_.id, encode_cancel(lease_.id));
+  if (stream->transmit()) return_stream_(socket_, std::move(stream));
 }
 
 std::unique_ptr<ItemStream> HeldLease::take_stream() {
@@ -38,18 +37,19 @@ std::unique_ptr<ItemStream> HeldLease::take_stream() {
 }
 
 Result<Compiled> HeldLease::supply(const Supply& supply, std::chrono::milliseconds patience) {
-  const uint64_t size = supply.files.size() + supply.probes.packed().size();
-  if (size > terms_.max_result_bytes) return too_large_to_supply(size, terms_.max_result_bytes);
   if (const auto whole = check_code_is_whole(supply.files); !whole) return whole.error();
-  const auto stream = take_stream();
+  auto stream = take_stream();
   if (!stream) return Error{ErrorCode::unsupported, "the build was begun by the parent process"};
-  if (const auto sent = send_supply(*stream, id_, supply); !sent) return sent.error();
-  auto reply = await_build_reply(*stream, id_, patience);
+  call_.supply = &supply;
+  Result<Compiled> receipt;
+  std::deque<PendingRequest> pending = {{&call_, nullptr}};
+  const auto exchanged =
+      exchange(*stream, pending, {patience, nullptr},
+               [&](const PendingRequest& /*ended*/, auto result) { receipt = std::move(result); });
   if (stream->connection().fell_silent()) note_silence(socket_);
-  if (!reply) return reply.error();
-  if (auto* receipt = std::get_if<Compiled>(&*reply)) return std::move(*receipt);
-  if (auto* error = std::get_if<Error>(&*reply)) return std::move(*error);
-  return stream->broken("gave a second lease");
+  if (!exchanged) return exchanged.error();
+  return_stream_(socket_, std::move(stream));
+  return receipt;
 }
 
 }  // namespace kcache::core

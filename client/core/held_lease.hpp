@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/core/build_exchange.hpp"
+#include "client/core/exchange.hpp"
 #include "client/process/cancellation.hpp"
 
 namespace kcache::core {
@@ -12,12 +12,16 @@ namespace kcache::core {
 // it does nothing, as the lease is still the parent's.
 class HeldLease {
  public:
-  HeldLease(std::unique_ptr<ItemStream> stream, std::string socket, uint64_t id, const LeaseQuestion& terms);
+  // This gets the stream once the lease has ended, if it can still be used.
+  using ReturnStream = std::function<void(const std::string& socket, std::unique_ptr<ItemStream>)>;
+
+  HeldLease(std::unique_ptr<ItemStream> stream, std::string socket, BuildCall call,
+            ReturnStream return_stream);
   HeldLease(const HeldLease&) = delete;
   HeldLease& operator=(const HeldLease&) = delete;
   ~HeldLease();
 
-  const LeaseQuestion& terms() const { return terms_; }
+  const LeaseQuestion& terms() const { return lease_.terms; }
   // Returns the daemon's receipt, which has the entry's key. Call it at most once.
   Result<Compiled> supply(const Supply& supply, std::chrono::milliseconds patience);
 
@@ -34,8 +38,9 @@ class HeldLease {
 
   const std::shared_ptr<SharedWithThread> shared_ = std::make_shared<SharedWithThread>();
   const std::string socket_;
-  const uint64_t id_;
-  const LeaseQuestion terms_;
+  BuildCall call_;
+  const BuildCall::Lease lease_ = call_.lease.value();
+  const ReturnStream return_stream_;
   const unsigned generation_ = fork_generation();
 };
 

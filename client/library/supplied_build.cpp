@@ -45,7 +45,7 @@ Result<> SuppliedBuild::ask_daemon() {
       return ask_daemon();
     }
     result_ = std::move(*found);
-    return list_files();
+    return found_->list();
   }
   lease_ = std::get<std::unique_ptr<HeldLease>>(std::move(*answer));
   dependencies_.emplace(lease_->terms().max_file_bytes);
@@ -86,13 +86,14 @@ Result<> SuppliedBuild::finish() {
       return allowed;
     }
   }
-  if (auto listed = list_files(); !listed) return listed;
+  if (auto listed = found_->list(); !listed) return listed;
   conclude();
   return {};
 }
 
 Result<Compiled> SuppliedBuild::supply() {
   Supply supply;
+  supply.key_parts = std::move(key_parts_);
   const auto took = std::chrono::steady_clock::now() - building_since_;
   supply.build_ms = static_cast<uint64_t>(std::chrono::round<std::chrono::milliseconds>(took).count());
   if (const auto filled = dependencies_->fill_in(supply); !filled) return filled.error();
@@ -110,8 +111,7 @@ Result<> SuppliedBuild::check_is_building() const {
 }
 
 Result<> SuppliedBuild::bypass(const Error& reason) {
-  const bool may_go_on = pool_->options().fallback || reason.code == ErrorCode::disabled;
-  if (reason.code == ErrorCode::cancelled || !may_go_on) {
+  if (must_fail(*pool_, reason)) {
     slice_.end(reason);
     pool_->note(request_, reason);
     return reason;
@@ -121,17 +121,9 @@ Result<> SuppliedBuild::bypass(const Error& reason) {
   return {};
 }
 
-Result<> SuppliedBuild::list_files() {
-  const auto files = read_file_set(result_.output.files);
-  if (!files) return files.error();
-  for (const NamedFile& file : *files) files_.push_back({std::string(file.name), file.content});
-  return {};
-}
-
 void SuppliedBuild::conclude() {
   state_ = State::done;
-  if (result_.key) key_ = result_.key->hex();
-  if (request_.name.empty() && !files_.empty()) request_.name = files_.front().name;
+  if (request_.name.empty() && !found_->files.empty()) request_.name = found_->files.front().name;
   slice_.rename(request_.name);
   slice_.end(result_);
   // A Result owns its value, so the note is made of a copy without the files.

@@ -1,9 +1,8 @@
 #pragma once
 
 #include "client/core/build_dependencies.hpp"
-#include "client/pool/client_pool.hpp"
+#include "client/library/supplied_entries.hpp"
 #include "client/process/run_trace.hpp"
-#include "common/request/file_set.hpp"
 
 namespace kcache::core {
 
@@ -13,13 +12,10 @@ namespace kcache::core {
 // Whatever a daemon does, the caller can build and gets its files, unless the client forbids that fallback.
 class SuppliedBuild {
  public:
-  struct File {
-    std::string name;
-    std::string_view content;
-  };
-
-  SuppliedBuild(std::shared_ptr<ClientPool> pool, BuildRequest request)
-      : pool_(std::move(pool)), request_(std::move(request)) {}
+  SuppliedBuild(std::shared_ptr<ClientPool> pool, BuildRequest request, std::vector<KeyPart> key_parts)
+      : pool_(std::move(pool)), request_(std::move(request)), key_parts_(std::move(key_parts)) {}
+  // Makes one that is done, of a hit that has been counted.
+  explicit SuppliedBuild(std::unique_ptr<FoundFiles> found) : state_(State::done), found_(std::move(found)) {}
   SuppliedBuild(const SuppliedBuild&) = delete;
   SuppliedBuild& operator=(const SuppliedBuild&) = delete;
   // A build that has not been finished is given up, and counts as failed.
@@ -32,10 +28,8 @@ class SuppliedBuild {
   Result<> finish();
 
   bool is_done() const { return state_ == State::done; }
-  // These are complete once it is done.
-  const Compiled& result() const { return result_; }
-  const std::vector<File>& files() const { return files_; }
-  const std::string& key() const { return key_; }
+  // This is complete once it is done.
+  const FoundFiles& found() const { return *found_; }
 
  private:
   // A build is idle before begin(), and after a call has failed for good.
@@ -46,12 +40,12 @@ class SuppliedBuild {
   Result<> check_is_building() const;
   // Notes why the result will not be stored. Returns that reason if the caller is to fail instead.
   Result<> bypass(const Error& reason);
-  Result<> list_files();
   Result<Compiled> supply();
   void conclude();
 
   const std::shared_ptr<ClientPool> pool_;
   BuildRequest request_;
+  std::vector<KeyPart> key_parts_;
   const unsigned generation_ = fork_generation();
   State state_ = State::idle;
   std::chrono::steady_clock::time_point building_since_;
@@ -61,9 +55,8 @@ class SuppliedBuild {
   FileSetWriter writer_;
   // This is the first file or path that was refused. A result that lacks it must not be stored.
   std::optional<Error> refusal_;
-  Compiled result_;
-  std::vector<File> files_;
-  std::string key_;
+  const std::unique_ptr<FoundFiles> found_ = std::make_unique<FoundFiles>();
+  Compiled& result_ = found_->result;
   TraceSlice slice_;
 };
 

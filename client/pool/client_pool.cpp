@@ -21,6 +21,9 @@ std::string log_line(const Event& event) {
   std::string line = event.name;
   if (event.is_supplied) line = event.tool + (line.empty() ? "" : " ") + line;
   if (event.outcome == Event::not_served) return printable(line + ": " + event.cause);
+  if (event.kind == Event::Kind::put && event.outcome != name_of(Served::stored))
+    return printable(line + ": not stored, because " +
+                     (event.code.empty() ? "the key has an entry" : event.cause));
   line += ": " + event.outcome;
   if (!event.key.empty()) line += ", key " + event.short_key();
   if (event.has_failed) line += ", with errors";
@@ -154,8 +157,18 @@ Result<Compiled> ClientPool::conclude(const Request& request, Result<Compiled> r
   return result;
 }
 
+std::vector<Result<Compiled>> ClientPool::call(std::span<BuildCall> calls) {
+  return with_client([&](CacheClient& client) { return client.call(calls); });
+}
+
 Result<CacheClient::FoundOrLease> ClientPool::find_or_lease(const BuildRequest& request) {
-  return with_client([&](CacheClient& client) { return client.find_or_lease(request); });
+  const auto return_stream = [self = shared_from_this()](const std::string& socket, auto stream) {
+    self->with_client([&](CacheClient& client) {
+      client.adopt_stream(socket, std::move(stream));
+      return true;
+    });
+  };
+  return with_client([&](CacheClient& client) { return client.find_or_lease(request, return_stream); });
 }
 
 void ClientPool::retract(const Compiled& compiled) {
@@ -177,7 +190,8 @@ void ClientPool::note(const Request& request, const Result<Compiled>& result, On
 
 void ClientPool::note(const BuildRequest& request, const Result<Compiled>& result) {
   Event event = Event::of(result);
-  count(event);
+  if (request.operation == BuildRequest::Operation::put) event.kind = Event::Kind::put;
+  if (event.kind == Event::Kind::request) count(event);
   if (!is_watched_) return;
   event.tool = request.tool;
   event.name = request.name;

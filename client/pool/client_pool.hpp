@@ -34,7 +34,8 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
     return CacheClient::must_fall_back(options_, request, result);
   }
 
-  // This neither counts nor logs. The caller passes the outcome to note().
+  // These neither count nor log. The caller passes each outcome to note().
+  std::vector<Result<Compiled>> call(std::span<BuildCall> calls);
   Result<CacheClient::FoundOrLease> find_or_lease(const BuildRequest& request);
 
   const CacheClient::Options& options() const { return options_; }

@@ -16,6 +16,7 @@ struct ProcessCounters {
 constexpr std::pair<std::string_view, uint64_t kcache_counters::*> counters_by_word[] = {
     {"hit", &kcache_counters::hits},
     {"compiled", &kcache_counters::compiled},
+    {"missed", &kcache_counters::compiled},
     {"joined", &kcache_counters::joined},
     {"local", &kcache_counters::local},
     {Event::not_served, &kcache_counters::local},

@@ -14,8 +14,8 @@ namespace kcache::core {
 namespace {
 
 // These are in the order of Event::Kind.
-constexpr std::string_view kind_names[] = {"request",  "retraction", "slice", "note",
-                                           "building", "uncovered",  "read",  "wrote"};
+constexpr std::string_view kind_names[] = {"request",   "retraction", "slice", "note", "building",
+                                           "uncovered", "read",       "wrote", "put"};
 
 template <typename Visit>
 void visit_fields(Event& event, Visit visit) {

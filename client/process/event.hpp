@@ -38,6 +38,8 @@ struct Event {
     // that cache empty.
     read,
     wrote,
+    // A supplied result has been put. That is neither a hit nor a miss, as the get before it has counted.
+    put,
   };
   // This is the outcome if there is only an error. The others are the names of Served, and "abandoned".
   static constexpr std::string_view not_served = "not served";

@@ -47,6 +47,17 @@ Result<ServerItem> ItemStream::receive() {
     }
     ServerItem item = std::move(received_.front());
     received_.pop_front();
+    if (const auto* piece = std::get_if<FilesPiece>(&item.body)) {
+      const auto [known, is_first] = files_.try_emplace(item.id, Chunk{piece->total_bytes, {}});
+      if (is_first) known->second.data.reserve(std::min(piece->total_bytes, gibibyte));
+      known->second.data += piece->data;
+      continue;
+    }
+    if (auto* compiled = std::get_if<Compiled>(&item.body); compiled != nullptr && files_.contains(item.id)) {
+      Chunk files = std::move(files_.extract(item.id).mapped());
+      if (files.data.size() != files.total_bytes) return broken("sent a result with pieces missing");
+      compiled->output.files = std::move(files.data);
+    }
     const Chunk* chunk = std::get_if<Chunk>(&item.body);
     if (chunk == nullptr) return item;
 

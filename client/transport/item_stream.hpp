@@ -12,7 +12,8 @@
 namespace kcache::core {
 
 // An ItemStream presents a Cache.Session call as a stream of whole items. It packs small items into one
-// message, splits large ones into chunks, and joins the chunks that it receives.
+// message, splits large ones into chunks, and joins the chunks that it receives. A result comes with its
+// files.
 //
 // A CacheClient owns one for each daemon that it is connected to. The stream works on the calling thread, is
 // not thread-safe, and cannot be used after an error.
@@ -45,6 +46,7 @@ class ItemStream {
   size_t unsent_bytes_ = 0;
   std::deque<ServerItem> received_;
   std::unordered_map<uint64_t, Chunk> partial_;
+  std::unordered_map<uint64_t, Chunk> files_;
 };
 
 }  // namespace kcache::core

@@ -18,6 +18,8 @@ Served served_of(uint64_t served) {
   switch (served) {
     case kcache_v1_Result_Served_SERVED_COMPILED: return Served::compiled;
     case kcache_v1_Result_Served_SERVED_JOINED: return Served::joined;
+    case kcache_v1_Result_Served_SERVED_MISSED: return Served::missed;
+    case kcache_v1_Result_Served_SERVED_STORED: return Served::stored;
     default: return Served::hit;
   }
 }
@@ -57,6 +59,7 @@ Body read_result(const FieldReader& in) {
   compiled.fitted_arch = in.bytes(kcache_v1_Result_fitted_arch_tag);
   compiled.is_refreshed = in.number(kcache_v1_Result_is_refreshed_tag) != 0;
   compiled.difference = in.bytes(kcache_v1_Result_difference_tag);
+  if (!compiled.key) compiled.labels = in.strings(kcache_v1_Result_labels_tag);
   for (const std::string_view span : in.elements(kcache_v1_Result_spans_tag))
     compiled.spans.push_back(read_span(FieldReader(span)));
   CompileOutput& output = compiled.output;

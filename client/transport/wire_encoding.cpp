@@ -46,6 +46,16 @@ void write_report(FieldWriter& out, const std::vector<Observation>& report) {
   out.bytes(kcache_v1_Report_digests_tag, digests);
 }
 
+uint32_t tag_of(BuildRequest::Operation operation) {
+  switch (operation) {
+    case BuildRequest::Operation::get: return kcache_v1_Request_get_tag;
+    case BuildRequest::Operation::put: return kcache_v1_Request_put_tag;
+    case BuildRequest::Operation::list_labels: return kcache_v1_Request_list_labels_tag;
+    case BuildRequest::Operation::build: break;
+  }
+  return kcache_v1_Request_build_tag;
+}
+
 }  // namespace
 
 std::string encode_request(uint64_t id, const Request& request, bool with_contents) {
@@ -100,13 +110,15 @@ std::string encode_toolkit_piece(uint64_t id, std::string_view data) {
 std::string encode_build(uint64_t id, const BuildRequest& request) {
   return item(id, kcache_v1_ClientItem_request_tag, [&](FieldWriter& out) {
     out.bytes(kcache_v1_Request_refresh_tag, request.refresh);
-    out.message(kcache_v1_Request_build_tag, [&] {
+    out.message(tag_of(request.operation), [&] {
       out.bytes(kcache_v1_Build_tool_tag, request.tool);
       out.bytes(kcache_v1_Build_key_tag, request.key);
       out.bytes(kcache_v1_Build_name_tag, request.name);
       out.bytes(kcache_v1_Build_secret_tag, request.secret);
       out.bytes(kcache_v1_Build_likely_probes_tag, request.likely_probes.packed());
       out.number(kcache_v1_Build_never_waits_tag, request.never_waits ? 1 : 0);
+      out.bytes(kcache_v1_Build_label_tag, request.label);
+      out.number(kcache_v1_Build_replaces_tag, request.replaces ? 1 : 0);
     });
   });
 }
@@ -129,6 +141,12 @@ std::string encode_supply(uint64_t id, const Supply& supply) {
     out.number(kcache_v1_Supply_build_milliseconds_tag, supply.build_ms);
     out.elements(kcache_v1_Supply_options_tag, supply.options);
     out.elements(kcache_v1_Supply_names_tag, supply.names);
+    for (const KeyPart& part : supply.key_parts) {
+      out.message(kcache_v1_Supply_key_parts_tag, [&] {
+        out.bytes(kcache_v1_KeyPart_name_tag, part.name);
+        out.bytes(kcache_v1_KeyPart_digest_tag, part.digest.view());
+      });
+    }
   });
 }
 

@@ -1,5 +1,7 @@
 #include "common/request/build_request.hpp"
 
+#include <algorithm>
+
 #include "common/base/text.hpp"
 
 namespace kcache::core {
@@ -8,10 +10,29 @@ namespace {
 constexpr size_t max_tool_bytes = 64;
 constexpr size_t max_key_bytes = 512 * kibibyte;
 constexpr size_t max_build_name_bytes = kibibyte;
+constexpr size_t max_label_bytes = 255;
+constexpr size_t max_key_parts = 2048;
 constexpr size_t min_secret_bytes = 32;
 constexpr size_t max_secret_bytes = 4096;
 
 }  // namespace
+
+Result<std::string> key_of_parts(std::vector<KeyPart>& parts, std::string_view unnamed) {
+  const auto refuse = [](std::string why) { return Error{ErrorCode::invalid_argument, std::move(why)}; };
+  if (parts.size() > max_key_parts)
+    return refuse("the key has more than " + std::to_string(max_key_parts) + " parts");
+  std::ranges::sort(parts, {}, &KeyPart::name);
+  if (const auto twice = std::ranges::adjacent_find(parts, {}, &KeyPart::name); twice != parts.end())
+    return refuse("the key has the part " + in_quotes(twice->name) + " twice");
+  Hasher hasher = begin_key("key of parts");
+  hasher.field("unnamed", unnamed);
+  for (const KeyPart& part : parts) {
+    if (part.name.empty() || part.name.size() > max_label_bytes)
+      return refuse("the name of a key's part must have 1 to 255 bytes, unlike " + in_quotes(part.name));
+    hasher.field("name", part.name).field("value", part.digest);
+  }
+  return std::string(hasher.finish().view());
+}
 
 Result<> validate(const BuildRequest& request) {
   const auto refuse = [](std::string why) { return Error{ErrorCode::invalid_argument, std::move(why)}; };
@@ -23,6 +44,11 @@ Result<> validate(const BuildRequest& request) {
     return refuse("the name is longer than " + format_size(max_build_name_bytes));
   if (request.likely_probes.packed().size() > max_likely_probe_bytes)
     return refuse("the likely probes have more than " + format_size(max_likely_probe_bytes));
+  if (request.label.size() > max_label_bytes || has_nul(request.label))
+    return refuse("the label " + in_quotes(request.label) + " has a NUL, or more than 255 bytes");
+  using enum BuildRequest::Operation;
+  if (!request.label.empty() && request.operation != get && request.operation != put)
+    return refuse("only get and put take a label");
   if (request.secret.empty()) return {};
   return check_secret(request.secret, "the request");
 }

@@ -18,7 +18,14 @@ inline constexpr size_t max_likely_probe_bytes = 64 * kibibyte;
 // Says what is at each of the paths, as FileObserver::observe() does for one.
 using ObservePaths = std::function<std::vector<Observation>(const PathList& paths, bool want_digests)>;
 
+struct KeyPart {
+  std::string name;
+  Digest digest;
+};
+
 struct BuildRequest {
+  enum class Operation { build, get, put, list_labels };
+
   std::string tool;
   std::string key;
   std::string name;
@@ -28,6 +35,9 @@ struct BuildRequest {
   PathList likely_probes = {};
   // If this is set, it answers the daemon's probes, which then need not be real paths. It is not sent.
   ObservePaths observe = {};
+  Operation operation = Operation::build;
+  std::string label = {};
+  bool replaces = false;
 };
 
 struct LeaseQuestion {
@@ -44,7 +54,11 @@ struct Supply {
   uint64_t build_ms = 0;
   std::vector<std::string> options = {};
   std::vector<std::string> names = {};
+  std::vector<KeyPart> key_parts = {};
 };
+
+// Sorts the parts by name, and returns a key that covers them and `unnamed`. No two may have the same name.
+Result<std::string> key_of_parts(std::vector<KeyPart>& parts, std::string_view unnamed);
 
 Result<> validate(const BuildRequest& request);
 Result<> check_tool_name(std::string_view tool);

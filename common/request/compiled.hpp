@@ -22,6 +22,7 @@ struct Compiled {
   std::vector<Span> spans = {};
   bool is_refreshed = false;
   std::string difference = {};
+  std::vector<std::string> labels = {};
 };
 
 }  // namespace kcache::core

@@ -1,8 +1,10 @@
 #include "common/request/file_set.hpp"
 
+#include <algorithm>
 #include <climits>
 
 #include "common/base/text.hpp"
+#include "common/base/units.hpp"
 #include "common/binary/elf_file.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
@@ -10,28 +12,45 @@ namespace kcache::core {
 namespace {
 
 constexpr size_t max_files_in_set = 4096;
-
-// Adds the name to those of a set, unless it cannot be one of them.
-Result<> claim_name(std::string_view name, std::unordered_set<std::string>& names) {
-  const auto refuse = [&](const std::string& why) {
-    return Error{ErrorCode::invalid_argument, "the file name " + in_quotes(name) + " " + why};
-  };
-  if (name.empty() || name == "." || name == ".." || contains(name, "/") || has_nul(name))
-    return refuse("is not one plain name. A result's files have no folders");
-  if (name.size() > NAME_MAX) return refuse("is longer than " + std::to_string(NAME_MAX) + " bytes");
-  if (names.size() == max_files_in_set)
-    return refuse("is one too many: a result has at most " + std::to_string(max_files_in_set) + " files");
-  if (!names.emplace(name).second) return refuse("is in the result twice");
-  return {};
-}
+constexpr size_t max_bytes_of_names = mebibyte;
 
 }  // namespace
 
+Result<> FileNames::claim(std::string_view name) {
+  const auto refuse = [&](const std::string& why) {
+    return Error{ErrorCode::invalid_argument, "the file name " + in_quotes(name) + " " + why};
+  };
+  if (has_nul(name)) return refuse("has a NUL");
+  if (name.size() >= PATH_MAX) return refuse("is longer than " + std::to_string(PATH_MAX - 1) + " bytes");
+  for (size_t start = 0; start <= name.size();) {
+    const std::string_view part = name.substr(start, name.find('/', start) - start);
+    if (part.empty() || part == "." || part == "..")
+      return refuse(R"(must be a relative path, of which no part is empty, "." or "..")");
+    if (part.size() > NAME_MAX) return refuse("has a part of over " + std::to_string(NAME_MAX) + " bytes");
+    start += part.size() + 1;
+  }
+  if (names_.size() == max_files_in_set || bytes_ + name.size() > max_bytes_of_names) {
+    return refuse("is one too many: a result has at most " + std::to_string(max_files_in_set) +
+                  " files, and " + format_size(max_bytes_of_names) + " of names");
+  }
+  // With a final NUL, one name starts with another only if it is equal to that, or lies below it.
+  std::string sorted = std::string(name) + '/';
+  std::ranges::replace(sorted, '/', '\0');
+  const auto next = names_.lower_bound(sorted);
+  if (next != names_.end() && *next == sorted) return refuse("is in the result twice");
+  if (next != names_.end() && next->starts_with(sorted)) return refuse("is that of a folder in the result");
+  if (next != names_.begin() && sorted.starts_with(*std::prev(next)))
+    return refuse("has a folder that is a file in the result");
+  names_.insert(next, std::move(sorted));
+  bytes_ += name.size();
+  return {};
+}
+
 Result<> FileSetWriter::add(std::string_view name, std::string_view content) {
   // Protobuf cannot encode a message of 2 GiB.
-  if (content.size() > INT32_MAX - 2 * NAME_MAX)
+  if (content.size() > INT32_MAX - 2 * PATH_MAX)
     return Error{ErrorCode::over_limit, "the file " + in_quotes(name) + " has 2 GiB or more"};
-  if (auto claimed = claim_name(name, names_); !claimed) return claimed;
+  if (auto claimed = names_.claim(name); !claimed) return claimed;
   out_.message(kcache_v1_FileSet_files_tag, [&] {
     out_.bytes(kcache_v1_FileSet_Member_name_tag, name);
     out_.bytes(kcache_v1_FileSet_Member_content_tag, content);
@@ -46,13 +65,13 @@ Result<std::vector<NamedFile>> read_file_set(std::string_view encoded) {
   const FieldReader set(encoded);
   if (!set.is_well_formed()) return damaged();
   std::vector<NamedFile> files;
-  std::unordered_set<std::string> names;
+  FileNames names;
   for (const std::string_view message : set.elements(kcache_v1_FileSet_files_tag, max_files_in_set + 1)) {
     const FieldReader member(message);
     if (!member.is_well_formed()) return damaged();
     files.push_back({member.bytes(kcache_v1_FileSet_Member_name_tag),
                      member.bytes(kcache_v1_FileSet_Member_content_tag)});
-    if (const auto claimed = claim_name(files.back().name, names); !claimed) return claimed.error();
+    if (const auto claimed = names.claim(files.back().name); !claimed) return claimed.error();
   }
   return files;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
 #include "common/base/result.hpp"
@@ -19,16 +19,27 @@ struct NamedFile {
   std::string_view content;
 };
 
+// Holds the names of a set's files. Written below one folder, they stay inside it and do not collide.
+class FileNames {
+ public:
+  // Adds the name, or says why it cannot be one of these.
+  Result<> claim(std::string_view name);
+
+ private:
+  // A NUL stands for each slash, so that a file sorts directly before all that a folder of its name holds.
+  std::set<std::string> names_;
+  size_t bytes_ = 0;
+};
+
 // Encodes a set file by file. The build that makes the files owns it, and one thread uses it at a time.
 class FileSetWriter {
  public:
-  // Refuses a name that is not plain or is taken, and a file too many.
   Result<> add(std::string_view name, std::string_view content);
   std::string take() { return out_.take(); }
 
  private:
   FieldWriter out_;
-  std::unordered_set<std::string> names_;
+  FileNames names_;
 };
 
 // Refuses what FileSetWriter would not have written. It is safe on any bytes.

@@ -17,10 +17,10 @@ inline constexpr size_t max_chunk_bytes = mebibyte;
 // part.
 inline constexpr size_t sent_part_bytes = 32 * kibibyte;
 
-enum class Served { local = 0, hit = 1, compiled = 2, joined = 3 };
+enum class Served { local = 0, hit = 1, compiled = 2, joined = 3, missed = 4, stored = 5 };
 
 inline const char* name_of(Served served) {
-  constexpr const char* names[] = {"local", "hit", "compiled", "joined"};
+  constexpr const char* names[] = {"local", "hit", "compiled", "joined", "missed", "stored"};
   return names[static_cast<size_t>(served)];
 }
 

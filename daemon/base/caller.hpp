@@ -31,7 +31,7 @@ struct Peer {
 using Question = std::variant<ResendQuestion, ProbesQuestion, FetchQuestion, ToolkitQuestion, LeaseQuestion>;
 
 struct Answer {
-  // An answer to AddToolkit has no outputs. Neither that nor a check is a hit or a miss.
+  // An answer to AddToolkit has no outputs. Neither that, nor a check, nor a put is a hit or a miss.
   bool is_counted() const { return account || (!wanted.empty() && !is_check); }
 
   Digest key;
@@ -44,10 +44,11 @@ struct Answer {
   std::vector<Span> spans = {};
   // This is set if the request only tests the daemon.
   bool is_check = false;
-  // This is set for a supplied result.
+  // This is set for a hit or a miss of a supplied result.
   std::optional<Account> account = {};
   // This is set if the request is part of a refresh. It is empty unless the replaced entry was different.
   std::optional<std::string> difference = {};
+  std::vector<std::string> labels = {};
 };
 
 // These are the things for which a request holds memory besides its own text: an open question, the probe

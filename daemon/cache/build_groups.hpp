@@ -31,7 +31,10 @@ struct BuildGroup {
   bool awaits_takeover = false;
   // This counts the leases that have been given.
   uint64_t leases = 0;
-  // Each member has one, and the oldest is first.
+  // These count the supplied entries that have been passed to the store, and those that it has written.
+  uint64_t writes_begun = 0;
+  uint64_t writes_ended = 0;
+  // Each member that may wait for a builder has one, and the oldest is first.
   std::list<Listener> listeners;
 };
 

@@ -1,15 +1,21 @@
 #include "daemon/cache/build_lookup.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "common/request/keys.hpp"
 #include "daemon/cache/output_difference.hpp"
+#include "daemon/compile/labels.hpp"
 
 namespace kcache::core {
 namespace {
 
 // A build that fails for everyone must not be tried by one client after another.
 constexpr int max_awaited_leases = 2;
+
+std::shared_ptr<const CompileOutput> no_files() {
+  return std::make_shared<const CompileOutput>();
+}
 
 }  // namespace
 
@@ -33,23 +39,30 @@ Result<> BuildLookup::start(const BuildRequest& request) {
   likely_probes_ = request.likely_probes;
   refresh_.set_name(request.refresh);
   if (!request_.may_use_cluster) cluster_turn_.cancel();
+  if (request_.operation == Operation::list_labels) {
+    list_labels();
+    return {};
+  }
   store_watch_.watch(services_.entries, request_.key);
   group_ = services_.groups.join(request_.key);
-  listener_ =
-      group_->listeners.insert(group_->listeners.end(), [weak = weak_from_this()](const auto& supplied) {
-        if (const auto self = weak.lock()) self->on_group_changed(supplied);
-      });
+  if (request_.operation == Operation::build) {
+    listener_ =
+        group_->listeners.insert(group_->listeners.end(), [weak = weak_from_this()](const auto& supplied) {
+          if (const auto self = weak.lock()) self->on_group_changed(supplied);
+        });
+  }
   advance();
   return {};
 }
 
 BuildLookup::Step BuildLookup::next_step() const {
+  if (request_.replaces) return Step::build;
   // The last searches are kept for the result of the builder that this one waits for.
   if (store_watch_.wants_search(is_building(awaited_lease_) ? max_awaited_leases : 0))
     return Step::search_store;
   if (lease_to_await()) return Step::wait_for_builder;
   if (cluster_turn_.wants_search()) return Step::search_cluster;
-  return Step::build;
+  return request_.operation == Operation::get ? Step::miss : Step::build;
 }
 
 void BuildLookup::advance() {
@@ -57,9 +70,11 @@ void BuildLookup::advance() {
   switch (next_step()) {
     case Step::search_store:
       store_watch_.note_search();
+      writes_before_search_ = group_->writes_ended;
       return search(services_.store, [this] { advance(); });
     case Step::wait_for_builder: return wait_for_builder();
     case Step::search_cluster: return search(*services_.cluster, [this] { after_cluster_miss(); });
+    case Step::miss: return miss();
     case Step::build: return build();
   }
 }
@@ -106,6 +121,7 @@ void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied)
 }
 
 void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
+  if (!request_.label.empty()) return search_for_label(tier, std::move(on_miss));
   auto done = [this, self = shared_from_this(), on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
     if (hit != nullptr) return on_hit(*hit);
     // The search is dropped, so that its lists are not held while the client builds.
@@ -118,6 +134,17 @@ void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
       request_.key, user_, exact_paths_, accepts, /*file_times=*/false, /*trusts_other_users=*/true};
   search_ = std::make_shared<EntrySearch>(tier, std::move(query), questions_, std::move(done));
   search_->start();
+}
+
+void BuildLookup::search_for_label(Tier& tier, std::function<void()> on_miss) {
+  const Digest key = request_.labelled_result_key();
+  tier.get_result(key,
+                  [weak = weak_from_this(), key, on_miss = std::move(on_miss)](const Tier::Found& found) {
+                    const auto self = weak.lock();
+                    if (!self || self->has_ended()) return;
+                    if (found.output && self->refresh_.accepts(key, found)) return self->on_hit({key, found});
+                    on_miss();
+                  });
 }
 
 // Before a key has any entry, only the likely probes can show that two clients have different files.
@@ -138,12 +165,22 @@ void BuildLookup::end_search(const std::function<void()>& on_miss) {
 
 void BuildLookup::on_hit(const EntrySearch::Hit& hit) {
   if (!hit.found.entry) return answer(hit.key, hit.found.output, has_waited_ ? Served::joined : Served::hit);
+  // A copy would overwrite the entry that a client has supplied since the store was searched.
+  if (group_->writes_begun != writes_before_search_) {
+    ++services_.counters.cluster_hits;
+    return answer(hit.key, hit.found.output, Served::hit);
+  }
   cluster_turn_.after_hit(
       services_.store, [entry = hit.found.entry] { return *entry; }, user_,
       [self = shared_from_this(), hit] { self->answer(hit.key, hit.found.output, Served::hit); });
 }
 
 void BuildLookup::after_cluster_miss() {
+  // The miss has been counted for the get that came before.
+  if (request_.operation == Operation::put) {
+    cluster_turn_.cancel();
+    return advance();
+  }
   if (request_.never_waits || refresh_.is_on() || has_waited_too_long()) {
     cluster_turn_.give_up();
     return advance();
@@ -153,11 +190,39 @@ void BuildLookup::after_cluster_miss() {
                            [self = shared_from_this()] { self->advance(); });
 }
 
+// Both tiers are always asked, as each may have labels that the other lacks.
+void BuildLookup::list_labels() {
+  std::vector<Tier*> tiers = {&services_.store};
+  if (cluster_turn_.wants_search()) tiers.push_back(services_.cluster);
+  const auto labels = std::make_shared<std::set<std::string>>();
+  const auto unanswered = std::make_shared<size_t>(2 * tiers.size());
+  for (Tier* tier : tiers) {
+    for (const bool has_label : {false, true}) {
+      auto add = [weak = weak_from_this(), labels, unanswered, has_label](const auto& lists) {
+        for (const ProbeList& list : *lists) labels->insert(has_label ? label_in(list.paths) : "");
+        const auto self = weak.lock();
+        if (--*unanswered > 0 || !self || self->has_ended()) return;
+        self->answer({}, no_files(), labels->empty() ? Served::missed : Served::hit,
+                     {labels->begin(), labels->end()});
+      };
+      tier->get_lists(has_label ? labelled_request_key(request_.key) : request_.key, std::move(add));
+    }
+  }
+}
+
+// The client may put its result under another label, which would leave the old entry to be served again.
+void BuildLookup::miss() {
+  refresh_.remove_old();
+  answer({}, no_files(), Served::missed);
+}
+
 void BuildLookup::build() {
   // This comes first, because a build that fails now shows that the old entry must not be served again.
   refresh_.remove_old();
-  own_lease_ = ++group_->leases;
-  group_->builders.emplace(own_lease_, BuildGroup::Builder{cluster_turn_, variant_});
+  if (request_.operation == Operation::build) {
+    own_lease_ = ++group_->leases;
+    group_->builders.emplace(own_lease_, BuildGroup::Builder{cluster_turn_, variant_});
+  }
   const Settings& settings = services_.settings;
   // A client may miss a few signs of life before it counts as stalled.
   const auto period = std::max(settings.stall_timeout / 6, std::chrono::milliseconds(1));
@@ -189,22 +254,32 @@ void BuildLookup::store(Result<Entry> entry, std::string difference) {
   if (has_ended()) return;
   difference_ = std::move(difference);
   if (!entry) return finish(entry.error());
-  services_.entries.put([entry = std::move(*entry)]() mutable { return std::move(entry); }, user_,
-                        request_.may_use_cluster,
-                        std::bind_front(&BuildLookup::on_stored, shared_from_this()));
+  ++group_->writes_begun;
+  // The client may leave meanwhile, and with it the lookup's hold on the group.
+  services_.entries.put(
+      [entry = std::move(*entry)]() mutable { return std::move(entry); }, user_, request_.may_use_cluster,
+      [self = shared_from_this(), group = group_](const auto& stored) { self->on_stored(stored, group); });
 }
 
-void BuildLookup::on_stored(const LocalTier::Stored& stored) {
+void BuildLookup::on_stored(const LocalTier::Stored& stored, const std::shared_ptr<BuildGroup>& group) {
+  ++group->writes_ended;
   if (stored.is_kept) refresh_.note_new(stored.entry->key);
-  // The client may have left meanwhile, and with it the lookup's hold on the group.
-  services_.groups.notify(services_.groups.join(request_.key), stored.entry);
-  if (!has_ended()) answer(stored.entry->key, stored.entry->output, Served::compiled);
+  services_.groups.notify(group, stored.entry);
+  if (has_ended()) return;
+  if (request_.operation == Operation::build)
+    return answer(stored.entry->key, stored.entry->output, Served::compiled);
+  if (stored.is_kept) return answer(stored.entry->key, no_files(), Served::stored);
+  finish(Error{ErrorCode::busy, "the daemon cannot write to its store. \"cachectl status\" says why"});
 }
 
-void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served) {
-  Answer made{key, served, std::move(output), "", {}};
-  made.account = Account::of_supplied(user_, request_.scope, request_.tool);
+void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served,
+                         std::vector<std::string> labels) {
+  // What is counted is the get before a put, and the gets after a list of labels.
+  const bool is_put = request_.operation == Operation::put;
+  Answer made{key, served, is_put ? no_files() : std::move(output), "", {}};
+  if (!is_put && labels.empty()) made.account = Account::of_supplied(user_, request_.scope, request_.tool);
   if (refresh_.is_on()) made.difference = difference_;
+  made.labels = std::move(labels);
   finish(made);
 }
 
@@ -214,8 +289,8 @@ void BuildLookup::stop_work() {
   search_.reset();
   cluster_turn_.cancel();
   const auto group = std::exchange(group_, nullptr);
-  if (!group) return;
-  group->listeners.erase(listener_);
+  if (!group || !listener_) return;
+  group->listeners.erase(*listener_);
   if (group->builders.erase(own_lease_) == 0) return;
   // The waiters notice at the next tick. Telling them now would go through all of them for each builder that
   // leaves.

@@ -11,7 +11,7 @@
 namespace kcache::core {
 
 // One request for a supplied result, on its way to an answer. Like Lookup it is a state machine, but on a
-// miss its own client builds.
+// miss its own client builds. A get ends before that step, and a put that replaces begins with it.
 //
 // The Session owns it, and it is used on the event loop only. It ends with Caller::finish() or with cancel().
 class BuildLookup final : public OpenLookup, public std::enable_shared_from_this<BuildLookup> {
@@ -42,7 +42,8 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   Stage stage() const override;
 
  private:
-  enum class Step { search_store, wait_for_builder, search_cluster, build };
+  enum class Step { search_store, wait_for_builder, search_cluster, miss, build };
+  using Operation = BuildRequest::Operation;
   // This says what a notification of the group may end.
   enum class Wait { none, for_builder, for_cluster };
 
@@ -55,16 +56,20 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   void on_group_changed(const std::shared_ptr<const Entry>& supplied);
 
   void search(Tier& tier, std::function<void()> on_miss);
+  void search_for_label(Tier& tier, std::function<void()> on_miss);
   void end_search(const std::function<void()>& on_miss);
   void on_hit(const EntrySearch::Hit& hit);
   void after_cluster_miss();
 
+  void list_labels();
+  void miss();
   void build();
   void on_supply(Supply supply);
   void store(Result<Entry> entry, std::string difference);
-  void on_stored(const LocalTier::Stored& stored);
+  void on_stored(const LocalTier::Stored& stored, const std::shared_ptr<BuildGroup>& group);
 
-  void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served);
+  void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served,
+              std::vector<std::string> labels = {});
   void finish(const Result<Answer>& result) { OpenLookup::finish(shared_from_this(), result); }
   void stop_work() override;
 
@@ -83,7 +88,8 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   // The probes of a supplied result have no stand-ins.
   const PathMap exact_paths_{};
   std::shared_ptr<BuildGroup> group_;
-  std::list<BuildGroup::Listener>::iterator listener_;
+  std::optional<std::list<BuildGroup::Listener>::iterator> listener_;
+  uint64_t writes_before_search_ = 0;
   Wait wait_ = Wait::none;
   // The first is from all searches, and the second from the latest alone.
   Variant variant_;

@@ -68,7 +68,7 @@ void subtract(const Counters& earlier, Counters& counters) {
 void add_answer(const Result<Answer>& answer, Counters& counters) {
   if (!answer) {
     ++(is_decline(answer.error().code) ? counters.declined : counters.errors);
-  } else if (answer->served == Served::compiled) {
+  } else if (answer->served == Served::compiled || answer->served == Served::missed) {
     ++counters.misses;
   } else {
     ++(answer->served == Served::hit ? counters.hits : counters.joined);

@@ -5,6 +5,7 @@
 #include "common/base/text.hpp"
 #include "common/request/file_set.hpp"
 #include "common/tools/list/tool_list.hpp"
+#include "daemon/compile/labels.hpp"
 #include "daemon/compile/provenance.hpp"
 
 namespace kcache::core {
@@ -26,8 +27,22 @@ Result<ScopedRequest> ScopedRequest::make(const BuildRequest& request, uid_t use
         "characters, or use \"cachectl run\", which makes one"};
   }
   const Digest scope = has_secret ? scope_of_secret(request.secret) : scope_of_user(user);
-  return ScopedRequest{request_key(request, scope), scope,        has_secret,
-                       request.never_waits,         request.tool, request.name};
+  ScopedRequest scoped;
+  scoped.key = request_key(request, scope);
+  if (!request.label.empty()) scoped.key = labelled_request_key(scoped.key);
+  scoped.scope = scope;
+  scoped.may_use_cluster = has_secret;
+  scoped.never_waits = request.never_waits || request.operation != BuildRequest::Operation::build;
+  scoped.tool = request.tool;
+  scoped.name = request.name;
+  scoped.operation = request.operation;
+  scoped.label = request.label;
+  scoped.replaces = request.replaces && request.operation == BuildRequest::Operation::put;
+  return scoped;
+}
+
+Digest ScopedRequest::labelled_result_key() const {
+  return result_key(key, probe_list_key(probes_of_label(label)), outcomes_of_label());
 }
 
 uint64_t max_supplied_size(const Settings& settings) {
@@ -40,13 +55,21 @@ Result<Entry> make_supplied_entry(const ScopedRequest& request, Supply supply) {
   const auto path_count = static_cast<size_t>(std::ranges::count(supply.probes.packed(), '\0'));
   if (path_count != supply.observations.size() || !std::ranges::all_of(supply.observations, is_comparable))
     return Error{ErrorCode::invalid_argument, "the result does not say what was at each of its probes"};
+  std::vector<ProbeOutcome> outcomes = ProbeOutcomes(/*file_times=*/false, supply.observations).outcomes();
+  if (!request.label.empty()) {
+    if (path_count != 0)
+      return Error{ErrorCode::invalid_argument, "a result with a label cannot have probes"};
+    supply.probes = probes_of_label(request.label);
+    outcomes = outcomes_of_label();
+  }
 
   Entry entry;
+  record_key_parts(supply.key_parts, request.scope, entry.provenance);
   entry.provenance.invocation.options = std::move(supply.options);
   entry.provenance.folders = std::move(supply.names);
   const std::string explanation = encode_record(entry.provenance);
   if (explanation.size() > mebibyte)
-    return Error{ErrorCode::over_limit, "the result's options and names have more than 1 MiB"};
+    return Error{ErrorCode::over_limit, "the result's options, names and key parts have more than 1 MiB"};
   EntryInfo& info = entry.info;
   info.request = info.rest = request.key;
   info.probe_list = probe_list_key(supply.probes);
@@ -65,10 +88,9 @@ Result<Entry> make_supplied_entry(const ScopedRequest& request, Supply supply) {
   info.driver = any_driver;
   info.compile_ms = supply.build_ms;
 
-  const ProbeOutcomes seen(/*file_times=*/false, supply.observations);
-  entry.key = result_key(info.request, info.probe_list, seen.outcomes());
+  entry.key = result_key(info.request, info.probe_list, outcomes);
   entry.probes = std::move(supply.probes);
-  record_outcomes(seen.outcomes(), entry.provenance);
+  record_outcomes(outcomes, entry.provenance);
   CompileOutput output;
   output.files = std::move(supply.files);
   output.compile_ms = supply.build_ms;

@@ -12,6 +12,9 @@ struct ScopedRequest {
   // An error declines the request, or says that it is invalid.
   static Result<ScopedRequest> make(const BuildRequest& request, uid_t user, Supplied mode);
 
+  // A request with a label has only one entry that can serve it, whose key this returns.
+  Digest labelled_result_key() const;
+
   Digest key;
   Digest scope;
   // A user's own scope holds on this node only, because a uid may be another person's elsewhere.
@@ -19,6 +22,9 @@ struct ScopedRequest {
   bool never_waits = false;
   std::string tool;
   std::string name;
+  BuildRequest::Operation operation = BuildRequest::Operation::build;
+  std::string label;
+  bool replaces = false;
 };
 
 // Returns the size of the largest result that is taken. It leaves room for the entries of others.

@@ -8,6 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/files/name_probes.hpp"
 #include "common/tools/list/tool_list.hpp"
+#include "daemon/compile/labels.hpp"
 
 namespace kcache::core {
 namespace {
@@ -147,6 +148,12 @@ void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeO
   record_outcomes(outcomes, made);
 }
 
+void record_key_parts(const std::vector<KeyPart>& parts, const Digest& scope, Provenance& made) {
+  for (const auto& [name, digest] : parts)
+    made.contents.push_back(
+        {name, fingerprint(Hasher().field("scope", scope).field("part", digest).finish())});
+}
+
 void record_outcomes(const std::vector<ProbeOutcome>& outcomes, Provenance& made) {
   for (const ProbeOutcome& outcome : outcomes)
     made.outcomes.push_back(fingerprint(outcome.content) << outcome_kind_bits |
@@ -204,12 +211,17 @@ std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
   comparison.list("option", now.invocation.options, before.invocation.options, paths,
                   PathMap::of_folders(before.folders));
   comparison.list("name expression", now.name_expressions, before.name_expressions);
-  comparison.contents(has_main_text ? "header" : "input", now.contents, before.contents);
+  const char* const kind_of_content = has_main_text ? "header" : "input";
+  comparison.contents(entry.info.is_supplied() ? "key" : kind_of_content, now.contents, before.contents);
+  comparison.value("label", in_quotes(label_in(entry.probes)), in_quotes(label_in(nearest.probes)));
   comparison.value("directory", now.invocation.working_directory + now.invocation.pwd,
                    before.invocation.working_directory + before.invocation.pwd);
   compare_files(entry, nearest, paths, comparison);
-  // A supplier that has named its options has its key explained by those, and by its probes.
-  const bool is_key_explained = !now.invocation.options.empty() && !comparison.found.empty();
+  // A supplier that has named its options or the parts of its key has the key explained by those, and by its
+  // probes. An entry with a label has another request key than one without, whatever the client's key.
+  const bool has_named_parts = !now.invocation.options.empty() || !now.contents.empty();
+  const bool is_key_explained = (has_named_parts && !comparison.found.empty()) ||
+                                label_in(entry.probes).empty() != label_in(nearest.probes).empty();
   if (entry.info.is_supplied() && entry.info.request != nearest.info.request && !is_key_explained)
     comparison.add("key", entry.info.tool + " gave another key. kcache cannot see what went into it");
   if (comparison.found.empty())

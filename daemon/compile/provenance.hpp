@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/request/keys.hpp"
+#include "common/request/build_request.hpp"
 #include "daemon/base/counters.hpp"
 #include "daemon/compile/resolved_request.hpp"
 #include "daemon/store/records.hpp"
@@ -12,7 +12,9 @@ namespace kcache::core {
 void record_provenance(const ResolvedRequest& resolved, const std::vector<ProbeOutcome>& outcomes,
                        Entry& entry);
 
-// Records only what was found at each probe, which is all the provenance that a supplied entry has.
+// These two record the provenance of a supplied entry. A part's fingerprint covers the scope, so that it does
+// not show where two scopes have equal parts.
+void record_key_parts(const std::vector<KeyPart>& parts, const Digest& scope, Provenance& made);
 void record_outcomes(const std::vector<ProbeOutcome>& outcomes, Provenance& made);
 
 // Returns whether the entry is a compile whose program has a made-up name.
@@ -27,7 +29,7 @@ uint64_t Counters::*reason_for_miss(const EntryInfo& info, const std::vector<Ent
 
 struct Difference {
   // This is one of "source", "name", "option", "name expression", "header", "input", "toolkit", "driver",
-  // "architecture", "directory" and "key".
+  // "architecture", "directory", "key" and "label".
   std::string what;
   std::string detail;
 };

@@ -37,6 +37,8 @@ void RequestLog::note(const RequestLabel& request, const Result<Answer>& answer,
   const std::string details =
       fmt::format("uid={} pid={} tool={} name={} ms={:.3f}", request.uid, request.pid, log_text(request.tool),
                   log_text(request.name), std::chrono::duration<double, std::milli>(took).count());
+  if (answer && answer->key == Digest())
+    return write(false, fmt::format("{} {}", answer->labels.empty() ? "missed" : "listed", details));
   if (answer)
     return write(false, fmt::format("{} {} key={}", name_of(answer->served), details, answer->key.hex()));
   const char* outcome = is_decline(answer.error().code) ? "declined" : "failed";

@@ -120,7 +120,7 @@ Result<> Session::receive_request(ArrivedItem& arrived) {
     return {};
   }
   opened->memory = std::move(*memory);
-  if (!arrived.request) return receive_build(id, *opened, arrived.item.request());
+  if (!arrived.request) return receive_build(id, *opened, arrived.build.value());
   Result<Request>& request = *arrived.request;
   if (!request) {
     refuse(id, request.error());
@@ -142,17 +142,14 @@ Result<> Session::receive_request(ArrivedItem& arrived) {
   return lookup->on_request(std::move(*request));
 }
 
-Result<> Session::receive_build(uint64_t id, OpenRequest& request, const v1::Request& whole) {
-  const v1::Build& message = whole.build();
+Result<> Session::receive_build(uint64_t id, OpenRequest& request, const BuildRequest& build) {
   if (request.lookup) return id_in_use();
   const auto lookup = services_.cache.make_build_lookup(*this, peer_, id);
   request.lookup = lookup;
-  request.label.tool = message.tool().substr(0, max_label_tool_bytes);
-  request.label.set_name(message.name());
-  request.label.scope =
-      message.secret().empty() ? scope_of_user(peer_.uid) : scope_of_secret(message.secret());
-  return lookup->start({message.tool(), message.key(), message.name(), message.secret(),
-                        message.never_waits(), whole.refresh(), PathList(message.likely_probes())});
+  request.label.tool = build.tool.substr(0, max_label_tool_bytes);
+  request.label.set_name(build.name);
+  request.label.scope = build.secret.empty() ? scope_of_user(peer_.uid) : scope_of_secret(build.secret);
+  return lookup->start(build);
 }
 
 Result<> Session::receive_files_piece(uint64_t id, OpenRequest& request, const v1::FilesPiece& piece) {
@@ -182,14 +179,10 @@ Result<> Session::receive_files_piece(uint64_t id, OpenRequest& request, const v
 Result<> Session::receive_supply(OpenRequest& request, v1::Supply& message) {
   if (request.files.size() != request.files_total)
     return Error{ErrorCode::invalid_argument, "the result is damaged: some pieces of its files are missing"};
-  auto report = read_report(message.report());
-  if (!report) return report.error();
-  return request.lookup->questions().on_supply({std::exchange(request.files, {}),
-                                                PathList(std::move(*message.mutable_probes())),
-                                                std::move(*report),
-                                                message.build_milliseconds(),
-                                                {message.options().begin(), message.options().end()},
-                                                {message.names().begin(), message.names().end()}});
+  auto supply = read_supply(message);
+  if (!supply) return supply.error();
+  supply->files = std::exchange(request.files, {});
+  return request.lookup->questions().on_supply(std::move(*supply));
 }
 
 Result<> Session::receive_chunk(uint64_t id, const v1::Chunk& chunk) {

@@ -84,7 +84,7 @@ class Session final : public Caller {
   void note_if_broken(const Result<>& received);
   Result<> receive(ArrivedItem arrived);
   Result<> receive_request(ArrivedItem& arrived);
-  Result<> receive_build(uint64_t id, OpenRequest& request, const v1::Request& whole);
+  Result<> receive_build(uint64_t id, OpenRequest& request, const BuildRequest& build);
   Result<> receive_files_piece(uint64_t id, OpenRequest& request, const v1::FilesPiece& piece);
   static Result<> receive_supply(OpenRequest& request, v1::Supply& message);
   Result<> receive_chunk(uint64_t id, const v1::Chunk& chunk);

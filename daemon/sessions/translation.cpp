@@ -83,7 +83,7 @@ Result<FileAnswer> read_file_answer(v1::File& message) {
 
 void write_result(const Answer& answer, v1::Result& result) {
   const CompileOutput& output = *answer.output;
-  result.set_key(std::string(answer.key.view()));
+  if (answer.key != Digest()) result.set_key(std::string(answer.key.view()));
   result.set_served(static_cast<v1::Result::Served>(answer.served));
   result.set_status(output.status);
   result.set_log(answer.log);
@@ -105,6 +105,7 @@ void write_result(const Answer& answer, v1::Result& result) {
     written.set_duration_microseconds(span.duration_us);
   }
   for (const std::string& name : output.lowered_names) result.add_lowered_names(name);
+  for (const std::string& label : answer.labels) result.add_labels(label);
   for (const Output wanted : answer.wanted) {
     switch (wanted) {
       case Output::cubin: result.set_cubin(output.cubin); break;
@@ -173,6 +174,25 @@ Result<Request> read_request(v1::Request& message) {
   return made;
 }
 
+std::optional<BuildRequest> read_build(const v1::Request& whole) {
+  const auto read = [&](const v1::Build& message, BuildRequest::Operation operation) {
+    BuildRequest request{message.tool(), message.key(), message.name(), message.secret()};
+    request.never_waits = message.never_waits();
+    request.refresh = whole.refresh();
+    request.likely_probes = PathList(message.likely_probes());
+    request.operation = operation;
+    request.label = message.label();
+    request.replaces = message.replaces();
+    return request;
+  };
+  using enum BuildRequest::Operation;
+  if (whole.has_build()) return read(whole.build(), build);
+  if (whole.has_get()) return read(whole.get(), get);
+  if (whole.has_put()) return read(whole.put(), put);
+  if (whole.has_list_labels()) return read(whole.list_labels(), list_labels);
+  return std::nullopt;
+}
+
 Result<FileAnswers> read_files(v1::Files& message) {
   FileAnswers files;
   if (message.has_wanted()) {
@@ -199,7 +219,8 @@ ArrivedItem read_item(v1::ClientItem item) {
   if (!arrived.item.has_request()) return arrived;
   v1::Request& message = *arrived.item.mutable_request();
   arrived.request_bytes = message.ByteSizeLong();
-  if (message.has_build()) return arrived;
+  arrived.build = read_build(message);
+  if (arrived.build) return arrived;
   // The options are copied into each plan of the request, and into its compile and its job.
   constexpr uint64_t copies_of_options = 8;
   for (const std::string& option : message.options())
@@ -229,6 +250,21 @@ Result<std::vector<Observation>> read_report(const v1::Report& message) {
   }
   if (numbers != message.signatures_size() || !digests.empty()) return malformed("a report");
   return report;
+}
+
+Result<Supply> read_supply(v1::Supply& message) {
+  auto report = read_report(message.report());
+  if (!report) return report.error();
+  Supply supply{"", PathList(std::move(*message.mutable_probes())), std::move(*report)};
+  supply.build_ms = message.build_milliseconds();
+  supply.options = take_strings(*message.mutable_options());
+  supply.names = take_strings(*message.mutable_names());
+  for (const v1::KeyPart& part : message.key_parts()) {
+    const auto digest = Digest::from_bytes(part.digest());
+    if (!digest) return malformed("a part of the key");
+    supply.key_parts.push_back({part.name(), *digest});
+  }
+  return supply;
 }
 
 void write_question(Question question, v1::ServerItem& item) {

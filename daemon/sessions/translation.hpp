@@ -13,9 +13,9 @@ namespace kcache::core {
 // Holds an item with the parts that can be large taken out of it, checked and hashed.
 struct ArrivedItem {
   v1::ClientItem item;
-  // A request that is not a Build is here, and `request_bytes` is about the memory that any request will
-  // hold.
+  // A request is in one of these two, and `request_bytes` is about the memory that it will hold.
   std::optional<Result<Request>> request = {};
+  std::optional<BuildRequest> build = {};
   uint64_t request_bytes = 0;
   std::optional<Result<FileAnswers>> files = {};
 };
@@ -23,6 +23,8 @@ struct ArrivedItem {
 // This takes time in proportion to the item's size. Any thread may call it.
 ArrivedItem read_item(v1::ClientItem item);
 Result<std::vector<Observation>> read_report(const v1::Report& message);
+// The result lacks the files, which come before the message.
+Result<Supply> read_supply(v1::Supply& message);
 
 void write_question(Question question, v1::ServerItem& item);
 void write_answer(const Result<Answer>& answer, v1::ServerItem& item);

@@ -1,5 +1,6 @@
-"""kcache.get_or_build, as a user's own compiler calls it."""
+"""kcache.get_or_build, get and put, as a user's own compiler calls it."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import kcache
 import pytest
-from support import CHECKOUT, NO_DAEMON, report, run, run_python, wait_until
+from support import CACHECTL, CHECKOUT, NO_DAEMON, report, run, run_python, wait_until
 
 FILES = {"k.cubin": b"\0code\xff", "empty": b"", "naïve \udcff": b"text"}
 
@@ -29,6 +30,50 @@ def test_builds_once_and_gives_the_same_files(key):
     assert kcache.get_or_build("mine", key.encode(), never) == FILES
     assert kcache.get_or_build("another", key, dict) == {}
     assert kcache.get_or_build("another", key, never) == {}
+
+
+def test_gets_what_was_put(key):
+    parts = {"source": key, "flags": b"\0\xff"}
+    nested = {"a/b/k.cubin": b"code", **FILES}
+    assert (kcache.get("mine", parts), kcache.get_all("mine", parts)) == (None, {})
+    assert [kcache.put("mine", parts, files) for files in (nested, FILES)] == [True, False]
+    assert kcache.get_or_build("mine", dict(reversed(parts.items())), never) == nested
+    assert kcache.put("mine", key, {})
+    assert kcache.get_many("mine", iter([parts, key + "?", key])) == [nested, None, {}]
+    assert kcache.put("mine", parts, FILES, replace=True)
+    assert kcache.put("mine", parts, {"x": memoryview(b"1")}, label="naïve \udcff")
+    assert kcache.get_all("mine", parts) == {"": FILES, "naïve \udcff": {"x": b"1"}}
+    with pytest.raises(TypeError, match="keys must be"):
+        kcache.get_many("mine", key)
+
+
+def test_the_summary_counts_each_get_once_and_no_put(key):
+    script = f"""if True:
+        import kcache
+        kcache.get_all("mine", "{key}")
+        for label in "ab":
+            kcache.put("mine", "{key}", {{"x": b""}}, label=label, seconds=2)
+        kcache.get_all("mine", "{key}")
+        kcache.get_many("mine", ["{key}", "{key}?"])
+        kcache.put("mine", "{key}", {{"k.cubin": b""}})
+        print(kcache.counters().hits, kcache.counters().misses)
+    """
+    finished = run(CACHECTL, "--json", "run", "--summary", "--", sys.executable, "-c", script)
+    summary = json.loads(finished.stderr)
+    assert [summary[name] for name in ("hits", "misses", "bypassed", "saved_milliseconds")] == [1, 3, 0, 2000]
+    assert summary["notes"] == [
+        'a result of mine was not stored: "k.cubin" is empty or cut short. A disk may be full'
+    ]
+    assert finished.stdout == "1 3\n"
+
+
+def test_gets_and_puts_nothing_without_a_daemon():
+    script = """
+        import kcache
+        print(kcache.put("mine", "k", {}), kcache.get("mine", "k"), kcache.get_all("mine", "k"))
+        print(kcache.counters().bypasses)
+    """
+    assert run_python(script, environment=NO_DAEMON) == "False None {}\n{'unreachable': 2}\n"
 
 
 def test_threads_wait_for_one_build(key):
@@ -104,11 +149,13 @@ def test_warns_of_a_file_that_changes_during_the_build(key, tmp_path):
     [
         (("my tool", "k", dict), kcache.Error, "is not a tool's name"),
         (("mine", "", dict), kcache.Error, "the key is empty"),
-        (("mine", 7, dict), TypeError, "key must be str or bytes, not int"),
+        (("mine", 7, dict), TypeError, "key must be str or bytes, or a dict of those, not int"),
+        (("mine", {}, dict), kcache.Error, "the key is empty"),
+        (("mine", {"flags": 7}, dict), TypeError, "part 'flags' must be str or bytes, not int"),
         (("mine", "k", FILES), TypeError, "build must be a function"),
         (("mine", "k", list), TypeError, "must be a dict of names and bytes, not list"),
         (("mine", "k", lambda: {"a": "text"}), TypeError, "the file 'a' must be bytes, not str"),
-        (("mine", "k", lambda: {"../x": b""}), kcache.Error, '"../x" is not one plain name'),
+        (("mine", "k", lambda: {"../x": b""}), kcache.Error, '"../x" must be a relative path'),
         (("mine", "k", lambda: {"a\0b": b""}), kcache.Error, "has a NUL"),
     ],
 )

@@ -43,6 +43,15 @@ std::optional<Result<Compiled>> SteppedRequest::step() {
 }
 
 // The C library's seteuid() would change every thread.
+Result<Compiled> run_call(ItemStream& stream, BuildCall& call) {
+  Result<Compiled> answer;
+  std::deque<PendingRequest> pending = {{&call, nullptr}};
+  must(exchange(
+      stream, pending, {std::chrono::minutes(1), nullptr},
+      [&](const PendingRequest& /*ended*/, Result<Compiled> result) { answer = std::move(result); }));
+  return answer;
+}
+
 std::unique_ptr<ItemStream> stream_as(uid_t user, const std::string& socket) {
   if (syscall(SYS_setresuid, -1, user, -1) != 0) throw std::runtime_error("cannot change user");
   auto stream = ItemStream::open(socket);

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "client/transport/item_stream.hpp"
+#include "client/core/exchange.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace kcache::testing {
@@ -39,6 +39,9 @@ class SteppedRequest {
   Strings probed_;
   size_t digests_asked_ = 0;
 };
+
+// Takes the call to its result or its lease, without any of the library's checks.
+Result<Compiled> run_call(ItemStream& stream, BuildCall& call);
 
 // Returns a stream that the daemon takes for that user's. It needs root, and no other thread is affected.
 std::unique_ptr<ItemStream> stream_as(uid_t user, const std::string& socket);

@@ -38,6 +38,7 @@ struct Summary {
         requests[event.outcome] -= std::min<uint64_t>(requests[event.outcome], 1);
         saved_milliseconds -= std::min(saved_milliseconds, event.saved_ms);
         break;
+      case Event::Kind::put: return add_put(event);
       case Event::Kind::note: notes.insert(printable(event.cause)); break;
       case Event::Kind::building: building_processes.insert(event.process); break;
       case Event::Kind::uncovered:
@@ -50,14 +51,27 @@ struct Summary {
   }
 
   void add_request(const Event& event) {
-    const std::string word = event.code.empty() ? event.outcome : name_of(Served::local);
+    std::string word = event.code.empty() ? event.outcome : name_of(Served::local);
+    if (word == name_of(Served::missed)) word = name_of(Served::compiled);
     const std::string name = printable(event.name);
     ++requests[word];
     saved_milliseconds += event.saved_ms;
     if (!event.code.empty()) ++bypasses[{event.code, printable(event.cause)}];
     if (event.is_supplied) ++supplied[event.tool][name][word];
     if (event.has_temporary_name && temporary_names++ == 0) first_temporary_name = name;
+    add_difference(event);
+  }
+
+  void add_put(const Event& event) {
+    // A cause for which requests have been bypassed is shown already.
+    if (!event.code.empty() && !bypasses.contains({event.code, printable(event.cause)}))
+      notes.insert(printable("a result of " + event.tool + " was not stored: " + event.cause));
+    add_difference(event);
+  }
+
+  void add_difference(const Event& event) {
     if (event.difference.empty()) return;
+    const std::string name = printable(event.name);
     const std::string what = (name.empty() ? "" : name + ", ") + "key " + event.short_key();
     differences.emplace(event.tool, what + ", in " + printable(event.difference));
   }

@@ -26,7 +26,8 @@ std::vector<Event> slices_of(const TracedJob& job, std::string_view events) {
   });
   std::vector<Event> slices;
   for (auto& [identity, slice] : latest) {
-    if (slice.outcome == name_of(Served::compiled)) slice.outcome = "miss";
+    if (slice.outcome == name_of(Served::compiled) || slice.outcome == name_of(Served::missed))
+      slice.outcome = "miss";
     if (slice.outcome == name_of(Served::local)) slice.outcome = "bypass";
     if (slice.outcome.empty()) {
       slice.outcome = "unfinished";

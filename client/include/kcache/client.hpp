@@ -144,12 +144,61 @@ class Client {
   // Returns the files that `build` makes, and calls it only on a miss. It returns Files, and takes nothing or
   // a `const Dependencies&`. If it throws, the exception passes on and another caller gets to build.
   template <typename Build>
-  Built get_or_build(const std::string& tool, std::string_view key, Build&& build,
+  Built get_or_build(const std::string& tool, const Key& key, Build&& build,
                      const BuildOptions& options = {}) const {
-    const kcache_build_request request{
-        sizeof request, detail::c_string(tool),         key.data(),
-        key.size(),     detail::c_string(options.name), options.never_waits ? 1 : 0};
-    return detail::get_or_build(handle(), request, build);
+    const detail::SuppliedRequest request(tool, key, options.name, options.never_waits);
+    return detail::get_or_build(handle(), request.value, build);
+  }
+
+  // These three never wait for another caller's build. The first two give the entries that have no label.
+  std::optional<Files> get(const std::string& tool, const Key& key, const std::string& name = {}) const {
+    return std::move(get_many(tool, {key}, name).front());
+  }
+
+  std::vector<std::optional<Files>> get_many(const std::string& tool, const std::vector<Key>& keys,
+                                             const std::string& name = {}) const {
+    std::vector<detail::SuppliedRequest> requests;
+    std::vector<const kcache_build_request*> pointers;
+    requests.reserve(keys.size());
+    pointers.reserve(keys.size());
+    for (const Key& key : keys) pointers.push_back(&requests.emplace_back(tool, key, name).value);
+    std::vector<std::optional<Files>> found;
+    detail::for_each_build(
+        [&](kcache_build_list** list) {
+          return kcache_get_many(handle(), pointers.data(), keys.size(), list);
+        },
+        [&](const kcache_build* build) {
+          found.push_back(build != nullptr ? std::optional(detail::files_of(build)) : std::nullopt);
+        });
+    return found;
+  }
+
+  // Returns all entries of the key, by their labels.
+  std::map<std::string, Files> get_all(const std::string& tool, const Key& key,
+                                       const std::string& name = {}) const {
+    const detail::SuppliedRequest request(tool, key, name);
+    std::map<std::string, Files> found;
+    detail::for_each_build(
+        [&](kcache_build_list** list) { return kcache_get_all(handle(), &request.value, list); },
+        [&](const kcache_build* build) { found[kcache_build_label(build)] = detail::files_of(build); });
+    return found;
+  }
+
+  // Returns false if an earlier entry has stayed, or no daemon has taken this one.
+  bool put(const std::string& tool, const Key& key, const Files& files,
+           const PutOptions& options = {}) const {
+    const detail::SuppliedRequest request(tool, key, options.name);
+    const std::vector<kcache_named_bytes> named = detail::named_bytes_of(files);
+    const auto milliseconds = options.build_time.count();
+    const kcache_entry entry{sizeof entry,
+                             named.data(),
+                             named.size(),
+                             detail::c_string(options.label),
+                             options.replaces ? 1 : 0,
+                             milliseconds > 0 ? static_cast<uint64_t>(milliseconds) : 0};
+    int is_stored = 0;
+    detail::check(kcache_put(handle(), &request.value, &entry, &is_stored));
+    return is_stored != 0;
   }
 
   DaemonInfo daemon_info() const {

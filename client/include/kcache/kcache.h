@@ -34,6 +34,7 @@ typedef struct kcache_program kcache_program;
 typedef struct kcache_kernel kcache_kernel;
 typedef struct kcache_report kcache_report;
 typedef struct kcache_build kcache_build;
+typedef struct kcache_build_list kcache_build_list;
 
 /* Later releases may add values. */
 typedef enum kcache_status {
@@ -368,6 +369,12 @@ kcache_status kcache_kernel_launch(kcache_kernel* kernel, const kcache_launch_co
  * $KCACHE_SCOPE selects. If no daemon takes part, the caller builds all the same, unless `no_fallback` is
  * set. One thread at a time may use a build that is not done. */
 
+typedef struct kcache_named_bytes {
+  const char* name;
+  const void* data;
+  size_t size;
+} kcache_named_bytes;
+
 typedef struct kcache_build_request {
   size_t size;
   /* The tool has 1 to 64 letters, digits and characters of "._+-". */
@@ -381,6 +388,10 @@ typedef struct kcache_build_request {
   /* If this is set, a miss does not wait for another caller's build. Use it if builders wait for each other.
    */
   int never_waits;
+  /* These belong to the key too, so `key` may then be empty. Their order does not matter, and they may have
+   * any size. "cachectl explain" names those that differ. Their data is not stored. */
+  const kcache_named_bytes* key_parts;
+  size_t key_part_count;
 } kcache_build_request;
 
 /* This adds the files to `build`, and returns zero. Anything else gives up, with KCACHE_COMPILE_FAILED. */
@@ -403,8 +414,8 @@ void kcache_build_release(kcache_build* build);
 kcache_status kcache_rebuild_begin(kcache_client* client, const kcache_build_request* request,
                                    kcache_build** build);
 
-/* `name` is one plain name, and never a path. After a file or a path has been refused, the build cannot be
- * finished. */
+/* `name` is a relative path such as "a/b.cubin", of which no part is empty, "." or "..". After a file or a
+ * path has been refused, the build cannot be finished. */
 kcache_status kcache_build_add_file(kcache_build* build, const char* name, const void* data, size_t size);
 /* Later callers get the result only if they have the same at this path, which may be nothing. A relative path
  * starts from each caller's working directory. If the file changes during the build, nothing is stored. Call
@@ -420,6 +431,42 @@ kcache_status kcache_build_file(const kcache_build* build, size_t index, const c
 kcache_served kcache_build_served(const kcache_build* build);
 const char* kcache_build_key(const kcache_build* build);
 const char* kcache_build_bypass_reason(const kcache_build* build);
+const char* kcache_build_label(const kcache_build* build);
+
+/* The remaining calls are for a cache that is asked in one place and filled in another. They never wait for
+ * another caller's build. A get counts as a hit or a miss, and a put as neither. */
+
+/* Gives the entry that has no label, as a build that is done. A miss gives KCACHE_OK and NULL. */
+kcache_status kcache_get(kcache_client* client, const kcache_build_request* request, kcache_build** build);
+/* Does the same for many requests in one round trip. The list has one place for each. */
+kcache_status kcache_get_many(kcache_client* client, const kcache_build_request* const* requests,
+                              size_t count, kcache_build_list** list);
+/* Gives all entries of the key, in the order of their labels. */
+kcache_status kcache_get_all(kcache_client* client, const kcache_build_request* request,
+                             kcache_build_list** list);
+
+size_t kcache_build_list_size(const kcache_build_list* list);
+/* The list owns the build. It is NULL for a miss, and for an index past the end. */
+const kcache_build* kcache_build_list_at(const kcache_build_list* list, size_t index);
+void kcache_build_list_release(kcache_build_list* list);
+
+typedef struct kcache_entry {
+  size_t size;
+  const kcache_named_bytes* files;
+  size_t file_count;
+  /* A key has one entry for each label, of up to 255 bytes. NULL is the same as the empty label. */
+  const char* label;
+  /* Unless this is set, an entry that is there already stays. It is replaced on the node and in the cluster.
+   */
+  int replaces;
+  /* Building the files took this long, which each hit then saves. */
+  uint64_t build_milliseconds;
+} kcache_entry;
+
+/* `is_stored` may be NULL. It is set to zero if an earlier entry has stayed, or no daemon has taken this one.
+ */
+kcache_status kcache_put(kcache_client* client, const kcache_build_request* request,
+                         const kcache_entry* entry, int* is_stored);
 
 /* --- Counters --- */
 

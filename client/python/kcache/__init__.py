@@ -9,7 +9,7 @@ from ._enabling import enable
 from ._errors import Error
 from ._library import version as _version
 from ._reports import Counters, counters, stats
-from ._supplied import get_or_build
+from ._supplied import get, get_all, get_many, get_or_build, put
 from ._values import Program, Source
 
 __version__: str = _version()
@@ -24,8 +24,12 @@ __all__ = [
     "compile_all",
     "counters",
     "enable",
+    "get",
+    "get_all",
+    "get_many",
     "get_or_build",
     "link",
+    "put",
     "start",
     "stats",
 ]

@@ -34,6 +34,21 @@ class ClientOptions(ctypes.Structure):
     ]
 
 
+class NamedBytes(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("data", c_char_p), ("size", c_size_t)]
+
+
+class Entry(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("files", ctypes.POINTER(NamedBytes)),
+        ("file_count", c_size_t),
+        ("label", c_char_p),
+        ("replaces", c_int),
+        ("build_milliseconds", c_uint64),
+    ]
+
+
 class BuildRequest(ctypes.Structure):
     _fields_ = [
         ("size", c_size_t),
@@ -42,6 +57,8 @@ class BuildRequest(ctypes.Structure):
         ("key_size", c_size_t),
         ("name", c_char_p),
         ("never_waits", c_int),
+        ("key_parts", ctypes.POINTER(NamedBytes)),
+        ("key_part_count", c_size_t),
     ]
 
 
@@ -130,6 +147,13 @@ build_depend_on = _declare("build_depend_on", c_void_p, c_char_p, waits=True)
 build_file_count = _declare("build_file_count", c_void_p, returns=c_size_t)
 build_file = _declare("build_file", c_void_p, c_size_t, c_void_p, c_void_p, c_void_p)
 build_bypass_reason = _declare("build_bypass_reason", c_void_p, returns=c_char_p)
+build_label = _declare("build_label", c_void_p, returns=c_char_p)
+get_many = _declare("get_many", c_void_p, c_void_p, c_size_t, c_void_p, waits=True)
+get_all = _declare("get_all", c_void_p, c_void_p, c_void_p, waits=True)
+put = _declare("put", c_void_p, c_void_p, c_void_p, c_void_p, waits=True)
+build_list_size = _declare("build_list_size", c_void_p, returns=c_size_t)
+build_list_at = _declare("build_list_at", c_void_p, c_size_t, returns=c_void_p)
+build_list_release = _declare("build_list_release", c_void_p, returns=None)
 
 get_counters = _declare("get_counters", c_void_p)
 get_stats = _declare("get_stats", c_void_p, c_void_p, waits=True)

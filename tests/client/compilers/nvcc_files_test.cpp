@@ -2,6 +2,7 @@
 
 #include "common/request/file_set.hpp"
 #include "tests/client/compilers/compiler_test.hpp"
+#include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
 namespace {
@@ -22,13 +23,11 @@ class PreloadNvccFiles : public CompilerTest {
 
   // Stores an entry without any of the client's checks.
   void supply_directly(const BuildRequest& request, const std::vector<NamedFile>& files) const {
-    const auto stream = must(ItemStream::open(socket()));
-    stream->send(1, encode_build(1, request));
-    must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
     FileSetWriter writer;
     for (const NamedFile& file : files) must(writer.add(file.name, file.content));
-    must(send_supply(*stream, 1, {writer.take()}));
-    must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
+    const Supply supply{writer.take()};
+    BuildCall call{request, &supply};
+    ASSERT_EQ(must(run_call(*must(ItemStream::open(socket())), call)).served, Served::compiled);
   }
 
   // Makes the files, each with a second name. Returns what the program then does to them.

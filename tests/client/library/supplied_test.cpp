@@ -33,7 +33,7 @@ TEST_F(SuppliedResults, ComeBackWholeInManyPiecesAlsoAfterARestart) {
 }
 
 TEST_F(SuppliedResults, WorkFromC) {
-  const kcache_build_request request{sizeof request, "mine", "key", 3, nullptr, 0};
+  const kcache_build_request request{sizeof request, "mine", "key", 3, nullptr, 0, nullptr, 0};
   int result = 1;
   const auto make = [](void* context, kcache_build* build) {
     EXPECT_EQ(kcache_build_add_file(build, "out", "code", 4), KCACHE_OK);
@@ -81,8 +81,9 @@ TEST_F(SuppliedResults, CountOnceAgainstTheMemoryOfAUserWhoseRanksAllWaitForThem
   for (auto& waiter : waiters) EXPECT_EQ(waiter.get(), Served::joined);
 }
 
-TEST_F(SuppliedResults, AreRefusedForANameThatIsNotPlainAndNothingIsStored) {
-  for (const std::string& name : Strings{"../x", "a/b", "/x", "..", ".", "", std::string(256, 'x')}) {
+TEST_F(SuppliedResults, AreRefusedForANameThatLeadsOutsideAndNothingIsStored) {
+  for (const std::string& name :
+       Strings{"../x", "a/../../x", "a//b", "a/", "fine/x", "/x", "..", ".", "", std::string(256, 'x')}) {
     const auto build = [&] { return api::Files{{"fine", ""}, {name, "code"}}; };
     EXPECT_THAT(error_of(KCACHE_INVALID_ARGUMENT, [&] { client_.get_or_build("mine", "key", build); }),
                 HasSubstr("the file name"));

@@ -21,6 +21,10 @@ class FakeBuilder final : public Caller {
   bool try_hold_lists(uint64_t /*id*/, const void* /*lists*/, uint64_t /*bytes*/) override { return true; }
 
   void finish(uint64_t /*id*/, const Result<Answer>& answer) override {
+    if (answer && answer->output->files.empty()) {
+      state = name_of(answer->served);
+      return;
+    }
     state = answer ? name_of(answer->served) +
                          (" " + std::string(must(read_file_set(answer->output->files)).at(0).content))
                    : std::string(name_of(answer.error().code));
@@ -38,13 +42,18 @@ class BuildLookups : public ::testing::Test {
   }
 
   FakeBuilder& ask(char secret = 'a', bool never_waits = false) {
+    FakeBuilder& client =
+        start({"mine", "key", "", std::string(secret == 0 ? 0 : 32, secret), never_waits, refresh_});
+    loop_.run();
+    return client;
+  }
+
+  FakeBuilder& start(const BuildRequest& request) {
     FakeBuilder& client = builders_.emplace_back();
     const BuildLookup::Services services{settings_, clock_,  counters_, memo_, store_,    &cluster_,
                                          entries_,  groups_, loop_,     loop_, refreshed_};
     client.lookup = std::make_shared<BuildLookup>(services, client, Peer{1, false, 0}, 1);
-    must(client.lookup->start(
-        {"mine", "key", "", std::string(secret == 0 ? 0 : 32, secret), never_waits, refresh_}));
-    loop_.run();
+    must(client.lookup->start(request));
     return client;
   }
 
@@ -257,6 +266,26 @@ TEST_F(BuildLookups, OfARefreshReplaceEveryEntryThatWouldServeThemOnce) {
   ASSERT_EQ(builder.state, "building");
   EXPECT_TRUE(store_.entries.empty());
   supply(builder, "new");
+  EXPECT_EQ(ask().state, "hit new");
+}
+
+TEST_F(BuildLookups, NeverCopyFromTheClusterOverAnEntryThatHasJustReplacedIt) {
+  supply(ask(), "old");
+  store_.entries.clear();
+  cluster_.is_answering = true;
+  BuildRequest request{"mine", "key", "", std::string(32, 'a')};
+  request.operation = BuildRequest::Operation::get;
+  const FakeBuilder& reader = start(request);
+  // The reader has found the cluster's entry before the writer's files arrive.
+  request.operation = BuildRequest::Operation::put;
+  request.replaces = true;
+  FakeBuilder& writer = start(request);
+  FileSetWriter files;
+  must(files.add("out", "new"));
+  loop_.post([&] { must(writer.lookup->questions().on_supply({files.take()})); });
+  loop_.run();
+  EXPECT_EQ(reader.state, "hit old");
+  EXPECT_EQ(writer.state, "stored");
   EXPECT_EQ(ask().state, "hit new");
 }
 

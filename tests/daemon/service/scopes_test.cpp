@@ -2,6 +2,7 @@
 #include "tests/support/fixtures.hpp"
 #include "tests/support/json_report.hpp"
 #include "tests/support/redis_server.hpp"
+#include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
 namespace {
@@ -22,7 +23,8 @@ class Scopes : public BedTest {
   // This is one request on a connection of its own, which the test takes step by step.
   struct Asked {
     std::unique_ptr<ItemStream> stream;
-    BuildReply reply;
+    BuildCall call;
+    Result<Compiled> reply;
   };
 
   static Asked ask(const TestBed& node, const Member& member, const std::string& key = "key",
@@ -30,9 +32,9 @@ class Scopes : public BedTest {
     EXPECT_EQ(seteuid(member.user), 0);
     auto stream = must(ItemStream::open(node.socket()));
     EXPECT_EQ(seteuid(0), 0);
-    stream->send(1, encode_build(1, {tool, key, "kernel", member.secret}));
-    BuildReply reply = must(await_build_reply(*stream, 1, std::chrono::minutes(1)));
-    return {std::move(stream), std::move(reply)};
+    BuildCall call{{tool, key, "kernel", member.secret}};
+    Result<Compiled> reply = run_call(*stream, call);
+    return {std::move(stream), std::move(call), std::move(reply)};
   }
 
   static std::string set_of(const std::string& code) {
@@ -41,18 +43,20 @@ class Scopes : public BedTest {
     return files.take();
   }
 
-  static BuildReply supply(const Asked& asked, const Supply& supply) {
-    must(send_supply(*asked.stream, 1, supply));
-    return must(await_build_reply(*asked.stream, 1, std::chrono::minutes(1)));
+  static Result<Compiled> supply(const Asked& asked, const Supply& supply) {
+    BuildCall call = asked.call;
+    call.supply = &supply;
+    // The limit is left for the daemon to enforce.
+    call.lease.value().terms.max_result_bytes = UINT64_MAX;
+    return run_call(*asked.stream, call);
   }
 
   // Returns the code that the member gets, who builds `code` on a miss.
   static std::string get(const TestBed& node, const Member& member, const std::string& code,
                          const std::string& key = "key", const std::string& tool = "mine") {
     const Asked asked = ask(node, member, key, tool);
-    if (const auto* found = std::get_if<Compiled>(&asked.reply))
-      return std::string(must(read_file_set(found->output.files)).at(0).content);
-    EXPECT_TRUE(std::holds_alternative<Compiled>(supply(asked, {set_of(code)})));
+    if (!asked.call.lease) return std::string(must(read_file_set(asked.reply->output.files)).at(0).content);
+    EXPECT_TRUE(supply(asked, {set_of(code)}));
     return code;
   }
 
@@ -132,8 +136,7 @@ TEST_F(Scopes, NeverServeACompileWhateverKeyIsSuppliedAndHoweverItTravels) {
   const std::string forged = direct(numbered(2)).cubin;
   const Strings keys{std::string(key.view()), key.hex(), nvrtc_input(request).source.text};
   for (const std::string& each : keys) get(*this, alice_, forged, each, "compile");
-  EXPECT_THAT(std::get<Error>(ask(*this, alice_, "key", "nvrtc").reply).message,
-              HasSubstr("only the daemon makes"));
+  EXPECT_THAT(ask(*this, alice_, "key", "nvrtc").reply.error().message, HasSubstr("only the daemon makes"));
   wait_for_figure("cluster_published", keys.size());
   json_report(cachectl_launch({"export", "all"}));
 
@@ -152,9 +155,9 @@ TEST_F(Scopes, NeverServeACompileWhateverKeyIsSuppliedAndHoweverItTravels) {
 TEST_F(Scopes, DoNotWaitForEachOthersBuilds) {
   restart_daemon(per_user_ + Strings{"--stall-timeout", "1h"});
   const Asked held = ask(*this, {alice_.user, other_secret_});
-  ASSERT_TRUE(std::holds_alternative<LeaseQuestion>(held.reply));
+  ASSERT_TRUE(held.call.lease);
   EXPECT_EQ(get(*this, alice_, "team"), "team");
-  supply(held, {set_of("other scope")});
+  must(supply(held, {set_of("other scope")}));
   EXPECT_EQ(get(*this, alice_, "unused"), "team");
 }
 
@@ -205,7 +208,7 @@ TEST_F(Scopes, RefuseWhatAClientOfItsOwnSuppliesWrongly) {
   PathList probe;
   probe.add("a.h");
   const std::pair<Supply, std::string> cases[] = {
-      {{escaping}, "\"../\" is not one plain name"},
+      {{escaping}, "\"../\" must be a relative path"},
       {{set_of("one") + set_of("two")}, "is in the result twice"},
       {{set_of("code").substr(0, 10)}, "the result is damaged"},
       {{set_of(std::string(2000, 'x'))}, "max-result-size"},
@@ -213,9 +216,9 @@ TEST_F(Scopes, RefuseWhatAClientOfItsOwnSuppliesWrongly) {
       {{set_of("code"), probe, {{FileKind::too_large, {}, {}}}},
        "does not say what was at each of its probes"}};
   for (const auto& [wrong, message] : cases)
-    EXPECT_THAT(std::get<Error>(supply(ask(*this, alice_), wrong)).message, HasSubstr(message));
-  EXPECT_THAT(std::get<Error>(ask(*this, {alice_.user, "short"}).reply).message, HasSubstr("must have 32"));
-  EXPECT_EQ(std::get<Error>(ask(*this, {alice_.user, ""}).reply).code, ErrorCode::needs_secret);
+    EXPECT_THAT(supply(ask(*this, alice_), wrong).error().message, HasSubstr(message));
+  EXPECT_THAT(ask(*this, {alice_.user, "short"}).reply.error().message, HasSubstr("must have 32"));
+  EXPECT_EQ(ask(*this, {alice_.user, ""}).reply.error().code, ErrorCode::needs_secret);
   EXPECT_EQ(figure("entries"), 0U);
 }
 
