@@ -128,6 +128,8 @@ std::string file_difference(std::string_view one_set, std::string_view other_set
   std::ranges::sort(*other, {}, &NamedFile::name);
   if (!std::ranges::equal(*one, *other, {}, &NamedFile::name, &NamedFile::name)) return "the list of files";
   for (size_t index = 0; index < one->size(); ++index) {
+    // The supplier says by this name that equal compiles give other bytes.
+    if (std::string_view((*one)[index].name).ends_with(".varying")) continue;
     if (differ((*one)[index].content, (*other)[index].content))
       return "the file " + in_quotes((*one)[index].name);
   }

@@ -70,6 +70,7 @@ class Job:
 
 
 TORCH = ["torch", "transformers"]
+JAX_CACHE = {"JAX_COMPILATION_CACHE_DIR": "{home}/jax"}
 JOBS = {
     "gpt2": Job("torch_models.py", ["gpt2", "train"], TORCH),
     "resnet": Job("torch_models.py", ["resnet", "train"], TORCH),
@@ -80,6 +81,16 @@ JOBS = {
         TORCH,
         [Target("empty", "cold", 1.1), Target("warm", "cold", 1)],
         ranks=8,
+    ),
+    # Here JAX's own cache keeps every compile, which is the best that it can do.
+    "flax": Job(
+        "jax_models.py",
+        ["transformer"],
+        ["jax"],
+        own_cache=JAX_CACHE | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
+    ),
+    "jax-small": Job(
+        "jax_models.py", ["small"], ["jax"], [Target("warm", "own", 0.5), CHEAP_WHEN_EMPTY], JAX_CACHE
     ),
 }
 

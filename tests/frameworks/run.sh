@@ -23,6 +23,15 @@ check_wheels() {
   PYTHONPATH=$PWD/.cache/$1 python3 tests/frameworks/check.py build ".cache/$1/interpreter" "$2"
 }
 
+# run_pytest ARGUMENT...: runs tests of the hooks with the wheel that tests/python/run.sh has installed.
+run_pytest() {
+  [[ -x .cache/python-tests/bin/cachectl ]] || die "run tests/python/run.sh first"
+  PYTHONPATH=tests/python .cache/python-tests/bin/python -m pytest -p no:cacheprovider -ra "$@"
+}
+
+say "The oldest JAX"
+provide_wheels jax-old jax==0.4.38
+JAX_RELEASE=jax-old run_pytest tests/python/test_jax.py
 say "The functions that cuDNN, cuBLASLt, cuFFT, cuSPARSE, PyTorch and XLA mention"
 provide_wheels xla --no-deps jax-cuda13-pjrt==0.11.2
 python3 tests/toolkits/calls.py build --mentions .cache/torch/{nvidia,torch/lib} .cache/xla .cache/nvcc/nvidia/cu13/include \

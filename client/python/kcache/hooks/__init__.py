@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 HOOKS = {
     "cuda.core": ("own_caches", "watch_cuda_core"),
     "cupy.cuda.compiler": ("own_caches", "watch_cupy"),
+    "jax._src.compiler": ("jax", "patch"),
     "numba": ("own_caches", "watch_numba"),
     "triton.runtime.cache": ("triton", "patch"),
 }

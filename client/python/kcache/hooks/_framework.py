@@ -31,9 +31,13 @@ def is_refreshing() -> bool:
 
 
 class Framework:
-    """Stands for a package that is hooked. Its name is also the tool of its results."""
+    """Stands for a package that is hooked. Its name is also the tool of its results.
 
-    def __init__(self, package: str, title: str = "") -> None:
+    `others` are further packages that belong to the framework, such as that of its compiler.
+    """
+
+    def __init__(self, package: str, title: str = "", others: tuple[str, ...] = ()) -> None:
+        self._packages = (package, *others)
         self.package = package
         self.title = title or package
         self._noted: set[str] = set()
@@ -47,7 +51,8 @@ class Framework:
         if getattr(module.get("__spec__"), "origin", None) == "frozen":
             return False
         file = str(module.get("__file__"))
-        if any(file.startswith(f"{top}/") for top in getattr(sys.modules.get(self.package), "__path__", ())):
+        tops = (top for name in self._packages for top in getattr(sys.modules.get(name), "__path__", ()))
+        if any(file.startswith(f"{top}/") for top in tops):
             return False
         return not file.startswith(_STANDARD_FOLDER) or "-packages/" in file.removeprefix(_STANDARD_FOLDER)
 
@@ -75,6 +80,9 @@ class Framework:
             if self.is_programs(error):
                 raise
             self.note(f"{consequence or 'kcache cannot work with this ' + self.title}: {error}")
+
+    def left_alone_on_failure(self) -> contextlib.AbstractContextManager[None]:
+        return self.failure_noted(f"kcache has left some of {self.title}'s work to {self.title}")
 
     def note(self, text: str) -> None:
         """Tells the summary, once, why some of the framework's work is left alone."""

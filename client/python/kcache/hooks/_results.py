@@ -1,0 +1,70 @@
+"""Caches one call of a framework's compiler, whose result the hook can save as files and load again."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from .._supplied import Build
+from ._framework import Framework
+from ._sharing import Files, Unshared
+
+Result = TypeVar("Result")
+
+# A refresh does not compare a file whose name ends so, because it differs between equal compiles.
+VARYING = ".varying"
+_SEAL = f"seal{VARYING}"
+
+
+def _seal(key: Mapping[str, str], files: Files) -> bytes:
+    """Ties the files to their key. A compiler's own loader may crash on bad bytes, or not look at them."""
+    check = zlib.crc32(json.dumps([key, {name: len(files[name]) for name in files}], sort_keys=True).encode())
+    for name in sorted(files):
+        check = zlib.crc32(files[name], check)
+    return b"%08x" % check
+
+
+def load_or_build(
+    framework: Framework,
+    key: Mapping[str, str],
+    name: str,
+    *,
+    build: Callable[[], Result],
+    save: Callable[[Result], Files],
+    load: Callable[[Files], Result],
+    wait: bool = True,
+) -> Result:
+    """Returns what `load` makes of a hit, or else what `build` returns.
+
+    What `build` raises passes on. If `load` raises, the result is built and replaces the entry. If `save`
+    raises, nothing is stored. The summary gives the cause of either.
+    """
+    turn = None
+    with contextlib.ExitStack() as turns:
+
+        def begin(replace: bool) -> Build:
+            begun = Build(framework.package, json.dumps(key), name, wait and not replace, replace)
+            return turns.enter_context(contextlib.closing(begun))
+
+        with framework.left_alone_on_failure():
+            found = begin(replace=False)
+            if found.is_done():
+                with framework.failure_noted(f"kcache has replaced an entry of {framework.title}'s"):
+                    files = found.files()
+                    if files.pop(_SEAL, None) != _seal(key, files):
+                        raise Unshared("it was damaged, or stored by something else")
+                    return load(files)
+                framework.report("retraction", outcome="hit")
+                found = begin(replace=True)
+            turn = found
+            framework.report("building", process=os.getpid())
+        result = build()
+        if turn is not None:
+            with framework.left_alone_on_failure():
+                files = save(result)
+                turn.finish({**files, _SEAL: _seal(key, files)})
+        return result
