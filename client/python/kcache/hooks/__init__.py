@@ -20,6 +20,7 @@ HOOKS = {
     "cupy.cuda.compiler": ("own_caches", "watch_cupy"),
     "jax._src.compiler": ("jax", "patch"),
     "numba": ("own_caches", "watch_numba"),
+    "triton.runtime.autotuner": ("triton", "patch_autotuner"),
     "triton.runtime.cache": ("triton", "patch"),
 }
 

@@ -18,6 +18,7 @@ from types import FrameType
 from typing import Any
 
 from .._description import Indescribable
+from .._machine import is_one_of_several_ranks
 from .._sharing import HEAD_BYTES, Unshared, content_of, digest_of
 from . import TRITON
 from .patches import patches_in
@@ -193,9 +194,15 @@ def module_details(caller: FrameType) -> list[object]:
 
 
 def tuning_details(caller: FrameType) -> list[object]:
-    """Describes the kernel, and tells apart GPUs of one architecture, which have other best configs."""
+    return tuned_kernel(_variables_of(caller, "check_disk_cache")["fn"], caller)
+
+
+def tuned_kernel(kernel: Any, caller: FrameType) -> list[object]:
+    """Describes the settings, the kernel and the GPU. Those of one architecture have other best configs."""
+    if is_one_of_several_ranks():
+        raise Unshared("each of several ranks tunes for itself, as a kernel may need all of them to run it")
     try:
-        description = describe(_variables_of(caller, "check_disk_cache")["fn"])
+        description = describe(kernel)
     except Indescribable as error:
         raise Unshared(f"a kernel that is tuned reaches {error}, which cannot be described") from None
     driver = sys.modules["triton.runtime"].driver.active

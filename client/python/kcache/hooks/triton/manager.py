@@ -29,7 +29,10 @@ _TUNING = ".autotune.json"
 # These kernels have come from Triton's folder. They may be stale, and so may timings of them.
 _unvouched: set[str] = set()
 
-_failure_noted = functools.partial(TRITON.failure_noted, "kcache has left some of Triton's work to Triton")
+
+def check_vouched(kernel: str) -> None:
+    if kernel in _unvouched:
+        raise Unshared("a kernel was tuned with code from Triton's own folder, which may be stale")
 
 
 def _with_libraries(metadata: bytes, libraries: object) -> bytes:
@@ -89,7 +92,7 @@ def _sharing_class(base: Any) -> type:
 
         def put_group(self, filename: str, group: dict[str, str]) -> Any:
             written = super().put_group(filename, group)
-            with _failure_noted():
+            with TRITON.left_alone_on_failure():
                 self._publish(filename, lambda made: self._checked_kernel(filename, group, made))
             return written
 
@@ -98,7 +101,7 @@ def _sharing_class(base: Any) -> type:
             if not filename.endswith((".so", _TUNING)) or (path is not None and not is_refreshing()):
                 return path
             caller = sys._getframe(1)
-            with _failure_noted():
+            with TRITON.left_alone_on_failure():
                 if filename.endswith(".so"):
                     files = self._fetch(filename, module_details(caller), caller)
                 else:
@@ -111,7 +114,7 @@ def _sharing_class(base: Any) -> type:
         def put(self, data: object, filename: str, binary: bool = True) -> Any:
             content = data if isinstance(data, bytes) else str(data)
             path = super().put(content, filename, binary)
-            with _failure_noted():
+            with TRITON.left_alone_on_failure():
                 if self._miss is None and filename.endswith(".so"):
                     # Triton could not load the module that it was given, and has built it again.
                     caller = sys._getframe(1)
@@ -125,7 +128,7 @@ def _sharing_class(base: Any) -> type:
         def _fetch_kernel(self, filename: str, caller: FrameType) -> dict[str, str] | None:
             """Writes a hit to Triton's folder, and returns its paths."""
             details = run_front_end = None
-            with _failure_noted():
+            with TRITON.left_alone_on_failure():
                 kernel = Kernel(caller)
                 try:
                     details = kernel.details()
@@ -136,7 +139,7 @@ def _sharing_class(base: Any) -> type:
                 run_front_end()
             elif details is None:
                 return None
-            with _failure_noted():
+            with TRITON.left_alone_on_failure():
                 details = details or kernel.details()
                 files = self._fetch(filename, details, caller)
                 if files is not None:
@@ -184,8 +187,8 @@ def _sharing_class(base: Any) -> type:
 
 
 def _checked_file(filename: str, made: Files) -> Files:
-    if filename.endswith(_TUNING) and filename.removesuffix(_TUNING) in _unvouched:
-        raise Unshared("a kernel was tuned with code from Triton's own folder, which may be stale")
+    if filename.endswith(_TUNING):
+        check_vouched(filename.removesuffix(_TUNING))
     return {filename: made[filename]}
 
 

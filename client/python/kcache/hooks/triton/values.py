@@ -31,7 +31,7 @@ def _own_attributes(kind: type) -> frozenset[str]:
 
 
 class KernelDescription(Description):
-    language = LANGUAGE
+    language: tuple[str, ...] = LANGUAGE
 
     def __init__(self) -> None:
         super().__init__()
