@@ -8,9 +8,11 @@
 #include <cerrno>
 #include <charconv>
 #include <new>
+#include <utility>
 
 #include "client/process/cancellation.hpp"
 #include "common/base/record.hpp"
+#include "common/base/text.hpp"
 #include "common/os/unix_socket.hpp"
 #include "common/request/items.hpp"
 
@@ -49,6 +51,16 @@ std::string percent_decoded(std::string_view text) {
     }
   }
   return plain;
+}
+
+// Returns how long a wait may go on whose time is up. The variable is read only then, so it costs a hit
+// nothing. A wait below the usual limit is just a look, and stays short.
+Result<std::chrono::milliseconds> extended(std::chrono::milliseconds silence) {
+  const std::string text = environment_value("KCACHE_SILENCE_LIMIT");
+  if (text.empty() || silence < silence_limit) return silence;
+  auto limit = parse_duration(text);
+  if (!limit) return Error{limit.error().code, "KCACHE_SILENCE_LIMIT: " + limit.error().message};
+  return limit;
 }
 
 }  // namespace
@@ -239,8 +251,16 @@ Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
     ready = watched[0].revents;
     if (ready != 0) break;
     // One more poll follows when the time is up, as the daemon may have answered since the last poll.
-    fell_silent_ = left.count() <= 0;
-    if (fell_silent_) return broken("has not answered for " + format_duration(silence));
+    if (left.count() <= 0) {
+      const auto allowed = extended(silence);
+      fell_silent_ = !allowed || *allowed <= silence;
+      if (fell_silent_) {
+        return broken("has not answered for " + format_duration(silence) +
+                      (allowed ? "" : ". " + allowed.error().message));
+      }
+      left = *allowed - std::exchange(silence, *allowed);
+      continue;
+    }
     left -=
         std::min<std::chrono::nanoseconds>({std::chrono::steady_clock::now() - began, longest_round, left});
   }

@@ -15,7 +15,7 @@ struct nghttp2_session;
 
 namespace kcache::core {
 
-// A daemon that sends nothing for this long is considered dead. The time equals five missed heartbeats.
+// A daemon that sends nothing for five heartbeats is considered dead. $KCACHE_SILENCE_LIMIT may allow more.
 inline constexpr std::chrono::milliseconds silence_limit(2500);
 
 // A GrpcConnection makes gRPC calls over a Unix socket, one call at a time. It is built directly on nghttp2
