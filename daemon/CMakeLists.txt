@@ -20,7 +20,7 @@ add_subdirectory(worker)
 
 # The distribution's gRPC and RocksDB would drown the thread sanitiser in false reports.
 if(KCACHE_SANITIZE STREQUAL "thread")
-  set_target_properties(kcache_daemon_admin kcache_daemon_sessions kcache_daemon_service PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_target_properties(kcache_daemon_sessions kcache_daemon_service PROPERTIES EXCLUDE_FROM_ALL ON)
   take_from_plain_build(kcached bin/kcached)
   add_dependencies(kcached kcache-worker)
   return()

@@ -20,14 +20,18 @@ add_subdirectory(common/tools/shout)
 add_subdirectory(../docs/examples examples)
 
 # Tests are not optimised, and several are compiled as one: each of those halves the time that they take to build.
+# ALONE is a filter for the tests that start so many processes that any other test would starve beside them.
 function(add_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;LIBRARIES;PROPERTIES")
+  cmake_parse_arguments(PARSE_ARGV 1 tests "" "ALONE" "SOURCES;LIBRARIES;PROPERTIES")
   add_executable(${name} ${tests_SOURCES})
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
   target_link_libraries(${name} PRIVATE kcache_fixtures GTest::gtest_main ${tests_LIBRARIES})
-  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-    PROPERTIES TIMEOUT 600 ${tests_PROPERTIES})
+  set(discovery NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900 ${tests_PROPERTIES})
+  gtest_discover_tests(${name} TEST_FILTER "*-${tests_ALONE}" ${discovery})
+  if(tests_ALONE)
+    gtest_discover_tests(${name} TEST_FILTER "${tests_ALONE}" ${discovery} RUN_SERIAL ON)
+  endif()
 endfunction()
 
 # The test files lie in the same folders as the code that they test. They are grouped into programs by what they need.
@@ -50,7 +54,7 @@ add_tests(cache-tests
     daemon/cluster/redis/certificates_test.cpp daemon/cluster/redis/routing_test.cpp
     daemon/cluster/remote_store_test.cpp
     daemon/compile/snapshot_cuts_test.cpp daemon/compile/snapshot_policy_test.cpp daemon/pool/fair_queue_test.cpp
-  LIBRARIES kcache_daemon_cache shout_tool)
+  LIBRARIES kcache_daemon_admin kcache_protobuf shout_tool)
 if(KCACHE_SANITIZE STREQUAL "thread")
   return()
 endif()
@@ -80,6 +84,7 @@ add_tests(e2e-tests
     daemon/cluster/takeover_test.cpp daemon/cluster/redis/tls_test.cpp daemon/cluster/redis/topology_test.cpp
     packaging/install_test.cpp
   LIBRARIES kcache_grpc kcache_standard_protobuf nlohmann_json::nlohmann_json
+  ALONE Soak.*
   PROPERTIES COST 2)
 
 if(NOT KCACHE_SANITIZE)

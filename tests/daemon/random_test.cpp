@@ -165,7 +165,10 @@ TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom
   // Other users may be unable to read the toolkit.
   program.environment["CUDA_HOME"] = patched_copy("toolkit", "");
   wait_until_settled(nvrtc_in("toolkit").libraries.back());
-  restart_daemon({"--toolkit", path("toolkit"), "--max-size", "200K"});
+  // The time limits are those that users have, as the clients must pass whether they are reached or not.
+  const Strings flags{"--toolkit", path("toolkit"), "--max-size", "200K", "--stall-timeout", "3s"};
+  program.environment["KCACHE_SILENCE_LIMIT"] = "";
+  restart_daemon(flags);
 
   const auto footprint = [&] {
     wait_for_figure("running", 0);
@@ -195,8 +198,7 @@ TEST_F(Soak, NoProgramFailsHangsOrGetsWrongCodeWhileAllIsKilledAndFrozenAtRandom
     const unsigned fatal_turn = round < test_scale() ? pick(32) : 32;
     for (unsigned turn = 0; turn < 32; ++turn) {
       std::this_thread::sleep_for(std::chrono::milliseconds(pick(60)));
-      if (turn == fatal_turn)
-        stop_daemon(SIGKILL), start_daemon({"--toolkit", path("toolkit"), "--max-size", "200K"});
+      if (turn == fatal_turn) stop_daemon(SIGKILL), start_daemon(flags);
       const std::vector<pid_t> working = workers();
       const int signal = pick(2) == 0 ? SIGKILL : SIGSTOP;
       if (!working.empty() && pick(3) == 0) kill(working[pick(working.size())], signal);

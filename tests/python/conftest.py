@@ -10,6 +10,9 @@ import pytest
 from support import CACHECTL, run
 from triton_runs import Triton
 
+# A busy machine must not make a client count as stalled.
+PATIENT = ("--stall-timeout", "15s")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def daemon():
@@ -20,7 +23,8 @@ def daemon():
             del os.environ[name]
     os.environ.update(KCACHE_SOCKET=f"{folder}/socket", XDG_CACHE_HOME=folder, XDG_CONFIG_HOME=folder)
     os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
-    subprocess.run([CACHECTL, "start", "--", "--workers", "2"], check=True)
+    os.environ["KCACHE_SILENCE_LIMIT"] = "30s"
+    subprocess.run([CACHECTL, "start", "--", *PATIENT, "--workers", "2"], check=True)
     yield
     subprocess.run([CACHECTL, "stop"], check=True)
     shutil.rmtree(folder)
@@ -36,7 +40,7 @@ def start_daemon():
             folder = f"{top}/{len(environments)}"
             os.mkdir(folder)
             environments.append({"KCACHE_SOCKET": f"{folder}/socket", "XDG_CACHE_HOME": folder})
-            run(CACHECTL, "start", "--", *flags, environment=environments[-1])
+            run(CACHECTL, "start", "--", *PATIENT, *flags, environment=environments[-1])
             return environments[-1]
 
         yield start

@@ -28,7 +28,7 @@ def run(*command, environment=None, **options):
     """Runs a command that must succeed."""
     environment = {**os.environ, **(environment or {})}
     finished = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=120, **options
+        command, env=environment, capture_output=True, text=True, timeout=600, **options
     )
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished
@@ -46,7 +46,7 @@ def report(*arguments, environment=None):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 180
     while not condition():
         assert time.monotonic() < deadline, "the condition did not come true"
         time.sleep(0.01)

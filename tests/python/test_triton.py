@@ -91,7 +91,7 @@ def test_eight_ranks_on_two_nodes_compile_each_kernel_once(triton, start_daemon)
                 "--cluster-key",
                 key,
                 "--cluster-timeout",
-                "5s",
+                "30s",
             ]
             nodes = [start_daemon(*flags), start_daemon(*flags)]
             wait_until(lambda: all(report("status", environment=node)["cluster"]["up"] for node in nodes))

@@ -123,8 +123,8 @@ def test_a_signal_ends_a_start_that_waits_for_room():
         from support import ENDLESS
         started = [kcache.start(**ENDLESS) for _ in range(4096)]
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
         try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
             kcache.start(**ENDLESS)
         except KeyboardInterrupt:
             print("interrupted")
@@ -145,8 +145,8 @@ def test_a_signal_handler_that_returns_leaves_the_wait_alone_and_may_compile(ker
             signal.setitimer(signal.ITIMER_REAL, 0.1)
         kcache.compile("", arch="sm_90")
         signal.signal(signal.SIGALRM, on_alarm)
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
         try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
             kcache.compile(**ENDLESS)
         except TimeoutError:
             print(served)

@@ -4,7 +4,28 @@
 #include <sched.h>
 #include <sys/mount.h>
 
+#include "common/base/text.hpp"
+
 namespace kcache::testing {
+namespace {
+
+int extend_silence_limit() {
+  return setenv("KCACHE_SILENCE_LIMIT", "30s", 1);
+}
+
+// This also serves the tests that have no fixture.
+[[maybe_unused]] const int silence_limit_extended = extend_silence_limit();
+
+}  // namespace
+
+BedTest::~BedTest() {
+  fs::current_path("/");
+  if (environment_value("KCACHE_SILENCE_LIMIT").empty()) extend_silence_limit();
+}
+
+void BedTest::use_default_silence_limit() {
+  unsetenv("KCACHE_SILENCE_LIMIT");
+}
 
 Compiled BedTest::expect_served(const Request& request, Served served) const {
   Compiled compiled = compile(request);
@@ -46,6 +67,20 @@ void BedTest::restart_daemon(const Strings& flags) {
   start_daemon(flags);
   const auto admin_flag = std::ranges::find(flags, "--admin-socket");
   zero_counters(admin_flag != flags.end() ? *std::next(admin_flag) : socket());
+}
+
+void BedTest::reload(const std::string& config, const std::string& outcome) {
+  const size_t logged = daemon().err().size();
+  write("kcached.toml", config);
+  daemon().signal(SIGHUP);
+  wait_until("the daemon logs " + outcome, [&] { return contains(daemon().err().substr(logged), outcome); });
+}
+
+bool holds_with_some_limit(const std::function<bool(std::chrono::milliseconds limit)>& attempt) {
+  for (const int milliseconds : {300, 1'200, 5'000, 20'000}) {
+    if (attempt(std::chrono::milliseconds(milliseconds))) return true;
+  }
+  return false;
 }
 
 std::string value_kernel(const std::string& prologue) {

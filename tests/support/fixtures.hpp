@@ -19,7 +19,11 @@ using ::testing::Not;
 class BedTest : public ::testing::Test, public TestBed {
  protected:
   BedTest() { fs::current_path(root()); }
-  ~BedTest() override { fs::current_path("/"); }
+  ~BedTest() override;
+
+  // So that a busy machine fails no test, clients wait much longer than usual for a silent daemon. This ends
+  // that for the rest of the test. Call it while no other thread runs a client.
+  static void use_default_silence_limit();
 
   // The daemon's answer must be served in this way, and be all that plain NVRTC gives now.
   Compiled expect_served(const Request& request, Served served) const;
@@ -32,6 +36,8 @@ class BedTest : public ::testing::Test, public TestBed {
 
   // The new daemon counts from zero.
   void restart_daemon(const Strings& flags = {});
+  // Has a daemon that was started with "--config kcached.toml" read this, and waits until it logs `outcome`.
+  void reload(const std::string& config, const std::string& outcome = "reloaded");
 
   // cachectl must end with this status, and say this.
   void expect_refusal(const Launch& launch, int status, const std::string& text) const;
@@ -57,6 +63,10 @@ Request endless_request();
 
 // A kernel that stores this value.
 Request numbered(int value);
+
+// Some behaviour shows only when a time limit passes, while a healthy party has to keep within that limit. So
+// this tries ever longer limits until `attempt` returns true. A fault fails with all of them.
+bool holds_with_some_limit(const std::function<bool(std::chrono::milliseconds limit)>& attempt);
 
 // From now on, only this test's processes see what it mounts. False without the right to mount.
 bool make_mounts_private();

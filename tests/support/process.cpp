@@ -53,8 +53,9 @@ Process::Process(const Launch& launch)
   Strings variables;
   for (const auto& [name, value] : launch.environment)
     variables.push_back(std::string(name).append("=").append(value));
-  for (const std::string name : {"ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
-    if (const std::string value = environment_value(name.c_str()); !value.empty())
+  for (const std::string name : {"ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS", "KCACHE_SILENCE_LIMIT"}) {
+    if (const std::string value = environment_value(name.c_str());
+        !value.empty() && !launch.environment.contains(name))
       variables.push_back((name + '=').append(value));
   }
   std::vector<const char*> arguments = c_strings(launch.command);

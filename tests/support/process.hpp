@@ -13,7 +13,7 @@ namespace kcache::testing {
 
 struct Launch {
   Strings command;
-  // The whole environment.
+  // The whole environment, but for the sanitisers' options and the limit of silence, which are inherited.
   std::map<std::string, std::string> environment = {};
   std::string directory = "/";
   // Needs root.

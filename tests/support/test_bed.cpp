@@ -75,7 +75,10 @@ std::string sample(const std::string& name) {
 }
 
 std::string built(const std::string& program) {
-  return fs::read_symlink("/proc/self/exe").parent_path() / program;
+  // The link is read once, because it loses its path when a test has left the mount namespace and that has
+  // gone.
+  static const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  return folder / program;
 }
 
 std::string source_file(const std::string& path) {
@@ -123,7 +126,7 @@ Request bulky(unsigned seed, size_t bytes) {
 
 Launch TestBed::daemon_launch(const Strings& flags) const {
   return {Strings{built("kcached"), "--socket", socket(), "--store", path("store"), "--toolkit",
-                  toolkit().directory, "--stop-timeout", "0"} +
+                  toolkit().directory, "--stop-timeout", "0", "--stall-timeout", "30s"} +
           flags};
 }
 
@@ -226,12 +229,13 @@ Launch TestBed::launch(const Strings& command) const {
 }
 
 uint64_t TestBed::figure(const std::string& name) const {
+  constexpr std::chrono::minutes patience(1);
   AdminClient admin = must(AdminClient::connect({{Endpoint::Kind::named, socket()}}));
-  const auto status = must(admin.call<v1::StatusResponse>("Status", v1::StatusRequest()));
+  const auto status = must(admin.call<v1::StatusResponse>("Status", v1::StatusRequest(), patience));
   if (name == "running") return status.running();
   if (name == "queued") return status.queued();
   if (name == "waiting") return status.waiting();
-  const auto stats = must(admin.call<v1::StatsResponse>("Stats", v1::StatsRequest()));
+  const auto stats = must(admin.call<v1::StatsResponse>("Stats", v1::StatsRequest(), patience));
   for (const auto& counter : stats.counters()) {
     if (counter.name() == name) return counter.value();
   }

@@ -104,6 +104,7 @@ TEST_F(Cachectl, CompilesInProcessForAnOptionThatWritesAFile) {
 }
 
 TEST_F(Cachectl, CompilesInProcessWhenTheDaemonIsAbsentOrFrozen) {
+  use_default_silence_limit();
   for (const int signal : {SIGSTOP, SIGKILL}) {
     daemon().signal(signal);
     EXPECT_EQ(report(compile_ + Strings{"-o", "out"})["served"], "local");
@@ -115,6 +116,7 @@ TEST_F(Cachectl, CompilesInProcessWhenTheDaemonIsAbsentOrFrozen) {
 
 TEST_F(Cachectl, WaitsForAFrozenDaemonOnlyInTheFirstProcessAndUsesItAgain) {
   report(compile_);
+  use_default_silence_limit();
   daemon().signal(SIGSTOP);
   EXPECT_THAT(report(compile_)["bypass"]["message"], HasSubstr("has not answered for 2.5s"));
   for (int process = 0; process < 3; ++process)
@@ -122,6 +124,18 @@ TEST_F(Cachectl, WaitsForAFrozenDaemonOnlyInTheFirstProcessAndUsesItAgain) {
   daemon().signal(SIGCONT);
   wait_until("the daemon is used again", [&] { return report(compile_)["served"] == "hit"; });
   EXPECT_EQ(report(compile_)["served"], "hit");
+}
+
+TEST_F(Cachectl, WaitsLongerForAFrozenDaemonIfAskedToButNeverShorter) {
+  daemon().signal(SIGSTOP);
+  const std::pair<const char*, const char*> cases[] = {{"3s", "has not answered for 3s"},
+                                                       {"1s", "has not answered for 2.5s"},
+                                                       {"soon", "KCACHE_SILENCE_LIMIT: \"soon\""}};
+  for (const auto& [limit, message] : cases) {
+    Launch stats = cachectl_launch({"stats"});
+    stats.environment["KCACHE_SILENCE_LIMIT"] = limit;
+    expect_refusal(stats, 3, message);
+  }
 }
 
 TEST_F(Cachectl, PurgesByKeyArchitectureAgeOrAll) {

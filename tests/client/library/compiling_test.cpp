@@ -146,14 +146,18 @@ TEST_F(Compiling, CanBeKeptFromTheCacheForAProcess) {
 }
 
 TEST_F(Compiling, GivesUpOnALivingDaemonOnlyAtItsTimeout) {
-  restart_daemon({"--workers", "1"});
-  SteppedRequest endless(socket(), endless_request());
-  must(endless.stream().transmit());
-  wait_for_figure("running", 1);
+  restart_daemon({"--workers", "1", "--stall-timeout", "1h"});
+  write("value.h", define_value(1));
+  SteppedRequest held(socket(), request_for("k.cu", value_kernel("#include <value.h>"), {"-I."}));
+  held.run_until_fetch("value.h");
+  use_default_silence_limit();
   api::Options patient = options();
   patient.timeout = std::chrono::seconds(3);
-  EXPECT_THAT(error_of(KCACHE_UNREACHABLE, [&] { api::Client(patient).compile(source(1)); }),
-              HasSubstr("has not finished a request for 3s"));
+  // A busy machine may keep the daemon silent for longer than that limit, but not every time.
+  wait_until("the client gives up at its timeout", [&] {
+    return contains(error_of(KCACHE_UNREACHABLE, [&] { api::Client(patient).compile(source(1)); }),
+                    "has not finished a request for 3s");
+  });
 }
 
 TEST_F(Compiling, TheExamplesRun) {

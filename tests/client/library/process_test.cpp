@@ -106,12 +106,13 @@ TEST_F(InAProcess, ADaemonThatIsFrozenOrKilledMidRequestCostsOneBoundedWaitAndIs
   sigaction(SIGALRM, &interrupt, nullptr);
   const itimerval often{{0, 2000}, {0, 2000}};
   const api::Client client(options(true));
-  for (const int signal : {SIGSTOP, SIGKILL}) {
+  for (const int signal : {SIGKILL, SIGSTOP}) {
     restart_daemon({"--workers", "1"});
     client.compile(source(0));
     SteppedRequest endless(socket(), endless_request());
     must(endless.stream().transmit());
     wait_for_figure("running", 1);
+    if (signal == SIGSTOP) use_default_silence_limit();
     auto saboteur = std::async(std::launch::async, [&] {
       wait_for_figure("queued", 1);
       daemon().signal(signal);

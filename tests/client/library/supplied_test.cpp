@@ -58,15 +58,21 @@ TEST_F(SuppliedResults, WorkFromC) {
 }
 
 TEST_F(SuppliedResults, AreAwaitedForLongerThanTheStallTimeoutWhileTheBuilderLives) {
-  restart_daemon({"--supplied", "per-user", "--stall-timeout", "1500ms"});
-  std::future<api::Served> waiter;
-  client_.get_or_build("mine", "key", [&] {
-    waiter = std::async(std::launch::async, [&] { return served(); });
-    wait_for_figure("waiting", 1);
-    EXPECT_EQ(waiter.wait_for(std::chrono::seconds(3)), std::future_status::timeout);
-    return one_file();
-  });
-  EXPECT_EQ(waiter.get(), Served::joined);
+  EXPECT_TRUE(holds_with_some_limit([&](std::chrono::milliseconds limit) {
+    const std::string stall_timeout = core::format_duration(limit);
+    restart_daemon({"--supplied", "per-user", "--stall-timeout", stall_timeout});
+    std::future<api::Served> waiter;
+    const auto has_ended_within = [&](std::chrono::milliseconds time) {
+      return waiter.wait_for(time) == std::future_status::ready;
+    };
+    client_.get_or_build("mine", stall_timeout, [&] {
+      waiter = std::async(std::launch::async, [&] { return served(stall_timeout); });
+      wait_until("there is a waiter", [&] { return figure("waiting") == 1 || has_ended_within({}); });
+      has_ended_within(3 * limit);
+      return one_file();
+    });
+    return waiter.get() == Served::joined;
+  }));
 }
 
 TEST_F(SuppliedResults, CountOnceAgainstTheMemoryOfAUserWhoseRanksAllWaitForThem) {

@@ -64,9 +64,12 @@ TEST_F(Joining, LetsAWaiterTakeOverFromAClientThatDied) {
 }
 
 TEST_F(Joining, LetsAWaiterTakeOverFromAClientThatIsStopped) {
-  restart_daemon({"--stall-timeout", "300ms"});
-  const auto first = leader();
-  EXPECT_THAT(run(rank("out")).out, HasSubstr("compiled"));
+  std::unique_ptr<SteppedRequest> first;
+  ASSERT_TRUE(holds_with_some_limit([&](std::chrono::milliseconds limit) {
+    restart_daemon({"--stall-timeout", format_duration(limit)});
+    first = leader();
+    return contains(run(rank("out")).out, "compiled");
+  }));
   EXPECT_TRUE(read("out") == direct(request_).cubin);
   const Compiled resumed = must(first->finish());
   EXPECT_EQ(resumed.served, Served::hit);

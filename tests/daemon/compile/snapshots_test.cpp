@@ -254,8 +254,10 @@ TEST_F(FromSnapshots, NothingIsCompiledOnceTheyAreKilledEvictedOrIdle) {
   wait_until("one snapshot is left", [&] { return descendants("kcache-snapshot").size() == 1; });
   expect_compile(next(include_), false);
 
-  restart_daemon({"--snapshot-timeout", "3s"});
+  restart_daemon({"--config", write("kcached.toml", "")});
   make_snapshot(include_);
+  EXPECT_GT(settled_figure("pch_size_bytes"), 0U);
+  reload("snapshot_timeout = \"100ms\"\n");
   wait_until("only the warm parent's spare worker is left", [&] {
     return descendants("kcache-snapshot").empty() && descendants("kcache-spare").size() <= 1;
   });

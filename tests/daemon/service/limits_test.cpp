@@ -44,7 +44,7 @@ class Limits : public DaemonTest {
 TEST_F(Limits, OfOneRequestHoldJustBelowAndNameThemselvesFarAboveAndNothingIsLost) {
   compile(numbered(1));
   restart_daemon({"--max-source-size", "256K", "--max-file-size", "64K", "--max-files", "20", "--max-probes",
-                  "40", "--max-result-size", "64K", "--compile-memory", "1G", "--compile-timeout", "1m"});
+                  "40", "--max-result-size", "64K", "--compile-memory", "1G"});
   const uint64_t before = peak_bytes();
   const std::tuple<Request, Request, std::string> cases[] = {
       {padded(256 * kibibyte), padded(200 * mebibyte), "max-source-size is 256 KiB"},

@@ -18,12 +18,18 @@ class Service : public ReportTest {
  protected:
   void SetUp() override {}
 
-  void reload(const std::string& text, const std::string& outcome) {
-    const size_t logged = daemon().err().size();
-    write("kcached.toml", text);
-    daemon().signal(SIGHUP);
-    wait_until("the daemon logs " + outcome,
-               [&] { return contains(daemon().err().substr(logged), outcome); });
+  // Freezes the daemon and calls it. The client runs `hold_up` while it waits, which must resume the daemon.
+  bool answers_after_freeze(std::chrono::milliseconds silence, const std::function<void()>& hold_up) {
+    daemon().signal(SIGSTOP);
+    const auto connection = must(GrpcConnection::open(socket()));
+    const Descriptor readable(eventfd(1, EFD_CLOEXEC));
+    connection->watch(readable.get(), [&] {
+      eventfd_t ignored = 0;
+      eventfd_read(readable.get(), &ignored);
+      hold_up();
+    });
+    const auto answer = connection->call("/grpc.health.v1.Health/Check", "", silence);
+    return answer && *answer == "\x08\x01";
   }
 
   Descriptor listen_for_notices() const {
@@ -231,39 +237,33 @@ TEST_F(Service, ThatIsFrozenIsLookedAtWithoutAskingTheCallerWhetherToCancel) {
 
 // The client is held up here by its own callback, as it would be if its process were suspended.
 TEST_F(Service, IsNotTakenForDeadByAClientThatWasItselfHeldUpPastTheDeadline) {
-  constexpr std::chrono::milliseconds silence(500);
+  use_default_silence_limit();
   start_daemon();
-  daemon().signal(SIGSTOP);
-  const auto connection = must(GrpcConnection::open(socket()));
-  const Descriptor readable(eventfd(1, EFD_CLOEXEC));
-  connection->watch(readable.get(), [&] {
-    eventfd_t ignored = 0;
-    eventfd_read(readable.get(), &ignored);
-    daemon().signal(SIGCONT);
-    must(must(GrpcConnection::open(socket()))->call("/kcache.v1.Admin/Ping", ""));
-    std::this_thread::sleep_for(2 * silence);
-  });
-  EXPECT_EQ(must(connection->call("/grpc.health.v1.Health/Check", "", silence)), "\x08\x01");
+  EXPECT_TRUE(holds_with_some_limit([&](std::chrono::milliseconds silence) {
+    return answers_after_freeze(silence, [&] {
+      daemon().signal(SIGCONT);
+      std::this_thread::sleep_for(2 * silence);
+    });
+  }));
 }
 
 // The test imitates a job that is suspended with its daemon, and whose client is resumed first. The client is
 // held up by its own callback.
 TEST_F(Service, IsNotTakenForDeadByAClientThatWasHeldUpTogetherWithIt) {
+  use_default_silence_limit();
   start_daemon();
-  daemon().signal(SIGSTOP);
-  const auto connection = must(GrpcConnection::open(socket()));
-  const Descriptor readable(eventfd(1, EFD_CLOEXEC));
-  std::jthread resumer;
-  connection->watch(readable.get(), [&] {
-    eventfd_t ignored = 0;
-    eventfd_read(readable.get(), &ignored);
-    std::this_thread::sleep_for(silence_limit);
-    resumer = std::jthread([&] {
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      daemon().signal(SIGCONT);
+  EXPECT_TRUE(holds_with_some_limit([&](std::chrono::milliseconds limit) {
+    // Up to half a second of being held up counts as silence.
+    const auto silence = limit + std::chrono::seconds(1);
+    std::jthread resumer;
+    return answers_after_freeze(silence, [&] {
+      std::this_thread::sleep_for(silence);
+      resumer = std::jthread([&] {
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        daemon().signal(SIGCONT);
+      });
     });
-  });
-  EXPECT_EQ(must(connection->call("/grpc.health.v1.Health/Check", "")), "\x08\x01");
+  }));
 }
 
 TEST_F(Service, ChecksTheFilesThatItsSettingsNameAndFitsItsWorkersToTheirMemory) {

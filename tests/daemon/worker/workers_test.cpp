@@ -59,19 +59,19 @@ TEST_F(Workers, MayStartTheThreadsOfASplitCompile) {
 }
 
 TEST_F(Workers, ThatNeverEndAreTimedOutAndOthersGoOn) {
-  start_daemon({"--compile-timeout", "3s", "--workers", "2"});
-  auto endless = std::async(std::launch::async, [&] {
-    expect_error(endless_request(), ErrorCode::timed_out, "compile-timeout is 3s");
-  });
-  wait_for_figure("compiles", 1);
-  expect_served(small_, Served::compiled);
-  endless.get();
+  start_daemon({"--config", write("kcached.toml", ""), "--workers", "2"});
+  // A compile keeps the limit with which it has started.
+  SteppedRequest other(socket(), held_);
+  other.run_until_fetch("value.h");
+  reload("compile_timeout = \"200ms\"\n");
+  expect_error(endless_request(), ErrorCode::timed_out, "compile-timeout is 200ms");
+  expect_direct(held_, must(other.finish()).output);
   wait_until("the worker is gone", [&] { return workers().empty(); });
   EXPECT_EQ(figure("entries"), 1U);
 }
 
 TEST_F(Workers, ThatAreStoppedAreReplaced) {
-  start_daemon({"--compile-timeout", "30s"});
+  start_daemon();
   SteppedRequest held(socket(), held_);
   held.run_until_fetch("value.h");
   kill(workers().at(0), SIGSTOP);
