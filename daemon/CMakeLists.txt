@@ -26,7 +26,7 @@ if(KCACHE_SANITIZE STREQUAL "thread")
   return()
 endif()
 
-add_executable(kcached command_line.cpp daemon.cpp main.cpp systemd.cpp)
+add_executable(kcached command_line.cpp daemon.cpp systemd.cpp)
 target_link_libraries(kcached PRIVATE kcache_daemon_service CLI11::CLI11 Found::systemd spdlog::spdlog)
 # These files only start and stop the daemon, and they build much faster so.
 set_target_properties(kcached PROPERTIES UNITY_BUILD ON)

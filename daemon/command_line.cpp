@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "common/base/text.hpp"
-#include "daemon/base/config_file.hpp"
+#include "daemon/base/settings.hpp"
 
 namespace kcache::core {
 

@@ -11,7 +11,7 @@ namespace kcache::core {
 inline constexpr int exit_bad_usage = 2;
 
 // The arguments of kcached. main() owns them for the life of the process, so that a reload can apply them
-// again. They are used on the main thread only.
+// again.
 struct CommandLine {
   // Returns the defaults, overridden by the config file as it is now, and then by the flags.
   Result<Settings> settings() const;

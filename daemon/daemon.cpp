@@ -1,4 +1,3 @@
-#include "daemon/daemon.hpp"
 
 #include <poll.h>
 #include <spdlog/spdlog.h>
@@ -6,6 +5,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 
 #include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
@@ -14,7 +14,7 @@
 #include "daemon/base/resource_limits.hpp"
 #include "daemon/base/task_threads.hpp"
 #include "daemon/cluster/back_ends/back_ends.hpp"
-#include "daemon/service/connection_limiter.hpp"
+#include "daemon/command_line.hpp"
 #include "daemon/service/listener.hpp"
 #include "daemon/service/peer.hpp"
 #include "daemon/service/server.hpp"
@@ -53,8 +53,8 @@ Result<> check_toolkits(const Settings& settings) {
 }
 
 // The daemon's main thread. It opens the sockets and the store, starts the Server, and then accepts
-// connections and handles signals. run_daemon() owns it. Only follow_toolkits() runs on another thread, the
-// upkeep thread.
+// connections and handles signals. It must be made before any other thread is started. Only follow_toolkits()
+// runs on another thread, the upkeep thread.
 class Daemon {
  public:
   Daemon(const CommandLine& command_line, Settings settings)
@@ -186,8 +186,7 @@ class Daemon {
     poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
     for (size_t index = 1; index < watched.size(); ++index) {
       if (watched[index].revents == 0) continue;
-      Descriptor connection =
-          connection_limiters_[index - 1].accept_from(watched[index].fd, settings_.max_user_connections);
+      Descriptor connection = listeners_[index - 1]->accept(settings_.max_user_connections);
       if (connection) server.serve(std::move(connection));
     }
     signalfd_siginfo signal{};
@@ -251,8 +250,6 @@ class Daemon {
   std::vector<std::unique_ptr<Listener>> listeners_;
   // This is empty if there is no admin socket.
   std::string admin_address_;
-  // Each listener has its own, so that root in a container cannot use up the administrator's connections.
-  ConnectionLimiter connection_limiters_[3];
   std::unique_ptr<SealedStore> shared_;
   bool is_stopping_ = false;
 
@@ -262,8 +259,7 @@ class Daemon {
   std::string toolkit_trouble_;
 };
 
-}  // namespace
-
+// Checks the toolkits, the bundles, and the cluster's key and password. It starts nothing.
 Result<> check_named_files(const Settings& settings) {
   const auto shared = open_cluster_store(settings);
   if (!shared) return shared.error();
@@ -274,8 +270,26 @@ Result<> check_named_files(const Settings& settings) {
   return check_toolkits(settings);
 }
 
-Result<> run_daemon(const CommandLine& command_line, Settings settings) {
-  return Daemon(command_line, std::move(settings)).run();
-}
+}  // namespace
 
 }  // namespace kcache::core
+
+int main(int argc, char** argv) {
+  using namespace kcache::core;
+  const auto parsed = parse_command_line(argc, argv);
+  const auto* command_line = std::get_if<CommandLine>(&parsed);
+  if (command_line == nullptr) return *std::get_if<int>(&parsed);
+  set_up_logging();
+  const auto settings = command_line->settings();
+  if (!settings) {
+    spdlog::error("{}", printable(settings.error().message));
+    return exit_bad_usage;
+  }
+  const Result<> ran =
+      command_line->check ? check_named_files(*settings) : Daemon(*command_line, *settings).run();
+  if (!ran) {
+    spdlog::error("{}", printable(ran.error().message));
+    return EXIT_FAILURE;
+  }
+  return EXIT_SUCCESS;
+}

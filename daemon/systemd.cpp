@@ -21,8 +21,7 @@ std::string_view journal_prefix(spdlog::level::level_enum level) {
   return SD_INFO;
 }
 
-// Writes the prefix from which the journal takes a line's priority. The logger's formatter owns it. It has no
-// state, and runs on whichever thread logs.
+// Writes the prefix from which the journal takes a line's priority.
 class Priority final : public spdlog::custom_flag_formatter {
  public:
   void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
@@ -57,8 +56,7 @@ Result<InheritedSockets> take_inherited_sockets() {
     std::free(names[index]);
   }
   std::free(names);
-  if (!are_usable)
-    return Error{ErrorCode::invalid_argument, "systemd must pass one or two listening Unix stream sockets"};
+  if (!are_usable) return Error::invalid("systemd must pass one or two listening Unix stream sockets");
   return sockets;
 }
 

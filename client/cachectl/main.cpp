@@ -11,8 +11,7 @@
 namespace kcache::core {
 namespace {
 
-// Defines cachectl's commands and their flags, parses the arguments and runs the chosen command. main() owns
-// the only instance and uses it on the main thread.
+// Defines cachectl's commands and their flags, parses the arguments and runs the chosen command.
 class CommandLine {
  public:
   CommandLine() {
@@ -44,7 +43,7 @@ class CommandLine {
     } catch (const CLI::Success& done) {
       return app_.exit(done);
     } catch (const CLI::ParseError& error) {
-      fail({ErrorCode::invalid_argument, error.what() + (". " + advice_on(error))}, json_);
+      fail(Error::invalid(error.what() + (". " + advice_on(error))), json_);
       return exit_usage;
     }
     if (!actions_.contains(command)) {
@@ -90,23 +89,18 @@ class CommandLine {
   }
 
   void add_code_flags(CLI::App& command, const std::string& outputs) {
-    add_parsed(command, "--arch", code_.arch, parse_text,
-               "Such as sm_90, or native-a for the first GPU's with its extensions. Default: native")
-        ->type_name("ARCH");
-    add_parsed(command, "--driver", code_.driver, parse_driver,
-               "Such as 13.0, or any. Default: this machine's, or none")
-        ->type_name("VERSION");
-    add_parsed(command, "--toolkit", code_.toolkit, parse_text, "Default: $CUDA_HOME, or the daemon's choice")
-        ->type_name("DIR");
-    add_parsed(command, "-o,--output", code_.output, parse_text,
-               "Write the code here, or - for standard output")
-        ->type_name("OUT");
-    add_parsed(command, "--emit", code_.emit, parse_output, "Default: the most finished output")
-        ->type_name(outputs);
-    add_parsed(command, "--paths", code_.paths, parse_path_mode, "Default: $KCACHE_PATHS, or auto")
-        ->type_name("auto|portable|exact");
-    add_parsed(command, "--trace", code_.trace, parse_text, "Write a trace that Perfetto opens")
-        ->type_name("FILE");
+    add_parsed(command, "--arch", "ARCH", code_.arch, parse_text,
+               "Such as sm_90, or native-a for the first GPU's with its extensions. Default: native");
+    add_parsed(command, "--driver", "VERSION", code_.driver, parse_driver,
+               "Such as 13.0, or any. Default: this machine's, or none");
+    add_parsed(command, "--toolkit", "DIR", code_.toolkit, parse_text,
+               "Default: $CUDA_HOME, or the daemon's choice");
+    add_parsed(command, "-o,--output", "OUT", code_.output, parse_text,
+               "Write the code here, or - for standard output");
+    add_parsed(command, "--emit", outputs, code_.emit, parse_output, "Default: the most finished output");
+    add_parsed(command, "--paths", "auto|portable|exact", code_.paths, parse_path_mode,
+               "Default: $KCACHE_PATHS, or auto");
+    add_parsed(command, "--trace", "FILE", code_.trace, parse_text, "Write a trace that Perfetto opens");
     command.add_flag("--no-fallback", code_.no_fallback, "Fail rather than compile in-process");
   }
 
@@ -115,23 +109,19 @@ class CommandLine {
       code_.files = {operand_};
       return run_compile(code_, json_);
     });
-    compile.add_option("FILE", operand_, "CUDA source, or - for standard input")->required()->type_name("");
+    add_operand(compile, "FILE", operand_, "CUDA source, or - for standard input");
     add_code_flags(compile, "cubin|ptx|ltoir");
-    add_repeated(compile, "--name-expression", code_.name_expressions,
-                 "Instantiate this, and give its lowered name")
-        ->type_name("E");
+    add_repeated(compile, "--name-expression", "E", code_.name_expressions,
+                 "Instantiate this, and give its lowered name");
     compile.footer(
         "Options for NVRTC go after --, as in: cachectl compile k.cu --arch sm_90 -- -Iinclude -DN=4");
 
     CLI::App& link = add(app_, "link", "Link with nvJitLink, or get the result from the cache",
                          [this] { return run_link(code_, json_); });
-    link.add_option("INPUT", code_.files, "A .cu file, LTO-IR, PTX, a cubin or a fatbin")
-        ->required()
-        ->type_name("");
+    add_operand(link, "INPUT", code_.files, "A .cu file, LTO-IR, PTX, a cubin or a fatbin");
     add_code_flags(link, "cubin|ptx");
-    add_repeated(link, "--nvrtc-option", code_.nvrtc_options,
-                 "For the .cu files, as in --nvrtc-option=-Iinclude")
-        ->type_name("OPTION");
+    add_repeated(link, "--nvrtc-option", "OPTION", code_.nvrtc_options,
+                 "For the .cu files, as in --nvrtc-option=-Iinclude");
     link.footer("Options for nvJitLink go after --, as in: cachectl link a.cu b.ltoir --arch sm_90 -- -O3");
   }
 
@@ -143,11 +133,10 @@ class CommandLine {
                  "Compile everything again, replace what is stored, and report differences");
     constexpr const char* ptx_help = "Also cache the PTX that a program hands to the driver";
     run.add_flag("--ptx", running_.ptx, ptx_help);
-    add_parsed(run, "--record", running_.record, parse_text,
-               "Write what it compiled to a manifest for \"warm\"")
-        ->type_name("MANIFEST");
-    add_parsed(run, "--trace", running_.trace, parse_text, "Write a Perfetto timeline of all its compiles")
-        ->type_name("FILE");
+    add_parsed(run, "--record", "MANIFEST", running_.record, parse_text,
+               "Write what it compiled to a manifest for \"warm\"");
+    add_parsed(run, "--trace", "FILE", running_.trace, parse_text,
+               "Write a Perfetto timeline of all its compiles");
     run.footer("The command goes after --, as in: cachectl run -- python train.py");
 
     CLI::App& env = add(app_, "env", "Print the environment that \"run\" sets, for a shell to evaluate",
@@ -157,18 +146,15 @@ class CommandLine {
 
     CLI::App& warm = add(app_, "warm", "Compile what a manifest lists, ahead of a job",
                          [this] { return run_warm(warm_, json_); });
-    warm.add_option("MANIFEST", warm_.manifest, "A TOML file")->required()->type_name("");
-    add_repeated(warm, "--arch", warm_.archs, "Default: the manifest's, or the first GPU's")
+    add_operand(warm, "MANIFEST", warm_.manifest, "A TOML file");
+    add_repeated(warm, "--arch", "ARCH,...", warm_.archs, "Default: the manifest's, or the first GPU's")
         ->delimiter(',')
-        ->transform(each(parse_arch))
-        ->type_name("ARCH,...");
-    add_repeated(warm, "--driver", warm_.drivers,
+        ->transform(each(parse_arch));
+    add_repeated(warm, "--driver", "VERSION,...", warm_.drivers,
                  "Such as 13.0, or any. Default: the manifest's, or this machine's")
         ->delimiter(',')
-        ->transform(each(parse_driver))
-        ->type_name("VERSION,...");
-    add_parsed(warm, "--toolkit", warm_.toolkit, parse_text, "Default: the manifest's, or $CUDA_HOME")
-        ->type_name("DIR");
+        ->transform(each(parse_driver));
+    add_parsed(warm, "--toolkit", "DIR", warm_.toolkit, parse_text, "Default: the manifest's, or $CUDA_HOME");
   }
 
   void describe_entries() {
@@ -176,12 +162,11 @@ class CommandLine {
     list.add_option("--sort", list_.sort, "Default: used")
         ->check(CLI::IsMember({"used", "created", "size", "time", "name", "hits"}));
     list.add_flag("--reverse", list_.reverse, "Oldest or smallest first");
-    add_parsed(list, "--arch", list_.arch, parse_arch, "Only entries for this architecture")
-        ->type_name("ARCH");
-    add_parsed(list, "--tool", list_.tool, parse_text, "Only entries of this tool, such as NVRTC or triton")
-        ->type_name("TOOL");
+    add_parsed(list, "--arch", "ARCH", list_.arch, parse_arch, "Only entries for this architecture");
+    add_parsed(list, "--tool", "TOOL", list_.tool, parse_text,
+               "Only entries of this tool, such as NVRTC or triton");
     list.add_option("--name", list_.name, "Only entries with this text in their name or a kernel's");
-    add_parsed(list, "--user", list_.user, parse_user, "Only entries of this user")->type_name("NAME|UID");
+    add_parsed(list, "--user", "NAME|UID", list_.user, parse_user, "Only entries of this user");
     list.add_option_function<uint32_t>(
             "--limit", [this](uint32_t limit) { list_.limit = limit; },
             "Entries on a page. Default: 50 at a terminal, else all")
@@ -194,10 +179,7 @@ class CommandLine {
     CLI::App& explain = add_query(app_, "explain", "Say why an entry had to be compiled",
                                   [this] { return run_explain(operand_, json_); });
     for (CLI::App* command : {&show, &explain})
-      command->add_option("KEY", operand_, "A key, or its first digits")
-          ->required()
-          ->check(each(parse_key))
-          ->type_name("");
+      add_operand(*command, "KEY", operand_, "A key, or its first digits")->check(each(parse_key));
   }
 
   void describe_store() {
@@ -206,21 +188,20 @@ class CommandLine {
                             ->check(each(parse_key))
                             ->type_name("");
     purge.add_flag("--all", purge_.all, "Every entry")->excludes(keys);
-    add_parsed(purge, "--arch", purge_.arch, parse_arch, "Entries for this architecture")->type_name("ARCH");
-    add_parsed(purge, "--tool", purge_.tool, parse_text, "Entries of this tool, such as NVRTC or triton")
-        ->type_name("TOOL");
-    add_parsed(purge, "--name", purge_.name, parse_text, "Entries with this text in their name or a kernel's")
-        ->type_name("TEXT");
-    add_parsed(purge, "--user", purge_.user, parse_user, "Entries of this user")->type_name("NAME|UID");
-    add_parsed(purge, "--toolkit", purge_.toolkit, parse_text, "Entries of this toolkit")
-        ->type_name("VERSION|DIGEST|DIR");
-    add_parsed(purge, "--older-than", purge_.older_than, parse_age, "Entries not used for this long")
-        ->type_name("30d");
+    add_parsed(purge, "--arch", "ARCH", purge_.arch, parse_arch, "Entries for this architecture");
+    add_parsed(purge, "--tool", "TOOL", purge_.tool, parse_text,
+               "Entries of this tool, such as NVRTC or triton");
+    add_parsed(purge, "--name", "TEXT", purge_.name, parse_text,
+               "Entries with this text in their name or a kernel's");
+    add_parsed(purge, "--user", "NAME|UID", purge_.user, parse_user, "Entries of this user");
+    add_parsed(purge, "--toolkit", "VERSION|DIGEST|DIR", purge_.toolkit, parse_text,
+               "Entries of this toolkit");
+    add_parsed(purge, "--older-than", "30d", purge_.older_than, parse_age, "Entries not used for this long");
     CLI::Option* stale =
         purge.add_flag("--stale", purge_.stale, "Entries of a toolkit that is gone, or for an older driver");
-    add_parsed(purge, "--driver", purge_.driver, parse_driver, "The current one. Default: this machine's")
-        ->needs(stale)
-        ->type_name("VERSION");
+    add_parsed(purge, "--driver", "VERSION", purge_.driver, parse_driver,
+               "The current one. Default: this machine's")
+        ->needs(stale);
     purge.add_flag("--cluster", purge_.cluster, "From the cluster too");
     purge.add_flag("--dry-run", purge_.dry_run, "Count, but remove nothing");
     purge.callback([this] {
@@ -235,33 +216,25 @@ class CommandLine {
               [this] { return run_verify(json_); });
     CLI::App& to_file = add_query(app_, "export", "Write the entries to a bundle",
                                   [this] { return run_export(operand_, list_.arch, json_); });
-    add_parsed(to_file, "--arch", list_.arch, parse_arch, "Only entries for this architecture")
-        ->type_name("ARCH");
+    add_parsed(to_file, "--arch", "ARCH", list_.arch, parse_arch, "Only entries for this architecture");
     CLI::App& from_file = add_query(app_, "import", "Add the entries of a bundle",
                                     [this] { return run_import(operand_, json_); });
     for (CLI::App* command : {&to_file, &from_file})
-      command->add_option("FILE", operand_, "The bundle, or - for a pipe")
-          ->required()
-          ->check(each(parse_text))
-          ->type_name("");
+      add_operand(*command, "FILE", operand_, "The bundle, or - for a pipe")->check(each(parse_text));
   }
 
   void describe_toolkits() {
     CLI::App& toolkit = *app_.add_subcommand("toolkit", "List, add or remove the daemon's toolkits");
     toolkit.require_subcommand(0, 1)->add_flag("--json", json_, "Report as JSON");
     add_query(toolkit, "list", "List them", [this] { return run_toolkit_list(json_); });
-    add_query(toolkit, "add", "Send one to the daemon, which keeps a copy",
-              [this] { return run_toolkit_add(operand_, json_); })
-        .add_option("DIR", operand_, "A folder with libnvrtc.so.N, or its parent")
-        ->required()
-        ->check(each(parse_text))
-        ->type_name("");
-    add_query(toolkit, "remove", "Remove one that was added or adopted",
-              [this] { return run_toolkit_remove(operand_, json_); })
-        .add_option("WHICH", operand_, "The first digits of its digest, or its folder")
-        ->required()
-        ->check(each(parse_text))
-        ->type_name("");
+    CLI::App& to_add = add_query(toolkit, "add", "Send one to the daemon, which keeps a copy",
+                                 [this] { return run_toolkit_add(operand_, json_); });
+    add_operand(to_add, "DIR", operand_, "A folder with libnvrtc.so.N, or its parent")
+        ->check(each(parse_text));
+    CLI::App& to_remove = add_query(toolkit, "remove", "Remove one that was added or adopted",
+                                    [this] { return run_toolkit_remove(operand_, json_); });
+    add_operand(to_remove, "WHICH", operand_, "The first digits of its digest, or its folder")
+        ->check(each(parse_text));
   }
 
   void describe_daemon() {
@@ -271,14 +244,14 @@ class CommandLine {
     }).add_flag("--zero", zero_, "Set the counters to zero first");
     CLI::App& top = add_query(app_, "top", "Show live what is compiling, queued and hitting, and for whom",
                               [this] { return run_top(interval_, once_, json_); });
-    add_parsed(top, "--interval", interval_, parse_interval, "The time between two screens. Default: 1s")
-        ->type_name("DURATION");
+    add_parsed(top, "--interval", "DURATION", interval_, parse_interval,
+               "The time between two screens. Default: 1s");
     top.add_flag("--once", once_, "Report on one interval and exit, as it does in a pipe or with --json");
     add_query(app_, "doctor", "Check the set-up, and say how to fix it",
               [this] { return run_doctor(json_); });
     CLI::App& start = add(app_, "start", "Start a personal daemon",
                           [this] { return run_start(toolkits_, passed_on_, foreground_, json_); });
-    add_repeated(start, "--toolkit", toolkits_, "A toolkit to serve. Default: $CUDA_HOME")->type_name("DIR");
+    add_repeated(start, "--toolkit", "DIR", toolkits_, "A toolkit to serve. Default: $CUDA_HOME");
     start.add_flag("--foreground", foreground_, "Stay in the foreground, as under systemd");
     start.footer("Flags for kcached go after --, as in: cachectl start -- --max-size 50GiB");
     add(app_, "stop", "Stop the personal daemon, or the one at $KCACHE_SOCKET",

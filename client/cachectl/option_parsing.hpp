@@ -10,21 +10,22 @@
 
 namespace kcache::core {
 
-// Adds an option whose text `parse` converts and stores in `target`. A failure to parse is a usage error.
+// Adds an option whose text `parse` converts and stores in `target`. A failure to parse is a usage error. The
+// help shows `value_name` in place of the text.
 template <typename Target, typename Parse>
-CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Target& target, Parse parse,
-                        const std::string& help) {
+CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const std::string& value_name,
+                        Target& target, Parse parse, const std::string& help) {
   const auto set = [&target, parse, flag](const std::string& text) {
     const auto value = parse(text);
     if (!value) throw CLI::ValidationError(flag, value.error().message);
     target = *value;
   };
-  return command.add_option_function<std::string>(flag, set, help);
+  return command.add_option_function<std::string>(flag, set, help)->type_name(value_name);
 }
 
 // Refuses an empty value. That is usually a script's unset variable, and must not be taken for "not given".
 inline Result<std::string> parse_text(const std::string& text) {
-  if (text.empty()) return Error{ErrorCode::invalid_argument, "the value is empty"};
+  if (text.empty()) return Error::invalid("the value is empty");
   return text;
 }
 
@@ -32,7 +33,7 @@ inline Result<Output> parse_output(const std::string& text) {
   if (text == "cubin") return Output::cubin;
   if (text == "ptx") return Output::ptx;
   if (text == "ltoir") return Output::ltoir;
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not an output. Use cubin, ptx or ltoir"};
+  return Error::invalid(in_quotes(text) + " is not an output. Use cubin, ptx or ltoir");
 }
 
 inline bool has_lone_capital_m(const std::string& text) {
@@ -43,15 +44,13 @@ inline bool has_lone_capital_m(const std::string& text) {
 }
 
 inline Result<std::chrono::milliseconds> parse_age(const std::string& text) {
-  if (all_digits(text))
-    return Error{ErrorCode::invalid_argument, in_quotes(text) + " needs a unit, as in 30d or 12h"};
+  if (all_digits(text)) return Error::invalid(in_quotes(text) + " needs a unit, as in 30d or 12h");
   const auto age = parse_duration(text);
   if (!age) return age.error();
   // Other programs write months in this way, and reading them as minutes would purge nearly everything.
   if (has_lone_capital_m(text)) {
-    return Error{
-        ErrorCode::invalid_argument,
-        in_quotes(text) + " could mean months or minutes. Write 30d for a month, or 1m for a minute"};
+    return Error::invalid(in_quotes(text) +
+                          " could mean months or minutes. Write 30d for a month, or 1m for a minute");
   }
   // An age of zero would be taken for "not given".
   return std::max(*age, std::chrono::milliseconds(1));
@@ -60,19 +59,26 @@ inline Result<std::chrono::milliseconds> parse_age(const std::string& text) {
 inline Result<std::chrono::milliseconds> parse_interval(const std::string& text) {
   auto interval = parse_duration(text);
   if (interval && *interval < std::chrono::milliseconds(10))
-    return Error{ErrorCode::invalid_argument, in_quotes(text) + " is shorter than 10ms"};
+    return Error::invalid(in_quotes(text) + " is shorter than 10ms");
   return interval;
 }
 
 // Adds a flag that may be repeated. Each use takes one value, so that the flag does not consume FILE.
-inline CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& target,
-                                 const std::string& help) {
-  return command.add_option(flag, target, help)->allow_extra_args(false);
+inline CLI::Option* add_repeated(CLI::App& command, const std::string& flag, const std::string& value_name,
+                                 std::vector<std::string>& target, const std::string& help) {
+  return command.add_option(flag, target, help)->allow_extra_args(false)->type_name(value_name);
+}
+
+// Adds an argument that a command cannot do without.
+template <typename Target>
+CLI::Option* add_operand(CLI::App& command, const std::string& name, Target& target,
+                         const std::string& help) {
+  return command.add_option(name, target, help)->required()->type_name("");
 }
 
 inline Result<std::string> parse_arch(const std::string& text) {
   if (const auto arch = canonical_arch(text)) return *arch;
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not an architecture. Write it like sm_90"};
+  return Error::invalid(in_quotes(text) + " is not an architecture. Write it like sm_90");
 }
 
 inline Result<std::string> parse_driver(const std::string& text) {
@@ -84,8 +90,7 @@ inline Result<std::string> parse_key(const std::string& text) {
   constexpr size_t whole_key_digits = 64;
   const bool is_hex = text.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos;
   if (is_hex && text.size() >= min_prefix_digits && text.size() <= whole_key_digits) return text;
-  return Error{ErrorCode::invalid_argument,
-               in_quotes(text) + " is not a key: that takes 4 to 64 hexadecimal digits"};
+  return Error::invalid(in_quotes(text) + " is not a key: that takes 4 to 64 hexadecimal digits");
 }
 
 // Returns a validator that checks each value of an option with `parse`, and replaces it with its canonical

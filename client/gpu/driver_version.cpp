@@ -21,12 +21,9 @@ struct SavedDriver {
   std::string version;
   std::string path;
   std::string signature;
-};
 
-template <typename Archive>
-void fields(Archive& archive, SavedDriver& driver) {
-  archive(driver.version, driver.path, driver.signature);
-}
+  void fields(auto& archive) { archive(version, path, signature); }
+};
 
 std::string signature_bytes(const std::string& path) {
   const FileSignature signature = signature_of(path);
@@ -75,15 +72,7 @@ std::string find_version() {
 
 std::string driver_version() {
   if (Driver::is_open()) return version_of(Driver::get());
-  // The string is never freed, because programs make calls while they exit.
-  static constinit std::atomic<const std::string*> found = nullptr;
-  if (found == nullptr) {
-    // Several threads may get here at once, and the first to finish sets the answer.
-    const auto* mine = new std::string(find_version());
-    const std::string* none = nullptr;
-    if (!found.compare_exchange_strong(none, mine)) delete mine;
-  }
-  return *found;
+  return once([] { return find_version(); });
 }
 
 }  // namespace kcache::core

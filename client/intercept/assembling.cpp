@@ -35,33 +35,14 @@ Result<std::string> search_for_ptxas(const std::string& driver) {
     const int release = said ? version_number(text_after(*said, "release ", ",")) : 0;
     if (release != 0 && release <= version_number(driver)) return ptxas;
   }
-  return Error{ErrorCode::unsupported,
-               "there is no ptxas of CUDA " + driver + " or earlier in CUDA_HOME or on PATH"};
+  return Error::unsupported("there is no ptxas of CUDA " + driver + " or earlier in CUDA_HOME or on PATH");
 }
-
-// Holds the ptxas of the process, which is searched for once. Any thread may call it.
-struct ChosenPtxas {
-  static Result<std::string> get(const std::string& driver) {
-    {
-      const Lock lock(mutex);
-      if (found != nullptr) return *found;
-    }
-    auto ptxas = search_for_ptxas(driver);
-    const Lock lock(mutex);
-    if (found == nullptr) found = new Result<std::string>(std::move(ptxas));
-    return *found;
-  }
-
-  static inline ForkSafeMutex mutex;
-  // It is never freed, because programs make calls while they exit.
-  static inline const Result<std::string>* found KCACHE_GUARDED_BY(mutex) = nullptr;
-};
 
 }  // namespace
 
 Result<std::string> assemble(std::string_view ptx, std::string arch, const std::vector<std::string>& flags,
                              const std::string& driver) {
-  const auto ptxas = ChosenPtxas::get(driver);
+  const auto& ptxas = once([&] { return search_for_ptxas(driver); });
   if (!ptxas) return ptxas.error();
   // PTX for "sm_90a" or "sm_100f" compiles only for an architecture with the same letter.
   const std::string_view target = text_after(ptx, ".target sm_", " ,\t\r\n");

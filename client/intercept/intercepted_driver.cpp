@@ -36,10 +36,6 @@ struct JitOptions {
   std::span<uintptr_t> values;
 };
 
-Error left_to_driver(const std::string& reason) {
-  return {ErrorCode::unsupported, reason};
-}
-
 // Cubins, fatbins and their wrappers have a byte that is not text among their first two.
 std::optional<std::string_view> ptx_in(const char* image) {
   const auto is_text = [](char byte) {
@@ -54,12 +50,12 @@ Result<JitOptions> jit_options_of(const Call& call) {
   const bool is_library = call.function == "LibraryLoadData";
   // One of a library's options promises that the image stays in memory.
   if (is_library && call.argument<unsigned>(7) != 0)
-    return left_to_driver("the PTX is loaded with library options");
+    return Error::unsupported("the PTX is loaded with library options");
   const auto count = call.argument<unsigned>(is_library ? 4 : 2);
   const auto* options = call.argument<const JitOption*>(is_library ? 2 : 3);
   auto* values = call.argument<uintptr_t*>(is_library ? 3 : 4);
   if (count > 0 && (options == nullptr || values == nullptr))
-    return left_to_driver("the JIT options are null");
+    return Error::unsupported("the JIT options are null");
   return JitOptions{{options, count}, {values, count}};
 }
 
@@ -82,8 +78,8 @@ Result<std::string> flag_for(JitOption option, unsigned value) {
     case JitOption::verbose_log:
       if (value == 0) return std::string();
   }
-  return left_to_driver("ptxas has no exact equivalent of the JIT option " +
-                        std::to_string(static_cast<int>(option)));
+  return Error::unsupported("ptxas has no exact equivalent of the JIT option " +
+                            std::to_string(static_cast<int>(option)));
 }
 
 // A module is for the device of the current context, and a library is for all devices.
@@ -91,12 +87,12 @@ Result<std::string> arch_to_load(const Call& call, const Driver& driver) {
   if (call.function != "LibraryLoadData") {
     int device = 0;
     if (driver.context_get_device(&device) != Driver::success)
-      return left_to_driver("the PTX is loaded without a context");
+      return Error::unsupported("the PTX is loaded without a context");
     return driver.arch_of(device);
   }
   int count = 0;
   if (driver.device_get_count(&count) != Driver::success)
-    return left_to_driver("the driver has not been initialised");
+    return Error::unsupported("the driver has not been initialised");
   std::set<std::string> archs;
   for (int device = 0; device < count; ++device) {
     auto arch = driver.arch_of(device);
@@ -104,7 +100,7 @@ Result<std::string> arch_to_load(const Call& call, const Driver& driver) {
     archs.insert(std::move(*arch));
   }
   if (archs.size() != 1)
-    return left_to_driver("the PTX is loaded as a library for GPUs of several architectures");
+    return Error::unsupported("the PTX is loaded as a library for GPUs of several architectures");
   return *archs.begin();
 }
 
@@ -113,7 +109,8 @@ Result<std::string> cubin_for(const Call& call, std::string_view ptx, const JitO
   if (auto disabled = disabled_bypass()) return std::move(*disabled);
   for (const char* name :
        {"CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT", "CUDA_DISABLE_PTX_JIT", "CUDA_DISABLE_JIT"}) {
-    if (is_switched_on(name)) return left_to_driver(std::string(name) + " is set, which the driver reads");
+    if (is_switched_on(name))
+      return Error::unsupported(std::string(name) + " is set, which the driver reads");
   }
   std::vector<std::string> flags;
   for (size_t index = 0; index < jit.options.size(); ++index) {
@@ -122,7 +119,7 @@ Result<std::string> cubin_for(const Call& call, std::string_view ptx, const JitO
     if (!flag->empty()) flags.push_back(std::move(*flag));
   }
   const Driver* driver = Driver::get();
-  if (driver == nullptr) return left_to_driver("kcache cannot open the driver as libcuda.so.1");
+  if (driver == nullptr) return Error::unsupported("kcache cannot open the driver as libcuda.so.1");
   auto arch = arch_to_load(call, *driver);
   if (!arch) return arch;
   return assemble(ptx, *arch, flags, driver->version);
@@ -141,7 +138,7 @@ Result<bool> load_as_cubin(const Call& call, std::string_view ptx) {
   const std::vector<uintptr_t> given(jit->values.begin(), jit->values.end());
   if (changed.pass_on_for_status() == Driver::success) return true;
   if (!std::ranges::equal(given, jit->values)) std::ranges::copy(given, jit->values.begin());
-  return left_to_driver("the driver has refused the cubin that ptxas made");
+  return Error::unsupported("the driver has refused the cubin that ptxas made");
 }
 
 intptr_t find_driver_function(const Call& call) {

@@ -8,8 +8,7 @@ namespace {
 constexpr int success = 0;
 
 // A Link is kcache's state for one nvJitLinkHandle. It holds back from the real link those inputs that are
-// costly to add. The table of handles owns it until nvJitLinkDestroy. It is used on whichever thread calls
-// nvJitLink with that handle, and has no lock.
+// costly to add. The table of handles owns it until nvJitLinkDestroy.
 struct Link {
   // Gives the real link the inputs that were held back, and returns the status of the first failure. They are
   // added as data, because a file may have changed since it was read.
@@ -18,7 +17,7 @@ struct Link {
     for (; added < link_inputs(request).size() && status == success; ++added) {
       const LinkInput& input = link_inputs(request)[added];
       const std::string& bytes = input.content.text;
-      status = library.call("AddData", handle, input.type, bytes.c_str(), bytes.size(), input.c_name());
+      status = real.call("AddData", input.type, bytes.c_str(), bytes.size(), input.c_name());
     }
     return status;
   }
@@ -36,7 +35,7 @@ struct Link {
     }
     const int status = add_held_inputs();
     if (status != success || !answer) return status;
-    return library.call("Complete", handle);
+    return real.call("Complete");
   }
 
   // Calls make_real(), and passes the call to the real library if that succeeds.
@@ -47,8 +46,7 @@ struct Link {
     return call.pass_on_for_status();
   }
 
-  RealLibrary library;
-  void* handle = nullptr;
+  RealHandle real;
   Request request = nvjitlink_tool().make_request();
   // The real link has been given this many inputs.
   size_t added = 0;
@@ -63,37 +61,17 @@ struct Link {
 
 using Links = Handles<Link>;
 
-int create(const Call& call) {
-  const int status = call.pass_on_for_status();
-  if (status != success) return status;
-  void* handle = *call.argument<void**>(0);
+bool describe_link(const Call& call, Link& link) {
   auto options = strings_from(call.argument<const char**>(2), call.argument<uint32_t>(1));
-  auto library = RealLibrary::of(call);
-  std::shared_ptr<Link> link;
-  if (options && library) {
-    link = std::make_shared<Link>();
-    link->library = std::move(*library);
-    link->handle = handle;
-
-    link->request.options = std::move(*options);
-  }
-  Links::all().set(handle, std::move(link));
-  return status;
-}
-
-Error unsupported(std::string reason) {
-  return {ErrorCode::unsupported, std::move(reason)};
-}
-
-Error cannot_answer(const Call& call) {
-  return unsupported("the cache could not answer a call of " + std::string(call.symbol));
+  if (options) link.request.options = std::move(*options);
+  return options.has_value();
 }
 
 Result<LinkInput> input_of(const Call& call) {
   const auto type = static_cast<InputType>(call.argument<uint32_t>(1));
   // This argument is a path for AddFile, and the bytes for AddData.
   const auto* path_or_data = call.argument<const char*>(2);
-  if (path_or_data == nullptr) return unsupported("an input of a link is null");
+  if (path_or_data == nullptr) return Error::unsupported("an input of a link is null");
   LinkInput input{type, "", {}};
   if (call.function == "AddFile") {
     FileAnswer file = FileObserver().read(path_or_data);
@@ -108,7 +86,7 @@ Result<LinkInput> input_of(const Call& call) {
   const bool is_known_type = type <= InputType::library || type == InputType::any;
   const bool is_special_archive = bytes.starts_with("!<") && !bytes.starts_with("!<arch>\n");
   if (!is_known_type || is_special_archive)
-    return unsupported("an input of a link leads to other files, as an index or a thin archive does");
+    return Error::unsupported("an input of a link leads to other files, as an index or a thin archive does");
   if (const auto whole = check_whole(input); !whole) return whole.error();
   return input;
 }
@@ -120,11 +98,11 @@ Result<Compiled> try_alone(const LinkInput& input, const Link& link) {
   Request alone = nvjitlink_tool().make_request();
   alone.options = link.request.options;
   link_inputs(alone) = {input};
-  auto tried = ask_cache(alone, link.library);
+  auto tried = ask_cache(alone, link.real);
   // In a link of one input, step 0 takes the options, step 1 adds the input and step 2 completes the link.
   constexpr uint32_t step_of_completing = 2;
   if (tried && tried->output.status != success && tried->output.failed_step < step_of_completing)
-    return unsupported("nvJitLink refuses an input, and was left to say so");
+    return Error::unsupported("nvJitLink refuses an input, and was left to say so");
   return tried;
 }
 
@@ -139,7 +117,8 @@ int add(const Call& call, Link& link) {
     const int status = call.pass_on_for_status();
     link_inputs(link.request).push_back(std::move(*input));
     ++link.added;
-    if (status != success) link.make_real(unsupported("nvJitLink refuses an input, and was left to say so"));
+    if (status != success)
+      link.make_real(Error::unsupported("nvJitLink refuses an input, and was left to say so"));
     return status;
   }
   auto tried = try_alone(*input, link);
@@ -155,23 +134,20 @@ int complete(const Call& call, Link& link) {
     link.answer.reset();
     return status;
   }
-  auto answer = link.trial ? std::move(*link.trial) : ask_cache(link.request, link.library);
+  auto answer = link.trial ? std::move(*link.trial) : ask_cache(link.request, link.real);
   if (!answer) return link.pass_on(call, answer.error());
   // A link that fails is always repeated by the real library, so that its logs and what it prints are exact.
   if (answer->output.status != success)
-    return link.pass_on(call, unsupported("a link fails, and nvJitLink was left to say why"));
+    return link.pass_on(call, Error::unsupported("a link fails, and nvJitLink was left to say why"));
   note_result(link.request, answer);
   link.answer = std::move(*answer);
   return success;
 }
 
 std::optional<std::string_view> output_for(std::string_view function, const CompileOutput& output) {
-  const auto with_nul = [](const std::string& text) {
-    return std::string_view(text.c_str(), text.empty() ? 0 : text.size() + 1);
-  };
   if (function.ends_with("Size")) function.remove_suffix(std::string_view("Size").size());
-  if (function == "GetErrorLog") return with_nul(output.log);
-  if (function == "GetInfoLog") return with_nul(output.info_log);
+  if (function == "GetErrorLog") return output.log.empty() ? "" : with_nul(output.log);
+  if (function == "GetInfoLog") return output.info_log.empty() ? "" : with_nul(output.info_log);
   if (function == "GetLinkedCubin" && !output.cubin.empty()) return output.cubin;
   if (function == "GetLinkedPtx" && !output.ptx.empty()) return with_nul(output.ptx);
   return std::nullopt;
@@ -190,14 +166,9 @@ bool give_cached_output(const Call& call, const Link& link) {
 }  // namespace
 
 intptr_t intercept_nvjitlink(const Call& call) {
-  if (call.function == "Create") return create(call);
-  if (call.function == "Destroy") {
-    // This reference keeps the inputs alive until the real link has been destroyed.
-    std::shared_ptr<Link> link;
-    if (call.arguments[0] != 0) link = Links::all().set(*call.argument<void**>(0), nullptr);
-    return call.pass_on();
-  }
-  const auto link = Links::all().find(call.arguments[0]);
+  if (call.function == "Create") return Links::create(call, std::bind_front(describe_link, std::cref(call)));
+  if (call.function == "Destroy") return Links::destroy(call);
+  const auto link = Links::find(call);
   if (!link) return call.pass_on();
   if (call.function == "AddData" || call.function == "AddFile") return add(call, *link);
   if (call.function == "Complete") return complete(call, *link);

@@ -10,7 +10,6 @@ namespace kcache::core {
 namespace {
 
 // A Program is kcache's state for one nvrtcProgram. The table of handles owns it until nvrtcDestroyProgram.
-// It is used on whichever thread calls NVRTC with that handle, and has no lock.
 struct Program {
   enum class Stage {
     // The program has not been compiled yet.
@@ -29,16 +28,10 @@ struct Program {
   void make_real(const Call& call) {
     if (stage != Stage::cached) return;
     stage = Stage::both;
-    note_bypass(request,
-                "the cache could not answer a call of " + std::string(call.symbol) +
-                    ", so the kernel was compiled again",
-                &answer);
-    library.call("CompileProgram", handle, static_cast<int>(request.options.size()),
-                 c_strings(request.options).data());
+    real.compile_after_all(request, answer, call);
   }
 
-  RealLibrary library;
-  void* handle = nullptr;
+  RealHandle real;
   Request request;
   Stage stage = Stage::fresh;
   // This names a call that came before the compile and may change its result.
@@ -51,28 +44,18 @@ struct Program {
 using Programs = Handles<Program>;
 using Stage = Program::Stage;
 
-int create_program(const Call& call) {
-  const int status = call.pass_on_for_status();
-  if (status != status_success) return status;
-  void* handle = *call.argument<void**>(0);
-  Programs::all().set(handle, nullptr);
+bool describe_program(const Call& call, Program& program) {
   const auto* source = call.argument<const char*>(1);
   const auto* name = call.argument<const char*>(2);
   auto texts = strings_from(call.argument<const char**>(4), call.argument<int>(3));
   auto names = strings_from(call.argument<const char**>(5), call.argument<int>(3));
-  auto library = RealLibrary::of(call);
-  if (source == nullptr || !texts || !names || !library) return status;
-
-  auto program = std::make_shared<Program>();
-  program->library = std::move(*library);
-  program->handle = handle;
-  program->request = compile_request(name != nullptr ? name : "", source);
+  if (source == nullptr || !texts || !names) return false;
+  program.request = compile_request(name != nullptr ? name : "", source);
   std::vector<Header> headers;
   for (size_t index = 0; index < names->size(); ++index)
     headers.push_back({std::move((*names)[index]), std::move((*texts)[index])});
-  if (!headers.empty()) nvrtc_input(program->request).header_sets = {HeaderSet::of(std::move(headers))};
-  Programs::all().set(handle, std::move(program));
-  return status;
+  if (!headers.empty()) nvrtc_input(program.request).header_sets = {HeaderSet::of(std::move(headers))};
+  return true;
 }
 
 // Asks the cache for a fresh program, and counts the result. Returns false if the real library must compile.
@@ -82,13 +65,12 @@ bool compile_through_cache(Program& program, std::vector<std::string> options) {
   if (!has_arch_option(request)) request.arch = default_arch;
   // The program's own options are kept for a real compile, because the client may rewrite some.
   const std::vector<std::string> own_options = request.options;
-  auto answer = ask_cache(request, program.library);
+  auto answer = ask_cache(request, program.real);
   request.options = own_options;
   // NVRTC reports any failure but a compilation error at once, and each leaves the real program in a
   // different state. Those failures are therefore left to the real library.
   if (answer && answer->output.status != status_success && answer->output.status != nvrtc_compilation_error)
-    answer =
-        Error{ErrorCode::unsupported, "NVRTC refuses the options or the headers, and was left to say so"};
+    answer = Error::unsupported("NVRTC refuses the options or the headers, and was left to say so");
   note_result(request, answer);
   if (!answer) return false;
   program.answer = std::move(*answer);
@@ -120,9 +102,6 @@ int compile(const Call& call, Program& program) {
 }
 
 std::optional<std::string_view> program_output(std::string_view function, const CompileOutput& output) {
-  const auto with_nul = [](const std::string& text) {
-    return std::string_view(text.c_str(), text.size() + 1);
-  };
   if (function.ends_with("Size")) function.remove_suffix(std::string_view("Size").size());
   if (function == "GetProgramLog") return with_nul(output.log);
   if (function == "GetPTX") return with_nul(output.ptx);
@@ -170,14 +149,10 @@ intptr_t handle_program_call(const Call& call, Program& program) {
 }  // namespace
 
 intptr_t intercept_nvrtc(const Call& call) {
-  if (call.function == "CreateProgram") return create_program(call);
-  if (call.function == "DestroyProgram") {
-    // The handle is removed first, because another thread may be given the same address as soon as it is
-    // free.
-    if (call.arguments[0] != 0) Programs::all().set(*call.argument<void**>(0), nullptr);
-    return call.pass_on();
-  }
-  const auto program = Programs::all().find(call.arguments[0]);
+  if (call.function == "CreateProgram")
+    return Programs::create(call, std::bind_front(describe_program, std::cref(call)));
+  if (call.function == "DestroyProgram") return Programs::destroy(call);
+  const auto program = Programs::find(call);
   return program ? handle_program_call(call, *program) : call.pass_on();
 }
 

@@ -6,39 +6,32 @@ namespace kcache::core {
 namespace {
 
 // An NvvmProgram is kcache's state for one nvvmProgram. The real program gets every module, which costs only
-// a copy. The table of handles owns this until nvvmDestroyProgram. It is used on whichever thread calls
-// libNVVM with that handle, and has no lock.
+// a copy. The table of handles owns this until nvvmDestroyProgram.
 struct NvvmProgram {
   // Does the compile that the cache has answered, before a call whose effect depends on it.
   void make_real(const Call& call) {
     if (!answer) return;
-    note_bypass(request,
-                "the cache could not answer a call of " + std::string(call.symbol) +
-                    ", so the kernel was compiled again",
-                &*answer);
+    real.compile_after_all(request, *answer, call);
     answer.reset();
     is_real_used = true;
-    library.call("CompileProgram", handle, static_cast<int>(request.options.size()),
-                 c_strings(request.options).data());
   }
 
   // Asks the cache for a call of nvvmCompileProgram() or nvvmVerifyProgram(). An error is a reason to pass it
   // on.
   Result<Compiled> ask(const Call& call) {
     auto options = strings_from(call.argument<const char**>(2), call.argument<int>(1));
-    if (!options) return Error{ErrorCode::unsupported, "an option is null"};
-    if (!unknown_call.empty()) return Error{ErrorCode::unsupported, "the program called " + unknown_call};
+    if (!options) return Error::unsupported("an option is null");
+    if (!unknown_call.empty()) return Error::unsupported("the program called " + unknown_call);
     request.options = std::move(*options);
     request.arch = has_arch_option(request) ? "" : default_arch;
     nvvm_input(request).only_verifies = call.function == "VerifyProgram";
-    auto result = ask_cache(request, library);
+    auto result = ask_cache(request, real);
     if (result && result->output.status != status_success)
-      return Error{ErrorCode::unsupported, "a compile fails, and libNVVM was left to say why"};
+      return Error::unsupported("a compile fails, and libNVVM was left to say why");
     return result;
   }
 
-  RealLibrary library;
-  void* handle = nullptr;
+  RealHandle real;
   Request request = nvvm_tool().make_request();
   // This is set while the cache has compiled the program, and the real library has not.
   std::optional<Compiled> answer;
@@ -49,20 +42,6 @@ struct NvvmProgram {
 };
 
 using NvvmPrograms = Handles<NvvmProgram>;
-
-int create_nvvm_program(const Call& call) {
-  const int status = call.pass_on_for_status();
-  if (status != status_success) return status;
-  void* handle = *call.argument<void**>(0);
-  std::shared_ptr<NvvmProgram> program;
-  if (auto library = RealLibrary::of(call)) {
-    program = std::make_shared<NvvmProgram>();
-    program->library = std::move(*library);
-    program->handle = handle;
-  }
-  NvvmPrograms::all().set(handle, std::move(program));
-  return status;
-}
 
 int add_module(const Call& call, NvvmProgram& program) {
   const int status = call.pass_on_for_status();
@@ -100,9 +79,6 @@ int compile_nvvm_program(const Call& call, NvvmProgram& program) {
 
 // Returns nothing unless the function asks for an output or for its size.
 std::optional<std::string_view> nvvm_output(std::string_view function, const CompileOutput& output) {
-  const auto with_nul = [](const std::string& text) {
-    return std::string_view(text.c_str(), text.size() + 1);
-  };
   if (function.starts_with("GetProgramLog")) return with_nul(output.log);
   if (!function.starts_with("GetCompiledResult")) return std::nullopt;
   return output.ltoir.empty() ? with_nul(output.ptx) : output.ltoir;
@@ -111,12 +87,9 @@ std::optional<std::string_view> nvvm_output(std::string_view function, const Com
 }  // namespace
 
 intptr_t intercept_nvvm(const Call& call) {
-  if (call.function == "CreateProgram") return create_nvvm_program(call);
-  if (call.function == "DestroyProgram") {
-    if (call.arguments[0] != 0) NvvmPrograms::all().set(*call.argument<void**>(0), nullptr);
-    return call.pass_on();
-  }
-  const auto program = NvvmPrograms::all().find(call.arguments[0]);
+  if (call.function == "CreateProgram") return NvvmPrograms::create(call, [](auto&) { return true; });
+  if (call.function == "DestroyProgram") return NvvmPrograms::destroy(call);
+  const auto program = NvvmPrograms::find(call);
   if (!program) return call.pass_on();
   if (program->answer) {
     const auto output = nvvm_output(call.function, program->answer->output);

@@ -9,43 +9,39 @@
 
 #include "client/gpu/driver.hpp"
 #include "client/gpu/driver_version.hpp"
-#include "client/intercept/rebinding.hpp"
 #include "client/intercept/unknown_functions.hpp"
 #include "client/process/process_context.hpp"
 #include "client/process/run_trace.hpp"
 #include "common/os/install_layout.hpp"
-#include "common/tools/nvjitlink/nvjitlink.hpp"
+#include "common/tools/nvjitlink/nvjitlink_tool.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
-#include "common/tools/nvvm/nvvm.hpp"
+#include "common/tools/nvvm/nvvm_tool.hpp"
 
 namespace kcache::core {
 namespace {
 
 // All intercepted calls go through this one pool, which the process's threads share.
-struct SharedPool {
-  static inline ForkSafeMutex mutex;
-  // The pool is never freed, because programs make calls while they exit.
-  static inline std::shared_ptr<ClientPool>* made KCACHE_GUARDED_BY(mutex) = nullptr;
-};
-
 ClientPool& pool() {
   kcache_client_options options{};
   options.no_fallback = 1;
-  const Lock lock(SharedPool::mutex);
-  if (SharedPool::made == nullptr)
-    SharedPool::made = new std::shared_ptr(std::make_shared<ClientPool>(options));
-  return **SharedPool::made;
+  return *once([&] { return std::make_shared<ClientPool>(options); });
 }
 
-// This is set while the thread is in a call that came through the preload library. The slice stays empty
-// unless that call is bypassed.
-thread_local TraceSlice* slice_of_call = nullptr;
+// Marks the thread as being in a call that came through the preload library. The slice stays empty unless
+// that call is bypassed.
+struct InsideCall {
+  ~InsideCall() { innermost = outer; }
+
+  static inline thread_local InsideCall* innermost = nullptr;
+  InsideCall* const outer = std::exchange(innermost, this);
+  TraceSlice slice;
+};
 
 // A bypass that is noticed outside an intercepted call cannot be timed, so its slice ends at once.
 void keep_until_call_ends(TraceSlice slice, const Error& reason) {
   slice.set_bypass(reason);
-  if (slice_of_call != nullptr) *slice_of_call = std::move(slice);
+  if (InsideCall::innermost != nullptr) InsideCall::innermost->slice = std::move(slice);
 }
 
 // Describes a library whose calls are intercepted. All instances are constants.
@@ -100,11 +96,7 @@ intptr_t recover(const Api& api, const Call& call) {
 }
 
 intptr_t intercept(const Api& api, const Call& call) {
-  TraceSlice slice;
-  const auto restore = [outer = std::exchange(slice_of_call, &slice)](TraceSlice* /*own*/) {
-    slice_of_call = outer;
-  };
-  const std::unique_ptr<TraceSlice, decltype(restore)> scope(&slice, restore);
+  InsideCall inside;
   try {
     return api.intercept(call);
   } catch (const std::exception&) {
@@ -125,22 +117,28 @@ intptr_t Call::pass_on() const {
   return *real_result;
 }
 
-std::optional<RealLibrary> RealLibrary::of(const Call& call) {
+std::optional<RealHandle> RealHandle::of(const Call& call) {
   const std::string path = library_at(call.real);
   if (path.empty()) return std::nullopt;
   const auto library = SharedLibrary::open({path});
   if (!library) return std::nullopt;
-  return RealLibrary{*library, path, std::string(call.prefix), std::string(call.suffix)};
+  return RealHandle{*call.argument<void**>(0), *library, path, std::string(call.prefix),
+                    std::string(call.suffix)};
 }
 
-Result<Compiled> ask_cache(Request& request, const RealLibrary& library) {
+void RealHandle::compile_after_all(const Request& request, const Compiled& answer, const Call& cause) const {
+  note_bypass(request, cannot_answer(cause).message + ", so the kernel was compiled again", &answer);
+  call("CompileProgram", static_cast<int>(request.options.size()), c_strings(request.options).data());
+}
+
+Result<Compiled> ask_cache(Request& request, const RealHandle& real) {
   const auto paths = default_path_mode();
   if (!paths) return paths.error();
   if (const std::optional<Error> bypass = environment_bypass(*request.tool)) return *bypass;
-  if (const auto symbol = unseen_function_of(library.prefix))
-    return Error{ErrorCode::unsupported, "the program uses " + *symbol + ", which kcache does not know"};
+  if (const auto symbol = unseen_function_of(real.prefix))
+    return Error::unsupported("the program uses " + *symbol + ", which kcache does not know");
   request.paths = *paths;
-  request.toolkit_place = library.name;
+  request.toolkit_place = real.name;
   request.driver = driver_version();
   request.outputs = {Output::cubin, Output::ptx, Output::ltoir, Output::optixir};
   return pool().ask(request);
@@ -157,7 +155,7 @@ void note_result(const Request& request, const Result<Compiled>& result) {
 
 void note_bypass(const Request& request, const std::string& reason, const Compiled* noted) {
   if (noted != nullptr) pool().retract(*noted);
-  note_result(request, Error{ErrorCode::unsupported, reason});
+  note_result(request, Error::unsupported(reason));
 }
 
 void note_ptx_bypass(const Error& reason) {
@@ -202,7 +200,7 @@ extern "C" void kcache_notice_unknown_call(const char* symbol, uintptr_t first_a
 // bypass.
 extern "C" void kcache_notice_compile(const char* library) {
   using namespace kcache::core;
-  if (slice_of_call != nullptr || InsideCompiler::is_this_thread()) return;
+  if (InsideCall::innermost != nullptr || InsideCompiler::is_this_thread()) return;
   try {
     const Request request = compile_request("a program", "");
     const auto toolkit = OwnToolkit::find(nvrtc_tool(), library);

@@ -12,10 +12,10 @@ namespace kcache::core {
 
 // This folder does the work of libkcache-preload.so, which passes every call of NVRTC, nvJitLink and libNVVM
 // to kcache_intercept(). Programs get the real library's handles. If the cache cannot answer a call exactly,
-// the real library first does the work that was skipped, and then gets the call.
+// the real library first does the work that was skipped, and then gets the call. kcache's state for a
+// handle has no lock, and is used on whichever thread calls with that handle.
 
-// A Call is one call that a program has made to one of those or to the driver. It is a local variable of
-// kcache_intercept(), on the program's calling thread.
+// A Call is one call that a program has made to one of those or to the driver.
 struct Call {
   template <typename T>
   T argument(size_t index) const {
@@ -51,17 +51,19 @@ intptr_t intercept_nvjitlink(const Call& call);
 intptr_t intercept_nvvm(const Call& call);
 intptr_t intercept_driver(const Call& call);
 
-// A RealLibrary calls the library that an intercepted call was meant for. The library is kept loaded from
-// then on. The state of each intercepted program or link owns one, and uses it on the program's calling
-// thread.
-struct RealLibrary {
-  static std::optional<RealLibrary> of(const Call& call);
+// A RealHandle is a program or a link of the real library, which is kept loaded from then on.
+struct RealHandle {
+  // `call` must have made the handle.
+  static std::optional<RealHandle> of(const Call& call);
 
   template <typename... Arguments>
   int call(std::string_view function, Arguments... arguments) const {
-    return library.call(-1, std::string(prefix).append(function).append(suffix), arguments...);
+    return library.call(-1, std::string(prefix).append(function).append(suffix), handle, arguments...);
   }
+  // Does the compile that the cache has answered, because only the real library can answer `cause`.
+  void compile_after_all(const Request& request, const Compiled& answer, const Call& cause) const;
 
+  void* handle = nullptr;
   SharedLibrary library;
   // This is the name by which the dynamic linker knows the library.
   std::string name;
@@ -71,7 +73,7 @@ struct RealLibrary {
 
 // Completes the request and asks the daemons. It never compiles in-process: an error is a reason to let the
 // real library compile.
-Result<Compiled> ask_cache(Request& request, const RealLibrary& library);
+Result<Compiled> ask_cache(Request& request, const RealHandle& real);
 
 // Adds a result to the counters, the log and the summary, in which each compile or link of the program must
 // appear once.
@@ -87,6 +89,9 @@ void trace_bypass(const Request& request, const Error& reason);
 // Counts a bypass for PTX that is left to the driver's compiler.
 void note_ptx_bypass(const Error& reason);
 
+// Returns whether kcache_attach() has rebound this process.
+bool is_attached();
+
 // Copies an array of C strings. Returns nothing if the count is negative, or if the array or one of its
 // strings is null.
 std::optional<std::vector<std::string>> strings_from(const char* const* array, int64_t count);
@@ -95,37 +100,53 @@ std::optional<std::vector<std::string>> strings_from(const char* const* array, i
 // Returns false if the caller's pointer is null.
 bool give_output(const Call& call, std::string_view bytes);
 
-// Handles maps each live handle of the real library to kcache's state for it. The process has one table for
-// each kind of state, and any thread may call it. Its mutex guards the table and not the states.
+inline std::string_view with_nul(const std::string& text) {
+  return {text.c_str(), text.size() + 1};
+}
+
+inline Error cannot_answer(const Call& call) {
+  return Error::unsupported("the cache could not answer a call of " + std::string(call.symbol));
+}
+
+// Handles maps each live handle of the real library to kcache's state for it. Any thread may call it.
 template <typename State>
 class Handles {
  public:
-  // The table is never destroyed, because programs make calls while they exit.
-  static Handles& all() {
-    static constinit Handles* handles = nullptr;
-    const Lock lock(mutex);
-    if (handles == nullptr) handles = new Handles;
-    return *handles;
+  // Passes on a call that makes a handle. `describe` fills in the new state, or else returns false to leave
+  // the handle to the real library.
+  static int create(const Call& call, const std::function<bool(State&)>& describe) {
+    const int status = call.pass_on_for_status();
+    if (status != status_success) return status;
+    take(call);
+    const auto state = std::make_shared<State>();
+    auto real = RealHandle::of(call);
+    if (!real || !describe(*state)) return status;
+    state->real = std::move(*real);
+    states.lock()->emplace(state->real.handle, state);
+    return status;
   }
 
-  std::shared_ptr<State> find(uintptr_t handle) {
-    const Lock lock(mutex);
-    const auto found = states_.find(handle);
-    return found != states_.end() ? found->second : nullptr;
+  // The handle is removed first, because another thread may be given the same address as soon as it is free.
+  // Its state is kept meanwhile, as the real library may still use the inputs.
+  static intptr_t destroy(const Call& call) {
+    const auto state = call.arguments[0] != 0 ? take(call) : nullptr;
+    return call.pass_on();
   }
 
-  // Sets the handle's state and returns the previous one. A null state removes the handle from the table.
-  std::shared_ptr<State> set(const void* handle, std::shared_ptr<State> state) {
-    const Lock lock(mutex);
-    const auto place = states_.try_emplace(reinterpret_cast<uintptr_t>(handle)).first;
-    place->second.swap(state);
-    if (!place->second) states_.erase(place);
-    return state;
+  // Returns the state of the call's first argument, or null.
+  static std::shared_ptr<State> find(const Call& call) {
+    const auto all = states.lock();
+    const auto found = all->find(call.argument<void*>(0));
+    return found != all->end() ? found->second : nullptr;
   }
 
  private:
-  static inline ForkSafeMutex mutex;
-  std::unordered_map<uintptr_t, std::shared_ptr<State>> states_ KCACHE_GUARDED_BY(mutex);
+  static std::shared_ptr<State> take(const Call& call) {
+    const auto taken = states.lock()->extract(*call.argument<void**>(0));
+    return taken ? taken.mapped() : nullptr;
+  }
+
+  static inline ProcessWide<std::unordered_map<void*, std::shared_ptr<State>>> states;
 };
 
 }  // namespace kcache::core

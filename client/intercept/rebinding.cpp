@@ -1,16 +1,21 @@
-#include "client/intercept/rebinding.hpp"
-
 #include <dlfcn.h>
 
 #include <set>
 
+#include "client/intercept/interception.hpp"
 #include "client/pool/boundary.hpp"
 #include "client/preload/attaching.h"
 #include "client/process/fork_safety.hpp"
-#include "client/toolkit/library_patching.hpp"
+#include "client/toolkit/mapped_library.hpp"
 #include "common/base/text.hpp"
 #include "common/os/install_layout.hpp"
 #include "common/os/shared_library.hpp"
+
+// Rebinding puts a running process under the preload library, which it has started without. The library's
+// hooks are written over the references that other libraries have to dlsym(), NVRTC and nvJitLink.
+//
+// A library that is loaded later is rebound at the next dlsym(), which comes before its code runs, apart from
+// its constructors. dlopen() is not hooked, because its search for a file depends on who calls it.
 
 // This file works on addresses throughout.
 // NOLINTBEGIN(performance-no-int-to-ptr)
@@ -19,22 +24,17 @@ namespace {
 
 std::atomic<const PreloadHooks*> hooks = nullptr;
 
-// This is the record of what has been rebound. It lasts as long as the process, and any thread may use it.
 struct Rebound {
   // Each library is known by the address of its segment table.
   std::set<const void*> libraries;
   uint64_t loads = 0;
   uint64_t unloads = 0;
-
-  static inline ForkSafeMutex mutex;
-  static Rebound& all() KCACHE_REQUIRES(mutex) {
-    static auto* const record = new Rebound;
-    return *record;
-  }
 };
 
+ProcessWide<Rebound> rebound;
+
 // This describes a library outside of visit_mapped_libraries(), where another thread may be loading or
-// unloading it. It is a local value.
+// unloading it.
 struct ListedLibrary {
   std::string name;
   MappedLibrary mapped;
@@ -113,26 +113,24 @@ void rebind_new_libraries() noexcept {
   });
   bool has_news = false;
   {
-    const Lock lock(Rebound::mutex);
-    Rebound& record = Rebound::all();
-    has_news = record.loads < first.loads;
+    const auto record = rebound.lock();
+    has_news = record->loads < first.loads;
     // A new library may lie where one that was unloaded did.
-    if (record.unloads < first.unloads) record.libraries.clear();
-    record.unloads = std::max(record.unloads, first.unloads);
+    if (record->unloads < first.unloads) record->libraries.clear();
+    record->unloads = std::max(record->unloads, first.unloads);
   }
   if (has_news) {
     for (const ListedLibrary& library : list_libraries()) {
       const void* id = library.mapped.segments.data();
-      if (const Lock lock(Rebound::mutex); Rebound::all().libraries.contains(id)) continue;
+      if (rebound.lock()->libraries.contains(id)) continue;
       if (!is_named(library, "libkcache"))
         while_loaded(library, [&](void* handle) { rebind_imports(library, handle); });
-      const Lock lock(Rebound::mutex);
-      Rebound::all().libraries.insert(id);
+      rebound.lock()->libraries.insert(id);
     }
     // This clears the error of a failed lookup, so that the program does not take it for its own.
     dlerror();
-    const Lock lock(Rebound::mutex);
-    Rebound::all().loads = std::max(Rebound::all().loads, first.loads);
+    const auto record = rebound.lock();
+    record->loads = std::max(record->loads, first.loads);
   }
   errno = usual_errno;
   is_rebinding = false;

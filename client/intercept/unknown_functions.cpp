@@ -5,23 +5,18 @@
 
 #include "client/preload/functions.h"
 #include "client/process/fork_safety.hpp"
-#include "client/toolkit/library_patching.hpp"
+#include "client/toolkit/mapped_library.hpp"
 
 namespace kcache::core {
 namespace {
 
-// This record lasts as long as the process, because programs make calls while they exit.
 struct UnseenFunctions {
   std::set<std::string> symbols;
   // This is the process's count of loaded libraries when their imports were last read.
   uint64_t loads = 0;
-
-  static inline ForkSafeMutex mutex;
-  static UnseenFunctions& all() KCACHE_REQUIRES(mutex) {
-    static auto* const record = new UnseenFunctions;
-    return *record;
-  }
 };
+
+ProcessWide<UnseenFunctions> unseen;
 
 bool is_linked_to_a_compiler(const MappedLibrary& library) {
   return std::ranges::any_of(library.needed(), [](std::string_view name) {
@@ -32,11 +27,7 @@ bool is_linked_to_a_compiler(const MappedLibrary& library) {
 // The preload library can export only the names that it knows, so an import of another goes straight to the
 // real one.
 void note_unknown_imports() {
-  uint64_t known_loads = 0;
-  {
-    const Lock lock(UnseenFunctions::mutex);
-    known_loads = UnseenFunctions::all().loads;
-  }
+  const uint64_t known_loads = unseen.lock()->loads;
   uint64_t loads = 0;
   std::set<std::string> symbols;
   visit_mapped_libraries([&](const MappedLibrary& library) {
@@ -50,23 +41,22 @@ void note_unknown_imports() {
     });
     return false;
   });
-  const Lock lock(UnseenFunctions::mutex);
-  UnseenFunctions::all().symbols.merge(symbols);
-  UnseenFunctions::all().loads = loads;
+  const auto record = unseen.lock();
+  record->symbols.merge(symbols);
+  record->loads = loads;
 }
 
 }  // namespace
 
 void note_private_function(std::string_view symbol) {
-  const Lock lock(UnseenFunctions::mutex);
-  UnseenFunctions::all().symbols.emplace(symbol);
+  unseen.lock()->symbols.emplace(symbol);
 }
 
 std::optional<std::string> unseen_function_of(std::string_view prefix) {
   note_unknown_imports();
   const auto bare = [](std::string_view name) { return name.substr(name.find_first_not_of('_')); };
-  const Lock lock(UnseenFunctions::mutex);
-  for (const std::string& symbol : UnseenFunctions::all().symbols) {
+  const auto record = unseen.lock();
+  for (const std::string& symbol : record->symbols) {
     if (bare(symbol).starts_with(bare(prefix))) return symbol;
   }
   return std::nullopt;

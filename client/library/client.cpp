@@ -1,9 +1,9 @@
 #include "client/library/client.hpp"
 
-#include "client/library/building.hpp"
+#include "client/library/compiling.hpp"
 #include "client/library/pending.hpp"
 #include "client/pool/boundary.hpp"
-#include "client/pool/process_counters.hpp"
+#include "client/pool/client_pool.hpp"
 #include "client/process/process_context.hpp"
 
 using namespace kcache::core;
@@ -14,27 +14,27 @@ namespace {
 constexpr size_t default_memo_capacity = 5000;
 
 template <typename Recipe>
-kcache_status build_one(kcache_client* client, const Recipe* recipe, kcache_program** program) {
+kcache_status compile_one(kcache_client* client, const Recipe* recipe, kcache_program** program) {
   if (program != nullptr) *program = nullptr;
   return guarded(
       [&] {
         const CancelScope scope(client->should_cancel);
-        return hand_over(build_program(*client->pool, *recipe), program);
+        return hand_over(compile_program(*client->pool, *recipe), program);
       },
       client, recipe, program);
 }
 
 template <typename Recipe>
-kcache_status build_all(kcache_client* client, size_t count, const Recipe* const* recipes,
-                        kcache_program** programs) {
+kcache_status compile_each(kcache_client* client, size_t count, const Recipe* const* recipes,
+                           kcache_program** programs) {
   if (count == 0) return KCACHE_OK;
   return guarded(
       [&]() -> Result<> {
         std::fill_n(programs, count, nullptr);
         if (std::count(recipes, recipes + count, nullptr) > 0)
-          return Error{ErrorCode::invalid_argument, "a source is null, or a link is"};
+          return Error::invalid("a source is null, or a link is");
         const CancelScope scope(client->should_cancel);
-        std::vector<ProgramHandle> made = build_programs(*client->pool, std::span(recipes, count));
+        std::vector<ProgramHandle> made = compile_programs(*client->pool, std::span(recipes, count));
         for (size_t index = 0; index < count; ++index) programs[index] = made[index].release();
         return {};
       },
@@ -53,13 +53,13 @@ Result<> start_pending(kcache_client& /*client*/, const kcache_link& /*link*/, P
 }
 
 template <typename Recipe>
-kcache_status start_building(kcache_client* client, const Recipe* recipe, kcache_pending** pending) {
+kcache_status start_compiling(kcache_client* client, const Recipe* recipe, kcache_pending** pending) {
   return guarded(
       [&]() -> Result<> {
         auto settled = for_any_thread(*recipe);
         if (!settled) return settled.error();
         const auto kept = std::make_shared<const Recipe>(std::move(*settled));
-        const auto make = [pool = client->pool, kept] { return build_program(*pool, *kept); };
+        const auto make = [pool = client->pool, kept] { return compile_program(*pool, *kept); };
         auto made = std::make_unique<kcache_pending>();
         made->program = std::make_shared<PendingProgram>(client->pool, kept->source_requests(), make);
         made->should_cancel = client->should_cancel;
@@ -105,29 +105,29 @@ void kcache_client_release(kcache_client* client) {
 }
 
 kcache_status kcache_compile(kcache_client* client, const kcache_source* source, kcache_program** program) {
-  return build_one(client, source, program);
+  return compile_one(client, source, program);
 }
 
 kcache_status kcache_compile_all(kcache_client* client, size_t count, const kcache_source* const* sources,
                                  kcache_program** programs) {
-  return build_all(client, count, sources, programs);
+  return compile_each(client, count, sources, programs);
 }
 
 kcache_status kcache_start(kcache_client* client, const kcache_source* source, kcache_pending** pending) {
-  return start_building(client, source, pending);
+  return start_compiling(client, source, pending);
 }
 
 kcache_status kcache_link_run(kcache_client* client, const kcache_link* link, kcache_program** program) {
-  return build_one(client, link, program);
+  return compile_one(client, link, program);
 }
 
 kcache_status kcache_link_all(kcache_client* client, size_t count, const kcache_link* const* links,
                               kcache_program** programs) {
-  return build_all(client, count, links, programs);
+  return compile_each(client, count, links, programs);
 }
 
 kcache_status kcache_link_start(kcache_client* client, const kcache_link* link, kcache_pending** pending) {
-  return start_building(client, link, pending);
+  return start_compiling(client, link, pending);
 }
 
 kcache_status kcache_get_counters(kcache_counters* counters) {

@@ -1,5 +1,5 @@
-#include "client/library/building.hpp"
 #include "client/library/client.hpp"
+#include "client/library/compiling.hpp"
 #include "client/pool/boundary.hpp"
 
 using namespace kcache::core;
@@ -14,7 +14,7 @@ struct MemoCall {
   const void* signature;
   size_t size;
   unsigned flags;
-  Recipe* (*build)(void* context);
+  Recipe* (*make_recipe)(void* context);
   void* context;
 };
 
@@ -33,17 +33,16 @@ bool is_kept_out(const kcache_link& link) {
 template <typename Recipe>
 Result<ProgramHandle> from_memo(const MemoCall<Recipe>& call) {
   kcache_client& client = *call.client;
-  if (call.signature == nullptr && call.size > 0)
-    return Error{ErrorCode::invalid_argument, "the signature is null"};
+  if (call.signature == nullptr && call.size > 0) return Error::invalid("the signature is null");
   const Memo::Key key = memo_key(call.signature, call.size);
   const bool uses_memo = (call.flags & KCACHE_BYPASS_MEMO) == 0 && !client.is_disabled;
   if (uses_memo) {
     if (ProgramHandle known = client.memo.find_program(key)) return known;
   }
-  const std::unique_ptr<Recipe> recipe(call.build(call.context));
-  if (!recipe) return Error{ErrorCode::invalid_argument, "the callback gave no source or link"};
+  const std::unique_ptr<Recipe> recipe(call.make_recipe(call.context));
+  if (!recipe) return Error::invalid("the callback gave no source or link");
   const CancelScope scope(client.should_cancel);
-  ProgramHandle program = build_program(*client.pool, *recipe);
+  ProgramHandle program = compile_program(*client.pool, *recipe);
   if (!uses_memo || program->error || is_kept_out(*recipe)) return program;
   return client.memo.add(key, program);
 }
@@ -57,7 +56,7 @@ kcache_status memo_program(const MemoCall<Recipe>& call, kcache_program** progra
         if (!found) return found.error();
         return hand_over(std::move(*found), program);
       },
-      call.client, call.build, program);
+      call.client, call.make_recipe, program);
 }
 
 template <typename Recipe>
@@ -79,16 +78,16 @@ template <typename Recipe>
         *call.kernel = kcache_kernel_retain(*found);
         return {};
       },
-      call.client, call.build, call.name, call.kernel);
+      call.client, call.make_recipe, call.name, call.kernel);
 }
 
 // The fast path reads the arguments and not `call`, which the compiler would load from memory again.
 template <typename Recipe>
 [[gnu::always_inline]] inline kcache_status memo_kernel(kcache_client* client, const void* signature,
-                                                        size_t size, unsigned flags, Recipe* (*build)(void*),
-                                                        void* context, const char* name,
-                                                        kcache_kernel** kernel) {
-  const KernelCall<Recipe> call{{client, signature, size, flags, build, context}, name, kernel};
+                                                        size_t size, unsigned flags,
+                                                        Recipe* (*make_recipe)(void*), void* context,
+                                                        const char* name, kcache_kernel** kernel) {
+  const KernelCall<Recipe> call{{client, signature, size, flags, make_recipe, context}, name, kernel};
   // Only the first call of Driver::get() can throw. is_open() leaves that call to load_into_memo(), which
   // catches exceptions.
   if (client != nullptr && signature != nullptr && name != nullptr && kernel != nullptr && flags == 0 &&

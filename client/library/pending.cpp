@@ -33,9 +33,9 @@ std::function<Result<>()> directory_check(const std::vector<const Request*>& req
   if (relative == requests.end()) return []() -> Result<> { return {}; };
   return [name = (*relative)->name, directory = working_directory()]() -> Result<> {
     if (directory == working_directory()) return {};
-    return Error{ErrorCode::invalid_argument,
-                 printable(name) + " has relative includes, and the working directory has changed from " +
-                     printable(directory) + " since it was started"};
+    return Error::invalid(printable(name) +
+                          " has relative includes, and the working directory has changed from " +
+                          printable(directory) + " since it was started");
   };
 }
 

@@ -52,7 +52,7 @@ class PendingProgram : public std::enable_shared_from_this<PendingProgram> {
 
 }  // namespace kcache::core
 
-// This is the C handle of a compile or a link that has been started. The caller owns it.
+// This is the C handle of a compile or a link that has been started.
 struct kcache_pending {
   std::shared_ptr<kcache::core::PendingProgram> program;
   // This is the function that the client's options give to cancel a wait.

@@ -12,7 +12,7 @@
 
 using namespace kcache::core;
 
-// This is the C handle of a list of names and values, which never changes. The caller owns it.
+// This is the C handle of a list of names and values, which never changes.
 struct kcache_report {
   std::vector<std::pair<std::string, std::string>> rows;
 };
@@ -80,8 +80,7 @@ kcache_status make_report(kcache_report** report, Fill fill, Pointers... require
 Result<std::string> encode_purge(const kcache_purge_filter& filter) {
   FieldWriter out;
   for (size_t index = 0; index < filter.key_count; ++index) {
-    if (filter.keys == nullptr || filter.keys[index] == nullptr)
-      return Error{ErrorCode::invalid_argument, "a key is null"};
+    if (filter.keys == nullptr || filter.keys[index] == nullptr) return Error::invalid("a key is null");
     out.element(kcache_v1_PurgeRequest_keys_tag, filter.keys[index]);
   }
   out.number(kcache_v1_PurgeRequest_all_tag, filter.all != 0 ? 1 : 0);

@@ -23,7 +23,7 @@ kcache_status report_exception() noexcept;
 template <typename Work, typename... Pointers>
 kcache_status guarded(Work work, Pointers... required) noexcept {
   try {
-    if ((!required || ...)) return report({ErrorCode::invalid_argument, "a handle or an argument is null"});
+    if ((!required || ...)) return report(Error::invalid("a handle or an argument is null"));
     const Result<> done = work();
     return done ? KCACHE_OK : report(done.error());
   } catch (...) {
@@ -32,7 +32,7 @@ kcache_status guarded(Work work, Pointers... required) noexcept {
 }
 
 inline Error unsized_struct() {
-  return {ErrorCode::invalid_argument, "the struct's `size` is not set"};
+  return Error::invalid("the struct's `size` is not set");
 }
 
 // Fills those members of a caller's struct that both the caller's release of kcache and this release know.
@@ -60,7 +60,7 @@ inline std::chrono::milliseconds at_most_a_year(uint64_t milliseconds) {
 }
 
 inline Result<std::string> bytes_from(const void* data, size_t size) {
-  if (data == nullptr && size > 0) return Error{ErrorCode::invalid_argument, "a text is null"};
+  if (data == nullptr && size > 0) return Error::invalid("a text is null");
   return size > 0 ? std::string(static_cast<const char*>(data), size) : "";
 }
 

@@ -5,8 +5,6 @@
 #include <thread>
 
 #include "client/pool/boundary.hpp"
-#include "client/pool/daemon_starter.hpp"
-#include "client/pool/process_counters.hpp"
 #include "client/process/process_context.hpp"
 #include "client/process/run_recording.hpp"
 #include "common/base/text.hpp"

@@ -7,6 +7,7 @@
 #include "client/core/cache_client.hpp"
 #include "client/pool/shared_connection.hpp"
 #include "client/process/event.hpp"
+#include "common/base/result.hpp"
 
 namespace kcache::core {
 
@@ -78,5 +79,15 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
   int logging_ KCACHE_GUARDED_BY(mutex) = 0;
   unsigned logging_generation_ KCACHE_GUARDED_BY(mutex) = 0;
 };
+
+// Starts the personal daemon by running "cachectl start". It uses the cachectl that was installed with this
+// library, or else the one on $PATH. It spawns a command because a large process with many threads should not
+// fork. `socket` is where that daemon will listen.
+Result<> start_daemon_by_command(const std::string& socket);
+
+// Adds a request to this process's counters, or takes it back if the event is a retraction.
+void count(const Event& event);
+
+kcache_counters process_counters();
 
 }  // namespace kcache::core

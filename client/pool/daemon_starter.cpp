@@ -1,5 +1,3 @@
-#include "client/pool/daemon_starter.hpp"
-
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/wait.h>
@@ -7,6 +5,7 @@
 
 #include <csignal>
 
+#include "client/pool/client_pool.hpp"
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
 #include "client/transport/grpc_connection.hpp"
@@ -27,13 +26,13 @@ constexpr size_t max_error_text_bytes = 4096;
 }  // namespace
 
 Result<> start_daemon_by_command(const std::string& socket) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
-  const Descriptor errors(ends[0]);
+  auto errors = make_pipe();
+  if (!errors) return errors.error();
   const auto installed = installed_with_library(Folder::bin, "cachectl");
   // The temporary Descriptor closes this process's write end as soon as the child has been spawned.
-  const auto started = spawn({installed ? *installed : "cachectl", "start"},
-                             {.descriptors = {{STDERR_FILENO, Descriptor(ends[1]).get()}}});
+  const auto started =
+      spawn({installed ? *installed : "cachectl", "start"},
+            {.descriptors = {{STDERR_FILENO, Descriptor(std::move(errors->writing)).get()}}});
   if (!started) return started.error();
   const pid_t child = *started;
 
@@ -52,9 +51,9 @@ Result<> start_daemon_by_command(const std::string& socket) {
     }
     poll(nullptr, 0, poll_interval_ms);
   }
-  if ((wait_for(errors.get(), POLLIN, {}) & POLLIN) != 0) {
+  if ((wait_for(errors->reading.get(), POLLIN, {}) & POLLIN) != 0) {
     error_text.resize(max_error_text_bytes);
-    const ssize_t count = read(errors.get(), error_text.data(), error_text.size());
+    const ssize_t count = read(errors->reading.get(), error_text.data(), error_text.size());
     error_text.resize(count > 0 ? static_cast<size_t>(count) : 0);
   }
   if (reaped == child && status == 0) return {};

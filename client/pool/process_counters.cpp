@@ -1,5 +1,4 @@
-#include "client/pool/process_counters.hpp"
-
+#include "client/pool/client_pool.hpp"
 #include "client/process/fork_safety.hpp"
 
 namespace kcache::core {

@@ -9,13 +9,11 @@
 #include <string.h>
 
 typedef intptr_t (*Interceptor)(const char* name, void* real, const uintptr_t* arguments);
+typedef void (*Notice)(const char* name, uintptr_t first_argument);
 
 static const char library_name[] = "libkcache.so.1";
 
 static _Atomic Lookup next_dlsym;
-
-/* Of the C libraries, only musl has this. */
-extern void musl_start(void) __asm__("__dls3") __attribute__((weak, visibility("default")));
 
 /* musl has no dlvsym(), and the name dlsym leads to this library's hook. So this reads musl's own table of
  * symbols. */
@@ -36,8 +34,7 @@ static Lookup find_dlsym_of_musl(void) {
 
 static Lookup find_dlsym(void* scope) {
   /* Other libraries' hooks have no symbol version, so this finds the C library's dlsym(). */
-  const Lookup original =
-      musl_start != NULL ? find_dlsym_of_musl() : (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+  const Lookup original = is_musl() ? find_dlsym_of_musl() : (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
   /* The variable keeps the call from becoming a jump, with which RTLD_NEXT could start from another library.
    */
   void* volatile found = original(scope, "dlsym");
@@ -95,8 +92,8 @@ intptr_t forward(const char* name, void* real, const uintptr_t* arguments) {
 
 void notice_unknown_call(const char* name, uintptr_t first_argument) {
   const int earlier = errno;
-  void (*notice)(const char*, uintptr_t) =
-      (void (*)(const char*, uintptr_t))library_function("kcache_notice_unknown_call");
+  static _Atomic Notice notice;
+  if (notice == NULL) notice = (Notice)library_function("kcache_notice_unknown_call");
   if (notice != NULL) notice(name, first_argument);
   errno = earlier;
 }

@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* These references are weak and ask for the oldest symbol versions, so that the library also loads in a
@@ -23,6 +24,12 @@ __asm__(".symver dladdr, dladdr@" OLDEST_GLIBC);
 __asm__(".symver dlerror, dlerror@" OLDEST_GLIBC);
 __asm__(".symver dlopen, dlopen@" OLDEST_GLIBC);
 __asm__(".symver dlvsym, dlvsym@" OLDEST_GLIBC);
+
+/* Of the C libraries, only musl has this. */
+extern void musl_start(void) __asm__("__dls3") __attribute__((weak, visibility("default")));
+static inline bool is_musl(void) {
+  return musl_start != NULL;
+}
 
 /* Each function that kcache serves takes at most eight integers or pointers, so one signature can forward
  * them all. functions.h lists them. */

@@ -52,7 +52,7 @@ static struct {
 static __typeof__(hidden)* next(void) {
   if (hidden.sigaction != NULL) return &hidden;
   /* This goes past other libraries' hooks for dlsym(). musl has neither dlvsym() nor __realpath_chk(). */
-  const bool is_glibc = dlvsym != NULL;
+  const bool is_glibc = !is_musl();
   const Lookup lookup = is_glibc ? (Lookup)dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC) : dlsym;
   hidden.realpath = lookup(RTLD_NEXT, is_glibc ? "__realpath_chk" : "realpath");
   hidden.write = lookup(RTLD_NEXT, "write");

@@ -68,8 +68,7 @@ void run_tasks() {
   add_thread_destructor(on_thread_exit, nullptr, &background_mutex);
 }
 
-// exit() waits until every ExitDelay is gone, and none can be had after that. It is a local variable of a
-// background thread.
+// exit() waits until every ExitDelay is gone, and none can be had after that.
 class ExitDelay {
  public:
   ExitDelay() {

@@ -205,15 +205,14 @@ Result<> check_kernel_can_watch_calls() {
   // Earlier kernels cannot give a stopped call a file.
   utsname system{};
   if (uname(&system) == 0 && strverscmp(system.release, "5.9") >= 0) return {};
-  return Error{ErrorCode::unsupported, "watching a compiler takes Linux 5.9 or later"};
+  return Error::unsupported("watching a compiler takes Linux 5.9 or later");
 }
 
 Result<> try_watching_calls() {
   if (auto recent = check_kernel_can_watch_calls(); !recent) return recent;
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
-  const Descriptor reading(ends[0]);
-  Descriptor writing(ends[1]);
+  auto pipe = make_pipe();
+  if (!pipe) return pipe.error();
+  auto& [reading, writing] = *pipe;
   const pid_t child = fork();
   if (child < 0) return system_failure("cannot start a process", errno);
   if (child == 0) {
@@ -231,13 +230,13 @@ Result<> try_watching_calls() {
   waitpid(child, nullptr, 0);
   if (failure != 0) return cannot_watch_calls(failure);
   if (can_read) return {};
-  return Error{ErrorCode::unsupported, "this system does not let a process read the memory of its children"};
+  return Error::unsupported("this system does not let a process read the memory of its children");
 }
 
 Error cannot_watch_calls(int error_number) {
   const std::string what = "this system does not let kcache watch the compiler with seccomp";
   if (error_number != EBUSY) return system_failure(what, error_number, ErrorCode::unsupported);
-  return {ErrorCode::unsupported, what + ": it has a listener of its own, and Linux allows only one"};
+  return Error::unsupported(what + ": it has a listener of its own, and Linux allows only one");
 }
 
 Descriptor watch_own_calls() {

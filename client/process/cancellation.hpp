@@ -9,7 +9,7 @@
 namespace kcache::core {
 
 // While a CancelScope lives, every wait of its thread asks its function from time to time whether to give up.
-// It is a local variable of a call of the library. Scopes may be nested, and only the innermost one counts.
+// Scopes may be nested, and only the innermost one counts.
 class CancelScope {
  public:
   // A wait that can be cancelled wakes at least this often.
@@ -37,7 +37,7 @@ class CancelScope {
 };
 
 // A Latch lets threads wait until one thread opens it. It takes no lock, so a forked child can use and
-// destroy it whatever its parent's threads were doing. It belongs to the state that those threads share.
+// destroy it whatever its parent's threads were doing.
 class Latch {
  public:
   using Deadline = std::chrono::steady_clock::time_point;

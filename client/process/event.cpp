@@ -1,10 +1,10 @@
 #include "client/process/event.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <charconv>
 #include <memory>
 
+#include "client/process/fork_safety.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
@@ -94,28 +94,14 @@ void read_field(std::string_view text, std::vector<T>& values) {
 bool has_temporary_key(const Request& request, const CompileOutput& output) {
   if (request.paths == PathMode::portable) {
     // The daemon keeps a program's real name if the program's symbols are named after it.
-    return request.tool->shows_real_name(output) && is_temporary_name(request.name);
+    const SourceRules* rules = request.tool->source_rules();
+    return rules != nullptr && rules->shows_real_name(output) && is_temporary_name(request.name);
   }
   if (is_temporary_name(request.name)) return true;
   // Exact paths also put the folder into the key. "/tmp" itself is not a temporary name.
   const std::string folder = file_name(request.name.substr(0, request.name.rfind('/')));
   return contains(request.name, "/") && folder.starts_with("tmp") && folder != "tmp" &&
          request.tool->has_exact_paths(request);
-}
-
-struct RunSettings {
-  std::string folder = environment_value(run_folder_variable);
-  bool is_traced = !folder.empty() && is_switched_on(run_trace_variable);
-};
-
-// A static that is initialised on first use would hold a lock, which a forked child might find taken. The
-// settings are never freed, because programs make calls while they exit.
-const RunSettings& run_settings() {
-  static constinit std::atomic<const RunSettings*> known = nullptr;
-  const RunSettings* settings = known;
-  if (settings != nullptr) return *settings;
-  auto found = std::make_unique<const RunSettings>();
-  return known.compare_exchange_strong(settings, found.get()) ? *found.release() : *settings;
 }
 
 }  // namespace
@@ -159,11 +145,11 @@ std::string Event::short_key() const {
 }
 
 const std::string& run_folder() {
-  return run_settings().folder;
+  return once([] { return environment_value(run_folder_variable); });
 }
 
 bool is_run_traced() {
-  return run_settings().is_traced;
+  return once([] { return !run_folder().empty() && is_switched_on(run_trace_variable); });
 }
 
 void report_to_run(Event event) {

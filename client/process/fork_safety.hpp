@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "common/base/mutex.hpp"
 #include "common/os/descriptor.hpp"
@@ -11,9 +13,8 @@ namespace kcache::core {
 // holds locks of its own, and NVRTC calls the driver. So fork() must never wait for a call into those
 // libraries to end.
 
-// An InsideCompiler marks its thread as being inside NVRTC or nvJitLink. It is a local variable of the
-// function that calls the library, on any thread. If another thread forks meanwhile, the child may find the
-// library's own locks taken for ever, and so must not use that copy of the library.
+// An InsideCompiler marks its thread as being inside NVRTC or nvJitLink. If another thread forks meanwhile,
+// the child may find the library's own locks taken for ever, and so must not use that copy of the library.
 class InsideCompiler {
  public:
   InsideCompiler();
@@ -27,8 +28,7 @@ class InsideCompiler {
 };
 
 // A LoadingLibrary marks its thread as being inside dlopen(), whose half-done work a child could not finish.
-// It is a local variable of the function that loads, on any thread. A fork() on another thread waits until
-// the mark is gone, but for no more than a second.
+// A fork() on another thread waits until the mark is gone, but for no more than a second.
 class LoadingLibrary {
  public:
   LoadingLibrary();
@@ -52,10 +52,48 @@ class ForkSafeMutex : public Mutex {
   ForkSafeMutex* const earlier_;
 };
 
+// Holds a value that all threads of the process share. It must be static. The value is made at its first use
+// and never freed, because programs make calls while they exit.
+template <typename T>
+class ProcessWide {
+ public:
+  // Gives access to the value, and holds a ForkSafeMutex meanwhile.
+  class Locked {
+   public:
+    explicit Locked(ProcessWide& owner) : lock_(owner.mutex_) {
+      if (owner.value_ == nullptr) owner.value_ = new T();
+      value_ = owner.value_;
+    }
+    T& operator*() const { return *value_; }
+    T* operator->() const { return value_; }
+
+   private:
+    Lock lock_;
+    T* value_;
+  };
+
+  Locked lock() { return Locked(*this); }
+
+ private:
+  ForkSafeMutex mutex_;
+  T* value_ = nullptr;
+};
+
+// Returns what the lambda `make` has returned first, which is never freed either. Threads that come at once
+// may each call it. A plain static would hold a lock while it is initialised, which a forked child might find
+// taken.
+template <typename Make, typename T = std::invoke_result_t<Make>>
+const T& once(Make make) {
+  static constinit std::atomic<const T*> first = nullptr;
+  const T* known = first;
+  if (known != nullptr) return *known;
+  auto made = std::make_unique<const T>(make());
+  return first.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
+}
+
 // An UninheritedDescriptor is closed in a forked child, so that the child neither writes to its parent's
-// connection nor keeps it open after the parent's death. It belongs to a GrpcConnection or a helper thread's
-// state. Any thread may construct or destroy one, but the owner must not close it while another thread uses
-// it.
+// connection nor keeps it open after the parent's death. Any thread may construct or destroy one, but the
+// owner must not close it while another thread uses it.
 class UninheritedDescriptor {
  public:
   explicit UninheritedDescriptor(Descriptor descriptor);

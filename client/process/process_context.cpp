@@ -49,7 +49,7 @@ std::optional<Error> environment_bypass(const Tool& tool) {
   if (auto disabled = disabled_bypass()) return disabled;
   for (const char* name : tool.info().variables) {
     if (std::getenv(name) != nullptr)
-      return Error{ErrorCode::unsupported, std::string(name) + " is set, which the compiler reads"};
+      return Error::unsupported(std::string(name) + " is set, which the compiler reads");
   }
   return std::nullopt;
 }

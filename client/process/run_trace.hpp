@@ -12,7 +12,7 @@ uint64_t trace_clock_us();
 
 // A TraceSlice times one piece of work for "cachectl run --trace", from its construction until it is ended or
 // destroyed. Outside such a run it does nothing. It ignores any failure to write, and a forked child does not
-// end its parent's slices. The code that does the work owns it, and one thread uses it at a time.
+// end its parent's slices.
 class TraceSlice {
  public:
   TraceSlice() = default;

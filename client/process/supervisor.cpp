@@ -18,7 +18,7 @@ namespace {
 // group, which keeps the signals blocked and reports whether it has received the same one. The kernel signals
 // a group's newest members first, so that process has the signal before this one does.
 //
-// supervise() owns it and uses it on the main thread. The signals must be blocked before it is created.
+// The signals must be blocked before it is created.
 class GroupSignalDetector {
  public:
   GroupSignalDetector() {

@@ -1,11 +1,11 @@
-#include "client/programs/fatbin.hpp"
-
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
+#include "client/programs/program.hpp"
+#include "client/programs/source.hpp"
 #include "client/programs/toolkit_folders.hpp"
 #include "client/toolkit/background_use.hpp"
 #include "common/base/text.hpp"
@@ -92,8 +92,8 @@ ProgramHandle make_fatbin(const kcache_source& source, std::span<ProgramHandle> 
   for (ProgramHandle& part : parts) {
     if (part->error) return std::move(part);
     if (part->lowered_names != parts.front()->lowered_names)
-      return fail({ErrorCode::invalid_argument, "a name expression of " + printable(part->name) +
-                                                    " has different lowered names on these architectures"});
+      return fail(Error::invalid("a name expression of " + printable(part->name) +
+                                 " has different lowered names on these architectures"));
   }
   Result<std::string> fatbin;
   const auto open_and_pack = [&] {

@@ -85,9 +85,9 @@ bool has_attributes(const kcache_launch_config& config) {
 Result<> check_shared_bytes(const kcache_kernel& kernel, unsigned shared_bytes) {
   const int max_bytes = kernel.attributes.max_dynamic_shared_bytes;
   if (shared_bytes <= static_cast<unsigned>(max_bytes)) return {};
-  return Error{ErrorCode::invalid_argument, kernel.name + " can have " + std::to_string(max_bytes) +
-                                                " bytes of dynamic shared memory on this device, not " +
-                                                std::to_string(shared_bytes)};
+  return Error::invalid(kernel.name + " can have " + std::to_string(max_bytes) +
+                        " bytes of dynamic shared memory on this device, not " +
+                        std::to_string(shared_bytes));
 }
 
 constexpr int untried = -1;
@@ -108,8 +108,7 @@ struct LaunchCall {
   return guarded(
       [&]() -> Result<> {
         if (config->size < sizeof *config) return unsized_struct();
-        if ((config->flags & ~KCACHE_LAUNCH_COOPERATIVE) != 0)
-          return Error{ErrorCode::invalid_argument, "unknown launch flags"};
+        if ((config->flags & ~KCACHE_LAUNCH_COOPERATIVE) != 0) return Error::invalid("unknown launch flags");
         if (auto fits = check_shared_bytes(*kernel, config->shared_bytes); !fits) return fits;
         const auto launch = [&](int device) {
           return launch_with_attributes(*kernel, device, *config, call.stream, call.arguments);
@@ -175,14 +174,14 @@ Result<> fill_config(const kcache_kernel& kernel, int best_block_size, uint64_t 
   if (config.size < sizeof config) return unsized_struct();
   const auto [width, height, depth] = kernel.required_cluster;
   if (height > 1 || depth > 1) {
-    return Error{ErrorCode::invalid_argument,
-                 kernel.name + " has __cluster_dims__ of more than one dimension, so give its grid yourself"};
+    return Error::invalid(kernel.name +
+                          " has __cluster_dims__ of more than one dimension, so give its grid yourself");
   }
   const auto block = static_cast<unsigned>(std::max(best_block_size, 1));
   const auto cluster = static_cast<uint64_t>(std::max(width, 1));
   const uint64_t clusters = threads == 0 ? 1 : (threads - 1) / (block * cluster) + 1;
   if (clusters > INT_MAX / cluster)
-    return Error{ErrorCode::invalid_argument, std::to_string(threads) + " threads do not fit into one grid"};
+    return Error::invalid(std::to_string(threads) + " threads do not fit into one grid");
   config.grid[0] = static_cast<unsigned>(clusters * cluster);
   config.block[0] = block;
   config.grid[1] = config.grid[2] = config.block[1] = config.block[2] = 1;
@@ -319,11 +318,11 @@ kcache_status kcache_kernel_check_arguments(const kcache_kernel* kernel, size_t 
   return guarded(
       [&]() -> Result<> {
         const auto& wanted = kernel->parameter_sizes;
-        if (count > 0 && sizes == nullptr) return Error{ErrorCode::invalid_argument, "the sizes are null"};
+        if (count > 0 && sizes == nullptr) return Error::invalid("the sizes are null");
         if (!wanted || std::equal(sizes, sizes + count, wanted->begin(), wanted->end())) return {};
-        return Error{ErrorCode::invalid_argument, kernel->name + " takes arguments of " +
-                                                      list_of(wanted->data(), wanted->size()) +
-                                                      " bytes, and was given " + list_of(sizes, count)};
+        return Error::invalid(kernel->name + " takes arguments of " +
+                              list_of(wanted->data(), wanted->size()) + " bytes, and was given " +
+                              list_of(sizes, count));
       },
       kernel);
 }

@@ -100,8 +100,7 @@ Result<> kcache::core::hand_over(ProgramHandle program, kcache_program** out) {
 }
 
 Result<Output> kcache::core::output_of(kcache_output output) {
-  if (output < KCACHE_OUTPUT_CUBIN || output > KCACHE_OUTPUT_OPTIXIR)
-    return Error{ErrorCode::invalid_argument, "no such output"};
+  if (output < KCACHE_OUTPUT_CUBIN || output > KCACHE_OUTPUT_OPTIXIR) return Error::invalid("no such output");
   return static_cast<Output>(output);
 }
 
@@ -116,8 +115,7 @@ Result<void*> kcache_program::load() {
   const std::string& plain_code = output.cubin.empty() ? output.ptx : output.cubin;
   const std::string& code = fatbin.empty() ? plain_code : fatbin;
   if (code.empty())
-    return Error{ErrorCode::invalid_argument,
-                 name + " has neither a cubin nor PTX to load. LTO-IR must be linked first"};
+    return Error::invalid(name + " has neither a cubin nor PTX to load. LTO-IR must be linked first");
   if (const auto arch = current_arch(); !arch) return arch.error();
   const Driver& driver = *Driver::get();
   if (driver.library_load_data == nullptr)

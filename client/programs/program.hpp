@@ -7,6 +7,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <span>
 
 #include "client/gpu/driver.hpp"
 #include "common/request/compiled.hpp"
@@ -79,7 +80,7 @@ struct kcache_program {
 
 namespace kcache::core {
 
-// This deleter lets a ProgramHandle own one reference to a program. It may run on any thread.
+// This deleter lets a ProgramHandle own one reference to a program.
 struct ProgramRelease {
   void operator()(kcache_program* program) const { kcache_program_release(program); }
 };
@@ -97,5 +98,9 @@ Result<Output> output_of(kcache_output output);
 
 // Fills in everything that launches of the kernel will need, by asking the driver.
 Result<> describe(kcache_kernel& kernel);
+
+// Packs the source's programs, one for each of its `fatbin_archs`, into one program with nvFatbin. If any of
+// them has failed, it returns the first that has.
+ProgramHandle make_fatbin(const kcache_source& source, std::span<ProgramHandle> parts);
 
 }  // namespace kcache::core

@@ -24,8 +24,7 @@ Result<> take_shipped_code(std::string bytes, kcache_program& program) {
   } else {
     program.output.ptx = without_final_nul(std::move(code));
     if (!contains(program.output.ptx, ".version") || has_nul(program.output.ptx))
-      return Error{ErrorCode::invalid_argument,
-                   in_quotes(program.name) + " is not a cubin, a fatbin, PTX or LTO-IR"};
+      return Error::invalid(in_quotes(program.name) + " is not a cubin, a fatbin, PTX or LTO-IR");
   }
   return {};
 }
@@ -46,7 +45,7 @@ kcache_status kcache_program_create(const char* name, const void* data, size_t s
         for (size_t index = 0; index < name_count; ++index) {
           if (expressions == nullptr || lowered_names == nullptr || expressions[index] == nullptr ||
               lowered_names[index] == nullptr)
-            return Error{ErrorCode::invalid_argument, "a name expression or a lowered name is null"};
+            return Error::invalid("a name expression or a lowered name is null");
           made->lowered_names.emplace(expressions[index], lowered_names[index]);
         }
         return hand_over(std::move(made), program);

@@ -5,7 +5,6 @@
 #include "client/process/process_context.hpp"
 #include "client/programs/program.hpp"
 #include "client/programs/toolkit_folders.hpp"
-#include "client/programs/unused_headers.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/tools/validation.hpp"
@@ -37,7 +36,7 @@ kcache_status set_text(kcache_source* source, std::string Request::*field, const
                        const char* value) {
   return guarded(
       [&]() -> Result<> {
-        if (*value == '\0') return Error{ErrorCode::invalid_argument, std::string(what) + " is empty"};
+        if (*value == '\0') return Error::invalid(std::string(what) + " is empty");
         source->request.*field = value;
         return {};
       },
@@ -122,7 +121,7 @@ kcache_status kcache_header_set_create(size_t count, const char* const* names, c
         for (size_t index = 0; index < count; ++index) {
           if (names == nullptr || texts == nullptr || names[index] == nullptr ||
               (texts[index] == nullptr && sizes == nullptr)) {
-            return Error{ErrorCode::invalid_argument, "the name or the text of a header is null"};
+            return Error::invalid("the name or the text of a header is null");
           }
           const size_t size = sizes != nullptr ? sizes[index] : std::strlen(texts[index]);
           auto text = text_from(texts[index], size);
@@ -203,8 +202,7 @@ kcache_status kcache_source_add_fatbin_arch(kcache_source* source, const char* a
       [&]() -> Result<> {
         const auto usual = canonical_arch(arch);
         if (!usual)
-          return Error{ErrorCode::invalid_argument,
-                       in_quotes(arch) + " is not an architecture such as sm_90 or compute_90"};
+          return Error::invalid(in_quotes(arch) + " is not an architecture such as sm_90 or compute_90");
         if (std::ranges::count(source->fatbin_archs, *usual) == 0) source->fatbin_archs.push_back(*usual);
         return {};
       },
@@ -233,8 +231,7 @@ kcache_status kcache_source_set_toolkit(kcache_source* source, const char* direc
 kcache_status kcache_source_set_paths(kcache_source* source, kcache_paths paths) {
   return guarded(
       [&]() -> Result<> {
-        if (static_cast<unsigned>(paths) > KCACHE_PATHS_EXACT)
-          return Error{ErrorCode::invalid_argument, "no such path mode"};
+        if (static_cast<unsigned>(paths) > KCACHE_PATHS_EXACT) return Error::invalid("no such path mode");
         source->paths = static_cast<PathMode>(paths);
         return {};
       },
@@ -277,8 +274,7 @@ kcache_status kcache_link_add_source(kcache_link* link, const kcache_source* sou
   return guarded(
       [&]() -> Result<> {
         if (!source->fatbin_archs.empty())
-          return Error{ErrorCode::invalid_argument,
-                       "a link is for one architecture, so it cannot take a source for a fatbin"};
+          return Error::invalid("a link is for one architecture, so it cannot take a source for a fatbin");
         link->parts.emplace_back(*source);
         return {};
       },

@@ -30,32 +30,23 @@ std::vector<std::string> include_folders_of(const fs::path& libraries) {
   return {candidates.begin(), candidates.end()};
 }
 
-// Finding a toolkit takes longer than a hit, so this table keeps the last answer for each place. It lasts as
-// long as the process, and any thread may use it.
 struct KnownFolders {
   OwnToolkit toolkit;
   ToolkitFolders folders;
-
-  using Table = std::map<std::string, std::shared_ptr<const KnownFolders>>;
-  static inline ForkSafeMutex mutex;
-  static Table& table() KCACHE_REQUIRES(mutex) {
-    static auto* const all = new Table;
-    return *all;
-  }
 };
+
+// Finding a toolkit takes longer than a hit, so this keeps the last answer for each place.
+ProcessWide<std::map<std::string, std::shared_ptr<const KnownFolders>>> known_folders;
 
 }  // namespace
 
 const Result<std::string>& standard_headers_folder() {
-  // The result is never freed, because programs make calls while they exit.
-  static const auto& folder = *new Result<std::string>(installed_with_library(Folder::lib, "kcache-headers"));
-  return folder;
+  return once([] { return installed_with_library(Folder::lib, "kcache-headers"); });
 }
 
 Result<ToolkitFolders> toolkit_folders(const std::string& place) {
   std::shared_ptr<const KnownFolders> known;
-  if (const Lock lock(KnownFolders::mutex); KnownFolders::table().contains(place))
-    known = KnownFolders::table().at(place);
+  if (const auto table = known_folders.lock(); table->contains(place)) known = table->at(place);
   if (known && known->toolkit.is_current()) return known->folders;
 
   const auto toolkit = OwnToolkit::find(nvrtc_tool(), place);
@@ -73,8 +64,7 @@ Result<ToolkitFolders> toolkit_folders(const std::string& place) {
     folders.includes = include_folders_of(fs::path(libraries->front()).parent_path());
 
   known = std::make_shared<KnownFolders>(KnownFolders{*toolkit, folders});
-  const Lock lock(KnownFolders::mutex);
-  KnownFolders::table()[place].swap(known);
+  (*known_folders.lock())[place].swap(known);
   return folders;
 }
 

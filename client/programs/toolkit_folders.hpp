@@ -7,7 +7,7 @@
 
 namespace kcache::core {
 
-// Says where the parts of a toolkit are. It is a plain value.
+// Says where the parts of a toolkit are.
 struct ToolkitFolders {
   // This is the path of NVRTC, and `libraries` is its folder.
   std::string nvrtc;

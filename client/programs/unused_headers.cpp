@@ -1,9 +1,8 @@
-#include "client/programs/unused_headers.hpp"
-
 #include <map>
 #include <unordered_map>
 
 #include "client/process/fork_safety.hpp"
+#include "client/programs/source.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/files/include_lines.hpp"
@@ -62,35 +61,29 @@ HeaderSets keep_reachable(const HeaderSets& sets, std::vector<std::string> names
 }
 
 // A header set is hashed once however many sources use it. This table keeps that so for what is left of it.
-// It lasts as long as the process, and any thread may use it.
 struct KeptSets {
   std::map<std::string, HeaderSets> by_question;
   uint64_t bytes = 0;
-
-  static inline ForkSafeMutex mutex;
-  static KeptSets& all() KCACHE_REQUIRES(mutex) {
-    static auto* const table = new KeptSets;
-    return *table;
-  }
 };
+
+ProcessWide<KeptSets> kept_sets;
 
 HeaderSets remembered_reachable(const HeaderSets& sets, std::vector<std::string> names) {
   std::string question;
   for (const auto& set : sets) question += set->digest.view();
   for (const std::string& name : names) question.append(1, '/').append(name);
-  if (const Lock lock(KeptSets::mutex); KeptSets::all().by_question.contains(question))
-    return KeptSets::all().by_question.at(question);
+  if (const auto table = kept_sets.lock(); table->by_question.contains(question))
+    return table->by_question.at(question);
 
   HeaderSets kept = keep_reachable(sets, std::move(names));
   uint64_t bytes = question.size() + kibibyte;
   for (const auto& set : kept) bytes += set->size + set->headers.size() * sizeof(Header);
   // A full table is freed after the lock is released.
   KeptSets full;
-  const Lock lock(KeptSets::mutex);
-  KeptSets& table = KeptSets::all();
-  if (table.bytes + bytes > max_remembered_bytes) std::swap(table, full);
-  table.bytes += bytes;
-  table.by_question.emplace(std::move(question), kept);
+  const auto table = kept_sets.lock();
+  if (table->bytes + bytes > max_remembered_bytes) std::swap(*table, full);
+  table->bytes += bytes;
+  table->by_question.emplace(std::move(question), kept);
   return kept;
 }
 

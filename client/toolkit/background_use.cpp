@@ -12,8 +12,7 @@
 #include "client/process/background.hpp"
 #include "client/process/cancellation.hpp"
 #include "client/process/fork_safety.hpp"
-#include "client/toolkit/hooked_loading.hpp"
-#include "client/toolkit/library_patching.hpp"
+#include "client/toolkit/mapped_library.hpp"
 
 namespace kcache::core {
 namespace {
@@ -28,17 +27,8 @@ struct ExitHandler {
 };
 
 // These are the exit handlers that the compilers have registered and that have not run yet. Each library's
-// are in the order of their registration. Any thread may use them under the mutex.
-struct PendingHandlers {
-  using ByLibrary = std::map<void*, std::vector<ExitHandler>>;
-
-  static inline ForkSafeMutex mutex;
-  static std::vector<ExitHandler>& of(void* library) KCACHE_REQUIRES(mutex) {
-    // The map is never freed, because it is used while the process exits.
-    static auto* const all = new ByLibrary;
-    return (*all)[library];
-  }
-};
+// are in the order of their registration.
+ProcessWide<std::map<void*, std::vector<ExitHandler>>> pending_handlers;
 
 // exit() calls this function once for each of the library's handlers. The handler is chosen only after the
 // wait, because a compile may register a newer one meanwhile, which must run first.
@@ -46,22 +36,22 @@ void wait_and_run_newest_handler(void* library) {
   wait_for_background_compilers();
   ExitHandler newest{};
   {
-    const Lock lock(PendingHandlers::mutex);
-    newest = PendingHandlers::of(library).back();
-    PendingHandlers::of(library).pop_back();
+    const auto pending = pending_handlers.lock();
+    newest = (*pending)[library].back();
+    (*pending)[library].pop_back();
   }
   newest.function(newest.argument);
 }
 
 int add_waiting_exit_handler(void (*function)(void*), void* argument, void* library) {
-  const Lock lock(PendingHandlers::mutex);
+  const auto pending = pending_handlers.lock();
   try {
-    PendingHandlers::of(library).push_back({function, argument});
+    (*pending)[library].push_back({function, argument});
   } catch (const std::bad_alloc&) {
     return -1;
   }
   const int status = abi::__cxa_atexit(wait_and_run_newest_handler, library, library);
-  if (status != 0) PendingHandlers::of(library).pop_back();
+  if (status != 0) (*pending)[library].pop_back();
   return status;
 }
 

@@ -21,4 +21,9 @@ Result<> prepare_for_background_use(const std::string& library);
 // constructors would crash if the handlers that they have registered so far ran meanwhile.
 void load_for_background_use(const std::string& library);
 
+// Loads a library for good, and calls `before_constructors` when it has been linked but none of its code has
+// run. The function must not throw or load a library. If the library cannot be loaded in this way, as without
+// /proc, nothing happens. The caller's own dlopen() is what reports an error.
+void load_with_hook(const std::string& library, void (*before_constructors)());
+
 }  // namespace kcache::core

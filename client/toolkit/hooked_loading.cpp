@@ -1,5 +1,3 @@
-#include "client/toolkit/hooked_loading.hpp"
-
 #include <dlfcn.h>
 #include <elf.h>
 #include <sys/mman.h>
@@ -10,6 +8,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "client/toolkit/background_use.hpp"
 #include "common/base/record.hpp"
 #include "common/os/descriptor.hpp"
 

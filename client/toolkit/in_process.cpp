@@ -16,43 +16,29 @@
 namespace kcache::core {
 namespace {
 
-// LibraryCopies makes copies of libraries in memory, which the dynamic linker treats as different libraries.
-// A process needs a new copy after each fork that has interrupted a compile, as InsideCompiler explains. The
-// state is static and lasts as long as the process. Any thread may call the class.
-class LibraryCopies {
- public:
-  // Returns the path of a copy that no fork has interrupted. The copy stays open, so that its path never
-  // refers to another file.
-  static Result<std::string> path_of_unused(const std::string& library) {
-    const Key key(library, InsideCompiler::interruptions());
-    {
-      const Lock lock(mutex);
-      if (paths == nullptr) paths = new std::map<Key, std::string>;
-      if (paths->contains(key)) return paths->at(key);
-    }
-    const auto bytes = read_file(library);
-    if (!bytes) return bytes.error();
-    Descriptor copy(memfd_create("kcache-compiler", MFD_CLOEXEC));
-    if (!copy || !write_all(copy.get(), *bytes)) return system_failure("cannot copy " + library, errno);
-    const Lock lock(mutex);
-    const auto [known, is_new] = paths->try_emplace(key, "/proc/self/fd/" + std::to_string(copy.get()));
-    if (is_new) copy.release();
-    return known->second;
-  }
+// The paths of the copies, by the library and the number of interruptions.
+ProcessWide<std::map<std::pair<std::string, unsigned>, std::string>> library_copies;
 
- private:
-  using Key = std::pair<std::string, unsigned>;
-
-  static inline ForkSafeMutex mutex;
-  // The map is never freed, because programs make calls while they exit.
-  static inline std::map<Key, std::string>* paths KCACHE_GUARDED_BY(mutex) = nullptr;
-};
+// Returns the path of a copy in memory that no fork has interrupted: see InsideCompiler. The dynamic linker
+// takes it for another library. The copy stays open, so that its path never refers to another file.
+Result<std::string> uninterrupted_copy(const std::string& library) {
+  const std::pair key(library, InsideCompiler::interruptions());
+  if (const auto paths = library_copies.lock(); paths->contains(key)) return paths->at(key);
+  const auto bytes = read_file(library);
+  if (!bytes) return bytes.error();
+  Descriptor copy(memfd_create("kcache-compiler", MFD_CLOEXEC));
+  if (!copy || !write_all(copy.get(), *bytes)) return system_failure("cannot copy " + library, errno);
+  const auto paths = library_copies.lock();
+  const auto [known, is_new] = paths->try_emplace(key, "/proc/self/fd/" + std::to_string(copy.get()));
+  if (is_new) copy.release();
+  return known->second;
+}
 
 Result<std::unique_ptr<Compiler>> load_compiler(const OwnToolkit& toolkit) {
   auto libraries = toolkit.libraries();
   if (!libraries) return libraries.error();
   if (InsideCompiler::interruptions() > 0) {
-    const auto copy = LibraryCopies::path_of_unused(libraries->front());
+    const auto copy = uninterrupted_copy(libraries->front());
     if (!copy) return copy.error();
     libraries->front() = *copy;
     // The copy has no folder in which to find its companions, so they are loaded for it.

@@ -112,9 +112,9 @@ Result<std::vector<ToolkitFile>> LoadedToolkit::files() const {
   const auto path = mapped_path(*this, *maps);
   if (!path) return Error{ErrorCode::unknown_toolkit, path.error().message};
   std::vector<ToolkitFile> files{{*path, {}}};
-  const auto siblings = tool->companions_of_loaded(name, path->substr(0, path->rfind('/')));
+  if (tool->companion_rules() == nullptr) return files;
+  const auto siblings = tool->companion_rules()->of_loaded(name, path->substr(0, path->rfind('/')));
   if (!siblings) return siblings.error();
-  if (siblings->empty()) return files;
   const std::vector<std::string> directories = library_search_path(name);
   for (const std::string& sibling : *siblings) {
     auto companion = companion_in_use(sibling, directories, *maps);

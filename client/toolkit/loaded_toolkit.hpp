@@ -7,8 +7,7 @@
 
 namespace kcache::core {
 
-// A LoadedToolkit describes a toolkit that this process has loaded. It is a plain value that belongs to the
-// caller of find(), and any thread may use it.
+// A LoadedToolkit describes a toolkit that this process has loaded.
 struct LoadedToolkit {
   // Returns the library that the dynamic linker knows by `name`. If `name` is empty, it returns the first
   // loaded library of this tool.

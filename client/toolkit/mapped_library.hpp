@@ -11,7 +11,7 @@
 namespace kcache::core {
 
 // A MappedLibrary reads the tables of a library or program in this process's memory. It is a view, which is
-// valid while the library stays loaded. Any thread may use it.
+// valid while the library stays loaded.
 struct MappedLibrary {
   using Segment = ElfW(Phdr);
 
@@ -36,5 +36,13 @@ struct MappedLibrary {
 
 // Calls `visit` for each library until it returns true. It must not load a library or take a ForkSafeMutex.
 void visit_mapped_libraries(std::function<bool(const MappedLibrary&)> visit);
+
+// Replaces a word in the library's data, unless another thread has changed it. Returns whether it did.
+bool replace_word(const MappedLibrary& library, uintptr_t address, void* expected, void* value);
+
+// Calls `replacement_for` with the name of each symbol that the library imports, and with the address that it
+// has for it now. The library then uses the address that is returned.
+void replace_imports(const MappedLibrary& library,
+                     const std::function<void*(std::string_view name, void* now)>& replacement_for);
 
 }  // namespace kcache::core

@@ -13,8 +13,7 @@ Result<std::vector<ToolkitFile>> observe(std::vector<ToolkitFile> files) {
   FileObserver observer;
   for (ToolkitFile& file : files) {
     file.seen = observer.observe(file.readable_path(), false);
-    if (!is_regular(file.seen.kind))
-      return Error{ErrorCode::unsupported, "cannot read " + file.readable_path()};
+    if (!is_regular(file.seen.kind)) return Error::unsupported("cannot read " + file.readable_path());
   }
   return files;
 }

@@ -15,7 +15,7 @@ class Clock {
   virtual TimePoint now() const = 0;
 };
 
-// Reads the system's monotonic clock. The daemon's Cache owns one, and any thread may call it.
+// Reads the system's monotonic clock.
 class SteadyClock final : public Clock {
  public:
   TimePoint now() const override { return std::chrono::steady_clock::now(); }

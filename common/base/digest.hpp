@@ -11,7 +11,7 @@
 
 namespace kcache::core {
 
-// Holds a SHA-256 digest, such as a key. It is a plain value that any thread may copy or read.
+// Holds a SHA-256 digest, such as a key.
 struct Digest {
   static constexpr size_t size = SHA256_DIGEST_SIZE;
 
@@ -26,7 +26,7 @@ struct Digest {
 };
 
 // Lets a Digest be the key of an unordered container. A digest is evenly distributed, so its first bytes
-// serve as the hash. This has no state, and any thread may call it.
+// serve as the hash.
 struct DigestHash {
   size_t operator()(const Digest& digest) const {
     size_t value = 0;
@@ -36,7 +36,7 @@ struct DigestHash {
 };
 
 // Computes SHA-256 over tagged, length-prefixed fields, so that no two sequences of fields hash the same
-// bytes. The function that computes a digest owns it, and one thread uses it at a time.
+// bytes.
 class Hasher {
  public:
   Hasher();

@@ -16,8 +16,7 @@
 namespace kcache::core {
 
 // Wraps std::mutex so that Clang's analysis can follow it. The standard library's own has no attributes, and
-// Abseil's would be one more library in users' processes. Each Mutex belongs to one class, and any thread may
-// lock it.
+// Abseil's would be one more library in users' processes.
 class KCACHE_THREAD_SAFETY(capability("mutex")) Mutex {
  public:
   void lock() KCACHE_THREAD_SAFETY(acquire_capability()) { mutex_.lock(); }
@@ -28,7 +27,7 @@ class KCACHE_THREAD_SAFETY(capability("mutex")) Mutex {
   std::mutex mutex_;
 };
 
-// Holds a mutex until the end of the scope. It lives on the stack of the thread that has locked it.
+// Holds a mutex until the end of the scope.
 class KCACHE_THREAD_SAFETY(scoped_lockable) Lock {
  public:
   explicit Lock(Mutex& mutex) KCACHE_THREAD_SAFETY(acquire_capability(mutex)) : mutex_(mutex) {
@@ -42,8 +41,7 @@ class KCACHE_THREAD_SAFETY(scoped_lockable) Lock {
   Mutex& mutex_;
 };
 
-// This is a condition variable for a Mutex. It belongs to the owner of that mutex, and any thread may call
-// it.
+// This is a condition variable for a Mutex.
 class Condition {
  public:
   // This may return without a notification, so call it in a loop.

@@ -23,10 +23,14 @@ std::string_view bytes_of(const T& value) {
 // order. A number is 8 bytes, little-endian; a digest is its 32 bytes; a string or a list is its length as a
 // number, then its bytes or elements.
 //
-// A struct can be encoded if it has a function `fields(archive, value)` that passes its members to `archive`.
+// A struct can be encoded if it has a member function `fields(archive)` that passes its members to `archive`.
 // That one function serves for both writing and reading.
 
-// Builds a record. The function that encodes owns it, and one thread uses it at a time.
+template <typename Archive, typename T>
+auto fields(Archive& archive, T& value) -> decltype(value.fields(archive)) {
+  value.fields(archive);
+}
+
 class RecordWriter {
  public:
   template <typename... Fields>
@@ -60,7 +64,7 @@ class RecordWriter {
 };
 
 // Reads a record from bytes that must outlive it. It is safe on any bytes, and what it allocates is in
-// proportion to its input. The function that decodes owns it, and one thread uses it at a time.
+// proportion to its input.
 class RecordReader {
  public:
   explicit RecordReader(std::string_view bytes) : rest_(bytes) {}

@@ -35,6 +35,9 @@ enum class ErrorCode {
 };
 
 struct Error {
+  static Error invalid(std::string message) { return {ErrorCode::invalid_argument, std::move(message)}; }
+  static Error unsupported(std::string message) { return {ErrorCode::unsupported, std::move(message)}; }
+
   ErrorCode code = ErrorCode::io;
   // This says what failed, on what, and where possible what to do next.
   std::string message;
@@ -49,7 +52,7 @@ std::string_view name_of(ErrorCode code);
 Error system_failure(const std::string& what, int error_number, ErrorCode code = ErrorCode::io);
 
 // Holds either a value or the error that explains why there is none. Test it before using `*`, `->` or
-// error(). It belongs to the caller that receives it, and one thread uses it at a time.
+// error().
 template <typename T = std::monostate>
 class [[nodiscard]] Result {
  public:

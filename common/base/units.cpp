@@ -82,7 +82,7 @@ Result<uint64_t> parse_size(std::string_view text) {
   // The limit keeps a size well within a signed 64-bit number.
   constexpr double max_bytes = 1e18;
   if (const auto bytes = parse_scaled(text, size_units, max_bytes)) return *bytes;
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not a size. Write it like 512MiB or 10G"};
+  return Error::invalid(in_quotes(text) + " is not a size. Write it like 512MiB or 10G");
 }
 
 Result<std::chrono::milliseconds> parse_duration(std::string_view text) {
@@ -91,8 +91,7 @@ Result<std::chrono::milliseconds> parse_duration(std::string_view text) {
   auto count = parse_scaled(text, duration_units, max_milliseconds);
   if (!count) count = parse_sum(text, duration_units, max_milliseconds);
   if (count) return std::chrono::milliseconds(*count);
-  return Error{ErrorCode::invalid_argument,
-               in_quotes(text) + " is not a duration. Write it like 90s, 1h30m or 30d"};
+  return Error::invalid(in_quotes(text) + " is not a duration. Write it like 90s, 1h30m or 30d");
 }
 
 std::string format_size(uint64_t bytes) {

@@ -62,7 +62,7 @@ Result<> CompilerInfo::check_arch(std::string_view arch) const {
   }
   std::string message = "unknown architecture " + in_quotes(arch) + ". NVRTC " + version() + " knows ";
   for (const std::string& name : known) message += "sm_" + name + ", ";
-  return Error{ErrorCode::invalid_argument, message + "and each of them as compute_ in place of sm_"};
+  return Error::invalid(message + "and each of them as compute_ in place of sm_");
 }
 
 Result<std::string> canonical_driver(std::string_view text) {
@@ -74,9 +74,9 @@ Result<std::string> canonical_driver(std::string_view text) {
   if (all_digits(major) && all_digits(minor) && major.size() <= 2 && minor.size() <= 2) {
     return std::string(major).append(".").append(minor);
   }
-  return Error{ErrorCode::invalid_argument,
-               in_quotes(text) +
-                   " is not a driver version. Give the CUDA version that it supports, such as 13.0, or any"};
+  return Error::invalid(
+      in_quotes(text) +
+      " is not a driver version. Give the CUDA version that it supports, such as 13.0, or any");
 }
 
 int arch_number(std::string_view text) {

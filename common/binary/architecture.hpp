@@ -15,8 +15,7 @@ std::optional<std::string> canonical_arch(std::string_view text);
 // Returns the number of an architecture, such as 90 for "sm_90a". Returns zero if the text is not one.
 int arch_number(std::string_view text);
 
-// Holds what one NVRTC or nvJitLink library reports about itself. nvJitLink lists no architectures. This is a
-// plain value that any thread may copy or read.
+// Holds what one NVRTC or nvJitLink library reports about itself. nvJitLink lists no architectures.
 struct CompilerInfo {
   int major = 0;
   int minor = 0;
@@ -32,12 +31,9 @@ struct CompilerInfo {
   std::optional<std::string> ptx_arch_for(std::string_view arch) const;
   // Returns the note for the log of a compile whose architecture ptx_arch_for() has replaced.
   std::string ptx_note(std::string_view arch) const;
-};
 
-template <typename Archive>
-void fields(Archive& archive, CompilerInfo& info) {
-  archive(info.major, info.minor, info.architectures, info.has_pch);
-}
+  void fields(auto& archive) { archive(major, minor, architectures, has_pch); }
+};
 
 // An entry for this driver serves requests for every driver.
 inline constexpr std::string_view any_driver = "any";

@@ -7,8 +7,7 @@
 
 namespace kcache::core {
 
-// Holds the sections and symbols of a 64-bit ELF file, as views into bytes that must outlive it. It belongs
-// to the caller of read(), and any thread may read it.
+// Holds the sections and symbols of a 64-bit ELF file, as views into bytes that must outlive it.
 //
 // This does not use libelf, because the client reads cubins too. libelf and the zlib that it needs would be
 // two more libraries in users' processes.

@@ -6,8 +6,7 @@
 
 namespace kcache::core {
 
-// The directories that a client has reported absent during one compile. Every path in them is absent too. The
-// worker and the daemon each own one, and use it on one thread at a time.
+// The directories that a client has reported absent during one compile. Every path in them is absent too.
 class AbsentDirectories {
  public:
   // `directory` ends in a slash. Returns false if there are too many already.

@@ -33,7 +33,7 @@ bool forbids_execution(const std::string& path);
 FileSignature signature_of(const std::string& path);
 
 // Looks at files with the permissions of the calling process. It opens regular files only, so a FIFO cannot
-// hang it. The function that makes it owns it, and one thread uses it at a time.
+// hang it.
 //
 // It remembers which directories are missing and which file system each device has, so make a new one for
 // each question from the daemon. Every path must be followed by a NUL.

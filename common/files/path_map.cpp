@@ -225,8 +225,8 @@ PathMap PathMap::of_folders(const std::vector<std::string>& folders) {
 }
 
 Error namesake_error(const std::string& path) {
-  return {ErrorCode::unsupported,
-          "NVRTC may take " + in_quotes(path) + " for another file by its name. Use exact paths"};
+  return Error::unsupported("NVRTC may take " + in_quotes(path) +
+                            " for another file by its name. Use exact paths");
 }
 
 }  // namespace kcache::core

@@ -12,8 +12,7 @@
 namespace kcache::core {
 
 // Translates between one caller's directories and the names that the compiler sees for them. Such a name is
-// called a stand-in. A map is a value, which usually belongs to a CompilePlan. One thread fills it, and any
-// thread may read it after that.
+// called a stand-in.
 //
 // A stand-in looks like /.kcache/i0/_/_/_/_. NVRTC opens paths exactly as it joined them, so putting the real
 // prefix back is exact. But it also takes two headers for one if their names are equal once ".." is resolved

@@ -39,8 +39,7 @@ inline bool has_digest(FileKind kind) {
 FileKind kind_of_errno(int error_number);
 int errno_of_kind(FileKind kind);
 
-// Identifies one version of a file without reading it. The members are in the order of the protocol. It is a
-// plain value that any thread may copy or read.
+// Identifies one version of a file without reading it. The members are in the order of the protocol.
 struct FileSignature {
   uint64_t mount = 0;
   uint64_t device = 0;
@@ -76,10 +75,10 @@ struct FileAnswer {
 inline constexpr size_t max_absent_directories = 64;
 
 // Holds paths in order, in one string with a NUL after each. That is the form in which they are stored and
-// sent. It is a value that belongs to its holder, and any thread may read it while none changes it.
+// sent.
 class PathList {
  public:
-  // Walks a list, which must stay unchanged meanwhile. The loop that uses it owns it, on its own thread.
+  // Walks a list, which must stay unchanged meanwhile.
   class Iterator {
    public:
     Iterator(const char* at, const char* end) : path_(at, at == end ? 0 : std::strlen(at)), end_(end) {}

@@ -20,8 +20,7 @@ struct ProbeOutcome {
   int64_t mtime_seconds = 0;
 };
 
-// Turns one client's observations, in the compiler's order, into outcomes. The part of the daemon that
-// collects the observations owns it, such as a FileSource or a Waiter. One thread uses it at a time.
+// Turns one client's observations, in the compiler's order, into outcomes.
 class ProbeOutcomes {
  public:
   explicit ProbeOutcomes(bool file_times) : file_times_(file_times) {}

@@ -27,6 +27,12 @@ Descriptor::~Descriptor() {
   errno = saved;
 }
 
+Result<Pipe> make_pipe() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
+  return Pipe{Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
 // close_range() needs Linux 5.9, and the limit on descriptors may be too high to try every number.
 void close_descriptors_from(int first) {
   DIR* listing = opendir("/proc/self/fd");

@@ -9,7 +9,7 @@
 
 namespace kcache::core {
 
-// Owns a file descriptor and closes it. It has one owner at a time, and may be moved to another thread.
+// Owns a file descriptor and closes it.
 //
 // The number is never 0, 1 or 2. A program that was started with one of those closed would otherwise print
 // into a file or a socket of kcache's.
@@ -31,6 +31,12 @@ class Descriptor {
  private:
   int number_ = -1;
 };
+
+struct Pipe {
+  Descriptor reading;
+  Descriptor writing;
+};
+Result<Pipe> make_pipe();
 
 // Closes every descriptor of the process that has this number or a higher one. No other thread may be
 // running.

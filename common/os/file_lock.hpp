@@ -9,9 +9,6 @@ namespace kcache::core {
 
 // Holds an exclusive lock on a file. The lock ends when this is destroyed, or when the process dies in any
 // way. The lock file is removed on release, and a leftover one does no harm.
-//
-// The user of the locked resource owns it, such as a Listener or the StoreDirectory. Any thread may destroy
-// it.
 class FileLock {
  public:
   // Takes the lock without waiting. The error is `busy` if another process holds it.

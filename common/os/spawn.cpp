@@ -2,10 +2,11 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/resource.h>
 
+#include <cerrno>
 #include <csignal>
 
-#include "common/os/process_failure.hpp"
 #include "common/os/shared_library.hpp"
 
 namespace kcache::core {
@@ -42,6 +43,15 @@ Result<pid_t> spawn(const std::vector<std::string>& command, const SpawnOptions&
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) return process_failure("cannot run " + command.front(), failure);
   return child;
+}
+
+Error process_failure(const std::string& what, int error_number) {
+  if (error_number != EAGAIN) return system_failure(what, error_number);
+  rlimit limit{};
+  getrlimit(RLIMIT_NPROC, &limit);
+  const std::string value = limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
+  return {ErrorCode::io, what + ": there are too many processes for ulimit -u, which is " + value +
+                             ", or for the cgroup's pids.max"};
 }
 
 }  // namespace kcache::core

@@ -23,4 +23,8 @@ struct SpawnOptions {
 // must reap it.
 Result<pid_t> spawn(const std::vector<std::string>& command, const SpawnOptions& options);
 
+// This is system_failure() for a call that makes a process. There, the text for EAGAIN hides that a limit has
+// been reached.
+Error process_failure(const std::string& what, int error_number);
+
 }  // namespace kcache::core

@@ -9,11 +9,10 @@ namespace kcache::core {
 Result<sockaddr_un> socket_address(const std::string& path) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
-  if (path.empty()) return Error{ErrorCode::invalid_argument, "the socket path is empty"};
+  if (path.empty()) return Error::invalid("the socket path is empty");
   if (path.size() >= sizeof address.sun_path) {
-    return Error{ErrorCode::invalid_argument, "the socket path " + path + " is too long: it has " +
-                                                  std::to_string(path.size()) +
-                                                  " bytes, and Linux allows 107. Choose a shorter one"};
+    return Error::invalid("the socket path " + path + " is too long: it has " + std::to_string(path.size()) +
+                          " bytes, and Linux allows 107. Choose a shorter one");
   }
   path.copy(address.sun_path, path.size());
   return address;

@@ -11,8 +11,7 @@ namespace kcache::core {
 // Every tool gives this status for success.
 inline constexpr int status_success = 0;
 
-// Holds everything that one compile or link produces. An output that it did not make is empty. It is a value
-// that belongs to its holder, and any thread may read it while none changes it.
+// Holds everything that one compile or link produces. An output that it did not make is empty.
 struct CompileOutput {
   const std::string& code(Output output) const;
 

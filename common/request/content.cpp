@@ -31,7 +31,7 @@ Result<Content> read_content(std::string_view message) {
   const uint64_t size = in.number(kcache_v1_Content_size_bytes_tag);
   if (size == 0) return Content::of("");
   const auto digest = Digest::from_bytes(in.bytes(kcache_v1_Content_digest_tag));
-  if (!digest) return Error{ErrorCode::invalid_argument, "the digest of the source is malformed"};
+  if (!digest) return Error::invalid("the digest of the source is malformed");
   return Content{"", *digest, size};
 }
 

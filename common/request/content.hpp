@@ -10,8 +10,7 @@
 namespace kcache::core {
 
 // Holds a source, or another input of a tool. A client sends a large one by its digest first, so the daemon
-// may know only the digest and the size. It belongs to its request, and any thread may read it while none
-// changes it.
+// may know only the digest and the size.
 struct Content {
   static constexpr uint64_t max_small_bytes = 2048;
 

@@ -20,14 +20,13 @@ struct Invocation {
   std::string pwd;
   // This is set if the modification times of files appear in the compiled code.
   bool file_times = false;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Invocation& invocation) {
-  // This binding stops compiling when a field is added. Read the comment on Invocation before extending it.
-  auto& [name, options, working_directory, pwd, file_times] = invocation;
-  archive(name, options, working_directory, pwd, file_times);
-}
+  void fields(auto& archive) {
+    // This binding stops compiling when a field is added. Read the comment on Invocation before extending it.
+    auto& [name, options, working_directory, pwd, file_times] = *this;
+    archive(name, options, working_directory, pwd, file_times);
+  }
+};
 
 // Holds what Tool::plan() has decided: what the compiler is told, and how its paths map to the real ones.
 struct CompilePlan {

@@ -39,7 +39,7 @@ class FieldWriter {
 };
 
 // Finds fields in an encoded message, which must outlive it. It is safe on any bytes, and skips fields that
-// are not asked for. The function that decodes owns it, and one thread uses it at a time.
+// are not asked for.
 class FieldReader {
  public:
   explicit FieldReader(std::string_view message) : message_(message) {}

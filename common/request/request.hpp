@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/base/result.hpp"
+#include "common/base/text.hpp"
 #include "common/files/probe.hpp"
 
 namespace kcache::core {
@@ -17,13 +18,17 @@ enum class PathMode { automatic = 0, portable = 1, exact = 2 };
 enum class Output { cubin = 1, ptx = 2, ltoir = 3, optixir = 4 };
 
 // Reads "auto", "portable" or "exact".
-Result<PathMode> parse_path_mode(std::string_view text);
+inline Result<PathMode> parse_path_mode(std::string_view text) {
+  if (text == "auto") return PathMode::automatic;
+  if (text == "portable") return PathMode::portable;
+  if (text == "exact") return PathMode::exact;
+  return Error::invalid(in_quotes(text) + " is not a path mode. Use auto, portable or exact");
+}
 
 // As a request's `arch`, this leaves the architecture to the compiler.
 inline constexpr std::string_view default_arch = "default";
 
-// Describes one library of the toolkit that a request names. It belongs to that request, and any thread may
-// read it while none changes it.
+// Describes one library of the toolkit that a request names.
 struct ToolkitFile {
   const std::string& readable_path() const { return loaded_from.empty() ? path : loaded_from; }
 
@@ -35,8 +40,7 @@ struct ToolkitFile {
 };
 
 // Describes one run of a tool that a caller wants: a compile or a link. cache.proto describes the fields.
-// Tool::make_request() makes one. It is a value that belongs to its holder, and any thread may read it while
-// none changes it.
+// Tool::make_request() makes one.
 struct Request {
   const Tool* tool = nullptr;
   // This is what the tool works on, such as a source with its headers. Only the tool knows its type.

@@ -88,14 +88,14 @@ Result<TomlValue> parse_toml(std::string_view text, const std::string& file) {
     return convert(toml::parse(text));
   } catch (const toml::parse_error& error) {
     const toml::source_position where = error.source().begin;
-    return Error{ErrorCode::invalid_argument, file + ":" + std::to_string(where.line) + ": " +
-                                                  std::string(error.description()) + hint_for(text, where)};
+    return Error::invalid(file + ":" + std::to_string(where.line) + ": " + std::string(error.description()) +
+                          hint_for(text, where));
   }
 }
 
 Error toml_error(const std::string& file, const TomlValue& value, const std::string& message) {
   const char* hint = contains(message, no_break_space) ? no_break_space_hint : "";
-  return {ErrorCode::invalid_argument, file + ":" + std::to_string(value.line) + ": " + message + hint};
+  return Error::invalid(file + ":" + std::to_string(value.line) + ": " + message + hint);
 }
 
 Error unknown_key(const std::string& file, const TomlValue& value, const std::vector<std::string>& allowed) {

@@ -7,8 +7,7 @@
 
 namespace kcache::core {
 
-// Holds a TOML value and the line that it stands on. It is plain data that belongs to the caller of
-// parse_toml().
+// Holds a TOML value and the line that it stands on.
 //
 // Callers get this tree in place of the nodes of toml++, which is used as a header-only library and is slow
 // to compile. So only toml_document.cpp includes it.

@@ -2,17 +2,20 @@
 
 #include <sys/stat.h>
 
+#include <cstddef>
 #include <cstdio>
 #include <ctime>
 #include <memory>
 #include <optional>
 
+#include "common/os/shared_library.hpp"
+#include "common/tools/daemon_link.hpp"
 #include "common/tools/worker_messages.hpp"
 
 namespace kcache::core {
 
-// Serves files that exist only inside a worker, because kcache's own options make the compiler use them. A
-// WorkerTask owns it. The worker's hooks of the C library ask it first, on the compiler's thread.
+// Serves files that exist only inside a worker, because kcache's own options make the compiler use them. The
+// worker's hooks of the C library ask it first, on the compiler's thread.
 class PrivateFiles {
  public:
   virtual ~PrivateFiles() = default;
@@ -22,16 +25,13 @@ class PrivateFiles {
   virtual int status(std::string_view path, struct stat& into) const = 0;
   virtual FILE* open(std::string_view path) = 0;
   // These three act like fileno(), write() and lseek(). They return nothing for a file that is not private.
-
   virtual std::optional<int> descriptor_of(const FILE* stream) const = 0;
-
   virtual std::optional<ssize_t> write(int file, std::string_view bytes) = 0;
   virtual std::optional<off64_t> seek(int file) const = 0;
 };
 
 // Feeds a compiler its text in pieces. The memory after a piece is protected, so the compiler faults when it
-// wants more, and the worker's handler of that fault makes the snapshot. A WorkerTask owns it, and it is used
-// on the compiler's thread.
+// wants more, and the worker's handler of that fault makes the snapshot.
 class PiecewiseInput {
  public:
   virtual ~PiecewiseInput() = default;
@@ -44,6 +44,24 @@ class PiecewiseInput {
   virtual SnapshotFit prepare_snapshot() = 0;
   // Returns whether the compiler now knows the program by this name.
   virtual bool is_program(std::string_view name) const = 0;
+};
+
+// Lets a tool change a text while its compiler copies it. The worker's hooks of strlen(), memcpy() and
+// strcpy() call the one that is `current`. The compiler calls those all the time, so the hooks pass on only
+// what can matter.
+class StringWatcher {
+ public:
+  // Acts like strlen(), for a text that starts with a stand-in, or with a quotation mark and a stand-in.
+  // `caller` is the address in the compiler to which the call returns.
+  virtual size_t length_of(const char* text, size_t length, const void* caller) = 0;
+
+  static inline StringWatcher* current = nullptr;
+  // The next copy from `replaced` is made from the text that replacement() returns.
+  static inline const void* replaced = nullptr;
+  virtual const char* replacement(const char* destination) = 0;
+
+ protected:
+  ~StringWatcher() = default;
 };
 
 // Runs a tool once inside a sandboxed worker. The worker's main thread owns it and calls run(). The other
@@ -65,7 +83,7 @@ class WorkerTask {
   // Returns null if the task has no private files.
   virtual PrivateFiles* private_files() { return nullptr; }
   // Acts like ctime(). The time is in no key, so by default this declines the request.
-  virtual char* text_of_time(const std::time_t& time);
+  virtual char* text_of_time(const std::time_t& /*time*/) { decline("the compiler wants the time"); }
 };
 
 // Calls a tool's library, which Tool::load() has loaded into this process. The library stays loaded until the
@@ -82,6 +100,35 @@ class Compiler {
   virtual CompileOutput warm_up() const = 0;
   // `input` must outlive the task. Returns null if `input.tool_input` is malformed.
   virtual std::unique_ptr<WorkerTask> make_task(const WorkerInput& input) const = 0;
+};
+
+// Calls a library in the way that NVRTC, nvJitLink and libNVVM have in common.
+class NvidiaCompiler : public Compiler {
+ protected:
+  // A function that the library lacks gives the status `missing`.
+  NvidiaCompiler(SharedLibrary library, int missing) : library_(library), missing_(missing) {}
+
+  // Turns a name such as "CreateProgram" into the library's symbol.
+  virtual std::string symbol_of(const std::string& function) const = 0;
+  bool has_symbol(const std::string& symbol) const { return library_.find(symbol) != nullptr; }
+
+  template <typename... Arguments>
+  int invoke(const std::string& function, Arguments... arguments) const {
+    return library_.call(missing_, symbol_of(function), arguments...);
+  }
+
+  // Returns an output such as "PTX", or an empty string if there is none.
+  std::string output(void* handle, const std::string& what) const {
+    size_t size = 0;
+    if (invoke("Get" + what + "Size", handle, &size) != status_success || size == 0) return {};
+    std::string bytes(size, '\0');
+    if (invoke("Get" + what, handle, bytes.data()) != status_success) return {};
+    return bytes;
+  }
+
+ private:
+  const SharedLibrary library_;
+  const int missing_;
 };
 
 }  // namespace kcache::core

@@ -22,6 +22,12 @@ std::string receive_from_daemon(FrameType expected) {
 
 namespace {
 
+[[noreturn]] void end_with(FrameType type, std::string_view record = {}) {
+  send_to_daemon(bytes_of(FrameHeader{type, record.size()}));
+  send_to_daemon(record);
+  _exit(EXIT_SUCCESS);
+}
+
 [[noreturn]] void end_with_text(FrameType type, std::string_view reason, std::string_view detail) {
   constexpr size_t max_detail_bytes = 1024;
   detail = detail.substr(0, max_detail_bytes);
@@ -51,8 +57,7 @@ void decline(std::string_view reason, std::string_view detail) {
 }
 
 void report_use_of_time() {
-  send_to_daemon(bytes_of(FrameHeader{FrameType::uses_time, 0}));
-  _exit(EXIT_SUCCESS);
+  end_with(FrameType::uses_time);
 }
 
 void report_unfit(std::string_view reason) {
@@ -60,14 +65,11 @@ void report_unfit(std::string_view reason) {
 }
 
 void report_denied_call(uint64_t number) {
-  send_to_daemon(bytes_of(FrameHeader{FrameType::denied_call, sizeof number}));
-  send_to_daemon(bytes_of(number));
-  _exit(EXIT_SUCCESS);
+  end_with(FrameType::denied_call, bytes_of(number));
 }
 
 void report_out_of_memory() {
-  send_to_daemon(bytes_of(FrameHeader{FrameType::out_of_memory, 0}));
-  _exit(EXIT_SUCCESS);
+  end_with(FrameType::out_of_memory);
 }
 
 }  // namespace kcache::core

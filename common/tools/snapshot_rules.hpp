@@ -15,8 +15,7 @@ struct Canary {
 };
 
 // Tells the daemon how a tool's requests can share a snapshot, which is a compiler that has been paused part
-// of the way through its text. It is a static constant that belongs to its Tool, and any thread may call it.
-// A request must have its contents.
+// of the way through its text. A request must have its contents.
 class SnapshotRules {
  public:
   // Returns the text that the compiler reads from start to end.

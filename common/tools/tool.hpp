@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <span>
 
+#include "common/base/text.hpp"
 #include "common/request/compile_output.hpp"
 #include "common/request/invocation.hpp"
 #include "common/request/protobuf_fields.hpp"
@@ -56,38 +58,88 @@ struct InputSummary {
   std::vector<std::pair<std::string, Digest>> parts;
 };
 
-// Says which of a compile's files may have had a stand-in in their names, where the code must have real ones.
-enum class HiddenFiles { none, program, any };
-
 // Loads the caller's own toolkit and lends it to the function. Returns false if it cannot be loaded, and
 // otherwise what the function returns.
 using WithCompiler = std::function<bool(const std::function<bool(const Compiler&)>&)>;
 
+// The rules of a tool whose library loads further libraries, its companions. They are part of its toolkit.
+class CompanionRules {
+ public:
+  // Returns the paths of the companions beside a library of this major version, in the order of their names.
+  virtual Result<std::vector<std::string>> in_folder(const std::string& folder,
+                                                     const std::string& major) const = 0;
+  // Returns the companions of a library that this process has loaded. An error is a reason to compile
+  // in-process.
+  virtual Result<std::vector<std::string>> of_loaded(const std::string& library,
+                                                     const std::string& folder) const = 0;
+  // Refuses a file name that a client has sent, unless it is the name of a companion.
+  virtual Result<> check_name(const std::string& name) const = 0;
+
+ protected:
+  ~CompanionRules() = default;
+};
+
+// Says which of a compile's files may have had a stand-in in their names, where the code must have real ones.
+enum class HiddenFiles { none, program, any };
+
+// The rules of a tool that compiles source text. It knows files by their names, and some symbols are named
+// for the program's file. A tool must have them if its plans hide such names: see PathMap::hide_program().
+class SourceRules {
+ public:
+  // Returns whether the compiler will see real paths, and so may need the working directory.
+  virtual bool has_exact_paths(const Request& request) const = 0;
+  // Declines a request whose contents a worker could interpret differently from the caller's process.
+  virtual Result<> check_contents(const Request& request, const CompilePlan& plan) const = 0;
+  // Returns the folders in which includes are searched, in order. They serve only to guess files ahead.
+  virtual std::vector<std::string> include_folders(const Invocation& invocation) const = 0;
+  // Guesses the name of a kernel, for showing to people before it is compiled. It is empty if there is no
+  // guess.
+  virtual std::string_view guess_kernel_name(const Request& request) const = 0;
+
+  // These two return whether an output has, or may have, symbols that are named for the program's file.
+  virtual bool shows_hidden_name(const CompileOutput& output) const = 0;
+  virtual bool shows_real_name(const CompileOutput& output) const = 0;
+  // Guesses the same from the request's contents, which saves compiling twice.
+  virtual bool likely_shows_name(const Request& request) const = 0;
+  // Returns whether a stand-in for a folder can be seen in the code.
+  virtual bool shows_stand_in(const CompileOutput& output) const = 0;
+  // Returns whether an earlier release could have stored a wrong output for this request, with no sign of
+  // that in the output. The answer must be the same with and without the contents that can come by digest.
+  virtual bool may_be_faulty(const Request& request, const CompileOutput& output,
+                             HiddenFiles hidden) const = 0;
+
+ protected:
+  ~SourceRules() = default;
+};
+
 // Holds all that is particular to one compiler or linker. The client, the cache, the pool, the store and the
 // worker know tools only through this class. docs/architecture.md says how to add one.
 //
-// Each tool is one static constant object that lives as long as the process, and any thread may call it. A
-// request that is passed to a tool must be one of that tool's own. A tool need not override the functions
-// that have a default.
+// Each tool, like its rules, is one static constant, and any thread may call it. A request that is passed to
+// a tool must be one of that tool's own.
 class Tool {
  public:
   const ToolInfo& info() const { return info_; }
   std::string name() const { return std::string(info_.name); }
   std::string library() const { return std::string(info_.library); }
 
-  // --- Toolkits. A toolkit is the tool's library, and the companion libraries that it loads. ---
+  // --- Rules that only some tools need. The others return null. ---
+
+  virtual const CompanionRules* companion_rules() const { return nullptr; }
+  virtual const SourceRules* source_rules() const { return nullptr; }
+  virtual const SnapshotRules* snapshot_rules() const { return nullptr; }
+
+  bool has_exact_paths(const Request& request) const {
+    return source_rules() != nullptr && source_rules()->has_exact_paths(request);
+  }
+  std::string_view guess_kernel_name(const Request& request) const {
+    return source_rules() != nullptr ? source_rules()->guess_kernel_name(request) : "";
+  }
+
+  // --- Toolkits ---
 
   // Returns further places below `top` where the library may lie, such as "/nvjitlink/lib".
-  virtual std::vector<std::string> further_places(std::string_view top) const;
-  // Returns the paths of the companions beside a library of this major version.
-  virtual Result<std::vector<std::string>> companions_in(const std::string& folder,
-                                                         const std::string& major) const;
-  // Returns the companions of a library that this process has loaded. An error is a reason to compile
-  // in-process.
-  virtual Result<std::vector<std::string>> companions_of_loaded(const std::string& library,
-                                                                const std::string& folder) const;
-  // Refuses a file name that a client has sent, unless it is the name of one of this tool's companions.
-  virtual Result<> check_companion(const std::string& name) const;
+  virtual std::vector<std::string> further_places(std::string_view /*top*/) const { return {}; }
   virtual Result<std::unique_ptr<Compiler>> load(const std::vector<std::string>& libraries) const = 0;
 
   // --- Input. This is the part of a request that only the tool understands. ---
@@ -103,7 +155,7 @@ class Tool {
   // Returns false if any part is known by its digest alone.
   virtual bool has_contents(const Request& request) const = 0;
   // Refuses an input that the tool could not be given.
-  virtual Result<> check_input(const Request& request) const;
+  virtual Result<> check_input(const Request& /*request*/) const { return {}; }
   // Adds all of the input to the request's key.
   virtual void hash_input(const Request& request, Hasher& hasher) const = 0;
   // Encodes the input for Compiler::make_task().
@@ -111,65 +163,40 @@ class Tool {
 
   // --- Options and paths ---
 
-  virtual std::vector<ArchOption> arch_options(const std::vector<std::string>& options) const;
+  virtual std::vector<ArchOption> arch_options(const std::vector<std::string>& /*options*/) const {
+    return {};
+  }
   // Makes the request ask for this output too, and adds any option that it takes.
-  virtual Result<> ask_for(Output output, Request& request) const;
-  // Returns whether the compiler will see real paths, and so may need the working directory.
-  virtual bool has_exact_paths(const Request& request) const;
+  virtual Result<> ask_for(Output output, Request& request) const {
+    if (std::ranges::count(request.outputs, output) == 0) request.outputs.push_back(output);
+    return {};
+  }
   // Runs in the client before a request is sent, for options whose effect is in the caller's process. An
   // error is a reason to compile in-process.
-  virtual Result<> prepare(Request& request, const WithCompiler& with_compiler) const;
+  virtual Result<> prepare(Request& /*request*/, const WithCompiler& /*with*/) const { return {}; }
   // Decides what a worker's compiler is told for a valid request. An error declines the request.
   virtual Result<CompilePlan> plan(const Request& request, const PlanRules& rules) const = 0;
-  // Declines a request whose contents a worker could interpret differently from the caller's process.
-  virtual Result<> check_contents(const Request& request, const CompilePlan& plan) const;
-  // Returns the folders in which includes are searched, in order. They serve only to guess files ahead.
-  virtual std::vector<std::string> include_folders(const Invocation& invocation) const;
-
-  // --- Symbols. Some are named for the program's file. See PathMap::hide_program(). ---
-
-  // Returns whether an output that was made under a hidden file name has such symbols, or may have.
-  virtual bool shows_hidden_name(const CompileOutput& output) const;
-  // Guesses from the request's contents whether its output will have such symbols, which saves compiling
-  // twice.
-  virtual bool likely_shows_name(const Request& request) const;
-  // Returns whether an output that was made under the real file name has such symbols, or may have.
-  virtual bool shows_real_name(const CompileOutput& output) const;
-
-  // --- Outputs that must not be served ---
-
-  // Returns whether a stand-in for a folder can be seen in the code.
-  virtual bool shows_stand_in(const CompileOutput& /*output*/) const { return false; }
-  // Returns whether an earlier release could have stored a wrong output for this request, with no sign of
-  // that in the output. The answer must be the same with and without the contents that can come by digest.
-  virtual bool may_be_faulty(const Request& /*request*/, const CompileOutput& /*output*/,
-                             HiddenFiles /*hidden*/) const {
-    return false;
-  }
-
-  // --- Snapshots ---
-
-  // Returns null if the tool cannot be paused.
-  virtual const SnapshotRules* snapshot_rules() const { return nullptr; }
 
   // --- Results ---
 
   // Runs in the daemon on a worker's output. `printed` is what the worker wrote to standard error.
-  virtual Result<> finish_output(const Request& request, const std::string& printed,
-                                 CompileOutput& output) const;
+  virtual Result<> finish_output(const Request& /*request*/, const std::string& /*printed*/,
+                                 CompileOutput& /*output*/) const {
+    return {};
+  }
   // Makes what a worker has printed fit for a message.
-  virtual std::string readable(std::string printed) const;
+  virtual std::string readable(std::string printed) const { return printed; }
   // Returns whether the same request would give this output again, so that it may be stored.
-  virtual bool is_repeatable(const CompileOutput& output) const;
+  virtual bool is_repeatable(const CompileOutput& output) const { return output.status == status_success; }
   virtual InputSummary summarize(const Request& request) const = 0;
-  // These two name the request in a line of a log, and in the list of entries.
-  virtual std::string log_name(const Request& request) const;
-  virtual std::string entry_name(const Request& request) const;
-  // Guesses the name of a kernel that the request defines, for showing to people before it is compiled. The
-  // result is empty if there is no guess.
-  virtual std::string_view guess_kernel_name(const Request& /*request*/) const { return {}; }
+  // These two name the request in the list of entries, and in a line of a log.
+  virtual std::string entry_name(const Request& request) const { return request.name; }
+  virtual std::string log_name(const Request& request) const { return entry_name(request); }
   // Explains a failed run that has left no log.
-  virtual std::string explain_status(const Request& request, int status) const;
+  virtual std::string explain_status(const Request& /*request*/, int status) const {
+    return name() + " left no log. " + std::string(info_.status_header) + " names its status " +
+           std::to_string(status);
+  }
 
  protected:
   constexpr explicit Tool(const ToolInfo& info) : info_(info) {}
@@ -193,6 +220,9 @@ const Tool* find_tool(ToolList tools, Field ToolInfo::*field, const Value& value
 }
 
 // Returns what to tell a person about a run that failed: its log, or else the cause.
-std::string describe_failure(const Request& request, const CompileOutput& output);
+inline std::string describe_failure(const Request& request, const CompileOutput& output) {
+  if (!trimmed(output.log.c_str()).empty()) return output.log;
+  return request.tool->explain_status(request, output.status);
+}
 
 }  // namespace kcache::core

@@ -25,7 +25,8 @@ Result<ToolkitFiles> toolkit_of_library(const std::string& library, const Tool& 
   const std::string path =
       library.starts_with('/') ? library : std::filesystem::absolute(library, error).string();
   ToolkitFiles files{path.substr(0, path.rfind('/')), {path}, &tool};
-  const auto companions = tool.companions_in(files.directory, major);
+  if (tool.companion_rules() == nullptr) return files;
+  const auto companions = tool.companion_rules()->in_folder(files.directory, major);
   if (!companions) return companions.error();
   files.libraries.insert(files.libraries.end(), companions->begin(), companions->end());
   return files;

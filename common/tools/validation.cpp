@@ -20,12 +20,11 @@ Result<> check_texts(const Request& request) {
 
 Result<> check_one_arch_is_given(const Request& request) {
   const std::vector<ArchOption> options = request.tool->arch_options(request.options);
-  if (request.arch.empty() && options.empty())
-    return Error{ErrorCode::invalid_argument, "no architecture is given"};
+  if (request.arch.empty() && options.empty()) return Error::invalid("no architecture is given");
   for (const ArchOption& option : options) {
     if (request.arch.empty() || canonical_arch(request.arch) == option.arch) continue;
-    return Error{ErrorCode::invalid_argument, "the architecture is given as " + in_quotes(request.arch) +
-                                                  ", and as " + in_quotes(option.arch) + " in an option"};
+    return Error::invalid("the architecture is given as " + in_quotes(request.arch) + ", and as " +
+                          in_quotes(option.arch) + " in an option");
   }
   return {};
 }
@@ -45,8 +44,7 @@ Result<> validate_without_input(const Request& request) {
 }
 
 Error nul_byte_in(std::string_view part, const Tool& tool) {
-  return {ErrorCode::invalid_argument,
-          std::string(part) + " has a NUL byte, where " + tool.name() + " would stop reading"};
+  return Error::invalid(std::string(part) + " has a NUL byte, where " + tool.name() + " would stop reading");
 }
 
 bool has_arch_option(const Request& request) {

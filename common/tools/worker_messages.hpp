@@ -28,12 +28,9 @@ struct ParentReady {
   // This is empty if the toolkit was loaded.
   std::string error;
   CompilerInfo compiler;
-};
 
-template <typename Archive>
-void fields(Archive& archive, ParentReady& ready) {
-  archive(ready.version, ready.error, ready.compiler);
-}
+  void fields(auto& archive) { archive(version, error, compiler); }
+};
 
 // A snapshot sends this first, once it has looked at what the compiler has done so far.
 enum class SnapshotFit : uint64_t {
@@ -126,12 +123,9 @@ inline std::string output_frame(const CompileOutput& output) {
 struct Phase {
   std::string name;
   uint32_t milliseconds = 0;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Phase& phase) {
-  archive(phase.name, phase.milliseconds);
-}
+  void fields(auto& archive) { archive(name, milliseconds); }
+};
 
 inline constexpr size_t max_phases = 16;
 
@@ -145,13 +139,11 @@ struct WorkerInput {
   bool wants_phases = false;
   // Without this, a compile that needs the time ends with the frame `uses_time`.
   bool has_real_time = false;
-};
 
-template <typename Archive>
-void fields(Archive& archive, WorkerInput& input) {
-  archive(input.invocation, input.tool_input, input.name_expressions, input.is_in_pieces, input.wants_phases,
-          input.has_real_time);
-}
+  void fields(auto& archive) {
+    archive(invocation, tool_input, name_expressions, is_in_pieces, wants_phases, has_real_time);
+  }
+};
 
 // This is the next part of a request's text. A worker is sent nothing beyond its pause before it has paused,
 // so a snapshot never holds the rest of anybody's source.
@@ -166,12 +158,9 @@ struct Piece {
   bool pauses = false;
   // Only the last piece has these.
   std::vector<std::string> name_expressions;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Piece& piece) {
-  archive(piece.file_name, piece.text, piece.total_size, piece.pauses, piece.name_expressions);
-}
+  void fields(auto& archive) { archive(file_name, text, total_size, pauses, name_expressions); }
+};
 
 // After this many probes, a worker reports an absent directory once in place of all the paths in it. With
 // hundreds of include folders, the list would otherwise take longer to check than the source takes to
@@ -187,11 +176,8 @@ struct ServedFile {
   std::string content;
   // If this is not empty, every path that starts with it is absent too.
   std::string absent_directory;
-};
 
-template <typename Archive>
-void fields(Archive& archive, ServedFile& file) {
-  archive(file.path, file.kind, file.identity, file.mtime_seconds, file.content, file.absent_directory);
-}
+  void fields(auto& archive) { archive(path, kind, identity, mtime_seconds, content, absent_directory); }
+};
 
 }  // namespace kcache::core

@@ -96,7 +96,7 @@ Relation relation_of(const Digest& key, const EntryInfo& info, const EntryInfo& 
 
 Result<> check_cursor(const std::string& after) {
   if (after.empty() || after.size() == Digest::size) return {};
-  return Error{ErrorCode::invalid_argument, "after_key is not a key"};
+  return Error::invalid("after_key is not a key");
 }
 
 }  // namespace
@@ -136,15 +136,14 @@ Result<> need_administrator(const Peer& peer, const std::string& action) {
 Result<std::optional<std::string>> arch_filter(const std::string& text) {
   const auto arch = canonical_arch(text);
   if (arch || text.empty()) return arch;
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not an architecture. Write it like sm_90"};
+  return Error::invalid(in_quotes(text) + " is not an architecture. Write it like sm_90");
 }
 
 Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_prefix) {
   const std::string prefix = lower_case(key_prefix);
   if (prefix.size() < shortest_key_prefix || prefix.size() > 2 * Digest::size ||
       prefix.find_first_not_of("0123456789abcdef") != std::string::npos) {
-    return Error{ErrorCode::invalid_argument,
-                 in_quotes(prefix) + " is not a key: that takes 4 to 64 hexadecimal digits"};
+    return Error::invalid(in_quotes(prefix) + " is not a key: that takes 4 to 64 hexadecimal digits");
   }
   std::vector<Entry> matches;
   const auto scanned = store.scan(lowest_key(prefix), [&](const Digest& key, const EntryInfo& info) {
@@ -158,8 +157,7 @@ Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_
         store.entries_in_bundles() > 0 ? ". Entries that are served from bundles are not in the store" : "";
     return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix + remark};
   }
-  if (matches.size() > 1)
-    return Error{ErrorCode::invalid_argument, "several keys start with " + prefix + ". Give more digits"};
+  if (matches.size() > 1) return Error::invalid("several keys start with " + prefix + ". Give more digits");
   return matches.front();
 }
 

@@ -12,8 +12,8 @@ namespace kcache::core {
 inline constexpr size_t shortest_key_prefix = 4;
 
 // Carries out the calls of admin.proto that read the store or remove a toolkit. That file describes each
-// call. The Server owns it. The calls wait for the disk, so they run on the administration threads, any
-// number at once, and never on the event loop.
+// call. The calls wait for the disk, so they run on the administration threads, any number at once, and never
+// on the event loop.
 class Administration {
  public:
   Administration(Store& store, Toolkits& toolkits) : store_(store), toolkits_(toolkits) {}

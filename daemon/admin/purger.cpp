@@ -19,9 +19,9 @@ bool has_filter(const v1::PurgeRequest& request) {
 
 Result<> check_toolkit_filter(const v1::PurgeRequest& request) {
   const auto not_a_toolkit = [](const std::string& text) {
-    return Error{ErrorCode::invalid_argument, in_quotes(text) +
-                                                  " is not a toolkit. Give a version such as 13.0, the first "
-                                                  "4 or more digits of a digest, or a folder"};
+    return Error::invalid(in_quotes(text) +
+                          " is not a toolkit. Give a version such as 13.0, the first "
+                          "4 or more digits of a digest, or a folder");
   };
   const std::string& version = request.toolkit_version();
   if (!version.empty() && version_number(version) == 0) return not_a_toolkit(version);
@@ -74,9 +74,8 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& caller, const v1::PurgeReque
   const Peer peer = with_secret(caller, request.secret());
   const uint64_t unused_ms = request.unused_for_milliseconds();
   if (!request.all() && !has_filter(request)) {
-    return Error{
-        ErrorCode::invalid_argument,
-        "say what to purge: keys, --all, --arch, --tool, --name, --user, --toolkit, --older-than or --stale"};
+    return Error::invalid(
+        "say what to purge: keys, --all, --arch, --tool, --name, --user, --toolkit, --older-than or --stale");
   }
   const auto arch = arch_filter(request.arch());
   if (!arch) return arch.error();

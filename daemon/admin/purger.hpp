@@ -5,8 +5,8 @@
 
 namespace kcache::core {
 
-// Carries out the call Purge of admin.proto, in the store and in the cluster. The Server owns it. It waits
-// for the disk and the network, so it is called on the administration threads, any number at once.
+// Carries out the call Purge of admin.proto, in the store and in the cluster. It waits for the disk and the
+// network, so it is called on the administration threads, any number at once.
 class Purger {
  public:
   // It keeps only settings that cannot change. `shared` is null without a cluster.

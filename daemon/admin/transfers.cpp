@@ -132,7 +132,7 @@ Result<v1::ImportResponse> Transfers::store_all(int file, const Peer& peer) cons
   const uint64_t max_bytes = max_bundle_entry_bytes(settings);
   // The first pass only checks the bundle, so that nothing is stored from a damaged one.
   const auto checked = read_bundle(file, max_bytes, [](const Entry& /*entry*/) { return Result<>(); });
-  if (!checked) return Error{ErrorCode::invalid_argument, checked.error().message + ". Nothing was imported"};
+  if (!checked) return Error::invalid(checked.error().message + ". Nothing was imported");
   v1::ImportResponse response;
   BundleTargets targets;
   const Toolkits::List toolkits = toolkits_.list_with_bundled();

@@ -9,8 +9,8 @@
 namespace kcache::core {
 
 // Carries out the calls Export and Import of admin.proto, and keeps the state of each transfer between its
-// calls. The Server owns it. It is thread-safe. The two calls wait for the disk, so they run on the
-// administration threads. Only maintain() and set_settings() are called on the event loop.
+// calls. It is thread-safe. The two calls wait for the disk, so they run on the administration threads. Only
+// maintain() and set_settings() are called on the event loop.
 class Transfers {
  public:
   Transfers(const Settings& settings, Store& store, const Toolkits& toolkits)

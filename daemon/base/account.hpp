@@ -10,7 +10,7 @@
 namespace kcache::core {
 
 // Entries are counted, and protected from each other's growth, by account. A user has one account for all
-// that workers have made, and one for each scope and tool of supplied results. It is a plain value.
+// that workers have made, and one for each scope and tool of supplied results.
 struct Account {
   // Anyone can make up scopes and tools, so a user has no more accounts than this. Further ones share one.
   static constexpr size_t max_per_user = 64;

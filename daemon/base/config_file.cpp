@@ -1,10 +1,9 @@
-#include "daemon/base/config_file.hpp"
-
 #include <algorithm>
 #include <filesystem>
 
 #include "common/os/descriptor.hpp"
 #include "common/toml/toml_document.hpp"
+#include "daemon/base/settings.hpp"
 
 namespace kcache::core {
 namespace {
@@ -77,14 +76,12 @@ Result<> read_config_file(const std::string& path, Settings& settings) {
 
 Result<> check_settings(const Settings& settings) {
   if (!settings.cluster.empty() && settings.cluster_key.empty()) {
-    return Error{ErrorCode::invalid_argument,
-                 "cluster needs cluster-key. Make one with: head -c 32 /dev/urandom > cluster.key"};
+    return Error::invalid("cluster needs cluster-key. Make one with: head -c 32 /dev/urandom > cluster.key");
   }
-  if (settings.admin_socket == settings.socket)
-    return Error{ErrorCode::invalid_argument, "admin-socket and socket must differ"};
+  if (settings.admin_socket == settings.socket) return Error::invalid("admin-socket and socket must differ");
   if (!settings.extra_socket.empty() &&
       (settings.extra_socket == settings.socket || settings.extra_socket == settings.admin_socket))
-    return Error{ErrorCode::invalid_argument, "extra-socket must differ from the other sockets"};
+    return Error::invalid("extra-socket must differ from the other sockets");
   return {};
 }
 

@@ -5,8 +5,7 @@
 
 namespace kcache::core {
 
-// counter_table says what each counter means. The Cache owns the live counters, which change on the event
-// loop only.
+// counter_table says what each counter means.
 struct Counters {
   bool operator==(const Counters&) const = default;
 

@@ -11,7 +11,7 @@ namespace kcache::core {
 // Threads that users share. One user's tasks occupy at most half of them, so another user's task does not
 // wait behind them.
 //
-// The server owns it. Any thread may call post(), but only the owner calls stop().
+// Any thread may call post(), but only the owner calls stop().
 class FairThreads {
  public:
   explicit FairThreads(size_t per_user) : per_user_(per_user), threads_(2 * per_user) {}

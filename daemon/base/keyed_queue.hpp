@@ -8,7 +8,7 @@ namespace kcache::core {
 
 // A queue that keeps its items in the order of their arrival, and from which any item can be removed by its
 // key in constant time. Requests wait in such queues, because thousands of them may be cancelled at once and
-// in any order. It is not thread-safe.
+// in any order.
 template <typename Key, typename Item>
 class KeyedQueue {
  public:

@@ -82,14 +82,14 @@ Result<uint32_t> parse_count(std::string_view text) {
     const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);
     if (parsed.ec == std::errc()) return count;
   }
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is not a whole number below 2^32"};
+  return Error::invalid(in_quotes(text) + " is not a whole number below 2^32");
 }
 
 Result<bool> parse_switch(std::string_view text) {
   const std::string word = lower_case(text);
   if (word == "true" || word == "on" || word == "yes" || word == "1") return true;
   if (word == "false" || word == "off" || word == "no" || word == "0") return false;
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is neither true nor false"};
+  return Error::invalid(in_quotes(text) + " is neither true nor false");
 }
 
 // Each specialisation names one type of setting for --help, and parses and formats its values. None has
@@ -129,8 +129,7 @@ template <>
 struct Type<std::string> {
   static constexpr std::string_view name = "TEXT";
   static Result<std::string> parse(std::string_view text) {
-    if (text.find('\0') != std::string_view::npos)
-      return Error{ErrorCode::invalid_argument, "has a NUL byte"};
+    if (text.find('\0') != std::string_view::npos) return Error::invalid("has a NUL byte");
     return std::string(text);
   }
   static std::string format(const std::string& text) { return text; }
@@ -144,7 +143,7 @@ struct Type<Adopt> {
     for (const Adopt who : {Adopt::administrators, Adopt::anyone}) {
       if (text == format(who)) return who;
     }
-    return Error{ErrorCode::invalid_argument, in_quotes(text) + " is neither administrators nor anyone"};
+    return Error::invalid(in_quotes(text) + " is neither administrators nor anyone");
   }
 };
 
@@ -163,7 +162,7 @@ struct Type<Supplied> {
     for (const Supplied mode : {Supplied::off, Supplied::scoped, Supplied::per_user}) {
       if (text == format(mode)) return mode;
     }
-    return Error{ErrorCode::invalid_argument, in_quotes(text) + " is none of off, scoped and per-user"};
+    return Error::invalid(in_quotes(text) + " is none of off, scoped and per-user");
   }
 };
 
@@ -172,7 +171,7 @@ constexpr size_t min_digits_without_unit = 5;
 
 // Checks what a value's type alone cannot. An error never repeats a URL, which may have a password in it.
 Result<> check_form(const Setting& setting, std::string_view text) {
-  const auto refuse = [](std::string why) { return Error{ErrorCode::invalid_argument, std::move(why)}; };
+  const auto refuse = [](std::string why) { return Error::invalid(std::move(why)); };
   if (text.empty()) return {};
   if (setting.has(needs_unit) && all_digits(text) && text.size() < min_digits_without_unit)
     return refuse(in_quotes(text) + " would be bytes. Give a unit, as in 512M or 10G");
@@ -207,8 +206,7 @@ Result<> Setting::parse(std::string_view text, Settings& into) const {
         const Result<T> value = Type<T>::parse(text);
         if (!value) return value.error();
         if (*value == T{} && !has(may_be_zero))
-          return Error{ErrorCode::invalid_argument,
-                       has(is_path) ? "must not be empty" : "must be more than zero"};
+          return Error::invalid(has(is_path) ? "must not be empty" : "must be more than zero");
         if (auto fit = check_form(*this, text); !fit) return fit;
         into.*member = *value;
         return {};

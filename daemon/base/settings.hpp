@@ -85,8 +85,7 @@ using SettingField =
     std::variant<uint64_t Settings::*, uint32_t Settings::*, std::chrono::milliseconds Settings::*,
                  bool Settings::*, std::string Settings::*, Adopt Settings::*, Supplied Settings::*>;
 
-// Describes one field of Settings, and converts it from and to text. All instances are constants in
-// setting_table(), so any thread may use them.
+// Describes one field of Settings, and converts it from and to text.
 struct Setting {
   enum Trait { may_be_zero = 1, needs_restart = 2, is_path = 4, needs_unit = 8 };
 
@@ -111,5 +110,12 @@ Error over_limit(const std::string& what, const Settings& settings, SettingField
 // Copies the settings that can change while the daemon runs. Returns the names of those that differ but need
 // a restart.
 std::vector<std::string> apply_reloaded(const Settings& reloaded, Settings& settings);
+
+// Each key is a setting's name with "_" for "-", or `toolkits` or `bundles`. Relative paths start at the
+// file's folder.
+Result<> read_config_file(const std::string& path, Settings& settings);
+
+// Returns an error if the settings do not make sense together.
+Result<> check_settings(const Settings& settings);
 
 }  // namespace kcache::core

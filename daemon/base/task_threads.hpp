@@ -17,8 +17,8 @@ class Executor {
   virtual void post(std::function<void()> task) = 0;
 };
 
-// A fixed number of threads that run tasks which may block. Each part of the daemon that has such work owns
-// its own. Any thread may call post(), but only the owner calls stop(), and never from a task.
+// A fixed number of threads that run tasks which may block. Any thread may call post(), but only the owner
+// calls stop(), and never from a task.
 class TaskThreads final : public Executor {
  public:
   explicit TaskThreads(size_t count);

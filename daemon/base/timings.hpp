@@ -8,7 +8,7 @@
 
 namespace kcache::core {
 
-// Counts durations by size, as Prometheus's histograms do. It is a plain value.
+// Counts durations by size, as Prometheus's histograms do.
 class Histogram {
  public:
   // `bounds` are the buckets' upper ends in seconds, in rising order. One more bucket has no end.
@@ -30,8 +30,7 @@ class Histogram {
   double sum_ = 0;
 };
 
-// Holds how long things have taken since the daemon started. The Cache owns the live ones, which change on
-// the event loop only.
+// Holds how long things have taken since the daemon started.
 struct Timings {
   // This runs from a request's arrival until its answer is ready to be sent.
   Histogram hit_latency{

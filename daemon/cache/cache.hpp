@@ -12,8 +12,8 @@
 
 namespace kcache::core {
 
-// Answers requests from the store, or else by compiling. The Server owns it. It has no locks, so every call
-// but stop(), and every call on a Lookup, must come from `loop`. None of those calls blocks.
+// Answers requests from the store, or else by compiling. It has no locks, so every call but stop(), and every
+// call on a Lookup, must come from `loop`. None of those calls blocks.
 class Cache {
  public:
   struct Load {

@@ -10,8 +10,6 @@ namespace kcache::core {
 // Decides, for one request, when to stop searching the cluster and compile here. After a miss the request
 // takes the reservation, or waits for the node that has it. Either way it searches once more, as that node
 // may just have finished.
-//
-// Its Lookup or BuildLookup owns it, and it is used on the event loop only.
 class ClusterTurn final : public ReservationHolder {
  public:
   // `cluster` is null if there is none. `owner` is given only by a lookup that may have to wait for a worker.

@@ -6,8 +6,7 @@
 namespace kcache::core {
 
 // Chooses the options for each attempt to compile one request. It looks for a snapshot that has read the same
-// files as the client has, and it learns from attempts that were interrupted. Its Lookup owns it, and it is
-// used on the event loop only.
+// files as the client has, and it learns from attempts that were interrupted.
 class CompileAttempts {
  public:
   CompileAttempts(Snapshots& snapshots, ClientQuestions& questions)

@@ -209,8 +209,10 @@ void Lookup::check_refusal() {
 }
 
 void Lookup::compile() {
-  if (const auto checked = resolved_.tool().check_contents(*resolved_.request, resolved_.plan); !checked)
-    return finish(checked.error());
+  if (const SourceRules* rules = resolved_.source_rules()) {
+    if (const auto checked = rules->check_contents(*resolved_.request, resolved_.plan); !checked)
+      return finish(checked.error());
+  }
   joined_at_ = services_.clock.now();
   CompileOptions options = attempts_.take_options();
   options.variant = variant_;
@@ -249,8 +251,7 @@ void Lookup::take_outcome() {
     return show_file_name();
   }
   if (resolved_.shows_stand_in(*outcome->output, files.probes()))
-    return finish(
-        Error{ErrorCode::unsupported, "the code has a stand-in for one of its folders. Use exact paths"});
+    return finish(Error::unsupported("the code has a stand-in for one of its folders. Use exact paths"));
   Result<Answer> answer = make_answer(resolved_, *outcome, waiter_ ? Served::joined : Served::compiled);
   if (store_watch_.has_new_entry()) refresh_.note_new(outcome->key);
   // This comes last, so that nobody can remove an entry which others use without paying for a new one.

@@ -15,7 +15,7 @@ namespace kcache::core {
 // One request on its way to an answer. It is a state machine: next_step() gives the order of the steps, and
 // advance() takes the next one. A step ends either by answering, or by calling advance() again.
 //
-// The Session owns it, and it is used on the event loop only. It ends with Caller::finish() or with cancel().
+// It ends with Caller::finish() or with cancel().
 class Lookup final : public OpenLookup, public Participant, public std::enable_shared_from_this<Lookup> {
  public:
   // The parts of the daemon that a lookup calls. All of them outlive it.

@@ -5,7 +5,7 @@
 namespace kcache::core {
 
 // This is what Lookup and BuildLookup have in common: a request that has begun, and the one way in which it
-// is answered. The Session owns it, and must hold it during each call. It is used on the event loop only.
+// is answered. The Session owns it, and must hold it during each call.
 class OpenLookup {
  public:
   virtual ~OpenLookup() = default;

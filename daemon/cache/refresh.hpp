@@ -11,8 +11,6 @@ using RefreshedEntries = MemoryCache<bool>;
 
 // Holds one request's part in a refresh: the entries that would have served it, and that it must replace. For
 // a request that is part of none, it lets every entry serve.
-//
-// Its Lookup or BuildLookup owns it, and it is used on the event loop only.
 class Refresh {
  public:
   // `cluster` is null if there is none.

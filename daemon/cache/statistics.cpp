@@ -11,6 +11,8 @@ namespace {
 struct SavedCounter {
   std::string name;
   uint64_t value = 0;
+
+  void fields(auto& archive) { archive(name, value); }
 };
 
 struct SavedAccount {
@@ -18,28 +20,17 @@ struct SavedAccount {
   // This is Account::group, which is empty for the counters of the whole user.
   std::string group;
   std::vector<SavedCounter> counters;
+
+  void fields(auto& archive) { archive(user, group, counters); }
 };
 
 struct SavedStatistics {
   uint64_t since = 0;
   std::vector<SavedCounter> all;
   std::vector<SavedAccount> accounts;
+
+  void fields(auto& archive) { archive(since, all, accounts); }
 };
-
-template <typename Archive>
-void fields(Archive& archive, SavedCounter& saved) {
-  archive(saved.name, saved.value);
-}
-
-template <typename Archive>
-void fields(Archive& archive, SavedAccount& saved) {
-  archive(saved.user, saved.group, saved.counters);
-}
-
-template <typename Archive>
-void fields(Archive& archive, SavedStatistics& saved) {
-  archive(saved.since, saved.all, saved.accounts);
-}
 
 std::vector<SavedCounter> saved_form(const Counters& counters) {
   std::vector<SavedCounter> saved;

@@ -18,7 +18,7 @@ enum class Since { zero, start };
 // results. They go on from where the last daemon on this store stopped.
 //
 // Some parts with threads of their own count by themselves, from the daemon's start. The calls that take
-// `elsewhere` are given their figures. The Cache owns it, and it is used on the event loop only.
+// `elsewhere` are given their figures.
 class Statistics {
  public:
   // If `saved` is empty or damaged, counting starts now. An account of supplied results that is not in

@@ -6,7 +6,6 @@
 namespace kcache::core {
 
 // Checks, for a request that waits for another's compile, that its client has the same files as the leader's.
-// Its Lookup owns it, and it is used on the event loop only.
 class Waiter {
  public:
   // It is given true once the compilation has its outcome and every file has matched, and false at the first

@@ -1,14 +1,12 @@
-#include "daemon/compile/canary.hpp"
-
 #include "common/base/text.hpp"
 #include "common/tools/snapshot_rules.hpp"
+#include "daemon/compile/snapshots.hpp"
 #include "daemon/pool/job.hpp"
 
 namespace kcache::core {
 namespace {
 
-// Keeps what one job reports, and tells it that no file exists. The job owns it, and calls it on the thread
-// that runs the canary.
+// Keeps what one job reports, and tells it that no file exists.
 class CanaryListener final : public Job::Listener {
  public:
   void started() override {}
@@ -51,7 +49,7 @@ Result<CanaryRun> run_job(const std::shared_ptr<Toolkit>& toolkit, const Request
   }
   const auto& output = std::get<CompileOutput>(listener.ending);
   if (output.status != status_success)
-    return Error{ErrorCode::unsupported, "a test kernel does not compile: " + in_quotes(output.log)};
+    return Error::unsupported("a test kernel does not compile: " + in_quotes(output.log));
   return CanaryRun{encode_output(output), listener.snapshot};
 }
 
@@ -62,7 +60,7 @@ Result<CanaryRun> run_both_ways(const std::shared_ptr<Toolkit>& toolkit, const R
   if (!plain) return plain;
   auto other = run_job(toolkit, request, std::move(use), settings);
   if (other && other->encoded_output != plain->encoded_output)
-    return Error{ErrorCode::unsupported, "a test kernel comes out differently"};
+    return Error::unsupported("a test kernel comes out differently");
   return other;
 }
 
@@ -77,7 +75,7 @@ Result<> run_canary(const std::shared_ptr<Toolkit>& toolkit, const Settings& set
   const Canary canary = toolkit->tool().snapshot_rules()->canary(toolkit->compiler());
   const auto first = run_both_ways(toolkit, canary.first, {nullptr, 0, canary.shared_bytes}, limits);
   if (!first) return first.error();
-  if (!first->snapshot) return Error{ErrorCode::unsupported, "the compiler could not be paused and forked"};
+  if (!first->snapshot) return Error::unsupported("the compiler could not be paused and forked");
   const auto second =
       run_both_ways(toolkit, canary.second, {first->snapshot, canary.shared_bytes, {}}, limits);
   if (!second) return second.error();

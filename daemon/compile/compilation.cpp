@@ -4,8 +4,7 @@
 
 namespace kcache::core {
 
-// Carries a job's calls from its thread over to the event loop, for as long as the job is wanted. The job
-// owns it.
+// Carries a job's calls from its thread over to the event loop, for as long as the job is wanted.
 class Compilation::Relay final : public Job::Listener {
  public:
   Relay(const Services& services, std::weak_ptr<Compilation> compilation,
@@ -215,7 +214,7 @@ void Compilation::on_end(JobEnding ending, std::chrono::milliseconds took) {
   auto& output = std::get<CompileOutput>(ending);
   const size_t names = output.status == status_success ? resolved_.request->name_expressions.size() : 0;
   if (files_.waiting_since() || output.lowered_names.size() != names) {
-    return refuse_leader({ErrorCode::unsupported, "the worker's result does not fit the request"});
+    return refuse_leader(Error::unsupported("the worker's result does not fit the request"));
   }
   // A hit saves its caller the whole compile.
   output.compile_ms = static_cast<uint64_t>((took + time_saved()).count());

@@ -46,7 +46,7 @@ struct CompileOptions {
 // supplies every file, so two clients' files never mix: if the leader leaves or stalls, everyone starts over.
 // The others are waiters, which compare the probes with their own files as they come.
 //
-// Its participants own it together. It is used on the event loop only.
+// Its participants own it together.
 class Compilation : public std::enable_shared_from_this<Compilation> {
  public:
   // The parts of the daemon that a compilation calls. All of them lie below it, and outlive it.

@@ -7,7 +7,7 @@
 namespace kcache::core {
 
 // The compilations under way, by request key, so that an equal request can join one. It does not keep them
-// alive, and they do not know of it. The Cache owns it, and it is used on the event loop only.
+// alive, and they do not know of it.
 class CompilationTable {
  public:
   using WeakList = std::vector<std::weak_ptr<Compilation>>;

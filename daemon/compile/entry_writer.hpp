@@ -16,7 +16,7 @@ struct Product {
 };
 
 // The way of every new entry into the tiers, whether it was compiled or supplied. It stores the entry, counts
-// why it was missing, and publishes it. The Cache owns it, and it is used on the event loop only.
+// why it was missing, and publishes it.
 class EntryWriter {
  public:
   struct Parts {

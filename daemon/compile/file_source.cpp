@@ -16,8 +16,8 @@ constexpr uint64_t bytes_per_probe = 256;
 
 Result<> check_faithful(const PathMap& paths, std::string_view path) {
   if (paths.is_faithful(path)) return {};
-  return Error{ErrorCode::unsupported, "the include " + in_quotes(paths.to_real(path)) +
-                                           " goes up too many folders for portable paths. Use exact paths"};
+  return Error::unsupported("the include " + in_quotes(paths.to_real(path)) +
+                            " goes up too many folders for portable paths. Use exact paths");
 }
 
 }  // namespace
@@ -27,7 +27,7 @@ FileSource::FileSource(const ResolvedRequest& resolved, const Settings& settings
       settings_(settings),
       clock_(clock),
       outcomes_(resolved.plan.invocation.file_times),
-      prefetcher_(resolved.tool().include_folders(resolved.plan.invocation), absent_directories_) {}
+      prefetcher_(resolved.include_folders(), absent_directories_) {}
 
 void FileSource::start_from(const Snapshot& snapshot, const std::vector<Observation>& files) {
   probes_ = snapshot.probes;
@@ -59,7 +59,7 @@ Result<> FileSource::note_passed(const PathList& paths) {
     if (const auto offered = offers_.extract(std::string(path))) {
       found = offered.mapped();
     } else if (absent_directories_.find(path).empty()) {
-      return Error{ErrorCode::unsupported, "the worker took a file for absent without asking"};
+      return Error::unsupported("the worker took a file for absent without asking");
     }
     if (auto added = add_probe(path, found, clock_.now()); !added) return added;
   }
@@ -67,7 +67,7 @@ Result<> FileSource::note_passed(const PathList& paths) {
 }
 
 Result<> FileSource::note_wanted(std::string path) {
-  if (wanted_ || path.empty()) return Error{ErrorCode::unsupported, "the worker asked out of turn"};
+  if (wanted_ || path.empty()) return Error::unsupported("the worker asked out of turn");
   if (auto faithful = check_faithful(resolved_.plan.paths, path); !faithful) return faithful;
   if (is_name_probe(path)) {
     const Observation seen = observe_name(path, resolved_.plan.paths);
@@ -130,7 +130,7 @@ FileSource::Delivery FileSource::deliver(const std::string& path, std::optional<
   Prefetcher::Stock guessed = prefetcher_.take_all();
   if (auto own = guessed.extract(path); own && !arrived) arrived = std::move(own.mapped());
   Fetched& wanted = arrived.value();
-  if (wanted.file.kind == FileKind::unknown) return Error{ErrorCode::unsupported, wanted.file.error};
+  if (wanted.file.kind == FileKind::unknown) return Error::unsupported(wanted.file.error);
   if (auto added = add_probe(path, {wanted.seen, wanted.file.content.size()}, wanted_since_); !added)
     return added.error();
 

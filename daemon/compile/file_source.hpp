@@ -4,14 +4,13 @@
 
 #include "daemon/compile/prefetcher.hpp"
 #include "daemon/compile/resolved_request.hpp"
-#include "daemon/compile/snapshot.hpp"
+#include "daemon/compile/snapshots.hpp"
 #include "daemon/compile/timeline.hpp"
 
 namespace kcache::core {
 
 // Gets one compile's files from the leader's client, and keeps the list of what the compiler has probed. It
-// calls nobody: its Compilation, which owns it, tells it what has arrived and asks it what to send next. It
-// is used on the event loop only.
+// calls nobody: its Compilation, which owns it, tells it what has arrived and asks it what to send next.
 //
 // Paths are as the compiler sees them, except in a Question.
 class FileSource {

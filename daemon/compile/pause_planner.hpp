@@ -1,6 +1,11 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
 #include <list>
+#include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "common/base/clock.hpp"
@@ -8,11 +13,20 @@
 
 namespace kcache::core {
 
+struct OwnedBytes {
+  uid_t owner = 0;
+  uint64_t bytes = 0;
+};
+
+// Takes snapshots, or the texts from which they are planned, in order of use, with the latest first. If they
+// are too many or too large together, it returns which one goes next: the least recently used of the user who
+// has the most.
+std::optional<size_t> next_to_evict(std::span<const OwnedBytes> snapshots, uint64_t max_bytes,
+                                    size_t max_count);
+
 // Decides where a compile pauses to leave a snapshot behind. It keeps the texts that were compiled lately, to
 // find the longest run of whole lines that a new one shares with them. It compares only texts of one user,
 // as the speed of a compile would otherwise tell how far a guess at another user's source is right.
-//
-// The Snapshots own it, and it is used on the event loop only.
 class PausePlanner {
  public:
   struct Text {

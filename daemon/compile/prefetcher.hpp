@@ -24,8 +24,6 @@ struct Fetched {
 //
 // A guess changes no result and no key, as only the files that the compiler probes are recorded.
 // Paths are as the compiler sees them.
-//
-// A compile's FileSource owns it, and uses it on the event loop only.
 class Prefetcher {
  public:
   using Stock = std::unordered_map<std::string, Fetched>;

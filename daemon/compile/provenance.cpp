@@ -39,8 +39,7 @@ std::vector<std::string> without_arch(const Tool& tool, const std::vector<std::s
   return rest;
 }
 
-// Collects the differences between two entries. It is a local variable of differences(), so only the calling
-// thread uses it.
+// Collects the differences between two entries.
 class Comparison {
  public:
   void value(const char* what, const std::string& now, const std::string& before) {

@@ -70,15 +70,16 @@ std::vector<ResolvedRequest> ResolvedRequest::alternatives() const {
 }
 
 bool ResolvedRequest::needs_real_file_name(const CompileOutput& output) const {
-  return plan.paths.hides_file_name() && tool().shows_hidden_name(output);
+  return plan.paths.hides_file_name() && source_rules()->shows_hidden_name(output);
 }
 
 bool ResolvedRequest::shows_stand_in(const CompileOutput& output, const PathList& probes) const {
-  return hidden_files(plan.paths, probes) != HiddenFiles::none && tool().shows_stand_in(output);
+  return hidden_files(plan.paths, probes) != HiddenFiles::none && source_rules()->shows_stand_in(output);
 }
 
 bool ResolvedRequest::needs_mark(const CompileOutput& output, const PathList& probes) const {
-  return tool().may_be_faulty(*request, output, hidden_files(plan.paths, probes));
+  return source_rules() != nullptr &&
+         source_rules()->may_be_faulty(*request, output, hidden_files(plan.paths, probes));
 }
 
 bool ResolvedRequest::may_be_served(const CompileOutput& output, const PathList& probes) const {
@@ -88,7 +89,7 @@ bool ResolvedRequest::may_be_served(const CompileOutput& output, const PathList&
 }
 
 bool ResolvedRequest::likely_needs_real_file_name() const {
-  return plan.paths.hides_file_name() && tool().likely_shows_name(*request);
+  return plan.paths.hides_file_name() && source_rules()->likely_shows_name(*request);
 }
 
 }  // namespace kcache::core

@@ -11,6 +11,11 @@ struct ResolvedRequest {
                                       const Settings& settings);
 
   const Tool& tool() const { return *request->tool; }
+  const SourceRules* source_rules() const { return tool().source_rules(); }
+  std::vector<std::string> include_folders() const {
+    return source_rules() != nullptr ? source_rules()->include_folders(plan.invocation)
+                                     : std::vector<std::string>();
+  }
 
   // Returns the same request, planned so that the compiler sees the program's real file name.
   ResolvedRequest with_real_file_name() const;

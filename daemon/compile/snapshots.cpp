@@ -5,8 +5,7 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
-#include "daemon/compile/canary.hpp"
-#include "daemon/compile/snapshot_budget.hpp"
+#include "daemon/compile/pause_planner.hpp"
 
 namespace kcache::core {
 namespace {
@@ -83,8 +82,8 @@ bool Snapshots::may_serve(const Snapshot& snapshot, const ResolvedRequest& resol
   if (!snapshot.fits_name(name)) return false;
   // The prefix may have looked for a file of this name, and would have found the program itself. The probes
   // show that, unless there was no folder to look in or they are abridged.
-  const bool shows_all_lookups = snapshot.outcomes.size() < max_exact_probes &&
-                                 !resolved.tool().include_folders(resolved.plan.invocation).empty();
+  const bool shows_all_lookups =
+      snapshot.outcomes.size() < max_exact_probes && !resolved.include_folders().empty();
   if (snapshot.may_test_for_files && !shows_all_lookups) return false;
   const std::string ending = file_name(name) + '\0';
   const std::string& probes = snapshot.probes.packed();

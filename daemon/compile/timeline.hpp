@@ -10,8 +10,7 @@
 
 namespace kcache::core {
 
-// Records the spans of work on a request that is traced. A Compilation and its FileSource each own one, and a
-// Lookup combines them for its answer. It is used on the event loop only.
+// Records the spans of work on a request that is traced.
 class Timeline {
  public:
   // Once the timeline is full, it leaves out spans that have a detail, such as a long compile's many fetches.

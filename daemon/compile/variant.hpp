@@ -7,7 +7,7 @@
 namespace kcache::core {
 
 // Holds what a request that has missed has shown of its files so far. Requests with one key often have
-// different headers, and then gain nothing by waiting for each other. It is a value.
+// different headers, and then gain nothing by waiting for each other.
 class Variant {
  public:
   // `where` names a path or a list of paths, and `what` all that the client has there.

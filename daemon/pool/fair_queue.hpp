@@ -9,8 +9,7 @@
 
 namespace kcache::core {
 
-// A queue in which the users take turns, and each user's items leave in the order of their arrival. It is not
-// thread-safe. The WorkerPool owns it, and uses it from any thread under the pool's mutex.
+// A queue in which the users take turns, and each user's items leave in the order of their arrival.
 template <typename Key, typename T>
 class FairQueue {
  public:

@@ -60,7 +60,7 @@ JobEnding explain_status(std::optional<int> status, const Tool& tool) {
   const int signal = WTERMSIG(*status);
   const std::string name = name_of_signal(signal);
   switch (signal) {
-    case SIGSYS: return Error{ErrorCode::unsupported, "the compiler made a system call that workers may not"};
+    case SIGSYS: return Error::unsupported("the compiler made a system call that workers may not");
     case SIGSEGV: return Error{ErrorCode::compiler_crashed, std::string(tool.info().crash_message)};
     case SIGABRT:
     case SIGBUS:
@@ -76,7 +76,7 @@ Forker::Order order_for(const Settings& settings, bool may_pause) {
 }
 
 Error malformed_frame() {
-  return {ErrorCode::unsupported, "the worker sent something that makes no sense"};
+  return Error::unsupported("the worker sent something that makes no sense");
 }
 
 }  // namespace
@@ -280,7 +280,7 @@ std::optional<JobEnding> Job::read_text_frame(FrameType type, std::string_view r
                                               const Settings& settings) {
   auto text = decode_record<std::string>(record);
   if (!text || has_nul(*text)) return malformed_frame();
-  if (type == FrameType::declined) return Error{ErrorCode::unsupported, std::move(*text)};
+  if (type == FrameType::declined) return Error::unsupported(std::move(*text));
   if (type == FrameType::unfit) {
     if (is_plain()) return malformed_frame();
     return Interruption{std::move(*text), Interruption::Cause::unfit_snapshot};
@@ -321,7 +321,7 @@ Error Job::read_denied_call(std::string_view record) const {
   if (!number) return malformed_frame();
   const std::string name = system_call_name(*number);
   if (toolkit_) toolkit_->note_denied_call(name);
-  return {ErrorCode::unsupported, "the compiler made a system call that workers may not: " + name};
+  return Error::unsupported("the compiler made a system call that workers may not: " + name);
 }
 
 }  // namespace kcache::core

@@ -11,8 +11,8 @@
 
 namespace kcache::core {
 
-// Runs jobs on its own threads, at most `workers` at once, and lets the users take turns. The Cache owns it.
-// It is thread-safe, and only stop() blocks.
+// Runs jobs on its own threads, at most `workers` at once, and lets the users take turns. It is thread-safe,
+// and only stop() blocks.
 //
 // It keeps the workers together within `workers_memory`. The memory that a compile needs is not known in
 // advance, so the pool watches the workers, and interrupts the newest job when they exceed the budget. Submit
@@ -41,7 +41,7 @@ class WorkerPool final : public JobQueue {
   void stop();
 
  private:
-  // A slot holds a job that is queued or running. The pool owns it, and guards it with its mutex.
+  // A slot holds a job that is queued or running.
   struct Slot {
     std::shared_ptr<Job> job;
     bool heavy = false;

@@ -5,7 +5,7 @@
 namespace kcache::core {
 
 // The process that runs one job's compile. If the worker pauses, that is from then on the child which it has
-// forked. A Job owns it, and uses it on the job's thread. The destructor kills and reaps the process.
+// forked. The destructor kills and reaps the process.
 class WorkerProcess {
  public:
   // `from` is the snapshot that has forked the worker, or null for the warm parent.

@@ -84,8 +84,7 @@ void ClientQuestions::give_lease(const LeaseQuestion& question, std::function<vo
 Result<> ClientQuestions::on_request(const Request& request) {
   if (auto accepted = accept(Awaited::request); !accepted) return accepted;
   if (resend_.contents && !request.tool->has_contents(request)) {
-    return Error{ErrorCode::invalid_argument,
-                 "a request came again without the contents that were asked for"};
+    return Error::invalid("a request came again without the contents that were asked for");
   }
   return {};
 }
@@ -116,7 +115,7 @@ Result<> ClientQuestions::on_files(FileAnswers files) {
   }
   const bool was_wanted = !fetch_.path.empty();
   if (files.wanted.has_value() != was_wanted || guessed.size() != files.guessed.size()) {
-    return Error{ErrorCode::invalid_argument, "the files are not those that were asked for"};
+    return Error::invalid("the files are not those that were asked for");
   }
   std::optional<Fetched> wanted;
   if (files.wanted) wanted = with_digest(fetch_.path, std::move(*files.wanted));
@@ -131,8 +130,7 @@ Result<> ClientQuestions::on_toolkit_piece(std::string piece) {
 }
 
 Result<> ClientQuestions::on_sign_of_life() {
-  if (awaited_ != Awaited::supply)
-    return Error{ErrorCode::invalid_argument, "a client builds without a lease"};
+  if (awaited_ != Awaited::supply) return Error::invalid("a client builds without a lease");
   asked_at_ = clock_.now();
   return {};
 }
@@ -171,8 +169,7 @@ void ClientQuestions::ask(Awaited answer, Question question) {
 }
 
 Result<> ClientQuestions::accept(Awaited answer) {
-  if (awaited_ != answer)
-    return Error{ErrorCode::invalid_argument, "an item answers no question of its request"};
+  if (awaited_ != answer) return Error::invalid("an item answers no question of its request");
   awaited_ = Awaited::nothing;
   return {};
 }

@@ -8,8 +8,7 @@
 
 namespace kcache::core {
 
-// Asks the client of one request for what only it has, one question at a time, and checks the answers. Its
-// Lookup or BuildLookup owns it, and it is used on the event loop only.
+// Asks the client of one request for what only it has, one question at a time, and checks the answers.
 //
 // An error from an on_ call means that the client has broken the protocol.
 class ClientQuestions {

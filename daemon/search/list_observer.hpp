@@ -11,7 +11,6 @@ namespace kcache::core {
 // have most of their paths in common, and the client is asked about each path only once.
 //
 // The search that goes through the lists owns it, and must keep it until its question is answered or dropped.
-// It is used on the event loop only.
 class ListObserver {
  public:
   using Done = std::function<void(const std::vector<Observation>&)>;

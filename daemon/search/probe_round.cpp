@@ -7,10 +7,10 @@ Result<bool> ProbeRound::take(std::vector<Observation> report, const Peer& peer,
   PathList unknown;
   size_t index = 0;
   for (const std::string_view path : asked_) {
-    if (index == report.size()) return Error{ErrorCode::invalid_argument, "a report leaves out some paths"};
+    if (index == report.size()) return Error::invalid("a report leaves out some paths");
     Observation& seen = report[index];
     if (want_digests_ && seen.kind == FileKind::regular) {
-      return Error{ErrorCode::invalid_argument, "a report leaves out a digest that was asked for"};
+      return Error::invalid("a report leaves out a digest that was asked for");
     }
     const bool is_complete = memo.complete(peer, path, seen);
     if (!is_complete) {
@@ -20,8 +20,7 @@ Result<bool> ProbeRound::take(std::vector<Observation> report, const Peer& peer,
     if (is_second) observations_[missing_[index]] = seen;
     ++index;
   }
-  if (index != report.size())
-    return Error{ErrorCode::invalid_argument, "a report has more paths than were asked for"};
+  if (index != report.size()) return Error::invalid("a report has more paths than were asked for");
   if (!is_second) observations_ = std::move(report);
   asked_ = std::move(unknown);
   want_digests_ = true;

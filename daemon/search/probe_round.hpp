@@ -8,9 +8,8 @@
 
 namespace kcache::core {
 
-// Finds out what a client has at some paths, down to each file's digest. It asks for signatures
-// first, and then for the digests that the stat memo cannot supply. A lookup's ClientQuestions owns it, and
-// uses it on the event loop only.
+// Finds out what a client has at some paths, down to each file's digest. It asks for signatures first, and
+// then for the digests that the stat memo cannot supply.
 class ProbeRound {
  public:
   ProbeRound() = default;

@@ -11,8 +11,7 @@
 namespace kcache::core {
 
 // Remembers which digest went with which file signature, so that clients need not hash unchanged files. It
-// holds what clients claim, so each user's claims are used for that user alone. The Cache owns it, and it is
-// used on the event loop only.
+// holds what clients claim, so each user's claims are used for that user alone.
 //
 // It keeps two generations of digests. When the newer one has filled half of the budget, it replaces the
 // older one, so a digest that was not used in that time is forgotten.

@@ -7,7 +7,6 @@ namespace kcache::core {
 
 // Finds the daemon's copy of the toolkit that one request names. If there is none, it has the client upload
 // the toolkit, where that is allowed. Its Lookup owns it, together with the ToolkitUploads during an upload.
-// It is used on the event loop only.
 class ToolkitResolver final : public Uploader, public std::enable_shared_from_this<ToolkitResolver> {
  public:
   using Done = std::function<void(Result<std::shared_ptr<Toolkit>> toolkit, Request request)>;

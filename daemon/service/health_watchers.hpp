@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "daemon/service/event_loop.hpp"
-#include "daemon/service/grpc_status.hpp"
 #include "daemon/service/peer.hpp"
 #include "daemon/service/standard_calls.hpp"
 #include "daemon/sessions/quotas.hpp"
@@ -13,7 +12,7 @@
 namespace kcache::core {
 
 // Serves the call Watch of gRPC's health service. A watcher is told the status at once, and NOT_SERVING when
-// the daemon begins to stop, which ends its call. The Server owns it, and it is used on the event loop only.
+// the daemon begins to stop, which ends its call.
 class HealthWatchers {
  public:
   using Health = grpc::health::v1::Health;

@@ -2,13 +2,47 @@
 
 #include <grpcpp/generic/async_generic_service.h>
 
+#include <functional>
+#include <map>
+#include <string>
+
+#include "daemon/admin/purger.hpp"
+#include "daemon/admin/transfers.hpp"
 #include "daemon/service/event_loop.hpp"
-#include "daemon/service/grpc_status.hpp"
-#include "daemon/service/methods.hpp"
 #include "daemon/service/peer.hpp"
 #include "daemon/sessions/quotas.hpp"
 
 namespace kcache::core {
+
+// A call that answers each request with one response. A MethodCall runs it.
+struct Method {
+  // This takes an encoded request and returns an encoded response.
+  std::function<Result<std::string>(const Peer& peer, const std::string& request)> answer;
+  // A method that may wait runs on the administration threads. The others run on the event loop.
+  bool blocks = false;
+  bool is_stream = false;
+};
+
+// The key is the method's path, as in "/kcache.v1.Admin/Ping".
+using Methods = std::map<std::string, Method, std::less<>>;
+
+// Makes a Method that decodes and encodes messages for `handle`, which takes a Peer and a Request, and
+// returns a message or a Result of one.
+template <typename Request, typename Handler>
+Method method(bool blocks, Handler handle) {
+  const auto answer = [handle](const Peer& peer, const std::string& bytes) -> Result<std::string> {
+    Request request;
+    if (!request.ParseFromString(bytes)) return Error::invalid("the request is malformed");
+    const auto response = handle(peer, request);
+    if constexpr (requires { response.error(); }) {
+      if (!response) return response.error();
+      return response->SerializeAsString();
+    } else {
+      return response.SerializeAsString();
+    }
+  };
+  return {answer, blocks};
+}
 
 // One call of a Method over gRPC. Its pending operations own it, so it lives as long as there is one. It runs
 // on the event loop, except that answer() runs on `Context::threads` if the method blocks.
@@ -70,8 +104,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
 
   Result<std::string> answer() {
     grpc::Slice bytes;
-    if (!incoming_.DumpToSingleSlice(&bytes).ok())
-      return Error{ErrorCode::invalid_argument, "the request is malformed"};
+    if (!incoming_.DumpToSingleSlice(&bytes).ok()) return Error::invalid("the request is malformed");
     return method_->answer(peer_, std::string(bytes.begin(), bytes.end()));
   }
 

@@ -75,9 +75,14 @@ std::unique_ptr<grpc::ServerCompletionQueue> configure(grpc::ServerBuilder& buil
   return builder.AddCompletionQueue();
 }
 
+template <typename Object, typename Response, typename Request>
+Method blocking(const Object& object, Response (Object::*handle)(const Peer&, const Request&) const) {
+  return method<Request>(true, std::bind_front(handle, &object));
+}
+
 // Implements Server with gRPC. It owns the event loop and its thread, the Cache and the administration
-// threads. The Daemon owns it. Any thread may call its public methods, and its private methods run on the
-// event loop once that has started.
+// threads. Any thread may call its public methods, and its private methods run on the event loop once that
+// has started.
 class GrpcServer final : public Server {
  public:
   GrpcServer(const Settings& settings, Store& store, const ServedBundles& bundles, Toolkits& toolkits,
@@ -132,9 +137,8 @@ class GrpcServer final : public Server {
     session->WritesDone();
     const grpc::Status status = session->Finish();
     if (status.ok()) return {};
-    return Error{ErrorCode::unsupported, "cannot tell who is calling, so no client is served. With gRPC " +
-                                             grpc::Version() +
-                                             ", a trial call has failed: " + status.error_message()};
+    return Error::unsupported("cannot tell who is calling, so no client is served. With gRPC " +
+                              grpc::Version() + ", a trial call has failed: " + status.error_message());
   }
 
   void serve(Descriptor connection) override {
@@ -208,15 +212,24 @@ class GrpcServer final : public Server {
   }
 
   void add_methods() {
-    add_store_methods(methods_, administration_, purger_, transfers_);
-    methods_["/kcache.v1.Admin/Ping"] = {.answer = [](auto&, auto&) { return std::string(); }};
-    methods_["/kcache.v1.Admin/Status"] =
-        method<v1::StatusRequest>(false, [this](const Peer& peer, auto& request) {
-          return report_status(
-              settings_, cache_, toolkits_, bundles_, with_secret(peer, request.secret()),
-              std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_));
-        });
-    methods_["/kcache.v1.Admin/Stats"] =
+    const std::string admin = "/kcache.v1.Admin/";
+    methods_[admin + "List"] = blocking(administration_, &Administration::list);
+    methods_[admin + "Show"] = blocking(administration_, &Administration::show);
+    methods_[admin + "Explain"] = blocking(administration_, &Administration::explain);
+    methods_[admin + "Verify"] = blocking(administration_, &Administration::verify);
+    methods_[admin + "Purge"] = blocking(purger_, &Purger::purge);
+    methods_[admin + "RemoveToolkit"] = blocking(administration_, &Administration::remove_toolkit);
+    methods_[admin + "Export"] =
+        method<v1::ExportRequest>(true, std::bind_front(&Transfers::export_more, &transfers_));
+    methods_[admin + "Import"] =
+        method<v1::ImportRequest>(true, std::bind_front(&Transfers::import_more, &transfers_));
+    methods_[admin + "Ping"] = {.answer = [](auto&, auto&) { return std::string(); }};
+    methods_[admin + "Status"] = method<v1::StatusRequest>(false, [this](const Peer& peer, auto& request) {
+      return report_status(
+          settings_, cache_, toolkits_, bundles_, with_secret(peer, request.secret()),
+          std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_));
+    });
+    methods_[admin + "Stats"] =
         method<v1::StatsRequest>(false, [this](const Peer& peer, auto& request) -> Result<v1::StatsResponse> {
           if (request.zero()) {
             if (const auto allowed = need_administrator(peer, "set the counters to zero"); !allowed)
@@ -225,14 +238,14 @@ class GrpcServer final : public Server {
           }
           return report_stats(cache_, with_secret(peer, request.secret()));
         });
-    methods_["/kcache.v1.Admin/Activity"] =
+    methods_[admin + "Activity"] =
         method<v1::ActivityRequest>(false, [this](const Peer& peer, auto& request) {
           std::vector<ActiveRequest> open;
           for (const auto& call : sessions_) call->list_requests(open);
           return activity_.report(std::move(open), with_secret(peer, request.secret()),
                                   std::chrono::steady_clock::now());
         });
-    methods_["/kcache.v1.Admin/Stop"] =
+    methods_[admin + "Stop"] =
         method<v1::StopRequest>(false, [](const Peer& peer, auto&) -> Result<v1::StopResponse> {
           if (const auto allowed = need_administrator(peer, "stop the daemon"); !allowed)
             return allowed.error();

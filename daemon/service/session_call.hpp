@@ -4,14 +4,13 @@
 #include <optional>
 
 #include "daemon/service/event_loop.hpp"
-#include "daemon/service/grpc_status.hpp"
 #include "daemon/sessions/session.hpp"
 #include "kcache/v1/cache.grpc.pb.h"
 
 namespace kcache::core {
 
 // Owns a Session, and moves its messages over a gRPC stream. The Server and the pending operations own it
-// together. It is used on the event loop only.
+// together.
 class SessionCall : public std::enable_shared_from_this<SessionCall> {
  public:
   explicit SessionCall(EventLoop& loop) : loop_(loop) {}

@@ -22,7 +22,7 @@ bool is_known_service(const std::string& name) {
 Result<std::string> check_health(const std::string& request, bool is_serving) {
   using Response = grpc::health::v1::HealthCheckResponse;
   grpc::health::v1::HealthCheckRequest asked;
-  if (!asked.ParseFromString(request)) return Error{ErrorCode::invalid_argument, "the request is malformed"};
+  if (!asked.ParseFromString(request)) return Error::invalid("the request is malformed");
   if (!is_known_service(asked.service())) return Error{ErrorCode::not_found, "no such service"};
   Response response;
   response.set_status(is_serving ? Response::SERVING : Response::NOT_SERVING);
@@ -32,7 +32,7 @@ Result<std::string> check_health(const std::string& request, bool is_serving) {
 Result<std::string> reflect(const std::string& request) {
   grpc::reflection::v1::ServerReflectionResponse response;
   auto& asked = *response.mutable_original_request();
-  if (!asked.ParseFromString(request)) return Error{ErrorCode::invalid_argument, "the request is malformed"};
+  if (!asked.ParseFromString(request)) return Error::invalid("the request is malformed");
   const auto& pool = *google::protobuf::DescriptorPool::generated_pool();
   const auto* file = asked.has_file_by_filename()
                          ? pool.FindFileByName(asked.file_by_filename())

@@ -11,7 +11,7 @@
 namespace kcache::core {
 
 // Holds the items that wait to be sent on one stream. It packs small ones together and cuts large ones into
-// chunks. A Session owns it, and uses it on the event loop only.
+// chunks.
 class Outbox {
  public:
   // `memory` is held until all of the item has been taken.

@@ -16,7 +16,7 @@ namespace kcache::core {
 enum class Resource { connections, requests, quick_calls, slow_calls, memory };
 
 // An amount of a user's quota, which is given back when this is destroyed. Whatever uses the resource owns
-// the Share. Like Quotas, it is used on the event loop only.
+// the Share.
 class Share {
  public:
   Share() = default;
@@ -36,8 +36,7 @@ class Share {
   uint64_t amount_ = 0;
 };
 
-// Counts how much of each Resource each user holds, and enforces the limits. The Server owns it, and uses it
-// on the event loop only. It must outlive its shares.
+// Counts how much of each Resource each user holds, and enforces the limits. It must outlive its shares.
 class Quotas {
  public:
   explicit Quotas(const Settings& settings) : settings_(settings) {}

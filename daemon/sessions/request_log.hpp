@@ -5,7 +5,7 @@
 
 #include "daemon/base/settings.hpp"
 #include "daemon/base/task_threads.hpp"
-#include "daemon/sessions/request_label.hpp"
+#include "daemon/sessions/activity.hpp"
 
 namespace kcache::core {
 
@@ -13,7 +13,7 @@ namespace kcache::core {
 //
 // Without that setting, no more than 10 lines of one user and 100 of all users are written in 10 seconds. A
 // line then says how many were left out. Lines are written on a thread of its own, so that a log which nobody
-// reads cannot stop the daemon. The Server owns it, and it is used on the event loop only.
+// reads cannot stop the daemon.
 class RequestLog {
  public:
   explicit RequestLog(const Settings& settings) : settings_(settings) {}

@@ -16,7 +16,7 @@
 namespace kcache::core {
 
 // Handles the requests on one client's stream. It implements all of the call Cache.Session except the use of
-// gRPC, which is left to the SessionCall that owns it. It is used on the event loop only.
+// gRPC, which is left to the SessionCall that owns it.
 class Session final : public Caller {
  public:
   // The parts of the daemon that a session calls. All of them outlive it.

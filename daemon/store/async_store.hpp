@@ -10,7 +10,7 @@ namespace kcache::core {
 // Presents the Store as a tier to the event loop, which must not wait. A value that is in memory is handed
 // over at once, and all other work is done on this class's own threads.
 //
-// The Cache owns it. Only the event loop calls it, except for stop().
+// Only the event loop calls it, except for stop().
 class AsyncStore final : public LocalTier {
  public:
   AsyncStore(Store& store, Executor& loop) : store_(store), loop_(loop) {}

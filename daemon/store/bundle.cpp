@@ -6,6 +6,7 @@
 
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
+#include "daemon/store/bundle_index.hpp"
 
 namespace kcache::core {
 namespace {
@@ -129,6 +130,20 @@ Result<BundleIndex> read_stored_index(int file, uint64_t max_entry_bytes) {
   return std::move(*index);
 }
 
+constexpr size_t max_counted_names = 64;
+
+void count_name(std::string_view name, std::vector<NamedCount>& counts) {
+  constexpr size_t max_name_bytes = 64;
+  name = name.substr(0, max_name_bytes);
+  auto known = std::ranges::find(counts, name, &NamedCount::name);
+  if (known == counts.end() && counts.size() + 1 >= max_counted_names) {
+    name = "";
+    known = std::ranges::find(counts, name, &NamedCount::name);
+  }
+  if (known == counts.end()) known = counts.insert(known, {std::string(name)});
+  ++known->count;
+}
+
 }  // namespace
 
 std::string BundleWriter::hashed(std::string bytes) {
@@ -183,6 +198,18 @@ std::optional<Entry> read_bundle_entry(int file, const BundleRow& row) {
   auto entry = decode_entry(bytes);
   if (entry && (entry->key != row.key || entry->info.probe_list != row.probe_list)) return std::nullopt;
   return entry;
+}
+
+void BundleTargets::add(const EntryInfo& info) {
+  if (info.is_supplied()) return count_name(info.scope.view(), scopes);
+  count_name(info.driver, drivers);
+  count_name(info.arch, archs);
+}
+
+void BundleIndex::add(const Entry& entry, std::string_view bytes, uint64_t offset) {
+  rows.push_back(
+      {entry.key, entry.info.request, entry.info.probe_list, offset, bytes.size(), content_digest(bytes)});
+  targets.add(entry.info);
 }
 
 }  // namespace kcache::core

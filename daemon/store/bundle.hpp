@@ -21,8 +21,6 @@ inline constexpr int bundle_version = 3;
 
 // Produces a bundle piece by piece. Call begin(), then add() for each entry, then end(); each call returns
 // the next bytes of the file.
-//
-// Transfers owns one for each export. It is not thread-safe, and one administration thread at a time uses it.
 class BundleWriter {
  public:
   std::string begin();

@@ -14,12 +14,9 @@ struct BundleRow {
   uint64_t size = 0;
   // This is the content_digest() of the entry's bytes.
   Digest checksum;
-};
 
-template <typename Archive>
-void fields(Archive& archive, BundleRow& row) {
-  archive(row.key, row.request, row.probe_list, row.offset, row.size, row.checksum);
-}
+  void fields(auto& archive) { archive(key, request, probe_list, offset, size, checksum); }
+};
 
 // Holds all that a daemon must know of a toolkit to find its entries without having it.
 struct BundleToolkit {
@@ -29,22 +26,16 @@ struct BundleToolkit {
   CompilerInfo compiler;
   // Only a toolkit that an administrator has chosen or sent may serve the requests that name none.
   bool is_trusted = false;
-};
 
-template <typename Archive>
-void fields(Archive& archive, BundleToolkit& toolkit) {
-  archive(toolkit.key, toolkit.tool_number, toolkit.compiler, toolkit.is_trusted);
-}
+  void fields(auto& archive) { archive(key, tool_number, compiler, is_trusted); }
+};
 
 struct NamedCount {
   std::string name;
   uint64_t count = 0;
-};
 
-template <typename Archive>
-void fields(Archive& archive, NamedCount& counted) {
-  archive(counted.name, counted.count);
-}
+  void fields(auto& archive) { archive(name, count); }
+};
 
 // Counts entries by whom they can serve, so that a person can be told why they do not hit.
 struct BundleTargets {
@@ -56,12 +47,9 @@ struct BundleTargets {
   std::vector<NamedCount> archs;
   // This counts supplied entries by the bytes of their scope.
   std::vector<NamedCount> scopes;
-};
 
-template <typename Archive>
-void fields(Archive& archive, BundleTargets& targets) {
-  archive(targets.drivers, targets.archs, targets.scopes);
-}
+  void fields(auto& archive) { archive(drivers, archs, scopes); }
+};
 
 // Lets a daemon serve from a bundle after reading only this part of it.
 struct BundleIndex {
@@ -71,11 +59,8 @@ struct BundleIndex {
   std::vector<BundleRow> rows;
   std::vector<BundleToolkit> toolkits;
   BundleTargets targets;
-};
 
-template <typename Archive>
-void fields(Archive& archive, BundleIndex& index) {
-  archive(index.rows, index.toolkits, index.targets);
-}
+  void fields(auto& archive) { archive(rows, toolkits, targets); }
+};
 
 }  // namespace kcache::core

@@ -165,7 +165,7 @@ rocksdb::Status open_rocksdb(const std::string& directory, Access access, std::u
 }
 
 // A database that goes on reading while the disk is full, and reopens RocksDB for writing once there is room.
-// Database::open() returns one, and the Store owns it. It is thread-safe.
+// It is thread-safe.
 //
 // DB::Resume() is not enough. With nothing to flush, it keeps the log file whose write has failed, and the
 // next write to that file aborts the process.

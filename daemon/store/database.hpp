@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/base/record.hpp"
 #include "common/base/result.hpp"
 
 namespace kcache::core {
@@ -18,8 +19,7 @@ enum class Table {
   outputs,
 };
 
-// A batch is a list of changes that happen together or not at all. It is a plain value, which belongs to the
-// function that builds it and stays on that thread.
+// A batch is a list of changes that happen together or not at all.
 struct Batch {
   struct Change {
     Table table;
@@ -36,9 +36,8 @@ struct Batch {
   std::vector<Change> changes;
 };
 
-// A key-value database, and the daemon's only interface to RocksDB. The Store owns it. It is thread-safe, and
-// every call may wait for the disk. A write that has returned survives a crash of the process, but not one of
-// the machine.
+// A key-value database, and the daemon's only interface to RocksDB. It is thread-safe, and every call may
+// wait for the disk. A write that has returned survives a crash of the process, but not one of the machine.
 //
 // An error is `damaged` if the files are bad, and `io` if the cause lies elsewhere, as with a full disk.
 // After an `io` error, writing is tried again at most once a second.
@@ -61,5 +60,14 @@ class Database {
   // Gives back the disk space of what was erased.
   virtual Result<> compact() = 0;
 };
+
+// A row that is damaged reads as missing, so that writing it again repairs it.
+template <typename T>
+Result<std::optional<T>> read_record(Database& database, std::string_view row) {
+  const auto value = database.get(Table::index, row);
+  if (!value && value.error().code != ErrorCode::damaged) return value.error();
+  if (!value || !*value) return std::optional<T>();
+  return decode_record<T>(**value);
+}
 
 }  // namespace kcache::core

@@ -10,12 +10,9 @@ struct EntryLabel {
   // These are sorted. They have their namespaces, but no template arguments and no parameters.
   std::vector<std::string> kernels;
   std::string toolkit_version;
-};
 
-template <typename Archive>
-void fields(Archive& archive, EntryLabel& label) {
-  archive(label.kernels, label.toolkit_version);
-}
+  void fields(auto& archive) { archive(kernels, toolkit_version); }
+};
 
 // The guess, if there is one, stands in for the kernels of an output that has none.
 EntryLabel label_of(const CompileOutput& output, std::string_view guessed_kernel = {});

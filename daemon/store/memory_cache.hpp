@@ -10,8 +10,8 @@
 
 namespace kcache::core {
 
-// Keeps the most recently used values that fit into a budget of bytes. The Store owns one for probe lists and
-// one for outputs. It is thread-safe, and never waits for I/O.
+// Keeps the most recently used values that fit into a budget of bytes. It is thread-safe, and never waits for
+// I/O.
 //
 // A reader that loads a value from disk could insert it after a writer has changed it on disk. To prevent
 // that, the reader takes version() before it reads, and insert() drops the value if anything was erased

@@ -31,14 +31,6 @@ constexpr Migration migrations[] = {
 };
 static_assert(std::rbegin(migrations)->to_format == store_format);
 
-// A damaged row reads as missing. The migrations then start again, which does no harm.
-Result<MigrationProgress> read_progress(Database& database) {
-  const auto value = database.get(Table::index, progress_row);
-  if (!value && value.error().code != ErrorCode::damaged) return value.error();
-  if (!value || !*value) return MigrationProgress();
-  return decode_record<MigrationProgress>(**value).value_or(MigrationProgress());
-}
-
 Result<std::vector<Digest>> keys_after(Database& database, const std::string& last_key) {
   std::vector<Digest> keys;
   const auto collect = [&](std::string_view row, std::string_view /*value*/) {
@@ -62,22 +54,24 @@ uint64_t bytes_in(const Batch& batch) {
 }  // namespace
 
 Result<MigrationStep> migrate_some(Database& database) {
-  auto progress = read_progress(database);
-  if (!progress) return progress.error();
-  const Migration* migration = std::ranges::find(migrations, progress->format + 1, &Migration::to_format);
+  const auto stored = read_record<MigrationProgress>(database, progress_row);
+  if (!stored) return stored.error();
+  // If the row is damaged, the migrations start again, which does no harm.
+  MigrationProgress progress = stored->value_or(MigrationProgress());
+  const Migration* migration = std::ranges::find(migrations, progress.format + 1, &Migration::to_format);
   if (migration == std::end(migrations)) return MigrationStep{.is_last = true};
-  const auto keys = keys_after(database, progress->last_key);
+  const auto keys = keys_after(database, progress.last_key);
   if (!keys) return keys.error();
 
   Batch batch;
   for (const Digest& key : *keys) {
     if (const auto rewritten = migration->rewrite(database, key, batch); !rewritten) return rewritten.error();
-    progress->last_key = key.view();
+    progress.last_key = key.view();
     if (bytes_in(batch) >= bytes_per_batch) break;
   }
-  if (keys->empty()) *progress = {migration->to_format, ""};
-  const MigrationStep step{.is_last = progress->format == store_format, .rewritten_bytes = bytes_in(batch)};
-  batch.put(Table::index, progress_row, encode_record(*progress));
+  if (keys->empty()) progress = {migration->to_format, ""};
+  const MigrationStep step{.is_last = progress.format == store_format, .rewritten_bytes = bytes_in(batch)};
+  batch.put(Table::index, progress_row, encode_record(progress));
   if (const auto written = database.write(batch); !written) return written.error();
   return step;
 }

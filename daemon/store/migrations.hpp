@@ -25,12 +25,9 @@ struct MigrationProgress {
   int format = 1;
   // The entries up to and including this key are in the next format too.
   std::string last_key;
-};
 
-template <typename Archive>
-void fields(Archive& archive, MigrationProgress& progress) {
-  archive(progress.format, progress.last_key);
-}
+  void fields(auto& archive) { archive(format, last_key); }
+};
 
 struct MigrationStep {
   bool is_last = false;

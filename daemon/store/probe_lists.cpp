@@ -13,12 +13,10 @@ namespace {
 
 constexpr uint64_t max_read_bytes_per_user = 64 * mebibyte;
 
-// A row that is damaged reads as missing, so that writing it again repairs it.
 Result<std::vector<ListUse>> read_uses(Database& database, const Digest& request) {
-  const auto value = database.get(Table::index, request_row(request));
-  if (!value && value.error().code != ErrorCode::damaged) return value.error();
-  if (!value || !*value) return std::vector<ListUse>();
-  return decode_record<std::vector<ListUse>>(**value).value_or(std::vector<ListUse>());
+  auto uses = read_record<std::vector<ListUse>>(database, row_of(request_prefix, request));
+  if (!uses) return uses.error();
+  return std::move(*uses).value_or(std::vector<ListUse>());
 }
 
 // Applies `change` to the request's list uses, and also erases each list that the change leaves unused.
@@ -30,16 +28,25 @@ Result<> change_uses(Database& database, const Digest& request,
   for (const ListUse& use : *uses) unused.insert(use.list);
   change(*uses);
   for (const ListUse& use : *uses) unused.erase(use.list);
-  for (const Digest& list : unused) batch.erase(Table::index, list_row(request, list));
+  for (const Digest& list : unused)
+    batch.erase(Table::index, row_of(list_prefix, request).append(list.view()));
   if (uses->empty()) {
-    batch.erase(Table::index, request_row(request));
+    batch.erase(Table::index, row_of(request_prefix, request));
   } else {
-    batch.put(Table::index, request_row(request), encode_record(*uses));
+    batch.put(Table::index, row_of(request_prefix, request), encode_record(*uses));
   }
   return {};
 }
 
 }  // namespace
+
+std::optional<PathList> read_probe_list(Database& database, const Digest& request, const Digest& list) {
+  auto packed = database.get(Table::index, row_of(list_prefix, request).append(list.view()));
+  if (!packed || !*packed) return std::nullopt;
+  PathList paths(std::move(**packed));
+  if (probe_list_key(paths) != list) return std::nullopt;
+  return paths;
+}
 
 Result<ProbeLists> read_probe_lists(Database& database, const Digest& request) {
   const auto uses = read_uses(database, request);
@@ -50,13 +57,11 @@ Result<ProbeLists> read_probe_lists(Database& database, const Digest& request) {
   for (const ListUse& use : *uses) {
     if (!places.contains(use.list)) {
       if (bytes_by_user[use.owner] > max_read_bytes_per_user) continue;
-      auto packed = database.get(Table::index, list_row(request, use.list));
-      if (!packed || !*packed) continue;
-      PathList paths(std::move(**packed));
-      if (probe_list_key(paths) != use.list) continue;
-      bytes_by_user[use.owner] += paths.packed().size();
+      auto paths = read_probe_list(database, request, use.list);
+      if (!paths) continue;
+      bytes_by_user[use.owner] += paths->packed().size();
       places[use.list] = lists.size();
-      lists.push_back({use.list, std::move(paths), {}});
+      lists.push_back({use.list, std::move(*paths), {}});
     }
     lists[places[use.list]].owners.push_back(use.owner);
   }
@@ -80,7 +85,7 @@ Result<> add_list_use(Database& database, const Entry& entry, uid_t owner, bool 
   };
   if (auto changed = change_uses(database, entry.info.request, move_to_front, batch); !changed)
     return changed;
-  batch.put(Table::index, list_row(entry.info.request, list), entry.probes.packed());
+  batch.put(Table::index, row_of(list_prefix, entry.info.request).append(list.view()), entry.probes.packed());
   return {};
 }
 

@@ -10,6 +10,7 @@ namespace kcache::core {
 
 inline constexpr size_t max_lists_per_user = 512;
 
+std::optional<PathList> read_probe_list(Database& database, const Digest& request, const Digest& list);
 // Returns the request's lists. A user's older ones are left out once the newer ones have 64 MiB.
 Result<ProbeLists> read_probe_lists(Database& database, const Digest& request);
 

@@ -15,26 +15,6 @@ Digest checksum(const Digest& key, std::string_view record) {
 
 }  // namespace
 
-std::string info_row(const Digest& key) {
-  return std::string(info_prefix).append(key.view());
-}
-
-std::string provenance_row(const Digest& key) {
-  return std::string("x").append(key.view());
-}
-
-std::string label_row(const Digest& key) {
-  return std::string("n").append(key.view());
-}
-
-std::string hits_row(const Digest& key) {
-  return std::string("h").append(key.view());
-}
-
-std::string source_rows(const Digest& source) {
-  return std::string("s").append(source.view());
-}
-
 std::string use_rows(const Account& account) {
   const std::string payer(bytes_of(htobe32(account.user)));
   if (!account.is_supplied()) return "u" + payer;
@@ -89,14 +69,6 @@ std::optional<Entry> decode_entry(std::string_view bytes) {
   if (entry.info.is_supplied() && !check_tool_name(entry.info.tool)) return std::nullopt;
   entry.output = share_output(std::move(*output));
   return entry;
-}
-
-std::string request_row(const Digest& request) {
-  return std::string("r").append(request.view());
-}
-
-std::string list_row(const Digest& request, const Digest& list) {
-  return std::string("l").append(request.view()).append(list.view());
 }
 
 std::optional<Digest> key_in_row(std::string_view row) {

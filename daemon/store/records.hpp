@@ -70,26 +70,22 @@ struct EntryInfo {
   Digest scope = {};
   // This is set if the entry counts towards Account::overflow().
   bool is_in_overflow = false;
-};
 
-template <typename Archive>
-void fields(Archive& archive, EntryInfo& info) {
-  archive(info.request, info.probe_list, info.toolkit, info.source, info.rest, info.name, info.arch,
-          info.driver, info.owners, info.failed, info.compile_ms, info.size, info.created_ns, info.used_ns);
-  if (info.is_supplied()) archive(info.tool, info.scope, info.is_in_overflow);
-}
+  void fields(auto& archive) {
+    archive(request, probe_list, toolkit, source, rest, name, arch, driver, owners, failed, compile_ms, size,
+            created_ns, used_ns);
+    if (is_supplied()) archive(tool, scope, is_in_overflow);
+  }
+};
 
 // A fingerprint holds the first bytes of a digest, which are enough to tell a person what differs.
 struct Fingerprint {
   bool operator==(const Fingerprint&) const = default;
   std::string name;
   uint64_t value = 0;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Fingerprint& print) {
-  archive(print.name, print.value);
-}
+  void fields(auto& archive) { archive(name, value); }
+};
 
 // Records what went into an entry, so that a miss can be explained. It never decides whether a request hits.
 struct Provenance {
@@ -102,12 +98,9 @@ struct Provenance {
   std::vector<Fingerprint> contents;
   // Each probe has one number, with its FileKind in the lowest byte and a fingerprint of the file above that.
   std::vector<uint64_t> outcomes;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Provenance& made) {
-  archive(made.invocation, made.folders, made.name_expressions, made.contents, made.outcomes);
-}
+  void fields(auto& archive) { archive(invocation, folders, name_expressions, contents, outcomes); }
+};
 
 // This is a whole entry. Bundles and the cluster carry it in the form that encode_entry() gives.
 struct Entry {
@@ -133,34 +126,34 @@ struct ListUse {
   Digest list;
   uid_t owner = 0;
   uint64_t entries = 0;
-};
 
-template <typename Archive>
-void fields(Archive& archive, ListUse& use) {
-  archive(use.list, use.owner, use.entries);
-}
+  void fields(auto& archive) { archive(list, owner, entries); }
+};
 
 struct Totals {
   uint64_t entries = 0;
   uint64_t bytes = 0;
+
+  void fields(auto& archive) { archive(entries, bytes); }
 };
 
-template <typename Archive>
-void fields(Archive& archive, Totals& totals) {
-  archive(totals.entries, totals.bytes);
-}
-
 inline constexpr std::string_view info_prefix = "e";
+inline constexpr std::string_view provenance_prefix = "x";
+inline constexpr std::string_view label_prefix = "n";
+inline constexpr std::string_view hits_prefix = "h";
+inline constexpr std::string_view source_prefix = "s";
+inline constexpr std::string_view request_prefix = "r";
+inline constexpr std::string_view list_prefix = "l";
 inline constexpr std::string_view totals_prefix = "t";
 inline constexpr const char* counters_row = "c";
 inline constexpr const char* unreclaimed_row = "g";
 
-std::string info_row(const Digest& key);
-std::string provenance_row(const Digest& key);
-std::string label_row(const Digest& key);
-std::string hits_row(const Digest& key);
-// These two return the prefix that a group of rows has in common, not a whole key.
-std::string source_rows(const Digest& source);
+// Returns the start of a row: its letter, as in the table above, and a key.
+inline std::string row_of(std::string_view letter, const Digest& key) {
+  return std::string(letter).append(key.view());
+}
+
+// Returns the prefix that an account's "u" or "v" rows have in common.
 std::string use_rows(const Account& account);
 
 std::string use_row(const EntryInfo& info, const Digest& key);
@@ -169,8 +162,6 @@ std::string_view use_in_row(std::string_view row);
 std::string totals_row(const Account& account);
 Account account_in_totals_row(std::string_view row);
 Account account_of(const EntryInfo& info);
-std::string request_row(const Digest& request);
-std::string list_row(const Digest& request, const Digest& list);
 
 // Returns the result key at the end of an "e", "s", "u" or "v" row.
 std::optional<Digest> key_in_row(std::string_view row);

@@ -51,7 +51,7 @@ Result<> ServedBundles::open(Bundle& bundle, uint64_t max_entry_bytes) {
   struct stat status {};
   if (!bundle.file || fstat(bundle.file.get(), &status) != 0)
     return system_failure("cannot read the bundle", errno);
-  if (!S_ISREG(status.st_mode)) return Error{ErrorCode::invalid_argument, "the bundle is not a regular file"};
+  if (!S_ISREG(status.st_mode)) return Error::invalid("the bundle is not a regular file");
   bundle.checksum = bundle_checksum(bundle.file.get());
   auto index = read_bundle_index(bundle.file.get(), max_entry_bytes);
   if (!index) return index.error();

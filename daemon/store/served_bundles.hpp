@@ -13,8 +13,7 @@ namespace kcache::core {
 // entry when it reads it. So a bundle's size hardly matters, and one that changes on disk cannot give a wrong
 // hit.
 //
-// The Daemon owns it. It is thread-safe, and only the constructor, add_lists() and load_output() read the
-// disk.
+// It is thread-safe, and only the constructor, add_lists() and load_output() read the disk.
 class ServedBundles {
  public:
   struct Report {

@@ -8,7 +8,6 @@
 
 #include "common/base/units.hpp"
 #include "common/request/keys.hpp"
-#include "daemon/store/eviction.hpp"
 #include "daemon/store/migrations.hpp"
 #include "daemon/store/probe_lists.hpp"
 
@@ -19,6 +18,40 @@ namespace {
 constexpr uint64_t index_bytes = 512;
 // made_from() looks at no more than this many entries.
 constexpr size_t max_relatives = 64;
+
+// Sums up the users of a store, or the accounts of a user.
+struct Usage {
+  void add(uint64_t size) {
+    ++count;
+    bytes += size;
+    largest = std::max(largest, size);
+  }
+  uint64_t spared_below(uint64_t room) const { return std::min(room / (2 * count), largest); }
+
+  uint64_t count = 0;
+  uint64_t bytes = 0;
+  uint64_t largest = 0;
+};
+
+// Returns the accounts that may lose an entry when a store of this size is full.
+//
+// A user who has less than half of an equal share of the store keeps every entry, unless nobody has more. The
+// same rule then divides a user's bytes among their accounts. So making up scopes gains nothing against other
+// users, and one scope cannot push out all that another has under the same uid.
+std::vector<Account> accounts_to_evict_from(const std::map<Account, Totals>& accounts, uint64_t max_size) {
+  std::map<uid_t, Usage> by_user;
+  for (const auto& [account, totals] : accounts) by_user[account.user].add(totals.bytes);
+  Usage users;
+  for (const auto& [user, own] : by_user) users.add(own.bytes);
+
+  std::vector<Account> chosen;
+  for (const auto& [account, totals] : accounts) {
+    const Usage& own = by_user[account.user];
+    if (own.bytes >= users.spared_below(max_size) && totals.bytes >= own.spared_below(own.bytes))
+      chosen.push_back(account);
+  }
+  return chosen;
+}
 
 }  // namespace
 
@@ -42,7 +75,8 @@ Store::Store(std::unique_ptr<Database> database, uint64_t max_size, uint64_t mem
   };
   static_cast<void>(note_if_lost(database_->scan(totals_prefix, "", add_totals)));
   figures_ = std::move(figures);
-  if (const auto unreclaimed = read<uint64_t>(unreclaimed_row)) unreclaimed_ = unreclaimed->value_or(0);
+  if (const auto unreclaimed = read_record<uint64_t>(*database_, unreclaimed_row))
+    unreclaimed_ = unreclaimed->value_or(0);
 }
 
 Store::~Store() {
@@ -81,7 +115,7 @@ std::shared_ptr<const ProbeLists> Store::load_lists(const Digest& request) {
 }
 
 bool Store::has_entry(const Digest& key) {
-  const auto row = database_->get(Table::index, info_row(key));
+  const auto row = database_->get(Table::index, row_of(info_prefix, key));
   return (row && *row) || (bundles_ != nullptr && bundles_->has_entry(key));
 }
 
@@ -107,16 +141,17 @@ std::shared_ptr<const CompileOutput> Store::read_output(const Digest& key) {
 }
 
 EntryLabel Store::load_label(const Digest& key) {
-  if (const auto stored = read<EntryLabel>(label_row(key)); stored && *stored) return **stored;
+  if (const auto stored = read_record<EntryLabel>(*database_, row_of(label_prefix, key)); stored && *stored)
+    return **stored;
   // Damage is left for a hit or for "verify" to report.
   const auto value = database_->get(Table::outputs, key.view());
   const auto output = value && *value ? unseal(key, **value) : std::nullopt;
   if (!output) return {};
   EntryLabel label = label_of(*output);
   const Lock lock(write_mutex_);
-  if (const auto info = read<EntryInfo>(info_row(key)); info && *info) {
+  if (const auto info = read_record<EntryInfo>(*database_, row_of(info_prefix, key)); info && *info) {
     Batch batch;
-    batch.put(Table::index, label_row(key), encode_record(label));
+    batch.put(Table::index, row_of(label_prefix, key), encode_record(label));
     // On a full disk, the label is made again the next time.
     static_cast<void>(database_->write(batch));
   }
@@ -124,7 +159,7 @@ EntryLabel Store::load_label(const Digest& key) {
 }
 
 uint64_t Store::load_hits(const Digest& key) {
-  const auto hits = read<uint64_t>(hits_row(key));
+  const auto hits = read_record<uint64_t>(*database_, row_of(hits_prefix, key));
   return hits ? hits->value_or(0) : 0;
 }
 
@@ -145,26 +180,22 @@ bool Store::is_damaged(const Digest& key) {
   if (*value) return !unseal(key, **value);
   // The entry may have been evicted just now, so a missing output counts as damage only if the index still
   // lists the entry.
-  const auto info = read<EntryInfo>(info_row(key));
+  const auto info = read_record<EntryInfo>(*database_, row_of(info_prefix, key));
   return info && *info;
 }
 
 Provenance Store::load_provenance(const Digest& key) {
-  const auto value = database_->get(Table::outputs, provenance_row(key));
+  const auto value = database_->get(Table::outputs, row_of(provenance_prefix, key));
   if (!value || !*value) return Provenance();
   return decode_record<Provenance>(**value).value_or(Provenance());
 }
 
 std::optional<PathList> Store::load_probes(const EntryInfo& info) {
-  auto packed = database_->get(Table::index, list_row(info.request, info.probe_list));
-  if (!packed || !*packed) return std::nullopt;
-  PathList paths(std::move(**packed));
-  if (probe_list_key(paths) != info.probe_list) return std::nullopt;
-  return paths;
+  return read_probe_list(*database_, info.request, info.probe_list);
 }
 
 std::optional<Entry> Store::load_entry(const Digest& key) {
-  const auto info = read<EntryInfo>(info_row(key));
+  const auto info = read_record<EntryInfo>(*database_, row_of(info_prefix, key));
   if (!info || !*info) return std::nullopt;
   auto probes = load_probes(**info);
   if (!probes) return std::nullopt;
@@ -177,12 +208,13 @@ std::vector<EntryInfo> Store::made_from(const Digest& source) {
   std::vector<EntryInfo> infos;
   size_t rows = 0;
   const auto collect = [&](std::string_view row, std::string_view /*value*/) {
-    const auto info = read<EntryInfo>(info_row(key_in_row(row).value_or(Digest())));
+    const auto info =
+        read_record<EntryInfo>(*database_, row_of(info_prefix, key_in_row(row).value_or(Digest())));
     if (info && *info) infos.push_back(**info);
     ++rows;
     return rows < max_relatives;
   };
-  static_cast<void>(database_->scan(source_rows(source), "", collect));
+  static_cast<void>(database_->scan(row_of(source_prefix, source), "", collect));
   return infos;
 }
 
@@ -202,7 +234,7 @@ Result<> Store::put(Entry entry, uid_t owner) {
 
   const Lock lock(write_mutex_);
   if (auto evicted = evict_down_to(max_size - info.size); !evicted) return evicted;
-  const auto earlier = read<EntryInfo>(info_row(key));
+  const auto earlier = read_record<EntryInfo>(*database_, row_of(info_prefix, key));
   if (!earlier) return earlier.error();
 
   Batch batch;
@@ -222,10 +254,10 @@ Result<> Store::put(Entry entry, uid_t owner) {
         !has_room_for(Account::of_supplied(owner, info.scope, info.tool), figures_.by_account);
   }
   if (auto added = add_list_use(*database_, entry, owner, is_new_for_owner, batch); !added) return added;
-  batch.put(Table::index, label_row(key), std::move(label));
+  batch.put(Table::index, row_of(label_prefix, key), std::move(label));
   batch.put(Table::outputs, std::string(key.view()), std::move(sealed));
-  batch.put(Table::outputs, provenance_row(key), std::move(encoded_provenance));
-  batch.put(Table::index, source_rows(info.source).append(key.view()), "");
+  batch.put(Table::outputs, row_of(provenance_prefix, key), std::move(encoded_provenance));
+  batch.put(Table::index, row_of(source_prefix, info.source).append(key.view()), "");
   index_use(key, info, batch);
   Result<> written = commit(batch, account_of(info), {1, info.size}, replaced);
   has_refused_entry_ = !written;
@@ -337,11 +369,11 @@ Result<> Store::write_touches() {
   }
   Batch batch;
   for (const auto& [key, touch] : touches) {
-    auto info = read<EntryInfo>(info_row(key));
+    auto info = read_record<EntryInfo>(*database_, row_of(info_prefix, key));
     if (!info || !*info) continue;
     batch.erase(Table::index, use_row(**info, key));
     (*info)->used_ns = touch.used_ns;
-    batch.put(Table::index, hits_row(key), encode_record(load_hits(key) + touch.hits));
+    batch.put(Table::index, row_of(hits_prefix, key), encode_record(load_hits(key) + touch.hits));
     index_use(key, **info, batch);
   }
   if (batch.changes.empty()) return {};
@@ -401,19 +433,19 @@ Result<> Store::evict_one() {
 }
 
 Result<Totals> Store::remove_entry(const Digest& key) {
-  const auto found = read<EntryInfo>(info_row(key));
+  const auto found = read_record<EntryInfo>(*database_, row_of(info_prefix, key));
   if (!found) return found.error();
   Batch batch;
   batch.erase(Table::outputs, std::string(key.view()));
-  batch.erase(Table::outputs, provenance_row(key));
-  batch.erase(Table::index, info_row(key));
-  batch.erase(Table::index, label_row(key));
-  batch.erase(Table::index, hits_row(key));
+  batch.erase(Table::outputs, row_of(provenance_prefix, key));
+  batch.erase(Table::index, row_of(info_prefix, key));
+  batch.erase(Table::index, row_of(label_prefix, key));
+  batch.erase(Table::index, row_of(hits_prefix, key));
   Totals removed;
   if (const std::optional<EntryInfo>& info = *found) {
     removed = {1, info->size};
     batch.erase(Table::index, use_row(*info, key));
-    batch.erase(Table::index, source_rows(info->source).append(key.view()));
+    batch.erase(Table::index, row_of(source_prefix, info->source).append(key.view()));
     if (const auto dropped = drop_list_use(*database_, *info, batch); !dropped) return dropped.error();
   }
   batch.put(Table::index, unreclaimed_row, encode_record(unreclaimed_ + removed.bytes));
@@ -455,7 +487,7 @@ void Store::index_use(const Digest& key, const EntryInfo& info, Batch& batch) {
   std::string& oldest = oldest_use_[account_of(info)];
   oldest = std::min(oldest, row);
 
-  batch.put(Table::index, info_row(key), encode_record(info));
+  batch.put(Table::index, row_of(info_prefix, key), encode_record(info));
   batch.put(Table::index, std::move(row), encode_record(info.size));
 }
 

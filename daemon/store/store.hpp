@@ -18,8 +18,8 @@ namespace kcache::core {
 // Keeps this node's entries on disk within a size cap, and the recently used ones in memory too. An entry
 // that cannot be read, or that fails its checksum, is a miss.
 //
-// The Daemon owns it. It is thread-safe: the event loop, the threads of AsyncStore and the administration
-// threads all call it. Calls wait for the disk unless they say otherwise, and reads never wait for writes.
+// It is thread-safe: the event loop, the threads of AsyncStore and the administration threads all call it.
+// Calls wait for the disk unless they say otherwise, and reads never wait for writes.
 class Store {
  public:
   // A wall clock returns the nanoseconds since 1970.
@@ -120,8 +120,6 @@ class Store {
   };
 
   std::shared_ptr<const CompileOutput> read_output(const Digest& key);
-  template <typename T>
-  Result<std::optional<T>> read(const std::string& row);
   uint64_t next_timestamp();
   uint64_t total_bytes() const;
 
@@ -164,14 +162,5 @@ class Store {
   // Readers add the keys of damaged entries here, and maintain() removes those entries.
   std::vector<Digest> damaged_ KCACHE_GUARDED_BY(figures_mutex_);
 };
-
-// A row that is damaged reads as missing, so that writing it again repairs it.
-template <typename T>
-Result<std::optional<T>> Store::read(const std::string& row) {
-  const auto value = database_->get(Table::index, row);
-  if (!value && value.error().code != ErrorCode::damaged) return value.error();
-  if (!value || !*value) return std::optional<T>();
-  return decode_record<T>(**value);
-}
 
 }  // namespace kcache::core

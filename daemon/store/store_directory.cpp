@@ -36,10 +36,9 @@ Result<std::unique_ptr<StoreDirectory>> StoreDirectory::open(const std::string& 
   if (!format && format.error().code != ErrorCode::not_found) return format.error();
   const int version = format ? store_format_in(*format) : 0;
   if (version > store_format) {
-    return Error{ErrorCode::unsupported, "the store in " + path + " has format " + std::to_string(version) +
-                                             ", and this kcached knows up to " +
-                                             std::to_string(store_format) +
-                                             ". Upgrade kcache, or choose another --store"};
+    return Error::unsupported("the store in " + path + " has format " + std::to_string(version) +
+                              ", and this kcached knows up to " + std::to_string(store_format) +
+                              ". Upgrade kcache, or choose another --store");
   }
   if (const auto made = make_private_directory(path); !made) return made.error();
   auto lock = FileLock::acquire(path + "/lock");

@@ -8,8 +8,7 @@
 
 namespace kcache::core {
 
-// The folder of a store, locked so that only one daemon uses it. The Daemon owns it, and calls it on the main
-// thread. The folder holds:
+// The folder of a store, locked so that only one daemon uses it. The folder holds:
 //
 //   FORMAT            "kcache store N". It is outside the database, so a newer store is refused unopened.
 //   lock              The file that a running daemon keeps locked.

@@ -2,11 +2,32 @@
 
 #include <functional>
 #include <memory>
+#include <unordered_set>
 
-#include "daemon/store/checked_keys.hpp"
+#include "common/base/digest.hpp"
 #include "daemon/store/records.hpp"
 
 namespace kcache::core {
+
+// Remembers the result keys whose outputs have been found fit to serve, because searching an output can take
+// longer than the rest of a hit. `has_real_names` says whether stand-ins in the code count as a fault.
+class CheckedKeys {
+ public:
+  bool contains(const Digest& key, bool has_real_names) const {
+    return (has_real_names ? with_real_names_ : with_any_names_).contains(key);
+  }
+
+  void add(const Digest& key, bool has_real_names) {
+    constexpr size_t max_keys = 32'768;
+    auto& keys = has_real_names ? with_real_names_ : with_any_names_;
+    if (keys.size() == max_keys) keys.clear();
+    keys.insert(key);
+  }
+
+ private:
+  std::unordered_set<Digest, DigestHash> with_real_names_;
+  std::unordered_set<Digest, DigestHash> with_any_names_;
+};
 
 // The paths that an earlier compile of a request probed, as the compiler saw them.
 struct ProbeList {
@@ -54,8 +75,7 @@ class Tier {
   CheckedKeys checked_keys_;
 };
 
-// The tier on this node, to which every new entry goes first. The Cache owns it. Only the event loop calls
-// it, and each `done` is called on the loop.
+// The tier on this node, to which every new entry goes first.
 class LocalTier : public Tier {
  public:
   struct Stored {

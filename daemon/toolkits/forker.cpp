@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/os/process_failure.hpp"
+#include "common/os/spawn.hpp"
 #include "common/os/unix_socket.hpp"
 
 namespace kcache::core {

@@ -20,8 +20,8 @@ struct ForkedWorker {
 };
 
 // Sends commands to a process that forks workers: a warm parent or a snapshot. That process may run a user's
-// library or source, so its answers are not trusted. A WarmParent or a SnapshotProcess owns it. It is
-// thread-safe, and every call that is not const may block, for a bounded time.
+// library or source, so its answers are not trusted. It is thread-safe, and every call that is not const may
+// block, for a bounded time.
 class Forker {
  public:
   // Says how a worker is to be started.

@@ -54,7 +54,7 @@ Result<> check_place_for_copy(const std::string& folder, uint64_t bytes) {
 
 Result<ToolkitInfo> describe_toolkit(const Tool& tool, const std::vector<ToolkitFile>& files,
                                      const Settings& settings) {
-  if (files.empty() || files.size() > max_libraries)
+  if (files.empty() || files.size() > (tool.companion_rules() != nullptr ? max_libraries : 1))
     return Error{ErrorCode::unknown_toolkit, "the files are not those of a toolkit"};
   ToolkitInfo info;
   info.tool_number = tool.info().number;
@@ -64,7 +64,7 @@ Result<ToolkitInfo> describe_toolkit(const Tool& tool, const std::vector<Toolkit
     const bool is_companion = !info.names.empty();
     const std::string name = is_companion ? file_name(file.path) : tool.library();
     if (is_companion) {
-      if (const auto known = tool.check_companion(name); !known) return known.error();
+      if (const auto known = tool.companion_rules()->check_name(name); !known) return known.error();
     }
     if (std::ranges::count(info.names, name) > 0)
       return Error{ErrorCode::unknown_toolkit, "the toolkit has " + in_quotes(name) + " twice"};

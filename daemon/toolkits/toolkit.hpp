@@ -34,13 +34,11 @@ struct ToolkitInfo {
   std::vector<std::string> names;
   uint64_t size = 0;
   CompilerInfo compiler;
-};
 
-template <typename Archive>
-void fields(Archive& archive, ToolkitInfo& info) {
-  archive(info.tool_number, info.origin, info.owner, info.from_administrator, info.directory, info.names,
-          info.size, info.compiler);
-}
+  void fields(auto& archive) {
+    archive(tool_number, origin, owner, from_administrator, directory, names, size, compiler);
+  }
+};
 
 // Returns system_failure() for an error in writing a toolkit's copy. If there is no room, the message also
 // names the setting to change.

@@ -23,7 +23,7 @@ class Uploader {
 // Receives the toolkits that clients send. If several uploaders offer one toolkit, the first sends it and the
 // others wait. If the first fails, the next starts from the beginning.
 //
-// The Cache owns it. Only the event loop calls it, except for stop(). It writes files on its own threads.
+// Only the event loop calls it, except for stop(). It writes files on its own threads.
 class ToolkitUploads {
  public:
   struct Offer {

@@ -19,8 +19,8 @@
 #include <map>
 
 #include "common/base/text.hpp"
+#include "common/tools/compiler.hpp"
 #include "common/tools/daemon_link.hpp"
-#include "common/tools/string_watcher.hpp"
 #include "daemon/worker/page_warming.hpp"
 
 namespace kcache::core {
@@ -107,10 +107,7 @@ void serve_compiler_from(RemoteFiles& files, WorkerTask& task) {
 
 }  // namespace kcache::core
 
-using kcache::core::checked;
-using kcache::core::private_files;
-using kcache::core::remote_files;
-using kcache::core::StringWatcher;
+using namespace kcache::core;
 
 // The names and parameters are the C library's.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
@@ -159,58 +156,57 @@ size_t strlen(const char* text) {
   const auto length = static_cast<size_t>(static_cast<const char*>(libc_rawmemchr(text, 0)) - text);
   const char* name = text[0] == '"' ? text + 1 : text;
   if (name[0] != '/' || StringWatcher::current == nullptr ||
-      !std::string_view(name, text + length).starts_with(kcache::core::PathMap::stand_in_prefix))
+      !std::string_view(name, text + length).starts_with(PathMap::stand_in_prefix))
     return length;
   return StringWatcher::current->length_of(text, length, __builtin_return_address(0));
 }
 
 void* memcpy(void* to, const void* from, size_t size) {
-  if (from == StringWatcher::replaced && size > 0) from = kcache::core::take_replacement(to);
+  if (from == StringWatcher::replaced && size > 0) from = take_replacement(to);
   return libc_memmove(to, from, size);
 }
 
 char* strcpy(char* to, const char* from) {
-  if (from == StringWatcher::replaced) from = kcache::core::take_replacement(to);
+  if (from == StringWatcher::replaced) from = take_replacement(to);
   const auto length = static_cast<size_t>(static_cast<const char*>(libc_rawmemchr(from, 0)) - from);
   return static_cast<char*>(libc_memmove(to, from, length + 1));
 }
 
 int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*),
                    void* argument) {
-  static auto* const create = kcache::core::original<decltype(pthread_create)>("pthread_create");
-  if (remote_files != nullptr) kcache::core::is_thread_started = true;
+  static auto* const create = original<decltype(pthread_create)>("pthread_create");
+  if (remote_files != nullptr) is_thread_started = true;
   const int failure = create(thread, attributes, start, argument);
-  if (failure == EAGAIN && remote_files != nullptr)
-    kcache::core::decline("the worker cannot start another thread");
+  if (failure == EAGAIN && remote_files != nullptr) decline("the worker cannot start another thread");
   return failure;
 }
 
 int __xstat(int /*version*/, const char* path, struct stat* into) {
-  return kcache::core::status_of(path, into);
+  return status_of(path, into);
 }
 
 int __xstat64(int /*version*/, const char* path, struct stat64* into) {
-  return kcache::core::status_of(path, into);
+  return status_of(path, into);
 }
 
 int stat(const char* path, struct stat* into) {
-  return kcache::core::status_of(path, into);
+  return status_of(path, into);
 }
 
 int stat64(const char* path, struct stat64* into) {
-  return kcache::core::status_of(path, into);
+  return status_of(path, into);
 }
 
 FILE* fopen(const char* path, const char* mode) {
-  return kcache::core::open_stream(path, mode);
+  return open_stream(path, mode);
 }
 
 FILE* fopen64(const char* path, const char* mode) {
-  return kcache::core::open_stream(path, mode);
+  return open_stream(path, mode);
 }
 
 int open(const char* path, int flags, ...) {
-  if (remote_files != nullptr) kcache::core::decline("the compiler wants to open ", path);
+  if (remote_files != nullptr) decline("the compiler wants to open ", path);
   va_list arguments;
   va_start(arguments, flags);
   const mode_t mode = (flags & O_CREAT) != 0 ? va_arg(arguments, mode_t) : 0;
@@ -219,13 +215,13 @@ int open(const char* path, int flags, ...) {
 }
 
 int mkstemp(char* path) {
-  if (remote_files != nullptr) kcache::core::decline("the compiler wants to write ", path);
+  if (remote_files != nullptr) decline("the compiler wants to write ", path);
   return mkostemp(path, 0);
 }
 
 char* ctime(const time_t* time) {
-  if (kcache::core::worker_task != nullptr) return kcache::core::worker_task->text_of_time(*time);
-  return kcache::core::original<decltype(ctime)>("ctime")(time);
+  if (worker_task != nullptr) return worker_task->text_of_time(*time);
+  return original<decltype(ctime)>("ctime")(time);
 }
 
 int fileno(FILE* stream) {
@@ -250,11 +246,11 @@ off64_t lseek64(int file, off64_t offset, int whence) {
 }
 
 int unlink(const char* path) {
-  return kcache::core::remove_file(path);
+  return remove_file(path);
 }
 
 int remove(const char* path) {
-  return kcache::core::remove_file(path);
+  return remove_file(path);
 }
 
 // The C library's abort() sends a signal, which the sandbox forbids even within the process.
@@ -273,11 +269,10 @@ char* getcwd(char* into, size_t size) {
 }
 
 void* dlopen(const char* path, int flags) {
-  if (kcache::core::allowed_libraries == nullptr)
-    return kcache::core::original<decltype(dlopen)>("dlopen")(path, flags);
+  if (allowed_libraries == nullptr) return original<decltype(dlopen)>("dlopen")(path, flags);
   if (path == nullptr) return nullptr;
-  const auto library = kcache::core::allowed_libraries->find(kcache::core::file_name(path));
-  return library != kcache::core::allowed_libraries->end() ? library->second : nullptr;
+  const auto library = allowed_libraries->find(file_name(path));
+  return library != allowed_libraries->end() ? library->second : nullptr;
 }
 
 // The dlopen() above does not count references, so a library must never be closed.
@@ -286,10 +281,8 @@ int dlclose(void* /*library*/) {
 }
 
 long sysconf(int name) {
-  if (kcache::core::processors_configured != 0 && name == _SC_NPROCESSORS_ONLN)
-    return kcache::core::processors_online;
-  if (kcache::core::processors_configured != 0 && name == _SC_NPROCESSORS_CONF)
-    return kcache::core::processors_configured;
+  if (processors_configured != 0 && name == _SC_NPROCESSORS_ONLN) return processors_online;
+  if (processors_configured != 0 && name == _SC_NPROCESSORS_CONF) return processors_configured;
   return __sysconf(name);
 }
 

@@ -4,19 +4,19 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <ctime>
+#include <new>
 
 #include "common/files/file_observer.hpp"
 #include "common/os/heap.hpp"
 #include "common/tools/daemon_link.hpp"
 #include "common/tools/tool_keys.hpp"
-#include "daemon/worker/confinement.hpp"
 #include "daemon/worker/forking.hpp"
 #include "daemon/worker/hooks.hpp"
 #include "daemon/worker/page_warming.hpp"
 #include "daemon/worker/pausing.hpp"
 #include "daemon/worker/sandbox.hpp"
-#include "daemon/worker/task.hpp"
 
 namespace kcache::core {
 namespace {
@@ -32,6 +32,29 @@ struct Arguments {
   std::string key;
   std::vector<std::string> libraries;
 };
+
+// Reads one task from the daemon, runs it, and exits. A worker calls this once it is inside its sandbox.
+[[noreturn]] void run_task(const Compiler& compiler, bool may_fork) {
+  std::set_new_handler(report_out_of_memory);
+  const auto input = receive_record<WorkerInput>(FrameType::input);
+  if (may_fork && !input.is_in_pieces) give_up_forking();
+  const std::unique_ptr<WorkerTask> task = compiler.make_task(input);
+  if (!task) decline("the worker could not read its input");
+  if (!input.invocation.pwd.empty()) setenv("PWD", input.invocation.pwd.c_str(), 1);
+
+  RemoteFiles files(input, *task);
+  if (PiecewiseInput* pieces = task->piecewise_input()) {
+    pieces->take(receive_record<Piece>(FrameType::piece));
+    pause_for(*pieces, files);
+  }
+  serve_compiler_from(files, *task);
+  const CompileOutput output = task->run();
+  // If the compiler has printed into a buffer, this flush makes the sandbox notice it and decline the
+  // request.
+  std::fflush(nullptr);
+  send_to_daemon(files.finish() + output_frame(output));
+  _exit(EXIT_SUCCESS);
+}
 
 // `mapped_bytes` is the address space that the parent takes, which does not count against the worker's limit.
 [[noreturn]] void become_worker(const Compiler& compiler, const NewWorker& worker, uint64_t mapped_bytes) {

@@ -15,7 +15,7 @@
 namespace kcache::core {
 
 // The file system as a worker's compiler sees it. It asks the daemon for each path once, so a compile sees
-// one version of each file. run_task() owns it. The hooks call it from any of the compiler's threads.
+// one version of each file. The hooks call it from any of the compiler's threads.
 class RemoteFiles {
  public:
   RemoteFiles(const WorkerInput& input, WorkerTask& task);

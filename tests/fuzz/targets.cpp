@@ -14,7 +14,7 @@
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "common/tools/snapshot_rules.hpp"
 #include "common/tools/validation.hpp"
-#include "daemon/base/config_file.hpp"
+#include "daemon/base/settings.hpp"
 #include "daemon/pool/job.hpp"
 #include "daemon/store/bundle.hpp"
 #include "daemon/store/entry_label.hpp"

@@ -17,7 +17,7 @@
 namespace kcache::core {
 namespace {
 
-// Counts the entries that cannot hit for one reason, and names what they are for. It is a local variable.
+// Counts the entries that cannot hit for one reason, and names what they are for.
 struct Unfit {
   void add(const std::string& name, uint64_t count) {
     entries += count;

@@ -26,17 +26,16 @@ const char* name_of(Output output) {
   return names[static_cast<size_t>(output)];
 }
 
-// Builds the request, apart from the code to compile or link. Any error that it returns is a usage error.
+// Makes the request, apart from the code to compile or link. Any error that it returns is a usage error.
 Result<Request> request_for(const CodeArguments& arguments, const Tool& tool, bool json) {
   for (const std::string& file : arguments.files) {
     std::error_code ignored;
     for (const auto& [flag, output] : {std::pair("-o", arguments.output), {"--trace", arguments.trace}}) {
       if (std::filesystem::equivalent(file, output, ignored))
-        return Error{ErrorCode::invalid_argument, flag + (" would overwrite the source, " + file)};
+        return Error::invalid(flag + (" would overwrite the source, " + file));
     }
   }
-  if (json && arguments.output == "-")
-    return Error{ErrorCode::invalid_argument, "--json and -o - both want standard output"};
+  if (json && arguments.output == "-") return Error::invalid("--json and -o - both want standard output");
   Request request = tool.make_request();
   request.options = arguments.options;
   request.toolkit_place = arguments.toolkit;
@@ -50,8 +49,7 @@ Result<Request> request_for(const CodeArguments& arguments, const Tool& tool, bo
   if (has_no_arch || is_native_arch(request.arch)) {
     const auto arch = native_arch(request.arch);
     if (!arch)
-      return Error{ErrorCode::invalid_argument,
-                   "no GPU was found to take the architecture from. Give one, such as --arch sm_90"};
+      return Error::invalid("no GPU was found to take the architecture from. Give one, such as --arch sm_90");
     request.arch = *arch;
     request.ptx_if_newer = true;
   }
@@ -105,10 +103,9 @@ void print_summary(const Request& request, const Compiled& compiled, Output outp
 Result<> write_code(const CodeArguments& arguments, const CompileOutput& compiled, Output output) {
   const std::string& code = compiled.code(output);
   if (code.empty() && (arguments.emit || !arguments.output.empty())) {
-    return Error{
-        ErrorCode::invalid_argument,
+    return Error::invalid(
         std::string("the compile gave no ") + name_of(output) +
-            ". A compute_ architecture gives only PTX, -dlto only LTO-IR, and a syntax check nothing"};
+        ". A compute_ architecture gives only PTX, -dlto only LTO-IR, and a syntax check nothing");
   }
   if (arguments.output.empty()) return {};
   if (arguments.output != "-") return write_file(arguments.output, code);

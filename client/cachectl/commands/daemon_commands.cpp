@@ -7,7 +7,7 @@
 
 #include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
-#include "client/cachectl/commands/toolkit_report.hpp"
+#include "client/cachectl/commands/toolkit_commands.hpp"
 #include "client/cachectl/daemons/admin_client.hpp"
 #include "client/cachectl/daemons/personal_daemon.hpp"
 #include "client/cachectl/output/report.hpp"
@@ -60,8 +60,7 @@ Result<> wait_until_gone(const std::string& socket) {
   return Error{ErrorCode::timed_out, "kcached at " + socket + " is still stopping after a minute"};
 }
 
-// Collects the counters of several users or tools, for both forms of the report. It is a local variable of
-// run_stats().
+// Collects the counters of several users or tools, for both forms of the report.
 class CounterTable {
  public:
   explicit CounterTable(const std::string& title) : rows_{{title, "HIT RATE"}} {}
@@ -91,7 +90,7 @@ class CounterTable {
 
  private:
   Json json_ = Json::array();
-  std::vector<std::vector<std::string>> rows_;
+  Rows rows_;
 };
 
 }  // namespace
@@ -102,7 +101,7 @@ int run_status(bool json) {
   const auto status = admin->call<v1::StatusResponse>("Status", scoped_request<v1::StatusRequest>());
   if (!status) return fail(status.error(), json);
   using std::to_string;
-  std::vector<std::vector<std::string>> rows{
+  Rows rows{
       {"daemon", "kcached " + status->version() + ", process " + to_string(status->pid()) + ", up for " +
                      format_duration(std::chrono::seconds(std::max<uint64_t>(status->uptime_seconds(), 1)))},
       {"socket", admin->socket()},
@@ -152,12 +151,7 @@ int run_status(bool json) {
                     {"store_trouble", status->store_trouble()},
                     {"cluster", cluster},
                     {"bundles", bundles}};
-  if (json) {
-    print_json(report);
-  } else {
-    print_table(rows);
-  }
-  return exit_done;
+  return report_table(report, rows, json);
 }
 
 int run_stats(bool zero, bool json) {
@@ -169,7 +163,7 @@ int run_stats(bool zero, bool json) {
   if (!stats) return fail(stats.error(), json);
   const uint64_t since = stats->since_unix_seconds();
   Json report = Json::object();
-  std::vector<std::vector<std::string>> rows;
+  Rows rows;
   for (const auto& counter : stats->counters()) {
     report[counter.name()] = counter.value();
     const bool is_detail = counter.name().starts_with("miss_") || counter.name().starts_with("cluster_") ||
@@ -210,9 +204,7 @@ int run_start(const std::vector<std::string>& toolkits, const std::vector<std::s
   flags.insert(flags.end(), daemon_flags.begin(), daemon_flags.end());
   for (const char* other : {"--help", "-h", "--version", "--check"}) {
     if (std::count(flags.begin(), flags.end(), other) == 0) continue;
-    fail({ErrorCode::invalid_argument,
-          std::string(other) + " starts no daemon. Run \"kcached " + other + "\""},
-         json);
+    fail(Error::invalid(std::string(other) + " starts no daemon. Run \"kcached " + other + "\""), json);
     return exit_usage;
   }
   const auto endpoint = own_endpoint();
@@ -232,12 +224,9 @@ int run_start(const std::vector<std::string>& toolkits, const std::vector<std::s
                                       ". To change its settings, run \"cachectl stop\" first"},
                 json);
   }
-  if (json) {
-    print_json({{"socket", endpoint->socket}, {"started", *started}});
-  } else {
-    print_line((*started ? "started kcached at " : "kcached is already running at ") + endpoint->socket);
-  }
-  return exit_done;
+  return report_line({{"socket", endpoint->socket}, {"started", *started}},
+                     (*started ? "started kcached at " : "kcached is already running at ") + endpoint->socket,
+                     json);
 }
 
 int run_stop(bool json) {
@@ -253,12 +242,7 @@ int run_stop(bool json) {
   if (!asked) return fail(asked.error(), json);
   const auto gone = wait_until_gone(real_socket);
   if (!gone) return fail(gone.error(), json);
-  if (json) {
-    print_json({{"socket", endpoint->socket}});
-  } else {
-    print_line("stopped kcached at " + endpoint->socket);
-  }
-  return exit_done;
+  return report_line({{"socket", endpoint->socket}}, "stopped kcached at " + endpoint->socket, json);
 }
 
 }  // namespace kcache::core

@@ -6,7 +6,7 @@
 
 #include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
-#include "client/cachectl/commands/toolkit_report.hpp"
+#include "client/cachectl/commands/toolkit_commands.hpp"
 #include "client/core/cache_client.hpp"
 #include "client/gpu/driver.hpp"
 #include "client/gpu/driver_version.hpp"
@@ -37,7 +37,6 @@ std::optional<Digest> key_of_own_toolkit(const std::string& tool_name) {
 }
 
 // Runs the checks of "cachectl doctor" and collects their results, each with advice on how to fix it.
-// run_doctor() owns it and uses it on the main thread.
 class Doctor {
  public:
   void examine() {
@@ -49,7 +48,7 @@ class Doctor {
     }
     auto admin = AdminClient::connect(find_endpoints());
     if (!admin) return examine_without_daemon(admin.error());
-    const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
+    const auto status = admin->status();
     if (!status) return examine_without_daemon(status.error());
 
     ok("socket", "kcached " + status->version() + " answers at " + admin->socket());
@@ -285,17 +284,13 @@ class Doctor {
 int run_doctor(bool json) {
   Doctor doctor;
   doctor.examine();
-  std::vector<std::vector<std::string>> rows;
+  Rows rows;
   for (const Json& check : doctor.checks) {
     rows.push_back({check["status"], check["name"], check["detail"]});
     if (!check["fix"].get<std::string>().empty())
       rows.push_back({"", "", "-> " + check["fix"].get<std::string>()});
   }
-  if (json) {
-    print_json({{"ok", !doctor.has_problem}, {"checks", doctor.checks}});
-  } else {
-    print_table(std::move(rows));
-  }
+  report_table({{"ok", !doctor.has_problem}, {"checks", doctor.checks}}, std::move(rows), json);
   if (doctor.is_unreachable) return exit_unreachable;
   return doctor.has_problem ? exit_failed : exit_done;
 }

@@ -165,8 +165,7 @@ void print_kernels(const v1::ShowResponse& shown) {
     return print_line(shown.cubin_bytes() > 0
                           ? "The cubin has no kernels."
                           : "There is no cubin, and so there are no figures for kernels.");
-  std::vector<std::vector<std::string>> rows{
-      {"REGISTERS", "SHARED", "LOCAL", "CONSTANT", "SPILLS", "OCCUPANCY", "BEST BLOCK", "KERNEL"}};
+  Rows rows{{"REGISTERS", "SHARED", "LOCAL", "CONSTANT", "SPILLS", "OCCUPANCY", "BEST BLOCK", "KERNEL"}};
   const std::vector<std::string> names = kernel_names_of(shown);
   for (int index = 0; index < shown.kernels_size(); ++index) {
     const auto& kernel = shown.kernels(index);
@@ -204,7 +203,7 @@ void print_supplied_entry(const v1::ShowResponse& shown) {
                              format_duration(std::chrono::milliseconds(entry.compile_milliseconds()))},
                {"used", use_text(entry)}});
   print_line("");
-  std::vector<std::vector<std::string>> rows{{"SIZE", "FILE"}};
+  Rows rows{{"SIZE", "FILE"}};
   for (const auto& file : shown.files()) rows.push_back({format_size(file.size_bytes()), file.name()});
   print_table(std::move(rows));
   print_line("");
@@ -223,8 +222,7 @@ int run_list(const ListArguments& arguments, bool json) {
   entries->erase(entries->begin(), entries->begin() + static_cast<ptrdiff_t>(on_earlier_pages));
 
   Json listed = Json::array();
-  std::vector<std::vector<std::string>> rows{
-      {"KEY", "ARCH", "DRIVER", "SIZE", "USED", "HITS", "OWNER", "TOOL", "TOOLKIT", "NAME"}};
+  Rows rows{{"KEY", "ARCH", "DRIVER", "SIZE", "USED", "HITS", "OWNER", "TOOL", "TOOLKIT", "NAME"}};
   for (const v1::EntryInfo& entry : *entries) {
     if (json) {
       listed.push_back(json_of(entry));
@@ -235,11 +233,7 @@ int run_list(const ListArguments& arguments, bool json) {
                       or_dash(entry.toolkit_version()), title_of(entry)});
     }
   }
-  if (json) {
-    print_json({{"entries", std::move(listed)}, {"total", matches}});
-  } else {
-    print_table(std::move(rows));
-  }
+  report_table({{"entries", std::move(listed)}, {"total", matches}}, std::move(rows), json);
   if (!json && matches > limit * arguments.page)
     print_note(to_string(matches - limit * arguments.page) + " more: see --page and --limit");
   return exit_done;
@@ -303,7 +297,7 @@ int run_explain(const std::string& key, bool json) {
   const v1::EntryInfo& entry = explained->entry();
   const v1::EntryInfo& nearest = explained->nearest();
   Json differences = Json::array();
-  std::vector<std::vector<std::string>> rows;
+  Rows rows;
   for (const auto& difference : explained->differences()) {
     differences.push_back({{"what", difference.what()}, {"detail", difference.detail()}});
     rows.push_back({"  " + difference.what(), difference.detail()});

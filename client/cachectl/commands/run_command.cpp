@@ -6,7 +6,6 @@
 
 #include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
-#include "client/cachectl/daemons/exec_command.hpp"
 #include "client/cachectl/manifest/manifest.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/cachectl/run/run_environment.hpp"
@@ -17,6 +16,7 @@
 #include "client/process/supervisor.hpp"
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/shared_library.hpp"
 #include "common/os/temporary_folder.hpp"
 
 namespace kcache::core {
@@ -75,7 +75,7 @@ Result<> check_output_files(const RunArguments& arguments) {
     return fs::weakly_canonical(fs::absolute(path, error), error);
   };
   if (resolved(arguments.record) != resolved(arguments.trace)) return {};
-  return Error{ErrorCode::invalid_argument, "--record and --trace both name " + arguments.trace};
+  return Error::invalid("--record and --trace both name " + arguments.trace);
 }
 
 void pass_recording_to_outer_run(const std::string& folder, const std::string& outer_folder) {
@@ -86,6 +86,17 @@ void pass_recording_to_outer_run(const std::string& folder, const std::string& o
     if (error && error != std::errc::file_exists)
       return print_note(system_failure("cannot add to the outer run's recording", error.value()).message);
   }
+}
+
+// Replaces this process with the command. It returns only if that fails, with the status that a shell would
+// give.
+int exec_command(const std::vector<std::string>& command) {
+  std::vector<const char*> arguments = c_strings(command);
+  arguments.push_back(nullptr);
+  execvp(arguments[0], const_cast<char**>(arguments.data()));
+  const int cause = errno;
+  print_note(system_failure("cannot run " + command[0], cause).message);
+  return cause == ENOENT ? exit_command_not_found : exit_command_not_executable;
 }
 
 }  // namespace

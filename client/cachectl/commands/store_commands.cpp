@@ -9,7 +9,7 @@
 
 #include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
-#include "client/cachectl/commands/toolkit_selection.hpp"
+#include "client/cachectl/commands/toolkit_commands.hpp"
 #include "client/cachectl/daemons/admin_client.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/gpu/driver_version.hpp"
@@ -100,7 +100,7 @@ Result<v1::PurgeResponse> ask_to_purge(v1::PurgeRequest request, const std::stri
   auto admin = AdminClient::connect_to_change();
   if (!admin) return admin.error();
   if (!toolkit.empty()) {
-    const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
+    const auto status = admin->status();
     if (!status) return status.error();
     if (const auto added = add_toolkit_filter(toolkit, *status, request); !added) return added.error();
   }
@@ -177,11 +177,8 @@ int run_verify(bool json) {
     request.set_after_key(page->last_key());
   } while (!request.after_key().empty());
   progress.clear();
-  if (json) {
-    print_json({{"entries", entries}, {"damaged", damaged}});
-  } else {
-    print_line("checked " + entries_text(entries) + ", " + std::to_string(damaged.size()) + " damaged");
-  }
+  report_line({{"entries", entries}, {"damaged", damaged}},
+              "checked " + entries_text(entries) + ", " + std::to_string(damaged.size()) + " damaged", json);
   return damaged.empty() ? exit_done : exit_failed;
 }
 
@@ -214,12 +211,9 @@ int run_export(const std::string& file, const std::string& arch, bool json) {
                " that the daemon serves from bundles. To export those too, import their bundles first");
   }
   if (file == "-") return exit_done;
-  if (json) {
-    print_json({{"entries", exported->entries()}, {"size_bytes", bytes}, {"left_out", exported->left_out()}});
-  } else {
-    print_line("exported " + entries_text(exported->entries()) + ", " + format_size(bytes));
-  }
-  return exit_done;
+  return report_line(
+      {{"entries", exported->entries()}, {"size_bytes", bytes}, {"left_out", exported->left_out()}},
+      "exported " + entries_text(exported->entries()) + ", " + format_size(bytes), json);
 }
 
 int run_import(const std::string& file, bool json) {
@@ -229,14 +223,11 @@ int run_import(const std::string& file, bool json) {
   const auto imported = import_from(input.get(), file);
   if (!imported) return fail(imported.error(), json);
   const std::vector<std::string> reasons = reasons_not_to_hit(imported->targets());
-  if (json) {
-    print_json({{"entries", imported->entries()},
-                {"without_toolkit", imported->without_toolkit()},
-                {"too_large", imported->too_large()},
-                {"cannot_hit", reasons}});
-  } else {
-    print_line("imported " + entries_text(imported->entries()));
-  }
+  report_line({{"entries", imported->entries()},
+               {"without_toolkit", imported->without_toolkit()},
+               {"too_large", imported->too_large()},
+               {"cannot_hit", reasons}},
+              "imported " + entries_text(imported->entries()), json);
   if (imported->without_toolkit() > 0)
     print_note(
         std::to_string(imported->without_toolkit()) +

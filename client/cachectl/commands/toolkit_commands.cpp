@@ -1,8 +1,8 @@
+#include "client/cachectl/commands/toolkit_commands.hpp"
+
 #include <filesystem>
 
 #include "client/cachectl/commands/commands.hpp"
-#include "client/cachectl/commands/toolkit_report.hpp"
-#include "client/cachectl/commands/toolkit_selection.hpp"
 #include "client/core/cache_client.hpp"
 #include "common/base/text.hpp"
 #include "common/tools/list/tool_list.hpp"
@@ -35,17 +35,12 @@ Json toolkits_json(const v1::StatusResponse& status) {
 int run_toolkit_list(bool json) {
   const auto status = AdminClient::ask<v1::StatusResponse>("Status", v1::StatusRequest());
   if (!status) return fail(status.error(), json);
-  std::vector<std::vector<std::string>> rows{{"DIGEST", "TOOL", "VERSION", "ORIGIN", "SIZE", "FROM"}};
+  Rows rows{{"DIGEST", "TOOL", "VERSION", "ORIGIN", "SIZE", "FROM"}};
   for (const auto& toolkit : status->toolkits()) {
     rows.push_back({to_hex(toolkit.digest()).substr(0, shown_digits), toolkit.tool(), toolkit.version(),
                     toolkit.origin(), format_size(toolkit.size_bytes()), toolkit.directory()});
   }
-  if (json) {
-    print_json({{"toolkits", toolkits_json(*status)}});
-  } else {
-    print_table(std::move(rows));
-  }
-  return exit_done;
+  return report_table({{"toolkits", toolkits_json(*status)}}, std::move(rows), json);
 }
 
 int run_toolkit_add(const std::string& directory, bool json) {
@@ -79,7 +74,7 @@ int run_toolkit_add(const std::string& directory, bool json) {
 int run_toolkit_remove(const std::string& which, bool json) {
   auto admin = AdminClient::connect_to_change();
   if (!admin) return fail(admin.error(), json);
-  const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
+  const auto status = admin->status();
   if (!status) return fail(status.error(), json);
   const auto chosen = select_toolkits(*status, which);
   if (!chosen) return fail(chosen.error(), json);
@@ -96,6 +91,36 @@ int run_toolkit_remove(const std::string& which, bool json) {
   }
   if (json) print_json({{"removed", removed}});
   return exit_done;
+}
+
+Result<std::vector<v1::StatusResponse::Toolkit>> select_toolkits(const v1::StatusResponse& status,
+                                                                 const std::string& which) {
+  std::vector<v1::StatusResponse::Toolkit> by_digest;
+  std::vector<v1::StatusResponse::Toolkit> by_folder;
+  const auto normal = [](const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored) / "", ignored) / "";
+  };
+  for (const auto& toolkit : status.toolkits()) {
+    if (which.size() >= min_prefix_digits && to_hex(toolkit.digest()).starts_with(lower_case(which)))
+      by_digest.push_back(toolkit);
+    if (toolkit.directory().empty()) continue;
+    // A later daemon may have a tool that this cachectl does not know.
+    const Tool* tool = find_tool(all_tools(), &ToolInfo::name, toolkit.tool());
+    std::string library_folder = which;
+    if (tool != nullptr) {
+      if (const auto found = find_toolkit(which, *tool)) library_folder = found->directory;
+    }
+    const auto folder = normal(toolkit.directory());
+    if (folder == normal(library_folder) || normal(folder / "..") == normal(which))
+      by_folder.push_back(toolkit);
+  }
+  if (by_digest.size() > 1)
+    return Error::invalid("several toolkits start with " + which + ". Give more digits");
+  if (by_digest.empty() && by_folder.empty())
+    return Error{ErrorCode::not_found,
+                 "the daemon has no toolkit " + in_quotes(which) + ". See \"cachectl toolkit list\""};
+  return by_digest.empty() ? by_folder : by_digest;
 }
 
 }  // namespace kcache::core

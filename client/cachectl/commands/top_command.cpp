@@ -37,7 +37,7 @@ struct UserActivity {
 Result<Sample> take_sample() {
   auto admin = AdminClient::connect();
   if (!admin) return admin.error();
-  auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
+  auto status = admin->status();
   if (!status) return status.error();
   auto activity = admin->call<v1::ActivityResponse>("Activity", scoped_request<v1::ActivityRequest>());
   if (!activity) return activity.error();
@@ -119,15 +119,14 @@ void print_activity(const Sample& before, const Sample& now, size_t max_rows) {
   const v1::StatusResponse& status = now.status;
   print_line(to_string(status.running()) + " of " + to_string(status.workers()) + " workers compiling, " +
              to_string(status.queued()) + " queued, " + to_string(status.waiting()) + " waiting for those");
-  std::vector<std::vector<std::string>> users{
-      {"USER", "COMPILING", "QUEUED", "WAITING", "HITS/S", "MISSES/S"}};
+  Rows users{{"USER", "COMPILING", "QUEUED", "WAITING", "HITS/S", "MISSES/S"}};
   for (const auto& [uid, user] : active_users(before, now)) {
     if (users.size() > max_rows / 3) break;
     users.push_back({user_name(uid), to_string(user.open.compiling()), to_string(user.open.queued()),
                      to_string(user.open.waiting()), rate_text(user.hits_per_second),
                      rate_text(user.misses_per_second)});
   }
-  std::vector<std::vector<std::string>> requests{{"STATE", "AGE", "USER", "PID", "TOOL", "NAME"}};
+  Rows requests{{"STATE", "AGE", "USER", "PID", "TOOL", "NAME"}};
   const auto add_rows = [&](const auto& list, size_t up_to) {
     for (const auto& request : list) {
       if (requests.size() >= up_to) break;

@@ -45,9 +45,9 @@ Result<Strings> archs_for(const Manifest::Item& item, const Manifest& manifest,
     if (const auto own = current_arch()) archs = {*own};
   }
   if (archs.empty())
-    return Error{ErrorCode::invalid_argument,
-                 "there is no GPU here to take the architecture from. Give --arch, as in --arch sm_80,sm_90, "
-                 "or archs in the manifest"};
+    return Error::invalid(
+        "there is no GPU here to take the architecture from. Give --arch, as in --arch sm_80,sm_90, "
+        "or archs in the manifest");
   // A program that asked for PTX does so on any GPU, so "sm_90" becomes "compute_90" for it.
   const bool wants_ptx = !item.archs.empty() && item.archs[0].starts_with("compute_");
   for (std::string& arch : archs) {
@@ -66,9 +66,9 @@ Result<std::map<std::string, std::list<Task>>> plan(const Manifest& manifest,
     const auto archs = archs_for(item, manifest, arguments);
     if (!archs) return archs.error();
     if (drivers.empty()) {
-      return Error{ErrorCode::invalid_argument,
-                   "there is no CUDA driver here to take the version from. Give --driver any for entries "
-                   "that serve every driver, or a version, as in --driver 13.0"};
+      return Error::invalid(
+          "there is no CUDA driver here to take the version from. Give --driver any for entries "
+          "that serve every driver, or a version, as in --driver 13.0");
     }
     for (const std::string& arch : *archs) {
       for (const std::string& driver : drivers) {
@@ -82,8 +82,8 @@ Result<std::map<std::string, std::list<Task>>> plan(const Manifest& manifest,
   return tasks;
 }
 
-// Counts the results of "cachectl warm", shows its progress and prints each failure as it arrives. run_warm()
-// owns it. CacheClient calls back on the calling thread, so only the main thread uses it.
+// Counts the results of "cachectl warm", shows its progress and prints each failure as it arrives.
+// CacheClient calls back on the calling thread, so only the main thread uses it.
 struct WarmResults {
   void add(const Task& task, const Result<Compiled>& result) {
     ++done;
@@ -179,17 +179,15 @@ int run_warm(const WarmArguments& arguments, bool json) {
         "this user's personal daemon was warmed, which serves nobody else: the system's is down, or lacks "
         "the toolkit. See \"cachectl toolkit add\"");
   }
-  if (json) {
-    print_json({{"requests", results.all},
-                {"compiled", results.compiled},
-                {"hits", results.hits},
-                {"personal_daemon", is_personal},
-                {"failed", results.failures.size()},
-                {"failures", results.failures}});
-  } else {
-    print_line(std::to_string(results.compiled) + " compiled, " + std::to_string(results.hits) +
-               " already there, " + std::to_string(results.failures.size()) + " failed");
-  }
+  report_line({{"requests", results.all},
+               {"compiled", results.compiled},
+               {"hits", results.hits},
+               {"personal_daemon", is_personal},
+               {"failed", results.failures.size()},
+               {"failures", results.failures}},
+              std::to_string(results.compiled) + " compiled, " + std::to_string(results.hits) +
+                  " already there, " + std::to_string(results.failures.size()) + " failed",
+              json);
   if (results.is_unreachable) return exit_unreachable;
   return results.failures.empty() ? exit_done : exit_failed;
 }

@@ -23,23 +23,42 @@ Message scoped_request() {
 // An older daemon ignores the fields that it does not know, and so might remove or store more than was asked.
 inline Result<> check_not_older(const v1::StatusResponse& status) {
   if (strverscmp(status.version().c_str(), KCACHE_VERSION) >= 0) return {};
-  return Error{
-      ErrorCode::unsupported,
+  return Error::unsupported(
       "the running kcached " + status.version() +
-          " is older than cachectl " KCACHE_VERSION
-          ", which changes nothing in it. Restart the daemon. For a personal one, run \"cachectl stop\""};
+      " is older than cachectl " KCACHE_VERSION
+      ", which changes nothing in it. Restart the daemon. For a personal one, run \"cachectl stop\"");
 }
 
-// Makes the calls of admin.proto over one connection to a daemon. The command that connects owns it. It is
-// not thread-safe: each call blocks, and only one thread may use it at a time.
+// Makes the calls of admin.proto over one connection to a daemon.
 class AdminClient {
  public:
   // Connects to the first endpoint that accepts a connection, and fails if that daemon does not answer a
   // ping.
-  static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints = find_admin_endpoints());
+  static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints = find_admin_endpoints()) {
+    std::string failures;
+    for (const Endpoint& endpoint : endpoints) {
+      auto connection = GrpcConnection::open(endpoint.socket);
+      if (!connection) {
+        failures += connection.error().message + ". ";
+        continue;
+      }
+      AdminClient client(endpoint.socket, std::move(*connection));
+      const auto answered = client.call<v1::PingResponse>("Ping", v1::PingRequest());
+      if (!answered) return answered.error();
+      return client;
+    }
+    return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
+  }
 
   // A command that changes anything in the daemon connects with this, which refuses an older daemon.
-  static Result<AdminClient> connect_to_change();
+  static Result<AdminClient> connect_to_change() {
+    auto admin = connect();
+    if (!admin) return admin;
+    const auto status = admin->status();
+    if (!status) return status.error();
+    if (const auto current = check_not_older(*status); !current) return current.error();
+    return admin;
+  }
 
   // A call that goes through the whole store may take this long.
   static constexpr std::chrono::minutes long_call_limit{30};
@@ -53,9 +72,17 @@ class AdminClient {
   }
 
   // Returns one counter of "cachectl stats", or zero if the daemon does not give it.
-  static uint64_t counter(std::string_view name);
+  static uint64_t counter(std::string_view name) {
+    const auto stats = ask<v1::StatsResponse>("Stats", v1::StatsRequest());
+    if (!stats) return 0;
+    for (const auto& counter : stats->counters()) {
+      if (counter.name() == name) return counter.value();
+    }
+    return 0;
+  }
 
   const std::string& socket() const { return socket_; }
+  Result<v1::StatusResponse> status() { return call<v1::StatusResponse>("Status", v1::StatusRequest()); }
 
   // `silence` is how long the daemon may send nothing before the call fails.
   template <typename Response>
@@ -75,39 +102,5 @@ class AdminClient {
   std::string socket_;
   std::unique_ptr<GrpcConnection> connection_;
 };
-
-inline Result<AdminClient> AdminClient::connect(const std::vector<Endpoint>& endpoints) {
-  std::string failures;
-  for (const Endpoint& endpoint : endpoints) {
-    auto connection = GrpcConnection::open(endpoint.socket);
-    if (!connection) {
-      failures += connection.error().message + ". ";
-      continue;
-    }
-    AdminClient client(endpoint.socket, std::move(*connection));
-    const auto answered = client.call<v1::PingResponse>("Ping", v1::PingRequest());
-    if (!answered) return answered.error();
-    return client;
-  }
-  return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
-}
-
-inline Result<AdminClient> AdminClient::connect_to_change() {
-  auto admin = connect();
-  if (!admin) return admin;
-  const auto status = admin->call<v1::StatusResponse>("Status", v1::StatusRequest());
-  if (!status) return status.error();
-  if (const auto current = check_not_older(*status); !current) return current.error();
-  return admin;
-}
-
-inline uint64_t AdminClient::counter(std::string_view name) {
-  const auto stats = ask<v1::StatsResponse>("Stats", v1::StatsRequest());
-  if (!stats) return 0;
-  for (const auto& counter : stats->counters()) {
-    if (counter.name() == name) return counter.value();
-  }
-  return 0;
-}
 
 }  // namespace kcache::core

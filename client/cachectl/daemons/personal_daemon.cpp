@@ -14,18 +14,18 @@
 #include <sstream>
 #include <thread>
 
-#include "client/cachectl/daemons/exec_command.hpp"
 #include "client/cachectl/daemons/personal_store.hpp"
 #include "client/cachectl/daemons/store_folders.hpp"
+#include "client/process/supervisor.hpp"
 #include "client/transport/endpoints.hpp"
 #include "client/transport/grpc_connection.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/os/file_lock.hpp"
 #include "common/os/install_layout.hpp"
-#include "common/os/process_failure.hpp"
 #include "common/os/separated_list.hpp"
 #include "common/os/shared_library.hpp"
+#include "common/os/spawn.hpp"
 #include "common/os/unix_socket.hpp"
 
 namespace kcache::core {
@@ -74,10 +74,8 @@ void lift_limits() {
 Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int log) {
   std::vector<const char*> arguments = c_strings(command);
   arguments.push_back(nullptr);
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure("cannot make a pipe", errno);
-  Descriptor exited(ends[0]);
-  const Descriptor alive(ends[1]);
+  auto alive = make_pipe();
+  if (!alive) return alive.error();
 
   const pid_t child = fork();
   if (child < 0) return process_failure("cannot start " + command.front(), errno);
@@ -91,7 +89,8 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
     constexpr int kept_count = 4;
     const int null_device = open("/dev/null", O_RDONLY);
     const int kept[kept_count] = {fcntl(null_device, F_DUPFD, kept_count), fcntl(log, F_DUPFD, kept_count),
-                                  fcntl(log, F_DUPFD, kept_count), fcntl(alive.get(), F_DUPFD, kept_count)};
+                                  fcntl(log, F_DUPFD, kept_count),
+                                  fcntl(alive->writing.get(), F_DUPFD, kept_count)};
     for (int number = 0; number < kept_count; ++number) dup2(kept[number], number);
     close_descriptors_from(kept_count);
     execv(arguments.front(), const_cast<char**>(arguments.data()));
@@ -101,7 +100,7 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
   TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
   if (WEXITSTATUS(status) != 0)
     return process_failure("cannot start " + command.front(), WEXITSTATUS(status));
-  return exited;
+  return std::move(alive->reading);
 }
 
 // Finds the cause in what a daemon has written before it exited. That is its last error, or else the first

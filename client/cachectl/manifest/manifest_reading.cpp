@@ -17,8 +17,7 @@ using Kind = TomlValue::Kind;
 using Strings = std::vector<std::string>;
 
 // Turns a parsed TOML document into a Manifest. After an error it carries on with empty values, so that its
-// methods need not check each step, and read() returns the first error. parse_manifest() owns it for one
-// call, on the caller's thread.
+// methods need not check each step, and read() returns the first error.
 class Reader {
  public:
   explicit Reader(std::string path)

@@ -26,8 +26,7 @@ Result<std::string> read_source(const std::string& path) {
   // not before. A NUL further on may be the end of PTX, as NVRTC gives it.
   constexpr size_t first_character_end = 4;
   if (has_nul(std::string_view(*text).substr(0, first_character_end))) {
-    return Error{ErrorCode::invalid_argument,
-                 path + " begins with NUL bytes, as UTF-16 and UTF-32 do. Save it as UTF-8"};
+    return Error::invalid(path + " begins with NUL bytes, as UTF-16 and UTF-32 do. Save it as UTF-8");
   }
   if (text->starts_with(byte_order_mark)) text->erase(0, byte_order_mark.size());
   return text;

@@ -43,16 +43,14 @@ constexpr size_t max_demangled_bytes = 16 * mebibyte;
 
 // The demangler cannot be interrupted, so it runs in a child that the kernel ends.
 std::vector<std::string> demangled_within_bounds(std::vector<std::string> symbols) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return symbols;
-  const Descriptor from_child(ends[0]);
-  Descriptor to_parent(ends[1]);
+  auto pipe = make_pipe();
+  if (!pipe) return symbols;
   const pid_t child = fork();
   if (child < 0) return symbols;
-  if (child == 0) write_demangled(symbols, to_parent.get());
-  to_parent = Descriptor();
+  if (child == 0) write_demangled(symbols, pipe->writing.get());
+  pipe->writing = Descriptor();
   std::string names;
-  read_to_end(from_child.get(), names);
+  read_to_end(pipe->reading.get(), names);
   waitpid(child, nullptr, 0);
 
   size_t start = 0;

@@ -24,7 +24,7 @@ void print_json(const Json& report, FILE* stream) {
   std::fputs(json_text(report).c_str(), stream);
 }
 
-void print_table(std::vector<std::vector<std::string>> rows) {
+void print_table(Rows rows) {
   for (auto& row : rows) {
     for (std::string& cell : row) cell = printable(cell);
   }
@@ -46,6 +46,19 @@ void print_table(std::vector<std::vector<std::string>> rows) {
 
 void print_line(const std::string& text) {
   std::puts(printable(text).c_str());
+}
+
+int report_line(const Json& report, const std::string& line, bool json) {
+  return report_table(report, {{line}}, json);
+}
+
+int report_table(const Json& report, Rows rows, bool json) {
+  if (json) {
+    print_json(report);
+  } else {
+    print_table(std::move(rows));
+  }
+  return exit_done;
 }
 
 void print_note(const std::string& text) {

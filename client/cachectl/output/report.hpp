@@ -13,6 +13,7 @@
 namespace kcache::core {
 
 using Json = nlohmann::ordered_json;
+using Rows = std::vector<std::vector<std::string>>;
 
 inline constexpr int exit_done = 0;
 inline constexpr int exit_failed = 1;
@@ -24,9 +25,13 @@ void print_json(const Json& report, FILE* stream = stdout);
 std::string json_text(const Json& report);
 
 // Prints the rows to standard output, with their columns aligned.
-void print_table(std::vector<std::vector<std::string>> rows);
+void print_table(Rows rows);
 
 void print_line(const std::string& text);
+
+// These two print a command's report as JSON, or else as a line or a table. They return `exit_done`.
+int report_line(const Json& report, const std::string& line, bool json);
+int report_table(const Json& report, Rows rows, bool json);
 
 // Prints one line to standard error, after "cachectl: ".
 void print_note(const std::string& text);
@@ -36,7 +41,7 @@ void print_note(const std::string& text);
 int fail(const Error& error, bool json, Json report = Json::object());
 
 // Shows the progress of long work as one line on standard error, which it redraws. It prints nothing unless
-// standard error is a terminal. The command that does the work owns it and uses it on the main thread.
+// standard error is a terminal.
 class Progress {
  public:
   explicit Progress(std::string what) : what_(std::move(what)) {}

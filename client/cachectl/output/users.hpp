@@ -28,7 +28,7 @@ inline Result<uid_t> parse_user(const std::string& text) {
   uid_t uid = 0;
   if (all_digits(text) && std::from_chars(text.data(), text.data() + text.size(), uid).ec == std::errc())
     return uid;
-  return Error{ErrorCode::invalid_argument, in_quotes(text) + " is neither the name of a user nor a uid"};
+  return Error::invalid(in_quotes(text) + " is neither the name of a user nor a uid");
 }
 
 }  // namespace kcache::core

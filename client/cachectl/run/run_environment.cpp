@@ -48,7 +48,7 @@ Result<std::vector<EnvironmentVariable>> run_environment(bool with_ptx) {
   const auto preload = installed_file(Folder::lib, preload_name);
   if (!preload) return preload.error();
   if (contains(*preload, ":"))
-    return Error{ErrorCode::unsupported, "the dynamic linker cannot take the colon in " + *preload};
+    return Error::unsupported("the dynamic linker cannot take the colon in " + *preload);
   std::vector<EnvironmentVariable> variables;
   // The dynamic linker also splits LD_PRELOAD at spaces, so a path with a space goes through LD_LIBRARY_PATH.
   const bool has_space = contains(*preload, " ");
@@ -78,16 +78,14 @@ Result<std::vector<EnvironmentVariable>> run_environment(bool with_ptx) {
 }
 
 int run_env(bool for_dockerfile, bool with_ptx, bool json) {
-  if (for_dockerfile && json)
-    return fail({ErrorCode::invalid_argument, "give either --dockerfile or --json"}, json);
+  if (for_dockerfile && json) return fail(Error::invalid("give either --dockerfile or --json"), json);
   const auto variables = run_environment(with_ptx);
   if (!variables) return fail(variables.error(), json);
   Json report = Json::object();
   std::string lines;
   for (const auto& [name, value] : *variables) {
     if (for_dockerfile && contains(value, "\n"))
-      return fail({ErrorCode::invalid_argument,
-                   std::string(name) + " has a line break, which a Dockerfile cannot hold"},
+      return fail(Error::invalid(std::string(name) + " has a line break, which a Dockerfile cannot hold"),
                   json);
     report[name] = value;
     lines += for_dockerfile ? "ENV " : "export ";

@@ -74,7 +74,7 @@ std::vector<Span> nested(std::vector<Span> spans, uint64_t slice_duration) {
 
 // Turns slices into the events of a trace. A thread has one track, and further ones if it has several
 // requests open at once. The daemon's fetches of files get a track beside that of their request, because they
-// cut across the compiler's phases. It is a local variable of timeline_text().
+// cut across the compiler's phases.
 class TimelineWriter {
  public:
   void add_job(const TracedJob& job) {

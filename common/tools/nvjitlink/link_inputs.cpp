@@ -46,7 +46,7 @@ InputType binary_type_of(std::string_view bytes) {
 
 Result<> check_whole(const LinkInput& input) {
   const auto refuse = [&](const char* what) {
-    return Error{ErrorCode::invalid_argument, "the input " + in_quotes(input.name) + " is " + what};
+    return Error::invalid("the input " + in_quotes(input.name) + " is " + what);
   };
   if (input.content.size == 0) return refuse("empty");
   if (!input.content.present()) return {};

@@ -19,8 +19,7 @@ enum class InputType : uint32_t {
   any = 10
 };
 
-// Holds one input of a link. A list of them is the `input` of nvJitLink's requests. It belongs to that list,
-// and any thread may read it while none changes it.
+// Holds one input of a link. A list of them is the `input` of nvJitLink's requests.
 struct LinkInput {
   // Returns the name as nvJitLinkAddData() takes it.
   const char* c_name() const {
@@ -33,12 +32,9 @@ struct LinkInput {
   Content content;
   // This is set if the caller gave an empty name rather than none, as nvJitLink's logs tell the two apart.
   bool name_is_empty = false;
-};
 
-template <typename Archive>
-void fields(Archive& archive, LinkInput& input) {
-  archive(input.type, input.name, input.content.text, input.content.size, input.name_is_empty);
-}
+  void fields(auto& archive) { archive(type, name, content.text, content.size, name_is_empty); }
+};
 
 inline std::vector<LinkInput>& link_inputs(Request& request) {
   return std::any_cast<std::vector<LinkInput>&>(request.input);

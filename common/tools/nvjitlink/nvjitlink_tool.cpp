@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
-#include "common/tools/nvjitlink/nvjitlink.hpp"
 #include "common/tools/nvrtc/input/nvrtc_options.hpp"
 #include "common/tools/nvrtc/input/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
@@ -34,8 +33,6 @@ Hasher& hash_empty_source(Hasher& hasher) {
   return hasher.field("source", content_digest(""));
 }
 
-// Implements Tool for nvJitLink. The only instance is the constant in nvjitlink_tool(), and any thread may
-// call it.
 class NvJitLinkTool final : public Tool {
  public:
   constexpr NvJitLinkTool() : Tool(nvjitlink_info) {}
@@ -49,7 +46,7 @@ class NvJitLinkTool final : public Tool {
   }
 
   Result<std::unique_ptr<Compiler>> load(const std::vector<std::string>& libraries) const override {
-    return NvJitLink::load(libraries);
+    return load_nvjitlink(libraries);
   }
 
   Request make_request() const override {
@@ -95,7 +92,7 @@ class NvJitLinkTool final : public Tool {
   }
 
   Result<> check_input(const Request& request) const override {
-    if (link_inputs(request).empty()) return Error{ErrorCode::invalid_argument, "a link needs an input"};
+    if (link_inputs(request).empty()) return Error::invalid("a link needs an input");
     for (const LinkInput& input : link_inputs(request)) {
       if (has_nul(input.name)) return nul_byte_in("the name of an input", *this);
       if (auto whole = check_whole(input); !whole) return whole;
@@ -124,14 +121,14 @@ class NvJitLinkTool final : public Tool {
 
   Result<> ask_for(Output output, Request& request) const override {
     if (output != Output::cubin && output != Output::ptx)
-      return Error{ErrorCode::invalid_argument, "a link gives a cubin or PTX"};
+      return Error::invalid("a link gives a cubin or PTX");
     if (output == Output::ptx) add_link_option(request, "-ptx");
     return Tool::ask_for(output, request);
   }
 
   Result<CompilePlan> plan(const Request& request, const PlanRules& /*rules*/) const override {
     if (std::ranges::count(request.options, "-time") > 0) {
-      return Error{ErrorCode::unsupported, "the option \"-time\" works only in the calling process"};
+      return Error::unsupported("the option \"-time\" works only in the calling process");
     }
     CompilePlan plan;
     plan.invocation.options = options_with_arch(request, nvjitlink_arch_flag);
@@ -153,7 +150,7 @@ class NvJitLinkTool final : public Tool {
       output.ptx.clear();
     }
     if (output.status == status_success && !printed.empty())
-      return Error{ErrorCode::unsupported, "the linker prints something"};
+      return Error::unsupported("the linker prints something");
     output.log.insert(0, readable(printed));
     return {};
   }

@@ -2,14 +2,8 @@
 
 #include "common/tools/nvrtc/input/nvrtc_plan.hpp"
 #include "common/tools/nvrtc/memory/file_macros.hpp"
-#include "common/tools/nvrtc/nvrtc_task.hpp"
 
 namespace kcache::core {
-namespace {
-
-constexpr int nvrtc_internal_error = 11;
-
-}  // namespace
 
 void NvrtcCall::add_headers(const std::vector<Header>& headers) {
   for (const Header& header : headers) {
@@ -29,14 +23,9 @@ Result<std::unique_ptr<Compiler>> Nvrtc::load(const std::vector<std::string>& li
   return {std::make_unique<Nvrtc>(*library)};
 }
 
-template <typename... Arguments>
-int Nvrtc::invoke(const std::string& function, Arguments... arguments) const {
-  return library_.call(nvrtc_internal_error, function, arguments...);
-}
-
 bool Nvrtc::install_bundled_headers(const std::string& folder) const {
   const char* log = nullptr;
-  return invoke("nvrtcInstallBundledHeaders", folder.c_str(), 0U, &log) == status_success;
+  return invoke("InstallBundledHeaders", folder.c_str(), 0U, &log) == status_success;
 }
 
 CompileOutput Nvrtc::run(const Request& request) const {
@@ -67,26 +56,14 @@ CompileOutput Nvrtc::warm_up() const {
   return output;
 }
 
-std::unique_ptr<WorkerTask> Nvrtc::make_task(const WorkerInput& input) const {
-  return make_nvrtc_task(*this, input);
-}
-
-std::string Nvrtc::output(void* program, const std::string& what) const {
-  size_t size = 0;
-  if (invoke("nvrtcGet" + what + "Size", program, &size) != status_success || size == 0) return {};
-  std::string bytes(size, '\0');
-  if (invoke("nvrtcGet" + what, program, bytes.data()) != status_success) return {};
-  return bytes;
-}
-
 CompilerInfo Nvrtc::info() const {
   CompilerInfo info;
-  invoke("nvrtcVersion", &info.major, &info.minor);
+  invoke("Version", &info.major, &info.minor);
   int count = 0;
-  invoke("nvrtcGetNumSupportedArchs", &count);
+  invoke("GetNumSupportedArchs", &count);
   info.architectures.resize(static_cast<size_t>(count));
-  invoke("nvrtcGetSupportedArchs", info.architectures.data());
-  info.has_pch = library_.find("nvrtcSetPCHHeapSize") != nullptr;
+  invoke("GetSupportedArchs", info.architectures.data());
+  info.has_pch = has_symbol("nvrtcSetPCHHeapSize");
   return info;
 }
 
@@ -95,16 +72,15 @@ CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
   result.toolkit_version = info().version();
   void* program = nullptr;
   result.status =
-      invoke("nvrtcCreateProgram", &program, call.source, call.name,
-             static_cast<int>(call.header_names.size()), call.header_texts.data(), call.header_names.data());
+      invoke("CreateProgram", &program, call.source, call.name, static_cast<int>(call.header_names.size()),
+             call.header_texts.data(), call.header_names.data());
   if (result.status != status_success) return result;
   for (const char* expression : call.name_expressions) {
-    if (result.status == status_success)
-      result.status = invoke("nvrtcAddNameExpression", program, expression);
+    if (result.status == status_success) result.status = invoke("AddNameExpression", program, expression);
   }
   if (result.status == status_success) {
     result.status =
-        invoke("nvrtcCompileProgram", program, static_cast<int>(call.options.size()), call.options.data());
+        invoke("CompileProgram", program, static_cast<int>(call.options.size()), call.options.data());
   }
   result.log = without_final_nul(output(program, "ProgramLog"));
   result.cubin = output(program, "CUBIN");
@@ -115,10 +91,10 @@ CompileOutput Nvrtc::compile(const NvrtcCall& call) const {
   for (const char* expression : call.name_expressions) {
     if (result.status != status_success) break;
     const char* lowered = nullptr;
-    invoke("nvrtcGetLoweredName", program, expression, &lowered);
+    invoke("GetLoweredName", program, expression, &lowered);
     result.lowered_names.emplace_back(lowered != nullptr ? lowered : "");
   }
-  if (call.destroys_program) invoke("nvrtcDestroyProgram", &program);
+  if (call.destroys_program) invoke("DestroyProgram", &program);
   return result;
 }
 

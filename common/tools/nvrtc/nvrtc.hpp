@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "common/os/shared_library.hpp"
 #include "common/tools/compiler.hpp"
 #include "common/tools/nvrtc/input/nvrtc_input.hpp"
 
@@ -14,10 +13,10 @@ inline constexpr int nvrtc_out_of_memory = 1;
 inline constexpr int nvrtc_invalid_input = 3;
 inline constexpr int nvrtc_invalid_option = 5;
 inline constexpr int nvrtc_compilation_error = 6;
+inline constexpr int nvrtc_internal_error = 11;
 inline constexpr int nvrtc_no_pch_create_attempted = 13;
 
-// Holds the arguments of one compile, as C strings that the caller keeps alive. It lives on the stack of the
-// thread that calls Nvrtc::compile().
+// Holds the arguments of one compile, as C strings that the caller keeps alive.
 struct NvrtcCall {
   void add_headers(const std::vector<Header>& headers);
 
@@ -31,12 +30,12 @@ struct NvrtcCall {
   bool destroys_program = true;
 };
 
-// Calls an NVRTC that was opened at run time. The caller of load() owns it, and any thread may call it.
-class Nvrtc final : public Compiler {
+// Calls an NVRTC that was opened at run time.
+class Nvrtc final : public NvidiaCompiler {
  public:
   // `libraries` are those of a ToolkitFiles.
   static Result<std::unique_ptr<Compiler>> load(const std::vector<std::string>& libraries);
-  explicit Nvrtc(SharedLibrary library) : library_(library) {}
+  explicit Nvrtc(SharedLibrary library) : NvidiaCompiler(library, nvrtc_internal_error) {}
 
   CompilerInfo info() const override;
   CompileOutput run(const Request& request) const override;
@@ -49,11 +48,10 @@ class Nvrtc final : public Compiler {
   bool install_bundled_headers(const std::string& folder) const;
 
  private:
-  template <typename... Arguments>
-  int invoke(const std::string& function, Arguments... arguments) const;
-  std::string output(void* program, const std::string& what) const;
-
-  SharedLibrary library_;
+  std::string symbol_of(const std::string& function) const override { return "nvrtc" + function; }
 };
+
+// Encodes a source and an input's headers for Nvrtc::make_task().
+std::string encode_nvrtc_task(const std::string& source, const NvrtcInput& headers);
 
 }  // namespace kcache::core

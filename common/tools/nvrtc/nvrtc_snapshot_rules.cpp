@@ -1,4 +1,3 @@
-#include "common/tools/nvrtc/nvrtc_snapshot_rules.hpp"
 
 #include <algorithm>
 #include <set>
@@ -7,10 +6,11 @@
 #include "common/base/units.hpp"
 #include "common/files/include_lines.hpp"
 #include "common/request/keys.hpp"
-#include "common/tools/nvrtc/input/program_names.hpp"
+#include "common/tools/nvrtc/input/source_rules.hpp"
 #include "common/tools/nvrtc/memory/placeholders.hpp"
-#include "common/tools/nvrtc/nvrtc_task.hpp"
+#include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
+#include "common/tools/snapshot_rules.hpp"
 
 namespace kcache::core {
 namespace {
@@ -59,7 +59,7 @@ size_t end_of_includes(std::string_view text) {
   return text.find('\n', static_cast<size_t>(lines.back().name.data() - text.data())) + 1;
 }
 
-// Implements SnapshotRules for NVRTC. The only instance is a constant, and any thread may call it.
+// Implements SnapshotRules for NVRTC.
 class NvrtcSnapshotRules final : public SnapshotRules {
  public:
   std::string_view text(const Request& request) const override { return nvrtc_input(request).source.text; }

@@ -1,11 +1,10 @@
-#include "common/tools/nvrtc/nvrtc_task.hpp"
-
 #include <optional>
 
 #include "common/tools/daemon_link.hpp"
-#include "common/tools/nvrtc/input/program_names.hpp"
+#include "common/tools/nvrtc/input/source_rules.hpp"
 #include "common/tools/nvrtc/memory/file_macros.hpp"
 #include "common/tools/nvrtc/memory/piecewise_program.hpp"
+#include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/time_watch.hpp"
 #include "common/tools/nvrtc/times_file.hpp"
 
@@ -15,15 +14,11 @@ namespace {
 struct Texts {
   std::string source;
   std::vector<Header> headers;
+
+  void fields(auto& archive) { archive(source, headers); }
 };
 
-template <typename Archive>
-void fields(Archive& archive, Texts& texts) {
-  archive(texts.source, texts.headers);
-}
-
-// Runs one compile inside a worker. The worker's main thread owns it, and WorkerTask says which threads call
-// it.
+// Runs one compile inside a worker.
 class NvrtcTask final : public WorkerTask {
  public:
   NvrtcTask(const Nvrtc& nvrtc, const WorkerInput& input, Texts texts)
@@ -97,10 +92,10 @@ std::string encode_nvrtc_task(const std::string& source, const NvrtcInput& heade
   return encode_record(texts);
 }
 
-std::unique_ptr<WorkerTask> make_nvrtc_task(const Nvrtc& nvrtc, const WorkerInput& input) {
+std::unique_ptr<WorkerTask> Nvrtc::make_task(const WorkerInput& input) const {
   auto texts = decode_record<Texts>(input.tool_input);
   if (!texts) return nullptr;
-  return std::make_unique<NvrtcTask>(nvrtc, input, std::move(*texts));
+  return std::make_unique<NvrtcTask>(*this, input, std::move(*texts));
 }
 
 }  // namespace kcache::core

@@ -4,15 +4,10 @@
 #include <set>
 
 #include "common/base/text.hpp"
-#include "common/tools/nvrtc/builtins.hpp"
 #include "common/tools/nvrtc/input/nvrtc_options.hpp"
 #include "common/tools/nvrtc/input/nvrtc_plan.hpp"
-#include "common/tools/nvrtc/input/old_entries.hpp"
-#include "common/tools/nvrtc/input/program_names.hpp"
-#include "common/tools/nvrtc/memory/file_macros.hpp"
-#include "common/tools/nvrtc/nvrtc_snapshot_rules.hpp"
-#include "common/tools/nvrtc/nvrtc_task.hpp"
-#include "common/tools/nvrtc/writing_options.hpp"
+#include "common/tools/nvrtc/input/source_rules.hpp"
+#include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/validation.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
@@ -32,41 +27,17 @@ constexpr ToolInfo nvrtc_info{
     .variables = compiler_variables,
 };
 
-// Implements Tool for NVRTC. The only instance is the constant in nvrtc_tool(), and any thread may call it.
 class NvrtcTool final : public Tool {
  public:
   constexpr NvrtcTool() : Tool(nvrtc_info) {}
 
-  // Generated sources end with their kernel, so only the end is searched.
-  std::string_view guess_kernel_name(const Request& request) const override {
-    constexpr size_t searched_bytes = 64 * 1024;
-    std::string_view text = last_bytes(nvrtc_input(request).source.text, searched_bytes);
-    constexpr std::string_view marker = "__global__ void ";
-    const size_t start = text.rfind(marker);
-    if (start == std::string_view::npos) return {};
-    text.remove_prefix(start + marker.size());
-    text = trimmed(text.substr(0, text.find_first_of("(\n")));
-    return text == "__launch_bounds__" ? "" : text;
-  }
+  const CompanionRules* companion_rules() const override { return &nvrtc_builtins_rules(); }
+  const SourceRules* source_rules() const override { return &nvrtc_source_rules(); }
+  const SnapshotRules* snapshot_rules() const override { return &nvrtc_snapshot_rules(); }
 
   // CUDA 12 installs each wheel in a folder of its own.
   std::vector<std::string> further_places(std::string_view /*top*/) const override {
     return {"/cuda_nvrtc/lib"};
-  }
-
-  Result<std::vector<std::string>> companions_in(const std::string& folder,
-                                                 const std::string& major) const override {
-    return find_builtins(folder, major);
-  }
-
-  Result<std::vector<std::string>> companions_of_loaded(const std::string& library,
-                                                        const std::string& folder) const override {
-    return builtins_of_loaded(library, folder);
-  }
-
-  Result<> check_companion(const std::string& name) const override {
-    if (is_builtins_name(name)) return {};
-    return Error{ErrorCode::unknown_toolkit, in_quotes(name) + " is not the name of NVRTC's builtins"};
   }
 
   Result<std::unique_ptr<Compiler>> load(const std::vector<std::string>& libraries) const override {
@@ -115,8 +86,7 @@ class NvrtcTool final : public Tool {
   }
 
   std::string input_for_worker(const Request& request) const override {
-    const NvrtcInput& input = nvrtc_input(request);
-    return encode_nvrtc_task(input.source.text, input);
+    return encode_nvrtc_task(nvrtc_input(request).source.text, nvrtc_input(request));
   }
 
   std::vector<ArchOption> arch_options(const std::vector<std::string>& options) const override {
@@ -130,8 +100,6 @@ class NvrtcTool final : public Tool {
     return Tool::ask_for(output, request);
   }
 
-  bool has_exact_paths(const Request& request) const override { return compiles_with_exact_paths(request); }
-
   Result<> prepare(Request& request, const WithCompiler& with_compiler) const override {
     return prepare_writing_options(request, with_compiler);
   }
@@ -139,32 +107,6 @@ class NvrtcTool final : public Tool {
   Result<CompilePlan> plan(const Request& request, const PlanRules& rules) const override {
     return plan_compile(request, rules);
   }
-
-  Result<> check_contents(const Request& request, const CompilePlan& plan) const override {
-    return check_names_in_memory(request, plan);
-  }
-
-  std::vector<std::string> include_folders(const Invocation& invocation) const override {
-    std::vector<std::string> folders;
-    for (const NvrtcOption& option : scan_options(invocation.options)) {
-      if (option.kind == OptionKind::include_path && !option.value.empty())
-        folders.emplace_back(option.value);
-    }
-    return folders;
-  }
-
-  bool shows_hidden_name(const CompileOutput& output) const override {
-    return shows_hidden_program_name(output);
-  }
-  bool likely_shows_name(const Request& request) const override { return likely_shows_program_name(request); }
-  bool shows_real_name(const CompileOutput& output) const override { return shows_real_program_name(output); }
-
-  bool shows_stand_in(const CompileOutput& output) const override { return has_stand_in(output.ptx); }
-  bool may_be_faulty(const Request& request, const CompileOutput& output, HiddenFiles hidden) const override {
-    return old_entry_may_be_faulty(request, output, hidden);
-  }
-
-  const SnapshotRules* snapshot_rules() const override { return &nvrtc_snapshot_rules(); }
 
   Result<> finish_output(const Request& /*request*/, const std::string& /*printed*/,
                          CompileOutput& output) const override {

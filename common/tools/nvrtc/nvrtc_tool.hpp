@@ -29,4 +29,12 @@ const Tool& nvrtc_tool();
 // Returns a request to compile this source.
 Request compile_request(std::string name, std::string source);
 
+// These are parts of that tool.
+const CompanionRules& nvrtc_builtins_rules();
+const SnapshotRules& nvrtc_snapshot_rules();
+
+// Deals with the options that would have NVRTC write files in the caller's process: --pch and
+// --use-bundled-headers. It runs in the client. An error is a reason to compile in-process.
+Result<> prepare_writing_options(Request& request, const WithCompiler& with_compiler);
+
 }  // namespace kcache::core

@@ -13,8 +13,6 @@ namespace kcache::core {
 // answers with text that closes the string and names a macro of its own. That macro asks for a reserved
 // file, which the worker sees. The daemon then runs the compile again with the caller's local time, and does
 // not store it. A comment, a skipped #if and a macro that is never used expand nothing, and so are not seen.
-//
-// The worker's NvrtcTask owns it, and the hook of ctime() calls it on the compiler's thread.
 class TimeWatch {
  public:
   // Returns the option that defines the watch's macro.

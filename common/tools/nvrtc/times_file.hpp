@@ -7,8 +7,7 @@
 
 namespace kcache::core {
 
-// Takes the table that NVRTC writes for --time, which kcache gives it for a traced request. The worker's
-// NvrtcTask owns it, and the hooks of the C library call it on the compiler's thread.
+// Takes the table that NVRTC writes for --time, which kcache gives it for a traced request.
 class TimesFile final : public PrivateFiles {
  public:
   // Returns the option that makes NVRTC write to this file.

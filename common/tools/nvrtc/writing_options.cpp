@@ -1,5 +1,3 @@
-#include "common/tools/nvrtc/writing_options.hpp"
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/tools/nvrtc/input/nvrtc_options.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
 
 namespace kcache::core {
 namespace {
@@ -52,7 +51,7 @@ Result<> replace_bundled_headers(Request& request, const WithCompiler& with_comp
   };
   const bool is_installed = with_compiler(install);
   if (!is_installed)
-    return Error{ErrorCode::unsupported, "NVRTC cannot install bundled headers in " + in_quotes(folder)};
+    return Error::unsupported("NVRTC cannot install bundled headers in " + in_quotes(folder));
 
   request.options_as_given = request.options;
   const auto place = request.options.begin() + static_cast<ptrdiff_t>(options.front().first);

@@ -1,4 +1,4 @@
-#include "common/tools/nvvm/nvvm.hpp"
+#include "common/tools/nvvm/nvvm_tool.hpp"
 
 namespace kcache::core {
 namespace {
@@ -13,8 +13,55 @@ define void @warm_up() { ret void }
 !1 = !{i32 2, i32 0}
 )";
 
-// Runs one compile inside a worker. The worker's main thread owns it, and WorkerTask says which threads call
-// it.
+class Nvvm final : public NvidiaCompiler {
+ public:
+  explicit Nvvm(SharedLibrary library) : NvidiaCompiler(library, nvvm_invalid_program) {}
+
+  std::unique_ptr<WorkerTask> make_task(const WorkerInput& input) const override;
+
+  CompilerInfo info() const override {
+    CompilerInfo info;
+    invoke("Version", &info.major, &info.minor);
+    return info;
+  }
+
+  CompileOutput run(const Request& request) const override {
+    return compile(request.options, nvvm_input(request));
+  }
+
+  CompileOutput warm_up() const override { return compile({}, {{{"warm_up", Content::of(trivial_module)}}}); }
+
+  CompileOutput compile(const std::vector<std::string>& options, const NvvmInput& input) const {
+    CompileOutput result;
+    result.toolkit_version = info().version();
+    void* program = nullptr;
+    result.status = invoke("CreateProgram", &program);
+    if (result.status != status_success) return result;
+    for (const NvvmModule& module : input.modules) {
+      if (result.status != status_success) break;
+      result.status = invoke(module.is_lazy ? "LazyAddModuleToProgram" : "AddModuleToProgram", program,
+                             module.content.text.c_str(), module.content.text.size(), module.name.c_str());
+    }
+    if (result.status == status_success) {
+      result.status = invoke(input.only_verifies ? "VerifyProgram" : "CompileProgram", program,
+                             static_cast<int>(options.size()), c_strings(options).data());
+    }
+    result.log = without_final_nul(output(program, "ProgramLog"));
+    std::string code = output(program, "CompiledResult");
+    // PTX has one NUL, which is its last byte.
+    if (code.find('\0') == code.size() - 1) {
+      result.ptx = without_final_nul(std::move(code));
+    } else {
+      result.ltoir = std::move(code);
+    }
+    invoke("DestroyProgram", &program);
+    return result;
+  }
+
+ private:
+  std::string symbol_of(const std::string& function) const override { return "nvvm" + function; }
+};
+
 class NvvmTask final : public WorkerTask {
  public:
   NvvmTask(const Nvvm& compiler, const std::vector<std::string>& options, NvvmInput input)
@@ -28,69 +75,20 @@ class NvvmTask final : public WorkerTask {
   const NvvmInput input_;
 };
 
-}  // namespace
-
-Result<std::unique_ptr<Compiler>> Nvvm::load(const std::vector<std::string>& libraries) {
-  const auto library = SharedLibrary::open(libraries);
-  if (!library) return Error{ErrorCode::io, "cannot load libNVVM: " + library.error().message};
-  if (library->find("nvvmCreateProgram") == nullptr)
-    return Error{ErrorCode::io, "cannot load libNVVM: the library has none of its functions"};
-  return {std::make_unique<Nvvm>(*library)};
-}
-
-CompilerInfo Nvvm::info() const {
-  CompilerInfo info;
-  invoke("Version", &info.major, &info.minor);
-  return info;
-}
-
-CompileOutput Nvvm::run(const Request& request) const {
-  return compile(request.options, nvvm_input(request));
-}
-
-CompileOutput Nvvm::warm_up() const {
-  return compile({}, {{{"warm_up", Content::of(trivial_module)}}});
-}
-
 std::unique_ptr<WorkerTask> Nvvm::make_task(const WorkerInput& input) const {
   auto modules = decode_record<NvvmInput>(input.tool_input);
   if (!modules) return nullptr;
   return std::make_unique<NvvmTask>(*this, input.invocation.options, std::move(*modules));
 }
 
-std::string Nvvm::output(void* program, const std::string& what) const {
-  size_t size = 0;
-  if (invoke("Get" + what + "Size", program, &size) != status_success) return {};
-  std::string bytes(size, '\0');
-  if (invoke("Get" + what, program, bytes.data()) != status_success) return {};
-  return bytes;
-}
+}  // namespace
 
-CompileOutput Nvvm::compile(const std::vector<std::string>& options, const NvvmInput& input) const {
-  CompileOutput result;
-  result.toolkit_version = info().version();
-  void* program = nullptr;
-  result.status = invoke("CreateProgram", &program);
-  if (result.status != status_success) return result;
-  for (const NvvmModule& module : input.modules) {
-    if (result.status != status_success) break;
-    result.status = invoke(module.is_lazy ? "LazyAddModuleToProgram" : "AddModuleToProgram", program,
-                           module.content.text.c_str(), module.content.text.size(), module.name.c_str());
-  }
-  if (result.status == status_success) {
-    result.status = invoke(input.only_verifies ? "VerifyProgram" : "CompileProgram", program,
-                           static_cast<int>(options.size()), c_strings(options).data());
-  }
-  result.log = without_final_nul(output(program, "ProgramLog"));
-  std::string code = output(program, "CompiledResult");
-  // PTX has one NUL, which is its last byte.
-  if (code.find('\0') == code.size() - 1) {
-    result.ptx = without_final_nul(std::move(code));
-  } else {
-    result.ltoir = std::move(code);
-  }
-  invoke("DestroyProgram", &program);
-  return result;
+Result<std::unique_ptr<Compiler>> load_nvvm(const std::vector<std::string>& libraries) {
+  const auto library = SharedLibrary::open(libraries);
+  if (!library) return Error{ErrorCode::io, "cannot load libNVVM: " + library.error().message};
+  if (library->find("nvvmCreateProgram") == nullptr)
+    return Error{ErrorCode::io, "cannot load libNVVM: the library has none of its functions"};
+  return {std::make_unique<Nvvm>(*library)};
 }
 
 }  // namespace kcache::core

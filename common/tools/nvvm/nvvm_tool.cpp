@@ -5,7 +5,6 @@
 #include "common/base/text.hpp"
 #include "common/tools/nvrtc/input/nvrtc_options.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
-#include "common/tools/nvvm/nvvm.hpp"
 #include "common/tools/validation.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
@@ -27,7 +26,6 @@ constexpr ToolInfo nvvm_info{
     .majors = nvvm_majors,
 };
 
-// Implements Tool for libNVVM. The only instance is the constant in nvvm_tool(), and any thread may call it.
 class NvvmTool final : public Tool {
  public:
   constexpr NvvmTool() : Tool(nvvm_info) {}
@@ -41,7 +39,7 @@ class NvvmTool final : public Tool {
   }
 
   Result<std::unique_ptr<Compiler>> load(const std::vector<std::string>& libraries) const override {
-    return Nvvm::load(libraries);
+    return load_nvvm(libraries);
   }
 
   Request make_request() const override {
@@ -89,7 +87,7 @@ class NvvmTool final : public Tool {
 
   Result<> check_input(const Request& request) const override {
     const std::vector<NvvmModule>& modules = nvvm_input(request).modules;
-    if (modules.empty()) return Error{ErrorCode::invalid_argument, "an NVVM program needs a module"};
+    if (modules.empty()) return Error::invalid("an NVVM program needs a module");
     if (std::ranges::any_of(modules, has_nul, &NvvmModule::name))
       return nul_byte_in("the name of a module", *this);
     return {};
@@ -115,7 +113,7 @@ class NvvmTool final : public Tool {
 
   Result<CompilePlan> plan(const Request& request, const PlanRules& /*rules*/) const override {
     if (request.arch != default_arch && !has_arch_option(request))
-      return Error{ErrorCode::invalid_argument, "libNVVM takes its architecture only from an option"};
+      return Error::invalid("libNVVM takes its architecture only from an option");
     CompilePlan plan;
     plan.invocation.options = request.options;
     plan.invocation.working_directory = plan.paths.hide("cwd", "");
@@ -135,8 +133,6 @@ class NvvmTool final : public Tool {
       summary.parts.emplace_back(module.name, module.content.digest());
     return summary;
   }
-
-  std::string log_name(const Request& request) const override { return entry_name(request); }
 
   std::string entry_name(const Request& request) const override {
     const NvvmInput& input = nvvm_input(request);

@@ -2,7 +2,7 @@
 
 #include "common/files/file_observer.hpp"
 #include "common/tools/list/tool_list.hpp"
-#include "daemon/compile/canary.hpp"
+#include "daemon/compile/snapshots.hpp"
 #include "daemon/pool/job.hpp"
 #include "daemon/toolkits/toolkits.hpp"
 #include "tests/daemon/compile/generated_source.hpp"

@@ -1,8 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "common/tools/nvrtc/nvrtc_snapshot_rules.hpp"
+#include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "daemon/compile/pause_planner.hpp"
-#include "daemon/compile/snapshot_budget.hpp"
 
 namespace kcache::core {
 namespace {

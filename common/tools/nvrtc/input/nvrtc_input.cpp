@@ -30,7 +30,7 @@ Result<std::shared_ptr<const HeaderSet>> read_header_set(const FieldReader& in) 
   const uint64_t size = in.number(kcache_v1_HeaderSet_size_bytes_tag);
   if (!headers.empty() || size == 0) return HeaderSet::of(std::move(headers));
   const auto digest = Digest::from_bytes(in.bytes(kcache_v1_HeaderSet_digest_tag));
-  if (!digest) return Error{ErrorCode::invalid_argument, "the digest of a header set is malformed"};
+  if (!digest) return Error::invalid("the digest of a header set is malformed");
   return std::make_shared<const HeaderSet>(HeaderSet{{}, *digest, size, false});
 }
 

@@ -12,12 +12,9 @@ namespace kcache::core {
 struct Header {
   std::string name;
   std::string text;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Header& header) {
-  archive(header.name, header.text);
-}
+  void fields(auto& archive) { archive(name, text); }
+};
 
 // Holds in-memory headers that are hashed once. It is constant, so any number of requests own it together and
 // any thread may read it. The daemon may know only its digest and size.

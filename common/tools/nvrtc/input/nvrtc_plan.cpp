@@ -106,8 +106,8 @@ Result<CompilePlan> plan_compile(const Request& request, const PlanRules& rules)
   for (const NvrtcOption& option : scanned) {
     // A client that can install the bundled headers has replaced that option with their folders.
     if (option.kind == OptionKind::in_process_only || option.kind == OptionKind::bundled_headers) {
-      return Error{ErrorCode::unsupported, "the option " + in_quotes(request.options[option.first]) +
-                                               " works only in the calling process"};
+      return Error::unsupported("the option " + in_quotes(request.options[option.first]) +
+                                " works only in the calling process");
     }
   }
   const bool debug = has_option(scanned, OptionKind::debug_information);
@@ -126,8 +126,7 @@ Result<CompilePlan> plan_compile(const Request& request, const PlanRules& rules)
     return plan;
   }
   if (!request.working_directory.starts_with('/')) {
-    return Error{ErrorCode::unsupported,
-                 "exact paths need the working directory, and the request names none"};
+    return Error::unsupported("exact paths need the working directory, and the request names none");
   }
   invocation.working_directory = request.working_directory;
   if (records_directory) invocation.pwd = request.pwd;

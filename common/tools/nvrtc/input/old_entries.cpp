@@ -1,12 +1,10 @@
-#include "common/tools/nvrtc/input/old_entries.hpp"
 
 #include <algorithm>
 #include <set>
 
 #include "common/base/text.hpp"
 #include "common/tools/nvrtc/input/nvrtc_input.hpp"
-#include "common/tools/nvrtc/input/program_names.hpp"
-#include "common/tools/nvrtc/input/ptx_data.hpp"
+#include "common/tools/nvrtc/input/source_rules.hpp"
 
 namespace kcache::core {
 namespace {

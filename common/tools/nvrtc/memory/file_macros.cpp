@@ -9,8 +9,7 @@
 #include "common/files/name_probes.hpp"
 #include "common/os/heap.hpp"
 #include "common/tools/daemon_link.hpp"
-#include "common/tools/nvrtc/input/program_names.hpp"
-#include "common/tools/nvrtc/input/ptx_data.hpp"
+#include "common/tools/nvrtc/input/source_rules.hpp"
 
 namespace kcache::core {
 namespace {
@@ -153,10 +152,6 @@ void FileMacros::finish(const CompileOutput& output) const {
                            !contains(output.log, folder.name) && !contains(data, folder.name);
     if (!is_unused) read_through_daemon(std::string(name_used_prefix).append(stand_in));
   }
-}
-
-bool has_stand_in(std::string_view ptx) {
-  return contains(data_in_ptx(ptx), "/_/_/_/_/");
 }
 
 }  // namespace kcache::core

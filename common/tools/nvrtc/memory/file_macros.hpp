@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/request/compile_output.hpp"
-#include "common/tools/string_watcher.hpp"
+#include "common/tools/compiler.hpp"
 
 namespace kcache::core {
 
@@ -16,8 +16,6 @@ namespace kcache::core {
 // NVRTC measures such a string with strlen() and then copies it. The warm parent finds out from which
 // addresses it makes those calls. If a release does otherwise, the stand-in stays in the code, and the daemon
 // declines the request.
-//
-// The worker's NvrtcTask owns it, and the hooks call it on the compiler's thread.
 class FileMacros final : public StringWatcher {
  public:
   // Finds the addresses. `compile` must compile the text that it is given, as C++20 at the end of some
@@ -46,8 +44,5 @@ class FileMacros final : public StringWatcher {
   std::string replacement_;
   Folder* copied_folder_ = nullptr;
 };
-
-// Returns whether PTX has a stand-in in its data, in letters of any width.
-bool has_stand_in(std::string_view ptx);
 
 }  // namespace kcache::core

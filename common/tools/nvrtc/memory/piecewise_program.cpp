@@ -4,7 +4,7 @@
 
 #include "common/base/text.hpp"
 #include "common/tools/daemon_link.hpp"
-#include "common/tools/nvrtc/input/program_names.hpp"
+#include "common/tools/nvrtc/input/source_rules.hpp"
 
 namespace kcache::core {
 

@@ -10,8 +10,6 @@ namespace kcache::core {
 // Turns a compile of placeholders into that of a real request, while NVRTC runs. That depends on how NVRTC
 // keeps things in its memory. Wherever this finds something else, it ends the worker with report_unfit(), and
 // the daemon compiles the request in the plain way.
-//
-// The worker's NvrtcTask owns it, and it is used on the compiler's thread.
 class PiecewiseProgram final : public PiecewiseInput {
  public:
   // `name` and `source` are the placeholders. The second must outlive this.

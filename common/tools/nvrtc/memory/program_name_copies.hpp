@@ -7,8 +7,7 @@
 
 namespace kcache::core {
 
-// Changes the file name of the program that NVRTC is compiling, in each copy that NVRTC has made of it. A
-// PiecewiseProgram owns it, and uses it on the compiler's thread.
+// Changes the file name of the program that NVRTC is compiling, in each copy that NVRTC has made of it.
 class ProgramNameCopies {
  public:
   // `folder` is the start of the program's name, up to its last slash.

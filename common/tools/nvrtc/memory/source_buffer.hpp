@@ -10,7 +10,7 @@ namespace kcache::core {
 // the part which has not arrived starts on a new page, and that part is protected. So NVRTC faults at exactly
 // the first byte that it has not been given, wherever in the text that is.
 //
-// A PiecewiseProgram owns it, and uses it on the compiler's thread. Its memory is never freed.
+// Its memory is never freed.
 class SourceBuffer {
  public:
   // Finds NVRTC's references to the placeholder among these. Returns false if there are none.

@@ -142,7 +142,7 @@ TEST_F(Requests, DistrustAnOldEntryThatShowsATimeButNotANewOne) {
   const Request request = request_for("k.cu", "#include <stamp.h>\n", {"-I."});
   const auto is_distrusted = [&](const std::string& text) {
     write("stamp.h", "#define JOIN(a, b) a##b\n#define WIDE(a) JOIN(L, a)\n" + text + '\n');
-    return nvrtc_tool().may_be_faulty(request, direct(request), HiddenFiles::any);
+    return nvrtc_tool().source_rules()->may_be_faulty(request, direct(request), HiddenFiles::any);
   };
   EXPECT_TRUE(is_distrusted("__device__ char built[] = JOIN(__TI, ME__);"));
   EXPECT_TRUE(is_distrusted("__device__ wchar_t built[] = WIDE(JOIN(__DA, TE__));"));

@@ -14,12 +14,12 @@ namespace kcache::core {
 // failed request.
 Result<Request> request_of(const kcache_source& source);
 
-ProgramHandle build_program(ClientPool& pool, const kcache_source& source);
-ProgramHandle build_program(ClientPool& pool, const kcache_link& link);
+ProgramHandle compile_program(ClientPool& pool, const kcache_source& source);
+ProgramHandle compile_program(ClientPool& pool, const kcache_link& link);
 
 // These send all requests at once, so that the daemon works on them in parallel.
-std::vector<ProgramHandle> build_programs(ClientPool& pool, std::span<const kcache_source* const> sources);
-std::vector<ProgramHandle> build_programs(ClientPool& pool, std::span<const kcache_link* const> links);
+std::vector<ProgramHandle> compile_programs(ClientPool& pool, std::span<const kcache_source* const> sources);
+std::vector<ProgramHandle> compile_programs(ClientPool& pool, std::span<const kcache_link* const> links);
 
 // These two return a copy that means the same on any thread: the current device is that of this thread.
 Result<kcache_source> for_any_thread(kcache_source source);

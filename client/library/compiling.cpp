@@ -1,8 +1,9 @@
-#include "client/library/building.hpp"
+#include "client/library/compiling.hpp"
 
 #include "client/gpu/driver_version.hpp"
-#include "client/pool/process_counters.hpp"
-#include "client/programs/fatbin.hpp"
+#include "client/pool/client_pool.hpp"
+#include "client/programs/program.hpp"
+#include "client/programs/source.hpp"
 #include "common/tools/validation.hpp"
 
 namespace kcache::core {
@@ -29,9 +30,9 @@ std::vector<Result<Compiled>> compile_in_turn(ClientPool& pool, std::vector<Requ
   return results;
 }
 
-// Does the same as build_programs(), for sources that each have one architecture.
-std::vector<ProgramHandle> build_plain_programs(ClientPool& pool,
-                                                const std::vector<const kcache_source*>& sources) {
+// Does the same as compile_programs(), for sources that each have one architecture.
+std::vector<ProgramHandle> compile_plain_programs(ClientPool& pool,
+                                                  const std::vector<const kcache_source*>& sources) {
   std::vector<ProgramHandle> programs(sources.size());
   std::vector<Request> requests;
   std::vector<size_t> places;
@@ -39,7 +40,7 @@ std::vector<ProgramHandle> build_plain_programs(ClientPool& pool,
   for (size_t index = 0; index < sources.size(); ++index) {
     const kcache_source& source = *sources[index];
     if (source.bypasses_cache) {
-      programs[index] = build_program(pool, source);
+      programs[index] = compile_program(pool, source);
     } else if (auto request = request_of(source)) {
       requests.push_back(std::move(*request));
       places.push_back(index);
@@ -83,18 +84,18 @@ Result<Request> request_of(const kcache_source& source) {
   return request;
 }
 
-ProgramHandle build_program(ClientPool& pool, const kcache_source& source) {
-  if (!source.fatbin_archs.empty()) return std::move(build_programs(pool, std::array{&source}).front());
+ProgramHandle compile_program(ClientPool& pool, const kcache_source& source) {
+  if (!source.fatbin_archs.empty()) return std::move(compile_programs(pool, std::array{&source}).front());
   auto request = request_of(source);
   if (!request) return make_program(source.request, request.error());
   return make_program(*request, pool.compile(*request, source.bypasses_cache));
 }
 
-ProgramHandle build_program(ClientPool& pool, const kcache_link& link) {
-  return std::move(build_programs(pool, std::array{&link}).front());
+ProgramHandle compile_program(ClientPool& pool, const kcache_link& link) {
+  return std::move(compile_programs(pool, std::array{&link}).front());
 }
 
-std::vector<ProgramHandle> build_programs(ClientPool& pool, std::span<const kcache_source* const> sources) {
+std::vector<ProgramHandle> compile_programs(ClientPool& pool, std::span<const kcache_source* const> sources) {
   // A source for a fatbin stands for one source for each of its architectures.
   std::deque<kcache_source> copies;
   std::vector<const kcache_source*> plain;
@@ -107,9 +108,9 @@ std::vector<ProgramHandle> build_programs(ClientPool& pool, std::span<const kcac
       plain.push_back(&copy);
     }
   }
-  std::vector<ProgramHandle> built = build_plain_programs(pool, plain);
+  std::vector<ProgramHandle> compiled = compile_plain_programs(pool, plain);
   std::vector<ProgramHandle> programs;
-  std::span<ProgramHandle> rest = built;
+  std::span<ProgramHandle> rest = compiled;
   for (const kcache_source* source : sources) {
     const size_t count = source->fatbin_archs.size();
     programs.push_back(count == 0 ? std::move(rest.front()) : make_fatbin(*source, rest.first(count)));
@@ -118,7 +119,7 @@ std::vector<ProgramHandle> build_programs(ClientPool& pool, std::span<const kcac
   return programs;
 }
 
-std::vector<ProgramHandle> build_programs(ClientPool& pool, std::span<const kcache_link* const> links) {
+std::vector<ProgramHandle> compile_programs(ClientPool& pool, std::span<const kcache_link* const> links) {
   std::vector<ProgramHandle> programs(links.size());
   for (const bool bypasses_cache : {false, true}) {
     std::vector<LinkJob> jobs;
