@@ -5,6 +5,7 @@ tensors are fake, the GPU's properties are made up, and nothing is loaded or lau
 """
 
 import contextlib
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -35,6 +36,35 @@ def model(x, weight):
     return x.sum(dim=0) + 1
 
 
+@contextlib.contextmanager
+def made_up_gpu(gpu=H100):
+    """Yields the inputs of the model, and ends where Compiled is raised."""
+    import torch
+    import triton
+    from torch._inductor.async_compile import AsyncCompile
+    from torch._subclasses import FakeTensorMode
+    from triton.backends.compiler import GPUTarget
+
+    AsyncCompile.wait_pool_ready()
+    target = GPUTarget("cuda", 90, 32)
+    triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))
+    stand_ins = [
+        mock.patch("torch.cuda._lazy_init", lambda: None),
+        mock.patch("torch.cuda._get_device_properties", lambda *_: gpu, create=True),
+        mock.patch("torch.cuda.device_count", lambda: 1),
+        mock.patch("torch._inductor.runtime.triton_helpers.set_driver_to_gpu", lambda: None),
+        mock.patch("torch.cuda._get_device_index", lambda *_, **__: 0),
+        mock.patch("torch.cuda.current_device", lambda: 0),
+        mock.patch("torch._inductor.scheduler.has_triton", lambda: True),
+    ]
+    with contextlib.ExitStack() as stack, contextlib.suppress(Compiled):
+        for stand_in in stand_ins:
+            stack.enter_context(stand_in)
+        with FakeTensorMode():
+            inputs = torch.empty(512, 1000, device="cuda"), torch.empty(1000, device="cuda")
+        yield inputs
+
+
 def cubins():
     # The kernels' line information has this folder's path, so each run empties the same one.
     folder = Path(os.environ["XDG_CACHE_HOME"], "inductor")
@@ -42,37 +72,59 @@ def cubins():
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TORCHINDUCTOR_COMPILE_THREADS="2")
 
     import torch
-    import triton
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-    from torch._subclasses import FakeTensorMode
-    from triton.backends.compiler import GPUTarget
-
-    AsyncCompile.wait_pool_ready()
-    target = GPUTarget("cuda", 90, 32)
-    triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))
 
     def wait_and_stop(self, scope, wait=AsyncCompile.wait):
         wait(self, scope)
         raise Compiled
 
-    stand_ins = [
-        mock.patch("torch.cuda._lazy_init", lambda: None),
-        mock.patch("torch.cuda._get_device_properties", lambda *_: H100, create=True),
-        mock.patch("torch.cuda.device_count", lambda: 1),
-        mock.patch("torch._inductor.runtime.triton_helpers.set_driver_to_gpu", lambda: None),
-        mock.patch("torch.cuda._get_device_index", lambda *_, **__: 0),
-        mock.patch("torch.cuda.current_device", lambda: 0),
-        mock.patch("torch._inductor.scheduler.has_triton", lambda: True),
-        mock.patch.object(CachingAutotuner, "precompile", lambda *_, **__: None),
-        mock.patch.object(AsyncCompile, "wait", wait_and_stop),
-    ]
-    with contextlib.ExitStack() as stack, contextlib.suppress(Compiled):
-        for stand_in in stand_ins:
-            stack.enter_context(stand_in)
-        with FakeTensorMode():
-            inputs = torch.empty(512, 1000, device="cuda"), torch.empty(1000, device="cuda")
-        torch.compile(model)(*inputs)
+    with made_up_gpu() as inputs, mock.patch.object(AsyncCompile, "wait", wait_and_stop):
+        with mock.patch.object(CachingAutotuner, "precompile", lambda *_, **__: None):
+            torch.compile(model)(*inputs)
     found = [path.read_bytes() for path in sorted(folder.glob("triton/**/*.cubin"))]
     assert found, "no kernel was compiled"
     return found
+
+
+def tuned_graph(best=None, gpu=H100):
+    """Compiles a whole graph, and returns the configs that are left to each kernel, and the loaded cubins.
+
+    With `best`, each kernel that has a choice is then tuned, and its config with that index is the fastest.
+    """
+    import torch
+    from torch._dynamo.utils import counters
+    from torch._inductor.output_code import CompiledFxGraph
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    kernels, loaded = {}, set()
+
+    def load(path, *_):
+        loaded.add(hashlib.sha256(Path(path).read_bytes()).hexdigest())
+        return (1, 1, 32, 0) if torch.__version__ >= "2.12" else (1, 32, 0)
+
+    def stop(graph, inputs):
+        call = getattr(graph.current_callable, "__func__", graph.current_callable)
+        kernels.update(
+            (name, each) for name, each in call.__globals__.items() if isinstance(each, CachingAutotuner)
+        )
+        raise Compiled
+
+    launcher = SimpleNamespace(_load_kernel=load, _unload_kernel=lambda *_: None)
+    with made_up_gpu(gpu) as inputs, mock.patch.object(CompiledFxGraph, "__call__", stop):
+        with mock.patch("torch._C._StaticCudaLauncher", launcher, create=True):
+            with mock.patch(
+                "torch._dynamo.device_interface.DeviceGuard", lambda *_: contextlib.nullcontext()
+            ):
+                torch.compile(lambda x, weight: (x * weight).tanh())(*inputs)
+    configs = {name: [str(each.config) for each in kernel.launchers] for name, kernel in kernels.items()}
+    for kernel in kernels.values():
+        if best is not None and len(kernel.launchers) > 1:
+            timings = {each: float(each is not kernel.launchers[best]) for each in kernel.launchers}
+            with mock.patch.object(kernel, "benchmark_all_configs", lambda timings=timings: timings):
+                kernel.autotune_to_one_config()
+    return {
+        "configs": configs,
+        "cubins": sorted(loaded),
+        "hit": bool(counters["aot_autograd"]["autograd_cache_hit"]),
+    }

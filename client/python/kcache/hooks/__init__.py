@@ -20,6 +20,11 @@ HOOKS = {
     "cupy.cuda.compiler": ("own_caches", "watch_cupy"),
     "jax._src.compiler": ("jax", "patch"),
     "numba": ("own_caches", "watch_numba"),
+    "torch._functorch._aot_autograd.autograd_cache": ("inductor", "patch_autograd_cache"),
+    "torch._inductor.codecache": ("inductor", "patch_code_cache"),
+    "torch._inductor.cpu_vec_isa": ("inductor", "patch_probes"),
+    "torch._inductor.runtime.autotune_cache": ("inductor", "patch_autotune_cache"),
+    "torch.library": ("inductor", "watch_library"),
     "triton.runtime.autotuner": ("triton", "patch_autotuner"),
     "triton.runtime.cache": ("triton", "patch"),
 }

@@ -114,6 +114,9 @@ class Description:
     def _is_of_language(self, module: object) -> bool:
         return f"{module}.".startswith(self.language)
 
+    def _is_namespace(self, value: object) -> bool:
+        return type(value) is ModuleType
+
     def _is_known(self, module: object) -> bool:
         return module in _STANDARD_MODULES or self._is_of_language(module)
 
@@ -212,7 +215,7 @@ class Description:
         for name, *attributes in chains:
             value = next((scope[name] for scope in scopes if name in scope), _ABSENT)
             # Anything but a module is described as a whole.
-            while attributes and type(value) is ModuleType:
+            while attributes and self._is_namespace(value):
                 value = getattr(value, attributes.pop(0), _ABSENT)
             self.parts.append(f"{name} {len(attributes)} {'constexpr' in str(annotations.get(name))}")
             if value is _ABSENT:

@@ -28,6 +28,17 @@ def _seal(key: Mapping[str, str], files: Files) -> bytes:
     return b"%08x" % check
 
 
+def sealed(key: Mapping[str, str], files: Files) -> Files:
+    return {**files, _SEAL: _seal(key, files)}
+
+
+def unsealed(key: Mapping[str, str], stored: Files) -> Files:
+    files = dict(stored)
+    if files.pop(_SEAL, None) != _seal(key, files):
+        raise Unshared("it was damaged, or stored by something else")
+    return files
+
+
 def load_or_build(
     framework: Framework,
     key: Mapping[str, str],
@@ -54,10 +65,7 @@ def load_or_build(
             found = begin(replace=False)
             if found.is_done():
                 with framework.failure_noted(f"kcache has replaced an entry of {framework.title}'s"):
-                    files = found.files()
-                    if files.pop(_SEAL, None) != _seal(key, files):
-                        raise Unshared("it was damaged, or stored by something else")
-                    return load(files)
+                    return load(unsealed(key, found.files()))
                 framework.report("retraction", outcome="hit")
                 found = begin(replace=True)
             turn = found
@@ -65,6 +73,5 @@ def load_or_build(
         result = build()
         if turn is not None:
             with framework.left_alone_on_failure():
-                files = save(result)
-                turn.finish({**files, _SEAL: _seal(key, files)})
+                turn.finish(sealed(key, save(result)))
         return result

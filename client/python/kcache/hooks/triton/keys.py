@@ -53,6 +53,14 @@ def _call_with(function: Any, **offered: object) -> Callable[[], Any]:
     return functools.partial(function, *(offered[name] for name in inspect.signature(function).parameters))
 
 
+def check_is_unpatched(back_end: Any) -> None:
+    passes = getattr(sys.modules.get("triton._instrumentation"), "_callbacks", None)
+    if passes or getattr(back_end, "instrumentation", None):
+        raise Unshared("a profiler has added passes to Triton")
+    for name, _ in patches_in(vars(back_end)) or patches_in(back_end.add_stages.__globals__):
+        raise Unshared(f"the program has replaced {name}() in Triton's back end")
+
+
 class Kernel:
     """Is a kernel that Triton's compile() is about to compile."""
 
@@ -122,12 +130,7 @@ class Kernel:
             raise Unshared("a kernel has the option ir_override, whose file is not in Triton's key")
         if re.search("-optf|-options-file|-apply-controls", getattr(self.options, "ptx_options", None) or ""):
             raise Unshared("the options of ptxas name a file, which is not in Triton's key")
-        kind = type(self._backend)
-        passes = getattr(sys.modules.get("triton._instrumentation"), "_callbacks", None)
-        if passes or getattr(kind, "instrumentation", None):
-            raise Unshared("a profiler has added passes to Triton")
-        for name, _ in patches_in(vars(kind)) or patches_in(kind.add_stages.__globals__):
-            raise Unshared(f"the program has replaced {name}() in Triton's back end")
+        check_is_unpatched(type(self._backend))
 
     def _describe_source(self) -> list[object]:
         source, kind = self._source, type(self._source)

@@ -1,0 +1,186 @@
+"""Shares the libraries that Inductor builds from generated C++, and its probes of the processor.
+
+Inductor precompiles a header before it looks for a library, which takes seconds. So the hook first has it go
+through the motions without that header, and stop where it would start the compiler.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import shlex
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._machine import processor
+from .._sharing import Unshared, check_parameters, digest_of
+from . import TORCH, entries, platforms
+from .headers import headers_of
+from .own_folder import own_folder, write_file
+from .settings import check_caches_are_on, setting
+
+
+class _Missed(Exception):
+    """Takes the library's steps out of Inductor's function, in place of the pool that would run them."""
+
+    def __init__(self, steps: Any) -> None:
+        self.steps = list(steps)
+
+
+@dataclass
+class _Library:
+    key: entries.Key
+    # These are the outputs of its steps. The last is the library itself.
+    paths: list[str]
+
+
+_thread = threading.local()
+# These libraries have missed. They are by their paths.
+_awaited: dict[str, _Library] = {}
+# This process has built these files, in so many seconds. Another may have built for another processor.
+_built: dict[str, float] = {}
+
+
+def _target() -> dict[str, str]:
+    return {"processor": processor(), "C++ compiler": platforms.cpp_compiler(), "build": platforms.build()}
+
+
+def _library_of(steps: list[Any]) -> _Library:
+    """Makes a key in which the files of Inductor's folder have their contents in place of their paths."""
+    target, folder = _target(), own_folder()
+    paths = [step.get_target_file_path() for step in steps]
+    commands, sources, headers = [], [], []
+    for step, output in zip(steps, paths):
+        words, inputs = shlex.split(step.get_command_line()), shlex.split(step._sources_args)
+        del words[words.index(output) - 1 : words.index(output) + 1]
+        flags = [word for word in words if word not in inputs]
+        for source in (Path(path).read_text() for path in inputs if path not in paths):
+            if folder in source:
+                raise Unshared("a kernel's C++ names a file in Inductor's folder")
+            sources.append(digest_of(source))
+            headers.append(headers_of(source, flags, target["C++ compiler"]))
+        commands.append(shlex.join(flags))
+    parts = {"source": " ".join(sources), "command": "\n".join(commands), "headers": " ".join(headers)}
+    return _Library({**parts, **target}, paths)
+
+
+def _stop(work: Any) -> None:
+    raise _Missed(work.args[1])
+
+
+def _fetch(library: _Library) -> bool:
+    """Older releases also build an object that is missing, so the entry has those too."""
+    files = entries.fetch(library.key, "c++")
+    for index, path in enumerate(library.paths if files else ()):
+        write_file(path, files[str(index)])
+    return bool(files)
+
+
+def _publish(path: str) -> None:
+    library = _awaited.pop(path, None)
+    if library is not None and all(each in _built for each in library.paths):
+        files = {str(index): Path(each).read_bytes() for index, each in enumerate(library.paths)}
+        entries.publish(library.key, "c++", files, sum(_built[each] for each in library.paths))
+
+
+def _without_compiling(cache: Any, load: Any, arguments: dict[str, Any]) -> Any:
+    """Returns what load_async() does if Inductor's folder or kcache has the library, and otherwise None."""
+    check_caches_are_on()
+    if arguments.get("extra_flags") or setting("_inductor.config.cpp.extra_ldflags"):
+        raise Unshared("a kernel's C++ is built with flags that are not Inductor's")
+    arguments = {**arguments, "submit_fn": _stop}
+    try:
+        return load(**arguments)
+    except _Missed as missed:
+        library = _library_of(missed.steps)
+    if _fetch(library):
+        with TORCH.failure_noted("kcache has replaced an entry of PyTorch's: it could not be loaded"):
+            loader = load(**arguments)
+            loader()
+            return loader
+        entries.set_aside()
+        cache.cache.pop(os.path.basename(library.paths[-1]).partition(".")[0], None)
+        for path in library.paths:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(path)
+    _awaited[library.paths[-1]] = library
+    return None
+
+
+def _watch_builds(builder: Any) -> None:
+    if hasattr(builder.build, "is_kcaches"):
+        return
+    check_parameters(builder, build=["self"])
+    original = builder.build
+
+    def build(self: Any) -> None:
+        started = time.monotonic()
+        original(self)
+        _built[self.get_target_file_path()] = time.monotonic() - started
+        _thread.has_built = True
+
+    vars(build)["is_kcaches"] = True
+    builder.build = build
+
+
+def patch_libraries(codecache: Any) -> None:
+    cache = codecache.CppCodeCache
+    check_parameters(cache, _load_library=["path", "key"])
+    check_parameters(codecache, _worker_compile_cpp=["lock_path", "cpp_builders"])
+    load, open_library = cache.load_async.__func__, cache._load_library.__func__
+    precompile, signature = codecache._precompile_header, inspect.signature(load)
+    if not {"cls", "submit_fn", "extra_flags"} <= signature.parameters.keys():
+        raise Unshared("its load_async() has other parameters")
+    _watch_builds(codecache.CppBuilder)
+
+    def precompile_header(*arguments: object, **keywords: object) -> object:
+        return None if getattr(_thread, "is_looking", False) else precompile(*arguments, **keywords)
+
+    def load_async(cls: Any, /, *arguments: object, **keywords: object) -> object:
+        loader = None
+        with TORCH.left_alone_on_failure():
+            _thread.is_looking = True
+            try:
+                loader = _without_compiling(cls, load, signature.bind(cls, *arguments, **keywords).arguments)
+            finally:
+                _thread.is_looking = False
+        return loader or load(cls, *arguments, **keywords)
+
+    def load_library(cls: Any, path: str, key: str) -> object:
+        library = open_library(cls, path, key)
+        with TORCH.left_alone_on_failure():
+            _publish(path)
+        return library
+
+    vars(precompile_header)["cache_clear"] = precompile.cache_clear
+    codecache._precompile_header = precompile_header
+    cache.load_async, cache._load_library = classmethod(load_async), classmethod(load_library)
+
+
+def patch_probes(cpu_vec_isa: Any) -> None:
+    """A probe builds a library, and starts a Python to load it. A failure may pass, and so is not kept."""
+    check_parameters(cpu_vec_isa.VecISA, check_build=["self", "code"])
+    original = cpu_vec_isa.VecISA.check_build
+
+    def check_build(self: Any, code: str) -> bool:
+        key = None
+        with TORCH.left_alone_on_failure():
+            check_caches_are_on()
+            _watch_builds(sys.modules["torch._inductor.cpp_builder"].CppBuilder)
+            flags = f"{self.build_arch_flags()} {self.build_macro()} {setting('_inductor.config.cpp.march')}"
+            key = {"probe": digest_of(code), "command": flags, **_target()}
+            if entries.fetch(key, "probe"):
+                return True
+        _thread.has_built, started = False, time.monotonic()
+        works: bool = original(self, code)
+        if key is not None and works and _thread.has_built:
+            with TORCH.left_alone_on_failure():
+                entries.publish(key, "probe", {"works": b"yes"}, time.monotonic() - started)
+        return works
+
+    cpu_vec_isa.VecISA.check_build = check_build

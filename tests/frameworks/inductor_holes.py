@@ -1,0 +1,271 @@
+"""Compiles one graph for each thing that PyTorch's keys leave out, and returns the results.
+
+Each case changes only its own thing when the module `edits` has CHANGED = True, and has a graph of its own.
+Their arithmetic is an operator that Inductor cannot see into, so that they need almost no C++.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import sysconfig
+from unittest import mock
+
+import edits
+import torch
+from inductor_runs import outcome
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import checkpoint
+
+CASES = {}
+FACTOR = 3.0 if edits.CHANGED else 2.0
+LIBRARY = torch.library.Library("holes", "FRAGMENT")
+
+
+def case(function):
+    CASES[function.__name__] = function
+
+
+def keep_factor(ctx, inputs, output):
+    ctx.factor = inputs[1]
+
+
+@torch.library.custom_op("holes::scaled", mutates_args=())
+def scaled(x: torch.Tensor, factor: float) -> torch.Tensor:
+    return x * factor
+
+
+scaled.register_fake(lambda x, factor: torch.empty_like(x))
+scaled.register_autograd(lambda ctx, grad: (scaled(grad, ctx.factor), None), setup_context=keep_factor)
+
+
+def operator(name, kernel=torch.sin, fake=torch.empty_like):
+    def call(x: torch.Tensor) -> torch.Tensor:
+        return kernel(x)
+
+    made = torch.library.custom_op(f"holes::{name}", call, mutates_args=())
+    made.register_fake(lambda x: fake(x))
+    return made
+
+
+def composite(name, kernel):
+    """Returns an operator whose kernel AOTAutograd traces, and Dynamo does not."""
+    LIBRARY.define(f"{name}(Tensor x) -> Tensor")
+    LIBRARY.impl(name, kernel, "CompositeImplicitAutograd")
+    return getattr(torch.ops.holes, name)
+
+
+def numbers(*shape, grad=True):
+    count = functools.reduce(int.__mul__, shape)
+    return torch.linspace(0.5, 2, count).reshape(shape).clone().requires_grad_(grad)
+
+
+def call(function, x):
+    return outcome(torch.compile(lambda x: function(x), fullgraph=True), x)
+
+
+@case
+def backward_in_another_file():
+    made = operator("backward_in_another_file")
+    made.register_autograd(lambda ctx, grad: scaled(grad, edits.slope()))
+    return call(made, numbers(2))
+
+
+@case
+def setup_of_the_context():
+    def setup(ctx, inputs, output):
+        ctx.factor = FACTOR
+
+    made = operator("setup_of_the_context")
+    made.register_autograd(lambda ctx, grad: scaled(grad, ctx.factor), setup_context=setup)
+    return call(made, numbers(2))
+
+
+@case
+def operator_that_a_backward_calls():
+    composite("inner", lambda x: scaled(x, FACTOR))
+    made = operator("outer")
+    made.register_autograd(lambda ctx, grad: torch.ops.holes.inner.default(grad))
+    return call(made, numbers(2))
+
+
+@case
+def backward_of_an_operator_in_a_library():
+    LIBRARY.define("defined(Tensor x) -> Tensor")
+    LIBRARY.impl("defined", torch.sin, "CPU")
+    torch.library.register_fake("holes::defined", lambda x: torch.empty_like(x), lib=LIBRARY)
+    torch.library.register_autograd("holes::defined", lambda ctx, grad: scaled(grad, FACTOR), lib=LIBRARY)
+    return call(torch.ops.holes.defined, numbers(2))
+
+
+@case
+def backward_that_reads_a_file():
+    def backward(ctx, grad):
+        with open(edits.__file__) as file:
+            return scaled(grad, 5.0 if "CHANGED = True" in file.read() else 4.0)
+
+    made = operator("backward_that_reads_a_file")
+    made.register_autograd(backward)
+    return call(made, numbers(2))
+
+
+@case
+def fake_function():
+    def in_layout(x):
+        return x.t().contiguous().t() if edits.CHANGED else x.clone()
+
+    return call(operator("fake_function", in_layout, in_layout), numbers(2, 3, grad=False))
+
+
+@case
+def mutated_arguments():
+    changed = edits.CHANGED
+
+    @torch.library.custom_op("holes::mutating", mutates_args=["x"] if changed else [])
+    def mutating(x: torch.Tensor) -> torch.Tensor:
+        return (x.add_(1) if changed else x).sin()
+
+    mutating.register_fake(lambda x: torch.empty_like(x))
+
+    def function(x):
+        y = scaled(x, 7.0)
+        mutating(y)
+        return y
+
+    return call(function, numbers(2, grad=False))
+
+
+@case
+def back_end_of_attention():
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION if edits.CHANGED else SDPBackend.MATH):
+        attention = torch.nn.functional.scaled_dot_product_attention
+        return call(lambda x: attention(x, x, x), numbers(1, 1, 4, 8, grad=False))
+
+
+@case
+def callable_in_a_checkpoint():
+    def body(x):
+        return opaque(x)
+
+    return call(lambda x: checkpoint.checkpoint(body, x, use_reentrant=False), numbers(3))
+
+
+@torch.compiler.allow_in_graph
+def opaque(x):
+    return scaled(x, FACTOR)
+
+
+@case
+def inputs_that_share_memory():
+    @torch.library.custom_op("holes::bump", mutates_args=["x"])
+    def bump(x: torch.Tensor) -> None:
+        x.add_(1)
+
+    def function(x, y):
+        bump(x)
+        return scaled(y, 1.5)
+
+    x = numbers(4, grad=False)
+    return outcome(torch.compile(function), x, x.view(4) if edits.CHANGED else x.clone())
+
+
+@case
+def decomposition():
+    made = operator("decomposed")
+    table = torch._inductor.decomposition.select_decomp_table()
+    with mock.patch.dict(table, {made._opoverload: lambda x: scaled(x, FACTOR)}):
+        return call(made, numbers(5, grad=False))
+
+
+@case
+def lowering():
+    made, lowerings = operator("lowered"), torch._inductor.lowering
+
+    def lower(x):
+        return lowerings.fallback_handler(torch.ops.holes.scaled.default, False)(x, FACTOR)
+
+    with mock.patch.dict(lowerings.lowerings, {made._opoverload: lower}):
+        return call(made, numbers(6, grad=False))
+
+
+@case
+def dtype_of_autocast():
+    made = composite("autocast", lambda x: scaled(x, torch.finfo(torch.get_autocast_dtype("cpu")).eps))
+    with torch.autocast("cpu", torch.float16 if edits.CHANGED else torch.bfloat16):
+        return call(made, numbers(2))
+
+
+@contextlib.contextmanager
+def changed(getter, setter, value):
+    before = getter()
+    setter(value)
+    yield
+    setter(before)
+
+
+@case
+def default_dtype():
+    made, x = composite("default_dtype", lambda x: scaled(x, torch.finfo().bits)), numbers(2)
+    with changed(
+        torch.get_default_dtype, torch.set_default_dtype, torch.double if edits.CHANGED else torch.float
+    ):
+        return call(made, x)
+
+
+@case
+def threads():
+    made = composite("threads", lambda x: scaled(x, torch.get_num_threads()))
+    with changed(torch.get_num_threads, torch.set_num_threads, int(FACTOR)):
+        return call(made, numbers(2))
+
+
+# No value shows the remaining ones on one machine without a GPU, so only their misses do.
+
+
+@case
+def instructions():
+    with mock.patch.dict(os.environ, ATEN_CPU_CAPABILITY="default" if edits.CHANGED else "avx2"):
+        return call(lambda x: scaled(x, 11.0), numbers(7, grad=False))
+
+
+@case
+def pinned_constant():
+    # Pinning needs a GPU. AOTAutograd's key would have the argument pin_memory, and Inductor's would not.
+    guards = torch._C._dynamo.guards
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(torch.Tensor, "is_pinned", lambda tensor: edits.CHANGED))
+        stack.enter_context(
+            mock.patch.object(guards, "_empty_strided_cpu_pinned", guards._empty_strided_cpu, create=True)
+        )
+        stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
+        return call(lambda x: torch.mm(torch.tensor([[1.0, 2.0], [3.0, 5.0]]), x), numbers(2, 2, grad=False))
+
+
+@case
+def abi_of_python():
+    def forget():
+        for name, module in list(sys.modules.items()):
+            if name.endswith("hooks.inductor.platforms"):
+                module.build.cache_clear()
+
+    forget()
+    with mock.patch.dict(sysconfig.get_config_vars(), EXT_SUFFIX=f".cpython-{FACTOR}.so"):
+        result = call(lambda x: scaled(x, 13.0), numbers(8, grad=False))
+    forget()
+    return result
+
+
+@case
+def kernel_for_the_device():
+    """The graph calls this kernel, so its edit takes effect although the graph hits."""
+    return call(operator("kernel_for_the_device", lambda x: x * FACTOR), numbers(2, grad=False))
+
+
+def run(*names):
+    import torch._inductor.compile_fx
+
+    results = {}
+    for name in names or CASES:
+        torch.compiler.reset()
+        results[name] = CASES[name]()
+    return results

@@ -1,0 +1,277 @@
+"""The tests of torch.compile that take too long for CI. tests/frameworks/run.sh runs them."""
+
+import concurrent.futures
+import signal
+from pathlib import Path
+
+import kcache
+import pytest
+from support import CHECKOUT, NO_DAEMON, report
+from torch_containers import Torch, compiled_in, values_in
+
+LEFT = "kcache has left some of PyTorch's work to PyTorch: "
+REPLACED = "kcache has replaced an entry of PyTorch's: "
+# This needs no C++.
+PRODUCT = """
+torch.manual_seed(0)
+x = torch.randn(3, 3, requires_grad=True)
+results["product"] = outcome(torch.compile(lambda x: torch.mm(x, x.detach())), x)
+"""
+WITH_CPP = 'results["sine"] = outcome(torch.compile(lambda x: x.sin()), torch.arange(20.0))\n'
+
+
+@pytest.fixture
+def torch(tmp_path):
+    return Torch(tmp_path, TORCHINDUCTOR_VEC_ISA_OK="0", TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS="0")
+
+
+def holes(*names):
+    return f"import inductor_holes\nresults = inductor_holes.run(*{names})\n"
+
+
+def test_probes_and_vectors_hit_after_enable_and_miss_on_another_processor(tmp_path):
+    torch = Torch(tmp_path)
+    torch.variables["TORCHINDUCTOR_COMPILE_THREADS"] = "2"
+    enabling = f"""
+import inductor_holes, torch._inductor.compile_fx
+sys.path.append({str(Path(kcache.__file__).parents[1])!r})
+import kcache
+kcache.enable()
+builds = watch_builds()
+"""
+    script = torch.edits(False) + enabling + holes("backward_in_another_file") + WITH_CPP
+    script += "results['builds'] = builds\n"
+    first, second = torch.plain(script), torch.plain(script)
+    assert any("LoadLibrary" in command for command in first.pop("builds"))
+    assert second.pop("builds") == []
+    assert (values_in(second), compiled_in(second)) == (values_in(first), {})
+
+    other = tmp_path / "cpuinfo"
+    other.write_text(Path("/proc/cpuinfo").read_text().replace(" sse2 ", " "))
+    mount = ["unshare", "-rm", "sh", "-c", f'mount --bind {other} /proc/cpuinfo && exec "$@"', "sh"]
+    script = f"builds = watch_builds()\n{WITH_CPP}assert any('.main.cpp' in each for each in builds)"
+    assert compiled_in(torch.cached(script, ["--", *mount])[0]) == {"sine": "graph"}
+
+
+def test_an_edit_to_a_header_reaches_the_kernels(torch):
+    header = torch.folder / "include/cerrno"
+    header.parent.mkdir()
+    torch.variables["CPATH"] = str(header.parent)
+    # Each kernel's binding includes this header, and this sets the text of the binding's module.
+    script = (
+        WITH_CPP + "results['names'] = [m.__doc__ for n, m in sys.modules.items() if n.endswith('.kernel')]"
+    )
+    for text in ("one", "two"):
+        header.write_text(
+            "#include_next <cerrno>\n#ifdef Py_PYTHON_H\n#undef PyModule_Create\n"
+            f'#define PyModule_Create(m) ((m)->m_doc = "{text}", PyModule_Create2(m, PYTHON_API_VERSION))\n'
+            "#endif\n"
+        )
+        assert torch.cached(script)[0]["names"] == [text]
+
+
+def test_nothing_that_was_built_on_a_stale_folder_is_published(torch):
+    own, job = str(torch.folder / "own"), holes("backward_in_another_file", "lowering")
+    before = torch.plain(torch.edits(False) + job, TORCHINDUCTOR_CACHE_DIR=own)
+    # AOTAutograd builds its entry for the lowering again, on Inductor's stale graph.
+    remove = f"""
+import pathlib
+for path in pathlib.Path({own!r}).glob("aotautograd/*/*"):
+    if b"lowered" in path.read_bytes():
+        path.unlink()
+"""
+    stale, counts = torch.cached(remove + torch.edits(True) + job, TORCHINDUCTOR_CACHE_DIR=own)
+    assert (values_in(stale), compiled_in(stale)) == (values_in(before), {"lowering": "autograd"})
+    assert "may be stale" in counts["notes"][0]
+    fresh, _ = torch.cached(torch.edits(True) + job)
+    assert compiled_in(fresh) == {"backward_in_another_file": "graph", "lowering": "graph"}
+    assert all(fresh[name]["values"] != before[name]["values"] for name in fresh)
+
+
+SPOILING = """
+import _kcache_run._supplied as supplied
+from _kcache_run.hooks._results import sealed
+put = supplied.put
+def spoiled(tool, key, files, **options):
+    files = {name: content for name, content in files.items() if not name.startswith("seal")}
+    put(tool, key, %s, **options)
+supplied.put = spoiled
+def cut(files):
+    return {name: content if name.startswith("about") else content[:40] for name, content in files.items()}
+def unrunnable(files):
+    return {name: content.replace(b"import torch\\n", b"import tarch\\n") for name, content in files.items()}
+"""
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "cut(sealed(key, files))",
+        "sealed({**key, 'build': 'another'}, files)",
+        "sealed(key, cut(files))",
+        "sealed(key, unrunnable(files))",
+    ],
+    ids=["damaged", "foreign", "unloadable", "unrunnable"],
+)
+def test_a_bad_entry_is_a_miss_and_is_replaced(torch, stored):
+    job = PRODUCT + (WITH_CPP if "cut" in stored else "")
+    expected = values_in(torch.cached(SPOILING % stored + job)[0])
+    results, counts = torch.cached(job)
+    assert values_in(results) == expected
+    assert compiled_in(results) == dict.fromkeys(results, "graph")
+    assert counts["notes"] and all(note.startswith(REPLACED) for note in counts["notes"])
+    results, counts = torch.cached(f"builds = watch_builds()\n{job}assert not builds")
+    assert (values_in(results), compiled_in(results), list(counts)) == (expected, {}, ["hits"])
+
+
+def test_a_job_runs_as_without_kcache_if_the_daemon_is_absent_killed_or_full(torch, start_daemon):
+    job = PRODUCT + WITH_CPP
+    expected = torch.plain(job)
+    results, counts = torch.cached(job, **NO_DAEMON)
+    assert results == expected and counts["bypassed"] and "hits" not in counts
+
+    daemon = start_daemon()
+    process = report("status", environment=daemon)["pid"]
+    script = f"{PRODUCT}os.kill({process}, {int(signal.SIGKILL)})\n{WITH_CPP}"
+    results, counts = torch.cached(script, KCACHE_SOCKET=daemon["KCACHE_SOCKET"])
+    assert results == expected and counts["misses"] and counts["bypassed"]
+
+    daemon = start_daemon("--max-result-size", "1KiB")
+    results, counts = torch.cached(job, KCACHE_SOCKET=daemon["KCACHE_SOCKET"])
+    assert results == expected and counts["bypassed"]
+
+
+def test_steps_aside_for_settings_and_other_interfaces_and_says_why(torch):
+    torch.cached(PRODUCT)
+    # This stands for a release in which a function has another parameter.
+    other_interface = """
+from importlib.machinery import SourceFileLoader
+get_code = SourceFileLoader.get_code
+def edited(loader, name):
+    if name != "torch._inductor.codecache":
+        return get_code(loader, name)
+    text = open(loader.path).read().replace("hints: list[int],\\n", "hints: list[int], level=0,\\n")
+    return compile(text, loader.path, "exec", dont_inherit=True)
+SourceFileLoader.get_code = edited
+"""
+    for script, variables, note in [
+        ("", {"TORCH_LOGS": "post_grad_graphs"}, LEFT + "TORCH_LOGS has post_grad_graphs"),
+        (other_interface, {}, "its find_guarded_entry() has other parameters"),
+    ]:
+        results, counts = torch.cached(script + PRODUCT, **variables)
+        assert compiled_in(results) == {"product": "graph"} and "hits" not in counts
+        assert any(note in each for each in counts["notes"])
+    script = "results = torch.compile(lambda x: x.sin())(torch.zeros(1)).tolist()"
+    results, counts = torch.cached(script, TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
+    assert results == [0] and LEFT + "PyTorch's force_disable_caches is set" in counts["notes"]
+
+
+RANK = """
+import torch.distributed._functional_collectives as collectives
+from datetime import timedelta
+rank = int(os.environ["RANK"])
+torch.distributed.init_process_group("gloo", os.environ["MEETING"], timedelta(seconds=300), 2, rank)
+def step(x):
+    product = torch.mm(x, x.detach())
+    return torch.mm(product, collectives.all_reduce(product.detach(), "sum", torch.distributed.group.WORLD))
+x = torch.full((2, 2), rank + 1.0, requires_grad=True)
+results["apart"] = outcome(torch.compile(step), x)
+torch.compiler.reset()
+config = torch._functorch.config
+name = "_sync_decision_cross_ranks"
+setattr(config, name if hasattr(config, name) else "_broadcast_rank0_decision", True)
+results["together"] = outcome(torch.compile(step), torch.full((3, 3), rank + 1.0, requires_grad=True))
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_a_warm_rank_and_an_empty_one_do_not_hang(torch, start_daemon):
+    def run_ranks(meeting, *daemons):
+        shared = {"MEETING": f"file://{torch.folder}/{meeting}", "GLOO_SOCKET_IFNAME": "lo"}
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            ranks = [
+                pool.submit(
+                    torch.cached, RANK, RANK=str(rank), KCACHE_SOCKET=daemon["KCACHE_SOCKET"], **shared
+                )
+                for rank, daemon in enumerate(daemons)
+            ]
+            return [rank.result() for rank in ranks]
+
+    warm = start_daemon()
+    first, second = run_ranks("first", warm, warm), run_ranks("second", warm, start_daemon())
+    assert [values_in(results) for results, _ in second] == [values_in(results) for results, _ in first]
+    assert [compiled_in(results) for results, _ in second] == [
+        {"together": "graph"},
+        {"apart": "graph", "together": "graph"},
+    ]
+    assert all("the ranks compile together" in counts["notes"][0] for _, counts in second)
+
+
+TUNING = """
+from torch._inductor.codecache import LocalCache
+from torch._inductor.select_algorithm import AlgorithmSelectorCache
+from unittest import mock
+torch._inductor.config.max_autotune = True
+torch._inductor.config.max_autotune_gemm_backends = "ATEN,CPP"
+torch._inductor.config.freezing = True
+measured = []
+def benchmark_choice(choice, *_):
+    measured.append(choice)
+    return 1.0 if "Extern" in type(choice).__name__ else 2.0
+with torch.no_grad(), mock.patch.object(AlgorithmSelectorCache, "benchmark_choice", benchmark_choice):
+    with mock.patch("torch._inductor.codegen.cpp_template_kernel.CppTemplateCaller.precompile"):
+        for width in WIDTHS:
+            torch.compiler.reset()
+            measured.clear()
+            torch.compile(torch.nn.Linear(width, 32, bias=False))(torch.ones(8, width))
+            results[width] = [bool(measured), LocalCache().lookup(f"pad {width}")]
+            LocalCache().set_value(f"pad {width}", value=width)
+"""
+
+
+def test_the_timings_of_two_jobs_are_merged(torch):
+    del torch.variables["TORCHINDUCTOR_VEC_ISA_OK"]
+    assert torch.cached("WIDTHS = [16]" + TUNING)[0] == {"16": [True, None]}
+    assert torch.cached("WIDTHS = [48]" + TUNING)[0] == {"48": [True, None]}
+    # With another tag, no graph hits.
+    results, _ = torch.cached("WIDTHS = [16, 48]" + TUNING, TORCH_COMPILE_CACHE_KEY_TAG="another")
+    assert results == {"16": [False, 16], "48": [False, 48]}
+
+
+def on_a_gpu(torch, arguments="", prelude="", **variables):
+    script = f"{prelude}\nfrom inductor_kernels import *\nresults = tuned_graph({arguments})"
+    return torch.cached(script, **variables)
+
+
+def test_for_a_gpu_the_graph_and_the_latest_best_config_hit(torch):
+    first, _ = on_a_gpu(torch, "best=0")
+    ((kernel, configs),) = first["configs"].items()
+    assert len(configs) > 1 and not first["hit"]
+    second, counts = on_a_gpu(torch)
+    assert second["hit"] and second["configs"] == {kernel: configs[:1]} and list(counts) == ["hits"]
+    assert set(second["cubins"]) < set(first["cubins"])
+
+    # Inductor tunes again if it finds that the config was the best of other ones.
+    rejecting = "import torch._inductor.runtime.autotune_cache as cache\n"
+    rejecting += "cache._load_cached_autotuning = lambda *_: None"
+    assert on_a_gpu(torch, "best=1", rejecting)[0]["hit"]
+    # The graph misses on a GPU with more memory, so a worker reads the config.
+    larger = "gpu=SimpleNamespace(**{**vars(H100), 'total_memory': 140 << 30})"
+    third, _ = on_a_gpu(torch, larger, TORCHINDUCTOR_COMPILE_THREADS="2")
+    assert not third["hit"] and third["configs"] == {kernel: configs[1:2]}
+
+
+def test_for_a_gpu_another_libdevice_misses_and_a_stale_kernel_is_not_published(torch):
+    found = (torch.packages / "triton/backends/nvidia/lib/libdevice.10.bc").read_bytes()
+    library, own = torch.folder / "libdevice.10.bc", str(torch.folder / "triton")
+    torch.variables["TRITON_LIBDEVICE_PATH"] = str(library)
+    library.write_bytes(found)
+    assert not on_a_gpu(torch, TRITON_CACHE_DIR=own)[0]["hit"]
+    assert on_a_gpu(torch)[0]["hit"]
+    # This folder has a kernel that a process without kcache has left there.
+    library.write_bytes((CHECKOUT / ".cache/nvcc/nvidia/cu13/nvvm/libdevice/libdevice.10.bc").read_bytes())
+    assert library.read_bytes() != found
+    torch.plain("from inductor_kernels import *\ntuned_graph()", TRITON_CACHE_DIR=own)
+    results, counts = on_a_gpu(torch, TRITON_CACHE_DIR=own)
+    assert not results["hit"] and "a Triton kernel from Inductor's own folder" in counts["notes"][0]
+    assert not on_a_gpu(torch)[0]["hit"]

@@ -1,0 +1,50 @@
+"""torch.compile in new containers. inductor_checks.py has the tests that take too long for CI."""
+
+import pytest
+from torch_containers import Torch, compiled_in, values_in
+
+HOLES = "import inductor_holes\nresults = inductor_holes.run()\n"
+INDESCRIBABLE = (
+    "kcache has left some of PyTorch's work to PyTorch: a graph reaches the function open, which cannot be "
+    "described"
+)
+
+
+@pytest.fixture(scope="module")
+def torch(tmp_path_factory):
+    # Without vectors, Inductor has fewer headers to compile.
+    return Torch(tmp_path_factory.mktemp("torch"), TORCHINDUCTOR_VEC_ISA_OK="0")
+
+
+@pytest.fixture(scope="module")
+def first(torch):
+    """Fills the cache, and returns the results."""
+    results, _ = torch.cached(torch.edits(False) + HOLES + "results.update(train_and_infer())")
+    assert compiled_in(results).keys() == results.keys()
+    return results
+
+
+def test_a_new_container_compiles_nothing_after_an_unrelated_edit(torch, first):
+    # The operators' functions are then on other lines, in files of other folders.
+    edit = """
+import importlib.util
+text = open(importlib.util.find_spec("inductor_holes").origin).read()
+open("inductor_holes.py", "w").write(text.replace("CASES = {}", "class Unrelated: pass\\n\\nCASES = {}"))
+sys.path.insert(0, os.getcwd())
+builds = watch_builds()
+"""
+    script = edit + torch.edits(False, "RATE = 0.1\n") + HOLES
+    results, counts = torch.cached(script + "results.update(train_and_infer())\nassert not builds, builds")
+    assert values_in(results) == values_in(first)
+    # The graphs that AOTAutograd makes of that one still hit.
+    assert compiled_in(results) == {"backward_that_reads_a_file": "autograd"}
+    assert counts["notes"] == [INDESCRIBABLE]
+
+
+def test_a_change_that_pytorchs_keys_leave_out_gives_the_results_of_a_plain_run(torch, first):
+    script = torch.edits(True) + HOLES
+    expected, (results, _) = torch.plain(script), torch.cached(script)
+    assert values_in(results) == values_in(expected)
+    assert results.keys() - compiled_in(results).keys() == {"kernel_for_the_device"}
+    unchanged = {name for name in results if results[name]["values"] == first[name]["values"]}
+    assert unchanged == {"abi_of_python", "instructions", "pinned_constant"}
