@@ -75,6 +75,9 @@ def cubins():
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
+    # The compile is cut short, so its graph and its best configs would miss in each run.
+    torch._inductor.config.fx_graph_cache = torch._inductor.config.autotune_local_cache = False
+
     def wait_and_stop(self, scope, wait=AsyncCompile.wait):
         wait(self, scope)
         raise Compiled
