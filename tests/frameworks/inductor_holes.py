@@ -189,6 +189,50 @@ def lowering():
 
 
 @case
+def pattern():
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+    from torch._inductor.pattern_matcher import Arg, CallFunction, register_graph_pattern
+
+    made = operator("replaced")
+
+    @register_graph_pattern(CallFunction(made._opoverload, Arg()), pass_dict=pass_patterns[1])
+    def replace(match, x):
+        match.replace_by_example(lambda x: torch.ops.holes.scaled(x, FACTOR), [x])
+
+    result = call(made, numbers(9, grad=False))
+    del pass_patterns[1].patterns["call_function", made._opoverload]
+    return result
+
+
+@case
+def tensor_subclass():
+    return call(lambda x: torch.ops.holes.scaled(x, 17.0), Wrapper(numbers(2, grad=False)))
+
+
+class Wrapper(torch.Tensor):
+    @staticmethod
+    def __new__(cls, inner):
+        made = torch.Tensor._make_wrapper_subclass(cls, inner.shape)
+        made.inner = inner
+        return made
+
+    def __tensor_flatten__(self):
+        return ["inner"], None
+
+    @staticmethod
+    def __tensor_unflatten__(tensors, *_):
+        return Wrapper(tensors["inner"])
+
+    def tolist(self):
+        return self.inner.tolist()
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments, keywords=None):
+        result = function(arguments[0].inner, *arguments[1:], **(keywords or {}))
+        return Wrapper(scaled(result, FACTOR) if function.namespace == "holes" else result)
+
+
+@case
 def dtype_of_autocast():
     made = composite("autocast", lambda x: scaled(x, torch.finfo(torch.get_autocast_dtype("cpu")).eps))
     with torch.autocast("cpu", torch.float16 if edits.CHANGED else torch.bfloat16):

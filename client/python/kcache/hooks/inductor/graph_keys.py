@@ -2,40 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
 from .._description import Indescribable
 from .._sharing import Unshared, digest_of
-from . import platforms
+from . import additions, platforms
 from .settings import check_compile_is_unwatched, has_other_ranks, setting, state
-from .values import GraphDescription, added_kernels, is_custom, is_programs
-
-# PyTorch's key has only what each of these says about itself.
-_PASSES = (
-    "_post_fusion_custom_pass _pre_fusion_custom_pass custom_partitioner_fn joint_custom_post_pass "
-    "joint_custom_pre_pass post_grad_custom_post_pass post_grad_custom_pre_pass pre_grad_custom_pass"
-).split()
-_TABLES = (
-    "_decomp.decomposition_table",
-    "_inductor.decomposition.decompositions",
-    "_inductor.lowering.lowerings",
-    "_inductor.lowering.user_lowerings",
-)
-
-
-def _leaves(value: object) -> Iterator[Any]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, (list, tuple)):
-        for each in value:
-            yield from _leaves(each)
-    else:
-        yield value
+from .values import GraphDescription, is_custom, is_programs, leaves
 
 
 class _Survey:
@@ -85,7 +62,7 @@ class _Survey:
 
     def _note_node(self, module: Any, node: Any) -> None:
         torch = self._torch
-        results = list(_leaves(node.meta.get("val", node.meta.get("example_value"))))
+        results = list(leaves(node.meta.get("val", node.meta.get("example_value"))))
         tensors = [each for each in results if isinstance(each, torch.Tensor)]
         for tensor in tensors:
             self._note_tensor(tensor)
@@ -96,7 +73,7 @@ class _Survey:
                 with torch.utils._python_dispatch._disable_current_modes():
                     self.tensors.append([node.target, constant.is_pinned()])
         operators = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
-        for value in _leaves([node.target, node.args, node.kwargs]):
+        for value in leaves([node.target, node.args, node.kwargs]):
             if isinstance(value, operators):
                 if is_custom(value):
                     self._note_code(value)
@@ -125,26 +102,6 @@ def _is_distributed(function: FunctionType) -> bool:
     return (function.__module__ or "").startswith("torch.distributed")
 
 
-def _passes() -> list[object]:
-    """A pass has state of its own, which is what its uuid() is for. This adds the code of its methods."""
-    found = filter(callable, _leaves([setting(f"_inductor.config.{name}") for name in _PASSES]))
-    classes = (kind for each in found for kind in type(each).__mro__ if is_programs(kind))
-    return [
-        method.__code__ for kind in classes for method in vars(kind).values() if inspect.isfunction(method)
-    ]
-
-
-def _additions(*tables: Any) -> list[object]:
-    """Returns the decompositions and the lowerings that are the program's."""
-    found = [
-        (str(operator), inspect.unwrap(function))
-        for table in (*map(setting, _TABLES), *tables)
-        for operator, function in list((table or {}).items())
-        if is_programs(function)
-    ]
-    return [*sorted(found, key=lambda addition: addition[0]), added_kernels()]
-
-
 def _ranks() -> str:
     """Tracing writes a rank's place and the sizes of its groups into the graph."""
     distributed = sys.modules["torch.distributed"]
@@ -157,10 +114,14 @@ def graph_key(own_key: str, graph: Any, inputs: Sequence[Any], aot_config: Any =
     """Takes a graph from Dynamo with AOTAutograd's configuration, or else one that AOTAutograd has traced."""
     check_compile_is_unwatched()
     is_traced = aot_config is None
-    survey, description, passes = _Survey(graph, inputs, is_traced), GraphDescription(is_traced), _passes()
+    survey, description, passes = (
+        _Survey(graph, inputs, is_traced),
+        GraphDescription(is_traced),
+        additions.passes(),
+    )
     try:
         description.add(
-            list(survey.code.values()), passes, _additions(getattr(aot_config, "decompositions", {}))
+            list(survey.code.values()), passes, additions.additions(getattr(aot_config, "decompositions", {}))
         )
     except (Indescribable, RecursionError) as error:
         raise Unshared(f"a graph reaches {error}, which cannot be described") from None

@@ -38,8 +38,6 @@ _COLLECTIVE_SETTINGS = (
     "_inductor.config.reorder_for_compute_comm_overlap",
     "_inductor.config_comms.runtime_estimations_align_across_all_distributed_ranks",
 )
-# A program imports these to call them itself, and they can time collectives on all ranks.
-_COLLECTIVE_MODULES = ("torch._inductor.kernel.custom_op",)
 
 
 def setting(path: str) -> Any:
@@ -92,6 +90,17 @@ def has_other_ranks() -> bool:
     )
 
 
+def tuned_operators() -> list[tuple[str, object]]:
+    """Returns the lowerings that time the program's variants of an operator, which may be collectives."""
+    tuner = getattr(sys.modules.get("torch._inductor.kernel.custom_op"), "__dict__", {})
+    return [
+        (str(operator), lowering)
+        for table in ("lowerings", "user_lowerings")
+        for operator, lowering in list((setting(f"_inductor.lowering.{table}") or {}).items())
+        if getattr(lowering, "__globals__", None) is tuner
+    ]
+
+
 def check_caches_are_on() -> None:
     if setting("_inductor.config.force_disable_caches") or setting("compiler.config.force_disable_caches"):
         raise Unshared("PyTorch's force_disable_caches is set")
@@ -107,5 +116,7 @@ def check_compile_is_unwatched() -> None:
     for name in filter(os.environ.get, _DUMP_VARIABLES):
         raise Unshared(f"{name} is set")
     if has_other_ranks():
-        for name in (*filter(setting, _COLLECTIVE_SETTINGS), *filter(sys.modules.get, _COLLECTIVE_MODULES)):
+        for name in filter(setting, _COLLECTIVE_SETTINGS):
             raise Unshared(f"with {name.rpartition('.')[2]}, the ranks compile together")
+        if tuned_operators():
+            raise Unshared("with register_custom_op_autotuning(), the ranks may compile together")

@@ -6,6 +6,7 @@ import functools
 import inspect
 import re
 import sys
+from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,8 +19,6 @@ _OWN_NAMESPACES = frozenset(
     "debugprims fsdp inductor mkl mkldnn mkldnn_prepacked onednn prim prims profiler quantized "
     "quantized_decomposed rngprims streams symm_mem".split()
 )
-# The kernel for a device is called by the compiled graph, so an edit to it takes effect anyway.
-_RUN_LATER = re.compile(r"(Sparse(Csr)?|Quantized|NestedTensor|Mkldnn)?(CPU|CUDA|XPU|MPS|HIP|PrivateUse1)")
 # These hold the program's functions in torch.library.custom_op(). Each release has only some of them.
 _PARTS_OF_DEFINITION = (
     "_abstract_fn _autocast_cpu_dtype _autocast_cuda_dtype _autocast_dtype _backward_fn _setup_context_fn "
@@ -44,29 +43,20 @@ def is_custom(operator: Any) -> bool:
     return name.partition("::")[0] not in _OWN_NAMESPACES
 
 
-@functools.cache
-def _check_earlier_kernels() -> None:
-    """Raises if the program has replaced one of ATen's kernels before it has called kcache.enable()."""
-    torch = sys.modules["torch"]
-    for space, name, key in (each.split("/") for each in torch.library._impls):
-        if space == "aten" and key != "Meta" and not _RUN_LATER.fullmatch(key):
-            if key not in registered_kernels.get(f"aten::{name}", {}):
-                places = re.findall(r"registered at (\S+\.py):", torch._C._dispatch_dump(f"aten::{name}"))
-                if not all(place.startswith(f"{torch.__path__[0]}/") for place in places):
-                    raise Indescribable(f"a kernel of aten::{name} that is older than kcache.enable()")
+def is_run_later(dispatch_key: str) -> bool:
+    """The compiled graph calls the kernel for a device, so an edit to that takes effect anyway."""
+    devices = r"(Sparse(Csr)?|Quantized|NestedTensor|Mkldnn)?(CPU|CUDA|XPU|MPS|HIP|PrivateUse1)"
+    return bool(re.fullmatch(devices, dispatch_key))
 
 
-def added_kernels() -> list[tuple[str, str, object]]:
-    """Returns the kernels that the program has given to PyTorch's own operators, and that tracing runs."""
-    _check_earlier_kernels()
-    return sorted(
-        (name, key, kernel)
-        for name, kernels in list(registered_kernels.items())
-        for key, kernel in kernels.items()
-        if is_programs(kernel)
-        and name.partition("::")[0] in _OWN_NAMESPACES
-        and not _RUN_LATER.fullmatch(key)
-    )
+def leaves(value: object) -> Iterator[Any]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        for each in value:
+            yield from leaves(each)
+    else:
+        yield value
 
 
 class GraphDescription(Description):
@@ -184,7 +174,7 @@ class GraphDescription(Description):
         return {
             key: seen.get(key)
             for key in sorted(keys)
-            if key[0].isupper() and not _RUN_LATER.fullmatch(key) and not (has_fake and "Explicit" in key)
+            if key[0].isupper() and not is_run_later(key) and not (has_fake and "Explicit" in key)
         }
 
 
