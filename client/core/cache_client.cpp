@@ -261,19 +261,24 @@ Result<std::unique_ptr<ItemStream>> CacheClient::take_stream(size_t endpoint) {
 
 Result<std::unique_ptr<ItemStream>> CacheClient::connect(const Endpoint& endpoint) {
   const auto start = std::chrono::steady_clock::now();
-  auto stream = ItemStream::open(endpoint.socket);
-  if (stream) return stream;
   // A connection that fails this slowly has timed out, so the daemon exists but does not answer.
-  if (std::chrono::steady_clock::now() - start > silence_limit / 2) note_silence(endpoint.socket);
-  if (endpoint.kind != Endpoint::Kind::personal || !options_.start_daemon || start < next_start_) {
-    return Error{ErrorCode::unreachable, stream.error().message + ". " + advice_for(endpoint)};
-  }
-  if (const auto started = options_.start_daemon(endpoint.socket); !started) {
-    if (!CancelScope::is_cancelled())
+  const auto note_if_slow = [&] {
+    if (std::chrono::steady_clock::now() - start > silence_limit / 2) note_silence(endpoint.socket);
+  };
+  bool has_tried_start = false;
+  const StartDaemon start_daemon = [&](const std::string& socket) {
+    note_if_slow();
+    has_tried_start = true;
+    Result<> started = options_.start_daemon(socket);
+    if (!started && !CancelScope::is_cancelled())
       next_start_ = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    return Error{ErrorCode::unreachable, started.error().message};
-  }
-  return ItemStream::open(endpoint.socket);
+    return started;
+  };
+  const bool may_start = options_.start_daemon && start >= next_start_;
+  auto connected = connect_to_first({&endpoint, 1}, may_start ? start_daemon : nullptr);
+  if (connected) return std::make_unique<ItemStream>(std::move(connected->connection));
+  if (!has_tried_start) note_if_slow();
+  return connected.error();
 }
 
 }  // namespace kcache::core

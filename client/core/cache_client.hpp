@@ -22,7 +22,7 @@ class CacheClient {
     std::vector<Endpoint> endpoints;
     bool fallback = true;
     // If this is set, it is called when the personal daemon is wanted and is not listening.
-    std::function<Result<>(const std::string& socket)> start_daemon = {};
+    StartDaemon start_daemon = {};
     // A daemon that still sends heartbeats may go this long without ending any request.
     std::chrono::milliseconds patience = std::chrono::minutes(15);
   };

@@ -123,7 +123,8 @@ class Exchange {
     }
     for (size_t at = 0; at < files.size(); at += sent_part_bytes) {
       stream_.send(id, encode_files_piece(id, at == 0 ? files.size() : 0, files.substr(at, sent_part_bytes)));
-      if (auto sent = stream_.transmit(); !sent) return sent;
+      // Otherwise the connection's buffer would grow into another copy of the files.
+      if (auto sent = stream_.drain(); !sent) return sent;
     }
     stream_.send(id, encode_supply(id, supply));
     return {};

@@ -27,41 +27,24 @@ struct AdminAnswer {
   std::string message;
 };
 
-Result<std::unique_ptr<GrpcConnection>> connect_for_admin(const CacheClient::Options& options,
-                                                          std::string& socket) {
-  const std::vector<Endpoint> endpoints =
-      options.endpoints.empty() ? find_admin_endpoints() : options.endpoints;
-  std::string failures;
-  for (const Endpoint& endpoint : endpoints) {
-    socket = endpoint.socket;
-    auto connection = GrpcConnection::open(socket);
-    if (!connection && endpoint.kind == Endpoint::Kind::personal && options.start_daemon) {
-      if (const auto started = options.start_daemon(socket); !started) return started.error();
-      connection = GrpcConnection::open(socket);
-    }
-    if (connection) return connection;
-    failures += connection.error().message + ". ";
-  }
-  return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
-}
-
 // Makes one call of admin.proto to the first daemon that accepts a connection.
 Result<AdminAnswer> ask_admin(const kcache_client& client, const std::string& method,
                               std::string_view request = {},
                               std::chrono::milliseconds silence = silence_limit) {
   const CancelScope scope(client.should_cancel);
-  AdminAnswer answer;
-  const auto connection = connect_for_admin(client.pool->options(), answer.socket);
-  if (!connection) return connection.error();
+  const CacheClient::Options& options = client.pool->options();
+  const auto connected = connect_to_first(
+      options.endpoints.empty() ? find_admin_endpoints() : options.endpoints, options.start_daemon);
+  if (!connected) return CancelScope::is_cancelled() ? CancelScope::error() : connected.error();
+  GrpcConnection& connection = *connected->connection;
   // A daemon that is frozen must not get the whole time of a long call.
   if (silence > silence_limit) {
-    if (const auto pinged = (*connection)->call("/kcache.v1.Admin/Ping", ""); !pinged) return pinged.error();
+    if (const auto pinged = connection.call("/kcache.v1.Admin/Ping", ""); !pinged) return pinged.error();
   }
-  auto message = (*connection)->call("/kcache.v1.Admin/" + method, request, silence);
+  auto message = connection.call("/kcache.v1.Admin/" + method, request, silence);
   if (!message) return message.error();
-  if (!FieldReader(*message).is_well_formed()) return (*connection)->broken("sent a malformed response");
-  answer.message = std::move(*message);
-  return answer;
+  if (!FieldReader(*message).is_well_formed()) return connection.broken("sent a malformed response");
+  return AdminAnswer{connected->socket, std::move(*message)};
 }
 
 template <typename Fill, typename... Pointers>

@@ -17,6 +17,7 @@ struct FoundFiles {
   FoundFiles() = default;
   FoundFiles(const FoundFiles&) = delete;
   FoundFiles& operator=(const FoundFiles&) = delete;
+  ~FoundFiles() { reuse_for_files(std::move(result.output.files)); }
 
   // Fills in `files` and `key` from the result.
   Result<> list();

@@ -23,6 +23,15 @@ pid_t listener_at(const std::string& path) {
   return peer.pid;
 }
 
+std::string advice_for(const Endpoint& endpoint) {
+  if (access(endpoint.socket.c_str(), W_OK) != 0 && errno == EACCES)
+    return "This user may not open that socket. \"cachectl start\" starts a personal daemon, which is used "
+           "if KCACHE_SOCKET is not set";
+  if (endpoint.kind == Endpoint::Kind::named)
+    return "Check KCACHE_SOCKET, or start a daemon there with \"cachectl start\"";
+  return "Start the service with \"systemctl start kcached\", or a personal daemon with \"cachectl start\"";
+}
+
 }  // namespace
 
 std::vector<Endpoint> find_endpoints() {
@@ -89,13 +98,19 @@ Result<std::string> personal_socket() {
   return *folder + "/" + Hasher().field("store", *store).finish().hex().substr(0, name_digits) + ".sock";
 }
 
-std::string advice_for(const Endpoint& endpoint) {
-  if (access(endpoint.socket.c_str(), W_OK) != 0 && errno == EACCES)
-    return "This user may not open that socket. \"cachectl start\" starts a personal daemon, which is used "
-           "if KCACHE_SOCKET is not set";
-  if (endpoint.kind == Endpoint::Kind::named)
-    return "Check KCACHE_SOCKET, or start a daemon there with \"cachectl start\"";
-  return "Start the service with \"systemctl start kcached\", or a personal daemon with \"cachectl start\"";
+Result<Connected> connect_to_first(std::span<const Endpoint> endpoints, const StartDaemon& start) {
+  std::string failures;
+  for (const Endpoint& endpoint : endpoints) {
+    auto connection = GrpcConnection::open(endpoint.socket);
+    if (!connection && endpoint.kind == Endpoint::Kind::personal && start) {
+      if (const auto started = start(endpoint.socket); !started)
+        return Error{ErrorCode::unreachable, started.error().message};
+      connection = GrpcConnection::open(endpoint.socket);
+    }
+    if (connection) return Connected{endpoint.socket, std::move(*connection)};
+    failures += connection.error().message + ". ";
+  }
+  return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
 }
 
 }  // namespace kcache::core

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
-#include "common/base/result.hpp"
+#include "client/transport/grpc_connection.hpp"
 
 namespace kcache::core {
 
@@ -37,7 +38,15 @@ Result<std::string> private_folder();
 // so a login shell and a batch job find the same daemon.
 Result<std::string> personal_socket();
 
-// Returns a sentence that tells the user what to do when no daemon answers at this endpoint.
-std::string advice_for(const Endpoint& endpoint);
+using StartDaemon = std::function<Result<>(const std::string& socket)>;
+
+struct Connected {
+  std::string socket;
+  std::unique_ptr<GrpcConnection> connection;
+};
+
+// Connects to the first endpoint that accepts a connection. `start`, if it is set, is called for a personal
+// daemon that is not listening. The error tells the user what to do.
+Result<Connected> connect_to_first(std::span<const Endpoint> endpoints, const StartDaemon& start = {});
 
 }  // namespace kcache::core

@@ -231,6 +231,12 @@ Result<> GrpcConnection::transmit() {
   }
 }
 
+Result<> GrpcConnection::drain() {
+  Result<> sent = transmit();
+  while (sent && !call_ended_ && outgoing_.size() > buffer_bytes) sent = exchange(silence_limit);
+  return sent;
+}
+
 Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
   fell_silent_ = false;
   if (!socket_) return broken("was connected to by the parent process");

@@ -40,6 +40,8 @@ class GrpcConnection {
   void finish_sending();
   // Sends as much as the socket takes now.
   Result<> transmit();
+  // Does the same, and then waits until little is left to send. The errors are those of receive().
+  Result<> drain();
 
   // Returns the next message, which stays valid until the next receive(), or nothing if the call has ended
   // successfully. The error is `unreachable` unless the daemon ended the call with a more specific status, or

@@ -1,6 +1,29 @@
 #include "client/transport/item_stream.hpp"
 
+#include <atomic>
+
+#include "common/os/huge_pages.hpp"
+
 namespace kcache::core {
+namespace {
+
+constinit std::atomic<std::string*> spare_buffer = nullptr;
+
+std::string buffer_for_files(uint64_t size) {
+  const std::unique_ptr<std::string> spare(size > sent_part_bytes ? spare_buffer.exchange(nullptr) : nullptr);
+  std::string buffer;
+  if (spare && spare->capacity() >= size) buffer.swap(*spare);
+  reserve_more(buffer, std::min(size, gibibyte));
+  return buffer;
+}
+
+}  // namespace
+
+void reuse_for_files(std::string buffer) {
+  if (buffer.capacity() <= sent_part_bytes || buffer.capacity() > 4 * mebibyte) return;
+  buffer.clear();
+  delete spare_buffer.exchange(new (std::nothrow) std::string(std::move(buffer)));
+}
 
 Result<std::unique_ptr<ItemStream>> ItemStream::open(const std::string& socket_path) {
   auto connection = GrpcConnection::open(socket_path);
@@ -40,6 +63,11 @@ Result<> ItemStream::transmit() {
   return connection_->transmit();
 }
 
+Result<> ItemStream::drain() {
+  flush();
+  return connection_->drain();
+}
+
 Result<ServerItem> ItemStream::receive() {
   for (;;) {
     while (received_.empty()) {
@@ -47,12 +75,6 @@ Result<ServerItem> ItemStream::receive() {
     }
     ServerItem item = std::move(received_.front());
     received_.pop_front();
-    if (const auto* piece = std::get_if<FilesPiece>(&item.body)) {
-      const auto [known, is_first] = files_.try_emplace(item.id, Chunk{piece->total_bytes, {}});
-      if (is_first) known->second.data.reserve(std::min(piece->total_bytes, gibibyte));
-      known->second.data += piece->data;
-      continue;
-    }
     if (auto* compiled = std::get_if<Compiled>(&item.body); compiled != nullptr && files_.contains(item.id)) {
       Chunk files = std::move(files_.extract(item.id).mapped());
       if (files.data.size() != files.total_bytes) return broken("sent a result with pieces missing");
@@ -67,7 +89,8 @@ Result<ServerItem> ItemStream::receive() {
     std::optional<ServerItem> joined;
     if (whole.data.size() == whole.total_bytes) joined = decode_item(whole.data);
     partial_.erase(item.id);
-    if (!joined) return broken("sent chunks that do not make an item");
+    if (!joined || std::holds_alternative<FilesPiece>(joined->body))
+      return broken("sent chunks that do not make an item");
     return std::move(*joined);
   }
 }
@@ -86,8 +109,15 @@ Result<> ItemStream::read_message() {
   if (!*message) return broken("ended the stream");
   auto items = decode_message(**message);
   if (!items) return broken("sent a malformed message");
-  received_.insert(received_.end(), std::make_move_iterator(items->begin()),
-                   std::make_move_iterator(items->end()));
+  for (ServerItem& item : *items) {
+    if (const auto* piece = std::get_if<FilesPiece>(&item.body)) {
+      const auto [known, is_first] = files_.try_emplace(item.id, Chunk{piece->total_bytes, {}});
+      if (is_first) known->second.data = buffer_for_files(piece->total_bytes);
+      known->second.data += piece->data;
+    } else {
+      received_.push_back(std::move(item));
+    }
+  }
   return {};
 }
 

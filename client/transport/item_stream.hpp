@@ -11,6 +11,10 @@
 
 namespace kcache::core {
 
+// Keeps the buffer of a result's files for those of the next, unless it is large. malloc() would often give
+// it back to the kernel, and its page faults would then take twice as long as the rest of the hit.
+void reuse_for_files(std::string buffer);
+
 // An ItemStream presents a Cache.Session call as a stream of whole items. It packs small items into one
 // message, splits large ones into chunks, and joins the chunks that it receives. A result comes with its
 // files.
@@ -29,6 +33,8 @@ class ItemStream {
 
   // Sends as much as the socket takes without blocking.
   Result<> transmit();
+  // See GrpcConnection::drain().
+  Result<> drain();
   // Returns the next item, which may be a heartbeat. The error is `unreachable`, `cancelled` or a reason to
   // decline.
   Result<ServerItem> receive();

@@ -22,7 +22,8 @@ struct Chunk {
 
 struct FilesPiece {
   uint64_t total_bytes = 0;
-  std::string data;
+  // This points into the bytes that were decoded.
+  std::string_view data;
 };
 
 struct ServerItem {

@@ -122,8 +122,7 @@ Body read_lease(const FieldReader& in) {
 }
 
 Body read_files_piece(const FieldReader& in) {
-  return FilesPiece{in.number(kcache_v1_FilesPiece_total_bytes_tag),
-                    text_of(in, kcache_v1_FilesPiece_data_tag)};
+  return FilesPiece{in.number(kcache_v1_FilesPiece_total_bytes_tag), in.bytes(kcache_v1_FilesPiece_data_tag)};
 }
 
 Body read_chunk(const FieldReader& in) {

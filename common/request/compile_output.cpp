@@ -1,6 +1,9 @@
 #include "common/request/compile_output.hpp"
 
+#include <protozero/pbf_writer.hpp>
+
 #include "common/base/record.hpp"
+#include "common/os/huge_pages.hpp"
 #include "common/request/file_set.hpp"
 
 namespace kcache::core {
@@ -28,8 +31,14 @@ std::string encode_output(const CompileOutput& output) {
   out.number(failed_step_tag, output.failed_step);
   out.number(compile_ms_tag, output.compile_ms);
   out.elements(lowered_names_tag, output.lowered_names);
-  for (const auto& [tag, text] : text_tags) out.bytes(tag, output.*text);
-  return out.take().insert(0, tagged_marker);
+  std::string encoded = std::string(tagged_marker) + out.take();
+  // The texts may be large, so they are copied only once. The spare room is for their tags, and for a
+  // checksum.
+  encoded.reserve(encoded.size() + output.size() + kibibyte);
+  for (const auto& [tag, text] : text_tags) {
+    if (!(output.*text).empty()) protozero::pbf_writer(encoded).add_bytes(tag, output.*text);
+  }
+  return encoded;
 }
 
 bool is_tagged_output(std::string_view bytes) {
@@ -52,7 +61,11 @@ std::optional<CompileOutput> decode_output(std::string_view bytes) {
   output.failed_step = static_cast<uint32_t>(in.number(failed_step_tag));
   output.compile_ms = in.number(compile_ms_tag);
   output.lowered_names = in.strings(lowered_names_tag);
-  for (const auto& [tag, text] : text_tags) output.*text = in.bytes(tag);
+  for (const auto& [tag, text] : text_tags) {
+    const std::string_view value = in.bytes(tag);
+    reserve_more(output.*text, value.size());
+    output.*text = value;
+  }
   if (!read_file_set(output.files)) return std::nullopt;
   return output;
 }

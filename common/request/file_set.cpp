@@ -1,11 +1,14 @@
 #include "common/request/file_set.hpp"
 
+#include <protozero/pbf_writer.hpp>
+
 #include <algorithm>
 #include <climits>
 
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/binary/elf_file.hpp"
+#include "common/os/huge_pages.hpp"
 #include "kcache/v1/cache.nanopb.h"
 
 namespace kcache::core {
@@ -51,10 +54,14 @@ Result<> FileSetWriter::add(std::string_view name, std::string_view content) {
   if (content.size() > INT32_MAX - 2 * PATH_MAX)
     return Error{ErrorCode::over_limit, "the file " + in_quotes(name) + " has 2 GiB or more"};
   if (auto claimed = names_.claim(name); !claimed) return claimed;
-  out_.message(kcache_v1_FileSet_files_tag, [&] {
-    out_.bytes(kcache_v1_FileSet_Member_name_tag, name);
-    out_.bytes(kcache_v1_FileSet_Member_content_tag, content);
-  });
+  // The content is copied only once, so all that comes before it in its message is encoded apart.
+  std::string head;
+  protozero::pbf_writer(head).add_bytes(kcache_v1_FileSet_Member_name_tag, name.data(), name.size());
+  protozero::add_varint_to_buffer(&head, protozero::tag_and_type(kcache_v1_FileSet_Member_content_tag,
+                                                                 protozero::pbf_wire_type::length_delimited));
+  protozero::add_varint_to_buffer(&head, content.size());
+  reserve_more(encoded_, protozero::max_varint_length + head.size() + content.size());
+  protozero::pbf_writer(encoded_).add_bytes_vectored(kcache_v1_FileSet_files_tag, head, content);
   return {};
 }
 

@@ -35,10 +35,10 @@ class FileNames {
 class FileSetWriter {
  public:
   Result<> add(std::string_view name, std::string_view content);
-  std::string take() { return out_.take(); }
+  std::string take() { return std::move(encoded_); }
 
  private:
-  FieldWriter out_;
+  std::string encoded_;
   FileNames names_;
 };
 

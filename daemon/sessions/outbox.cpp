@@ -1,9 +1,15 @@
 #include "daemon/sessions/outbox.hpp"
 
-#include "common/request/build_request.hpp"
 #include "common/request/items.hpp"
 
 namespace kcache::core {
+namespace {
+
+// A message ends after this much of a result's files. Each of its copies then stays in the processor's cache,
+// and the client works on one message while the next is made.
+constexpr size_t files_piece_bytes = 192 * kibibyte;
+
+}  // namespace
 
 void Outbox::add(v1::ServerItem item, Share memory) {
   const size_t size = item.ByteSizeLong();
@@ -22,7 +28,7 @@ void Outbox::add_files(uint64_t id, std::shared_ptr<const CompileOutput> output,
   v1::ServerItem item;
   item.set_id(id);
   // No piece is larger than this.
-  const size_t size = std::min(output->files.size(), max_piece_bytes);
+  const size_t size = std::min(output->files.size(), files_piece_bytes);
   pending_.push_back({std::move(item), size, {}, std::move(output), std::move(memory)});
 }
 
@@ -37,6 +43,7 @@ v1::ServerMessage Outbox::take_message() {
     room -= pending_.front().size;
     if (pending_.front().with_files) {
       take_files_piece(*message.add_items());
+      if (sent_ > 0) break;
     } else {
       *message.add_items() = std::move(pending_.front().item);
       pending_.pop_front();
@@ -49,7 +56,7 @@ void Outbox::take_files_piece(v1::ServerItem& into) {
   const std::string& files = pending_.front().with_files->files;
   into.set_id(pending_.front().item.id());
   if (sent_ == 0) into.mutable_files_piece()->set_total_bytes(files.size());
-  into.mutable_files_piece()->set_data(files.substr(sent_, max_piece_bytes));
+  into.mutable_files_piece()->set_data(files.substr(sent_, files_piece_bytes));
   sent_ += into.files_piece().data().size();
   if (sent_ < files.size()) return;
   sent_ = 0;

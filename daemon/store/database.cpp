@@ -108,8 +108,22 @@ class RocksDatabase final : public Database {
     return std::optional(std::move(value));
   }
 
+  Result<> lend(Table table, std::string_view key,
+                const std::function<void(std::string_view)>& use) override {
+    rocksdb::PinnableSlice value;
+    const rocksdb::Status status = database_->Get({}, handle(table), {key.data(), key.size()}, &value);
+    if (status.IsNotFound()) return {};
+    if (status.ok()) use({value.data(), value.size()});
+    return result_of(status);
+  }
+
   Result<> write(const Batch& batch) override {
-    rocksdb::WriteBatch changes;
+    // A batch that had to grow would copy a large value again.
+    constexpr size_t bytes_per_change = 32;
+    size_t bytes = 0;
+    for (const Batch::Change& change : batch.changes)
+      bytes += bytes_per_change + change.key.size() + (change.value ? change.value->size() : 0);
+    rocksdb::WriteBatch changes(bytes);
     for (const Batch::Change& change : batch.changes) {
       const rocksdb::Status added = change.value
                                         ? changes.Put(handle(change.table), change.key, *change.value)
@@ -182,6 +196,13 @@ class ReopeningDatabase final : public Database {
     const auto database = current();
     if (!database) return database.error();
     return (*database)->get(table, key);
+  }
+
+  Result<> lend(Table table, std::string_view key,
+                const std::function<void(std::string_view)>& use) override {
+    const auto database = current();
+    if (!database) return database.error();
+    return (*database)->lend(table, key, use);
   }
 
   Result<> scan(std::string_view prefix, std::string_view from, const Visitor& visit) override {

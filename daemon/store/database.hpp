@@ -52,6 +52,13 @@ class Database {
   virtual ~Database() = default;
 
   virtual Result<std::optional<std::string>> get(Table table, std::string_view key) = 0;
+  // Lends the value to `use`, if there is one. A database overrides this if that saves a copy.
+  virtual Result<> lend(Table table, std::string_view key, const std::function<void(std::string_view)>& use) {
+    const auto value = get(table, key);
+    if (!value) return value.error();
+    if (*value) use(**value);
+    return {};
+  }
   virtual Result<> write(const Batch& batch) = 0;
 
   // Visits the keys of the index that start with `prefix` and are not below `from`, in order.

@@ -76,8 +76,9 @@ std::optional<Digest> key_in_row(std::string_view row) {
 }
 
 std::string seal(const Digest& key, const CompileOutput& output) {
-  const std::string record = encode_output(output);
-  return std::string(checksum(key, record).view()) + record;
+  std::string record = encode_output(output);
+  record.insert(0, checksum(key, record).view());
+  return record;
 }
 
 std::optional<CompileOutput> unseal(const Digest& key, std::string_view value) {

@@ -128,12 +128,14 @@ std::shared_ptr<const CompileOutput> Store::load_output(const Digest& key) {
 }
 
 std::shared_ptr<const CompileOutput> Store::read_output(const Digest& key) {
-  const auto value = database_->get(Table::outputs, key.view());
-  if (!value && value.error().code != ErrorCode::damaged) return nullptr;
-  if (value && !*value) return nullptr;
+  bool is_there = false;
   std::optional<CompileOutput> unsealed;
-  if (value) unsealed = unseal(key, **value);
+  const auto read = database_->lend(Table::outputs, key.view(), [&](std::string_view value) {
+    is_there = true;
+    unsealed = unseal(key, value);
+  });
   if (unsealed) return share_output(std::move(*unsealed));
+  if (read ? !is_there : read.error().code != ErrorCode::damaged) return nullptr;
   const Lock lock(figures_mutex_);
   ++figures_.damaged;
   damaged_.push_back(key);

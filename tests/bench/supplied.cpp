@@ -123,6 +123,25 @@ void slowest_hit_beside_a_result_of_200_mb(benchmark::State& state) {
       [&] { return slowest_hit_during(keep_busy); });
 }
 
+// Times tests/bench/large_results.py, as hooks get and put their results from Python.
+void large_result(benchmark::State& state, const std::string& call, size_t bytes, double target) {
+  TestBed bed;
+  bed.start_daemon({"--supplied", "per-user"});
+  const auto turn = [&](const std::string& what) {
+    Launch python = bed.launch({fetched("python") + "/interpreter",
+                                source_file("tests/bench/large_results.py"), what, std::to_string(bytes)});
+    python.environment["PYTHONPATH"] = built("../lib/python3/dist-packages");
+    const Finished finished = run(python);
+    require(finished.status == 0, finished.err);
+    return std::stod(finished.out);
+  };
+  compare(
+      state, {Target::ratio_at_most, target}, [&] { return turn(call); }, [&] { return turn("read"); });
+}
+
+BENCHMARK_CAPTURE(large_result, get_35_mb, "get", 35'000'000, 3)->Apply(in_turns)->Iterations(3);
+BENCHMARK_CAPTURE(large_result, get_1_mb, "get", 1'000'000, 8)->Apply(in_turns)->Iterations(3);
+BENCHMARK_CAPTURE(large_result, put_35_mb, "put", 35'000'000, 6)->Apply(in_turns)->Iterations(3);
 BENCHMARK(triton_hits_against_compiling)->Apply(in_turns)->Iterations(3);
 BENCHMARK(triton_hits_against_its_own_cache)->Apply(in_turns)->Iterations(9);
 BENCHMARK(triton_misses)->Apply(in_turns)->Iterations(7);
