@@ -9,8 +9,8 @@
 
 namespace kcache::core {
 
-// Makes room for `more` bytes that are about to be appended. With small pages, the faults of a large buffer take
-// several times as long as the copy, so this asks for huge ones. The kernel is free to ignore that.
+// Makes room for `more` bytes that are about to be appended. With small pages, the faults of a large buffer
+// take several times as long as the copy, so this asks for huge ones. The kernel is free to ignore that.
 inline void reserve_more(std::string& text, size_t more) {
   if (text.capacity() - text.size() >= more) return;
   text.reserve(text.size() + more);

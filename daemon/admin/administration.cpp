@@ -94,6 +94,22 @@ Relation relation_of(const Digest& key, const EntryInfo& info, const EntryInfo& 
   return has_same_name && !has_made_up_name(own) ? Relation::same_name : Relation::none;
 }
 
+// Counts the parts of a key that only one of two supplied entries has, or has with that content.
+int parts_apart(const std::vector<Fingerprint>& own, const std::vector<Fingerprint>& other) {
+  std::map<std::string_view, uint64_t> own_values;
+  for (const auto& [name, value] : own) own_values[name] = value;
+  auto count = static_cast<int>(own_values.size());
+  for (const auto& [name, value] : other) {
+    const auto known = own_values.find(name);
+    if (known == own_values.end()) {
+      ++count;
+    } else if (known->second == value) {
+      --count;
+    }
+  }
+  return count;
+}
+
 Result<> check_cursor(const std::string& after) {
   if (after.empty() || after.size() == Digest::size) return {};
   return Error::invalid("after_key is not a key");
@@ -251,11 +267,16 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
   std::tuple<bool, Relation, int, uint64_t> best_rank;
   std::optional<Entry> nearest;
   const std::vector<std::string> own_kernels = store_.load_label(entry->key).kernels;
+  const auto own_parts =
+      own.is_supplied() ? store_.load_provenance(entry->key).contents : std::vector<Fingerprint>();
   const auto scanned = store_.scan("", [&](const Digest& key, const EntryInfo& info) {
     if (key == entry->key || !is_visible(info, peer)) return true;
     const Relation relation = relation_of(key, info, own, own_kernels, store_);
-    const std::tuple rank(info.created_ns > own.created_ns, relation, distance(own, info), ~info.created_ns);
-    if (relation != Relation::none && (!nearest || rank < best_rank)) {
+    if (relation == Relation::none) return true;
+    int apart = distance(own, info);
+    if (!own_parts.empty()) apart += parts_apart(own_parts, store_.load_provenance(key).contents);
+    const std::tuple rank(info.created_ns > own.created_ns, relation, apart, ~info.created_ns);
+    if (!nearest || rank < best_rank) {
       nearest = {key, as_seen_by(peer, info), {}, {}, {}};
       best_rank = rank;
     }

@@ -1,6 +1,9 @@
 #include "daemon/compile/entry_writer.hpp"
 
+#include <algorithm>
+
 #include "common/files/name_probes.hpp"
+#include "daemon/compile/labels.hpp"
 #include "daemon/compile/provenance.hpp"
 
 namespace kcache::core {
@@ -46,6 +49,15 @@ EntryInfo info_of(const EntryWriter::Parts& parts, const PathList& probes) {
   return info;
 }
 
+// Returns whether a client has put an entry in place of another, which was not missing.
+bool replaces_supplied(const LocalTier::Stored& stored) {
+  const Entry& entry = *stored.entry;
+  if (!entry.info.is_supplied() || (!entry.probes.empty() && label_in(entry.probes).empty())) return false;
+  return std::ranges::any_of(stored.relatives, [&](const EntryInfo& old) {
+    return old.request == entry.info.request && old.probe_list == entry.info.probe_list;
+  });
+}
+
 }  // namespace
 
 void EntryWriter::put(std::function<Entry()> make_entry, uid_t owner, bool may_publish,
@@ -57,7 +69,7 @@ void EntryWriter::put(std::function<Entry()> make_entry, uid_t owner, bool may_p
     } else if (const auto count = store_counts_[info.request].lock()) {
       ++*count;
     }
-    ++(counters_.*reason_for_miss(info, stored.relatives));
+    if (!replaces_supplied(stored)) ++(counters_.*reason_for_miss(info, stored.relatives));
     if (cluster_ != nullptr && may_publish) cluster_->publish(stored.entry, owner);
     done(stored);
   };

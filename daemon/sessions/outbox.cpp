@@ -1,5 +1,6 @@
 #include "daemon/sessions/outbox.hpp"
 
+#include "common/request/build_request.hpp"
 #include "common/request/items.hpp"
 
 namespace kcache::core {
@@ -8,6 +9,7 @@ namespace {
 // A message ends after this much of a result's files. Each of its copies then stays in the processor's cache,
 // and the client works on one message while the next is made.
 constexpr size_t files_piece_bytes = 192 * kibibyte;
+static_assert(files_piece_bytes <= max_piece_bytes);
 
 }  // namespace
 

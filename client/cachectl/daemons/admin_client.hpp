@@ -35,19 +35,12 @@ class AdminClient {
   // Connects to the first endpoint that accepts a connection, and fails if that daemon does not answer a
   // ping.
   static Result<AdminClient> connect(const std::vector<Endpoint>& endpoints = find_admin_endpoints()) {
-    std::string failures;
-    for (const Endpoint& endpoint : endpoints) {
-      auto connection = GrpcConnection::open(endpoint.socket);
-      if (!connection) {
-        failures += connection.error().message + ". ";
-        continue;
-      }
-      AdminClient client(endpoint.socket, std::move(*connection));
-      const auto answered = client.call<v1::PingResponse>("Ping", v1::PingRequest());
-      if (!answered) return answered.error();
-      return client;
-    }
-    return Error{ErrorCode::unreachable, failures + advice_for(endpoints.back())};
+    auto connected = connect_to_first(endpoints);
+    if (!connected) return connected.error();
+    AdminClient client(connected->socket, std::move(connected->connection));
+    const auto answered = client.call<v1::PingResponse>("Ping", v1::PingRequest());
+    if (!answered) return answered.error();
+    return client;
   }
 
   // A command that changes anything in the daemon connects with this, which refuses an older daemon.

@@ -43,6 +43,7 @@ TEST_F(GetAndPut, KeepTheFirstEntryUnlessOneReplacesItAlsoAfterARestart) {
   EXPECT_EQ(client_.get("mine", "key"), file_with("best"));
   EXPECT_EQ(figure("hits"), 2U);
   EXPECT_EQ(figure("misses"), 1U);
+  EXPECT_EQ(figure("miss_files"), 0U);
   EXPECT_EQ(figure("entries"), 1U);
   restart_daemon();
   EXPECT_EQ(client_.get_or_build("mine", "key", [] { return file_with("built"); }).files, file_with("best"));
@@ -119,6 +120,20 @@ TEST_F(GetAndPut, GetManyKeysInOrderWhateverTheirSizes) {
   EXPECT_TRUE(client_.get_many("mine", {}).empty());
 }
 
+TEST_F(GetAndPut, GiveLargeResultsWholeInAnyOrderOfSizesAlsoFromTheDisk) {
+  std::mt19937 random(test_seed());
+  std::vector<api::Files> results;
+  for (const size_t size : {5'000'000, 900'000, 196'600, 40'000}) {
+    std::string content(size, '\0');
+    std::ranges::generate(content, std::ref(random));
+    results.push_back({{"small", "1"}, {"large", content}, {"empty", ""}});
+    client_.put("mine", std::to_string(results.size() - 1), results.back());
+  }
+  restart_daemon();
+  for (const size_t index : {3, 1, 2, 0, 1, 3, 1})
+    EXPECT_TRUE(client_.get("mine", std::to_string(index)) == results[index]) << index;
+}
+
 TEST_F(GetAndPut, UnderARefreshMissOnceAndDropTheOldLabels) {
   client_.put("mine", "key", file_with("old"));
   client_.put("mine", "graph", file_with("old"), labelled("old"));
@@ -143,6 +158,8 @@ TEST_F(GetAndPut, HaveExplainNameThePartOfTheKeyThatDiffersInTheirOwnScope) {
   };
   client_.put("mine", api::KeyParts{{"compiler", "1"}, {"flags", "-DPRIVATE"}, {"old", ""}},
               file_with("code"));
+  // This one is later, but further away.
+  key_of({{"compiler", "2"}, {"flags", "-O0"}, {"old", ""}});
   const std::string told = explanation(key_of({{"compiler", "1"}, {"flags", "-O3"}, {"target", "sm_90"}}));
   for (const char* line : {"flags has other content", "target is new", "old is gone"})
     EXPECT_THAT(told, HasSubstr(line));
