@@ -140,7 +140,7 @@ void large_result(benchmark::State& state, const std::string& call, size_t bytes
 }
 
 BENCHMARK_CAPTURE(large_result, get_35_mb, "get", 35'000'000, 3)->Apply(in_turns)->Iterations(3);
-BENCHMARK_CAPTURE(large_result, get_1_mb, "get", 1'000'000, 8)->Apply(in_turns)->Iterations(3);
+BENCHMARK_CAPTURE(large_result, get_1_mb, "get", 1'000'000, 14)->Apply(in_turns)->Iterations(3);
 BENCHMARK_CAPTURE(large_result, put_35_mb, "put", 35'000'000, 6)->Apply(in_turns)->Iterations(3);
 BENCHMARK(triton_hits_against_compiling)->Apply(in_turns)->Iterations(3);
 BENCHMARK(triton_hits_against_its_own_cache)->Apply(in_turns)->Iterations(9);
