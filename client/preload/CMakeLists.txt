@@ -7,6 +7,10 @@ function(add_preloaded name)
   # process may load them. They are never fortified, because musl lacks the functions that that would call.
   target_compile_options(${name} PRIVATE -O2 -U_FORTIFY_SOURCE -foptimize-sibling-calls -fno-lto -fno-semantic-interposition
     -Wall -Wextra $<$<BOOL:${KCACHE_WERROR}>:-Werror>)
+  # There, the stack protector needs glibc's dynamic linker and GCC's atomics need __getauxval(). musl has neither.
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+    target_compile_options(${name} PRIVATE -fno-stack-protector -mno-outline-atomics)
+  endif()
   target_link_options(${name} PRIVATE LINKER:--as-needed)
   # Before glibc 2.34, dlopen() is in libdl. The references to it are weak, so the linker would leave that library out.
   target_link_libraries(${name} PRIVATE -Wl,--no-as-needed -l:libdl.so.2)
