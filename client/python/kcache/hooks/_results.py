@@ -58,7 +58,7 @@ def load_or_build(
     with contextlib.ExitStack() as turns:
 
         def begin(replace: bool) -> Build:
-            begun = Build(framework.package, json.dumps(key), name, wait and not replace, replace)
+            begun = Build(framework.package, key, name, wait and not replace, replace)
             return turns.enter_context(contextlib.closing(begun))
 
         with framework.left_alone_on_failure():
