@@ -58,3 +58,26 @@ class Containers:
         """Returns what the script prints, and the counts and notes of the summary."""
         done = self.run(script, [*SUMMARISED, *launcher], **variables)
         return done.stdout, counts_in(summary_in(done.stderr))
+
+    def check_edits(self, script, first, edits):
+        """Each edit replaces a text in the script. It must change what that prints, as in a plain run."""
+        for old, new in edits:
+            assert old in script
+            edited = script.replace(old, new)
+            plain = self.plain(edited)
+            assert plain != first, old
+            assert self.cached(edited)[0] == plain, old
+
+    def check_fails_as_plain(self, script, message):
+        """The script prints the error that it has caught."""
+        plain = self.plain(script)
+        assert message in plain
+        for _ in range(2):
+            printed, counts = self.cached(script)
+            assert printed == plain and "hits" not in counts
+
+
+def only_note(counts):
+    """Takes the note out of the counts."""
+    (note,) = counts.pop("notes")
+    return note

@@ -22,6 +22,7 @@ provide_packages() {
   provide_wheels torch torch==2.16.0 numpy
   provide_conda_packages python-3.13 python=3.13 pip
 PATH=$PWD/.cache/python-3.13/bin:$PATH provide_wheels jax jax==0.12.2 flax==0.12.12
+provide_wheels warp warp-lang==1.20.1
 provide_wheels beside-triton gevent==26.9.0 coverage==7.17.3
 }
 

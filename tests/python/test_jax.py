@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from new_containers import DAMAGING, SUMMARISED, Containers, linked_copy, summary_in
+from new_containers import DAMAGING, SUMMARISED, Containers, linked_copy, only_note, summary_in
 from support import NO_DAEMON, report
 from triton_runs import counts_in
 
@@ -35,11 +35,6 @@ def jax(tmp_path):
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     return Containers(RELEASE, tmp_path_factory.mktemp("plain"), JAX_PLATFORMS="cpu").plain(STEP)
-
-
-def only_note(counts):
-    (note,) = counts.pop("notes")
-    return note
 
 
 def test_a_new_container_compiles_nothing_and_gets_the_values_and_gradients_of_a_plain_run(jax, plain):

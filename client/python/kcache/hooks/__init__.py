@@ -27,6 +27,8 @@ HOOKS = {
     "torch.library": ("inductor", "watch_library"),
     "triton.runtime.autotuner": ("triton", "patch_autotuner"),
     "triton.runtime.cache": ("triton", "patch"),
+    "warp._src.build": ("warp", "patch"),
+    "warp._src.context": ("warp", "order_kernels"),
 }
 
 # A process may have two copies of this package: that of "cachectl run", and one that it has imported.
