@@ -21,6 +21,7 @@ for program in "${test_programs[@]}"; do install -s "build/bin/$program" "$tree/
 carry_libraries "$tree"
 
 cp -r --parents tests/kernels tests/gpu_check/{check_ptx.sh,framework.py,time_hits.sh,workloads.py} "$tree"
+cp --parents tests/bench/whole_jobs.py tests/bench/jobs/*.py "$tree"
 install tests/gpu_check/run.sh "$tree/run"
 find "$tree"/{bin,lib,libexec} -type f \( -executable -o -name '*.so*' \) -exec objdump -p {} + |
   grep -oP 'GLIBC_\K[0-9.]+' | sort -V | tail -n 1 >"$tree/glibc-version"

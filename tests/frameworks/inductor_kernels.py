@@ -90,7 +90,7 @@ def cubins():
     return found
 
 
-def tuned_graph(best=None, gpu=H100):
+def tuned_graph(best=None, gpu=H100, function=lambda x, weight: (x * weight).tanh()):
     """Compiles a whole graph, and returns the configs that are left to each kernel, and the loaded cubins.
 
     With `best`, each kernel that has a choice is then tuned, and its config with that index is the fastest.
@@ -119,7 +119,7 @@ def tuned_graph(best=None, gpu=H100):
             with mock.patch(
                 "torch._dynamo.device_interface.DeviceGuard", lambda *_: contextlib.nullcontext()
             ):
-                torch.compile(lambda x, weight: (x * weight).tanh())(*inputs)
+                torch.compile(function)(*inputs)
     configs = {name: [str(each.config) for each in kernel.launchers] for name, kernel in kernels.items()}
     for kernel in kernels.values():
         if best is not None and len(kernel.launchers) > 1:

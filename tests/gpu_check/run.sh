@@ -1,12 +1,15 @@
 #!/bin/sh
-# run [REPORT]: checks kcache on this machine's GPU, and writes a report, by default to gpu-report.txt.
+# run [REPORT [JOB...]]: checks kcache on this machine's GPU, and writes a report, by default to gpu-report.txt.
 #
-# It needs a shell, coreutils, a driver and CUDA 13. The time limits of its steps add up to less than ten minutes.
+# It needs a shell, coreutils, a driver and CUDA 13. The time limits of its steps add up to less than ten minutes, apart
+# from the whole jobs, which come last and have nine minutes each. The arguments choose among those, and "none" skips them.
 # The exit status is 0 if all passed, 1 if a step failed, and 2 if there is no GPU and the other steps passed.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
 report=${1:-gpu-report.txt}
 : >"$report" || exit 1
+[ $# -eq 0 ] || shift
+[ $# -gt 0 ] || set -- gpt2 resnet gpt2-tuned gpt2-8-ranks flax jax-small
 # The status with which a step says that it cannot run here.
 not_run=77
 
@@ -101,6 +104,17 @@ if [ -d "$toolkit/include/cccl/cub" ]; then
 else
   say "not run  a kernel with CUB: the toolkit has no CUB headers"
 fi
+
+for job in "$@"; do
+  if [ "$job" = none ]; then
+    continue
+  elif $has_gpu && command -v python3 >/dev/null; then
+    step "the whole job $job" 540 python3 "$here/tests/bench/whole_jobs.py" --device cuda --this-python \
+      --cachectl "$here/bin/cachectl" --summary "$job"
+  else
+    say "not run  the whole job $job: it needs a GPU and python3"
+  fi
+done
 
 say
 if [ "$failures" -gt 0 ]; then

@@ -59,7 +59,7 @@ def test_an_edit_to_a_header_reaches_the_kernels(torch):
     torch.variables["CPATH"] = str(header.parent)
     # Each kernel's binding includes this header, and this sets the text of the binding's module.
     script = (
-        WITH_CPP + "results['names'] = [m.__doc__ for n, m in sys.modules.items() if n.endswith('.kernel')]"
+        WITH_CPP + "results['names'] = [m.__doc__ for n, m in sys.modules.items() if n[52:] == '.kernel']"
     )
     for text in ("one", "two"):
         header.write_text(
@@ -275,3 +275,32 @@ def test_for_a_gpu_another_libdevice_misses_and_a_stale_kernel_is_not_published(
     results, counts = on_a_gpu(torch, TRITON_CACHE_DIR=own)
     assert not results["hit"] and "a Triton kernel from Inductor's own folder" in counts["notes"][0]
     assert not on_a_gpu(torch)[0]["hit"]
+
+
+OWN_KERNEL = """
+import triton, triton.language as tl, edits
+@triton.autotune([triton.Config({"BLOCK": 128}), triton.Config({"BLOCK": 256})], key=["n"])
+@triton.jit
+def fill(y, n, VALUE: tl.constexpr, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + places, VALUE, places < n)
+@torch.library.triton_op("checks::filled", mutates_args=())
+def filled(x: torch.Tensor) -> torch.Tensor:
+    y, n = torch.empty_like(x), x.numel()
+    torch.library.wrap_triton(fill)[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](y, n, edits.slope())
+    return y
+torch._inductor.config.static_launch_user_defined_triton_kernels = True
+"""
+
+
+def test_for_a_gpu_an_operator_with_a_triton_kernel_hits_until_its_constant_changes(torch):
+    def run(changed):
+        results, counts = on_a_gpu(
+            torch, "function=lambda x, _: filled(x)", torch.edits(changed) + OWN_KERNEL
+        )
+        assert "notes" not in counts
+        return results
+
+    first, second, edited = run(False), run(False), run(True)
+    assert (first["hit"], second["hit"], edited["hit"]) == (False, True, False)
+    assert first["cubins"] == second["cubins"] and not set(first["cubins"]) & set(edited["cubins"])

@@ -42,9 +42,9 @@ def watch_library(library: ModuleType) -> None:
 
 
 def patch_code_cache(codecache: ModuleType) -> None:
-    from . import cpp, graphs, timings
+    from . import cpp, graphs, timings, triton_key
 
-    for patch in (graphs.patch_fx_graphs, cpp.patch_libraries, timings.patch):
+    for patch in (graphs.patch_fx_graphs, cpp.patch_libraries, timings.patch, triton_key.patch):
         with TORCH.failure_noted():
             patch(codecache)
 

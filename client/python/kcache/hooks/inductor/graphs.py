@@ -45,6 +45,8 @@ class _Graph:
     path: str
     marks: list[str]
     has_cpp: bool
+    # This names the file to which Inductor writes the graph's Python when it loads the graph.
+    module: str
 
 
 # A backward graph is compiled long after its lookup, and an equal key may have been made for another graph
@@ -75,7 +77,7 @@ def _described(lookup: _Lookup, cache: Any, own_key: str, graph: Any, content: b
     name = _codecache().sha256_hash(content)
     has_cpp = bool(re.search(r"async_compile\.cpp|CppWrapperCodeCache", graph.source_code))
     mark = digest_of(json.dumps([lookup.key, name]))
-    return _Graph(os.path.join(cache._get_tmp_dir_for_key(own_key), name), [mark], has_cpp)
+    return _Graph(os.path.join(cache._get_tmp_dir_for_key(own_key), name), [mark], has_cpp, graph.cache_key)
 
 
 def _unpack(cache: Any, own_key: str, files: Files, about: dict[str, Any]) -> tuple[Any, bytes]:
@@ -87,12 +89,14 @@ def _unpack(cache: Any, own_key: str, files: Files, about: dict[str, Any]) -> tu
         raise Unshared(f"it could not be loaded: {error}") from None
     folder = own_folder()
     paths = [os.path.join(folder, name.removesuffix(VARYING)) for name in about["files"]]
+    modules = [_codecache().get_path(name, "py")[2] for name in about["modules"]]
     for name, path in zip(about["files"], paths):
         write_file(path, files[name])
-        _served[Path(path).parent.name] = paths
+        _served[Path(path).parent.name] = paths + modules
     leave_marks(about["marks"])
     if cache is _codecache().FxGraphCache:
-        _graphs[own_key, about["guards"]] = _Graph(paths[-1], about["marks"], about["has_cpp"])
+        graph = _Graph(paths[-1], about["marks"], about["has_cpp"], entry.cache_key)
+        _graphs[own_key, about["guards"]] = graph
     else:
         _miss_if_unloadable(entry, own_key)
     return entry, content
@@ -153,8 +157,13 @@ def _publish(lookup: _Lookup, guards: str, graphs: list[_Graph], own: Files, sec
             if _codecache().sha256_hash(content) != os.path.basename(path):
                 raise stale("a graph")
         files[os.path.relpath(path, folder) + VARYING] = content
-    marks = [mark for graph in graphs for mark in graph.marks]
-    about = {"guards": guards, "files": list(files), "marks": marks, "has_cpp": has_cpp}
+    about = {
+        "guards": guards,
+        "files": list(files),
+        "modules": [graph.module for graph in graphs],
+        "marks": [mark for graph in graphs for mark in graph.marks],
+        "has_cpp": has_cpp,
+    }
     label = digest_of(guards)[:16] if lookup.label is None else lookup.label
     entries.publish(lookup.key, lookup.name, {**files, _ABOUT: json.dumps(about).encode()}, seconds, label)
 
@@ -250,7 +259,7 @@ def patch_fx_graphs(codecache: Any) -> None:
         try:
             result = load(key, *arguments, **keywords)
         except Exception as error:
-            if key not in _served:
+            if key not in _served or TORCH.is_foreign_class(type(error)):
                 raise
             # If the cause is not the entry, then the compile will raise it again.
             _discard(key, error)
