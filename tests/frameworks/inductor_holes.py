@@ -228,7 +228,9 @@ class Wrapper(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, function, types, arguments, keywords=None):
-        result = function(arguments[0].inner, *arguments[1:], **(keywords or {}))
+        result = function(
+            *(each.inner if type(each) is cls else each for each in arguments), **(keywords or {})
+        )
         return Wrapper(scaled(result, FACTOR) if function.namespace == "holes" else result)
 
 

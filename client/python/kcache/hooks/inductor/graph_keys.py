@@ -28,7 +28,7 @@ class _Survey:
         self._note_inputs(inputs)
         for module in root.modules():
             if isinstance(module, torch.fx.GraphModule):
-                self._note_code(module.meta.get("_checkpoint_context_fn"))
+                self._note_code((module.meta or {}).get("_checkpoint_context_fn"))
                 for node in module.graph.nodes:
                     self._note_node(module, node)
             elif is_programs(type(module)):
