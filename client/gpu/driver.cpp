@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "client/process/fork_safety.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/os/shared_library.hpp"
 

@@ -203,23 +203,21 @@ bool is_attached() {
 // has been used by a library in whose variables none of its functions was found.
 extern "C" kcache_status kcache_attach(int* may_be_unreached) {
   using namespace kcache::core;
-  return guarded(
-      [&]() -> Result<> {
-        *may_be_unreached = 0;
-        const std::vector<ListedLibrary> libraries = list_libraries();
-        const auto has = [&](std::string_view start) {
-          return std::ranges::any_of(libraries,
-                                     [&](const ListedLibrary& library) { return is_named(library, start); });
-        };
-        if (has("libkcache-preload")) return {};
-        if (auto loaded = load_hooks(); !loaded) return loaded;
-        const size_t found = rebind_all_variables();
-        rebind_new_libraries();
-        // NVRTC loads its builtins with its first compile.
-        *may_be_unreached = found == 0 && has("libnvrtc-builtins") ? 1 : 0;
-        return {};
-      },
-      may_be_unreached);
+  return guarded({may_be_unreached}, [&]() -> Result<> {
+    *may_be_unreached = 0;
+    const std::vector<ListedLibrary> libraries = list_libraries();
+    const auto has = [&](std::string_view start) {
+      return std::ranges::any_of(libraries,
+                                 [&](const ListedLibrary& library) { return is_named(library, start); });
+    };
+    if (has("libkcache-preload")) return {};
+    if (auto loaded = load_hooks(); !loaded) return loaded;
+    const size_t found = rebind_all_variables();
+    rebind_new_libraries();
+    // NVRTC loads its builtins with its first compile.
+    *may_be_unreached = found == 0 && has("libnvrtc-builtins") ? 1 : 0;
+    return {};
+  });
 }
 
 // Returns what the program should call in place of the function at this address, which may be the same.

@@ -3,7 +3,6 @@
 #include "client/library/compiling.hpp"
 #include "client/library/pending.hpp"
 #include "client/pool/boundary.hpp"
-#include "client/pool/client_pool.hpp"
 #include "client/process/process_context.hpp"
 
 using namespace kcache::core;
@@ -16,29 +15,25 @@ constexpr size_t default_memo_capacity = 5000;
 template <typename Recipe>
 kcache_status compile_one(kcache_client* client, const Recipe* recipe, kcache_program** program) {
   if (program != nullptr) *program = nullptr;
-  return guarded(
-      [&] {
-        const CancelScope scope(client->should_cancel);
-        return hand_over(compile_program(*client->pool, *recipe), program);
-      },
-      client, recipe, program);
+  return guarded({client, recipe, program}, [&] {
+    const CancelScope scope(client->should_cancel);
+    return hand_over(compile_program(*client->pool, *recipe), program);
+  });
 }
 
 template <typename Recipe>
 kcache_status compile_each(kcache_client* client, size_t count, const Recipe* const* recipes,
                            kcache_program** programs) {
   if (count == 0) return KCACHE_OK;
-  return guarded(
-      [&]() -> Result<> {
-        std::fill_n(programs, count, nullptr);
-        if (std::count(recipes, recipes + count, nullptr) > 0)
-          return Error::invalid("a source is null, or a link is");
-        const CancelScope scope(client->should_cancel);
-        std::vector<ProgramHandle> made = compile_programs(*client->pool, std::span(recipes, count));
-        for (size_t index = 0; index < count; ++index) programs[index] = made[index].release();
-        return {};
-      },
-      client, recipes, programs);
+  return guarded({client, recipes, programs}, [&]() -> Result<> {
+    std::fill_n(programs, count, nullptr);
+    if (std::count(recipes, recipes + count, nullptr) > 0)
+      return Error::invalid("a source is null, or a link is");
+    const CancelScope scope(client->should_cancel);
+    std::vector<ProgramHandle> made = compile_programs(*client->pool, std::span(recipes, count));
+    for (size_t index = 0; index < count; ++index) programs[index] = made[index].release();
+    return {};
+  });
 }
 
 Result<> start_pending(kcache_client& client, const kcache_source& source, PendingProgram& pending) {
@@ -54,21 +49,19 @@ Result<> start_pending(kcache_client& /*client*/, const kcache_link& /*link*/, P
 
 template <typename Recipe>
 kcache_status start_compiling(kcache_client* client, const Recipe* recipe, kcache_pending** pending) {
-  return guarded(
-      [&]() -> Result<> {
-        auto settled = for_any_thread(*recipe);
-        if (!settled) return settled.error();
-        const auto kept = std::make_shared<const Recipe>(std::move(*settled));
-        const auto make = [pool = client->pool, kept] { return compile_program(*pool, *kept); };
-        auto made = std::make_unique<kcache_pending>();
-        made->program = std::make_shared<PendingProgram>(client->pool, kept->source_requests(), make);
-        made->should_cancel = client->should_cancel;
-        const CancelScope scope(client->should_cancel);
-        if (auto started = start_pending(*client, *kept, *made->program); !started) return started;
-        *pending = made.release();
-        return {};
-      },
-      client, recipe, pending);
+  return guarded({client, recipe, pending}, [&]() -> Result<> {
+    auto settled = for_any_thread(*recipe);
+    if (!settled) return settled.error();
+    const auto kept = std::make_shared<const Recipe>(std::move(*settled));
+    const auto make = [pool = client->pool, kept] { return compile_program(*pool, *kept); };
+    auto made = std::make_unique<kcache_pending>();
+    made->program = std::make_shared<PendingProgram>(client->pool, kept->source_requests(), make);
+    made->should_cancel = client->should_cancel;
+    const CancelScope scope(client->should_cancel);
+    if (auto started = start_pending(*client, *kept, *made->program); !started) return started;
+    *pending = made.release();
+    return {};
+  });
 }
 
 }  // namespace
@@ -79,24 +72,22 @@ extern "C" int kcache_cancel_if_not_null(void* context) {
 }
 
 kcache_status kcache_client_create(const kcache_client_options* options, kcache_client** client) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto known = options != nullptr ? read_struct(*options) : kcache_client_options{};
-        if (!known) return known.error();
-        const size_t memo_capacity = known->memo_capacity != 0 ? known->memo_capacity : default_memo_capacity;
-        std::function<bool()> should_cancel;
-        if (known->should_cancel != nullptr)
-          should_cancel = [ask = known->should_cancel, context = known->cancel_context] {
-            return ask(context) != 0;
-          };
-        *client = new kcache_client{std::make_shared<ClientPool>(*known),
-                                    Memo(memo_capacity),
-                                    is_switched_on("KCACHE_DISABLE"),
-                                    std::move(should_cancel),
-                                    {}};
-        return {};
-      },
-      client);
+  return guarded({client}, [&]() -> Result<> {
+    const auto known = options != nullptr ? read_struct(*options) : kcache_client_options{};
+    if (!known) return known.error();
+    const size_t memo_capacity = known->memo_capacity != 0 ? known->memo_capacity : default_memo_capacity;
+    std::function<bool()> should_cancel;
+    if (known->should_cancel != nullptr)
+      should_cancel = [ask = known->should_cancel, context = known->cancel_context] {
+        return ask(context) != 0;
+      };
+    *client = new kcache_client{std::make_shared<ClientPool>(*known),
+                                Memo(memo_capacity),
+                                is_switched_on("KCACHE_DISABLE"),
+                                std::move(should_cancel),
+                                {}};
+    return {};
+  });
 }
 
 void kcache_client_release(kcache_client* client) {
@@ -131,11 +122,9 @@ kcache_status kcache_link_start(kcache_client* client, const kcache_link* link, 
 }
 
 kcache_status kcache_get_counters(kcache_counters* counters) {
-  return guarded(
-      [&] {
-        kcache_counters values = process_counters();
-        values.memo_hits = Memo::hits();
-        return fill_struct(counters, values);
-      },
-      counters);
+  return guarded({counters}, [&] {
+    kcache_counters values = process_counters();
+    values.memo_hits = Memo::hits();
+    return fill_struct(counters, values);
+  });
 }

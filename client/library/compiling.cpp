@@ -1,9 +1,6 @@
 #include "client/library/compiling.hpp"
 
 #include "client/gpu/driver_version.hpp"
-#include "client/pool/client_pool.hpp"
-#include "client/programs/program.hpp"
-#include "client/programs/source.hpp"
 #include "common/tools/validation.hpp"
 
 namespace kcache::core {

@@ -50,13 +50,11 @@ Result<ProgramHandle> from_memo(const MemoCall<Recipe>& call) {
 template <typename Recipe>
 kcache_status memo_program(const MemoCall<Recipe>& call, kcache_program** program) {
   if (program != nullptr) *program = nullptr;
-  return guarded(
-      [&]() -> Result<> {
-        auto found = from_memo(call);
-        if (!found) return found.error();
-        return hand_over(std::move(*found), program);
-      },
-      call.client, call.make_recipe, program);
+  return guarded({call.client, call.make_recipe, program}, [&]() -> Result<> {
+    auto found = from_memo(call);
+    if (!found) return found.error();
+    return hand_over(std::move(*found), program);
+  });
 }
 
 template <typename Recipe>
@@ -69,16 +67,14 @@ struct KernelCall : MemoCall<Recipe> {
 // need not keep them in registers.
 template <typename Recipe>
 [[gnu::cold, gnu::noinline]] kcache_status load_into_memo(const KernelCall<Recipe>& call) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto program = from_memo<Recipe>(call);
-        if (!program) return program.error();
-        const auto found = (*program)->kernel(call.name);
-        if (!found) return found.error();
-        *call.kernel = kcache_kernel_retain(*found);
-        return {};
-      },
-      call.client, call.make_recipe, call.name, call.kernel);
+  return guarded({call.client, call.make_recipe, call.name, call.kernel}, [&]() -> Result<> {
+    const auto program = from_memo<Recipe>(call);
+    if (!program) return program.error();
+    const auto found = (*program)->kernel(call.name);
+    if (!found) return found.error();
+    *call.kernel = kcache_kernel_retain(*found);
+    return {};
+  });
 }
 
 // The fast path reads the arguments and not `call`, which the compiler would load from memory again.

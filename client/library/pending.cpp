@@ -149,36 +149,30 @@ int kcache_pending_is_ready(const kcache_pending* pending) {
 
 int kcache_pending_wait_for(const kcache_pending* pending, uint64_t milliseconds) {
   bool is_ready = false;
-  guarded(
-      [&]() -> Result<> {
-        const CancelScope scope(pending->should_cancel);
-        is_ready = pending->program->wait(std::chrono::steady_clock::now() + at_most_a_year(milliseconds));
-        return {};
-      },
-      pending);
+  guarded({pending}, [&]() -> Result<> {
+    const CancelScope scope(pending->should_cancel);
+    is_ready = pending->program->wait(std::chrono::steady_clock::now() + at_most_a_year(milliseconds));
+    return {};
+  });
   return is_ready ? 1 : 0;
 }
 
 kcache_status kcache_pending_wait(const kcache_pending* pending, kcache_program** program) {
   if (program != nullptr) *program = nullptr;
-  return guarded(
-      [&] {
-        const CancelScope scope(pending->should_cancel);
-        if (!pending->program->wait(Latch::Deadline::max())) pending->program->cancel();
-        ProgramHandle made = pending->program->program();
-        if (!made) throw std::bad_alloc();
-        return hand_over(std::move(made), program);
-      },
-      pending, program);
+  return guarded({pending, program}, [&] {
+    const CancelScope scope(pending->should_cancel);
+    if (!pending->program->wait(Latch::Deadline::max())) pending->program->cancel();
+    ProgramHandle made = pending->program->program();
+    if (!made) throw std::bad_alloc();
+    return hand_over(std::move(made), program);
+  });
 }
 
 kcache_status kcache_pending_cancel(kcache_pending* pending) {
-  return guarded(
-      [&]() -> Result<> {
-        pending->program->cancel();
-        return {};
-      },
-      pending);
+  return guarded({pending}, [&]() -> Result<> {
+    pending->program->cancel();
+    return {};
+  });
 }
 
 void kcache_pending_release(kcache_pending* pending) {

@@ -50,14 +50,12 @@ Result<AdminAnswer> ask_admin(const kcache_client& client, const std::string& me
 template <typename Fill, typename... Pointers>
 kcache_status make_report(kcache_report** report, Fill fill, Pointers... required) {
   if (report != nullptr) *report = nullptr;
-  return guarded(
-      [&]() -> Result<> {
-        auto made = std::make_unique<kcache_report>();
-        if (auto filled = fill(made->rows); !filled) return filled;
-        *report = made.release();
-        return {};
-      },
-      report, required...);
+  return guarded({report, required...}, [&]() -> Result<> {
+    auto made = std::make_unique<kcache_report>();
+    if (auto filled = fill(made->rows); !filled) return filled;
+    *report = made.release();
+    return {};
+  });
 }
 
 Result<std::string> encode_purge(const kcache_purge_filter& filter) {
@@ -145,18 +143,16 @@ kcache_status kcache_get_stats(kcache_client* client, kcache_report** report) {
 
 kcache_status kcache_purge(kcache_client* client, const kcache_purge_filter* filter, uint64_t* entries,
                            uint64_t* bytes) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto known = read_struct(*filter);
-        if (!known) return known.error();
-        const auto request = encode_purge(*known);
-        if (!request) return request.error();
-        const auto answer = ask_admin(*client, "Purge", *request, purge_limit);
-        if (!answer) return answer.error();
-        const FieldReader purged(answer->message);
-        if (entries != nullptr) *entries = purged.number(kcache_v1_PurgeResponse_entries_tag);
-        if (bytes != nullptr) *bytes = purged.number(kcache_v1_PurgeResponse_size_bytes_tag);
-        return {};
-      },
-      client, filter);
+  return guarded({client, filter}, [&]() -> Result<> {
+    const auto known = read_struct(*filter);
+    if (!known) return known.error();
+    const auto request = encode_purge(*known);
+    if (!request) return request.error();
+    const auto answer = ask_admin(*client, "Purge", *request, purge_limit);
+    if (!answer) return answer.error();
+    const FieldReader purged(answer->message);
+    if (entries != nullptr) *entries = purged.number(kcache_v1_PurgeResponse_entries_tag);
+    if (bytes != nullptr) *bytes = purged.number(kcache_v1_PurgeResponse_size_bytes_tag);
+    return {};
+  });
 }

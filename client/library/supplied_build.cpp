@@ -62,7 +62,7 @@ Result<> SuppliedBuild::add_file(std::string_view name, std::string_view content
 Result<> SuppliedBuild::depend_on(const std::string& path) {
   if (auto building = check_is_building(); !building) return building;
   if (path.empty() || path.size() >= PATH_MAX) {
-    refusal_ = Error{ErrorCode::invalid_argument, "the path " + in_quotes(path) + " is empty or too long"};
+    refusal_ = Error::invalid("the path " + in_quotes(path) + " is empty or too long");
     return *refusal_;
   }
   if (dependencies_) dependencies_->add(path);
@@ -105,7 +105,7 @@ Result<Compiled> SuppliedBuild::supply() {
 }
 
 Result<> SuppliedBuild::check_is_building() const {
-  if (state_ != State::building) return Error{ErrorCode::invalid_argument, "the build has ended already"};
+  if (state_ != State::building) return Error::invalid("the build has ended already");
   if (refusal_) return *refusal_;
   return {};
 }

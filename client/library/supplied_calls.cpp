@@ -21,15 +21,15 @@ namespace {
 
 Result<NamedFile> read_named_bytes(const kcache_named_bytes* all, size_t index, const std::string& what) {
   if (all == nullptr || all[index].name == nullptr || (all[index].data == nullptr && all[index].size > 0))
-    return Error{ErrorCode::invalid_argument, "the name or the data of " + what + " is null"};
+    return Error::invalid("the name or the data of " + what + " is null");
   return NamedFile{all[index].name, {static_cast<const char*>(all[index].data), all[index].size}};
 }
 
 Result<BuildRequest> read_build_request(const kcache_build_request* theirs, std::vector<KeyPart>& parts) {
-  if (theirs == nullptr) return Error{ErrorCode::invalid_argument, "a request is null"};
+  if (theirs == nullptr) return Error::invalid("a request is null");
   const auto known = read_struct(*theirs);
   if (!known) return known.error();
-  if (known->tool == nullptr) return Error{ErrorCode::invalid_argument, "the tool's name is null"};
+  if (known->tool == nullptr) return Error::invalid("the tool's name is null");
   auto key = bytes_from(known->key, known->key_size);
   if (!key) return key.error();
   for (size_t index = 0; index < known->key_part_count; ++index) {
@@ -48,25 +48,23 @@ template <typename Get>
 kcache_status get_list(kcache_client* client, const kcache_build_request* const* requests, size_t count,
                        kcache_build_list** list, Get get) {
   if (list != nullptr) *list = nullptr;
-  return guarded(
-      [&]() -> Result<> {
-        std::vector<BuildRequest> known;
-        for (size_t index = 0; index < count; ++index) {
-          std::vector<KeyPart> parts;
-          auto request = read_build_request(requests != nullptr ? requests[index] : nullptr, parts);
-          if (!request) return request.error();
-          known.push_back(std::move(*request));
-        }
-        const CancelScope scope(client->should_cancel);
-        Result<FoundList> found = get(*client->pool, std::move(known));
-        if (!found) return found.error();
-        auto made = std::make_unique<kcache_build_list>();
-        for (auto& one : *found)
-          made->builds.push_back(one ? std::make_unique<kcache_build>(std::move(one)) : nullptr);
-        *list = made.release();
-        return {};
-      },
-      client, list);
+  return guarded({client, list}, [&]() -> Result<> {
+    std::vector<BuildRequest> known;
+    for (size_t index = 0; index < count; ++index) {
+      std::vector<KeyPart> parts;
+      auto request = read_build_request(requests != nullptr ? requests[index] : nullptr, parts);
+      if (!request) return request.error();
+      known.push_back(std::move(*request));
+    }
+    const CancelScope scope(client->should_cancel);
+    Result<FoundList> found = get(*client->pool, std::move(known));
+    if (!found) return found.error();
+    auto made = std::make_unique<kcache_build_list>();
+    for (auto& one : *found)
+      made->builds.push_back(one ? std::make_unique<kcache_build>(std::move(one)) : nullptr);
+    *list = made.release();
+    return {};
+  });
 }
 
 Result<Supply> read_entry(const kcache_entry& entry) {
@@ -84,19 +82,17 @@ Result<Supply> read_entry(const kcache_entry& entry) {
 kcache_status begin_build(kcache_client* client, const kcache_build_request* request, bool replaces,
                           kcache_build** build) {
   if (build != nullptr) *build = nullptr;
-  return guarded(
-      [&]() -> Result<> {
-        std::vector<KeyPart> parts;
-        auto known = read_build_request(request, parts);
-        if (!known) return known.error();
-        if (replaces) known->refresh = new_refresh_name();
-        auto made = std::make_unique<kcache_build>(client->pool, std::move(*known), std::move(parts));
-        const CancelScope scope(client->should_cancel);
-        if (auto begun = made->begin(); !begun) return begun;
-        *build = made.release();
-        return {};
-      },
-      client, request, build);
+  return guarded({client, request, build}, [&]() -> Result<> {
+    std::vector<KeyPart> parts;
+    auto known = read_build_request(request, parts);
+    if (!known) return known.error();
+    if (replaces) known->refresh = new_refresh_name();
+    auto made = std::make_unique<kcache_build>(client->pool, std::move(*known), std::move(parts));
+    const CancelScope scope(client->should_cancel);
+    if (auto begun = made->begin(); !begun) return begun;
+    *build = made.release();
+    return {};
+  });
 }
 
 }  // namespace
@@ -112,19 +108,16 @@ kcache_status kcache_rebuild_begin(kcache_client* client, const kcache_build_req
 }
 
 kcache_status kcache_build_finish(kcache_client* client, kcache_build* build) {
-  return guarded(
-      [&] {
-        const CancelScope scope(client->should_cancel);
-        return build->finish();
-      },
-      client, build);
+  return guarded({client, build}, [&] {
+    const CancelScope scope(client->should_cancel);
+    return build->finish();
+  });
 }
 
 kcache_status kcache_get_or_build(kcache_client* client, const kcache_build_request* request,
                                   kcache_build_callback make, void* context, kcache_build** build) {
   if (build != nullptr) *build = nullptr;
-  if (make == nullptr || build == nullptr)
-    return report({ErrorCode::invalid_argument, "a handle or an argument is null"});
+  if (make == nullptr || build == nullptr) return report(Error::invalid("a handle or an argument is null"));
   kcache_status status = kcache_build_begin(client, request, build);
   if (status != KCACHE_OK || kcache_build_is_done(*build) != 0) return status;
   if (make(context, *build) == 0) {
@@ -137,7 +130,7 @@ kcache_status kcache_get_or_build(kcache_client* client, const kcache_build_requ
 }
 
 kcache_status kcache_get(kcache_client* client, const kcache_build_request* request, kcache_build** build) {
-  if (build == nullptr) return report({ErrorCode::invalid_argument, "a handle or an argument is null"});
+  if (build == nullptr) return report(Error::invalid("a handle or an argument is null"));
   kcache_build_list* list = nullptr;
   const kcache_status status = kcache_get_many(client, &request, 1, &list);
   *build = list != nullptr ? list->builds.front().release() : nullptr;
@@ -160,23 +153,21 @@ kcache_status kcache_get_all(kcache_client* client, const kcache_build_request* 
 kcache_status kcache_put(kcache_client* client, const kcache_build_request* request,
                          const kcache_entry* entry, int* is_stored) {
   if (is_stored != nullptr) *is_stored = 0;
-  return guarded(
-      [&]() -> Result<> {
-        const auto known_entry = read_struct(*entry);
-        if (!known_entry) return known_entry.error();
-        auto supply = read_entry(*known_entry);
-        if (!supply) return supply.error();
-        auto known = read_build_request(request, supply->key_parts);
-        if (!known) return known.error();
-        if (known_entry->label != nullptr) known->label = known_entry->label;
-        known->replaces = known_entry->replaces != 0;
-        const CancelScope scope(client->should_cancel);
-        const auto stored = put(*client->pool, std::move(*known), *supply);
-        if (!stored) return stored.error();
-        if (is_stored != nullptr) *is_stored = *stored ? 1 : 0;
-        return {};
-      },
-      client, entry);
+  return guarded({client, entry}, [&]() -> Result<> {
+    const auto known_entry = read_struct(*entry);
+    if (!known_entry) return known_entry.error();
+    auto supply = read_entry(*known_entry);
+    if (!supply) return supply.error();
+    auto known = read_build_request(request, supply->key_parts);
+    if (!known) return known.error();
+    if (known_entry->label != nullptr) known->label = known_entry->label;
+    known->replaces = known_entry->replaces != 0;
+    const CancelScope scope(client->should_cancel);
+    const auto stored = put(*client->pool, std::move(*known), *supply);
+    if (!stored) return stored.error();
+    if (is_stored != nullptr) *is_stored = *stored ? 1 : 0;
+    return {};
+  });
 }
 
 size_t kcache_build_list_size(const kcache_build_list* list) {
@@ -200,16 +191,14 @@ int kcache_build_is_done(const kcache_build* build) {
 }
 
 kcache_status kcache_build_add_file(kcache_build* build, const char* name, const void* data, size_t size) {
-  return guarded(
-      [&]() -> Result<> {
-        if (data == nullptr && size > 0) return Error{ErrorCode::invalid_argument, "a file's data is null"};
-        return build->add_file(name, {static_cast<const char*>(data), size});
-      },
-      build, name);
+  return guarded({build, name}, [&]() -> Result<> {
+    if (data == nullptr && size > 0) return Error::invalid("a file's data is null");
+    return build->add_file(name, {static_cast<const char*>(data), size});
+  });
 }
 
 kcache_status kcache_build_depend_on(kcache_build* build, const char* path) {
-  return guarded([&] { return build->depend_on(path); }, build, path);
+  return guarded({build, path}, [&] { return build->depend_on(path); });
 }
 
 size_t kcache_build_file_count(const kcache_build* build) {
@@ -218,18 +207,15 @@ size_t kcache_build_file_count(const kcache_build* build) {
 
 kcache_status kcache_build_file(const kcache_build* build, size_t index, const char** name, const char** data,
                                 size_t* size) {
-  return guarded(
-      [&]() -> Result<> {
-        if (index >= build->found().files.size())
-          return Error{ErrorCode::not_found,
-                       "the result has no file with the index " + std::to_string(index)};
-        const FoundFiles::File& file = build->found().files[index];
-        *name = file.name.c_str();
-        *data = file.content.empty() ? "" : file.content.data();
-        *size = file.content.size();
-        return {};
-      },
-      build, name, data, size);
+  return guarded({build, name, data, size}, [&]() -> Result<> {
+    if (index >= build->found().files.size())
+      return Error{ErrorCode::not_found, "the result has no file with the index " + std::to_string(index)};
+    const FoundFiles::File& file = build->found().files[index];
+    *name = file.name.c_str();
+    *data = file.content.empty() ? "" : file.content.data();
+    *size = file.content.size();
+    return {};
+  });
 }
 
 kcache_served kcache_build_served(const kcache_build* build) {

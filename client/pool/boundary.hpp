@@ -18,12 +18,19 @@ namespace kcache::core {
 kcache_status report(const Error& error) noexcept;
 kcache_status report_exception() noexcept;
 
+struct Required {
+  Required(const auto& pointer) : is_null(!pointer) {}
+  bool is_null;
+};
+
 // Runs `work`, which returns a Result<>, unless one of the `required` pointers is null. No exception gets
 // out.
-template <typename Work, typename... Pointers>
-kcache_status guarded(Work work, Pointers... required) noexcept {
+template <typename Work>
+kcache_status guarded(std::initializer_list<Required> required, Work work) noexcept {
   try {
-    if ((!required || ...)) return report(Error::invalid("a handle or an argument is null"));
+    for (const Required pointer : required) {
+      if (pointer.is_null) return report(Error::invalid("a handle or an argument is null"));
+    }
     const Result<> done = work();
     return done ? KCACHE_OK : report(done.error());
   } catch (...) {

@@ -96,6 +96,13 @@ static bool is_host_build(char** arguments) {
                                          "-xc++-header", NULL});
 }
 
+/* glibc passes the arguments of main() to constructors. musl passes none, so that the parameters hold
+ * whatever was in their registers. This tells the two apart without reading through them. */
+static bool are_program_arguments(int count, char** arguments, char** environment) {
+  return count > 0 &&
+         (uintptr_t)environment - (uintptr_t)arguments == ((uintptr_t)count + 1) * sizeof *arguments;
+}
+
 __attribute__((constructor)) static void take_over_compiler(int count, char** arguments, char** environment) {
   if (!are_program_arguments(count, arguments, environment)) return;
   const char* tool = running_tool(arguments[0]);

@@ -56,11 +56,4 @@ intptr_t forward(const char* name, void* real, const uintptr_t* arguments);
 /* Tells libkcache.so that a function is about to be called whose signature kcache does not know. */
 void notice_unknown_call(const char* name, uintptr_t first_argument);
 
-/* glibc passes the arguments of main() to constructors. musl passes none, so that the parameters hold
- * whatever was in their registers. This tells the two apart without reading through them. */
-static inline bool are_program_arguments(int count, char** arguments, char** environment) {
-  return count > 0 &&
-         (uintptr_t)environment - (uintptr_t)arguments == ((uintptr_t)count + 1) * sizeof *arguments;
-}
-
 #endif

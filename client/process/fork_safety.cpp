@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
-#include <atomic>
 #include <thread>
 #include <unordered_set>
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 
 #include "common/os/linux_interfaces.hpp"
 #include "common/request/kernel_symbols.hpp"

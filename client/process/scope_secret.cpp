@@ -1,6 +1,5 @@
 #include "client/process/scope_secret.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <filesystem>

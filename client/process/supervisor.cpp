@@ -6,8 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-
 #include "common/os/descriptor.hpp"
 
 namespace kcache::core {

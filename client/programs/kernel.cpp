@@ -105,26 +105,24 @@ struct LaunchCall {
 [[gnu::cold, gnu::noinline]] kcache_status launch_carefully(const LaunchCall& call, int status) {
   kcache_kernel* kernel = call.kernel;
   const kcache_launch_config* config = call.config;
-  return guarded(
-      [&]() -> Result<> {
-        if (config->size < sizeof *config) return unsized_struct();
-        if ((config->flags & ~KCACHE_LAUNCH_COOPERATIVE) != 0) return Error::invalid("unknown launch flags");
-        if (auto fits = check_shared_bytes(*kernel, config->shared_bytes); !fits) return fits;
-        const auto launch = [&](int device) {
-          return launch_with_attributes(*kernel, device, *config, call.stream, call.arguments);
-        };
-        // The stream decides where the kernel runs, which is usually on the kernel's own device.
-        if (status == untried) status = launch(kernel->device);
-        if (kernel->driver->restore_context(status, kernel->device)) status = launch(kernel->device);
-        if (status != Driver::success && kernel->driver->current_device() != kernel->device)
-          status = launch(kernel->driver->current_device());
-        if (status == Driver::success) return {};
-        return kernel->driver->failure("cannot launch " + kernel->name + " of device " +
-                                           std::to_string(kernel->device) + " as " + shape(config->grid) +
-                                           " blocks of " + shape(config->block) + " threads",
-                                       status);
-      },
-      kernel, config);
+  return guarded({kernel, config}, [&]() -> Result<> {
+    if (config->size < sizeof *config) return unsized_struct();
+    if ((config->flags & ~KCACHE_LAUNCH_COOPERATIVE) != 0) return Error::invalid("unknown launch flags");
+    if (auto fits = check_shared_bytes(*kernel, config->shared_bytes); !fits) return fits;
+    const auto launch = [&](int device) {
+      return launch_with_attributes(*kernel, device, *config, call.stream, call.arguments);
+    };
+    // The stream decides where the kernel runs, which is usually on the kernel's own device.
+    if (status == untried) status = launch(kernel->device);
+    if (kernel->driver->restore_context(status, kernel->device)) status = launch(kernel->device);
+    if (status != Driver::success && kernel->driver->current_device() != kernel->device)
+      status = launch(kernel->driver->current_device());
+    if (status == Driver::success) return {};
+    return kernel->driver->failure("cannot launch " + kernel->name + " of device " +
+                                       std::to_string(kernel->device) + " as " + shape(config->grid) +
+                                       " blocks of " + shape(config->block) + " threads",
+                                   status);
+  });
 }
 
 std::string list_of(const size_t* sizes, size_t count) {
@@ -264,18 +262,16 @@ void kcache_kernel_release(kcache_kernel* kernel) {
 
 kcache_status kcache_kernel_get_attributes(const kcache_kernel* kernel,
                                            kcache_kernel_attributes* attributes) {
-  return guarded([&] { return fill_struct(attributes, kernel->attributes); }, kernel, attributes);
+  return guarded({kernel, attributes}, [&] { return fill_struct(attributes, kernel->attributes); });
 }
 
 kcache_status kcache_kernel_get_attributes_shared(kcache_kernel* kernel, unsigned shared_bytes,
                                                   kcache_kernel_attributes* attributes) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto figures = attributes_for(*kernel, shared_bytes);
-        if (!figures) return figures.error();
-        return fill_struct(attributes, *figures);
-      },
-      kernel, attributes);
+  return guarded({kernel, attributes}, [&]() -> Result<> {
+    const auto figures = attributes_for(*kernel, shared_bytes);
+    if (!figures) return figures.error();
+    return fill_struct(attributes, *figures);
+  });
 }
 
 CUkern_st* kcache_kernel_native(const kcache_kernel* kernel) {
@@ -283,48 +279,41 @@ CUkern_st* kcache_kernel_native(const kcache_kernel* kernel) {
 }
 
 kcache_status kcache_kernel_function(const kcache_kernel* kernel, CUfunc_st** function) {
-  return guarded(
-      [&]() -> Result<> {
-        if (auto current = kernel->driver->need_context(kernel->device); !current) return current;
-        void* found = nullptr;
-        const int status = find_function(*kernel, found);
-        *function = static_cast<CUfunc_st*>(found);
-        if (status == Driver::success) return {};
-        return kernel->driver->failure("cannot load the kernel " + kernel->name, status);
-      },
-      kernel, function);
+  return guarded({kernel, function}, [&]() -> Result<> {
+    if (auto current = kernel->driver->need_context(kernel->device); !current) return current;
+    void* found = nullptr;
+    const int status = find_function(*kernel, found);
+    *function = static_cast<CUfunc_st*>(found);
+    if (status == Driver::success) return {};
+    return kernel->driver->failure("cannot load the kernel " + kernel->name, status);
+  });
 }
 
 kcache_status kcache_kernel_config_for(const kcache_kernel* kernel, uint64_t threads,
                                        kcache_launch_config* config) {
-  return guarded([&] { return fill_config(*kernel, kernel->attributes.best_block_size, threads, *config); },
-                 kernel, config);
+  return guarded({kernel, config},
+                 [&] { return fill_config(*kernel, kernel->attributes.best_block_size, threads, *config); });
 }
 
 kcache_status kcache_kernel_config_for_shared(kcache_kernel* kernel, uint64_t threads, unsigned shared_bytes,
                                               kcache_launch_config* config) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto figures = attributes_for(*kernel, shared_bytes);
-        if (!figures) return figures.error();
-        Result<> filled = fill_config(*kernel, figures->best_block_size, threads, *config);
-        if (filled) config->shared_bytes = shared_bytes;
-        return filled;
-      },
-      kernel, config);
+  return guarded({kernel, config}, [&]() -> Result<> {
+    const auto figures = attributes_for(*kernel, shared_bytes);
+    if (!figures) return figures.error();
+    Result<> filled = fill_config(*kernel, figures->best_block_size, threads, *config);
+    if (filled) config->shared_bytes = shared_bytes;
+    return filled;
+  });
 }
 
 kcache_status kcache_kernel_check_arguments(const kcache_kernel* kernel, size_t count, const size_t* sizes) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto& wanted = kernel->parameter_sizes;
-        if (count > 0 && sizes == nullptr) return Error::invalid("the sizes are null");
-        if (!wanted || std::equal(sizes, sizes + count, wanted->begin(), wanted->end())) return {};
-        return Error::invalid(kernel->name + " takes arguments of " +
-                              list_of(wanted->data(), wanted->size()) + " bytes, and was given " +
-                              list_of(sizes, count));
-      },
-      kernel);
+  return guarded({kernel}, [&]() -> Result<> {
+    const auto& wanted = kernel->parameter_sizes;
+    if (count > 0 && sizes == nullptr) return Error::invalid("the sizes are null");
+    if (!wanted || std::equal(sizes, sizes + count, wanted->begin(), wanted->end())) return {};
+    return Error::invalid(kernel->name + " takes arguments of " + list_of(wanted->data(), wanted->size()) +
+                          " bytes, and was given " + list_of(sizes, count));
+  });
 }
 
 kcache_status kcache_kernel_launch(kcache_kernel* kernel, const kcache_launch_config* config,

@@ -186,7 +186,7 @@ void kcache_program_release(kcache_program* program) {
 }
 
 kcache_status kcache_program_status(const kcache_program* program) {
-  return guarded([&] { return program->error ? *program->error : Result<>(); }, program);
+  return guarded({program}, [&] { return program->error ? *program->error : Result<>(); });
 }
 
 const char* kcache_program_log(const kcache_program* program) {
@@ -203,27 +203,23 @@ const char* kcache_program_key(const kcache_program* program) {
 
 kcache_status kcache_program_output(const kcache_program* program, kcache_output output, const char** data,
                                     size_t* size) {
-  return guarded(
-      [&]() -> Result<> {
-        if (program->error) return *program->error;
-        const auto kind = output_of(output);
-        if (!kind) return kind.error();
-        *data = program->output.code(*kind).c_str();
-        *size = program->output.code(*kind).size();
-        return {};
-      },
-      program, data, size);
+  return guarded({program, data, size}, [&]() -> Result<> {
+    if (program->error) return *program->error;
+    const auto kind = output_of(output);
+    if (!kind) return kind.error();
+    *data = program->output.code(*kind).c_str();
+    *size = program->output.code(*kind).size();
+    return {};
+  });
 }
 
 kcache_status kcache_program_fatbin(const kcache_program* program, const char** data, size_t* size) {
-  return guarded(
-      [&]() -> Result<> {
-        if (program->error) return *program->error;
-        *data = program->fatbin.c_str();
-        *size = program->fatbin.size();
-        return {};
-      },
-      program, data, size);
+  return guarded({program, data, size}, [&]() -> Result<> {
+    if (program->error) return *program->error;
+    *data = program->fatbin.c_str();
+    *size = program->fatbin.size();
+    return {};
+  });
 }
 
 const char* kcache_program_toolkit_version(const kcache_program* program) {
@@ -232,62 +228,53 @@ const char* kcache_program_toolkit_version(const kcache_program* program) {
 
 kcache_status kcache_program_lowered_name(const kcache_program* program, const char* expression,
                                           const char** name) {
-  return guarded(
-      [&]() -> Result<> {
-        if (program->error) return *program->error;
-        const std::string* found = lowered(*program, expression);
-        if (found == nullptr)
-          return Error{ErrorCode::not_found,
-                       in_quotes(expression) + " is not a name expression of " + program->name};
-        *name = found->c_str();
-        return {};
-      },
-      program, expression, name);
+  return guarded({program, expression, name}, [&]() -> Result<> {
+    if (program->error) return *program->error;
+    const std::string* found = lowered(*program, expression);
+    if (found == nullptr)
+      return Error{ErrorCode::not_found,
+                   in_quotes(expression) + " is not a name expression of " + program->name};
+    *name = found->c_str();
+    return {};
+  });
 }
 
 kcache_status kcache_program_kernel(kcache_program* program, const char* name, kcache_kernel** kernel) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto found = program->kernel(name);
-        if (!found) return found.error();
-        *kernel = kcache_kernel_retain(*found);
-        return {};
-      },
-      program, name, kernel);
+  return guarded({program, name, kernel}, [&]() -> Result<> {
+    const auto found = program->kernel(name);
+    if (!found) return found.error();
+    *kernel = kcache_kernel_retain(*found);
+    return {};
+  });
 }
 
 kcache_status kcache_program_global(kcache_program* program, const char* name, unsigned long long* address,
                                     size_t* size) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto library = program->load();
-        if (!library) return library.error();
-        const std::string* symbol = lowered(*program, name);
-        if (symbol == nullptr) symbol = lowered(*program, '&' + std::string(name));
-        const Driver& driver = *Driver::get();
-        const auto find = [&] {
-          return driver.library_get_global(address, size, *library,
-                                           symbol != nullptr ? symbol->c_str() : name);
-        };
-        int status = find();
-        if (driver.restore_context(status, driver.current_device())) status = find();
-        if (status == Driver::success) return {};
-        if (status != Driver::not_found)
-          return explain(*program, driver.failure("cannot load the global " + in_quotes(name), status));
-        return Error{ErrorCode::not_found,
-                     program->name + " has no global " + in_quotes(name) +
-                         ". One in a namespace needs a name expression, such as \"&space::name\""};
-      },
-      program, name, address);
+  return guarded({program, name, address}, [&]() -> Result<> {
+    const auto library = program->load();
+    if (!library) return library.error();
+    const std::string* symbol = lowered(*program, name);
+    if (symbol == nullptr) symbol = lowered(*program, '&' + std::string(name));
+    const Driver& driver = *Driver::get();
+    const auto find = [&] {
+      return driver.library_get_global(address, size, *library, symbol != nullptr ? symbol->c_str() : name);
+    };
+    int status = find();
+    if (driver.restore_context(status, driver.current_device())) status = find();
+    if (status == Driver::success) return {};
+    if (status != Driver::not_found)
+      return explain(*program, driver.failure("cannot load the global " + in_quotes(name), status));
+    return Error{ErrorCode::not_found,
+                 program->name + " has no global " + in_quotes(name) +
+                     ". One in a namespace needs a name expression, such as \"&space::name\""};
+  });
 }
 
 kcache_status kcache_program_native(kcache_program* program, CUlib_st** library) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto loaded = program->load();
-        if (!loaded) return loaded.error();
-        *library = static_cast<CUlib_st*>(*loaded);
-        return {};
-      },
-      program, library);
+  return guarded({program, library}, [&]() -> Result<> {
+    const auto loaded = program->load();
+    if (!loaded) return loaded.error();
+    *library = static_cast<CUlib_st*>(*loaded);
+    return {};
+  });
 }

@@ -35,20 +35,18 @@ kcache_status kcache_program_create(const char* name, const void* data, size_t s
                                     const char* const* expressions, const char* const* lowered_names,
                                     kcache_program** program) {
   if (program != nullptr) *program = nullptr;
-  return guarded(
-      [&]() -> Result<> {
-        auto bytes = bytes_from(data, size);
-        if (!bytes) return bytes.error();
-        ProgramHandle made(new kcache_program);
-        made->name = name != nullptr ? name : "the program";
-        if (auto taken = take_shipped_code(std::move(*bytes), *made); !taken) return taken;
-        for (size_t index = 0; index < name_count; ++index) {
-          if (expressions == nullptr || lowered_names == nullptr || expressions[index] == nullptr ||
-              lowered_names[index] == nullptr)
-            return Error::invalid("a name expression or a lowered name is null");
-          made->lowered_names.emplace(expressions[index], lowered_names[index]);
-        }
-        return hand_over(std::move(made), program);
-      },
-      program);
+  return guarded({program}, [&]() -> Result<> {
+    auto bytes = bytes_from(data, size);
+    if (!bytes) return bytes.error();
+    ProgramHandle made(new kcache_program);
+    made->name = name != nullptr ? name : "the program";
+    if (auto taken = take_shipped_code(std::move(*bytes), *made); !taken) return taken;
+    for (size_t index = 0; index < name_count; ++index) {
+      if (expressions == nullptr || lowered_names == nullptr || expressions[index] == nullptr ||
+          lowered_names[index] == nullptr)
+        return Error::invalid("a name expression or a lowered name is null");
+      made->lowered_names.emplace(expressions[index], lowered_names[index]);
+    }
+    return hand_over(std::move(made), program);
+  });
 }

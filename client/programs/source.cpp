@@ -23,24 +23,20 @@ Result<std::string> text_from(const char* text, size_t size) {
 // Applies a change that has no error of its own to a handle, with the checks of guarded().
 template <typename Handle, typename Change, typename... Pointers>
 kcache_status change(Handle* handle, Change apply, Pointers... required) {
-  return guarded(
-      [&]() -> Result<> {
-        apply(*handle);
-        return {};
-      },
-      handle, required...);
+  return guarded({handle, required...}, [&]() -> Result<> {
+    apply(*handle);
+    return {};
+  });
 }
 
 // An empty value is refused, because it is usually a mistake and would otherwise be treated as not given.
 kcache_status set_text(kcache_source* source, std::string Request::*field, const char* what,
                        const char* value) {
-  return guarded(
-      [&]() -> Result<> {
-        if (*value == '\0') return Error::invalid(std::string(what) + " is empty");
-        source->request.*field = value;
-        return {};
-      },
-      source, value);
+  return guarded({source, value}, [&]() -> Result<> {
+    if (*value == '\0') return Error::invalid(std::string(what) + " is empty");
+    source->request.*field = value;
+    return {};
+  });
 }
 
 Output output_to_link(const CompileOutput& output) {
@@ -115,23 +111,21 @@ Result<> kcache::core::resolve_arch(Request& request) {
 
 kcache_status kcache_header_set_create(size_t count, const char* const* names, const char* const* texts,
                                        const size_t* sizes, kcache_header_set** set) {
-  return guarded(
-      [&]() -> Result<> {
-        std::vector<Header> headers;
-        for (size_t index = 0; index < count; ++index) {
-          if (names == nullptr || texts == nullptr || names[index] == nullptr ||
-              (texts[index] == nullptr && sizes == nullptr)) {
-            return Error::invalid("the name or the text of a header is null");
-          }
-          const size_t size = sizes != nullptr ? sizes[index] : std::strlen(texts[index]);
-          auto text = text_from(texts[index], size);
-          if (!text) return text.error();
-          headers.push_back({names[index], std::move(*text)});
-        }
-        *set = new kcache_header_set{HeaderSet::of(std::move(headers))};
-        return {};
-      },
-      set);
+  return guarded({set}, [&]() -> Result<> {
+    std::vector<Header> headers;
+    for (size_t index = 0; index < count; ++index) {
+      if (names == nullptr || texts == nullptr || names[index] == nullptr ||
+          (texts[index] == nullptr && sizes == nullptr)) {
+        return Error::invalid("the name or the text of a header is null");
+      }
+      const size_t size = sizes != nullptr ? sizes[index] : std::strlen(texts[index]);
+      auto text = text_from(texts[index], size);
+      if (!text) return text.error();
+      headers.push_back({names[index], std::move(*text)});
+    }
+    *set = new kcache_header_set{HeaderSet::of(std::move(headers))};
+    return {};
+  });
 }
 
 void kcache_header_set_release(kcache_header_set* set) {
@@ -139,16 +133,14 @@ void kcache_header_set_release(kcache_header_set* set) {
 }
 
 kcache_status kcache_source_create(const char* name, const char* text, size_t size, kcache_source** source) {
-  return guarded(
-      [&]() -> Result<> {
-        auto bytes = text_from(text, size);
-        if (!bytes) return bytes.error();
-        auto made = std::make_unique<kcache_source>();
-        made->request = compile_request(name != nullptr ? name : "", std::move(*bytes));
-        *source = made.release();
-        return {};
-      },
-      source);
+  return guarded({source}, [&]() -> Result<> {
+    auto bytes = text_from(text, size);
+    if (!bytes) return bytes.error();
+    auto made = std::make_unique<kcache_source>();
+    made->request = compile_request(name != nullptr ? name : "", std::move(*bytes));
+    *source = made.release();
+    return {};
+  });
 }
 
 kcache_status kcache_source_copy(const kcache_source* source, kcache_source** copy) {
@@ -172,14 +164,12 @@ kcache_status kcache_source_add_name_expression(kcache_source* source, const cha
 
 kcache_status kcache_source_add_header(kcache_source* source, const char* name, const char* text,
                                        size_t size) {
-  return guarded(
-      [&]() -> Result<> {
-        auto bytes = text_from(text, size);
-        if (!bytes) return bytes.error();
-        source->headers.push_back({name, std::move(*bytes)});
-        return {};
-      },
-      source, name);
+  return guarded({source, name}, [&]() -> Result<> {
+    auto bytes = text_from(text, size);
+    if (!bytes) return bytes.error();
+    source->headers.push_back({name, std::move(*bytes)});
+    return {};
+  });
 }
 
 kcache_status kcache_source_add_headers(kcache_source* source, const kcache_header_set* set) {
@@ -198,15 +188,13 @@ kcache_status kcache_source_set_arch(kcache_source* source, const char* arch) {
 }
 
 kcache_status kcache_source_add_fatbin_arch(kcache_source* source, const char* arch) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto usual = canonical_arch(arch);
-        if (!usual)
-          return Error::invalid(in_quotes(arch) + " is not an architecture such as sm_90 or compute_90");
-        if (std::ranges::count(source->fatbin_archs, *usual) == 0) source->fatbin_archs.push_back(*usual);
-        return {};
-      },
-      source, arch);
+  return guarded({source, arch}, [&]() -> Result<> {
+    const auto usual = canonical_arch(arch);
+    if (!usual)
+      return Error::invalid(in_quotes(arch) + " is not an architecture such as sm_90 or compute_90");
+    if (std::ranges::count(source->fatbin_archs, *usual) == 0) source->fatbin_archs.push_back(*usual);
+    return {};
+  });
 }
 
 kcache_status kcache_source_add_toolkit_includes(kcache_source* source) {
@@ -229,25 +217,21 @@ kcache_status kcache_source_set_toolkit(kcache_source* source, const char* direc
 }
 
 kcache_status kcache_source_set_paths(kcache_source* source, kcache_paths paths) {
-  return guarded(
-      [&]() -> Result<> {
-        if (static_cast<unsigned>(paths) > KCACHE_PATHS_EXACT) return Error::invalid("no such path mode");
-        source->paths = static_cast<PathMode>(paths);
-        return {};
-      },
-      source);
+  return guarded({source}, [&]() -> Result<> {
+    if (static_cast<unsigned>(paths) > KCACHE_PATHS_EXACT) return Error::invalid("no such path mode");
+    source->paths = static_cast<PathMode>(paths);
+    return {};
+  });
 }
 
 kcache_status kcache_source_emit(kcache_source* source, kcache_output output) {
-  return guarded(
-      [&]() -> Result<> {
-        const auto wanted = output_of(output);
-        if (!wanted) return wanted.error();
-        const Tool& tool = *source->request.tool;
-        if (auto asked = tool.ask_for(*wanted, source->request); !asked) return asked;
-        return tool.ask_for(Output::cubin, source->request);
-      },
-      source);
+  return guarded({source}, [&]() -> Result<> {
+    const auto wanted = output_of(output);
+    if (!wanted) return wanted.error();
+    const Tool& tool = *source->request.tool;
+    if (auto asked = tool.ask_for(*wanted, source->request); !asked) return asked;
+    return tool.ask_for(Output::cubin, source->request);
+  });
 }
 
 kcache_status kcache_source_bypass_cache(kcache_source* source) {
@@ -271,44 +255,38 @@ void kcache_link_release(kcache_link* link) {
 }
 
 kcache_status kcache_link_add_source(kcache_link* link, const kcache_source* source) {
-  return guarded(
-      [&]() -> Result<> {
-        if (!source->fatbin_archs.empty())
-          return Error::invalid("a link is for one architecture, so it cannot take a source for a fatbin");
-        link->parts.emplace_back(*source);
-        return {};
-      },
-      link, source);
+  return guarded({link, source}, [&]() -> Result<> {
+    if (!source->fatbin_archs.empty())
+      return Error::invalid("a link is for one architecture, so it cannot take a source for a fatbin");
+    link->parts.emplace_back(*source);
+    return {};
+  });
 }
 
 kcache_status kcache_link_add_program(kcache_link* link, const kcache_program* program) {
-  return guarded(
-      [&]() -> Result<> {
-        if (program->error) return *program->error;
-        const CompileOutput& output = program->output;
-        const Output kind = output_to_link(output);
-        // Output and InputType use the same numbers for these kinds.
-        const bool is_fatbin = !program->fatbin.empty();
-        link->parts.emplace_back(LinkInput{is_fatbin ? InputType::fatbin : static_cast<InputType>(kind),
-                                           file_name(program->name),
-                                           Content::of(is_fatbin ? program->fatbin : output.code(kind))});
-        link->lowered_names.insert(program->lowered_names.begin(), program->lowered_names.end());
-        return {};
-      },
-      link, program);
+  return guarded({link, program}, [&]() -> Result<> {
+    if (program->error) return *program->error;
+    const CompileOutput& output = program->output;
+    const Output kind = output_to_link(output);
+    // Output and InputType use the same numbers for these kinds.
+    const bool is_fatbin = !program->fatbin.empty();
+    link->parts.emplace_back(LinkInput{is_fatbin ? InputType::fatbin : static_cast<InputType>(kind),
+                                       file_name(program->name),
+                                       Content::of(is_fatbin ? program->fatbin : output.code(kind))});
+    link->lowered_names.insert(program->lowered_names.begin(), program->lowered_names.end());
+    return {};
+  });
 }
 
 kcache_status kcache_link_add_data(kcache_link* link, kcache_input type, const char* name, const void* data,
                                    size_t size) {
-  return guarded(
-      [&]() -> Result<> {
-        auto bytes = bytes_from(data, size);
-        if (!bytes) return bytes.error();
-        link->parts.emplace_back(LinkInput{static_cast<InputType>(type), name != nullptr ? name : "",
-                                           Content::of(std::move(*bytes))});
-        return {};
-      },
-      link);
+  return guarded({link}, [&]() -> Result<> {
+    auto bytes = bytes_from(data, size);
+    if (!bytes) return bytes.error();
+    link->parts.emplace_back(
+        LinkInput{static_cast<InputType>(type), name != nullptr ? name : "", Content::of(std::move(*bytes))});
+    return {};
+  });
 }
 
 kcache_status kcache_link_add_option(kcache_link* link, const char* option) {

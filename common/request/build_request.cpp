@@ -18,7 +18,7 @@ constexpr size_t max_secret_bytes = 4096;
 }  // namespace
 
 Result<std::string> key_of_parts(std::vector<KeyPart>& parts, std::string_view unnamed) {
-  const auto refuse = [](std::string why) { return Error{ErrorCode::invalid_argument, std::move(why)}; };
+  const auto refuse = [](std::string why) { return Error::invalid(std::move(why)); };
   if (parts.size() > max_key_parts)
     return refuse("the key has more than " + std::to_string(max_key_parts) + " parts");
   std::ranges::sort(parts, {}, &KeyPart::name);
@@ -35,7 +35,7 @@ Result<std::string> key_of_parts(std::vector<KeyPart>& parts, std::string_view u
 }
 
 Result<> validate(const BuildRequest& request) {
-  const auto refuse = [](std::string why) { return Error{ErrorCode::invalid_argument, std::move(why)}; };
+  const auto refuse = [](std::string why) { return Error::invalid(std::move(why)); };
   if (auto named = check_tool_name(request.tool); !named) return named;
   if (request.key.empty()) return refuse("the key is empty");
   if (request.key.size() > max_key_bytes)
@@ -57,16 +57,14 @@ Result<> check_tool_name(std::string_view tool) {
   if (!tool.empty() && tool.size() <= max_tool_bytes &&
       lower_case(tool).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._+-") == std::string::npos)
     return {};
-  return Error{ErrorCode::invalid_argument, in_quotes(tool) + " is not a tool's name: that takes 1 to " +
-                                                std::to_string(max_tool_bytes) +
-                                                " letters, digits and characters of \"._+-\""};
+  return Error::invalid(in_quotes(tool) + " is not a tool's name: that takes 1 to " +
+                        std::to_string(max_tool_bytes) + " letters, digits and characters of \"._+-\"");
 }
 
 Result<> check_secret(std::string_view secret, const std::string& origin) {
   if (secret.size() >= min_secret_bytes && secret.size() <= max_secret_bytes) return {};
-  return Error{ErrorCode::invalid_argument, "the secret in " + origin + " must have " +
-                                                std::to_string(min_secret_bytes) + " to " +
-                                                std::to_string(max_secret_bytes) + " characters"};
+  return Error::invalid("the secret in " + origin + " must have " + std::to_string(min_secret_bytes) +
+                        " to " + std::to_string(max_secret_bytes) + " characters");
 }
 
 Error too_large_to_supply(uint64_t size, uint64_t limit) {

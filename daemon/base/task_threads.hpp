@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -16,6 +17,25 @@ class Executor {
   virtual ~Executor() = default;
   virtual void post(std::function<void()> task) = 0;
 };
+
+// Runs `work` on `threads`, and then gives its result to `done` on `loop`. `done` is moved and never copied,
+// so whatever it owns is released on the loop.
+template <typename Work, typename Done>
+void run_off_loop(Executor& threads, Executor& loop, Work work, Done done) {
+  threads.post([&loop, work = std::move(work), done = std::move(done)]() mutable {
+    loop.post([result = work(), done = std::move(done)]() mutable { done(std::move(result)); });
+  });
+}
+
+// This is how a callback finds out whether its owner is still there. The result does nothing once the owner
+// is gone, and otherwise keeps it alive during the call. Only work that must be finished holds its owner all
+// along.
+template <typename Callback>
+auto if_alive(std::weak_ptr<const void> owner, Callback callback) {
+  return [owner = std::move(owner), callback = std::move(callback)](auto&&... arguments) mutable {
+    if (const auto held = owner.lock()) callback(std::forward<decltype(arguments)>(arguments)...);
+  };
+}
 
 // A fixed number of threads that run tasks which may block. Any thread may call post(), but only the owner
 // calls stop(), and never from a task.

@@ -14,11 +14,11 @@ Result<ScopedRequest> ScopedRequest::make(const BuildRequest& request, uid_t use
   if (const auto valid = validate(request); !valid) return valid.error();
   for (const Tool* tool : all_tools()) {
     if (lower_case(tool->name()) == lower_case(request.tool))
-      return Error{ErrorCode::invalid_argument,
-                   "only the daemon makes entries of " + tool->name() + ". Give the tool another name"};
+      return Error::invalid("only the daemon makes entries of " + tool->name() +
+                            ". Give the tool another name");
   }
   if (mode == Supplied::off)
-    return Error{ErrorCode::unsupported, "the daemon keeps no supplied results: its setting supplied is off"};
+    return Error::unsupported("the daemon keeps no supplied results: its setting supplied is off");
   const bool has_secret = !request.secret.empty();
   if (!has_secret && mode != Supplied::per_user) {
     return Error{
@@ -54,11 +54,10 @@ Result<Entry> make_supplied_entry(const ScopedRequest& request, Supply supply) {
   if (!files) return files.error();
   const auto path_count = static_cast<size_t>(std::ranges::count(supply.probes.packed(), '\0'));
   if (path_count != supply.observations.size() || !std::ranges::all_of(supply.observations, is_comparable))
-    return Error{ErrorCode::invalid_argument, "the result does not say what was at each of its probes"};
+    return Error::invalid("the result does not say what was at each of its probes");
   std::vector<ProbeOutcome> outcomes = ProbeOutcomes(/*file_times=*/false, supply.observations).outcomes();
   if (!request.label.empty()) {
-    if (path_count != 0)
-      return Error{ErrorCode::invalid_argument, "a result with a label cannot have probes"};
+    if (path_count != 0) return Error::invalid("a result with a label cannot have probes");
     supply.probes = probes_of_label(request.label);
     outcomes = outcomes_of_label();
   }

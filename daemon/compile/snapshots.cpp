@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
-#include "daemon/compile/pause_planner.hpp"
 
 namespace kcache::core {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "common/base/digest.hpp"
@@ -12,12 +14,29 @@ class Variant {
  public:
   // `where` names a path or a list of paths, and `what` all that the client has there.
   void note(const Digest& where, const Digest& what) { seen_[where] = what; }
-  void note_all(const Variant& other);
+
+  void note_all(const Variant& other) {
+    for (const auto& [where, what] : other.seen_) note(where, what);
+  }
 
   // Returns whether the two are known to have different files.
-  bool differs_from(const Variant& other) const;
+  bool differs_from(const Variant& other) const {
+    return std::ranges::any_of(seen_, [&](const auto& own) {
+      const auto found = other.seen_.find(own.first);
+      return found != other.seen_.end() && found->second != own.second;
+    });
+  }
+
   // Returns the key under which nodes take turns. Only equal variants of a request share it.
-  Digest reservation_key(const Digest& request) const;
+  Digest reservation_key(const Digest& request) const {
+    if (seen_.empty()) return request;
+    std::set<std::string_view> sorted;
+    for (const auto& [where, what] : seen_) sorted.insert(what.view());
+    Hasher hasher;
+    hasher.field("request", request);
+    for (const std::string_view what : sorted) hasher.field("files", what);
+    return hasher.finish();
+  }
 
  private:
   std::unordered_map<Digest, Digest, DigestHash> seen_;

@@ -1,12 +1,61 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
+#include "common/base/result.hpp"
+#include "common/request/items.hpp"
 #include "daemon/base/settings.hpp"
 #include "daemon/compile/file_source.hpp"
-#include "daemon/search/probe_round.hpp"
+#include "daemon/search/stat_memo.hpp"
 
 namespace kcache::core {
+
+// Finds out what a client has at some paths, down to each file's digest. It asks for signatures first, and
+// then for the digests that the stat memo cannot supply.
+class ProbeRound {
+ public:
+  ProbeRound() = default;
+  ProbeRound(PathList paths, bool trust_stat) : asked_(std::move(paths)), want_digests_(!trust_stat) {}
+
+  ProbesQuestion question(uint64_t max_file_bytes) const { return {asked_, want_digests_, max_file_bytes}; }
+
+  // Takes the client's answer to question(). Returns whether the round is complete. If it is not, question()
+  // must be asked again.
+  Result<bool> take(std::vector<Observation> report, const Peer& peer, StatMemo& memo) {
+    const bool is_second = !missing_.empty();
+    PathList unknown;
+    size_t index = 0;
+    for (const std::string_view path : asked_) {
+      if (index == report.size()) return Error::invalid("a report leaves out some paths");
+      Observation& seen = report[index];
+      if (want_digests_ && seen.kind == FileKind::regular) {
+        return Error::invalid("a report leaves out a digest that was asked for");
+      }
+      const bool is_complete = memo.complete(peer, path, seen);
+      if (!is_complete) {
+        unknown.add(path);
+        missing_.push_back(index);
+      }
+      if (is_second) observations_[missing_[index]] = seen;
+      ++index;
+    }
+    if (index != report.size()) return Error::invalid("a report has more paths than were asked for");
+    if (!is_second) observations_ = std::move(report);
+    asked_ = std::move(unknown);
+    want_digests_ = true;
+    return asked_.empty();
+  }
+
+  const std::vector<Observation>& observations() const { return observations_; }
+
+ private:
+  PathList asked_;
+  bool want_digests_ = false;
+  std::vector<Observation> observations_;
+  // These are the indexes of the observations that the second question is about.
+  std::vector<size_t> missing_;
+};
 
 // Asks the client of one request for what only it has, one question at a time, and checks the answers.
 //

@@ -93,12 +93,9 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
         return self->finish({grpc::StatusCode::INVALID_ARGUMENT, "no request"});
       }
       if (!self->method_->blocks) return self->respond(self->answer());
-      // The task moves its reference back to the loop, so that the call is never destroyed on another thread.
-      self->context_.threads.post([call = self]() mutable {
-        EventLoop& loop = call->context_.loop;
-        auto response = call->answer();
-        loop.post([call = std::move(call), response = std::move(response)] { call->respond(response); });
-      });
+      run_off_loop(self->context_.threads, self->context_.loop,
+                   std::bind_front(&MethodCall::answer, self.get()),
+                   std::bind_front(&MethodCall::respond, self));
     }));
   }
 

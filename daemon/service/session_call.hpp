@@ -32,7 +32,7 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
     connection_ = std::move(connection);
     on_message_ = std::move(on_message);
     on_closed_ = std::move(on_closed);
-    session_ = std::make_unique<Session>(services, peer, [this] { wake(); });
+    session_ = std::make_shared<Session>(services, peer, [this] { wake(); });
     start_operations();
   }
 
@@ -125,7 +125,7 @@ class SessionCall : public std::enable_shared_from_this<SessionCall> {
   Share connection_;
   std::function<void()> on_message_;
   std::function<void()> on_closed_;
-  std::unique_ptr<Session> session_;
+  std::shared_ptr<Session> session_;
   // This is set when the stream is to end.
   std::optional<grpc::Status> status_;
   bool reading_ = false;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "common/base/text.hpp"
 #include "daemon/admin/administration.hpp"
 
 namespace kcache::core {

@@ -21,15 +21,15 @@ constexpr size_t max_label_tool_bytes = 64;
 constexpr uint64_t max_named_output_bytes = 256 * kibibyte;
 
 Error id_in_use() {
-  return {ErrorCode::invalid_argument, "a request has the id of another that is still open"};
+  return Error::invalid("a request has the id of another that is still open");
 }
 
 Error answers_no_question() {
-  return {ErrorCode::invalid_argument, "an item answers no question of its request"};
+  return Error::invalid("an item answers no question of its request");
 }
 
 Error chunks_make_no_item() {
-  return {ErrorCode::invalid_argument, "the chunks of an item do not make one"};
+  return Error::invalid("the chunks of an item do not make one");
 }
 
 }  // namespace
@@ -46,12 +46,13 @@ template <typename Work, typename Then>
 void Session::in_background(uint64_t id, Share memory, Work work, Then then) {
   const uint64_t task = ++background_tasks_;
   open_.at(id).background_task = task;
-  auto back_on_loop = [this, id, task, then, alive = std::weak_ptr(is_alive_),
-                       memory = std::make_shared<Share>(std::move(memory))](auto result) {
-    if (alive.expired() || !open_.contains(id) || open_.at(id).background_task != task) return;
-    open_.at(id).background_task.reset();
-    then(open_.at(id), std::move(result), std::move(*memory));
-  };
+  auto back_on_loop =
+      if_alive(weak_from_this(),
+               [this, id, task, then, memory = std::make_shared<Share>(std::move(memory))](auto result) {
+                 if (!open_.contains(id) || open_.at(id).background_task != task) return;
+                 open_.at(id).background_task.reset();
+                 then(open_.at(id), std::move(result), std::move(*memory));
+               });
   // The share is moved along, so that it is given back on the loop.
   services_.background.post(peer_.uid, [&loop = services_.loop, work = std::move(work),
                                         back_on_loop = std::move(back_on_loop)]() mutable {
@@ -157,7 +158,7 @@ Result<> Session::receive_files_piece(uint64_t id, OpenRequest& request, const v
   if (auto is_building = questions.on_sign_of_life(); !is_building) return is_building;
   const uint64_t total = piece.total_bytes();
   if ((total != 0) != (request.files_total == 0))
-    return Error{ErrorCode::invalid_argument, "a piece of the files is out of order"};
+    return Error::invalid("a piece of the files is out of order");
   if (total != 0) {
     const uint64_t limit = questions.max_supply_bytes();
     auto memory = total <= limit ? services_.quotas.take(peer_.uid, Resource::memory, total)
@@ -171,14 +172,14 @@ Result<> Session::receive_files_piece(uint64_t id, OpenRequest& request, const v
     request.files.reserve(total);
   }
   if (piece.data().size() > request.files_total - request.files.size())
-    return Error{ErrorCode::invalid_argument, "the pieces of the files are more than their total"};
+    return Error::invalid("the pieces of the files are more than their total");
   request.files += piece.data();
   return {};
 }
 
 Result<> Session::receive_supply(OpenRequest& request, v1::Supply& message) {
   if (request.files.size() != request.files_total)
-    return Error{ErrorCode::invalid_argument, "the result is damaged: some pieces of its files are missing"};
+    return Error::invalid("the result is damaged: some pieces of its files are missing");
   auto supply = read_supply(message);
   if (!supply) return supply.error();
   supply->files = std::exchange(request.files, {});
@@ -190,8 +191,7 @@ Result<> Session::receive_chunk(uint64_t id, const v1::Chunk& chunk) {
   if (!is_first && !open_.contains(id)) return {};
   OpenRequest* request = open(id);
   if (request == nullptr) return {};
-  if (is_first != (request->chunks_total == 0))
-    return Error{ErrorCode::invalid_argument, "a chunk is out of order"};
+  if (is_first != (request->chunks_total == 0)) return Error::invalid("a chunk is out of order");
   if (is_first) {
     if (const auto begun = begin_chunks(*request, chunk.total_bytes()); !begun) {
       refuse(id, begun.error());
@@ -287,9 +287,9 @@ Result<> Session::hold(uint64_t id, Holding what, uint64_t bytes) {
     held = std::move(*memory);
     return {};
   }
-  services_.loop.post([this, id, alive = std::weak_ptr(is_alive_), error = memory.error()] {
-    if (!alive.expired() && open_.contains(id) && open_.at(id).lookup) refuse(id, error);
-  });
+  services_.loop.post(if_alive(weak_from_this(), [this, id, error = memory.error()] {
+    if (open_.contains(id) && open_.at(id).lookup) refuse(id, error);
+  }));
   return memory.error();
 }
 
@@ -386,7 +386,7 @@ void Session::refuse_unanswerable() {
   }
   for (const uint64_t id : stuck) {
     if (!open_.contains(id)) continue;
-    refuse(id, {ErrorCode::unsupported, "the request needs an answer, and the client has closed its side"});
+    refuse(id, Error::unsupported("the request needs an answer, and the client has closed its side"));
   }
 }
 

@@ -17,7 +17,7 @@ namespace kcache::core {
 
 // Handles the requests on one client's stream. It implements all of the call Cache.Session except the use of
 // gRPC, which is left to the SessionCall that owns it.
-class Session final : public Caller {
+class Session final : public Caller, public std::enable_shared_from_this<Session> {
  public:
   // The parts of the daemon that a session calls. All of them outlive it.
   struct Services {
@@ -105,8 +105,6 @@ class Session final : public Caller {
   std::map<uint64_t, OpenRequest> open_;
   Outbox outbox_;
   std::optional<Error> broken_;
-  // Tasks that come back to the loop have a weak pointer to this, as the session may be gone by then.
-  const std::shared_ptr<bool> is_alive_ = std::make_shared<bool>(true);
   uint64_t background_tasks_ = 0;
   bool input_ended_ = false;
   std::chrono::steady_clock::time_point next_heartbeat_;

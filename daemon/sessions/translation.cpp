@@ -13,11 +13,11 @@ constexpr int signature_numbers = sizeof(FileSignature) / sizeof(uint64_t);
 constexpr size_t max_client_error_bytes = 8 * kibibyte;
 
 Error malformed(const std::string& what) {
-  return {ErrorCode::invalid_argument, what + " is malformed"};
+  return Error::invalid(what + " is malformed");
 }
 
 Error unknown_operation() {
-  return {ErrorCode::unsupported, "this kcached does not know the request's operation or path mode"};
+  return Error::unsupported("this kcached does not know the request's operation or path mode");
 }
 
 FileSignature signature_at(const uint64_t* numbers) {
@@ -36,8 +36,7 @@ Result<Request> read_operation(const v1::Request& message) {
                            ? find_tool(all_tools(), &ToolInfo::number, addition.linker() ? 1U : 0U)
                            : find_tool(all_tools(), &ToolInfo::name, addition.tool());
     if (tool == nullptr)
-      return Error{ErrorCode::unsupported,
-                   "this kcached does not know the tool " + in_quotes(addition.tool())};
+      return Error::unsupported("this kcached does not know the tool " + in_quotes(addition.tool()));
     Request request = tool->make_request();
     request.adds_toolkit = true;
     return request;
@@ -145,7 +144,7 @@ Result<Request> read_request(v1::Request& message) {
   Request& request = *made;
   for (const int output : message.outputs()) {
     if (!v1::Output_IsValid(output) || output == v1::OUTPUT_UNSPECIFIED) {
-      return Error{ErrorCode::unsupported, "this kcached does not know an output that the request asks for"};
+      return Error::unsupported("this kcached does not know an output that the request asks for");
     }
     const auto wanted = static_cast<Output>(output);
     if (std::count(request.outputs.begin(), request.outputs.end(), wanted) == 0)

@@ -6,7 +6,6 @@
 
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
-#include "daemon/store/bundle_index.hpp"
 
 namespace kcache::core {
 namespace {

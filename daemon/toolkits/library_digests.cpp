@@ -16,12 +16,9 @@ struct RememberedLibrary {
   Digest digest;
   // This says which file had the digest. It also covers the digest, so a damaged record fits no file.
   Digest seal;
-};
 
-template <typename Archive>
-void fields(Archive& archive, RememberedLibrary& library) {
-  archive(library.digest, library.seal);
-}
+  void fields(auto& archive) { archive(digest, seal); }
+};
 
 }  // namespace
 

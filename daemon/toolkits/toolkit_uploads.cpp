@@ -120,11 +120,12 @@ void ToolkitUploads::supply(const Digest& key, const Uploader* uploader, std::st
   const auto known = uploads_.find(key);
   if (known == uploads_.end() || known->second.offers.front().uploader.get() != uploader) return;
   known->second.asked_at.reset();
-  threads_.post([this, key, draft = known->second.draft, piece = std::move(piece), settings = settings_] {
-    loop_.post([this, key, draft, is_whole = draft->add(piece, key, toolkits_, settings)] {
-      on_written(key, draft, is_whole);
-    });
-  });
+  const std::shared_ptr<Draft>& draft = known->second.draft;
+  auto write = [this, key, draft, piece = std::move(piece), settings = settings_] {
+    return draft->add(piece, key, toolkits_, settings);
+  };
+  run_off_loop(threads_, loop_, std::move(write),
+               std::bind_front(&ToolkitUploads::on_written, this, key, draft));
 }
 
 void ToolkitUploads::on_written(const Digest& key, const std::shared_ptr<Draft>& draft,
@@ -163,23 +164,21 @@ void ToolkitUploads::end(const Digest& key, const Result<>& outcome) {
 }
 
 void ToolkitUploads::promote(const Digest& key, std::shared_ptr<Uploader> uploader) {
-  threads_.post([this, key, uploader = std::move(uploader)]() mutable {
-    loop_.post(
-        [outcome = toolkits_.promote(key), uploader = std::move(uploader)] { uploader->adopted(outcome); });
-  });
+  run_off_loop(
+      threads_, loop_, [this, key] { return toolkits_.promote(key); },
+      std::bind_front(&Uploader::adopted, std::move(uploader)));
 }
 
 // The machine's toolkit has no known key yet, so its refusal is remembered under a key of zeros.
 void ToolkitUploads::configure_for_miss(std::shared_ptr<Uploader> uploader) {
   if (const auto refused = refusals_.find(Digest()); refused != refusals_.end())
     return uploader->adopted(refused->second.error);
-  threads_.post([this, uploader = std::move(uploader), settings = settings_]() mutable {
-    loop_.post([this, outcome = toolkits_.configure_for_miss(settings), uploader = std::move(uploader)] {
-      if (outcome) return uploader->adopted({});
-      const Error error{ErrorCode::unknown_toolkit, outcome.error().message};
-      refusals_[Digest()] = {clock_.now(), error};
-      uploader->adopted(error);
-    });
+  const auto configure = [this, settings = settings_] { return toolkits_.configure_for_miss(settings); };
+  run_off_loop(threads_, loop_, configure, [this, uploader = std::move(uploader)](const Result<>& outcome) {
+    if (outcome) return uploader->adopted({});
+    const Error error{ErrorCode::unknown_toolkit, outcome.error().message};
+    refusals_[Digest()] = {clock_.now(), error};
+    uploader->adopted(error);
   });
 }
 

@@ -12,11 +12,9 @@
 #include <bitset>
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <initializer_list>
 #include <memory>
 
-#include "common/base/result.hpp"
 #include "common/os/linux_interfaces.hpp"
 #include "common/os/sandbox_support.hpp"
 #include "common/tools/daemon_link.hpp"

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <filesystem>
 #include <future>
 
 #include "client/cachectl/commands/bundle_notes.hpp"

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "client/cachectl/commands/commands.hpp"
 #include "client/core/cache_client.hpp"
 #include "common/base/text.hpp"
 #include "common/tools/list/tool_list.hpp"

@@ -1,6 +1,5 @@
 #include "client/cachectl/output/kernel_names.hpp"
 
-#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,6 +1,5 @@
 #include "client/cachectl/run/run_environment.hpp"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "client/cachectl/output/report.hpp"
