@@ -91,7 +91,8 @@ if(NOT KCACHE_SANITIZE)
   # These run NVIDIA's programs and Python with libkcache.so in them, which a sanitiser does not allow.
   add_tests(compiler-tests
     SOURCES client/compilers/nvcc_bypass_test.cpp client/compilers/random_changes_test.cpp client/compilers/nvcc_test.cpp
-      client/compilers/gcc_test.cpp client/compilers/nvcc_files_test.cpp client/compilers/nvcc_surroundings_test.cpp
+      client/compilers/gcc_test.cpp client/compilers/generated_sources_test.cpp client/compilers/nvcc_flags_test.cpp
+      client/compilers/nvcc_files_test.cpp client/compilers/nvcc_surroundings_test.cpp
       client/preload/nvvm_test.cpp client/preload/ptx_test.cpp client/preload/unknown_functions_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json
     PROPERTIES COST 3)
@@ -114,7 +115,7 @@ if(NOT KCACHE_SANITIZE)
       ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
   endforeach()
   add_executable(kcache-bench
-    bench/cluster.cpp bench/compilers.cpp bench/compiling.cpp bench/growth.cpp bench/library.cpp bench/load.cpp
+    bench/cluster.cpp bench/cmake_builds.cpp bench/compilers.cpp bench/compiling.cpp bench/growth.cpp bench/library.cpp bench/load.cpp
     bench/main.cpp bench/misses.cpp bench/other_users.cpp bench/store.cpp bench/supplied.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)
   set_target_properties(kcache-bench PROPERTIES UNITY_BUILD ON)

@@ -20,6 +20,7 @@ provide_wheels occupancy --no-deps nvidia-cuda-runtime==13.5.76
   provide_wheels cuda-11 nvidia-cuda-nvrtc-cu11==11.8.89
   provide_wheels cuda-fatbin "${toolkit_wheels[0]}" nvidia-nvfatbin==13.0.85
   provide_wheels nvcc nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 "${toolkit_wheels[@]:1:3}"
+  provide_wheels nvcc-13.5 --no-deps nvidia-cuda-nvcc==13.5.79
   provide_wheels cutlass --no-deps nvidia-cutlass==4.2.0.0
   for release in 12.0 13.0 13.5; do provide_release "$release"; done
   provide_wheels python cupy-cuda13x==14.2.0 cuda-bindings==13.5.1 cuda-core==1.3.1 cuda-pathfinder==1.10.2

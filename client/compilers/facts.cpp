@@ -1,5 +1,7 @@
 #include "client/compilers/facts.hpp"
 
+#include <unistd.h>
+
 #include <filesystem>
 #include <set>
 
@@ -8,7 +10,9 @@
 #include "client/compilers/watching/streams.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/record.hpp"
+#include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
+#include "common/os/separated_list.hpp"
 
 namespace kcache::core {
 namespace {
@@ -31,7 +35,10 @@ constexpr FactKind fact_kinds[] = {
     {"/.kcache/place:", "the place of the source or the object, which its module id needs,"},
     {"/.kcache/terminals:", "the terminal that messages go to"},
     {"/.kcache/processor:", "the processor that -march=native stands for"},
+    {"/.kcache/output-file:", "the file name of the output"},
+    {"/.kcache/directory:", "the working directory"},
     {"/.kcache/interface:", "the list of symbols in "},
+    {"/.kcache/loadable:", "the place on LD_LIBRARY_PATH of "},
 };
 
 std::optional<std::string> listing_of(const std::string& folder) {
@@ -53,6 +60,24 @@ std::string place_of(const Command& command) {
          command.output;
 }
 
+std::string hidden_working_directory(const HiddenFolders& folders) {
+  Request place;
+  set_working_directory(place);
+  return folders.hide(place.working_directory) + '\0' + folders.hide(place.pwd);
+}
+
+std::string folders_that_could_load(const std::string& name) {
+  const std::string list = environment_value("LD_LIBRARY_PATH");
+  std::string found;
+  if (list.empty()) return found;
+  for (const std::string& folder : split_at(list, ":;")) {
+    // The dynamic linker expands "$ORIGIN" and the like for each program.
+    if (contains(folder, "$") || access((std::filesystem::path(folder) / name).c_str(), F_OK) == 0)
+      found.append(folder).append(":");
+  }
+  return found;
+}
+
 // Returns nothing if there is no such thing.
 std::optional<std::string> value_of(Fact fact, const std::string& subject, const PreparedCommand& prepared) {
   switch (fact) {
@@ -60,7 +85,10 @@ std::optional<std::string> value_of(Fact fact, const std::string& subject, const
       const char* value = std::getenv(subject.c_str());
       return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
     }
-    case Fact::program: return find_on_path(subject);
+    case Fact::program: {
+      const auto found = find_on_path(subject);
+      return found ? prepared.folders.hide(*found) : found;
+    }
     case Fact::resolved_path: {
       std::error_code ignored;
       return prepared.folders.hide(std::filesystem::canonical(subject, ignored).string());
@@ -73,6 +101,9 @@ std::optional<std::string> value_of(Fact fact, const std::string& subject, const
     case Fact::place: return place_of(prepared.command);
     case Fact::terminals: return describe_terminals();
     case Fact::processor: return describe_processor();
+    case Fact::output_file_name: return file_name(prepared.command.output);
+    case Fact::working_directory: return hidden_working_directory(prepared.folders);
+    case Fact::loadable: return folders_that_could_load(subject);
     case Fact::library_interface: return interface_of_library(subject);
   }
   return std::nullopt;

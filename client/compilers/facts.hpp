@@ -20,15 +20,19 @@ enum class Fact {
   modification_time,
   folder_listing,
   real_name,
-  // These five have no subject.
+  // These seven have no subject.
   output_name,
   merged_streams,
   // The value is the working directory, the sources and the output, all by their real names.
   place,
   terminals,
   processor,
+  output_file_name,
+  working_directory,
   // The subject is a path in its hidden form.
   library_interface,
+  // The subject is a file's name, and the value lists the folders on $LD_LIBRARY_PATH that have it.
+  loadable,
 };
 
 std::string probe_for(Fact fact, std::string_view subject = {});

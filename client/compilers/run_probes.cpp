@@ -19,12 +19,21 @@ namespace kcache::core {
 namespace {
 
 // The C library and the dynamic linker read these without getenv().
-constexpr const char* unreported_variables[] = {"LD_LIBRARY_PATH", "LD_AUDIT", "LANG",       "LANGUAGE",
-                                                "LC_ALL",          "LC_CTYPE", "LC_MESSAGES"};
+constexpr const char* unreported_variables[] = {"LD_AUDIT", "LANG",     "LANGUAGE",
+                                                "LC_ALL",   "LC_CTYPE", "LC_MESSAGES"};
 
-// The first three have facts of their own or are in the key. The others change no output.
+// ccache reads these without getenv(), to choose the real compiler.
+constexpr const char* ccache_variables[] = {"CCACHE_CC", "CCACHE_COMPILER", "CCACHE_CONFIGPATH", "CCACHE_DIR",
+                                            "CCACHE_PATH"};
+
+// The dynamic linker also looks for libraries in these folders, below each that it is given.
+constexpr const char* library_subfolders[] = {"glibc-hwcaps", "tls",      "x86_64",  "haswell",
+                                              "xeon_phi",     "avx512_1", "aarch64", "atomics"};
+
+// The first four have facts of their own or are in the key. The others change no output.
 bool is_covered_elsewhere(const std::string& variable) {
-  for (const char* name : {"PATH", "PWD", "LD_PRELOAD", "TMPDIR", "TMP", "TEMP", "TZ", "MAKEFLAGS"}) {
+  for (const char* name :
+       {"PATH", "LD_LIBRARY_PATH", "PWD", "LD_PRELOAD", "TMPDIR", "TMP", "TEMP", "TZ", "MAKEFLAGS"}) {
     if (variable == name) return true;
   }
   return false;
@@ -48,17 +57,27 @@ bool is_precompiled_header(const std::pair<const std::string, PathUse>& file) {
   return (path.ends_with(".gch") || path.ends_with(".pch")) && use.first.kind != FileKind::absent;
 }
 
+bool has_module_id(std::string_view names) {
+  return contains(names, "_GLOBAL__N_") || contains(names, "_INTERNAL_");
+}
+
 // nvcc names what is in an unnamed namespace for a module id, which comes from the source's path. It gives
 // such a kernel a global symbol all the same. Returns whether two copies of the object could be linked
 // together but for those symbols. They cannot if it defines any other symbol that must be unique, so their
 // ids can never meet.
-bool needs_own_module_id(std::string_view output) {
+bool needs_own_module_id(std::string_view output, bool is_library) {
   const auto object = ElfFile::read(output);
   if (!object || object->is_for_gpu) return false;
+  // The symbols of two libraries meet when both are loaded.
+  if (is_library) {
+    return std::ranges::any_of(object->sections, [](const ElfFile::Section& section) {
+      return section.name == ".dynstr" && has_module_id(section.bytes);
+    });
+  }
   bool shows_id = false;
   for (const ElfFile::Symbol& symbol : object->symbols) {
     if (!symbol.is_defined || symbol.binding == STB_LOCAL) continue;
-    if (contains(symbol.name, "_GLOBAL__N_") || contains(symbol.name, "_INTERNAL_")) {
+    if (has_module_id(symbol.name)) {
       shows_id = true;
     } else if (symbol.binding == STB_GLOBAL) {
       return false;
@@ -125,6 +144,10 @@ class ProbeCollector {
     std::string text;
     if (!read_to_end(file.get(), text))
       return system_failure("cannot read the compiler's intermediate file", errno);
+    // __FILE_NAME__ leaves the folder out.
+    for (const std::string& source : prepared_.folders.hidden_sources()) {
+      if (contains(text, '"' + file_name(source))) need_names_in(source);
+    }
     need_names_in(path.ends_with(".ptx") ? strings_in_ptx(text) : paths_in_preprocessed(text));
     return {};
   }
@@ -147,10 +170,21 @@ class ProbeCollector {
     if (prepared_.command.is_for_this_processor || run_.record.is_for_this_processor())
       add_fact(Fact::processor);
     need_names_in(outputs_.dependencies);
-    if (prepared_.tool == "nvcc" && needs_own_module_id(outputs_.output)) add_fact(Fact::place);
+    const std::string output_name = file_name(prepared_.command.output);
+    if (prepared_.command.output_is_executable && contains(outputs_.output, output_name))
+      add_fact(Fact::output_file_name);
+    for (const char* name : library_subfolders) add_fact(Fact::loadable, name);
+    // ccache takes the second compiler on the path, of which no other fact tells.
+    if (run_.record.has_run_ccache()) {
+      add_fact(Fact::variable, "PATH");
+      for (const char* name : ccache_variables) add_fact(Fact::variable, name);
+    }
+    if (prepared_.tool == "nvcc" &&
+        needs_own_module_id(outputs_.output, prepared_.command.output_is_executable))
+      add_fact(Fact::place);
     // __FILE__ puts a folder's name into the code. Portable paths accept that of another checkout.
     if (prepared_.paths != PathMode::portable) {
-      need_names_in(outputs_.output);
+      need_names_in_code();
       if (contains(outputs_.output, ".target")) need_names_in(strings_in_ptx(outputs_.output));
     }
     for (const Printed& printed : outputs_.printed) {
@@ -220,10 +254,17 @@ class ProbeCollector {
     const std::string folder = slash == std::string::npos ? "." : path.substr(0, std::max<size_t>(slash, 1));
     const auto is_folder = [&](const std::string& entry) { return entry == folder || entry == folder + "/"; };
     if (std::ranges::any_of(search_path_, is_folder)) add_fact(Fact::program, file_name(path));
-    // The same path leads to a program in every checkout, as it is not from the command's folders.
-    if (use.is_started) need_names_in(path);
+    if (contains(file_name(path), ".so")) add_fact(Fact::loadable, file_name(path));
+    // The same path leads to a program in every checkout, as it is not from the command's folders. The key
+    // says where the compiler's own folder leads.
+    const bool is_own = !prepared_.program_folder.empty() && path.starts_with(prepared_.program_folder + "/");
+    if (use.is_started && !is_own) need_names_in(path);
+    const bool fills_line_information = prepared_.command.has_line_information && is_regular(now.kind);
+    if (fills_line_information && !path.starts_with('/') && prepared_.paths == PathMode::automatic)
+      add_fact(Fact::working_directory);
     if (use.is_listed) add_fact(Fact::folder_listing, path);
-    if (use.time_is_recorded && is_regular(now.kind)) add_fact(Fact::modification_time, path);
+    if (prepared_.keeps_file_times && use.time_is_recorded && is_regular(now.kind))
+      add_fact(Fact::modification_time, path);
     if (use.is_resolved && now.kind != FileKind::absent) {
       // One fact serves all plain files of a folder.
       std::error_code ignored;
@@ -261,6 +302,18 @@ class ProbeCollector {
     const Command& command = prepared_.command;
     return !command.is_precompiled_header &&
            std::ranges::count(command.values_of(Word::Kind::source), path) > 0;
+  }
+
+  // Line information may name another run's made-up folder. The strings of such device code are known from
+  // its PTX, so only the host's part of the output is searched.
+  void need_names_in_code() {
+    if (!prepared_.command.has_line_information) return need_names_in(outputs_.output);
+    if (!prepared_.command.output_is_for_host) return;
+    const auto object = ElfFile::read(outputs_.output);
+    if (!object) return need_all_names();
+    for (const ElfFile::Section& section : object->sections) {
+      if (section.name != ".nv_fatbin") need_names_in(section.bytes);
+    }
   }
 
   void need_all_names() {

@@ -9,8 +9,18 @@ namespace kcache::core {
 
 // One source, or one flag with its value. The two texts together are what the user wrote.
 struct Word {
-  // A `linked` word is an object or a library.
-  enum class Kind { other, source, linked, folder, file, output, dependency_target, options_file };
+  // A `linked` word is an object or a library. A `scheduling` word only says how many stages run at once.
+  enum class Kind {
+    other,
+    source,
+    linked,
+    folder,
+    file,
+    output,
+    dependency_target,
+    options_file,
+    scheduling
+  };
 
   // This is empty for an input, and for a flag that nvcc is to forward to the host compiler. It ends in a
   // space if the value was an argument of its own.
@@ -29,8 +39,12 @@ struct Command {
     return values;
   }
 
-  // A dependency file names the output, and a shared library may name itself.
-  bool shows_output_name() const { return !dependency_file.empty() || output_is_executable; }
+  // A dependency file names the output unless it is given another target, and an object names the
+  // intermediate file that it was made from.
+  bool shows_output_name() const {
+    const bool has_other_target = !output_is_executable && !values_of(Word::Kind::dependency_target).empty();
+    return (!dependency_file.empty() && !has_other_target) || has_intermediates_beside_output;
+  }
 
   // These are in the order in which the compiler takes them, with those of option files and variables.
   std::vector<Word> words;
@@ -46,6 +60,8 @@ struct Command {
   bool output_is_executable = false;
   // The output records its folders, as debug information does.
   bool records_paths = false;
+  // Only the device code's line information records them.
+  bool has_line_information = false;
   // The output has symbols that are named for its source's path, and that other objects can see.
   bool exports_module_id = false;
   // Nothing in the output comes from the source's file name, unless the whole path is in it.
@@ -53,6 +69,8 @@ struct Command {
   bool is_for_native_arch = false;
   bool is_for_this_processor = false;
   bool is_precompiled_header = false;
+  // Their names are the output's, with a further extension.
+  bool has_intermediates_beside_output = false;
 };
 
 // These take the arguments after the program's name. An error is a reason to run the real program untouched.

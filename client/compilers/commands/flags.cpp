@@ -61,6 +61,15 @@ bool is_among(std::string_view name, std::string_view names) {
   return false;
 }
 
+bool starts_with_any(std::string_view text, std::string_view starts) {
+  for (size_t at = 0; at < starts.size();) {
+    const size_t end = std::min(starts.find(' ', at), starts.size());
+    if (text.starts_with(starts.substr(at, end - at))) return true;
+    at = end + 1;
+  }
+  return false;
+}
+
 bool is_flag(const Word& word, std::string_view names) {
   return is_among(std::string_view(word.flag).substr(0, word.flag.find_first_of("= ")), names);
 }

@@ -19,8 +19,9 @@ struct Flags {
   Word::Kind kind = Word::Kind::other;
 };
 
-// In these three, the names are written as in Flags.
+// In these four, the names are written as in Flags.
 bool is_among(std::string_view name, std::string_view names);
+bool starts_with_any(std::string_view text, std::string_view starts);
 bool is_flag(const Word& word, std::string_view names);
 // Returns null if the command has none of them.
 const Word* last_flag(const Command& command, std::string_view names);

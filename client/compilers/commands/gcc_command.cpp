@@ -54,15 +54,6 @@ constexpr std::string_view gcc_features =
     "unsafe-math-optimizations unsigned- unswitch-loops unwind-tables use-cxa-atexit use-ld "
     "use-linker-plugin var-tracking vect visibility wrapv zero-";
 
-bool starts_with_any(std::string_view text, std::string_view starts) {
-  for (size_t at = 0; at < starts.size();) {
-    const size_t end = std::min(starts.find(' ', at), starts.size());
-    if (text.starts_with(starts.substr(at, end - at))) return true;
-    at = end + 1;
-  }
-  return false;
-}
-
 bool is_known_without_value(std::string_view argument) {
   if (argument.starts_with("-f")) {
     argument.remove_prefix(argument.starts_with("-fno-") ? 5 : 2);

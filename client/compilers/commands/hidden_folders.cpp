@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "client/compilers/commands/flags.hpp"
+#include "client/process/temporary_paths.hpp"
 #include "common/base/text.hpp"
 
 namespace kcache::core {
@@ -48,7 +49,8 @@ std::vector<std::string> folders_as_written(const Command& command) {
         folders.push_back(word.kind == Word::Kind::file ? folder_of(path) : path);
     }
   }
-  if (command.shows_output_name() && command.output.starts_with('/'))
+  const bool may_name_itself = command.output_is_executable;
+  if ((command.shows_output_name() || may_name_itself) && command.output.starts_with('/'))
     folders.push_back(folder_of(command.output));
   return folders;
 }
@@ -63,17 +65,31 @@ bool may_hide(const std::string& folder, const std::string& program) {
   return !starts_with_folder(program, folder);
 }
 
+// CuPy names a source in a new folder for a digest, which covers the folder that CuPy is installed in.
+bool has_made_up_name(const std::string& source) {
+  constexpr size_t shortest_digest = 32;
+  return is_made_up_path(source) || (is_made_up_source(source) && file_name(source).size() > shortest_digest);
+}
+
 }  // namespace
 
-HiddenFolders::HiddenFolders(const Command& command, const std::string& program) {
+HiddenFolders::HiddenFolders(const Command& command, const Rules& rules) {
   std::vector<std::string> folders;
   for (const std::string& written : folders_as_written(command)) {
     std::error_code ignored;
     for (std::string folder : {written, std::filesystem::weakly_canonical(written, ignored).string()}) {
       while (folder.ends_with('/')) folder.pop_back();
-      if (may_hide(folder, program)) folders.push_back(std::move(folder));
+      if (may_hide(folder, rules.program) && (!rules.hides_only_made_up_paths || is_made_up_path(folder)))
+        folders.push_back(std::move(folder));
     }
   }
+  // hide() takes the first that matches, so these two kinds go before the folders that they may lie in.
+  for (const std::string& source : command.values_of(Word::Kind::source)) {
+    if (rules.hides_made_up_sources && has_made_up_name(source) && may_hide(source, rules.program))
+      sources_.push_back(source);
+  }
+  real_ = sources_;
+  if (may_hide(rules.program_folder, "")) real_.push_back(rules.program_folder);
   for (const std::string& folder : folders) {
     const auto is_around = [&](const std::string& other) {
       return other != folder && starts_with_folder(folder, other);
@@ -82,6 +98,8 @@ HiddenFolders::HiddenFolders(const Command& command, const std::string& program)
       real_.push_back(folder);
   }
   for (const std::string& folder : folders) layout_.push_back(hide(folder));
+  for (const std::string& source : sources_)
+    layout_.push_back(hide(folder_of(source)) + "/*" + std::filesystem::path(source).extension().string());
 }
 
 std::string HiddenFolders::hide(std::string_view text) const {

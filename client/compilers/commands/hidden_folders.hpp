@@ -14,10 +14,19 @@ class HiddenFolders {
  public:
   static constexpr std::string_view stand_in_start = "/.kcache/<";
 
+  struct Rules {
+    // This is the compiler's resolved path.
+    std::string program;
+    // If this is set, it gets a stand-in too. It is the folder through which the compiler was started.
+    std::string program_folder;
+    // Line information must lead to the caller's sources, unless they will be gone.
+    bool hides_only_made_up_paths = false;
+    bool hides_made_up_sources = false;
+  };
+
   // This hides nothing.
   HiddenFolders() = default;
-  // `program` is the compiler's resolved path.
-  HiddenFolders(const Command& command, const std::string& program);
+  HiddenFolders(const Command& command, const Rules& rules);
 
   std::string hide(std::string_view text) const;
   std::string restore(std::string_view text) const;
@@ -25,6 +34,8 @@ class HiddenFolders {
   // Returns the stand-ins of those folders whose real name is anywhere in the bytes.
   std::vector<std::string> mentioned_in(std::string_view bytes) const;
 
+  // Returns the sources whose file names are hidden too.
+  const std::vector<std::string>& hidden_sources() const { return sources_; }
   // Returns every folder of the command, as written and as resolved, in its hidden form.
   const std::vector<std::string>& layout() const { return layout_; }
   // Lists each stand-in, followed by its folder.
@@ -32,6 +43,7 @@ class HiddenFolders {
 
  private:
   std::vector<std::string> real_;
+  std::vector<std::string> sources_;
   std::vector<std::string> layout_;
 };
 

@@ -13,16 +13,28 @@ constexpr std::pair<std::string_view, const char*> nvcc_modes[] = {
     {"--cubin -cubin", ".cubin"},
     {"--ptx -ptx", ".ptx"},
     {"--fatbin -fatbin", ".fatbin"},
+    {"--ltoir -ltoir", ".ltoir"},
+    {"--optix-ir -optix-ir", ".optixir"},
+    {"--tilebc -tilebc", ".tilebc"},
+    {"--tilecubin -tilecubin", ".tile.cubin"},
+    {"--tilefatbin -tilefatbin", ".tile.fatbin"},
 };
 constexpr std::string_view shared_flags = "--shared -shared";
 constexpr std::string_view dependency_flags =
     "--generate-dependencies-with-compile -MD --generate-nonsystem-dependencies-with-compile -MMD";
 constexpr std::string_view dependency_file_flags = "--dependency-output -MF";
 constexpr std::string_view nvcc_output_flags = "--output-file -o";
+constexpr std::string_view output_folder_flags = "--output-directory -odir";
+constexpr std::string_view intermediates_flags = "--objdir-as-tempdir -objtemp";
+constexpr std::string_view thread_flags = "--threads -t";
+constexpr std::string_view line_flags = "--generate-line-info -lineinfo --source-in-ptx -src-in-ptx";
+// OptiX-IR and Tile IR count as debug information, because they cannot be searched for a folder's name.
 constexpr std::string_view debug_flags =
-    "--debug -g --device-debug -G --generate-line-info -lineinfo --profile -pg --source-in-ptx -src-in-ptx";
+    "--debug -g --device-debug -G --profile -pg --optix-ir -optix-ir --enable-tile -enable-tile --tile-only "
+    "-tile-only --tilebc -tilebc --tilecubin -tilecubin --tilefatbin -tilefatbin";
 constexpr std::string_view relocatable_flags =
-    "--device-c -dc --dlink-time-opt -dlto --gen-opt-lto -gen-opt-lto --extensible-whole-program -ewp";
+    "--device-c -dc --dlink-time-opt -dlto --lto -lto --gen-opt-lto -gen-opt-lto --ltoir -ltoir "
+    "--extensible-whole-program -ewp";
 constexpr std::string_view host_flags = "--compiler-options -Xcompiler";
 
 // A flag is missing here if it writes further files, prints the names of temporary ones, or runs the output.
@@ -32,6 +44,8 @@ constexpr Flags nvcc_flags[] = {
     {nvcc_modes[2].first},
     {nvcc_modes[3].first},
     {shared_flags},
+    {intermediates_flags},
+    {line_flags},
     {dependency_flags},
     {debug_flags},
     {relocatable_flags},
@@ -47,7 +61,12 @@ constexpr Flags nvcc_flags[] = {
      "-Wext-lambda-captures-this --Wno-deprecated-declarations -Wno-deprecated-declarations "
      "--Wno-deprecated-gpu-targets -Wno-deprecated-gpu-targets --resource-usage -res-usage --no-compress "
      "-no-compress --display-error-number -err-no --no-display-error-number -no-err-no --no-device-link "
-     "-nodlink"},
+     "-nodlink --simt-only -simt-only --Wconversion -Wconversion --no-align-double --concat -concat --utf-8 "
+     "-utf-8 --compile-as-tools-patch -astoolspatch --relocatable-ptx -reloc-ptx --skip-ptx-semantics-check "
+     "-skip-ptx-semantics-check --safety-compatibility -safety-compat --dont-use-profile -noprof"},
+    {"--jobserver -jobserver", Flags::Value::none, Word::Kind::scheduling},
+    {thread_flags, Flags::Value::needed, Word::Kind::scheduling},
+    {output_folder_flags, Flags::Value::needed, Word::Kind::folder},
     {nvcc_output_flags, Flags::Value::needed, Word::Kind::output},
     {dependency_file_flags, Flags::Value::needed, Word::Kind::output},
     {"--dependency-target-name -MT", Flags::Value::needed, Word::Kind::dependency_target},
@@ -61,22 +80,24 @@ constexpr Flags nvcc_flags[] = {
      "--ftemplate-backtrace-limit -ftemplate-backtrace-limit --ftemplate-depth -ftemplate-depth --x -x --std "
      "-std --machine -m --linker-options -Xlinker --ptxas-options -Xptxas --nvlink-options -Xnvlink -Xcudafe "
      "-Xfatbin --static-global-template-stub -static-global-template-stub "
-     "--device-entity-has-hidden-visibility -device-entity-has-hidden-visibility --threads -t "
+     "--device-entity-has-hidden-visibility -device-entity-has-hidden-visibility "
      "--split-compile -split-compile --gpu-architecture -arch --gpu-code -code --generate-code -gencode "
      "--relocatable-device-code -rdc --entries -e --maxrregcount -maxrregcount --ftz -ftz --prec-div "
      "-prec-div "
      "--prec-sqrt -prec-sqrt --fmad -fmad --default-stream -default-stream --Werror -Werror --diag-error "
      "-diag-error --diag-suppress -diag-suppress --diag-warn -diag-warn --brief-diagnostics -brief-diag "
      "--jump-table-density -jtd --device-stack-protector -device-stack-protector --compress-mode "
-     "-compress-mode --frandom-seed -frandom-seed",
+     "-compress-mode --frandom-seed -frandom-seed --split-compile-extended -split-compile-extended "
+     "--tile-preview -tile-preview --tileiras-options -Xtileiras --stdlib -stdlib --apply-controls "
+     "-apply-controls --fmax-errors -fmax-errors --fdevice-sanitize -fdevice-sanitize --sanitize -sanitize",
      Flags::Value::needed},
 };
 
 // CMake has nvcc forward such flags to the host compiler. Without that, nvcc fails, and nothing is stored.
 bool is_host_flag(std::string_view argument) {
   if (argument.starts_with("-fdevice")) return false;
-  return argument.starts_with("-f") || argument.starts_with("-W") || argument.starts_with("-m") ||
-         argument == "-pthread";
+  return starts_with_any(argument, "-f -W -m -g -pedantic --sysroot=") ||
+         is_among(argument, "-pthread -pipe -rdynamic");
 }
 
 Result<> note_host_options(const std::string& options, Command& command) {
@@ -95,6 +116,10 @@ Result<> note_word(const Word& word, Command& command) {
   if (auto plain = check_shell_leaves_alone(word.value, in_quotes(word.flag + word.value)); !plain)
     return plain;
   if (is_flag(word, nvcc_output_flags)) command.output = word.value;
+  if (is_flag(word, thread_flags) && !all_digits(word.value))
+    return not_cacheable("the number of threads " + in_quotes(word.value) + " is not a number");
+  if (is_flag(word, intermediates_flags)) command.has_intermediates_beside_output = true;
+  if (is_flag(word, line_flags)) command.has_line_information = true;
   if (is_flag(word, debug_flags)) command.records_paths = true;
   // With debug information, ptxas records its command line, which names the output.
   if (is_flag(word, "--ptxas-options -Xptxas")) {
@@ -117,19 +142,23 @@ Result<> name_outputs(Command& command) {
   const std::vector<std::string> sources = command.values_of(Word::Kind::source);
   const auto* mode = std::ranges::find_if(
       nvcc_modes, [&](const auto& one) { return last_flag(command, one.first) != nullptr; });
+  const Word* named_folder = last_flag(command, output_folder_flags);
+  const std::filesystem::path folder = named_folder != nullptr ? named_folder->value : "";
   if (mode != std::end(nvcc_modes)) {
     if (sources.size() != 1) return not_cacheable("nvcc does not compile exactly one source");
     command.output_is_for_host = mode == std::begin(nvcc_modes);
     if (command.output.empty())
-      command.output = std::filesystem::path(sources.front()).filename().replace_extension(mode->second);
+      command.output =
+          folder / std::filesystem::path(sources.front()).filename().replace_extension(mode->second);
   } else {
     const auto is_cuda = [](const std::string& source) { return source.ends_with(".cu"); };
     if (last_flag(command, shared_flags) == nullptr || std::ranges::none_of(sources, is_cuda))
       return not_cacheable("nvcc links, and of links only -shared from sources is cached");
-    if (command.output.empty()) command.output = "a.out";
+    if (command.output.empty()) command.output = folder / "a.out";
     command.output_is_for_host = true;
     command.output_is_executable = true;
-    command.exports_module_id = true;
+    // Only CUDA sources show their preprocessed text, and an object may be relocatable.
+    if (!std::ranges::all_of(sources, is_cuda)) command.exports_module_id = true;
   }
   if (last_flag(command, dependency_flags) != nullptr)
     name_dependency_file(last_flag(command, dependency_file_flags), command);

@@ -56,6 +56,21 @@ Result<> read_source(const std::string& path, PreparedCommand& prepared) {
   return not_cacheable("the source " + in_quotes(path) + " is not a readable file");
 }
 
+void hide_folders(PreparedCommand& prepared) {
+  const bool shows_paths = prepared.command.has_line_information && prepared.paths == PathMode::automatic;
+  // A toolkit is often reached through a link, such as /usr/local/cuda.
+  if (!prepared.is_host_compiler() && !shows_paths) {
+    std::error_code ignored;
+    prepared.program_folder = std::filesystem::path(prepared.started_as).parent_path();
+    prepared.resolved_program_folder = std::filesystem::canonical(prepared.program_folder, ignored);
+  }
+  // GCC and Clang put the source's name into every object.
+  prepared.folders = HiddenFolders(prepared.command, {.program = prepared.program,
+                                                      .program_folder = prepared.program_folder,
+                                                      .hides_only_made_up_paths = shows_paths,
+                                                      .hides_made_up_sources = prepared.tool == "nvcc"});
+}
+
 }  // namespace
 
 Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vector<std::string> arguments) {
@@ -87,13 +102,15 @@ Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vect
   const bool needs_exact = command.exports_module_id || command.is_precompiled_header ||
                            (command.records_paths && *mode == PathMode::automatic);
   prepared.paths = needs_exact ? PathMode::exact : *mode;
-  if (prepared.paths != PathMode::exact) prepared.folders = HiddenFolders(command, prepared.program);
+  prepared.keeps_file_times = *mode == PathMode::exact;
+  if (prepared.paths != PathMode::exact) hide_folders(prepared);
   return prepared;
 }
 
 std::vector<std::string> PreparedCommand::hidden_words() const {
   std::vector<std::string> texts;
   for (const Word& word : command.words) {
+    if (word.kind == Word::Kind::scheduling) continue;
     const bool is_only_a_place = word.kind == Word::Kind::output || word.kind == Word::Kind::options_file;
     if (is_only_a_place && paths != PathMode::exact) {
       texts.push_back(word.flag + "FILE");
@@ -109,7 +126,9 @@ std::string PreparedCommand::key() const {
   constexpr uint64_t version = 2;
   Hasher hasher;
   hasher.field("version", version).field("paths", static_cast<uint64_t>(paths));
-  hasher.field("name", arguments.front()).field("started as", started_as).field("program", program);
+  hasher.field("name", folders.hide(arguments.front())).field("started as", folders.hide(started_as));
+  hasher.field("program", program);
+  if (!program_folder.empty()) hasher.field("program folder", resolved_program_folder);
   hasher.field("preloaded", preloaded_libraries()).field("native", native_archs);
   for (const std::string& word : hidden_words()) hasher.field("word", word);
   for (const std::string& text : command.option_texts) hasher.field("options", folders.hide(text));

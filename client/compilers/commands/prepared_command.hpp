@@ -26,8 +26,13 @@ struct PreparedCommand {
   // These are the program's path as it was started, and as resolved.
   std::string started_as;
   std::string program;
+  // If the first of those has a stand-in for its folder, this is that folder, and then where it leads.
+  std::string program_folder;
+  std::string resolved_program_folder;
   Command command;
   PathMode paths = PathMode::automatic;
+  // A file's time only names a module or fills line information. It counts if exact paths were asked for.
+  bool keeps_file_times = false;
   HiddenFolders folders;
   // These tell different sources of one name apart, so that their compiles do not wait for each other.
   std::vector<Digest> source_digests;

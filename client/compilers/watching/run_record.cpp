@@ -32,7 +32,10 @@ bool is_machine_state(const std::string& path) {
   for (const char* whole : {"/dev/null", "/dev/tty", "/dev/urandom", "/etc/ld.so.cache", "/etc/localtime"}) {
     if (path == whole) return true;
   }
-  return path.ends_with("/libkcache-stage.so");
+  // Make's job server only decides how many stages run at once.
+  static const std::string make_flags = environment_value("MAKEFLAGS") + " ";
+  return path.ends_with("/libkcache-stage.so") ||
+         (contains(make_flags, "=fifo:") && contains(make_flags, "=fifo:" + path + " "));
 }
 
 bool records_file_times(const std::string& program) {
@@ -109,6 +112,7 @@ void RunRecord::note_start(const SeenCall& call, PathUse& use) {
 void RunRecord::note_arguments(pid_t thread, const std::string& program) {
   const auto line = read_file("/proc/" + std::to_string(thread) + "/cmdline");
   if (!line) return refuse(line.error().message);
+  if (program == "ccache") has_run_ccache_ = true;
   if (contains(*line, "-prefix-map")) renames_folders_ = true;
   // The compilers of NVIDIA's HPC SDK compile for this processor by default. GCC may have been built to do
   // so, and then tells its stages the sizes of the caches.
@@ -118,6 +122,9 @@ void RunRecord::note_arguments(pid_t thread, const std::string& program) {
 }
 
 PathUse* RunRecord::look_at(const std::string& path) {
+  // Bazel sets $PWD to this. A stage that changes its folder is refused, so it is the same for all.
+  if (constexpr std::string_view here = "/proc/self/cwd"; path.starts_with(here))
+    return look_at("." + path.substr(here.size()));
   if (names_descriptor(path)) refuse("the compiler uses " + in_quotes(path));
   const bool is_temporary = path.starts_with(temporary_folder_) && !contains(path, "/../");
   if (is_temporary && (path.ends_with(".ii") || path.ends_with(".ptx"))) keep_open(path);

@@ -48,6 +48,7 @@ class RunRecord {
   bool renames_folders() const { return renames_folders_; }
   // Returns whether a stage has asked what this machine's processor can do, as for -march=native.
   bool is_for_this_processor() const { return is_for_this_processor_; }
+  bool has_run_ccache() const { return has_run_ccache_; }
   // Returns whether a call may have failed only because it was watched.
   bool was_interrupted() const { return was_interrupted_; }
 
@@ -68,6 +69,7 @@ class RunRecord {
   std::map<std::string, int> silent_starts_;
   bool renames_folders_ = false;
   bool is_for_this_processor_ = false;
+  bool has_run_ccache_ = false;
   bool was_interrupted_ = false;
   std::string refusal_;
 };

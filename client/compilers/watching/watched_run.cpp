@@ -28,7 +28,8 @@ constexpr size_t max_printed_bytes = 64 * mebibyte;
 // watch(), which alone uses `run` until it has returned.
 class RunWatch {
  public:
-  RunWatch(FinishedRun& run, TemporaryFolder folder) : run_(run), keeper_(std::move(folder)) {}
+  RunWatch(const Command& command, FinishedRun& run, TemporaryFolder folder)
+      : command_(command), run_(run), keeper_(std::move(folder)) {}
 
   Result<> open() {
     for (StreamPipe& pipe : pipes_) {
@@ -53,6 +54,8 @@ class RunWatch {
     setenv("TMPDIR", keeper_.folder().c_str(), 1);
     // Where /bin/sh is bash, it would otherwise look its user up, only to set this variable for itself.
     setenv("SHELL", "/bin/sh", 0);
+    // Where gcc is a link to ccache, that would write its own files, and could never hit for a temporary one.
+    setenv("CCACHE_DISABLE", "1", 1);
     setenv("LD_PRELOAD", preloaded_libraries("libkcache-stage.so").c_str(), 1);
     std::vector<const char*> arguments = c_strings(prepared.arguments);
     arguments.push_back(nullptr);
@@ -122,7 +125,14 @@ class RunWatch {
   Descriptor handle(const SeenCall& call) {
     run_.record.note(call);
     Descriptor file = run_.output.take(call);
-    return file ? std::move(file) : run_.dependencies.take(call);
+    if (!file) file = run_.dependencies.take(call);
+    if (command_.has_intermediates_beside_output && call.path.starts_with(command_.output + ".") &&
+        call.path != command_.dependency_file)
+      intermediates_.try_emplace(call.path, call.path);
+    for (auto& [path, intermediate] : intermediates_) {
+      if (!file) file = intermediate.take(call);
+    }
+    return file;
   }
 
   void pass_on(StreamPipe& pipe) {
@@ -145,7 +155,10 @@ class RunWatch {
     run_.printed.back().text += text;
   }
 
+  const Command& command_;
   FinishedRun& run_;
+  // Another run with the same output would use the same names.
+  std::map<std::string, PrivateOutput> intermediates_;
   CallTaker calls_;
   LeftoverKeeper keeper_;
   std::array<StreamPipe, 2> pipes_{{{STDOUT_FILENO}, {STDERR_FILENO}}};
@@ -166,7 +179,7 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
   if (!folder) return folder.error();
   FinishedRun run{0, RunRecord(folder->path()), PrivateOutput(prepared.command.output),
                   PrivateOutput(prepared.command.dependency_file)};
-  RunWatch watch(run, std::move(*folder));
+  RunWatch watch(prepared.command, run, std::move(*folder));
   if (const auto opened = watch.open(); !opened) return opened.error();
   const auto has_watched = std::make_shared<Latch>();
   const auto started = start_thread([&watch, has_watched] {

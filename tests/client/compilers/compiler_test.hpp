@@ -117,11 +117,13 @@ class CompilerTest : public ReportTest {
     return summary;
   }
 
+  static void expect_counts(const Launch& launch, const Strings& outputs, const char* expected) {
+    const Json summary = compare_with_plain(launch, outputs);
+    EXPECT_EQ(counts(summary), expected) << ::testing::PrintToString(launch.command) << summary["bypasses"];
+  }
+
   static void expect_miss_then_hit(const Launch& launch, const Strings& outputs) {
-    for (const char* expected : {one_miss, one_hit}) {
-      const Json summary = compare_with_plain(launch, outputs);
-      EXPECT_EQ(counts(summary), expected) << summary["bypasses"];
-    }
+    for (const char* expected : {one_miss, one_hit}) expect_counts(launch, outputs, expected);
   }
 
   // Runs the program, which must miss, and then that command of cachectl on the new entry. Returns what that

@@ -35,11 +35,6 @@ class PreloadGcc : public CompilerTest, public ::testing::WithParamInterface<con
     return launch;
   }
 
-  static void expect_counts(const Launch& launch, const Strings& outputs, const std::string& expected) {
-    const Json summary = compare_with_plain(launch, outputs);
-    EXPECT_EQ(counts(summary), expected) << ::testing::PrintToString(launch.command) << summary["bypasses"];
-  }
-
   static void expect_bypass(const Launch& launch, const Strings& outputs, const std::string& reason) {
     const Json summary = compare_with_plain(launch, outputs);
     EXPECT_EQ(counts(summary), one_bypass) << reason;
