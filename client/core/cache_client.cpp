@@ -8,6 +8,7 @@
 #include "client/process/process_context.hpp"
 #include "client/process/run_trace.hpp"
 #include "client/process/scope_secret.hpp"
+#include "client/process/temporary_paths.hpp"
 #include "client/toolkit/in_process.hpp"
 #include "client/transport/silent_daemons.hpp"
 #include "client/transport/wire.hpp"
@@ -132,7 +133,10 @@ Result<> CacheClient::prepare(Request& request) {
   request.offers_toolkit = true;
   if (!request.adds_toolkit) request.refresh = environment_value(refresh_variable);
   if (request.tool->has_exact_paths(request)) set_working_directory(request);
-  request.name_is_temporary = request.paths == PathMode::portable && is_temporary_name(request.name);
+  // Line information should lead to a source that stays, so a name must then be made up beyond doubt.
+  request.name_is_temporary = request.tool->has_exact_paths(request)
+                                  ? request.paths == PathMode::automatic && is_made_up_source(request.name)
+                                  : is_temporary_name(request.name);
   return request.tool->prepare(request,
                                [&](const auto& use) { return with_own_compiler(toolkit->second, use); });
 }

@@ -6,7 +6,9 @@
 
 #include "client/process/fork_safety.hpp"
 #include "client/process/process_context.hpp"
+#include "client/process/temporary_paths.hpp"
 #include "common/base/text.hpp"
+#include "common/files/path_map.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/tools/tool.hpp"
 
@@ -92,16 +94,13 @@ void read_field(std::string_view text, std::vector<T>& values) {
 
 // Returns whether the key depends on a temporary name.
 bool has_temporary_key(const Request& request, const CompileOutput& output) {
-  if (request.paths == PathMode::portable) {
-    // The daemon keeps a program's real name if the program's symbols are named after it.
-    const SourceRules* rules = request.tool->source_rules();
-    return rules != nullptr && rules->shows_real_name(output) && is_temporary_name(request.name);
-  }
-  if (is_temporary_name(request.name)) return true;
-  // Exact paths also put the folder into the key. "/tmp" itself is not a temporary name.
-  const std::string folder = file_name(request.name.substr(0, request.name.rfind('/')));
-  return contains(request.name, "/") && folder.starts_with("tmp") && folder != "tmp" &&
-         request.tool->has_exact_paths(request);
+  if (!is_temporary_name(request.name) && !is_made_up_source(request.name)) return false;
+  // The daemon keeps a program's real name if the program's symbols are named after it.
+  const SourceRules* rules = request.tool->source_rules();
+  if (rules != nullptr && rules->shows_real_name(output) && is_temporary_name(request.name)) return true;
+  // Otherwise the compiler has seen that name only if its debug information has no stand-in.
+  const auto has_stand_in = [](const std::string& code) { return contains(code, PathMap::stand_in_prefix); };
+  return request.tool->has_exact_paths(request) && !has_stand_in(output.cubin) && !has_stand_in(output.ptx);
 }
 
 }  // namespace

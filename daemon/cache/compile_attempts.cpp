@@ -13,7 +13,7 @@ void CompileAttempts::find_snapshot(const ResolvedRequest& resolved, std::functi
   }
   const std::shared_ptr<Snapshot> snapshot = candidates_->back();
   candidates_->pop_back();
-  auto compare = [this, snapshot, file_times = resolved.plan.invocation.file_times,
+  auto compare = [this, snapshot, file_times = resolved.keys_file_times(),
                   then = std::move(then)](const std::vector<Observation>& files) {
     if (ProbeOutcomes(file_times, files).outcomes() == snapshot->outcomes) {
       next_.snapshot = snapshot;

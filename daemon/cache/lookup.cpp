@@ -156,7 +156,7 @@ void Lookup::search(Tier& tier, const ResolvedRequest& form, std::function<void(
   const auto accepts = [&](const auto& hit, const auto& probes) {
     return may_serve(tier, form, hit, probes);
   };
-  EntrySearch::Query query{form.key, form.user, form.plan.paths, accepts, form.plan.invocation.file_times};
+  EntrySearch::Query query{form.key, form.user, form.plan.paths, accepts, form.keys_file_times()};
   search_ = std::make_shared<EntrySearch>(tier, std::move(query), questions_, std::move(done));
   search_->start();
 }
@@ -201,7 +201,7 @@ void Lookup::check_refusal() {
   const auto refusal = services_.compilations.find_refusal(resolved_);
   questions_.observe(resolved_.plan.paths, refusal->probes,
                      [this, self = shared_from_this(), refusal](const std::vector<Observation>& files) {
-                       const ProbeOutcomes seen(resolved_.plan.invocation.file_times, files);
+                       const ProbeOutcomes seen(resolved_.keys_file_times(), files);
                        if (result_key(resolved_.key, {}, seen.outcomes()) != refusal->result)
                          return advance();
                        finish(refusal->error);

@@ -19,7 +19,7 @@ class Waiter {
         resolved_(resolved),
         questions_(questions),
         variant_(variant),
-        own_outcomes_(resolved.plan.invocation.file_times) {}
+        own_outcomes_(resolved.keys_file_times()) {}
 
   // Compares the probes that are new since the last call. `done` is not called if there is no verdict yet.
   void follow(const Done& done);

@@ -26,7 +26,7 @@ FileSource::FileSource(const ResolvedRequest& resolved, const Settings& settings
     : resolved_(resolved),
       settings_(settings),
       clock_(clock),
-      outcomes_(resolved.plan.invocation.file_times),
+      outcomes_(resolved.keys_file_times()),
       prefetcher_(resolved.include_folders(), absent_directories_) {}
 
 void FileSource::start_from(const Snapshot& snapshot, const std::vector<Observation>& files) {

@@ -88,6 +88,11 @@ bool ResolvedRequest::may_be_served(const CompileOutput& output, const PathList&
   return !needs_mark(output, probes) || contains(probes.packed(), sound_entry_mark);
 }
 
+bool ResolvedRequest::keys_file_times() const {
+  return plan.invocation.file_times &&
+         (request->paths == PathMode::exact || !tool().has_exact_paths(*request));
+}
+
 bool ResolvedRequest::likely_needs_real_file_name() const {
   return plan.paths.hides_file_name() && source_rules()->likely_shows_name(*request);
 }

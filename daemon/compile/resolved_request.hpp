@@ -35,6 +35,9 @@ struct ResolvedRequest {
   bool needs_mark(const CompileOutput& output, const PathList& probes) const;
   // Returns whether an entry that has this request's result key may be given to it.
   bool may_be_served(const CompileOutput& output, const PathList& probes) const;
+  // Returns whether the result key has the times of the probed files. Line information gets them in any case,
+  // but they count only for a caller who has asked for exact paths.
+  bool keys_file_times() const;
 
   std::shared_ptr<const Request> request;
   PlanRules rules;

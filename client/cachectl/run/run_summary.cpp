@@ -139,11 +139,11 @@ void print_requests(const Summary& summary) {
   for (const auto& [reason, count] : summary.bypasses)
     print_note("  " + std::to_string(count) + " bypassed: " + reason.second);
   if (summary.temporary_names == 0) return;
-  print_note(
-      "  " + counted(summary.temporary_names, "miss has", "misses have") +
-      " a program name that looks temporary, such as " + summary.first_temporary_name +
-      ". The name is part of the key, so a run with another cannot hit. KCACHE_PATHS=portable leaves it out, "
-      "except for LTO-IR and for programs with internal symbols, which need a fixed name");
+  print_note("  " + counted(summary.temporary_names, "miss has", "misses have") +
+             " a program name that looks temporary, such as " + summary.first_temporary_name +
+             ". The name is part of the key, so a run with another cannot hit. LTO-IR, internal symbols, -G "
+             "and exact paths "
+             "need a fixed name");
 }
 
 }  // namespace

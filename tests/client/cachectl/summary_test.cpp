@@ -122,16 +122,15 @@ TEST_F(PreloadSummary, StaysWarmWithBundledHeadersAlsoWhenTheyHaveToBeInstalledA
   EXPECT_EQ(report({"warm", "run.toml", "--driver", "none"})["compiled"], 1);
 }
 
-TEST_F(PreloadSummary, SaysWhyATemporaryNameCannotHitAndNamesASettingThatDoes) {
+TEST_F(PreloadSummary, SaysWhyATemporaryNameCannotHitWhereItIsNeeded) {
   Launch program = python_client({"temporary", toolkit().libraries.front()});
   program.environment["TMPDIR"] = root();
-  EXPECT_THAT(
-      run(under_cache(program, {"--summary"})).err,
-      ::testing::ContainsRegex("1 miss has a program name that looks temporary.*KCACHE_PATHS=portable"));
-  program.environment["KCACHE_PATHS"] = "portable";
   EXPECT_EQ(summary_of(program)["temporary_names"], 0);
   EXPECT_EQ(counts(summary_of(program)), "1 hit, 0 missed, 0 bypassed");
-  program.command.emplace_back("-dlto");
+  program.command.emplace_back("-G");
+  EXPECT_THAT(run(under_cache(program, {"--summary"})).err,
+              ::testing::ContainsRegex("1 miss has a program name that looks temporary.*need a fixed name"));
+  program.command.back() = "-dlto";
   EXPECT_EQ(summary_of(program)["temporary_names"], 1);
 }
 

@@ -1,3 +1,5 @@
+#include <regex>
+
 #include "tests/support/fixtures.hpp"
 
 namespace kcache::testing {
@@ -255,14 +257,50 @@ TEST_F(Paths, AreKeyedInExactMode) {
   }
 }
 
-TEST_F(Paths, AreExactWithLineInformationAndSoAreFileTimes) {
-  const Request request = checkout("one", {"-lineinfo"});
+TEST_F(Paths, AreExactWithLineInformationButFileTimesCountOnlyOnRequest) {
+  Request request = checkout("one", {"-lineinfo"});
   expect_served(request, Served::compiled);
   expect_served(request, Served::hit);
   expect_served(checkout("another", {"-lineinfo"}), Served::compiled);
-  fs::last_write_time("one/include/value.h",
-                      fs::last_write_time("one/include/value.h") - std::chrono::hours(1));
+  const auto age_header = [] {
+    fs::last_write_time("one/include/value.h",
+                        fs::last_write_time("one/include/value.h") - std::chrono::hours(1));
+  };
+  age_header();
+  EXPECT_EQ(compile(request).served, Served::hit);
+  request.paths = PathMode::exact;
   expect_served(request, Served::compiled);
+  age_header();
+  expect_served(request, Served::compiled);
+}
+
+TEST_F(Paths, ThatAreMadeUpShareOneCompileUnlessTheCodeHasThem) {
+  const auto generated = [&](const std::string& name, const std::string& value, const Strings& options) {
+    const std::string source = "template <int> __global__ void k(const void** out) { *out = " + value +
+                               "; }\n" + "template __global__ void k<1>(const void**);\n";
+    Request request = request_for_file(write("tmp/" + name, source), options);
+    request.outputs = {Output::cubin, Output::ptx};
+    return request;
+  };
+  const auto instructions = [](const CompileOutput& output) {
+    return std::regex_replace(output.ptx, std::regex("\t\\.file.*"), "");
+  };
+  for (const Strings& options : {Strings{}, {"-lineinfo"}}) {
+    for (const std::string rest : {".cu", "/kernel.cu"}) {
+      SCOPED_TRACE(rest + ::testing::PrintToString(options));
+      compile(generated("tmpaaaaaaaa" + rest, "out", options));
+      const Request second = generated("tmpbbbbbbbb" + rest, "out", options);
+      const Compiled compiled = compile(second);
+      EXPECT_EQ(compiled.served, Served::hit);
+      EXPECT_EQ(instructions(compiled.output), instructions(direct(second)));
+      for (const char* value : {"__FILE__", "__builtin_FILE_NAME()"}) {
+        for (const std::string name : {"tmpaaaaaaaa", "tmpbbbbbbbb"}) {
+          const Request named = generated(name + rest, value, options);
+          EXPECT_EQ(instructions(compile(named).output), instructions(direct(named))) << value;
+        }
+      }
+    }
+  }
 }
 
 TEST_F(Paths, StayPortableWithLineInformationOnRequest) {

@@ -136,9 +136,14 @@ TEST_F(FromSnapshots, WarningsErrorsAndLineInformationAreThoseOfAPlainCompile) {
   EXPECT_THAT(expect_compile(warns, true).output.log,
               ::testing::AllOf(HasSubstr("unused"), HasSubstr("later")));
   EXPECT_EQ(expect_compile(next(prefix, "nonsense", options), true).output.status, nvrtc_compilation_error);
-  // The time of a header is part of the line information.
+  // The time of a header only fills the line information, so it counts with exact paths alone.
   fs::last_write_time("first/warns.h", fs::last_write_time("first/warns.h") - std::chrono::hours(1));
-  expect_compile(next(prefix, "", options), false);
+  const uint64_t used = settled_figure("pch_used");
+  compile(next(prefix, "", options));
+  EXPECT_EQ(settled_figure("pch_used"), used + 1);
+  Request exact = next(prefix, "", options);
+  exact.paths = PathMode::exact;
+  expect_compile(exact, false);
 }
 
 TEST_F(FromSnapshots, OnlyAProgramOfTheSameNameIsCompiledIfTheHeadersUseThatName) {

@@ -74,6 +74,17 @@ void plan_options(const Request& request, const std::vector<NvrtcOption>& scanne
   }
 }
 
+// A debugger needs the source, so -G keeps the name of even a temporary one.
+bool hides_temporary_program(const Request& request, const std::vector<NvrtcOption>& scanned) {
+  const auto needs_name = [&](const NvrtcOption& option) {
+    const bool is_debug = option.kind == OptionKind::debug_information;
+    return option.kind == OptionKind::tile_output ||
+           (is_debug && !contains(request.options[option.first], "line"));
+  };
+  return request.name_is_temporary && request.paths == PathMode::automatic &&
+         std::ranges::none_of(scanned, needs_name);
+}
+
 void plan_name(const Request& request, bool exact, const PlanRules& rules, CompilePlan& plan) {
   const std::string& name = request.name;
   plan.invocation.name = name.empty() ? "default_program" : name;
@@ -116,7 +127,7 @@ Result<CompilePlan> plan_compile(const Request& request, const PlanRules& rules)
   CompilePlan plan;
   if (request.paths == PathMode::automatic) plan.paths.put_real_names_in_code();
   plan_options(request, scanned, exact, rules, plan);
-  plan_name(request, exact, rules, plan);
+  plan_name(request, exact && !hides_temporary_program(request, scanned), rules, plan);
   Invocation& invocation = plan.invocation;
   invocation.file_times = exact && debug;
   const bool records_directory = debug || has_option(scanned, OptionKind::intermediate_output);

@@ -64,7 +64,9 @@ class NvrtcSourceRules final : public SourceRules {
 
   bool shows_hidden_name(const CompileOutput& output) const override {
     const auto has_symbol = PathMap::has_symbol_of_hidden_name;
+    // __builtin_FILE_NAME() gives the name without the stand-in for its folder.
     return is_intermediate(output) || has_symbol(output.ptx) || has_symbol(output.log) ||
+           contains(data_in_ptx(output.ptx), ".kcache-digest") ||
            std::ranges::any_of(output.lowered_names, has_symbol);
   }
 
@@ -79,6 +81,7 @@ class NvrtcSourceRules final : public SourceRules {
     if (has_option(scan_options(request.options), OptionKind::intermediate_output)) return true;
     constexpr size_t max_lines = 256;
     const std::string_view source = nvrtc_input(request).source.text;
+    if (contains(source, "__builtin_FILE_NAME")) return true;
     const std::vector<IncludeLine> lines = include_lines(source.substr(0, max_guessed_text_bytes), max_lines);
     return std::ranges::any_of(lines,
                                [](const IncludeLine& line) { return brings_internal_symbols(line.name); });
