@@ -98,6 +98,37 @@ void nvcc_miss(benchmark::State& state, const char* kernel) {
       [&] { return runs.plain(); });
 }
 
+// Each turn writes the source into a new folder, and compiles it with DeepGEMM's command.
+void deep_gemm(benchmark::State& state, const std::string& counter, Target target) {
+  TestBed bed;
+  bed.start_daemon();
+  int turn = 0;
+  const auto in_new_folder = [&] {
+    const std::string folder = "tmp/" + std::to_string(++turn) + "-0123abcd-4567abcd-89abcdef";
+    const std::string source = bed.write(folder + "/kernel.cu", must(read_file(sample("deep_gemm.cu"))));
+    Launch launch =
+        bed.launch({fetched("nvcc") + "/nvidia/cu13/bin/nvcc", source, "--cubin", "--output-file",
+                    bed.path(folder + "/kernel.cubin"), "--gpu-architecture=sm_90a", "-O3", "-std=c++20",
+                    "--ptxas-options=--register-usage-level=10", "--expt-relaxed-constexpr",
+                    "--expt-extended-lambda", "--diag-suppress=39,161,174,177,186,940", "--include-path",
+                    fetched("deep-gemm") + "/deep_gemm/include"});
+    launch.environment["PATH"] = "/usr/bin:/bin";
+    launch.directory = bed.path(folder);
+    return launch;
+  };
+  const auto cached = [&](const std::string& expected) {
+    Launch launch = TestBed::under_cache(in_new_folder());
+    launch.environment["KCACHE_SCOPE"] = content_digest(counter == "hits" ? "" : std::to_string(turn)).hex();
+    const uint64_t before = bed.figure(expected);
+    const double took = process(launch)();
+    require(bed.figure(expected) == before + 1, "not " + expected);
+    return took;
+  };
+  if (counter == "hits") cached("misses");
+  compare(
+      state, target, [&] { return cached(counter); }, [&] { return process(in_new_folder())(); });
+}
+
 void nvvm_hit_of_numba(benchmark::State& state) {
   TestBed bed;
   bed.start_daemon({"--adopt", "anyone"});
@@ -152,6 +183,10 @@ BENCHMARK_CAPTURE(nvcc_hit, cutlass_against_ccache, "cutlass_gemm.cu", "ccache",
 BENCHMARK_CAPTURE(nvcc_miss, small, "saxpy.cu")->Apply(in_turns)->Iterations(11);
 BENCHMARK_CAPTURE(nvcc_miss, cub, "cub_reduce.cu")->Apply(in_turns)->Iterations(7);
 BENCHMARK_CAPTURE(nvcc_miss, cutlass, "cutlass_gemm.cu")->Apply(in_turns)->Iterations(5);
+BENCHMARK_CAPTURE(deep_gemm, hit, "hits", against_nvcc)->Apply(in_turns)->Iterations(3);
+BENCHMARK_CAPTURE(deep_gemm, miss, "misses", Target{Target::ratio_at_most, 1.15})
+    ->Apply(in_turns)
+    ->Iterations(3);
 BENCHMARK(nvvm_hit_of_numba)->Apply(in_turns)->Iterations(9);
 
 }  // namespace

@@ -82,6 +82,7 @@ JOBS = {
         [Target("empty", "cold", 1.1), Target("warm", "cold", 1)],
         ranks=8,
     ),
+    "extension": Job("torch_extension.py", [], ["torch"], [Target("warm", "cold", 1 / 20), CHEAP_WHEN_EMPTY]),
     # Here JAX's own cache keeps every compile, which is the best that it can do.
     "flax": Job(
         "jax_models.py",

@@ -39,8 +39,9 @@ def check(cachectl, client, store):
 
     # nvcc names some symbols for the source's path, so the run that compiles has the plain run's home.
     summary_in("home")
-    # One of FlashInfer's three objects holds its source's path, which is below the home.
-    expected_misses = {"home": 0, "another-home": 1} if client[-1] == "flashinfer" else {"another-home": 0}
+    # One of FlashInfer's three objects holds its source's path, which is below the home, and so
+    # does the library that they are linked into.
+    expected_misses = {"home": 0, "another-home": 2} if client[-1] == "flashinfer" else {"another-home": 0}
     for home_name, misses in expected_misses.items():
         summary = summary_in(home_name)
         assert not summary["uncovered"], summary

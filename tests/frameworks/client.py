@@ -227,6 +227,36 @@ def with_extension():
     return [nvcc_builds.torch_extension(os.environ["CUTLASS_INCLUDE"])]
 
 
+def with_inline_extension():
+    import nvcc_builds
+
+    return [nvcc_builds.torch_inline_extension()]
+
+
+def with_deep_gemm():
+    import nvcc_builds
+
+    return [nvcc_builds.deep_gemm_kernel(os.environ["DEEP_GEMM_INCLUDE"])]
+
+
+def with_tilelang_nvcc():
+    import nvcc_builds
+
+    return [nvcc_builds.tilelang_kernel()]
+
+
+def with_tinygrad():
+    import nvcc_builds
+
+    return [nvcc_builds.tinygrad_kernel()]
+
+
+def with_cupy_nvcc():
+    import nvcc_builds
+
+    return [nvcc_builds.cupy_kernel()]
+
+
 if __name__ == "__main__":
     for code in globals()["with_" + sys.argv[1]](*sys.argv[2:]):
         # The code is a cubin, a fatbin, PTX or a disassembly.

@@ -69,3 +69,15 @@ mkdir -p .cache/link-names
 ln -sf "$CUDA_HOME/lib/libcudart.so.13" .cache/link-names/libcudart.so
 CUTLASS_INCLUDE=$PWD/.cache/cutlass/cutlass_library/source/include check_wheels torch extension
 PYTHONPATH=$PWD/.cache/flashinfer:$PWD/.cache/torch python3 tests/frameworks/check.py build .cache/torch/interpreter flashinfer
+check_wheels torch inline_extension
+say "Libraries that generate sources for nvcc"
+provide_wheels deep-gemm --no-deps sgl-deep-gemm==0.2.5
+provide_wheels tinygrad --no-deps tinygrad==0.14.0
+provide_wheels tilelang --no-deps tilelang==0.1.16 apache-tvm-ffi==0.1.12 torch-c-dlpack-ext cloudpickle ml-dtypes psutil tqdm \
+  z3-solver==4.15.4.0
+export DEEP_GEMM_INCLUDE=$PWD/.cache/deep-gemm/deep_gemm/include
+# Triton has the disassembler.
+for pair in deep-gemm:deep_gemm tilelang:tilelang_nvcc tinygrad:tinygrad python:cupy_nvcc; do
+  PYTHONPATH=$PWD/.cache/${pair%:*}:$PWD/.cache/torch:$PWD/.cache/triton \
+    python3 tests/frameworks/check.py build .cache/torch/interpreter "${pair#*:}"
+done
