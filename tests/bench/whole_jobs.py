@@ -71,6 +71,7 @@ class Job:
 
 TORCH = ["torch", "transformers"]
 JAX_CACHE = {"JAX_COMPILATION_CACHE_DIR": "{home}/jax"}
+KERNEL_LANGUAGE = [AS_OWN_CACHE, Target("empty", "cold", 1.15)]
 JOBS = {
     "gpt2": Job("torch_models.py", ["gpt2", "train"], TORCH),
     "resnet": Job("torch_models.py", ["resnet", "train"], TORCH),
@@ -93,6 +94,7 @@ JOBS = {
     "jax-small": Job(
         "jax_models.py", ["small"], ["jax"], [Target("warm", "own", 0.5), CHEAP_WHEN_EMPTY], JAX_CACHE
     ),
+    "warp": Job("warp_examples.py", [], ["warp"], KERNEL_LANGUAGE),
 }
 
 
