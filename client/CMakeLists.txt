@@ -14,6 +14,7 @@ add_folder(intercept OBJECT)
 add_folder(cachectl/output ABOVE kcache_client_core)
 add_folder(cachectl/manifest ABOVE kcache_client_core)
 add_folder(cachectl/daemons)
+add_folder(cachectl/keep LIBRARIES kcache_client_cachectl_output)
 add_folder(cachectl/run LIBRARIES kcache_client_cachectl_output)
 add_folder(cachectl/commands LIBRARIES kcache_client_cachectl_output)
 
@@ -24,7 +25,7 @@ set_source_files_properties(library/memo_calls.cpp PROPERTIES COMPILE_OPTIONS -f
 target_link_libraries(kcache_client_cachectl_output PUBLIC nlohmann_json::nlohmann_json)
 target_link_libraries(kcache_client_cachectl_daemons PUBLIC kcache_admin_lite)
 # These only read flags and print, and they build much faster so.
-foreach(folder output manifest daemons run commands)
+foreach(folder output manifest daemons keep run commands)
   target_compile_options(kcache_client_cachectl_${folder} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 

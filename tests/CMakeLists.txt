@@ -97,7 +97,8 @@ if(NOT KCACHE_SANITIZE)
     LIBRARIES nlohmann_json::nlohmann_json
     PROPERTIES COST 3)
   add_tests(job-tests
-    SOURCES client/cachectl/hidden_compiles_test.cpp client/cachectl/personal_store_test.cpp
+    SOURCES ../client/cachectl/run/clock_estimate.cpp client/cachectl/clock_estimate_test.cpp client/cachectl/miss_causes_test.cpp
+      client/cachectl/keep_test.cpp client/cachectl/hidden_compiles_test.cpp client/cachectl/personal_store_test.cpp
       client/cachectl/refresh_test.cpp daemon/store/second_release_test.cpp
       client/cachectl/run_trace_test.cpp support/process_test.cpp
     LIBRARIES nlohmann_json::nlohmann_json)
@@ -115,7 +116,8 @@ if(NOT KCACHE_SANITIZE)
       ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")
   endforeach()
   add_executable(kcache-bench
-    bench/cluster.cpp bench/cmake_builds.cpp bench/compilers.cpp bench/compiling.cpp bench/growth.cpp bench/library.cpp bench/load.cpp
+    bench/cluster.cpp bench/cmake_builds.cpp bench/compilers.cpp bench/compiling.cpp bench/growth.cpp
+    bench/keeping.cpp bench/library.cpp bench/load.cpp
     bench/main.cpp bench/misses.cpp bench/other_users.cpp bench/store.cpp bench/supplied.cpp)
   target_compile_options(kcache-bench PRIVATE -O1)
   set_target_properties(kcache-bench PROPERTIES UNITY_BUILD ON)

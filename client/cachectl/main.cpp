@@ -129,6 +129,8 @@ class CommandLine {
     CLI::App& run = add(app_, "run", "Run an unmodified program with the cache",
                         [this] { return run_under_cache(running_, json_); });
     run.add_flag("--summary", running_.summary, "Afterwards, print hits, misses and bypasses");
+    run.add_flag("--require-warm", running_.require_warm,
+                 "Exit with 4 if the command succeeds, but has compiled anything");
     run.add_flag("--refresh", running_.refresh,
                  "Compile everything again, replace what is stored, and report differences");
     constexpr const char* ptx_help = "Also cache the PTX that a program hands to the driver";
@@ -137,6 +139,14 @@ class CommandLine {
                "Write what it compiled to a manifest for \"warm\"");
     add_parsed(run, "--trace", "FILE", running_.trace, parse_text,
                "Write a Perfetto timeline of all its compiles");
+    CLI::Option* keep =
+        add_repeated(run, "--keep", "DIR", running_.keep.folders, "Carry this folder from run to run");
+    add_repeated(run, "--keep-exclude", "GLOB", running_.keep.excluded,
+                 "Leave these files out of the kept folders")
+        ->needs(keep);
+    add_parsed(run, "--keep-key", "TEXT", running_.keep.key, parse_text,
+               "Keep them apart from runs with another text")
+        ->needs(keep);
     run.footer("The command goes after --, as in: cachectl run -- python train.py");
 
     CLI::App& env = add(app_, "env", "Print the environment that \"run\" sets, for a shell to evaluate",

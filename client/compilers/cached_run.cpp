@@ -33,7 +33,7 @@ Result<Supply> make_supply(const PreparedCommand& prepared, const FinishedRun& r
 
 // The real program runs after kcache_run_compiler() has returned, so its slice ends when the process exits.
 void end_at_exit(TraceSlice slice) {
-  if (!is_run_traced()) return;
+  if (run_folder().empty()) return;
   static const TraceSlice kept = std::move(slice);
 }
 

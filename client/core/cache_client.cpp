@@ -18,11 +18,12 @@
 namespace kcache::core {
 namespace {
 
-// Gives the request a slice in the trace of "cachectl run", which lasts until the request ends.
+// Gives the request a slice in the summary and the trace of "cachectl run", which lasts until the request
+// ends.
 void add_to_trace(PendingRequest& pending) {
   // The trace is to show the job as it would run anyway, unless the caller wants a trace of its own.
   Request& request = *pending.compile();
-  if (!std::exchange(request.trace, true)) request.trace_keeps_snapshots = true;
+  if (is_run_traced() && !std::exchange(request.trace, true)) request.trace_keeps_snapshots = true;
   pending.done = [slice = std::make_shared<TraceSlice>(request),
                   done = std::move(pending.done)](Result<Compiled> result) {
     slice->end(result);
@@ -106,7 +107,7 @@ std::deque<PendingRequest> CacheClient::prepare(std::deque<PendingRequest> reque
   std::erase_if(toolkits_, [](const auto& known) { return !known.second.is_current(); });
   std::deque<PendingRequest> prepared;
   for (PendingRequest& pending : requests) {
-    if (is_run_traced() && !pending.compile()->adds_toolkit) add_to_trace(pending);
+    if (!run_folder().empty() && !pending.compile()->adds_toolkit) add_to_trace(pending);
     const Result<> ready = prepare(*pending.compile());
     if (ready) {
       prepared.push_back(std::move(pending));

@@ -38,6 +38,7 @@ std::unique_ptr<Driver> load() {
   const bool has_required = find(driver->init, "cuInit") && find(driver->get_error_name, "cuGetErrorName") &&
                             find(driver->get_error_string, "cuGetErrorString") &&
                             find(driver->device_get_count, "cuDeviceGetCount") &&
+                            find(driver->device_get_name, "cuDeviceGetName") &&
                             find(driver->device_get_attribute, "cuDeviceGetAttribute") &&
                             find(driver->primary_context_retain, "cuDevicePrimaryCtxRetain") &&
                             find(driver->context_get_current, "cuCtxGetCurrent") &&
@@ -71,6 +72,11 @@ Result<std::string> Driver::arch_of(int device) const {
   if (status == success) status = device_get_attribute(&minor, compute_capability_minor, device);
   if (status != success) return Error{ErrorCode::no_gpu, failure("no GPU can be used", status).message};
   return "sm_" + std::to_string(major) + std::to_string(minor);
+}
+
+std::string Driver::name_of_device(int device) const {
+  std::array<char, 256> name{};
+  return device_get_name(name.data(), name.size() - 1, device) == success ? name.data() : "";
 }
 
 Result<> Driver::need_context(int device) const {

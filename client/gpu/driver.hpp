@@ -50,6 +50,8 @@ struct Driver {
 
   // Initialises the driver, and returns the device's architecture, such as "sm_90".
   Result<std::string> arch_of(int device) const;
+  // Returns the model, such as "NVIDIA H100 PCIe". Call arch_of() first.
+  std::string name_of_device(int device) const;
 
   // Makes the device's primary context current if this thread has none, as the CUDA runtime does.
   Result<> need_context(int device) const;
@@ -72,6 +74,7 @@ struct Driver {
   int (*get_error_name)(int, const char**) = nullptr;
   int (*get_error_string)(int, const char**) = nullptr;
   int (*device_get_count)(int*) = nullptr;
+  int (*device_get_name)(char*, int, int) = nullptr;
   int (*device_get_attribute)(int*, int, int) = nullptr;
   int (*primary_context_retain)(void**, int) = nullptr;
   int (*context_get_current)(void**) = nullptr;

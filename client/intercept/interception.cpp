@@ -154,7 +154,7 @@ void note_result(const Request& request, const Result<Compiled>& result) {
 }
 
 void note_bypass(const Request& request, const std::string& reason, const Compiled* noted) {
-  if (noted != nullptr) pool().retract(*noted);
+  if (noted != nullptr) pool().retract(request, *noted);
   note_result(request, Error::unsupported(reason));
 }
 

@@ -117,7 +117,8 @@ Result<bool> put(ClientPool& pool, BuildRequest request, const Supply& supply) {
   TraceSlice slice(request.tool, request.name);
   BuildCall call{std::move(request), &supply};
   const Result<> is_whole = check_code_is_whole(supply.files);
-  const Result<Compiled> receipt = is_whole ? std::move(pool.call({&call, 1}).front()) : is_whole.error();
+  Result<Compiled> receipt = is_whole ? std::move(pool.call({&call, 1}).front()) : is_whole.error();
+  if (receipt) receipt->output.compile_ms = receipt->served == Served::stored ? supply.build_ms : 0;
   if (auto concluded = conclude_call(pool, call.request, slice, receipt); !concluded)
     return concluded.error();
   return receipt && receipt->served == Served::stored;

@@ -7,7 +7,9 @@
 #include "client/pool/boundary.hpp"
 #include "client/process/process_context.hpp"
 #include "client/process/run_recording.hpp"
+#include "client/process/run_trace.hpp"
 #include "common/base/text.hpp"
+#include "common/os/linux_interfaces.hpp"
 #include "common/tools/validation.hpp"
 
 namespace kcache::core {
@@ -169,8 +171,10 @@ Result<CacheClient::FoundOrLease> ClientPool::find_or_lease(const BuildRequest& 
   return with_client([&](CacheClient& client) { return client.find_or_lease(request, return_stream); });
 }
 
-void ClientPool::retract(const Compiled& compiled) {
+void ClientPool::retract(const Request& request, const Compiled& compiled) {
   Event event;
+  event.tool = request.tool->name();
+  event.process = static_cast<uint32_t>(getpid());
   event.kind = Event::Kind::retraction;
   event.set_outcome(compiled);
   count(event);
@@ -194,6 +198,14 @@ void ClientPool::note(const BuildRequest& request, const Result<Compiled>& resul
   event.tool = request.tool;
   event.name = request.name;
   event.is_supplied = true;
+  if (event.kind == Event::Kind::put && result) {
+    // The caller has just built what it puts, and no slice has timed that.
+    const uint64_t now_us = trace_clock_us();
+    event.duration_us = std::min(result->output.compile_ms * 1000, now_us);
+    event.start_us = now_us - event.duration_us;
+    event.process = static_cast<uint32_t>(getpid());
+    event.thread = static_cast<uint32_t>(thread_id());
+  }
   report(std::move(event));
 }
 

@@ -47,7 +47,7 @@ class ClientPool : public std::enable_shared_from_this<ClientPool> {
             OnError on_error = OnError::request_fails);
   void note(const BuildRequest& request, const Result<Compiled>& result);
   // Takes back the counts of a result that was passed to note(), but did not save the compile after all.
-  void retract(const Compiled& compiled);
+  void retract(const Request& request, const Compiled& compiled);
 
   // After this returns, the caller's log callback is not called again.
   void close_log();

@@ -17,7 +17,7 @@ namespace {
 
 // These are in the order of Event::Kind.
 constexpr std::string_view kind_names[] = {"request",   "retraction", "slice", "note", "building",
-                                           "uncovered", "read",       "wrote", "put"};
+                                           "uncovered", "read",       "wrote", "put",  "asked_for_date"};
 
 template <typename Visit>
 void visit_fields(Event& event, Visit visit) {

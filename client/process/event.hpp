@@ -10,7 +10,7 @@ namespace kcache::core {
 // "cachectl run" names a folder in this variable, and its processes append their events to one file there.
 inline constexpr const char* run_folder_variable = "KCACHE_RUN_FOLDER";
 inline constexpr const char* run_events_file = "/events";
-// The run wants slices only if this is switched on.
+// The run wants the details of slices only if this is switched on.
 inline constexpr const char* run_trace_variable = "KCACHE_RUN_TRACE";
 
 // An Event is one thing that a process has done. The process's counters, its log, and the summary and the
@@ -25,7 +25,8 @@ struct Event {
     request,
     // An earlier request with this outcome has not saved the compile after all, and no longer counts.
     retraction,
-    // A piece of work has begun or ended. It is written both times, so the trace has the work of a process
+    // A piece of work has ended. A traced run also gets it when it begins, so that the trace has the work of
+    // a process
     // that is killed. `process`, `number` and `start_us` are the same in both, and tell it from all others.
     slice,
     // A hook gives the cause why it has left some of its framework's work alone.
@@ -38,8 +39,11 @@ struct Event {
     // that cache empty.
     read,
     wrote,
-    // A supplied result has been put. That is neither a hit nor a miss, as the get before it has counted.
+    // A supplied result has been put. That is neither a hit nor a miss, as the get before it has counted. Its
+    // times are those of the build.
     put,
+    // The program or library `name` has called ctime(). If it has NVRTC linked in, that was a compile.
+    asked_for_date,
   };
   // This is the outcome if there is only an error. The others are the names of Served, and "abandoned".
   static constexpr std::string_view not_served = "not served";

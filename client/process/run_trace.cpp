@@ -49,15 +49,16 @@ uint64_t trace_clock_us() {
 }
 
 TraceSlice::TraceSlice(const Request& request) {
-  if (!is_run_traced()) return;
+  if (run_folder().empty()) return;
   *this = TraceSlice(request.tool->info().name, request.tool->entry_name(request));
+  if (!is_run_traced()) return;
   // The guess stays if the request ends without any code.
   if (const std::string_view guess = request.tool->guess_kernel_name(request); !guess.empty())
     event_->kernels.emplace_back(guess.substr(0, max_guess_bytes));
 }
 
 TraceSlice::TraceSlice(std::string_view tool, std::string_view name) {
-  if (!is_run_traced()) return;
+  if (run_folder().empty()) return;
   static constinit std::atomic<uint64_t> slices = 0;
   event_ = std::make_unique<Event>();
   event_->kind = Event::Kind::slice;
@@ -65,9 +66,10 @@ TraceSlice::TraceSlice(std::string_view tool, std::string_view name) {
   event_->number = ++slices;
   event_->start_us = trace_clock_us();
   event_->thread = static_cast<uint32_t>(thread_id());
+  event_->tool = tool;
+  if (!is_run_traced()) return;
   event_->process_name = program_invocation_short_name;
   event_->thread_name = name_of_this_thread();
-  event_->tool = tool;
   rename(name);
   report_to_run(*event_);
 }
@@ -115,7 +117,7 @@ void TraceSlice::end(const Result<Compiled>& result) {
 void TraceSlice::end(const Compiled& compiled) {
   if (!event_) return;
   event_->set_outcome(compiled);
-  if (!event_->has_failed) event_->kernels = first_kernels(compiled.output);
+  if (!event_->has_failed && is_run_traced()) event_->kernels = first_kernels(compiled.output);
   write_end(compiled.spans);
 }
 

@@ -10,9 +10,9 @@ namespace kcache::core {
 // Returns the time on the clock that all processes of a machine share.
 uint64_t trace_clock_us();
 
-// A TraceSlice times one piece of work for "cachectl run --trace", from its construction until it is ended or
-// destroyed. Outside such a run it does nothing. It ignores any failure to write, and a forked child does not
-// end its parent's slices.
+// A TraceSlice times one piece of work for the summary and the trace of "cachectl run", from its construction
+// until it is ended or destroyed. Outside such a run it does nothing. It ignores any failure to write, and a
+// forked child does not end its parent's slices.
 class TraceSlice {
  public:
   TraceSlice() = default;
@@ -34,7 +34,7 @@ class TraceSlice {
  private:
   void write_end(const std::vector<Span>& daemon_spans = {});
 
-  // This is null outside a traced run, and once the slice has ended.
+  // This is null outside such a run, and once the slice has ended.
   std::unique_ptr<Event> event_;
 };
 

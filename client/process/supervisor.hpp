@@ -19,6 +19,12 @@ class SignalMaskKept {
   SignalMaskKept& operator=(const SignalMaskKept&) = delete;
   ~SignalMaskKept() { sigprocmask(SIG_SETMASK, &usual_, nullptr); }
 
+  static void block_all() {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, nullptr);
+  }
+
  private:
   sigset_t usual_{};
 };

@@ -19,6 +19,8 @@ constexpr size_t list_page_bytes = mebibyte;
 constexpr size_t max_shown_log_bytes = 64 * kibibyte;
 constexpr size_t max_shown_option_bytes = 256 * kibibyte;
 constexpr size_t max_shown_bytes = 3 * mebibyte;
+constexpr int max_explained_misses = 2000;
+constexpr size_t max_cause_bytes = 400;
 // This is the allowance for a kernel's figures, apart from its name.
 constexpr size_t kernel_figures_bytes = 64;
 
@@ -76,38 +78,6 @@ CubinFigures describe_files(std::string_view encoded, v1::ShowResponse& shown) {
   const CubinInSet cubin = first_cubin(*files).value_or(CubinInSet());
   shown.set_cubin_bytes(cubin.size);
   return cubin.figures;
-}
-
-// The closest relation comes first.
-enum class Relation { same_source, same_kernel, same_name, none };
-
-Relation relation_of(const Digest& key, const EntryInfo& info, const EntryInfo& own,
-                     const std::vector<std::string>& own_kernels, Store& store) {
-  if (info.source == own.source) return Relation::same_source;
-  if (info.is_supplied() || own.is_supplied()) return Relation::none;
-  const bool has_same_name = file_name(info.name) == file_name(own.name);
-  if (own_kernels.empty()) return has_same_name ? Relation::same_name : Relation::none;
-  const auto is_own = [&](const std::string& kernel) {
-    return std::ranges::binary_search(own_kernels, kernel);
-  };
-  if (std::ranges::any_of(store.load_label(key).kernels, is_own)) return Relation::same_kernel;
-  return has_same_name && !has_made_up_name(own) ? Relation::same_name : Relation::none;
-}
-
-// Counts the parts of a key that only one of two supplied entries has, or has with that content.
-int parts_apart(const std::vector<Fingerprint>& own, const std::vector<Fingerprint>& other) {
-  std::map<std::string_view, uint64_t> own_values;
-  for (const auto& [name, value] : own) own_values[name] = value;
-  auto count = static_cast<int>(own_values.size());
-  for (const auto& [name, value] : other) {
-    const auto known = own_values.find(name);
-    if (known == own_values.end()) {
-      ++count;
-    } else if (known->second == value) {
-      --count;
-    }
-  }
-  return count;
 }
 
 Result<> check_cursor(const std::string& after) {
@@ -255,48 +225,81 @@ Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::Show
   return shown;
 }
 
-Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
-                                                    const v1::ExplainRequest& request) const {
-  const Peer peer = with_secret(caller, request.secret());
-  const auto toolkits = toolkits_.list();
-  auto entry = find_entry(store_, peer, request.key());
-  if (!entry) return entry.error();
-  const EntryInfo& own = entry->info;
-  // The lowest rank wins. Entries that existed at the time of the miss come first, since they explain it.
-  // Among those, the closest relation comes first, then the nearest, and then the latest.
-  std::tuple<bool, Relation, int, uint64_t> best_rank;
-  std::optional<Entry> nearest;
-  const std::vector<std::string> own_kernels = store_.load_label(entry->key).kernels;
-  const auto own_parts =
-      own.is_supplied() ? store_.load_provenance(entry->key).contents : std::vector<Fingerprint>();
+Result<std::vector<NearestEntries::Subject>> Administration::find_nearest(const Peer& peer,
+                                                                          std::vector<Entry> entries,
+                                                                          bool takes_later) const {
+  const NearestEntries::Load from_store = [&](Entry& entry) {
+    entry.provenance = provenance_for(peer, entry, store_);
+    entry.probes = store_.load_probes(entry.info).value_or(PathList());
+  };
+  NearestEntries nearest;
+  for (Entry& entry : entries) {
+    const std::vector<std::string> kernels = store_.load_label(entry.key).kernels;
+    if (entry.info.is_supplied()) from_store(entry);
+    nearest.add_subject(std::move(entry), kernels, takes_later);
+  }
   const auto scanned = store_.scan("", [&](const Digest& key, const EntryInfo& info) {
-    if (key == entry->key || !is_visible(info, peer)) return true;
-    const Relation relation = relation_of(key, info, own, own_kernels, store_);
-    if (relation == Relation::none) return true;
-    int apart = distance(own, info);
-    if (!own_parts.empty()) apart += parts_apart(own_parts, store_.load_provenance(key).contents);
-    const std::tuple rank(info.created_ns > own.created_ns, relation, apart, ~info.created_ns);
-    if (!nearest || rank < best_rank) {
-      nearest = {key, as_seen_by(peer, info), {}, {}, {}};
-      best_rank = rank;
-    }
+    if (is_visible(info, peer))
+      nearest.offer(
+          key, as_seen_by(peer, info), [&] { return store_.load_label(key).kernels; }, from_store);
     return true;
   });
   if (!scanned) return scanned.error();
-
-  v1::ExplainResponse explained;
-  describe(peer, entry->key, own, toolkits_.list_with_bundled(), *explained.mutable_entry());
-  if (!nearest) return explained;
-  describe(peer, nearest->key, nearest->info, toolkits_.list_with_bundled(), *explained.mutable_nearest());
-  explained.set_nearest_is_later(nearest->info.created_ns > own.created_ns);
-  for (Entry* one : {&*entry, &*nearest}) {
-    one->provenance = provenance_for(peer, *one, store_);
-    one->probes = store_.load_probes(one->info).value_or(PathList());
+  for (auto& [entry, found] : nearest.subjects()) {
+    if (!found) continue;
+    from_store(entry);
+    std::exchange(found->load, nullptr)(found->entry);
   }
-  for (const Difference& difference : differences(*entry, *nearest, *toolkits)) {
+  return std::move(nearest.subjects());
+}
+
+Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
+                                                    const v1::ExplainRequest& request) const {
+  const Peer peer = with_secret(caller, request.secret());
+  const auto found = find_entry(store_, peer, request.key());
+  if (!found) return found.error();
+  const auto subjects = find_nearest(peer, {*found}, /*takes_later=*/true);
+  if (!subjects) return subjects.error();
+  const auto& [entry, nearest] = subjects->front();
+  const Toolkits::List toolkits = toolkits_.list_with_bundled();
+  v1::ExplainResponse explained;
+  describe(peer, entry.key, entry.info, toolkits, *explained.mutable_entry());
+  if (!nearest) return explained;
+  describe(peer, nearest->entry.key, nearest->entry.info, toolkits, *explained.mutable_nearest());
+  explained.set_nearest_is_later(nearest->entry.info.created_ns > entry.info.created_ns);
+  for (const Difference& difference : differences(entry, nearest->entry, toolkits)) {
     v1::ExplainResponse::Difference& written = *explained.add_differences();
     written.set_what(difference.what);
     written.set_detail(difference.detail);
+  }
+  return explained;
+}
+
+Result<v1::ExplainMissesResponse> Administration::explain_misses(
+    const Peer& caller, const v1::ExplainMissesRequest& request) const {
+  if (request.keys_size() > max_explained_misses)
+    return Error::invalid("one call explains at most 2,000 misses");
+  const Peer peer = with_secret(caller, request.secret());
+  std::vector<Entry> entries;
+  for (const std::string& key : request.keys()) {
+    if (key.size() != Digest::size) return Error::invalid("a key has 32 bytes");
+    if (auto entry = find_entry(store_, peer, to_hex(key))) entries.push_back(std::move(*entry));
+  }
+  const auto subjects = find_nearest(peer, std::move(entries), /*takes_later=*/false);
+  if (!subjects) return subjects.error();
+  const Toolkits::List toolkits = toolkits_.list_with_bundled();
+  v1::ExplainMissesResponse explained;
+  for (const auto& [entry, nearest] : *subjects) {
+    v1::ExplainMissesResponse::Miss& miss = *explained.add_misses();
+    miss.set_key(std::string(entry.key.view()));
+    const std::vector<std::string> kernels = store_.load_label(entry.key).kernels;
+    const bool is_named_by_kernel =
+        !kernels.empty() && (entry.info.name.empty() || has_made_up_name(entry.info));
+    miss.set_name((is_named_by_kernel ? kernels.front() : entry.info.name).substr(0, max_cause_bytes));
+    if (!nearest) continue;
+    const Difference first = differences(entry, nearest->entry, toolkits).front();
+    miss.set_what(first.what);
+    miss.set_detail(first.detail.substr(0, max_cause_bytes));
   }
   return explained;
 }

@@ -2,6 +2,7 @@
 
 #include <kcache/v1/admin.pb.h>
 
+#include "daemon/admin/nearest_entries.hpp"
 #include "daemon/base/caller.hpp"
 #include "daemon/store/store.hpp"
 #include "daemon/toolkits/toolkits.hpp"
@@ -21,12 +22,17 @@ class Administration {
   Result<v1::ListResponse> list(const Peer& caller, const v1::ListRequest& request) const;
   Result<v1::ShowResponse> show(const Peer& caller, const v1::ShowRequest& request) const;
   Result<v1::ExplainResponse> explain(const Peer& caller, const v1::ExplainRequest& request) const;
+  Result<v1::ExplainMissesResponse> explain_misses(const Peer& caller,
+                                                   const v1::ExplainMissesRequest& request) const;
   Result<v1::VerifyResponse> verify(const Peer& caller, const v1::VerifyRequest& request) const;
 
   Result<v1::RemoveToolkitResponse> remove_toolkit(const Peer& peer,
                                                    const v1::RemoveToolkitRequest& request) const;
 
  private:
+  // Each entry that has a nearest one gets its provenance and probes, and so does that one.
+  Result<std::vector<NearestEntries::Subject>> find_nearest(const Peer& peer, std::vector<Entry> entries,
+                                                            bool takes_later) const;
   void describe(const Peer& peer, const Digest& key, const EntryInfo& info, const Toolkits::List& toolkits,
                 v1::EntryInfo& entry) const;
 

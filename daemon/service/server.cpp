@@ -216,6 +216,7 @@ class GrpcServer final : public Server {
     methods_[admin + "List"] = blocking(administration_, &Administration::list);
     methods_[admin + "Show"] = blocking(administration_, &Administration::show);
     methods_[admin + "Explain"] = blocking(administration_, &Administration::explain);
+    methods_[admin + "ExplainMisses"] = blocking(administration_, &Administration::explain_misses);
     methods_[admin + "Verify"] = blocking(administration_, &Administration::verify);
     methods_[admin + "Purge"] = blocking(purger_, &Purger::purge);
     methods_[admin + "RemoveToolkit"] = blocking(administration_, &Administration::remove_toolkit);

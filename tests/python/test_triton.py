@@ -37,7 +37,7 @@ def test_a_second_process_gets_equal_cubins_and_a_folder_of_its_own(triton):
 def test_the_commands_know_the_entries_by_tool_and_kernel(triton, start_daemon):
     node = start_daemon()
     summary = triton.run(TWO_KERNELS, [CACHECTL, "run", "--summary", "--"], **node).stderr
-    assert "  triton: 0 hits, 2 misses, 0 joined, 0 bypassed, for scale, softmax\n" in summary
+    assert "  triton: 0 hits, 2 misses, 0 joined, 0 bypassed, for scale, softmax; waited " in summary
     (entry,) = report("list", "--tool", "Triton", "--name", "soft", environment=node)["entries"]
     assert (entry["tool"], entry["name"], entry["arch"]) == ("triton", "softmax", "sm_90")
     shown = report("show", entry["key"], environment=node)

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cachectl/keep/keeper.hpp"
 #include "common/request/request.hpp"
 
 namespace kcache::core {
@@ -88,8 +89,10 @@ struct RunArguments {
   bool summary = false;
   bool ptx = false;
   bool refresh = false;
+  bool require_warm = false;
   std::string record;
   std::string trace;
+  KeepArguments keep;
   std::vector<std::string> command;
 };
 int run_under_cache(const RunArguments& arguments, bool json);

@@ -99,6 +99,22 @@ int exec_command(const std::vector<std::string>& command) {
   return cause == ENOENT ? exit_command_not_found : exit_command_not_executable;
 }
 
+void report_run(const Summary& summary, const Keeper& keeper, bool json) {
+  if (json) {
+    Json report = summary_report(summary);
+    report["kept"] = keeper.report();
+    return print_json(report, stderr);
+  }
+  print_summary(summary);
+  keeper.print_summary();
+}
+
+std::string listed(const std::set<std::string>& names) {
+  std::string text;
+  for (const std::string& name : names) text.append(text.empty() ? "" : ", ").append(name);
+  return text;
+}
+
 }  // namespace
 
 int run_under_cache(const RunArguments& arguments, bool json) {
@@ -107,28 +123,38 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   const bool records = !arguments.record.empty();
   const bool traces = !arguments.trace.empty();
   const bool summarises = arguments.summary || arguments.refresh;
-  if (arguments.refresh) setenv(refresh_variable, new_refresh_name().c_str(), 1);
-  if (!summarises && !records && !traces) return exec_command(arguments.command);
+  // The refresh is the command's alone. This process must still read what is kept of a folder, to add to it.
+  const std::string refresh = arguments.refresh ? new_refresh_name() : environment_value(refresh_variable);
+  unsetenv(refresh_variable);
+  const auto execute = [&] {
+    if (!refresh.empty()) setenv(refresh_variable, refresh.c_str(), 1);
+    return exec_command(arguments.command);
+  };
+  const bool wants_events = summarises || records || traces || arguments.require_warm;
+  if (!wants_events && arguments.keep.folders.empty()) return execute();
 
   if (const auto checked = check_output_files(arguments); !checked) return fail(checked.error(), json);
+  if (const auto checked = check_keep_arguments(arguments.keep); !checked) return fail(checked.error(), json);
   const auto temporary = TemporaryFolder::make();
   if (!temporary) return fail(temporary.error(), json);
   const std::string& folder = temporary->path();
   static_cast<void>(write_file(folder + run_events_file, ""));
   const std::string outer_folder = environment_value(run_folder_variable);
-  setenv(run_folder_variable, folder.c_str(), 1);
+  if (wants_events) setenv(run_folder_variable, folder.c_str(), 1);
   if (traces) setenv(run_trace_variable, "1", 1);
   const bool outer_records =
       !outer_folder.empty() && access((outer_folder + run_requests_folder).c_str(), W_OK) == 0;
   if (records || outer_records) mkdir((folder + run_requests_folder).c_str(), 0700);
 
+  Keeper keeper(arguments.keep, !refresh.empty());
   const uint64_t start_us = trace_clock_us();
-  const auto status = supervise([&] { return exec_command(arguments.command); });
+  const auto status = supervise(execute);
   if (!status) {
     print_note(status.error().message);
     return exit_failed;
   }
   const TracedJob job{arguments.command.front(), start_us, trace_clock_us()};
+  keeper.finish();
 
   auto reported = read_file(folder + run_events_file);
   const std::string events = reported ? std::move(*reported) : "";
@@ -141,7 +167,11 @@ int run_under_cache(const RunArguments& arguments, bool json) {
       print_note(saved.error().message);
   }
   if (records || arguments.refresh) warn_of_hidden_compiles(events, records ? "recording" : "refresh");
-  if (summarises) print_run_summary(events, json);
+  const Summary summary(events);
+  const bool fails_as_cold = arguments.require_warm && *status == 0 && !summary.cold_tools().empty();
+  if (summarises || fails_as_cold) report_run(summary, keeper, json);
+  if (fails_as_cold && !json)
+    print_note("--require-warm: the job has compiled with " + listed(summary.cold_tools()));
   const Result<> written = records ? write_manifest(folder, arguments.record) : Result<>();
   // A signal that end_like() raises would keep the folder's destructor from running.
   std::error_code error;
@@ -151,7 +181,7 @@ int run_under_cache(const RunArguments& arguments, bool json) {
     // If the command failed too, its own status is the one to report.
     if (*status == 0) return exit_failed;
   }
-  return end_like(*status);
+  return fails_as_cold ? exit_not_warm : end_like(*status);
 }
 
 }  // namespace kcache::core

@@ -19,6 +19,7 @@ inline constexpr int exit_done = 0;
 inline constexpr int exit_failed = 1;
 inline constexpr int exit_usage = 2;
 inline constexpr int exit_unreachable = 3;
+inline constexpr int exit_not_warm = 4;
 
 // Both write the JSON in ASCII. A byte that is not valid UTF-8 becomes U+FFFD.
 void print_json(const Json& report, FILE* stream = stdout);

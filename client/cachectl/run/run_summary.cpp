@@ -1,143 +1,93 @@
 #include "client/cachectl/run/run_summary.hpp"
 
-#include <map>
-#include <set>
+#include <algorithm>
 
-#include "client/cachectl/output/report.hpp"
-#include "client/process/event.hpp"
-#include "common/base/text.hpp"
+#include "client/cachectl/run/miss_causes.hpp"
 #include "common/base/units.hpp"
 
 namespace kcache::core {
 namespace {
 
-// Counts requests by the word for how they were served, such as "hit".
-using Requests = std::map<std::string, uint64_t>;
+// The text stays at about ten lines, however large the job. The JSON has everything.
+constexpr size_t max_lines_of_a_kind = 3;
+constexpr size_t max_shown_tools = 6;
+constexpr size_t max_shown_names = 4;
 
-struct Summary {
-  Requests requests;
-  // These are the requests for supplied results once more, by tool and then by name.
-  std::map<std::string, std::map<std::string, Requests>> supplied;
-  std::set<std::string> notes;
-  // These are the results that differ from what a refresh has replaced, each with its tool.
-  std::set<std::pair<std::string, std::string>> differences;
-  uint64_t saved_milliseconds = 0;
-  // Counts the in-process compiles by their error code and reason.
-  std::map<std::pair<std::string, std::string>, uint64_t> bypasses;
-  // Counts the runs of each compiler that kcache could not reach.
-  std::map<std::string, uint64_t> uncovered;
-  uint64_t temporary_names = 0;
-  std::string first_temporary_name;
-  std::set<uint32_t> building_processes;
+uint64_t waited_milliseconds(const Summary::OfTool& tool) {
+  return waited_us(tool.waits) / 1000;
+}
 
-  void add(const Event& event) {
-    switch (event.kind) {
-      case Event::Kind::request: return add_request(event);
-      case Event::Kind::retraction:
-        // A forked child may take back the same request a second time, so the counts must stop at zero.
-        requests[event.outcome] -= std::min<uint64_t>(requests[event.outcome], 1);
-        saved_milliseconds -= std::min(saved_milliseconds, event.saved_ms);
-        break;
-      case Event::Kind::put: return add_put(event);
-      case Event::Kind::note: notes.insert(printable(event.cause)); break;
-      case Event::Kind::building: building_processes.insert(event.process); break;
-      case Event::Kind::uncovered:
-        if (!building_processes.contains(event.process)) ++uncovered[event.tool];
-        break;
-      case Event::Kind::slice:
-      case Event::Kind::read:
-      case Event::Kind::wrote: break;
+bool has_requests(const RequestCounts& counts) {
+  return counts.hits + counts.misses + counts.joined + counts.bypassed > 0;
+}
+
+Json with_counts(Json object, const RequestCounts& counts) {
+  object.update({{"hits", counts.hits},
+                 {"misses", counts.misses},
+                 {"joined", counts.joined},
+                 {"bypassed", counts.bypassed}});
+  return object;
+}
+
+std::string text_of(const RequestCounts& counts) {
+  return counted(counts.hits, "hit", "hits") + ", " + counted(counts.misses, "miss", "misses") + ", " +
+         std::to_string(counts.joined) + " joined, " + std::to_string(counts.bypassed) + " bypassed";
+}
+
+std::string duration_text(uint64_t milliseconds) {
+  return format_duration(std::chrono::milliseconds(milliseconds));
+}
+
+// Prints the lines with the most weight, and counts the others.
+class Lines {
+ public:
+  void add(std::string text, uint64_t weight = 0) { lines_.emplace_back(weight, std::move(text)); }
+
+  void print(const std::string& others, size_t limit = max_lines_of_a_kind) {
+    std::ranges::stable_sort(lines_, std::greater(), &Line::first);
+    if (lines_.size() > limit) {
+      lines_[limit - 1].second += "; --json has " + std::to_string(lines_.size() - limit) + " more " + others;
+      lines_.resize(limit);
     }
+    for (const auto& [weight, text] : lines_) print_note(text);
   }
 
-  void add_request(const Event& event) {
-    std::string word = event.code.empty() ? event.outcome : name_of(Served::local);
-    if (word == name_of(Served::missed)) word = name_of(Served::compiled);
-    const std::string name = printable(event.name);
-    ++requests[word];
-    saved_milliseconds += event.saved_ms;
-    if (!event.code.empty()) ++bypasses[{event.code, printable(event.cause)}];
-    if (event.is_supplied) ++supplied[event.tool][name][word];
-    if (event.has_temporary_name && temporary_names++ == 0) first_temporary_name = name;
-    add_difference(event);
-  }
-
-  void add_put(const Event& event) {
-    // A cause for which requests have been bypassed is shown already.
-    if (!event.code.empty() && !bypasses.contains({event.code, printable(event.cause)}))
-      notes.insert(printable("a result of " + event.tool + " was not stored: " + event.cause));
-    add_difference(event);
-  }
-
-  void add_difference(const Event& event) {
-    if (event.difference.empty()) return;
-    const std::string name = printable(event.name);
-    const std::string what = (name.empty() ? "" : name + ", ") + "key " + event.short_key();
-    differences.emplace(event.tool, what + ", in " + printable(event.difference));
-  }
+ private:
+  using Line = std::pair<uint64_t, std::string>;
+  std::vector<Line> lines_;
 };
 
-Json json_of(Requests requests) {
-  return {{"hits", requests["hit"]},
-          {"misses", requests["compiled"]},
-          {"joined", requests["joined"]},
-          {"bypassed", requests["local"]}};
-}
-
-Json json_of(const Summary& summary) {
-  Json bypasses = Json::array();
-  for (const auto& [reason, count] : summary.bypasses)
-    bypasses.push_back({{"code", reason.first}, {"message", reason.second}, {"count", count}});
-  Json uncovered = Json::array();
-  for (const auto& [compiler, count] : summary.uncovered)
-    uncovered.push_back({{"compiler", compiler}, {"count", count}});
-  Json supplied = Json::array();
-  for (const auto& [tool, names] : summary.supplied) {
-    for (const auto& [name, requests] : names) {
-      supplied.push_back({{"tool", tool}, {"name", name}});
-      supplied.back().update(json_of(requests));
-    }
-  }
-  Json differences = Json::array();
-  for (const auto& [tool, text] : summary.differences)
-    differences.push_back({{"tool", tool}, {"message", text}});
-  Json report = json_of(summary.requests);
-  report.update({{"saved_milliseconds", summary.saved_milliseconds},
-                 {"bypasses", bypasses},
-                 {"uncovered", uncovered},
-                 {"temporary_names", summary.temporary_names},
-                 {"supplied", supplied},
-                 {"differences", differences},
-                 {"notes", summary.notes}});
-  return report;
-}
-
-std::string text_of(Requests requests) {
-  return counted(requests["hit"], "hit", "hits") + ", " + counted(requests["compiled"], "miss", "misses") +
-         ", " + std::to_string(requests["joined"]) + " joined, " + std::to_string(requests["local"]) +
-         " bypassed";
-}
-
-void print_supplied(const std::string& tool, const std::map<std::string, Requests>& names) {
-  constexpr size_t max_shown_names = 4;
-  Requests all;
-  std::string shown;
+std::string line_of(const std::string& name, const Summary::OfTool& tool) {
+  std::string line = "  " + name + ": " + text_of(tool.counts);
   size_t count = 0;
-  for (const auto& [name, requests] : names) {
-    for (const auto& [word, times] : requests) all[word] += times;
-    if (name.empty() || ++count > max_shown_names) continue;
-    shown.append(count == 1 ? ", for " : ", ").append(name);
+  for (const auto& [named, counts] : tool.names) {
+    if (!named.empty() && ++count <= max_shown_names) line.append(count == 1 ? ", for " : ", ").append(named);
   }
-  if (count > max_shown_names) shown += " and " + std::to_string(count - max_shown_names) + " more";
-  print_note("  " + tool + ": " + text_of(all) + shown);
+  if (count > max_shown_names) line += " and " + std::to_string(count - max_shown_names) + " more";
+  return line + "; waited " + duration_text(waited_milliseconds(tool));
+}
+
+std::string line_of(const MissCause& cause) {
+  const std::string example = cause.name.empty() ? "" : (cause.count > 1 ? ", such as " : ", ") + cause.name;
+  return "  " + counted(cause.count, "miss", "misses") + ": " + cause.message + " (" + cause.tool + example +
+         ")";
 }
 
 void print_requests(const Summary& summary) {
-  print_note(text_of(summary.requests) + "; " +
-             format_duration(std::chrono::milliseconds(summary.saved_milliseconds)) + " of compiling saved");
-  for (const auto& [tool, names] : summary.supplied) print_supplied(tool, names);
+  print_note(text_of(summary.counts()) + "; " + duration_text(summary.saved_milliseconds()) +
+             " of compiling saved, waited " + duration_text(summary.waited_milliseconds()));
+  Lines tools;
+  for (const auto& [name, tool] : summary.tools) {
+    if (has_requests(tool.counts)) tools.add(line_of(name, tool), waited_milliseconds(tool));
+  }
+  tools.print("tools", max_shown_tools);
+  Lines causes;
+  for (const MissCause& cause : find_miss_causes(summary)) causes.add(line_of(cause));
+  causes.print("causes");
+  Lines bypasses;
   for (const auto& [reason, count] : summary.bypasses)
-    print_note("  " + std::to_string(count) + " bypassed: " + reason.second);
+    bypasses.add("  " + std::to_string(count) + " bypassed: " + reason.second, count);
+  bypasses.print("reasons");
   if (summary.temporary_names == 0) return;
   print_note("  " + counted(summary.temporary_names, "miss has", "misses have") +
              " a program name that looks temporary, such as " + summary.first_temporary_name +
@@ -146,36 +96,77 @@ void print_requests(const Summary& summary) {
              "need a fixed name");
 }
 
-}  // namespace
-
-void print_run_summary(const std::string& events, bool json) {
-  Summary summary;
-  for_each_event(events, [&](const Event& event) { summary.add(event); });
-  if (json) {
-    print_json(json_of(summary), stderr);
-    return;
+void print_what_is_not_covered(const Summary& summary) {
+  Lines lines;
+  for (const auto& [path, count] : summary.static_compilers) {
+    lines.add(
+        path + " compiled " + counted(count, "time", "times") +
+        " outside the cache, as it has NVRTC linked in. If it has a cache folder, name that with --keep");
   }
-  if (!summary.requests.empty()) {
-    print_requests(summary);
-  } else if (summary.uncovered.empty() && summary.notes.empty()) {
-    print_note(
-        "no NVRTC call was seen, nor a compile by Triton, nvcc, ptxas or libNVVM. The program compiled "
-        "nothing, has a warm cache of "
-        "its own such as CuPy's or Triton's, has NVRTC linked in statically, could not load libkcache.so.1, "
-        "or reached the toolkit through RTLD_DEEPBIND or another library's hook on dlsym");
-  }
-  for (const auto& [tool, text] : summary.differences)
-    print_note(std::string(tool).append(": the new result differs from the stored one for ").append(text));
-  for (const std::string& note : summary.notes) print_note(note);
   for (const auto& [compiler, count] : summary.uncovered) {
     std::string why = " outside the cache, as it could not load libkcache.so.1";
     if (compiler == "Triton") {
       why = " outside the cache";
       if (summary.notes.empty()) why += ", as it does in a Python that runs with -S";
     }
-    print_note(
-        std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));
+    lines.add(std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));
   }
+  for (const std::string& note : summary.notes) lines.add(note, 1);
+  lines.print("notes");
+}
+
+}  // namespace
+
+Json summary_report(const Summary& summary) {
+  Json report = with_counts(Json::object(), summary.counts());
+  report["saved_milliseconds"] = summary.saved_milliseconds();
+  report["waited_milliseconds"] = summary.waited_milliseconds();
+  for (const char* list : {"tools", "miss_causes", "bypasses", "uncovered", "supplied", "differences"})
+    report[list] = Json::array();
+  for (const auto& [name, tool] : summary.tools) {
+    if (!has_requests(tool.counts)) continue;
+    report["tools"].push_back(
+        with_counts({{"tool", name}, {"waited_milliseconds", waited_milliseconds(tool)}}, tool.counts));
+    for (const auto& [named, counts] : tool.names)
+      report["supplied"].push_back(with_counts({{"tool", name}, {"name", named}}, counts));
+  }
+  for (const MissCause& cause : find_miss_causes(summary)) {
+    report["miss_causes"].push_back({{"what", cause.what},
+                                     {"message", cause.message},
+                                     {"count", cause.count},
+                                     {"tool", cause.tool},
+                                     {"name", cause.name},
+                                     {"key", cause.key}});
+  }
+  for (const auto& [reason, count] : summary.bypasses)
+    report["bypasses"].push_back({{"code", reason.first}, {"message", reason.second}, {"count", count}});
+  for (const auto& [compiler, count] : summary.uncovered)
+    report["uncovered"].push_back({{"compiler", compiler}, {"count", count}});
+  for (const auto& [path, count] : summary.static_compilers)
+    report["uncovered"].push_back({{"compiler", "NVRTC in " + path}, {"count", count}});
+  for (const auto& [tool, text] : summary.differences)
+    report["differences"].push_back({{"tool", tool}, {"message", text}});
+  report["temporary_names"] = summary.temporary_names;
+  report["notes"] = summary.notes;
+  return report;
+}
+
+void print_summary(const Summary& summary) {
+  if (has_requests(summary.counts())) {
+    print_requests(summary);
+  } else if (summary.cold_tools().empty()) {
+    print_note(
+        "no NVRTC call was seen, nor any other compile. The program compiled nothing, has a warm cache of "
+        "its "
+        "own such as CuPy's or Triton's, could not load libkcache.so.1, or reached the toolkit through "
+        "RTLD_DEEPBIND or another library's hook on dlsym");
+  }
+  Lines differences;
+  for (const auto& [tool, text] : summary.differences)
+    differences.add(
+        std::string(tool).append(": the new result differs from the stored one for ").append(text));
+  differences.print("differences");
+  print_what_is_not_covered(summary);
 }
 
 void warn_of_hidden_compiles(const std::string& events, const std::string& work) {

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <string>
+#include "client/cachectl/output/report.hpp"
+#include "client/cachectl/run/summary.hpp"
 
 namespace kcache::core {
 
-// `events` is the content of the run's file of events. Both functions print to standard error, because
+// The report of "cachectl run --summary" has these two forms. All is printed to standard error, because
 // standard output belongs to the command.
-
-// Prints the report of "cachectl run --summary".
-void print_run_summary(const std::string& events, bool json);
+Json summary_report(const Summary& summary);
+void print_summary(const Summary& summary);
 
 // Warns of each library and folder whose own cache has kept compiles out of a "recording" or a "refresh",
 // which `work` names.

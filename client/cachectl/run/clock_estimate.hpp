@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// Turns the times of a job's requests into time on the clock, in which what ran side by side counts once.
+namespace kcache::core {
+
+// One thread's wait for one request.
+struct Wait {
+  uint32_t process = 0;
+  uint32_t thread = 0;
+  uint64_t start_us = 0;
+  uint64_t end_us = 0;
+  // A hit has these two: its entry, and the time that making the entry took.
+  std::string key = {};
+  uint64_t compile_us = 0;
+};
+
+// Returns for how long at least one thread was waiting.
+uint64_t waited_us(std::vector<Wait> waits);
+
+// Estimates how much later the job would have ended if it had compiled what has hit.
+uint64_t saved_us(std::vector<Wait> waits);
+
+}  // namespace kcache::core

@@ -1,0 +1,146 @@
+#include "client/cachectl/run/summary.hpp"
+
+#include "common/base/text.hpp"
+#include "common/os/descriptor.hpp"
+
+namespace kcache::core {
+namespace {
+
+constexpr uint64_t millisecond_us = 1000;
+
+uint64_t& count_of(const Event& event, RequestCounts& counts) {
+  if (!event.code.empty() || event.outcome == name_of(Served::local)) return counts.bypassed;
+  if (event.outcome == name_of(Served::hit)) return counts.hits;
+  return event.outcome == name_of(Served::joined) ? counts.joined : counts.misses;
+}
+
+// Every release of NVRTC has this name for the header that it includes first.
+bool has_nvrtc_inside(const std::string& path) {
+  const auto bytes = read_file(path);
+  return bytes && contains(*bytes, "__nv_nvrtc_builtin_header.h");
+}
+
+}  // namespace
+
+RequestCounts& RequestCounts::operator+=(const RequestCounts& other) {
+  hits += other.hits;
+  misses += other.misses;
+  joined += other.joined;
+  bypassed += other.bypassed;
+  return *this;
+}
+
+Summary::Summary(std::string_view events) {
+  for_each_event(events, [&](const Event& event) { add(event); });
+  for (const auto& [path, count] : std::exchange(static_compilers, {})) {
+    if (has_nvrtc_inside(path)) static_compilers[printable(path)] = count;
+  }
+  for (auto& [name, tool] : tools) {
+    for (Wait& wait : tool.waits) {
+      if (retracted_keys_.contains({wait.process, wait.key})) wait.compile_us = 0;
+    }
+  }
+}
+
+void Summary::add(const Event& event) {
+  switch (event.kind) {
+    case Event::Kind::request: return add_request(event);
+    case Event::Kind::retraction: {
+      // A forked child may take back the same request a second time, so the counts must stop at zero.
+      uint64_t& count = count_of(event, tools[printable(event.tool)].counts);
+      count -= std::min<uint64_t>(count, 1);
+      retracted_keys_.emplace(event.process, event.key);
+      break;
+    }
+    case Event::Kind::put: return add_put(event);
+    case Event::Kind::slice: return add_wait(event);
+    case Event::Kind::note:
+      notes.insert(printable(event.cause));
+      tools[printable(event.tool)].has_note = true;
+      break;
+    case Event::Kind::building: building_processes_.insert(event.process); break;
+    case Event::Kind::uncovered:
+      if (!building_processes_.contains(event.process)) ++uncovered[printable(event.tool)];
+      break;
+    case Event::Kind::asked_for_date:
+      if (!building_processes_.contains(event.process)) ++static_compilers[event.name];
+      break;
+    case Event::Kind::read:
+    case Event::Kind::wrote: break;
+  }
+}
+
+void Summary::add_request(const Event& event) {
+  OfTool& tool = tools[printable(event.tool)];
+  const std::string name = printable(event.name);
+  ++count_of(event, tool.counts);
+  if (event.is_supplied) ++count_of(event, tool.names[name]);
+  if (!event.code.empty()) {
+    ++bypasses[{event.code, printable(event.cause)}];
+  } else if (event.outcome == name_of(Served::missed)) {
+    ++tool.missed_gets;
+  } else if (event.outcome == name_of(Served::compiled) && !event.key.empty()) {
+    tool.new_keys.insert(event.key);
+  }
+  if (event.has_temporary_name && temporary_names++ == 0) first_temporary_name = name;
+  add_difference(event);
+}
+
+void Summary::add_put(const Event& event) {
+  OfTool& tool = tools[printable(event.tool)];
+  ++tool.puts;
+  if (!event.key.empty()) tool.new_keys.insert(event.key);
+  // A cause for which requests have been bypassed is shown already.
+  if (!event.code.empty() && !bypasses.contains({event.code, printable(event.cause)}))
+    notes.insert(printable("a result of " + event.tool + " was not stored: " + event.cause));
+  add_difference(event);
+  add_wait(event);
+}
+
+void Summary::add_difference(const Event& event) {
+  if (event.difference.empty()) return;
+  const std::string what = (event.name.empty() ? "" : event.name + ", ") + "key " + event.short_key();
+  differences.emplace(printable(event.tool), printable(what + ", in " + event.difference));
+}
+
+void Summary::add_wait(const Event& event) {
+  if (event.duration_us == 0) return;
+  tools[printable(event.tool)].waits.push_back({event.process, event.thread, event.start_us,
+                                                event.start_us + event.duration_us, event.key,
+                                                event.saved_ms * millisecond_us});
+}
+
+RequestCounts Summary::counts() const {
+  RequestCounts all;
+  for (const auto& [name, tool] : tools) all += tool.counts;
+  return all;
+}
+
+std::vector<Wait> Summary::all_waits() const {
+  std::vector<Wait> all;
+  for (const auto& [name, tool] : tools) all.insert(all.end(), tool.waits.begin(), tool.waits.end());
+  return all;
+}
+
+uint64_t Summary::waited_milliseconds() const {
+  return waited_us(all_waits()) / millisecond_us;
+}
+
+uint64_t Summary::saved_milliseconds() const {
+  return saved_us(all_waits()) / millisecond_us;
+}
+
+std::set<std::string> Summary::cold_tools() const {
+  std::set<std::string> cold;
+  for (const auto& [name, tool] : tools) {
+    const RequestCounts& own = tool.counts;
+    const bool is_left_alone = tool.has_note && (own.hits == 0 || tool.missed_gets > 0);
+    if (own.misses > tool.missed_gets || own.joined + own.bypassed + tool.puts > 0 || is_left_alone)
+      cold.insert(name);
+  }
+  for (const auto& [compiler, count] : uncovered) cold.insert(compiler);
+  for (const auto& [path, count] : static_compilers) cold.insert(file_name(path));
+  return cold;
+}
+
+}  // namespace kcache::core

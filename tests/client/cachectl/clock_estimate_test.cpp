@@ -1,0 +1,47 @@
+#include "client/cachectl/run/clock_estimate.hpp"
+
+#include <gtest/gtest.h>
+
+namespace kcache::core {
+namespace {
+
+constexpr uint64_t ms = 1000;
+
+// A hit of 10 ms, which has saved `saved_ms`.
+Wait hit(uint32_t process, uint64_t start_ms, const std::string& key, uint64_t saved_ms) {
+  return {process, process, start_ms * ms, (start_ms + 10) * ms, key, (saved_ms + 10) * ms};
+}
+
+TEST(ClockEstimate, CountsOverlappingWaitsOnce) {
+  EXPECT_EQ(waited_us({{1, 1, 50, 60}, {2, 2, 0, 30}, {3, 3, 10, 20}, {4, 4, 25, 40}}), 50);
+}
+
+TEST(ClockEstimate, AddsUpTheHitsOfOneThreadAndOfProgramsInARow) {
+  EXPECT_EQ(
+      saved_us({hit(1, 0, "a", 100), hit(1, 5000, "a", 100), hit(2, 5020, "b", 30), hit(3, 9000, "c", 4)}),
+      234 * ms);
+}
+
+TEST(ClockEstimate, CountsRanksOnceWhicheverHitsFirst) {
+  std::vector<Wait> waits;
+  for (uint32_t rank = 1; rank <= 8; ++rank) {
+    waits.push_back(hit(rank, uint64_t{rank} * 1000, "a", 3000));
+    waits.push_back(hit(rank, 20'000 - uint64_t{rank} * 1000, "b", 4000));
+  }
+  EXPECT_EQ(saved_us(waits), 7000 * ms);
+}
+
+TEST(ClockEstimate, DividesABuildAmongItsSlots) {
+  std::vector<Wait> waits;
+  for (uint32_t file = 0; file < 16; ++file)
+    waits.push_back(hit(file + 1, uint64_t{file / 4} * 12, std::to_string(file), 1000));
+  EXPECT_EQ(saved_us(waits), 4000 * ms);
+}
+
+TEST(ClockEstimate, SavesNothingBesideALongerMissOrWithAHitThatIsSlowerThanItsCompile) {
+  EXPECT_EQ(saved_us({{1, 1, 0, 5000 * ms}, hit(2, 1, "a", 3000)}), 0);
+  EXPECT_EQ(saved_us({{1, 1, 0, 50 * ms, "a", 20 * ms}}), 0);
+}
+
+}  // namespace
+}  // namespace kcache::core
