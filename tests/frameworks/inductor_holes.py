@@ -223,6 +223,9 @@ class Wrapper(torch.Tensor):
     def __tensor_unflatten__(tensors, *_):
         return Wrapper(tensors["inner"])
 
+    def __repr__(self):
+        return "Wrapper"
+
     def tolist(self):
         return self.inner.tolist()
 

@@ -5,6 +5,7 @@ tensors are fake, the GPU's properties are made up, and nothing is loaded or lau
 """
 
 import contextlib
+import gc
 import hashlib
 import os
 import shutil
@@ -107,10 +108,8 @@ def tuned_graph(best=None, gpu=H100, function=lambda x, weight: (x * weight).tan
         return (1, 1, 32, 0) if torch.__version__ >= "2.12" else (1, 32, 0)
 
     def stop(graph, inputs):
-        call = getattr(graph.current_callable, "__func__", graph.current_callable)
-        kernels.update(
-            (name, each) for name, each in call.__globals__.items() if isinstance(each, CachingAutotuner)
-        )
+        tuners = (each for each in gc.get_objects() if type(each) is CachingAutotuner and each.launchers)
+        kernels.update((each.inductor_meta["kernel_name"], each) for each in tuners)
         raise Compiled
 
     launcher = SimpleNamespace(_load_kernel=load, _unload_kernel=lambda *_: None)

@@ -7,7 +7,7 @@ from pathlib import Path
 import kcache
 import pytest
 from support import CHECKOUT, NO_DAEMON, report
-from torch_containers import Torch, compiled_in, values_in
+from torch_containers import RELEASE, Torch, compiled_in, values_in
 
 LEFT = "kcache has left some of PyTorch's work to PyTorch: "
 REPLACED = "kcache has replaced an entry of PyTorch's: "
@@ -255,9 +255,9 @@ def test_for_a_gpu_the_graph_and_the_latest_best_config_hit(torch):
     rejecting = "import torch._inductor.runtime.autotune_cache as cache\n"
     rejecting += "cache._load_cached_autotuning = lambda *_: None"
     assert on_a_gpu(torch, "best=1", rejecting)[0]["hit"]
-    # The graph misses on a GPU with more memory, so a worker reads the config.
+    # The graph misses on a GPU with more memory, so a worker reads the config. Older ones need a real GPU.
     larger = "gpu=SimpleNamespace(**{**vars(H100), 'total_memory': 140 << 30})"
-    third, _ = on_a_gpu(torch, larger, TORCHINDUCTOR_COMPILE_THREADS="2")
+    third, _ = on_a_gpu(torch, larger, TORCHINDUCTOR_COMPILE_THREADS="2" if RELEASE == "torch" else "1")
     assert not third["hit"] and third["configs"] == {kernel: configs[1:2]}
 
 

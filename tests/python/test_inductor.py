@@ -1,7 +1,7 @@
 """torch.compile in new containers. inductor_checks.py has the tests that take too long for CI."""
 
 import pytest
-from torch_containers import Torch, compiled_in, values_in
+from torch_containers import RELEASE, Torch, compiled_in, values_in
 
 HOLES = "import inductor_holes\nresults = inductor_holes.run()\n"
 INDESCRIBABLE = (
@@ -36,8 +36,12 @@ builds = watch_builds()
     script = edit + torch.edits(False, "RATE = 0.1\n") + HOLES
     results, counts = torch.cached(script + "results.update(train_and_infer())\nassert not builds, builds")
     assert values_in(results) == values_in(first)
-    # The graphs that AOTAutograd makes of that one still hit.
-    assert compiled_in(results) == {"backward_that_reads_a_file": "autograd"}
+    # The graphs that AOTAutograd makes of these still hit.
+    traced = ["backward_that_reads_a_file"]
+    if RELEASE == "torch-2.8":
+        # Its AOTAutograd caches no graph that has a checkpoint.
+        traced.append("callable_in_a_checkpoint")
+    assert compiled_in(results) == dict.fromkeys(traced, "autograd")
     assert counts["notes"] == [INDESCRIBABLE]
 
 
