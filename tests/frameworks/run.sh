@@ -32,6 +32,18 @@ run_pytest() {
 say "The oldest JAX"
 provide_wheels jax-old jax==0.4.38
 JAX_RELEASE=jax-old run_pytest tests/python/test_jax.py
+say "torch.compile"
+# tests/bench/whole_jobs.py takes its models from this.
+provide_wheels transformers transformers==5.27.1
+run_pytest tests/python/inductor_checks.py
+# This release runs with the newest one's other packages, which saves fetching NVIDIA's libraries again.
+provide_wheels torch-2.11 --no-deps torch==2.11.0 triton==3.6.0
+ln -sfn ../torch/nvidia .cache/torch-2.11/nvidia
+TORCH_RELEASE="torch-2.11 torch" run_pytest tests/python/{test_inductor,inductor_checks}.py
+provide_conda_packages torch-2.8 python=3.11 'pytorch=2.8.0=cpu_generic*' numpy
+ln -sfn bin/python .cache/torch-2.8/interpreter
+# This build has no CUDA, and its own probes of the processor fail outside an activated environment.
+TORCH_RELEASE=torch-2.8 run_pytest tests/python/{test_inductor,inductor_checks}.py -k "not for_a_gpu and not probes"
 say "The functions that cuDNN, cuBLASLt, cuFFT, cuSPARSE, PyTorch and XLA mention"
 provide_wheels xla --no-deps jax-cuda13-pjrt==0.11.2
 python3 tests/toolkits/calls.py build --mentions .cache/torch/{nvidia,torch/lib} .cache/xla .cache/nvcc/nvidia/cu13/include \

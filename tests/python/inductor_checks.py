@@ -46,6 +46,12 @@ builds = watch_builds()
     assert second.pop("builds") == []
     assert (values_in(second), compiled_in(second)) == (values_in(first), {})
 
+    # The graph's loop is written for vectors, and would skip elements if it were built without them.
+    failing = "import torch._inductor.cpu_vec_isa as isa\nisa.VecISA.check_build = lambda *_: False\n"
+    results, _ = torch.cached(failing + WITH_CPP)
+    assert compiled_in(results) == {"sine": "graph"}
+    assert results["sine"]["values"][0] == pytest.approx(first["sine"]["values"][0])
+
     other = tmp_path / "cpuinfo"
     other.write_text(Path("/proc/cpuinfo").read_text().replace(" sse2 ", " "))
     mount = ["unshare", "-rm", "sh", "-c", f'mount --bind {other} /proc/cpuinfo && exec "$@"', "sh"]

@@ -11,6 +11,11 @@ from support import CHECKOUT
 RELEASE, *NEEDED = os.environ.get("TORCH_RELEASE", "torch").split()
 
 
+def _results_in(printed):
+    # Some releases of Gloo print a greeting.
+    return json.loads(printed.splitlines()[-1])
+
+
 class Torch(Containers):
     """A job is a script that sets `results`."""
 
@@ -24,11 +29,11 @@ class Torch(Containers):
         return super().run(f"{prelude}{script}\nprint(json.dumps(results))", launcher, **variables)
 
     def plain(self, script, **variables):
-        return json.loads(super().plain(script, **variables))
+        return _results_in(super().plain(script, **variables))
 
     def cached(self, script, launcher=("--",), **variables):
         printed, counts = super().cached(script, launcher, **variables)
-        return json.loads(printed), counts
+        return _results_in(printed), counts
 
     def edits(self, changed, unrelated=""):
         """Returns a line that puts a version of the module `edits` on a job's path."""

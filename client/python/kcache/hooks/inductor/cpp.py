@@ -7,6 +7,7 @@ through the motions without that header, and stop where it would start the compi
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import inspect
 import os
 import shlex
@@ -122,7 +123,7 @@ def _watch_builds(builder: Any) -> None:
         started = time.monotonic()
         original(self)
         _built[self.get_target_file_path()] = time.monotonic() - started
-        _thread.has_built = True
+        _thread.last_built = self.get_target_file_path()
 
     vars(build)["is_kcaches"] = True
     builder.build = build
@@ -162,6 +163,18 @@ def patch_libraries(codecache: Any) -> None:
     cache.load_async, cache._load_library = classmethod(load_async), classmethod(load_library)
 
 
+def _probe_loads(key: entries.Key) -> bool:
+    """The library has loaded on such a processor before. This process may still lack what it links to."""
+    files = entries.fetch(key, "probe")
+    if files:
+        path = os.path.join(own_folder(), "kcache-probes", f"{digest_of(str(key))}.so")
+        write_file(path, files["library"])
+        with contextlib.suppress(OSError):
+            return bool(ctypes.CDLL(path))
+        entries.set_aside()
+    return False
+
+
 def patch_probes(cpu_vec_isa: Any) -> None:
     """A probe builds a library, and starts a Python to load it. A failure may pass, and so is not kept."""
     check_parameters(cpu_vec_isa.VecISA, check_build=["self", "code"])
@@ -174,13 +187,14 @@ def patch_probes(cpu_vec_isa: Any) -> None:
             _watch_builds(sys.modules["torch._inductor.cpp_builder"].CppBuilder)
             flags = f"{self.build_arch_flags()} {self.build_macro()} {setting('_inductor.config.cpp.march')}"
             key = {"probe": digest_of(code), "command": flags, **_target()}
-            if entries.fetch(key, "probe"):
+            if _probe_loads(key):
                 return True
-        _thread.has_built, started = False, time.monotonic()
+        _thread.last_built, started = None, time.monotonic()
         works: bool = original(self, code)
-        if key is not None and works and _thread.has_built:
+        if key is not None and works and _thread.last_built:
             with TORCH.left_alone_on_failure():
-                entries.publish(key, "probe", {"works": b"yes"}, time.monotonic() - started)
+                files = {"library": Path(_thread.last_built).read_bytes()}
+                entries.publish(key, "probe", files, time.monotonic() - started)
         return works
 
     cpu_vec_isa.VecISA.check_build = check_build

@@ -24,6 +24,7 @@ from .._sharing import Files, Unshared, check_parameters, digest_of
 from . import TORCH, entries
 from .graph_keys import graph_key
 from .own_folder import leave_marks, marks_left, own_folder, stale, vouch_for_kernels, write_file
+from .platforms import vectors
 
 _ABOUT = f"about{VARYING}"
 _FIND_PARAMETERS = ["key", "local", "remote_cache", "evaluate_guards", "hints"]
@@ -95,7 +96,7 @@ def _unpack(cache: Any, own_key: str, files: Files, about: dict[str, Any]) -> tu
         _served[Path(path).parent.name] = paths + modules
     leave_marks(about["marks"])
     if cache is _codecache().FxGraphCache:
-        graph = _Graph(paths[-1], about["marks"], about["has_cpp"], entry.cache_key)
+        graph = _Graph(paths[-1], about["marks"], bool(about["vectors"]), entry.cache_key)
         _graphs[own_key, about["guards"]] = graph
     else:
         _miss_if_unloadable(entry, own_key)
@@ -111,7 +112,7 @@ def _fetch(
         if about is not None and about["guards"] and not holds(about["guards"]):
             continue
         lookup.label = label
-        if about is not None:
+        if about is not None and (not about["vectors"] or about["vectors"] == vectors()):
             with TORCH.failure_noted("kcache has replaced an entry of PyTorch's"):
                 return _unpack(cache, own_key, files, about)
     if found:
@@ -162,7 +163,7 @@ def _publish(lookup: _Lookup, guards: str, graphs: list[_Graph], own: Files, sec
         "files": list(files),
         "modules": [graph.module for graph in graphs],
         "marks": [mark for graph in graphs for mark in graph.marks],
-        "has_cpp": has_cpp,
+        "vectors": vectors() if has_cpp else None,
     }
     label = digest_of(guards)[:16] if lookup.label is None else lookup.label
     entries.publish(lookup.key, lookup.name, {**files, _ABOUT: json.dumps(about).encode()}, seconds, label)

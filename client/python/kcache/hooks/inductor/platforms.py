@@ -64,6 +64,11 @@ def cpu() -> dict[str, str]:
     }
 
 
+def vectors() -> str:
+    """Runs Inductor's probes, so it is only for a graph that has C++, whose loops rely on their result."""
+    return str(setting("_inductor.cpu_vec_isa").pick_vec_isa())
+
+
 def triton() -> str:
     """Describes what Triton's own key leaves out of a kernel that Inductor has generated."""
     if "triton" not in sys.modules:
