@@ -105,13 +105,13 @@ class CannotRun(Exception):
 def run_ranks(command, environment, ranks, home):
     """Returns what each rank has reported. A rank that fails ends the others, which may wait for it."""
     with contextlib.ExitStack() as stack:
-        started = []
+        started, meeting = [], f"file://{home}/ranks-{os.urandom(8).hex()}"
         for rank in range(ranks):
-            variables = {"RANK": str(rank), "WORLD_SIZE": str(ranks)} if ranks > 1 else {}
+            variables = {"RANK": str(rank), "WORLD_SIZE": str(ranks), "MEETING": meeting} if ranks > 1 else {}
             output = stack.enter_context(tempfile.TemporaryFile("w+"))
             process = subprocess.Popen(command, env=environment | variables, cwd=home, stdout=output)
             stack.callback(process.wait)
-            stack.callback(process.kill)
+            stack.callback(process.terminate)
             started.append((process, output))
         reports = {}
         while len(reports) < ranks:

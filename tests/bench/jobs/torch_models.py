@@ -50,8 +50,7 @@ def main(name, work, device, size):
     if "RANK" in os.environ:
         rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        store = f"file://{os.environ['HOME']}/ranks-{os.getppid()}"
-        torch.distributed.init_process_group("gloo", store, rank=rank, world_size=ranks)
+        torch.distributed.init_process_group("gloo", os.environ["MEETING"], rank=rank, world_size=ranks)
         torch.set_num_threads(1)
         if device == "cuda":
             torch.cuda.set_device(rank % torch.cuda.device_count())
