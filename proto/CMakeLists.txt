@@ -42,6 +42,10 @@ endfunction()
 
 add_generated_library(kcache_protobuf "${cache}.pb.cc" "${admin}.pb.cc")
 target_link_libraries(kcache_protobuf PUBLIC PkgConfig::protobuf)
+if(KCACHE_SANITIZE STREQUAL "thread")
+  # With that macro, protobuf's maps have another layout than in its library. libstdc++ must still know of the sanitiser.
+  target_compile_options(kcache_protobuf PUBLIC -U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+endif()
 
 # For cachectl, which would take milliseconds longer to start with the full runtime.
 add_generated_library(kcache_admin_lite "${lite_admin}.pb.cc")
