@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "tests/support/fixtures.hpp"
+#include "tests/support/stepped_request.hpp"
 
 namespace kcache::testing {
 namespace {
@@ -81,7 +82,7 @@ TEST_F(StockClient, SuppliesFilesAndSharesTheEntry) {
 
 TEST_F(StockClient, WatchesTheHealthUntilTheDaemonStops) {
   using Response = grpc::health::v1::HealthCheckResponse;
-  restart_daemon({"--max-user-connections", "4"});
+  restart_daemon({"--max-user-connections", "4", "--stop-timeout", "1h"});
   const auto stub = grpc::health::v1::Health::NewStub(channel_to(socket()));
   grpc::health::v1::HealthCheckRequest request;
   Response response;
@@ -99,10 +100,16 @@ TEST_F(StockClient, WatchesTheHealthUntilTheDaemonStops) {
   const auto watch = stub->Watch(&context, {});
   ASSERT_TRUE(watch->Read(&response));
   EXPECT_EQ(response.status(), Response::SERVING);
-  EXPECT_EQ(stop_daemon(SIGTERM).status, 0);
+  // This keeps the daemon from exiting before a slow watcher has been told.
+  write("value.h", define_value(1));
+  SteppedRequest held(socket(), request_for("k.cu", value_kernel("#include <value.h>"), {"-I."}));
+  held.run_until_fetch("value.h");
+  daemon().signal(SIGTERM);
   ASSERT_TRUE(watch->Read(&response));
   EXPECT_EQ(response.status(), Response::NOT_SERVING);
   EXPECT_FALSE(watch->Read(&response));
+  must(held.finish());
+  EXPECT_EQ(daemon().wait().status, 0);
 }
 
 }  // namespace
