@@ -40,7 +40,7 @@ install_packages() {
     say "This is not Debian or Ubuntu, so nothing is installed. You need the equivalents of: $*"
     return
   fi
-  local package missing=() as_root=(flock "${BASH_SOURCE[0]}" env DEBIAN_FRONTEND=noninteractive)
+  local package missing=() as_root=(flock --close "${BASH_SOURCE[0]}" env DEBIAN_FRONTEND=noninteractive)
   for package in "$@"; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
   done
