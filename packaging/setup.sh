@@ -82,7 +82,9 @@ provide_wheels() (
   say "Fetching ${*:2}"
   rm -rf "$folder"
   pip_install "$folder" "${@:2}" || die "cannot fetch ${*:2} from PyPI"
-  ln -s "$(python3 -c 'import sys; print(sys.executable)')" "$folder/interpreter"
+  python=$(python3 -c 'import sys; print(sys.executable)')
+  # That path may lead through this checkout's link to .cache, which later checkouts share.
+  ln -s "$(realpath "${python%/*}")/${python##*/}" "$folder/interpreter"
   echo "$wanted" >"$folder/wanted"
 )
 

@@ -21,9 +21,9 @@ provide_packages() {
   provide_wheels triton-3.6 triton==3.6.0
   provide_wheels torch torch==2.16.0 numpy
   provide_conda_packages python-3.13 python=3.13 pip
-PATH=$PWD/.cache/python-3.13/bin:$PATH provide_wheels jax jax==0.12.2 flax==0.12.12
-provide_wheels warp warp-lang==1.20.1
-provide_wheels beside-triton gevent==26.9.0 coverage==7.17.3
+  PATH=$PWD/.cache/python-3.13/bin:$PATH provide_wheels jax jax==0.12.2 flax==0.12.12
+  provide_wheels warp warp-lang==1.20.1
+  provide_wheels beside-triton gevent==26.9.0 coverage==7.17.3
 }
 
 install_wheel() {
