@@ -95,6 +95,13 @@ JOBS = {
         "jax_models.py", ["small"], ["jax"], [Target("warm", "own", 0.5), CHEAP_WHEN_EMPTY], JAX_CACHE
     ),
     "warp": Job("warp_examples.py", [], ["warp"], KERNEL_LANGUAGE),
+    "cutile": Job("cutile_matmul.py", [], ["cutile"], KERNEL_LANGUAGE),
+    "flash-attention": Job(
+        "flash_attention.py",
+        [],
+        ["cute", "flash-attention", "torch"],
+        [Target("warm", "cold", 1 / 2.5), Target("empty", "cold", 1.15)],
+    ),
 }
 
 

@@ -32,6 +32,18 @@ run_pytest() {
 say "The oldest JAX"
 provide_wheels jax-old jax==0.4.38
 JAX_RELEASE=jax-old run_pytest tests/python/test_jax.py
+say "The kernel languages, at the newest release and at the one that vLLM pins or that is a year old"
+provide_wheels warp-old warp-lang==1.11.0
+WARP_RELEASE=warp-old run_pytest tests/python/test_warp.py
+provide_wheels cute nvidia-cutlass-dsl==4.9.1
+provide_wheels cute-old "nvidia-cutlass-dsl[cu13]==4.8.0"
+provide_wheels flash-attention --no-deps flash-attn-4==4.0.0b43 quack-kernels==0.6.5 einops apache-tvm-ffi==0.1.16 \
+  torch-c-dlpack-ext
+install_packages clang
+for release in cute cute-old; do CUTE_RELEASE=$release run_pytest -p conftest tests/frameworks/test_cute.py; done
+provide_wheels cutile "cuda-tile[tileiras]==1.9.0" numpy
+provide_wheels cutile-old --no-deps cuda-tile==1.0.1
+run_pytest -p conftest tests/frameworks/test_cutile.py
 say "torch.compile"
 # tests/bench/whole_jobs.py takes its models from this.
 provide_wheels transformers transformers==5.27.1

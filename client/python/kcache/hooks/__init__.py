@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 # Each row has a framework's module, a file in this folder, and the function there that gets the module.
 HOOKS = {
     "cuda.core": ("own_caches", "watch_cuda_core"),
+    "cuda.tile._compile": ("cutile", "patch"),
     "cupy.cuda.compiler": ("own_caches", "watch_cupy"),
+    "cutlass.base_dsl.compiler": ("cute", "patch"),
     "jax._src.compiler": ("jax", "patch"),
     "numba": ("own_caches", "watch_numba"),
     "torch._functorch._aot_autograd.autograd_cache": ("inductor", "patch_autograd_cache"),
