@@ -7,13 +7,15 @@
 
 #include "common/base/text.hpp"
 #include "daemon/base/settings.hpp"
+#include "daemon/cluster/back_ends/back_ends.hpp"
 
 namespace kcache::core {
 
 Result<Settings> CommandLine::settings() const {
   Settings settings;
-  // Zero marks the number as not set. Its default depends on workers_memory, so it is filled in below.
+  // Zero marks these as not set. Their defaults depend on other settings, and are filled in below.
   settings.workers = 0;
+  settings.cluster_timeout = {};
   if (const std::string named = environment_value("KCACHE_SOCKET"); !named.empty()) settings.socket = named;
   if (!config.empty()) {
     const auto read = read_config_file(std::filesystem::path(directory) / config, settings);
@@ -22,6 +24,8 @@ Result<Settings> CommandLine::settings() const {
   // parse_command_line() has already checked these values.
   for (const auto& [setting, text] : flags) static_cast<void>(setting->parse(text, settings));
   if (settings.workers == 0) settings.workers = settings.default_workers();
+  if (settings.cluster_timeout.count() == 0)
+    settings.cluster_timeout = usual_cluster_timeout(settings.cluster);
   if (!toolkits.empty()) settings.toolkits = toolkits;
   if (!bundles.empty()) settings.bundles = bundles;
   const auto absolute = [&](const std::string& path) {

@@ -7,7 +7,7 @@ build_packages=(
   libcli11-dev libgrpc++-dev libnanopb-dev libnghttp2-dev libprotobuf-dev librocksdb-dev libseccomp-dev
   libspdlog-dev nanopb nettle-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
   grpc-proto libhiredis-dev libprotozero-dev libssl-dev libsystemd-dev libtomlplusplus-dev libutfcpp-dev
-  prometheus-cpp-dev
+  libcurl4-openssl-dev prometheus-cpp-dev
 )
 
 # NVRTC, nvJitLink, and the headers that the sample kernels include.

@@ -24,6 +24,7 @@ provide_wheels occupancy --no-deps nvidia-cuda-runtime==13.5.76
   provide_wheels cutlass --no-deps nvidia-cutlass==4.2.0.0
   for release in 12.0 13.0 13.5; do provide_release "$release"; done
   provide_wheels python cupy-cuda13x==14.2.0 cuda-bindings==13.5.1 cuda-core==1.3.1 cuda-pathfinder==1.10.2
+  provide_conda_packages seaweedfs seaweedfs=4.18
   provide_wheels triton triton==3.9.0
 } &
 fetching=$!

@@ -7,6 +7,7 @@
 #include <climits>
 #include <filesystem>
 
+#include "client/transport/job_cluster.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/text.hpp"
 #include "common/os/unix_socket.hpp"
@@ -32,6 +33,19 @@ std::string advice_for(const Endpoint& endpoint) {
   return "Start the service with \"systemctl start kcached\", or a personal daemon with \"cachectl start\"";
 }
 
+// Adds the sockets of the personal daemons that jobs with a cluster have started on the same store.
+void add_sockets_with_clusters(std::vector<Endpoint>& endpoints) {
+  if (endpoints.back().kind != Endpoint::Kind::personal || job_cluster()) return;
+  const std::filesystem::path plain = endpoints.back().socket;
+  const std::string start = plain.stem().string() + "-";
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(plain.parent_path(), error), end; file != end;
+       file.increment(error)) {
+    if (file->path().extension() == ".sock" && file->path().stem().string().starts_with(start))
+      endpoints.push_back({Endpoint::Kind::personal, file->path()});
+  }
+}
+
 }  // namespace
 
 std::vector<Endpoint> find_endpoints() {
@@ -39,12 +53,17 @@ std::vector<Endpoint> find_endpoints() {
   if (!named.empty()) return {{Endpoint::Kind::named, named}};
   const std::string system = environment_value("KCACHE_SYSTEM_SOCKET");
   std::vector<Endpoint> endpoints{{Endpoint::Kind::system, system.empty() ? system_socket_path : system}};
-  if (const auto personal = personal_socket()) endpoints.push_back({Endpoint::Kind::personal, *personal});
+  const auto personal = personal_socket();
+  if (!personal) return endpoints;
+  if (job_cluster()) endpoints.clear();
+  endpoints.push_back({Endpoint::Kind::personal, *personal});
   return endpoints;
 }
 
 std::vector<Endpoint> find_admin_endpoints() {
   std::vector<Endpoint> endpoints = find_endpoints();
+  add_sockets_with_clusters(endpoints);
+  if (endpoints.front().kind == Endpoint::Kind::personal) return endpoints;
   std::string admin = environment_value("KCACHE_ADMIN_SOCKET");
   const Endpoint& first = endpoints.front();
   if (admin.empty() && first.socket == system_socket_path) admin = system_admin_socket_path;
@@ -95,7 +114,9 @@ Result<std::string> personal_socket() {
   const auto folder = private_folder();
   if (!folder) return folder.error();
   constexpr size_t name_digits = 16;
-  return *folder + "/" + Hasher().field("store", *store).finish().hex().substr(0, name_digits) + ".sock";
+  std::string name = Hasher().field("store", *store).finish().hex().substr(0, name_digits);
+  if (const auto cluster = job_cluster()) name += "-" + cluster->id;
+  return *folder + "/" + name + ".sock";
 }
 
 Result<Connected> connect_to_first(std::span<const Endpoint> endpoints, const StartDaemon& start) {

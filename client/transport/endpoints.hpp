@@ -17,11 +17,12 @@ struct Endpoint {
 };
 
 // Returns the endpoints in the order in which to try them. If $KCACHE_SOCKET is set, it is the only one.
-// Otherwise the system's socket comes first, and the personal one second.
+// Otherwise the system's socket comes first, and the personal one second. A job that has a JobCluster uses
+// only the personal one.
 std::vector<Endpoint> find_endpoints();
 
 // Returns the endpoints for commands that manage a daemon. The admin socket comes first, if this user can
-// reach one.
+// reach one. Without a JobCluster, the daemons of jobs that had one come last.
 std::vector<Endpoint> find_admin_endpoints();
 
 // Returns $XDG_CACHE_HOME/kcache/<host name>. The path includes the host name because many nodes often share
@@ -34,8 +35,8 @@ bool claim_folder(const std::string& path);
 // Returns a node-local folder that only this user can enter, and makes it if need be.
 Result<std::string> private_folder();
 
-// Returns the personal daemon's socket, which lies in private_folder(). There is one socket for each store,
-// so a login shell and a batch job find the same daemon.
+// Returns the personal daemon's socket, which lies in private_folder(). There is one socket for each store
+// and JobCluster, so a login shell and a batch job find the same daemon.
 Result<std::string> personal_socket();
 
 using StartDaemon = std::function<Result<>(const std::string& socket)>;

@@ -10,6 +10,7 @@
 #include "common/os/sandbox_support.hpp"
 #include "common/tools/list/tool_list.hpp"
 #include "daemon/admin/administration.hpp"
+#include "daemon/cluster/cluster_check.hpp"
 
 namespace kcache::core {
 namespace {
@@ -141,6 +142,34 @@ v1::StatsResponse report_stats(const Cache& cache, const Peer& peer) {
   }
   report_supplied(cache, peer, stats);
   return stats;
+}
+
+v1::UploadsResponse report_uploads(Cluster* cluster, const Peer& peer, const v1::UploadsRequest& request) {
+  v1::UploadsResponse response;
+  if (cluster == nullptr) return response;
+  response.set_through_ticket(request.through_ticket() != 0 ? request.through_ticket()
+                                                            : cluster->end_job(peer.uid));
+  const Publisher::Pending pending = cluster->pending(response.through_ticket());
+  response.set_writes(pending.writes);
+  response.set_entries(pending.entries);
+  const ClusterHealth::Figures figures = cluster->figures();
+  response.set_trouble(figures.trouble);
+  response.set_last_failure(figures.last_failure);
+  return response;
+}
+
+Result<v1::CheckClusterResponse> report_cluster_check(SealedStore* shared, bool is_read_only,
+                                                      const Peer& peer) {
+  if (const auto allowed = need_administrator(peer, "check the cluster"); !allowed) return allowed.error();
+  v1::CheckClusterResponse response;
+  if (shared == nullptr) return response;
+  for (const ClusterCheck& check : check_cluster(*shared, is_read_only)) {
+    v1::CheckClusterResponse::Check& described = *response.add_checks();
+    described.set_action(check.action);
+    described.set_trouble(check.trouble);
+    described.set_is_unsupported(check.is_unsupported);
+  }
+  return response;
 }
 
 }  // namespace kcache::core

@@ -15,4 +15,10 @@ v1::StatsResponse report_stats(const Cache& cache, const Peer& peer);
 // Any thread may call this one.
 v1::Targets report_targets(const BundleTargets& targets, const Settings& settings, const Peer& peer);
 
+// In these two, the first argument is null without a cluster. The second blocks, so the loop must not call
+// it.
+v1::UploadsResponse report_uploads(Cluster* cluster, const Peer& peer, const v1::UploadsRequest& request);
+Result<v1::CheckClusterResponse> report_cluster_check(SealedStore* shared, bool is_read_only,
+                                                      const Peer& peer);
+
 }  // namespace kcache::core

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/toml/toml_document.hpp"
 #include "daemon/base/settings.hpp"
@@ -75,7 +76,8 @@ Result<> read_config_file(const std::string& path, Settings& settings) {
 }
 
 Result<> check_settings(const Settings& settings) {
-  if (!settings.cluster.empty() && settings.cluster_key.empty()) {
+  const bool has_key = !settings.cluster_key.empty() || environment_value(cluster_key_variable).size() >= 32;
+  if (!settings.cluster.empty() && !has_key) {
     return Error::invalid("cluster needs cluster-key. Make one with: head -c 32 /dev/urandom > cluster.key");
   }
   if (settings.admin_socket == settings.socket) return Error::invalid("admin-socket and socket must differ");

@@ -29,6 +29,8 @@ struct Counters {
   uint64_t cluster_misses = 0;
   uint64_t cluster_waits = 0;
   uint64_t cluster_published = 0;
+  uint64_t cluster_unsent = 0;
+  uint64_t cluster_read_ahead = 0;
   uint64_t cluster_rejected = 0;
   uint64_t cluster_errors = 0;
   uint64_t cluster_skipped = 0;
@@ -73,10 +75,13 @@ inline constexpr CounterInfo counter_table[] = {
     {"cluster_misses", &Counters::cluster_misses, "requests that the cluster could not serve either"},
     {"cluster_waits", &Counters::cluster_waits, "waits for the compile of another node"},
     {"cluster_published", &Counters::cluster_published, "entries given to the cluster"},
+    {"cluster_unsent", &Counters::cluster_unsent, "entries that the cluster has refused, or had no room for"},
+    {"cluster_read_ahead", &Counters::cluster_read_ahead,
+     "entries that were fetched before they were asked for"},
     {"cluster_rejected", &Counters::cluster_rejected, "values in the cluster that were forged or damaged"},
     {"cluster_errors", &Counters::cluster_errors, "calls to the cluster that failed"},
     {"cluster_skipped", &Counters::cluster_skipped,
-     "reads and writes given up on, as the cluster was down or behind"},
+     "reads given up on and writes put off, as the cluster was down or behind"},
     {"cluster_read_bytes", &Counters::cluster_read_bytes, "read from the cluster"},
     {"cluster_written_bytes", &Counters::cluster_written_bytes, "written to the cluster"},
     {"evicted", &Counters::evicted, "entries removed to stay within the size cap"},

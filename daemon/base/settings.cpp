@@ -61,19 +61,23 @@ constexpr Setting table[] = {
     {"log-requests", &Settings::log_requests, "Log every request, and not only declines and errors",
      may_be_zero},
     {"cluster", &Settings::cluster,
-     "Share entries through this URL, such as redis://HOST, or rediss://HOST for TLS",
+     "Share entries through this URL, such as s3://BUCKET/PREFIX, file:///FOLDER or redis[s]://HOST",
      may_be_zero | needs_restart},
     {"cluster-key", &Settings::cluster_key, "The file of the cluster's key: 32 bytes or more",
      may_be_zero | is_path | needs_restart},
     {"cluster-password", &Settings::cluster_password, "The file of the Redis password",
      may_be_zero | is_path | needs_restart},
     {"cluster-ca", &Settings::cluster_ca,
-     "The file of the certificates that a rediss:// server must be signed by",
+     "The file of the certificates that the cluster's server must be signed by",
      may_be_zero | is_path | needs_restart},
     {"cluster-read-only", &Settings::cluster_read_only, "Take entries from the cluster, but give none",
      may_be_zero | needs_restart},
-    {"cluster-timeout", &Settings::cluster_timeout, "How long one call to the cluster may take",
-     needs_restart},
+    {"cluster-timeout", &Settings::cluster_timeout,
+     "How long one call to the cluster may take. The default is 3s, except for Redis", needs_restart},
+    {"cluster-expiry", &Settings::cluster_expiry,
+     "How long Redis, or a bucket's lifecycle rule, keeps an unused entry", needs_restart},
+    {"cluster-max-size", &Settings::cluster_max_size,
+     "All files of a file:// cluster. The least recently used go first", needs_unit | needs_restart},
 };
 
 Result<uint32_t> parse_count(std::string_view text) {
@@ -181,7 +185,8 @@ Result<> check_form(const Setting& setting, std::string_view text) {
       colon != 0 && colon != std::string_view::npos && all_digits(text.substr(colon + 1));
   if (setting.name == "metrics" && !has_address_and_port)
     return refuse("must be like 127.0.0.1:9464, not " + in_quotes(text));
-  if (setting.name == "cluster" && !contains(text, "://")) return refuse("must be like redis://HOST:PORT");
+  if (setting.name == "cluster" && !contains(text, "://"))
+    return refuse("must be like redis://HOST:PORT, s3://BUCKET/PREFIX or file:///FOLDER");
   return {};
 }
 

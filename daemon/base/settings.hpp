@@ -73,7 +73,17 @@ struct Settings {
   std::string cluster_ca;
   bool cluster_read_only = false;
   std::chrono::milliseconds cluster_timeout{500};
+  std::chrono::milliseconds cluster_expiry = std::chrono::days(30);
+  uint64_t cluster_max_size = 50 * gibibyte;
 };
+
+// cachectl gives a personal daemon the key in this variable, which counts unless `cluster_key` is set.
+inline constexpr const char* cluster_key_variable = "KCACHE_CLUSTER_KEY";
+
+// An entry that is in use is made new in the cluster this often, which is daily by default.
+inline std::chrono::milliseconds refresh_period(const Settings& settings) {
+  return settings.cluster_expiry / 30;
+}
 
 // An entry has its probes and its provenance besides its result.
 inline uint64_t max_bundle_entry_bytes(const Settings& settings) {

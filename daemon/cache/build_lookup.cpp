@@ -73,7 +73,7 @@ void BuildLookup::advance() {
       writes_before_search_ = group_->writes_ended;
       return search(services_.store, [this] { advance(); });
     case Step::wait_for_builder: return wait_for_builder();
-    case Step::search_cluster: return search(*services_.cluster, [this] { after_cluster_miss(); });
+    case Step::search_cluster: return search_cluster();
     case Step::miss: return miss();
     case Step::build: return build();
   }
@@ -164,6 +164,10 @@ void BuildLookup::end_search(const std::function<void()>& on_miss) {
 }
 
 void BuildLookup::on_hit(const EntrySearch::Hit& hit) {
+  if (services_.cluster != nullptr && request_.may_use_cluster) {
+    services_.cluster->note_use({request_.key, hit.key, hit.found.output->size(), user_, request_.scope});
+    if (hit.found.entry) services_.cluster->note_hit(user_, request_.tool);
+  }
   if (!hit.found.entry) return answer(hit.key, hit.found.output, has_waited_ ? Served::joined : Served::hit);
   // A copy would overwrite the entry that a client has supplied since the store was searched.
   if (group_->writes_begun != writes_before_search_) {
@@ -175,7 +179,22 @@ void BuildLookup::on_hit(const EntrySearch::Hit& hit) {
       [self = shared_from_this(), hit] { self->answer(hit.key, hit.found.output, Served::hit); });
 }
 
-void BuildLookup::after_cluster_miss() {
+void BuildLookup::search_cluster() {
+  const auto patience = services_.cluster->patience(user_, request_.tool, {request_.key});
+  // The get before a put has just missed.
+  if (request_.operation == Operation::put && cluster_turn_.skips_turn(patience))
+    return after_cluster_miss(patience);
+  if (!refresh_.is_on() && cluster_turn_.skips_search(patience)) return race_cluster({request_.key});
+  search(*services_.cluster, [this, patience] { after_cluster_miss(patience); });
+}
+
+// The client's build cannot be broken off, whatever the cluster turns out to have.
+void BuildLookup::race_cluster(std::vector<Digest> unsearched) {
+  cluster_turn_.go_ahead(request_.key, last_search_, std::move(unsearched), [] {});
+  advance();
+}
+
+void BuildLookup::after_cluster_miss(SharedTier::Patience patience) {
   // The miss has been counted for the get that came before.
   if (request_.operation == Operation::put) {
     cluster_turn_.cancel();
@@ -185,9 +204,9 @@ void BuildLookup::after_cluster_miss() {
     cluster_turn_.give_up();
     return advance();
   }
+  if (cluster_turn_.skips_turn(patience)) return race_cluster({});
   wait_ = Wait::for_cluster;
-  cluster_turn_.after_miss(last_search_.reservation_key(request_.key),
-                           [self = shared_from_this()] { self->advance(); });
+  cluster_turn_.after_miss(request_.key, last_search_, [self = shared_from_this()] { self->advance(); });
 }
 
 // Both tiers are always asked, as each may have labels that the other lacks.

@@ -59,7 +59,9 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   void search_for_label(Tier& tier, std::function<void()> on_miss);
   void end_search(const std::function<void()>& on_miss);
   void on_hit(const EntrySearch::Hit& hit);
-  void after_cluster_miss();
+  void search_cluster();
+  void race_cluster(std::vector<Digest> unsearched);
+  void after_cluster_miss(SharedTier::Patience patience);
 
   void list_labels();
   void miss();

@@ -7,6 +7,10 @@ uint64_t unix_seconds() {
   return static_cast<uint64_t>(std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()));
 }
 
+Cluster::LocalEntries entries_of(Store& store) {
+  return {std::bind_front(&Store::has_entry, &store), std::bind_front(&Store::load_entry, &store)};
+}
+
 }  // namespace
 
 Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedStore* shared, Executor& loop)
@@ -18,8 +22,9 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedS
       memo_(settings.trust_stat),
       entries_(store, loop),
       pool_(settings),
-      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop, pool_)
-                                 : nullptr),
+      cluster_(shared != nullptr
+                   ? std::make_unique<Cluster>(settings, clock_, *shared, loop, pool_, entries_of(store))
+                   : nullptr),
       uploads_(settings, clock_, toolkits, loop),
       snapshots_(settings, clock_, snapshot_thread_, counters_),
       entry_writer_(entries_, cluster_.get(), counters_),
@@ -95,8 +100,10 @@ Counters Cache::counted_elsewhere() const {
   counters.damaged = figures.damaged;
   counters.entries = figures.totals.entries;
   counters.size_bytes = figures.totals.bytes;
-  const Cluster::Figures shared = cluster_ ? cluster_->figures() : Cluster::Figures();
+  const ClusterHealth::Figures shared = cluster_ ? cluster_->figures() : ClusterHealth::Figures();
   counters.cluster_published = shared.published;
+  counters.cluster_unsent = shared.unsent;
+  counters.cluster_read_ahead = cluster_ ? cluster_->read_ahead_hits() : 0;
   counters.cluster_errors = shared.errors;
   counters.cluster_skipped = shared.skipped;
   counters.cluster_rejected = shared.rejected;

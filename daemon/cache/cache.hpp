@@ -52,6 +52,8 @@ class Cache {
   std::string store_trouble() const { return entries_.trouble(); }
   std::string cluster_trouble() const { return cluster_ ? cluster_->figures().trouble : ""; }
   std::string cluster_refusal() const { return cluster_ ? cluster_->figures().refusal : ""; }
+  // This is null without a cluster.
+  Cluster* cluster() const { return cluster_.get(); }
   Load load() const { return {pool_.load(), compilations_.waiters() + build_groups_.waiters()}; }
 
   // Ends all workers and threads. Call it from another thread, while the loop still runs.

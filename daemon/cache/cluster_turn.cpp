@@ -2,18 +2,34 @@
 
 namespace kcache::core {
 
-void ClusterTurn::after_miss(const Digest& request, std::function<void()> then) {
+void ClusterTurn::go_ahead(const Digest& request, const Variant& seen, std::vector<Digest> unsearched,
+                           std::function<void()> on_overtaken) {
+  auto done = [this, request, on_overtaken = std::move(on_overtaken)](SharedTier::Turn turn) {
+    const bool is_overtaken = !turn.reservation;
+    if (turn.reservation || turn.has_waited) on_turn(request, std::move(turn));
+    if (!is_overtaken) return;
+    race_.reset();
+    was_overtaken_ = true;
+    on_overtaken();
+  };
+  race_ = std::make_shared<SharedTier::Race>(
+      SharedTier::Race{std::move(unsearched), seen.reservation_key(request), std::move(done)});
+  cluster_->race(race_);
+}
+
+void ClusterTurn::after_miss(const Digest& request, const Variant& seen, std::function<void()> then) {
   // Nodes whose headers differ share a request key, and must not all compile one after another.
   constexpr int max_waits = 3;
   if (reservation_ || waits_ == max_waits) {
     give_up();
     return then();
   }
-  cluster_->take_turn(request, [this, then = std::move(then)](SharedTier::Turn turn) {
-    if (is_cancelled_) return;
-    on_turn(std::move(turn));
-    then();
-  });
+  cluster_->take_turn(seen.reservation_key(request),
+                      [this, request, then = std::move(then)](SharedTier::Turn turn) {
+                        if (is_cancelled_) return;
+                        on_turn(request, std::move(turn));
+                        then();
+                      });
 }
 
 void ClusterTurn::after_hit(LocalTier& store, std::function<Entry()> make_copy, uid_t owner,
@@ -26,9 +42,10 @@ void ClusterTurn::after_hit(LocalTier& store, std::function<Entry()> make_copy, 
                  });
 }
 
-void ClusterTurn::on_turn(SharedTier::Turn turn) {
+void ClusterTurn::on_turn(const Digest& request, SharedTier::Turn turn) {
   if (turn.reservation) {
     reservation_ = std::move(turn.reservation);
+    reservation_->awaited = request;
     reservation_->holders.insert(this);
   } else if (turn.has_waited) {
     if (waits_ == 0) ++counters_.cluster_waits;
@@ -44,6 +61,7 @@ void ClusterTurn::give_up() {
 }
 
 void ClusterTurn::drop_reservation() {
+  if (std::exchange(race_, nullptr)) give_up();
   if (reservation_) reservation_->holders.erase(this);
   reservation_.reset();
 }

@@ -3,13 +3,15 @@
 #include "daemon/base/counters.hpp"
 #include "daemon/cache/open_lookup.hpp"
 #include "daemon/cluster/shared_tier.hpp"
+#include "daemon/compile/variant.hpp"
 #include "daemon/search/client_questions.hpp"
 
 namespace kcache::core {
 
 // Decides, for one request, when to stop searching the cluster and compile here. After a miss the request
 // takes the reservation, or waits for the node that has it. Either way it searches once more, as that node
-// may just have finished.
+// may just have finished. A request that is not worth those round trips goes ahead instead, and races the
+// cluster.
 class ClusterTurn final : public ReservationHolder {
  public:
   // `cluster` is null if there is none. `owner` is given only by a lookup that may have to wait for a worker.
@@ -18,10 +20,21 @@ class ClusterTurn final : public ReservationHolder {
       : cluster_(cluster), counters_(counters), questions_(questions), owner_(owner) {}
 
   bool wants_search() const {
-    return cluster_ != nullptr && cluster_->is_up() && !has_given_up_ && !is_cancelled_;
+    return cluster_ != nullptr && cluster_->is_up() && !has_given_up_ && !is_cancelled_ && !race_;
   }
+  // These say whether the request should go ahead, before a search of the cluster and after one has missed.
+  bool skips_search(SharedTier::Patience patience) const {
+    return patience == SharedTier::Patience::none && !was_overtaken_ && skips_turn(patience);
+  }
+  bool skips_turn(SharedTier::Patience patience) const {
+    return patience != SharedTier::Patience::for_turn && !reservation_ && waits_ == 0;
+  }
+  // The request is compiled here at once. If another node turns out to be ahead, wants_search() becomes true
+  // again, and `on_overtaken` is called. `seen` is what the client has shown of its files.
+  void go_ahead(const Digest& request, const Variant& seen, std::vector<Digest> unsearched,
+                std::function<void()> on_overtaken);
   // Call this when a search of the cluster has missed. `then` must keep this object alive.
-  void after_miss(const Digest& request, std::function<void()> then);
+  void after_miss(const Digest& request, const Variant& seen, std::function<void()> then);
   // Call this when one has hit. It copies the entry to `store` before it calls `then`, of which the same
   // holds.
   void after_hit(LocalTier& store, std::function<Entry()> make_copy, uid_t owner, std::function<void()> then);
@@ -41,13 +54,15 @@ class ClusterTurn final : public ReservationHolder {
   Duration time_held_up() const override { return owner_ != nullptr ? owner_->time_held_up() : Duration(); }
 
  private:
-  void on_turn(SharedTier::Turn turn);
+  void on_turn(const Digest& request, SharedTier::Turn turn);
 
   SharedTier* const cluster_;
   Counters& counters_;
   const ClientQuestions& questions_;
   const OpenLookup* const owner_;
   std::shared_ptr<Reservation> reservation_;
+  std::shared_ptr<SharedTier::Race> race_;
+  bool was_overtaken_ = false;
   int waits_ = 0;
   bool has_given_up_ = false;
   bool is_cancelled_ = false;

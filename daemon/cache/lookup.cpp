@@ -126,12 +126,27 @@ void Lookup::search_store() {
 }
 
 void Lookup::search_cluster() {
-  search(*services_.cluster, resolved_, [this] {
-    if (!refresh_.is_on())
-      return cluster_turn_.after_miss(last_search_.reservation_key(resolved_.key), then_advance());
-    cluster_turn_.give_up();
-    advance();
+  std::vector<Digest> keys{resolved_.key};
+  for (const ResolvedRequest& form : resolved_.alternatives()) keys.push_back(form.key);
+  const auto patience = services_.cluster->patience(peer_.uid, "", keys);
+  if (!refresh_.is_on() && cluster_turn_.skips_search(patience)) return race_cluster(std::move(keys));
+  services_.cluster->expect(keys);
+  search(*services_.cluster, resolved_, [this, patience] {
+    if (refresh_.is_on()) {
+      cluster_turn_.give_up();
+      return advance();
+    }
+    if (cluster_turn_.skips_turn(patience)) return race_cluster({});
+    cluster_turn_.after_miss(resolved_.key, last_search_, then_advance());
   });
+}
+
+// A request that has joined another leaves it to the leader to break the compile off.
+void Lookup::race_cluster(std::vector<Digest> unsearched) {
+  cluster_turn_.go_ahead(resolved_.key, last_search_, std::move(unsearched), [weak = weak_from_this()] {
+    if (const auto self = weak.lock(); self && !self->waiter_) self->start_over(nullptr);
+  });
+  advance();
 }
 
 // `form` is `resolved_` at first, and then each of its alternatives in turn.
@@ -163,7 +178,10 @@ void Lookup::search(Tier& tier, const ResolvedRequest& form, std::function<void(
 
 void Lookup::on_hit(const ResolvedRequest& form, const EntrySearch::Hit& hit) {
   const Product product{hit.key, hit.found.output};
+  if (services_.cluster != nullptr && !form.request->is_check)
+    services_.cluster->note_use({form.key, hit.key, hit.found.output->size(), peer_.uid});
   if (!hit.found.entry) return finish(make_answer(form, product, Served::hit));
+  services_.cluster->note_hit(peer_.uid, "");
 
   // An entry from another node has the paths of whoever compiled it, and this caller will be able to look at
   // its copy.

@@ -74,6 +74,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void show_file_name();
   void search_store();
   void search_cluster();
+  void race_cluster(std::vector<Digest> unsearched);
   void search(Tier& tier, const ResolvedRequest& form, std::function<void()> on_miss);
   void on_hit(const ResolvedRequest& form, const EntrySearch::Hit& hit);
   void get_compiler();

@@ -35,6 +35,18 @@ class BatchedCalls {
     threads_.post([this] { call_for_queued(); });
   }
 
+  // Asks in one call on other threads, so that ask() never queues behind it. `done` is told the key.
+  void ask_apart(const Keys& keys, Executor& threads,
+                 const std::function<void(const Digest&, const Value&)>& done) {
+    Keys unasked;
+    for (const Digest& key : keys) {
+      auto& callbacks = callbacks_[key];
+      callbacks.push_back(std::bind_front(done, key));
+      if (callbacks.size() == 1) unasked.push_back(key);
+    }
+    threads.post([this, unasked = std::move(unasked), asked = clock_.now()] { call(unasked, asked); });
+  }
+
  private:
   // A server holds all the answers of a call in memory, so a larger burst is spread over the threads.
   static constexpr size_t max_keys = 64;
@@ -54,6 +66,10 @@ class BatchedCalls {
       for (; !queued_.empty() && keys.size() < max_keys; queued_.pop_front())
         keys.push_back(queued_.front().key);
     }
+    call(keys, asked);
+  }
+
+  void call(const Keys& keys, TimePoint asked) {
     std::vector<bool> is_answered(keys.size());
     const Answer answer = [&](size_t index, Value value) {
       if (is_answered[index]) return;

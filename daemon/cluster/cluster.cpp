@@ -1,11 +1,7 @@
 #include "daemon/cluster/cluster.hpp"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <future>
-
-#include "common/base/text.hpp"
 
 namespace kcache::core {
 namespace {
@@ -13,9 +9,8 @@ namespace {
 using namespace std::chrono_literals;
 using Keys = SealedStore::Keys;
 
-constexpr uint64_t max_unpublished_bytes = 256 * mebibyte;
-constexpr auto longest_pause = 30s;
-constexpr auto shortest_pause = 500ms;
+// A compile that has not waited for its turn is reserved once it has taken this long.
+constexpr auto slow_race = 250ms;
 // Reservations are renewed this often, which is several times within their life.
 constexpr auto upkeep_period = 800ms;
 // A question is given up on once it has been queued for as long as this many calls may take.
@@ -23,32 +18,19 @@ constexpr int max_calls_ahead = 20;
 
 }  // namespace
 
-// Makes a call about `count` keys unless the cluster is down, and returns whether it has succeeded.
-template <typename Work>
-bool Cluster::attempt(Work work, size_t count) {
-  if (count == 0) return true;
-  if (!is_up_) {
-    skipped_ += count;
-    return false;
-  }
-  const auto result = work();
-  if (!result) note_failure(result.error());
-  return static_cast<bool>(result);
-}
-
 template <typename Value, typename Work>
 BatchedCalls<Value> Cluster::batched(Work work) {
   return {clock_, readers_, loop_, [this, work](const Keys& keys, TimePoint asked, const auto& answer) {
             if (clock_.now() - asked < max_calls_ahead * timeout_) {
-              attempt([&] { return work(keys, answer); }, keys.size());
+              health_.attempt([&] { return work(keys, answer); }, keys.size());
             } else {
-              skipped_ += keys.size();
+              health_.note_skipped(keys.size());
             }
           }};
 }
 
 Cluster::Cluster(const Settings& settings, const Clock& clock, SealedStore& store, Executor& loop,
-                 const JobQueue& jobs)
+                 const JobQueue& jobs, const LocalEntries& local)
     : settings_(settings),
       clock_(clock),
       timeout_(settings.cluster_timeout),
@@ -56,89 +38,96 @@ Cluster::Cluster(const Settings& settings, const Clock& clock, SealedStore& stor
       store_(store),
       loop_(loop),
       jobs_(jobs),
-      lists_(batched<std::shared_ptr<const ProbeLists>>(std::bind_front(&SealedStore::get_lists, &store))),
+      health_(clock, store, is_read_only_),
+      lists_(batched<std::shared_ptr<const ProbeLists>>([this](const Keys& requests, const auto& answer) {
+        const TimePoint start = clock_.now();
+        auto read = store_.get_lists(requests, answer);
+        health_.note_round_trip(clock_.now() - start);
+        return read;
+      })),
       entries_(batched<std::shared_ptr<const Entry>>(std::bind_front(&SealedStore::get_entries, &store))),
       reserving_(batched<std::optional<bool>>(std::bind_front(&SealedStore::reserve, &store))),
       looks_(batched<std::optional<ReservationState>>([this](const Keys& requests, const auto& answer) {
         return store_.read_reservations(requests, looks_for_offers_, answer);
-      })) {
+      })),
+      read_ahead_(clock, store, health_, loop, lists_, entries_, local.has),
+      publisher_(settings, clock, store, health_, loop, local.load) {
   // The constructor waits briefly for the first probe, because the first requests of a new node gain most
   // from the cluster.
   const auto probed = std::make_shared<std::promise<void>>();
-  figures_.trouble = "it has not answered yet";
   upkeep_.post([this, probed] {
-    probe();
+    health_.probe_if_due();
     probed->set_value();
   });
   probed->get_future().wait_for(2 * timeout_);
 }
 
-void Cluster::probe() {
-  const Result<> probed = store_.probe(!is_read_only_);
-  const Lock lock(figures_mutex_);
-  const std::string trouble = probed ? "" : probed.error().message;
-  if (probed) {
-    spdlog::info("the cluster answers");
-    up_since_ = clock_.now();
-  } else if (trouble != figures_.trouble) {
-    spdlog::warn("going on without the cluster: {}", printable(trouble));
-  }
-  figures_.trouble = trouble;
-  is_up_ = static_cast<bool>(probed);
-}
-
-// A failure is counted, and a lack of an answer marks the cluster as down.
-void Cluster::note_failure(const Error& error) {
-  const Lock lock(figures_mutex_);
-  ++figures_.errors;
-  if (error.code == ErrorCode::unreachable) {
-    const bool was_up = is_up_.exchange(false);
-    if (!was_up) return;
-    figures_.trouble = error.message;
-    const bool failed_soon = clock_.now() - up_since_ < longest_pause;
-    pause_ = failed_soon ? std::clamp<Duration>(2 * pause_, shortest_pause, longest_pause) : Duration();
-    next_probe_ = clock_.now() + pause_;
-    spdlog::warn("going on without the cluster: {}", printable(figures_.trouble));
-  } else if (error.code == ErrorCode::io) {
-    const bool is_first_refusal = figures_.refusal.empty();
-    figures_.refusal = error.message;
-    if (is_first_refusal) spdlog::warn("the cluster refuses a command: {}", printable(error.message));
-  }
-}
-
 void Cluster::get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) {
-  lists_.ask(request, [done = std::move(done)](const std::shared_ptr<const ProbeLists>& lists) {
+  read_ahead_.get_lists(request, [done = std::move(done)](const std::shared_ptr<const ProbeLists>& lists) {
     done(lists ? lists : std::make_shared<const ProbeLists>());
   });
 }
 
 void Cluster::get_result(const Digest& key, std::function<void(const Found&)> done) {
-  entries_.ask(key, [done = std::move(done)](const std::shared_ptr<const Entry>& entry) {
+  read_ahead_.get_entry(key, [done = std::move(done)](const std::shared_ptr<const Entry>& entry) {
     done(entry ? Found{entry->output, entry} : Found());
   });
 }
 
 void Cluster::publish(std::shared_ptr<const Entry> entry, uid_t owner) {
-  if (is_read_only_) return;
-  if (!is_up_ || unpublished_bytes_ > max_unpublished_bytes) {
-    ++skipped_;
-    return;
-  }
-  const uint64_t size = entry->output->size();
-  unpublished_bytes_ += size;
-  writer_.post([this, entry = std::move(entry), owner, size] {
-    const bool published = attempt([&] { return store_.put(*entry, owner); });
-    unpublished_bytes_ -= size;
-    const Lock lock(figures_mutex_);
-    if (published) {
-      ++figures_.published;
-      figures_.refusal.clear();
-    }
-  });
+  const EntryInfo& info = entry->info;
+  streaks_.note_miss(owner, info.tool,
+                     std::chrono::milliseconds(std::min<uint64_t>(info.compile_ms, UINT32_MAX)),
+                     clock_.now());
+  read_ahead_.forget(info.request, entry->key);
+  publisher_.publish(std::move(entry), owner);
 }
 
 void Cluster::remove(const Digest& key) {
-  if (!is_read_only_) writer_.post([this, key] { attempt([&] { return store_.remove({key}); }); });
+  read_ahead_.forget({}, key);
+  publisher_.remove(key);
+}
+
+SharedTier::Patience Cluster::patience(uid_t user, const std::string& tool, const Keys& requests) const {
+  if (std::ranges::any_of(requests, std::bind_front(&ReadAhead::has_guessed, &read_ahead_)))
+    return Patience::for_turn;
+  return streaks_.patience(user, tool, health_.round_trip(), clock_.now());
+}
+
+uint64_t Cluster::end_job(uid_t user) {
+  streaks_.end_job(user);
+  return publisher_.end_job(user);
+}
+
+void Cluster::race(const std::shared_ptr<Race>& race) {
+  if (store_.has_reservations() && !is_read_only_) races_.emplace_back(clock_.now() + slow_race, race);
+  for (const Digest& request : race->unsearched) {
+    lists_.ask(request, [this, request, weak = std::weak_ptr(race)](const ReadAhead::Lists& lists) {
+      if (!lists || lists->empty()) return;
+      // Even if the compile has won, what the job wants next may be there too.
+      read_ahead_.follow(request);
+      const auto open = weak.lock();
+      if (open && open->done) std::exchange(open->done, nullptr)({});
+    });
+  }
+}
+
+void Cluster::reserve_for_slow_races(TimePoint now) {
+  for (; !races_.empty() && races_.front().first <= now; races_.pop_front()) {
+    const auto race = races_.front().second.lock();
+    if (!race || !race->done) continue;
+    const Digest request = race->reservation;
+    if (own_.contains(request) || awaited_.contains(request)) continue;
+    // A request that asks for its turn meanwhile waits for this answer, so only one can take the reservation.
+    awaited_.try_emplace(request, Awaited{ReservationWait(now, store_.life())});
+    reserving_.ask(request, [this, request, weak = std::weak_ptr(race)](std::optional<bool> taken) {
+      if (!taken.has_value()) return answer_waiters(request, {});
+      const Turn turn{*taken ? hold(request, false) : nullptr, /*has_waited=*/!*taken};
+      answer_waiters(request, turn);
+      const auto open = weak.lock();
+      if (open && open->done) std::exchange(open->done, nullptr)(turn);
+    });
+  }
 }
 
 void Cluster::take_turn(const Digest& request, std::function<void(Turn)> done) {
@@ -199,7 +188,7 @@ void Cluster::accept_offer(const Digest& request) {
   ++accepting_;
   readers_.post([this, request, holder = awaited.wait.holder()] {
     Result<bool> result;
-    const bool is_answered = attempt([&] { return result = store_.accept_offer(request, holder); });
+    const bool is_answered = health_.attempt([&] { return result = store_.accept_offer(request, holder); });
     loop_.post([this, request, is_answered, is_accepted = is_answered && *result] {
       --accepting_;
       if (!is_answered) return answer_waiters(request, {});
@@ -215,22 +204,20 @@ void Cluster::answer_waiters(const Digest& request, const Turn& turn) {
 }
 
 std::shared_ptr<Reservation> Cluster::hold(const Digest& request, bool was_taken_over) {
-  std::shared_ptr<Reservation> reservation(new Reservation{request, {}}, [this](Reservation* ended) {
-    release(ended->request);
+  std::shared_ptr<Reservation> reservation(new Reservation{request, request, {}}, [this](Reservation* ended) {
+    release(*ended);
     delete ended;
   });
   own_[request] = {reservation, was_taken_over};
   return reservation;
 }
 
-void Cluster::release(const Digest& request) {
+void Cluster::release(const Reservation& reservation) {
+  const Digest& request = reservation.request;
   const Own own = std::move(own_.extract(request).mapped());
   if (own.is_offered) stale_offers_.push_back(request);
-  const auto place = ended_.insert(ended_.end(), {request, own.was_offered});
-  writer_.post([this, place, held = *place] {
-    attempt([&] { return store_.release(held); });
-    loop_.post([this, place] { ended_.erase(place); });
-  });
+  const auto place = ended_.insert(ended_.end(), request);
+  publisher_.release(request, reservation.awaited, [this, place] { ended_.erase(place); });
 }
 
 void Cluster::tick() {
@@ -249,6 +236,9 @@ void Cluster::tick() {
     if (!has_spare_worker()) break;
     accept_offer(request);
   }
+  reserve_for_slow_races(now);
+  read_ahead_.tick();
+  publisher_.tick();
   if (!is_offering_) update_offers();
   if (now >= next_upkeep_ && !in_upkeep_) start_upkeep(now);
 }
@@ -256,20 +246,19 @@ void Cluster::tick() {
 // Only one change of the offers is under way at a time, so that they cannot hold up the renewals.
 void Cluster::update_offers() {
   // Every job is queued for a moment, which is worth an offer only if it has to wait for another to end.
-  const bool makes_offers = is_up_ && jobs_.backlogged();
+  const bool makes_offers = is_up() && jobs_.backlogged();
   Keys made;
   Keys withdrawn = std::exchange(stale_offers_, {});
   for (auto& [request, own] : own_) {
     const bool is_offered = makes_offers && own.reservation.lock()->stage() == Stage::queued;
     if (std::exchange(own.is_offered, is_offered) == is_offered) continue;
-    own.was_offered = true;
     (is_offered ? made : withdrawn).push_back(request);
   }
   if (made.empty() && withdrawn.empty()) return;
   is_offering_ = true;
   upkeep_.post([this, made = std::move(made), withdrawn = std::move(withdrawn)] {
-    attempt([&] { return store_.withdraw_offers(withdrawn); }, withdrawn.size());
-    attempt([&] { return store_.offer(made); }, made.size());
+    health_.attempt([&] { return store_.withdraw_offers(withdrawn); }, withdrawn.size());
+    health_.attempt([&] { return store_.offer(made); }, made.size());
     is_offering_ = false;
   });
 }
@@ -277,32 +266,28 @@ void Cluster::update_offers() {
 void Cluster::start_upkeep(TimePoint now) {
   in_upkeep_ = true;
   next_upkeep_ = now + upkeep_period;
-  std::vector<SealedStore::Held> held(ended_.begin(), ended_.end());
+  Keys held(ended_.begin(), ended_.end());
   for (const auto& [request, own] : own_) {
-    if (own.reservation.lock()->has_live_holder(now, settings_.stall_timeout))
-      held.push_back({request, own.was_offered});
+    if (own.reservation.lock()->has_live_holder(now, settings_.stall_timeout)) held.push_back(request);
   }
   upkeep_.post([this, held = std::move(held)] {
-    if (!is_up_ && clock_.now() >= next_probe_.load()) probe();
-    attempt([&] { return store_.renew(held); }, held.size());
+    health_.probe_if_due();
+    health_.attempt([&] { return store_.renew(held); }, held.size());
     store_.close_idle_connections(clock_.now());
     in_upkeep_ = false;
   });
 }
 
-Cluster::Figures Cluster::figures() const {
-  const Lock lock(figures_mutex_);
-  Figures figures = figures_;
-  figures.skipped = skipped_;
-  figures.rejected = store_.rejected;
-  figures.bytes_read = store_.bytes_read;
-  figures.bytes_written = store_.bytes_written;
-  return figures;
-}
-
 void Cluster::stop() {
+  const auto flushed = std::make_shared<std::promise<void>>();
+  loop_.post([this, flushed] {
+    publisher_.flush();
+    flushed->set_value();
+  });
+  flushed->get_future().wait();
+  read_ahead_.stop();
   readers_.stop();
-  writer_.stop();
+  publisher_.stop();
   upkeep_.stop();
 }
 

@@ -2,17 +2,16 @@
 
 #include <list>
 
-#include "daemon/base/settings.hpp"
-#include "daemon/cluster/batched_calls.hpp"
-#include "daemon/cluster/sealed_store.hpp"
-#include "daemon/cluster/shared_tier.hpp"
+#include "daemon/cluster/miss_streaks.hpp"
+#include "daemon/cluster/publisher.hpp"
+#include "daemon/cluster/read_ahead.hpp"
 #include "daemon/pool/job_queue.hpp"
 
 namespace kcache::core {
 
 // Presents the SealedStore as a tier to the event loop, which never waits for it. Each `done` is called on
-// the loop, within a bounded time. After one call to the back end has gone unanswered, every lookup is a miss
-// at once until the back end answers a probe.
+// the loop, within a bounded time. It keeps the reservations itself, and leaves reading to ReadAhead and
+// writing to the Publisher.
 //
 // A node offers its reservation to the others while its compile waits for a worker. A waiting node accepts
 // the offer only if it could start at once, so nodes that are all busy still compile each kernel only once.
@@ -20,34 +19,35 @@ namespace kcache::core {
 // The Cache owns it. Only the event loop calls it, except for stop(). It calls the store on its own threads.
 class Cluster final : public SharedTier {
  public:
-  struct Figures {
-    // This says why the cluster is not being used, and is empty while it answers.
-    std::string trouble;
-    // This is the error with which the back end last refused a call. It is cleared when that accepts an
-    // entry.
-    std::string refusal;
-    uint64_t published = 0;
-    uint64_t errors = 0;
-    uint64_t skipped = 0;
-    uint64_t rejected = 0;
-    uint64_t bytes_read = 0;
-    uint64_t bytes_written = 0;
+  // Both may block, and are called on other threads.
+  struct LocalEntries {
+    ReadAhead::IsLocal has;
+    Publisher::Load load;
   };
 
   // `jobs` is this node's queue.
   Cluster(const Settings& settings, const Clock& clock, SealedStore& store, Executor& loop,
-          const JobQueue& jobs);
+          const JobQueue& jobs, const LocalEntries& local);
 
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
-  bool is_up() const override { return is_up_; }
+  bool is_up() const override { return health_.is_up(); }
   void take_turn(const Digest& request, std::function<void(Turn)> done) override;
   void publish(std::shared_ptr<const Entry> entry, uid_t owner) override;
   void remove(const Digest& key) override;
+  Patience patience(uid_t user, const std::string& tool, const std::vector<Digest>& requests) const override;
+  void race(const std::shared_ptr<Race>& race) override;
+  void expect(const std::vector<Digest>& requests) override { read_ahead_.expect(requests); }
+  void note_use(const Use& use) override { publisher_.note_use(use); }
+  void note_hit(uid_t user, const std::string& tool) override { streaks_.note_hit(user, tool); }
 
   // Looks at the reservations that are awaited, and renews or offers those that are held.
   void tick();
-  Figures figures() const;
+  ClusterHealth::Figures figures() const { return health_.figures(); }
+  uint64_t read_ahead_hits() const { return read_ahead_.hits(); }
+  // See the Publisher for these two.
+  uint64_t end_job(uid_t user);
+  Publisher::Pending pending(uint64_t through_ticket) const { return publisher_.pending(through_ticket); }
 
   // Finishes the queued calls. Call it from another thread, while the loop still runs.
   void stop();
@@ -68,19 +68,15 @@ class Cluster final : public SharedTier {
     std::weak_ptr<Reservation> reservation;
     bool was_taken_over = false;
     bool is_offered = false;
-    bool was_offered = false;
   };
 
   template <typename Value, typename Work>
   BatchedCalls<Value> batched(Work work);
-  template <typename Work>
-  bool attempt(Work work, size_t count = 1);
-  void note_failure(const Error& error);
-  void probe();
+  void reserve_for_slow_races(TimePoint now);
   void look_at(const Digest& request);
   void answer_waiters(const Digest& request, const Turn& turn);
   std::shared_ptr<Reservation> hold(const Digest& request, bool was_taken_over);
-  void release(const Digest& request);
+  void release(const Reservation& reservation);
   bool has_spare_worker() const;
   void accept_offer(const Digest& request);
   void update_offers();
@@ -93,30 +89,24 @@ class Cluster final : public SharedTier {
   SealedStore& store_;
   Executor& loop_;
   const JobQueue& jobs_;
+  ClusterHealth health_;
+  MissStreaks streaks_;
+  // Each comes with the time at which it counts as slow.
+  std::deque<std::pair<TimePoint, std::weak_ptr<Race>>> races_;
 
   std::unordered_map<Digest, Awaited, DigestHash> awaited_;
   std::unordered_map<Digest, Own, DigestHash> own_;
   // These have ended here, and are still renewed while their entries wait for the writer.
-  std::list<SealedStore::Held> ended_;
+  std::list<Digest> ended_;
   // These were offered when they ended.
   SealedStore::Keys stale_offers_;
   // This counts the calls under way that accept an offer.
   size_t accepting_ = 0;
   TimePoint next_upkeep_;
 
-  std::atomic<bool> is_up_ = false;
   std::atomic<bool> in_upkeep_ = false;
   std::atomic<bool> is_offering_ = false;
   std::atomic<bool> looks_for_offers_ = false;
-  std::atomic<uint64_t> unpublished_bytes_ = 0;
-  std::atomic<uint64_t> skipped_ = 0;
-  mutable Mutex figures_mutex_;
-  Figures figures_ KCACHE_GUARDED_BY(figures_mutex_);
-  // This is the wait before the next probe. It doubles each time that the back end fails again soon after it
-  // has answered a probe.
-  Duration pause_ KCACHE_GUARDED_BY(figures_mutex_) = {};
-  TimePoint up_since_ KCACHE_GUARDED_BY(figures_mutex_);
-  std::atomic<TimePoint> next_probe_ = TimePoint();
 
   // These give null or nothing if the cluster has no answer.
   BatchedCalls<std::shared_ptr<const ProbeLists>> lists_;
@@ -124,9 +114,9 @@ class Cluster final : public SharedTier {
   BatchedCalls<std::optional<bool>> reserving_;
   BatchedCalls<std::optional<ReservationState>> looks_;
 
-  TaskThreads readers_{4};
-  // There is only one writer, so that a reservation is released only after its entry has been published.
-  TaskThreads writer_{1};
+  ReadAhead read_ahead_;
+  Publisher publisher_;
+  TaskThreads readers_{8};
   TaskThreads upkeep_{1};
 };
 

@@ -23,15 +23,20 @@ Result<> RemoteStore::get_groups(const Names& names, const Found<Group>& found) 
   });
 }
 
-Result<> RemoteStore::add_to_group(const std::string& name, const Member& member, size_t limit) {
+std::string RemoteStore::with_member(std::string_view earlier, const Member& member, size_t limit) {
   Group group{member};
-  auto read = get_groups({name}, [&](size_t /*index*/, const Group& earlier) {
-    for (const Member& other : earlier) {
-      if (!other.label.empty() && other.label != member.label && group.size() < limit) group.push_back(other);
-    }
-  });
+  const Group others = decode_record<Group>(earlier).value_or(Group());
+  for (const Member& other : others) {
+    if (!other.label.empty() && other.label != member.label && group.size() < limit) group.push_back(other);
+  }
+  return encode_record(group);
+}
+
+Result<> RemoteStore::add_to_group(const std::string& name, const Member& member, size_t limit) {
+  std::string earlier;
+  auto read = get({name}, [&](size_t /*index*/, const std::string& bytes) { earlier = bytes; });
   if (!read) return read;
-  return put(name, encode_record(group));
+  return put(name, with_member(earlier, member, limit));
 }
 
 Result<> RemoteStore::probe(const std::string& name, bool /*with_write*/) {

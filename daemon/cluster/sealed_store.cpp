@@ -10,8 +10,11 @@ namespace kcache::core {
 namespace {
 
 constexpr size_t max_lists = 16;
-// This limit bounds the time that a node waits for one entry.
-constexpr size_t largest_entry = 64 * mebibyte;
+constexpr uint64_t part_bytes = 16 * mebibyte;
+// A server may hold all the answers of a call in memory.
+constexpr size_t parts_per_call = 4;
+// A whole entry starts with its key, and so never with this.
+constexpr std::string_view head_mark = "kcache: this entry is stored in parts\n";
 // An offer means nothing without its reservation, so it is not renewed. It expires in case its node dies.
 constexpr std::chrono::milliseconds offer_life = std::chrono::hours(1);
 
@@ -25,12 +28,45 @@ void fields(Archive& archive, SharedList& list) {
   archive(list.owner, list.paths);
 }
 
+struct Head {
+  Digest id;
+  uint64_t bytes = 0;
+};
+
+template <typename Archive>
+void fields(Archive& archive, Head& head) {
+  archive(head.id, head.bytes);
+}
+
+// Returns a head of no bytes if the record is none.
+Head head_in(std::string_view record) {
+  if (!record.starts_with(head_mark)) return {};
+  return decode_record<Head>(record.substr(head_mark.size())).value_or(Head());
+}
+
 }  // namespace
+
+template <typename Archive>
+void fields(Archive& archive, UsedEntry& used) {
+  archive(used.request, used.key, used.bytes);
+}
 
 RemoteStore::Names SealedStore::names_of(std::string_view kind, const Keys& keys) const {
   RemoteStore::Names names;
   for (const Digest& key : keys) names.push_back(cipher_.name(kind, key));
   return names;
+}
+
+RemoteStore::Names SealedStore::part_names(std::string_view head) const {
+  const auto [id, bytes] = head_in(head);
+  RemoteStore::Names names;
+  for (uint64_t start = 0; start < bytes; start += part_bytes)
+    names.push_back(cipher_.name("part", Hasher().field("id", id).field("start", start).finish()));
+  return names;
+}
+
+std::string SealedStore::reservation_name(const Digest& request) const {
+  return cipher_.name("lease", Hasher().field("reservation", request).finish());
 }
 
 std::string SealedStore::offer_name(const Digest& request, const std::string& holder) const {
@@ -43,7 +79,7 @@ std::string SealedStore::seal(const std::string& name, std::string_view plain) {
   return sealed;
 }
 
-std::optional<std::string> SealedStore::unseal(const std::string& name, const std::string& sealed) {
+std::optional<std::string> SealedStore::unseal(const std::string& name, std::string_view sealed) {
   bytes_read += sealed.size();
   auto plain = cipher_.unseal(name, sealed);
   if (!plain) ++rejected;
@@ -69,27 +105,127 @@ Result<> SealedStore::get_lists(const Keys& requests,
 }
 
 Result<> SealedStore::get_entries(const Keys& keys, const Answer<std::shared_ptr<const Entry>>& answer) {
+  const auto decode = [&](size_t index, std::string_view record) {
+    if (auto entry = decode_entry(record)) answer(index, std::make_shared<const Entry>(std::move(*entry)));
+  };
   const auto names = names_of("entry", keys);
-  return remote_->get(names, [&](size_t index, const std::string& sealed) {
+  std::vector<std::pair<size_t, std::string>> heads;
+  auto read = remote_->get(names, [&](size_t index, const std::string& sealed) {
     const auto record = unseal(names[index], sealed);
     if (!record) return;
-    if (auto entry = decode_entry(*record)) answer(index, std::make_shared<const Entry>(std::move(*entry)));
+    if (!record->starts_with(head_mark)) return decode(index, *record);
+    heads.emplace_back(index, *record);
   });
+  for (const auto& [index, head] : heads) {
+    const auto record = get_parts(head);
+    if (!record) return record.error();
+    decode(index, *record);
+  }
+  return read;
+}
+
+// Returns no bytes if a part is missing.
+Result<std::string> SealedStore::get_parts(std::string_view head) {
+  const auto names = part_names(head);
+  std::string record;
+  for (size_t first = 0; first < names.size(); first += parts_per_call) {
+    const RemoteStore::Names some(names.data() + first,
+                                  names.data() + std::min(first + parts_per_call, names.size()));
+    std::vector<std::string> parts(some.size());
+    const auto read = remote_->get(some, [&](size_t index, const std::string& sealed) {
+      parts[index] = unseal(some[index], sealed).value_or("");
+    });
+    if (!read) return read.error();
+    for (const std::string& part : parts) {
+      if (part.empty()) return std::string();
+      record += part;
+    }
+  }
+  return record;
+}
+
+// Returns the head. Each upload has parts of its own, so two nodes that publish one entry cannot mix theirs.
+Result<std::string> SealedStore::put_parts(std::string_view record) {
+  const std::string head =
+      std::string(head_mark) + encode_record(Head{content_digest(random_bytes(Digest::size)), record.size()});
+  for (const std::string& name : part_names(head)) {
+    const std::string_view part = record.substr(0, part_bytes);
+    if (const auto written = remote_->put(name, seal(name, part)); !written) return written.error();
+    record.remove_prefix(part.size());
+  }
+  return head;
 }
 
 Result<> SealedStore::put(const Entry& entry, uid_t owner) {
-  if (entry.output->size() > largest_entry)
-    return Error{ErrorCode::over_limit, "an entry over 64 MiB is not shared"};
+  const uint64_t size = entry.output->size();
+  if (size > remote_->capacity() / 2)
+    return Error{ErrorCode::over_limit,
+                 "an entry of " + format_size(size) + " is more than half of cluster-max-size"};
+  Result<std::string> record = encode_entry(entry);
+  if (size > largest_whole_entry) record = put_parts(*record);
+  if (!record) return record.error();
   const std::string name = cipher_.name("entry", entry.key);
-  if (auto written = remote_->put(name, seal(name, encode_entry(entry))); !written) return written;
+  if (auto written = remote_->put(name, seal(name, *record)); !written) return written;
 
   const std::string lists = cipher_.name("lists", entry.info.request);
   // The list's key is hashed with the request key, so that the back end cannot tell when different requests
   // have equal lists.
   const std::string label = cipher_.name(
       "list", Hasher().field("request", entry.info.request).field("list", entry.info.probe_list).finish());
-  const std::string record = encode_record(SharedList{owner, entry.probes.packed()});
-  return remote_->add_to_group(lists, {label, seal(lists + label, record)}, max_lists);
+  const std::string list = encode_record(SharedList{owner, entry.probes.packed()});
+  return remote_->add_to_group(lists, {label, seal(lists + label, list)}, max_lists);
+}
+
+Result<std::vector<bool>> SealedStore::keep(const std::vector<UsedEntry>& entries) {
+  RemoteStore::Names names;
+  for (const UsedEntry& used : entries) {
+    names.push_back(cipher_.name("entry", used.key));
+    names.push_back(cipher_.name("lists", used.request));
+  }
+  const auto are_there = remote_->keep(names);
+  if (!are_there) return are_there.error();
+  std::vector<bool> are_whole;
+  for (const UsedEntry& used : entries) {
+    const size_t first = 2 * are_whole.size();
+    Result<bool> is_whole = (*are_there)[first] && (*are_there)[first + 1];
+    if (*is_whole && used.bytes > largest_whole_entry) is_whole = keep_parts(used.key);
+    if (!is_whole) return is_whole.error();
+    are_whole.push_back(*is_whole);
+  }
+  return are_whole;
+}
+
+Result<bool> SealedStore::keep_parts(const Digest& key) {
+  const std::string name = cipher_.name("entry", key);
+  RemoteStore::Names parts;
+  const auto read = remote_->get({name}, [&](size_t /*index*/, const std::string& sealed) {
+    parts = part_names(unseal(name, sealed).value_or(""));
+  });
+  if (!read) return read.error();
+  const auto are_there = remote_->keep(parts);
+  if (!are_there) return are_there.error();
+  return !parts.empty() && std::count(are_there->begin(), are_there->end(), false) == 0;
+}
+
+Result<Trail> SealedStore::get_trail(const Digest& request) {
+  const std::string name = cipher_.name("next", request);
+  Trail next;
+  const auto read = remote_->get({name}, [&](size_t /*index*/, const std::string& sealed) {
+    next = decode_record<Trail>(unseal(name, sealed).value_or("")).value_or(Trail());
+  });
+  if (!read) return read.error();
+  return next;
+}
+
+Result<> SealedStore::put_trail(const Digest& request, const Trail& next) {
+  const std::string name = cipher_.name("next", request);
+  return remote_->put(name, seal(name, encode_record(next)));
+}
+
+Result<size_t> SealedStore::remove(const Keys& keys) {
+  auto removed = remote_->remove(names_of("entry", keys));
+  ++removals;
+  return removed;
 }
 
 Result<size_t> SealedStore::count(const Keys& keys) {
@@ -114,20 +250,24 @@ Result<uint64_t> SealedStore::remove_all(bool only_counts) {
     count += *removed;
     return {};
   });
+  if (!only_counts) ++removals;
   if (!listed) return listed.error();
   return count;
 }
 
-// Reservations only save work, so no back end has to compare values before it writes. As a result, a node
-// that was frozen for longer than a reservation's life may renew or release that of its successor.
-Result<std::vector<bool>> SealedStore::put_reservations(const Keys& requests, Condition condition) {
-  std::vector<RemoteReservations::Value> values;
-  for (const std::string& name : names_of("lease", requests)) values.push_back({name, seal(name, node_)});
-  return remote_->reservations()->put_expiring(values, life_, condition);
+// `from` is the node that must hold them now, if any.
+Result<std::vector<bool>> SealedStore::take_reservations(const Keys& requests,
+                                                         const std::optional<std::string>& from) {
+  std::vector<RemoteReservations::Change> changes;
+  for (const Digest& request : requests) {
+    const std::string name = reservation_name(request);
+    changes.push_back({name, from, node_ + seal(name, node_)});
+  }
+  return remote_->reservations()->exchange(changes, life_);
 }
 
 Result<> SealedStore::reserve(const Keys& requests, const Answer<bool>& answer) {
-  const auto taken = put_reservations(requests, Condition::if_absent);
+  const auto taken = take_reservations(requests, std::nullopt);
   if (!taken) return taken.error();
   for (size_t index = 0; index < requests.size(); ++index) answer(index, (*taken)[index]);
   return {};
@@ -135,71 +275,52 @@ Result<> SealedStore::reserve(const Keys& requests, const Answer<bool>& answer) 
 
 Result<> SealedStore::read_reservations(const Keys& requests, bool with_offers,
                                         const Answer<ReservationState>& answer) {
-  const auto names = names_of("lease", requests);
+  RemoteStore::Names names;
+  for (const Digest& request : requests) names.push_back(reservation_name(request));
   std::vector<ReservationState> states(names.size());
   std::vector<size_t> taken;
   RemoteStore::Names offers;
-  auto read = remote_->get(names, [&](size_t index, const std::string& sealed) {
-    const auto holder = unseal(names[index], sealed);
+  auto read = remote_->reservations()->get_expiring(names, [&](size_t index, const std::string& value) {
+    const auto holder = unseal(names[index], value.substr(std::min(node_.size(), value.size())));
     if (!holder) return;
-    states[index] = {*holder, sealed};
+    states[index] = {*holder, value.substr(node_.size())};
     taken.push_back(index);
     offers.push_back(offer_name(requests[index], *holder));
   });
-  if (!read) return read;
-  if (with_offers) {
-    const auto are_open = remote_->has(offers);
-    if (!are_open) return are_open.error();
-    for (size_t at = 0; at < taken.size(); ++at) states[taken[at]].is_offered = (*are_open)[at];
+  if (read && with_offers) {
+    read = remote_->reservations()->get_expiring(
+        offers, [&](size_t at, const std::string& /*value*/) { states[taken[at]].is_offered = true; });
   }
+  if (!read) return read;
   for (size_t index = 0; index < states.size(); ++index) answer(index, std::move(states[index]));
   return {};
 }
 
-Result<SealedStore::Keys> SealedStore::still_held(const std::vector<Held>& held) {
-  Keys own;
-  Keys offered;
-  for (const Held& one : held) (one.was_offered ? offered : own).push_back(one.request);
-  if (offered.empty()) return own;
-  const auto read = read_reservations(offered, false, [&](size_t index, const ReservationState& state) {
-    if (state.holder == node_) own.push_back(offered[index]);
-  });
-  if (!read) return read.error();
-  return own;
+Result<std::vector<bool>> SealedStore::renew(const Keys& requests) {
+  return take_reservations(requests, node_);
 }
 
-Result<> SealedStore::renew(const std::vector<Held>& held) {
-  const auto own = still_held(held);
-  if (!own) return own.error();
-  if (const auto renewed = put_reservations(*own, Condition::if_present); !renewed) return renewed.error();
-  return {};
-}
-
-Result<size_t> SealedStore::release(const Held& held) {
-  const auto own = still_held({held});
-  if (!own) return own.error();
-  return remote_->remove(names_of("lease", *own));
+Result<std::vector<bool>> SealedStore::release(const Digest& request) {
+  return remote_->reservations()->exchange({{reservation_name(request), node_, std::nullopt}}, life_);
 }
 
 Result<std::vector<bool>> SealedStore::offer(const Keys& requests) {
-  std::vector<RemoteReservations::Value> offers;
-  for (const Digest& request : requests) offers.push_back({offer_name(request, node_), ""});
-  return remote_->reservations()->put_expiring(offers, offer_life, Condition::always);
+  std::vector<RemoteReservations::Change> offers;
+  for (const Digest& request : requests) offers.push_back({offer_name(request, node_), std::nullopt, ""});
+  return remote_->reservations()->exchange(offers, offer_life);
 }
 
-Result<size_t> SealedStore::withdraw_offers(const Keys& requests) {
-  RemoteStore::Names offers;
-  for (const Digest& request : requests) offers.push_back(offer_name(request, node_));
-  return remote_->remove(offers);
+Result<std::vector<bool>> SealedStore::withdraw_offers(const Keys& requests) {
+  std::vector<RemoteReservations::Change> offers;
+  for (const Digest& request : requests) offers.push_back({offer_name(request, node_), "", std::nullopt});
+  return remote_->reservations()->exchange(offers, offer_life);
 }
 
 Result<bool> SealedStore::accept_offer(const Digest& request, const std::string& holder) {
-  const auto removed = remote_->remove({offer_name(request, holder)});
-  if (!removed) return removed.error();
-  if (*removed == 0) return false;
-  const auto replaced = put_reservations({request}, Condition::if_present);
-  if (!replaced) return replaced.error();
-  return static_cast<bool>(replaced->front());
+  auto made = remote_->reservations()->exchange({{offer_name(request, holder), "", std::nullopt}}, life_);
+  if (made && made->front()) made = take_reservations({request}, holder);
+  if (!made) return made.error();
+  return static_cast<bool>(made->front());
 }
 
 }  // namespace kcache::core

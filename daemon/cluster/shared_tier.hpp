@@ -52,6 +52,8 @@ struct Reservation {
   }
 
   Digest request;
+  // This is the request key of the entry that other nodes wait for. It is published before the release.
+  Digest awaited;
   std::unordered_set<const ReservationHolder*> holders;
 };
 
@@ -66,11 +68,46 @@ class SharedTier : public Tier {
     bool has_waited = false;
   };
 
+  // Says what a request that has missed here should wait for before it is compiled.
+  enum class Patience { for_turn, for_search, none };
+
+  // A request that is being compiled without having waited for its turn. It ends when its owner drops it.
+  struct Race {
+    // These request keys have not been searched.
+    std::vector<Digest> unsearched;
+    // This is reserved if the compile turns out to be slow.
+    Digest reservation;
+    // It is called at most once. Without a reservation, another node has the entry or is compiling it.
+    std::function<void(Turn)> done;
+  };
+
+  // An entry that has served a request. `scope` is zero unless it is a supplied result.
+  struct Use {
+    Digest request;
+    Digest key;
+    uint64_t bytes = 0;
+    uid_t user = 0;
+    Digest scope = {};
+  };
+
   // A tier that is down is not searched at all.
   virtual bool is_up() const = 0;
   // Takes the reservation of a request key, or waits for the node that has it.
   virtual void take_turn(const Digest& request, std::function<void(Turn)> done) = 0;
   virtual void publish(std::shared_ptr<const Entry> entry, uid_t owner) = 0;
+
+  // The rest only saves time. `tool` is that of a supplied result, and empty for a compile.
+  virtual Patience patience(uid_t /*user*/, const std::string& /*tool*/,
+                            const std::vector<Digest>& /*requests*/) const {
+    return Patience::for_turn;
+  }
+  virtual void race(const std::shared_ptr<Race>& /*race*/) {}
+  // Says that these request keys are about to be searched, one after another until one hits.
+  virtual void expect(const std::vector<Digest>& /*requests*/) {}
+  // Call this for each hit that may be shared, from whichever tier.
+  virtual void note_use(const Use& /*use*/) {}
+  // Call this too if the hit has come from this tier.
+  virtual void note_hit(uid_t /*user*/, const std::string& /*tool*/) {}
 };
 
 }  // namespace kcache::core

@@ -59,6 +59,10 @@ class Collector final : public prometheus::Collectable {
   std::vector<MetricFamily> Collect() const override {
     std::vector<MetricFamily> families;
     const std::optional<Readings> readings = read_();
+    // The scrape itself succeeds even if the event loop is stuck.
+    add_value(families.emplace_back(MetricFamily{
+                  "kcache_answering", "whether the daemon answers requests", MetricType::Gauge, {}}),
+              readings ? 1 : 0);
     if (!readings) return families;
     for (const CounterInfo& info : counter_table) {
       const double scale = add_family(families, "kcache_", info);

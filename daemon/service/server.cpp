@@ -106,7 +106,7 @@ class GrpcServer final : public Server {
                     .BuildAndStart()) {
     await_session();
     watchers_.await();
-    add_methods();
+    add_methods(shared);
     MethodCall::await({loop_, other_services_, methods_, admin_threads_, quotas_, admin_address_});
     thread_ = std::thread([this] { loop_.run([this](TimePoint now) { tick(now); }); });
   }
@@ -211,7 +211,7 @@ class GrpcServer final : public Server {
         });
   }
 
-  void add_methods() {
+  void add_methods(SealedStore* shared) {
     const std::string admin = "/kcache.v1.Admin/";
     methods_[admin + "List"] = blocking(administration_, &Administration::list);
     methods_[admin + "Show"] = blocking(administration_, &Administration::show);
@@ -247,11 +247,20 @@ class GrpcServer final : public Server {
                                   std::chrono::steady_clock::now());
         });
     methods_[admin + "Stop"] =
-        method<v1::StopRequest>(false, [](const Peer& peer, auto&) -> Result<v1::StopResponse> {
+        method<v1::StopRequest>(false, [this](const Peer& peer, auto& request) -> Result<v1::StopResponse> {
           if (const auto allowed = need_administrator(peer, "stop the daemon"); !allowed)
             return allowed.error();
-          kill(getpid(), SIGTERM);
-          return v1::StopResponse();
+          v1::StopResponse response;
+          response.set_goes_on(request.only_if_unused() && !is_unused());
+          if (!response.goes_on()) kill(getpid(), SIGTERM);
+          return response;
+        });
+    methods_[admin + "Uploads"] = method<v1::UploadsRequest>(false, [this](const Peer& peer, auto& request) {
+      return report_uploads(cache_.cluster(), peer, request);
+    });
+    methods_[admin + "CheckCluster"] = method<v1::CheckClusterRequest>(
+        true, [shared, is_read_only = settings_.cluster_read_only](const Peer& peer, auto&) {
+          return report_cluster_check(shared, is_read_only, peer);
         });
     methods_["/grpc.health.v1.Health/Check"] = {
         .answer = [this](auto&, auto& request) { return check_health(request, !stopping_); }};
@@ -259,6 +268,13 @@ class GrpcServer final : public Server {
       methods_["/grpc.reflection." + version + ".ServerReflection/ServerReflectionInfo"] = {
           .answer = [](auto&, auto& request) { return reflect(request); }, .is_stream = true};
     }
+  }
+
+  bool is_unused() const {
+    Cluster* cluster = cache_.cluster();
+    const bool is_sending =
+        cluster != nullptr && cluster->is_up() && cluster->pending(UINT64_MAX).entries > 0;
+    return settings_.idle_exit.count() > 0 && sessions_.empty() && !is_sending;
   }
 
   void tick(TimePoint now) {

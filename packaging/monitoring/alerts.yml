@@ -17,7 +17,7 @@ groups:
           description: A daemon that stops would not be noticed. Add the job, or change its name in these rules.
 
       - alert: KcacheDown
-        expr: up{job="kcache"} == 0
+        expr: up{job="kcache"} == 0 or kcache_answering == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -89,12 +89,12 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: kcached on {{ $labels.instance }} cannot use Redis.
+          summary: kcached on {{ $labels.instance }} cannot use its cluster.
           description: The node works alone meanwhile. "cachectl doctor" says what is wrong.
 
       - alert: KcacheClusterRejects
         expr: increase(kcache_cluster_rejected_total[1h]) > 0
         labels: {severity: warning}
         annotations:
-          summary: kcached on {{ $labels.instance }} has found forged or damaged values in Redis.
-          description: They were not served. Find out who else can write to that Redis.
+          summary: kcached on {{ $labels.instance }} has found forged or damaged values in its cluster.
+          description: They were not served. Find out who else can write there.

@@ -26,6 +26,16 @@ tests:
       - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="KcacheDown", instance="bad"}', value: 1}]}
       - {expr: *firing, eval_time: 12m, exp_samples: []}
 
+  - name: KcacheDown, with a stuck event loop
+    interval: 1m
+    input_series:
+      - *scraped
+      - {series: 'kcache_answering{instance="bad"}', values: 0x10 1x10}
+      - {series: 'kcache_answering{instance="busy"}', values: 1 0 0 1 0 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="KcacheDown", instance="bad"}', value: 1}]}
+      - {expr: *firing, eval_time: 12m, exp_samples: []}
+
   - name: KcacheNotStoring
     interval: 1m
     input_series:

@@ -40,7 +40,9 @@ def test_carried_libraries_have_their_licences_and_names_of_their_own():
     assert any(library.startswith("librocksdb") for library in libraries)
     assert [library for library in libraries if "kcache" not in library] == []
     origins = [Path(name) for name in names if name.endswith("/ORIGIN")]
-    assert {"rocksdb", "libgrpc", "nettle", "openssl"} <= {origin.parent.name for origin in origins}
+    assert {"rocksdb", "libcurl", "libgrpc", "nettle", "openssl"} <= {
+        origin.parent.name for origin in origins
+    }
     for origin in origins:
         assert sum(name.startswith(f"{origin.parent}/") for name in names) > 1, f"{origin} has no licence"
 
@@ -121,6 +123,15 @@ def test_its_daemon_keeps_users_and_scopes_apart(open_folder):
         finished = subprocess.run(command, capture_output=True, text=True)
         assert finished.returncode == 0, finished.stdout + finished.stderr
         assert f"OK ] {suite}." in finished.stdout and "SKIPPED" not in finished.stdout
+
+
+def test_its_own_libcurl_signs_for_a_bucket_and_checks_certificates():
+    tests = ["-s", CHECKOUT / "tests/daemon/cluster/sharing", "-k", "reads_ahead", "-k", "certificate"]
+    finished = run(
+        *[sys.executable, "-B", "-m", "unittest", "discover", "-p", "test_bucket.py", *tests],
+        environment={"KCACHE_BUILD": sys.prefix},
+    )
+    assert "Ran 3 tests" in finished.stderr
 
 
 def test_a_user_who_is_not_root_gets_a_warm_run_on_glibc_2_28():

@@ -108,13 +108,7 @@ std::vector<std::string> reasons_why_nothing_hits(const v1::StatusResponse::Bund
 void check_named_bundles() {
   const std::vector<std::string> paths = named_bundles();
   if (paths.empty() || disabled_bypass()) return;
-  const std::vector<Endpoint> endpoints = find_endpoints();
-  auto admin = AdminClient::connect(endpoints);
-  const bool may_start = getenv("KCACHE_START_DAEMON") == nullptr || is_switched_on("KCACHE_START_DAEMON");
-  if (!admin && endpoints.back().kind == Endpoint::Kind::personal && may_start) {
-    const auto started = start_personal_daemon(endpoints.back().socket, {});
-    admin = started ? AdminClient::connect(endpoints) : started.error();
-  }
+  auto admin = connect_or_start();
   const auto status =
       admin ? admin->call<v1::StatusResponse>("Status", scoped_request<v1::StatusRequest>()) : admin.error();
   if (!status) return print_note("KCACHE_BUNDLES is not served: " + status.error().message);

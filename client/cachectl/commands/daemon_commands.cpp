@@ -233,16 +233,20 @@ int run_stop(bool json) {
   const auto endpoint = own_endpoint();
   if (!endpoint) return fail(endpoint.error(), json);
   const bool is_named = endpoint->kind == Endpoint::Kind::named;
-  auto admin = is_named ? AdminClient::connect() : AdminClient::connect({*endpoint});
+  std::vector<Endpoint> endpoints = find_admin_endpoints();
+  if (!is_named)
+    std::erase_if(endpoints, [](const Endpoint& one) { return one.kind == Endpoint::Kind::system; });
+  auto admin = AdminClient::connect(endpoints);
   if (!admin) return fail(admin.error(), json);
+  const std::string socket = is_named ? endpoint->socket : admin->socket();
   // The socket may be a link to that of another job's daemon, whose lock is beside the link's target.
   std::error_code error;
-  const std::string real_socket = std::filesystem::weakly_canonical(endpoint->socket, error);
+  const std::string real_socket = std::filesystem::weakly_canonical(socket, error);
   const auto asked = admin->call<v1::StopResponse>("Stop", v1::StopRequest());
   if (!asked) return fail(asked.error(), json);
   const auto gone = wait_until_gone(real_socket);
   if (!gone) return fail(gone.error(), json);
-  return report_line({{"socket", endpoint->socket}}, "stopped kcached at " + endpoint->socket, json);
+  return report_line({{"socket", socket}}, "stopped kcached at " + socket, json);
 }
 
 }  // namespace kcache::core

@@ -7,12 +7,14 @@
 #include "client/cachectl/commands/bundle_notes.hpp"
 #include "client/cachectl/commands/commands.hpp"
 #include "client/cachectl/commands/toolkit_commands.hpp"
+#include "client/cachectl/daemons/personal_daemon.hpp"
 #include "client/core/cache_client.hpp"
 #include "client/gpu/driver.hpp"
 #include "client/gpu/driver_version.hpp"
 #include "client/process/call_watcher.hpp"
 #include "client/process/process_context.hpp"
 #include "client/toolkit/own_toolkit.hpp"
+#include "client/transport/job_cluster.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/files/file_observer.hpp"
@@ -46,7 +48,11 @@ class Doctor {
       problem("scope", secret.error().message,
               "Until that is corrected, Triton's kernels and other supplied results are not cached");
     }
-    auto admin = AdminClient::connect(find_endpoints());
+    const bool has_cluster = job_cluster().has_value();
+    if (!has_cluster && !environment_value(cluster_variable).empty())
+      problem("cluster", "KCACHE_CLUSTER is set, but there is no secret, so nothing is shared",
+              "Set KCACHE_SCOPE, to the same on all nodes");
+    auto admin = has_cluster ? connect_or_start() : AdminClient::connect(find_endpoints());
     if (!admin) return examine_without_daemon(admin.error());
     const auto status = admin->status();
     if (!status) return examine_without_daemon(status.error());
@@ -249,15 +255,40 @@ class Doctor {
   }
 
   void check_cluster(const v1::StatusResponse& status) {
-    if (status.cluster().empty()) return;
-    if (status.cluster_trouble().empty() && !status.cluster_refusal().empty()) {
-      return problem("cluster", "it refuses commands: " + status.cluster_refusal(),
-                     "If it is full, set maxmemory-policy allkeys-lru. If not, check the user's permissions");
+    const std::string& url = status.cluster();
+    if (const auto wanted = job_cluster(); wanted && wanted->url != url)
+      warn("cluster", "the daemon was not started with this KCACHE_CLUSTER",
+           "Unset KCACHE_SOCKET, or restart that daemon");
+    if (url.empty()) return;
+    const bool is_redis = url.starts_with("redis");
+    if (!status.cluster_trouble().empty()) {
+      return problem("cluster", status.cluster_trouble(),
+                     "Check " + url + (is_redis ? ", the password file and, with TLS, the CA file" : "") +
+                         ". This node works without it meanwhile");
     }
-    if (status.cluster_trouble().empty()) return ok("cluster", status.cluster() + " answers");
-    problem("cluster", status.cluster_trouble(),
-            "Check the server at " + status.cluster() +
-                ", the password file and, with TLS, the CA file. This node works without it meanwhile");
+    ok("cluster", url + " answers");
+    const char* fix =
+        is_redis ? "If it is full, set maxmemory-policy allkeys-lru. If not, check the user's permissions"
+                 : "Give the daemon's user that permission, or make room";
+    // Only an administrator may have the cluster tried. Others learn what the daemon has met.
+    const auto tried = AdminClient::ask<v1::CheckClusterResponse>("CheckCluster", v1::CheckClusterRequest());
+    bool has_failed = false;
+    for (const auto& check :
+         tried ? tried->checks() : v1::CheckClusterResponse::default_instance().checks()) {
+      if (check.trouble().empty()) {
+        ok("cluster", check.action() + ": allowed");
+      } else if (check.is_unsupported()) {
+        warn("cluster", check.action() + ": " + check.trouble(),
+             "Nodes that miss at the same time each compile");
+      } else {
+        has_failed = true;
+        problem("cluster", check.action() + ": " + check.trouble(), fix);
+      }
+    }
+    if (has_failed || status.cluster_refusal().empty()) return;
+    const std::string refusal = "it has refused a command: " + status.cluster_refusal();
+    if (tried) return warn("cluster", refusal, fix);
+    problem("cluster", refusal, fix);
   }
 
   // version_number() gives 13000 for "13.0".

@@ -11,6 +11,7 @@
 #include "client/cachectl/run/run_environment.hpp"
 #include "client/cachectl/run/run_summary.hpp"
 #include "client/cachectl/run/run_timeline.hpp"
+#include "client/cachectl/run/shared_run.hpp"
 #include "client/process/process_context.hpp"
 #include "client/process/run_trace.hpp"
 #include "client/process/supervisor.hpp"
@@ -118,6 +119,7 @@ std::string listed(const std::set<std::string>& names) {
 }  // namespace
 
 int run_under_cache(const RunArguments& arguments, bool json) {
+  const auto shared = SharedRun::begin();
   check_named_bundles();
   set_up_environment(arguments.ptx);
   const bool records = !arguments.record.empty();
@@ -131,7 +133,13 @@ int run_under_cache(const RunArguments& arguments, bool json) {
     return exec_command(arguments.command);
   };
   const bool wants_events = summarises || records || traces || arguments.require_warm;
-  if (!wants_events && arguments.keep.folders.empty()) return execute();
+  if (!wants_events && arguments.keep.folders.empty()) {
+    if (!shared) return execute();
+    const auto status = supervise(execute);
+    if (!status) return fail(status.error(), json);
+    shared->finish(/*summarises=*/false);
+    return end_like(*status);
+  }
 
   if (const auto checked = check_output_files(arguments); !checked) return fail(checked.error(), json);
   if (const auto checked = check_keep_arguments(arguments.keep); !checked) return fail(checked.error(), json);
@@ -155,6 +163,7 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   }
   const TracedJob job{arguments.command.front(), start_us, trace_clock_us()};
   keeper.finish();
+  if (shared) shared->finish(summarises && !json);
 
   auto reported = read_file(folder + run_events_file);
   const std::string events = reported ? std::move(*reported) : "";

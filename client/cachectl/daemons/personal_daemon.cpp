@@ -16,9 +16,11 @@
 
 #include "client/cachectl/daemons/personal_store.hpp"
 #include "client/cachectl/daemons/store_folders.hpp"
+#include "client/process/process_context.hpp"
 #include "client/process/supervisor.hpp"
 #include "client/transport/endpoints.hpp"
 #include "client/transport/grpc_connection.hpp"
+#include "client/transport/job_cluster.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/os/file_lock.hpp"
@@ -69,6 +71,13 @@ void lift_limits() {
   if (getpriority(PRIO_PROCESS, 0) > 0) setpriority(PRIO_PROCESS, 0, 0);
 }
 
+// The daemon inherits the environment. It has no use for the secret, and other users could read a key among
+// its arguments.
+void enter_daemon_environment(const std::optional<JobCluster>& cluster) {
+  unsetenv("KCACHE_SCOPE");
+  if (cluster) setenv("KCACHE_CLUSTER_KEY", cluster->key.c_str(), 1);
+}
+
 // Runs the command as an orphan in a session of its own, with none of this process's descriptors. Returns the
 // read end of a pipe, which reaches end-of-file when the command has exited.
 Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int log) {
@@ -77,6 +86,7 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
   auto alive = make_pipe();
   if (!alive) return alive.error();
 
+  const auto cluster = job_cluster();
   const pid_t child = fork();
   if (child < 0) return process_failure("cannot start " + command.front(), errno);
   if (child == 0) {
@@ -84,6 +94,7 @@ Result<Descriptor> spawn_detached(const std::vector<std::string>& command, int l
     const pid_t grandchild = fork();
     if (grandchild != 0) _exit(grandchild < 0 ? errno : 0);
     lift_limits();
+    enter_daemon_environment(cluster);
     // The command gets its three standard descriptors and the pipe. They are first copied to higher numbers,
     // because they may have low ones if this process had closed its own standard descriptors.
     constexpr int kept_count = 4;
@@ -183,10 +194,27 @@ void wait_for_killed_daemon(const std::string& socket, const std::string& store)
     std::this_thread::sleep_for(poll_period);
 }
 
+// The daemon of another cluster, or of none, may have the store. If no job is using that daemon, it is
+// stopped, so that its entries serve this job too. Returns false if the store stays taken.
+bool free_store(const std::string& socket, const std::string& store, Clock::time_point deadline) {
+  if (!may_share_daemon(socket)) return true;
+  const fs::path shared = shared_socket(socket, store);
+  const auto is_taken = [&] { return FileLock::is_held(store + "/lock"); };
+  for (const std::string& name : live_sockets_in(store)) {
+    if (name == shared.filename()) continue;
+    v1::StopRequest request;
+    request.set_only_if_unused(true);
+    auto admin = AdminClient::connect({{Endpoint::Kind::named, shared.parent_path() / name}});
+    const auto answer = admin ? admin->call<v1::StopResponse>("Stop", request) : admin.error();
+    if (!answer || answer->goes_on()) return false;
+    while (is_taken() && Clock::now() < deadline) std::this_thread::sleep_for(poll_period);
+    return !is_taken();
+  }
+  return !job_cluster() || !is_taken();
+}
+
 Result<std::vector<std::string>> command_for(const std::string& socket, const std::string& store,
                                              const std::vector<std::string>& flags) {
-  // The daemon inherits this environment, and has no use for the secret.
-  unsetenv("KCACHE_SCOPE");
   const auto kcached = installed_file(Folder::bin, "kcached");
   if (!kcached) return kcached.error();
   std::error_code error;
@@ -198,6 +226,14 @@ Result<std::vector<std::string>> command_for(const std::string& socket, const st
   const auto is_config = [](const std::string& flag) { return flag.starts_with("--config"); };
   if (std::none_of(flags.begin(), flags.end(), is_config))
     command.insert(command.end(), {"--idle-exit", "3h", "--adopt", "anyone", "--supplied", "per-user"});
+  if (const auto cluster = job_cluster()) {
+    // Any user can read a daemon's arguments.
+    const std::string server = cluster->url.substr(std::min(cluster->url.find("//"), cluster->url.size()));
+    const size_t at = server.rfind('@');
+    if (!cluster->url.starts_with("file:") && at != std::string::npos && server.find(':') < at)
+      return Error{ErrorCode::invalid_argument, "KCACHE_CLUSTER must not have a password in it"};
+    command.insert(command.end(), {"--cluster", cluster->url});
+  }
   for (const std::string& bundle : named_bundles()) command.insert(command.end(), {"--bundle", bundle});
   command.insert(command.end(), flags.begin(), flags.end());
   return command;
@@ -216,32 +252,49 @@ Result<std::vector<std::string>> personal_command(const std::string& socket,
   const auto store = store_for(socket);
   if (!store) return store.error();
   // The result is not needed: if a link is made, kcached itself reports that a daemon is already there.
-  link_to_other_daemon(socket, *store);
-  return command_for(socket, *store, flags);
+  if (!link_to_other_daemon(socket, *store)) free_store(socket, *store, Clock::now() + start_timeout);
+  auto command = command_for(socket, *store, flags);
+  enter_daemon_environment(job_cluster());
+  return command;
 }
 
 Result<bool> start_personal_daemon(const std::string& socket, const std::vector<std::string>& flags) {
   if (is_running(socket)) return false;
-  const auto store = store_for(socket);
-  if (!store) return store.error();
-  const auto command = command_for(socket, *store, flags);
-  if (!command) return command.error();
+  const auto first_store = store_for(socket);
+  if (!first_store) return first_store.error();
+  std::string store = *first_store;
   const auto deadline = Clock::now() + start_timeout;
-  for (;;) {
-    const auto lock = FileLock::acquire(*store + "/" + store_start_lock_name);
+  for (int stores = 1;;) {
+    const auto command = command_for(socket, store, flags);
+    if (!command) return command.error();
+    const auto lock = FileLock::acquire(store + "/" + store_start_lock_name);
     if (is_listening(socket)) return false;
     // Two callers that name one socket may have chosen different stores, and so hold different locks.
     const bool is_starting = lock && !may_share_daemon(socket) && Clock::now() < deadline &&
                              FileLock::is_held(socket_lock_path(socket));
     if (lock && !is_starting) {
-      const bool is_linked = link_to_other_daemon(socket, *store);
+      const bool is_linked = link_to_other_daemon(socket, store);
       if (is_linked) return false;
-      wait_for_killed_daemon(socket, *store);
-      return launch(*command, socket, *store + "/" + store_log_name, deadline);
+      wait_for_killed_daemon(socket, store);
+      if (free_store(socket, store, deadline - start_timeout / 2))
+        return launch(*command, socket, store + "/" + store_log_name, deadline);
+      store = *first_store + "." + std::to_string(++stores);
+      claim_folder(store);
+      continue;
     }
     if (!lock && (lock.error().code != ErrorCode::busy || Clock::now() > deadline)) return lock.error();
     std::this_thread::sleep_for(poll_period);
   }
+}
+
+Result<AdminClient> connect_or_start() {
+  const std::vector<Endpoint> endpoints = find_endpoints();
+  auto admin = AdminClient::connect(endpoints);
+  const bool may_start = getenv("KCACHE_START_DAEMON") == nullptr || is_switched_on("KCACHE_START_DAEMON");
+  if (admin || endpoints.back().kind != Endpoint::Kind::personal || !may_start) return admin;
+  if (const auto started = start_personal_daemon(endpoints.back().socket, {}); !started)
+    return started.error();
+  return AdminClient::connect(endpoints);
 }
 
 std::vector<std::string> named_bundles() {

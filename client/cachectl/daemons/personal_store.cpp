@@ -10,6 +10,7 @@
 #include "client/cachectl/daemons/store_folders.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/transport/endpoints.hpp"
+#include "client/transport/job_cluster.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/units.hpp"
 #include "common/files/file_observer.hpp"
@@ -131,13 +132,17 @@ Result<std::string> prepare_personal_store(bool may_share_daemon, bool has_bundl
 std::string socket_in_store(const std::string& store, const std::string& personal_socket) {
   const std::string folder = store + "/" + store_socket_folder_name;
   if (!claim_folder(folder)) return "";
-  std::string socket = folder + "/" + store_socket_name;
+  const auto cluster = job_cluster();
+  const std::string name = cluster ? cluster->id + ".sock" : store_socket_name;
+  std::string socket = folder + "/" + name;
   if (!socket_address(socket)) {
     // The path is too long for a socket, so each job reaches the folder through a link of its own.
     const std::string link = fs::path(personal_socket).replace_extension("run");
     std::error_code error;
+    // The link may be left from a start on another store.
+    if (!fs::equivalent(link, folder, error)) fs::remove(link, error);
     fs::create_directory_symlink(folder, link, error);
-    socket = link + "/" + store_socket_name;
+    socket = link + "/" + name;
     if (!fs::equivalent(link, folder, error) || !socket_address(socket)) return "";
   }
   // Not every file system can hold a socket.

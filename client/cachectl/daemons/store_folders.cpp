@@ -115,8 +115,7 @@ bool has_open_database(const fs::path& store) {
 // named. Another container could neither reach such a daemon nor open its store. The same goes for a daemon
 // on the other side of an NFS export, whose lock on its socket does not show on this side.
 bool is_held_out_of_reach(const fs::path& store) {
-  return has_open_database(store) &&
-         !FileLock::is_held(socket_lock_path(store / store_socket_folder_name / store_socket_name));
+  return has_open_database(store) && live_sockets_in(store).empty();
 }
 
 // Returns the store that was used last, among those that this host can use too.
@@ -157,6 +156,16 @@ bool remove_parts_under_lock(const fs::path& store) {
 }
 
 }  // namespace
+
+std::vector<std::string> live_sockets_in(const std::string& store) {
+  std::vector<std::string> names;
+  // A daemon has the lock before it has the socket, and for longer.
+  for (fs::path path : paths_in(fs::path(store) / store_socket_folder_name)) {
+    if (path.replace_extension().extension() == ".sock" && FileLock::is_held(socket_lock_path(path)))
+      names.push_back(path.filename());
+  }
+  return names;
+}
 
 std::string choose_store(const std::string& host_store, bool may_share_daemon) {
   const fs::path folder = fs::path(host_store).parent_path();

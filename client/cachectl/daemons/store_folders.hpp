@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 // Containers each have a new host name, and so would each start a new personal store. These functions let all
 // host names share one store, and remove the stores that are left over.
@@ -21,6 +22,9 @@ inline constexpr const char* store_socket_name = "kcached.sock";
 //
 // `may_share_daemon` says whether the caller can use a daemon that already has the default store.
 std::string choose_store(const std::string& host_store, bool may_share_daemon);
+
+// Returns the names of the sockets in the store whose daemons are running.
+std::vector<std::string> live_sockets_in(const std::string& store);
 
 // Removes the personal stores beside `host_store` that no daemon has used for 30 days. It spares the default
 // store, `chosen_store`, and all that is not part of a store.

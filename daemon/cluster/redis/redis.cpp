@@ -116,7 +116,7 @@ Result<RedisReply> Redis::retry(const Command& command, RedisNode node, Result<R
       case Kind::moved:
       case Kind::ask:
         if (++redirections > max_redirections) return error;
-        if (setback.kind == Kind::moved) note_move(slot_of(command[1]), node, setback.target, deadline);
+        if (setback.kind == Kind::moved) note_move(slot_of(key_of(command)), node, setback.target, deadline);
         node = setback.target;
         sends_asking = setback.kind == Kind::ask;
         break;
@@ -192,7 +192,7 @@ void Redis::send_all(const RedisNode& node, const std::vector<Command>& commands
 }
 
 RedisNode Redis::node_for(const Command& command) const {
-  const uint16_t slot = slot_of(command.at(1));
+  const uint16_t slot = slot_of(key_of(command));
   const Lock lock(mutex_);
   if (!was_redirected_) return seed_;
   return slots_.owner(slot).value_or(seed_);
@@ -260,7 +260,9 @@ std::vector<RedisNode> Redis::some_other_nodes() const {
 
 // If the node answers, it becomes the seed, and its map of the slots replaces ours.
 Result<> Redis::adopt_seed(const RedisNode& node, TimePoint deadline) {
-  if (const auto reply = send(node, {"PING"}, deadline); !reply) return without_password(reply.error());
+  // A server that has failed to save refuses PING along with all writes, but goes on serving reads.
+  const auto reply = send(node, {"PING"}, deadline);
+  if (!reply && !reply.error().message.starts_with("MISCONF")) return without_password(reply.error());
   read_slots(node, deadline);
   const Lock lock(mutex_);
   seed_ = node;

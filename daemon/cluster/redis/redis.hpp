@@ -10,6 +10,10 @@ namespace kcache::core {
 // However many calls fail or are redirected, the servers are looked for anew only once in this time.
 inline constexpr std::chrono::seconds shortest_refresh_interval{1};
 
+inline std::string_view key_of(const RedisCommand& command) {
+  return command.at(command.front() == "EVAL" ? 3 : 1);
+}
+
 // A client for one Redis server, or for a Redis Cluster. It finds the server that has a key, also after a
 // resharding or a failover. The RedisStore owns it, and it is thread-safe. A call waits for Redis no longer
 // than the timeout, plus a second for each 8 MB. It may also wait that long for another thread's refresh.
@@ -27,7 +31,7 @@ class Redis {
   Redis(RedisAddress address, std::chrono::milliseconds timeout)
       : address_(std::move(address)), timeout_(timeout), seed_(address_.node) {}
 
-  // Sends the command to the node that has its key, which must be the command's second word.
+  // Sends the command to the node that has its key_of().
   Result<RedisReply> call(const Command& command);
   // Does so for many commands, in one round trip for each node. `take` gets each reply as it arrives, and is
   // not called again after an error that is `unreachable`.

@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <array>
 
-#include "common/base/units.hpp"
+#include "daemon/cluster/remote_store.hpp"
 
 namespace kcache::core {
 namespace {
 
-constexpr size_t largest_reply = 80 * mebibyte;
 constexpr size_t max_elements = 1 << 18;
 constexpr size_t max_nesting = 7;
 constexpr size_t least_megabytes_per_second = 8;
@@ -131,7 +130,7 @@ Result<RedisReply> RedisConnection::read_reply(TimePoint& deadline) {
     if (!count) return with_advice(count.error(), deadline);
     received += *count;
     deadline += time_for_bytes(*count);
-    if (received > largest_reply) return too_large;
+    if (received > RemoteStore::largest_value) return too_large;
     // If this fails, the reader says so when it is asked for the reply.
     redisReaderFeed(reader_.get(), piece.data(), *count);
   }

@@ -8,7 +8,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "daemon/cluster/redis/tls_context.hpp"
+#include "daemon/cluster/tls/tls_context.hpp"
 
 namespace kcache::core {
 namespace {

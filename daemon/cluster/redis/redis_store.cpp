@@ -2,12 +2,19 @@
 
 #include "common/base/text.hpp"
 #include "common/os/descriptor.hpp"
-#include "daemon/cluster/redis/tls_context.hpp"
+#include "daemon/cluster/tls/tls_context.hpp"
 
 namespace kcache::core {
 namespace {
 
 constexpr std::chrono::minutes longest_listing(20);
+
+// The arguments are the expected start of the value, and then a new value and its life, if there is one.
+constexpr std::string_view exchange_script = R"(
+local held = redis.pcall('GET', KEYS[1])
+if type(held) ~= 'string' or held:sub(1, #ARGV[1]) ~= ARGV[1] then return 0 end
+if ARGV[2] then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) else redis.call('DEL', KEYS[1]) end
+return 1)";
 
 std::vector<RedisCommand> for_each_name(std::string_view verb, const RemoteStore::Names& names) {
   std::vector<RedisCommand> commands;
@@ -39,7 +46,8 @@ Result<std::unique_ptr<RemoteStore>> RedisStore::open(const Settings& settings) 
     return Error{ErrorCode::invalid_argument,
                  "cluster-ca is set, but redis:// does not use TLS. Write rediss://, or remove cluster-ca"};
   }
-  return {std::make_unique<RedisStore>(std::move(*address), settings.cluster_timeout)};
+  return {
+      std::make_unique<RedisStore>(std::move(*address), settings.cluster_timeout, settings.cluster_expiry)};
 }
 
 Result<> RedisStore::call(const std::vector<RedisCommand>& commands, const Found<RedisReply>& take) {
@@ -51,7 +59,7 @@ Result<> RedisStore::call(const std::vector<RedisCommand>& commands, const Found
     } else if (reply.error().code == ErrorCode::unreachable) {
       outcome = reply.error();
       const Lock lock(mutex_);
-      unanswered_name_ = commands[index][1];
+      unanswered_name_ = key_of(commands[index]);
     } else if (outcome) {
       outcome = reply.error();
     }
@@ -66,7 +74,7 @@ Result<> RedisStore::get(const Names& names, const Found<std::string>& found) {
 }
 
 Result<> RedisStore::put(const std::string& name, std::string_view sealed) {
-  return call({{"SET", name, sealed}});
+  return call({{"SET", name, sealed, "PX", expiry_}});
 }
 
 Result<size_t> RedisStore::remove(const Names& names) {
@@ -78,13 +86,23 @@ Result<size_t> RedisStore::remove(const Names& names) {
   return count;
 }
 
-Result<std::vector<bool>> RedisStore::has(const Names& names) {
-  std::vector<bool> are_there(names.size());
-  const auto read = call(for_each_name("EXISTS", names), [&](size_t index, const RedisReply& reply) {
-    are_there[index] = reply.text == "1";
+Result<std::vector<bool>> RedisStore::call_for_switches(const std::vector<RedisCommand>& commands) {
+  std::vector<bool> switches(commands.size());
+  const auto sent = call(commands, [&](size_t index, const RedisReply& reply) {
+    switches[index] = reply.text == "1" || reply.text == "OK";
   });
-  if (!read) return read.error();
-  return are_there;
+  if (!sent) return sent.error();
+  return switches;
+}
+
+Result<std::vector<bool>> RedisStore::has(const Names& names) {
+  return call_for_switches(for_each_name("EXISTS", names));
+}
+
+Result<std::vector<bool>> RedisStore::keep(const Names& names) {
+  std::vector<RedisCommand> commands = for_each_name("PEXPIRE", names);
+  for (RedisCommand& command : commands) command.emplace_back(expiry_);
+  return call_for_switches(commands);
 }
 
 Result<> RedisStore::get_groups(const Names& names, const Found<Group>& found) {
@@ -99,32 +117,35 @@ Result<> RedisStore::get_groups(const Names& names, const Found<Group>& found) {
 
 Result<> RedisStore::add_to_group(const std::string& name, const Member& member, size_t limit) {
   const RedisCommand set{"HSET", name, member.label, member.sealed};
+  const RedisCommand expire{"PEXPIRE", name, expiry_};
   RedisReply labels;
-  auto added = call({set, {"HKEYS", name}}, [&](size_t index, const RedisReply& reply) {
+  auto added = call({set, {"HKEYS", name}, expire}, [&](size_t index, const RedisReply& reply) {
     if (index == 1) labels = reply;
   });
   if (!added) return added;
   const bool is_of_another_type = labels.text.has_value();
-  if (is_of_another_type) return call({{"DEL", name}, set});
+  if (is_of_another_type) return call({{"DEL", name}, set, expire});
   if (labels.items.size() <= limit) return {};
   const RedisReply& other = labels.items[labels.items[0].text == member.label ? 1 : 0];
   return call({{"HDEL", name, other.text.value_or("")}});
 }
 
-Result<std::vector<bool>> RedisStore::put_expiring(const std::vector<Value>& values,
-                                                   std::chrono::milliseconds life, Condition condition) {
+Result<std::vector<bool>> RedisStore::exchange(const std::vector<Change>& changes,
+                                               std::chrono::milliseconds life) {
   const std::string milliseconds = std::to_string(life.count());
   std::vector<RedisCommand> commands;
-  for (const Value& value : values) {
-    commands.push_back({"SET", value.name, value.sealed, "PX", milliseconds});
-    if (condition == Condition::if_absent) commands.back().emplace_back("NX");
-    if (condition == Condition::if_present) commands.back().emplace_back("XX");
+  for (const auto& [name, expected, value] : changes) {
+    if (expected && value) {
+      commands.push_back({"EVAL", exchange_script, "1", name, *expected, *value, milliseconds});
+    } else if (value) {
+      commands.push_back({"SET", name, *value, "PX", milliseconds, "NX"});
+    } else if (expected && !expected->empty()) {
+      commands.push_back({"EVAL", exchange_script, "1", name, *expected});
+    } else {
+      commands.push_back({"DEL", name});
+    }
   }
-  std::vector<bool> are_written(values.size());
-  const auto sent =
-      call(commands, [&](size_t index, const RedisReply& reply) { are_written[index] = reply.text == "OK"; });
-  if (!sent) return sent.error();
-  return are_written;
+  return call_for_switches(commands);
 }
 
 // A server may answer PING and nothing else, or be one of several. So this also tries the name at which a

@@ -101,6 +101,14 @@ class FakeCluster final : public FakeTier<SharedTier> {
     entries.push_back(std::move(entry));
   }
 
+  Patience patience(uid_t /*user*/, const std::string& /*tool*/,
+                    const std::vector<Digest>& /*requests*/) const override {
+    return advised;
+  }
+  void race(const std::shared_ptr<Race>& race) override { last_race = race; }
+
+  Patience advised = Patience::for_turn;
+  std::weak_ptr<Race> last_race;
   bool is_answering = false;
   // These have asked for their turn.
   std::vector<std::function<void(Turn)>> waiting;

@@ -357,6 +357,35 @@ TEST_F(Lookups, WaitForAnotherNodeAndCopyItsEntryToTheStore) {
   EXPECT_EQ(counters_.cluster_hits, 1U);
 }
 
+TEST_F(Lookups, ThatRaceTheClusterCompileAtOnceAndBreakOffIfItHasTheEntry) {
+  cluster_.is_answering = true;
+  cluster_.advised = SharedTier::Patience::none;
+  const FakeClient& winner = ask();
+  worker_ends(code("A"));
+  EXPECT_EQ(winner.outcome, "compiled A");
+  EXPECT_EQ(cluster_.searches, 0);
+  EXPECT_TRUE(cluster_.last_race.expired());
+
+  store_.entries.clear();
+  FakeClient& loser = ask();
+  worker_wants_header();
+  std::exchange(cluster_.last_race.lock()->done, nullptr)({});
+  answer(loser);
+  EXPECT_EQ(loser.outcome, "hit A");
+  EXPECT_EQ(counters_.cluster_misses, 1U);
+}
+
+TEST_F(Lookups, ThatRaceTheClusterBreakOffAndWaitIfAnotherNodeIsCompiling) {
+  cluster_.is_answering = true;
+  cluster_.advised = SharedTier::Patience::none;
+  ask();
+  std::exchange(cluster_.last_race.lock()->done, nullptr)({nullptr, true});
+  loop_.run();
+  EXPECT_EQ(jobs_.cancelled, 1);
+  EXPECT_EQ(jobs_.submitted.size(), 1U);
+  EXPECT_EQ(cluster_.waiting.size(), 1U);
+}
+
 TEST_F(Lookups, WaitForOtherNodesAtMostThreeTimes) {
   cluster_.is_answering = true;
   ask();

@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <future>
 #include <list>
 
@@ -59,8 +60,16 @@ class Cluster : public BedTest, public ::testing::WithParamInterface<bool> {
   void publish(const Request& request) const {
     const uint64_t published = figure("cluster_published");
     expect_served(request, Served::compiled);
-    wait_for_figure("cluster_published", published + 1);
+    wait_for_uploads(*this);
+    EXPECT_GT(figure("cluster_published"), published);
     wait_until("the reservation is dropped", [&] { return names("*:lease:*").empty(); });
+  }
+
+  static void wait_for_uploads(const TestBed& node) {
+    AdminClient admin = must(AdminClient::connect({{Endpoint::Kind::named, node.socket()}}));
+    wait_until("all is sent", [&] {
+      return must(admin.call<v1::UploadsResponse>("Uploads", v1::UploadsRequest())).writes() == 0;
+    });
   }
 
   // Compiles new kernels until one is published, as an impatient node may lose some.
@@ -301,6 +310,35 @@ TEST_P(Cluster, IsPurgedOnlyOnRequestAndAPurgeSaysSo) {
                                                 flags))["removed_from_cluster"],
               3);
   EXPECT_THAT(names("*"), ::testing::IsEmpty());
+}
+
+TEST_P(Cluster, LetsAllExpireUnlessItIsUsed) {
+  publish(numbered(1));
+  const Strings all = names("*");
+  for (const std::string& name : all) {
+    EXPECT_GT(std::stoi(command({"ttl", name})), 29 * 24 * 3600);
+    command({"expire", name, "1000"});
+  }
+  const TestBed& node = new_node();
+  expect_on(node, numbered(1), Served::hit);
+  wait_for_uploads(node);
+  for (const std::string& name : all) EXPECT_GT(std::stoi(command({"ttl", name})), 1000);
+  EXPECT_EQ(node.figure("cluster_published"), 0U);
+}
+
+TEST_P(Cluster, ThatHasFailedToSaveIsStillRead) {
+  publish(numbered(1));
+  for (const RedisServer& server : servers_) {
+    std::filesystem::create_directories(path("redis-" + server.node() + "/dump.rdb/in-the-way"));
+    server.command({"config", "set", "save", "3600 1"});
+    server.command({"bgsave"});
+    wait_until("PING is refused", [&] { return contains(server.command({"ping"}), "MISCONF"); });
+  }
+  const TestBed& node = new_node();
+  expect_on(node, numbered(1), Served::hit);
+  EXPECT_THAT(node.cachectl({"doctor"}).out, HasSubstr("writing: MISCONF"));
+  wait_for_uploads(node);
+  EXPECT_EQ(node.figure("cluster_unsent"), 0U);
 }
 
 TEST(ClusterUrl, WithASchemeOfNoBackEndIsRefusedAndNotRepeated) {

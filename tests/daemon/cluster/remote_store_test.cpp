@@ -3,10 +3,12 @@
 #include <future>
 
 #include "common/request/keys.hpp"
+#include "daemon/cluster/back_ends/back_ends.hpp"
 #include "daemon/cluster/cluster.hpp"
+#include "daemon/cluster/folder/bounded_calls.hpp"
 #include "tests/daemon/cache/fakes.hpp"
 #include "tests/daemon/cluster/memory_store.hpp"
-#include "tests/support/scratch.hpp"
+#include "tests/support/redis_server.hpp"
 
 namespace kcache::testing {
 namespace {
@@ -18,7 +20,7 @@ using namespace std::chrono_literals;
 class SlowStore final : public MemoryStore, public RemoteReservations {
  public:
   Result<> get(const Names& names, const Found<std::string>& found) override {
-    ++reads;
+    if (!names.empty() && contains(names.front(), ":entry:")) ++reads;
     is_stuck.wait(true);
     return MemoryStore::get(names, found);
   }
@@ -30,10 +32,14 @@ class SlowStore final : public MemoryStore, public RemoteReservations {
 
   RemoteReservations* reservations() override { return has_reservations ? this : nullptr; }
 
-  Result<std::vector<bool>> put_expiring(const std::vector<Value>& values, std::chrono::milliseconds /*life*/,
-                                         Condition condition) override {
-    if (condition == Condition::if_present) renewed_at_once = values.size();
-    return std::vector<bool>(values.size(), true);
+  Result<> get_expiring(const Names& names, const Found<std::string>& found) override {
+    return get(names, found);
+  }
+
+  Result<std::vector<bool>> exchange(const std::vector<Change>& changes,
+                                     std::chrono::milliseconds /*life*/) override {
+    if (changes.front().expected && changes.front().value) renewed_at_once = changes.size();
+    return std::vector<bool>(changes.size(), !is_reserved_elsewhere);
   }
 
   void go_on() {
@@ -42,6 +48,7 @@ class SlowStore final : public MemoryStore, public RemoteReservations {
   }
 
   bool has_reservations = false;
+  std::atomic<bool> is_reserved_elsewhere = false;
   std::atomic<bool> is_stuck = false;
   std::atomic<size_t> reads = 0;
   std::atomic<size_t> renewed_at_once = 0;
@@ -132,7 +139,9 @@ class ABackEnd : public ::testing::Test, public Clock {
   SealedStore store_{std::unique_ptr<RemoteStore>(remote_), ClusterCipher(std::string(32, 'k')),
                      settings_.cluster_timeout};
   TaskThreads loop_{1};
-  core::Cluster cluster_{settings_, *this, store_, loop_, jobs_};
+  core::Cluster cluster_{
+      settings_, *this, store_,
+      loop_,     jobs_, {[](const Digest&) { return false; }, [](const Digest&) { return std::nullopt; }}};
 };
 
 TEST_F(ABackEnd, OfThreeMethodsSharesEntriesAndTheirNewestLists) {
@@ -166,7 +175,8 @@ TEST_F(ABackEnd, WithoutReservationsLetsEachNodeCompileAtOnce) {
 
 TEST_F(ABackEnd, ServesAllOfABurstInAFewCallsThoughTheyWaitForAThread) {
   EXPECT_EQ(hits_after(2 * settings_.cluster_timeout), burst);
-  EXPECT_LE(remote_->reads, 10U);
+  // Each of the eight threads may first take one question alone.
+  EXPECT_LE(remote_->reads, 14U);
   EXPECT_EQ(cluster_.figures().skipped, 0U);
 }
 
@@ -196,10 +206,139 @@ TEST_F(ABackEnd, RenewsAllReservationsInOneCallUntilTheirEntriesAreWritten) {
   EXPECT_EQ(renewed_at_once(), burst);
   remote_->is_stuck = true;
   on_loop([&] {
-    cluster_.publish(entry(0, key(0)), 0);
+    for (int number = 0; number < burst; ++number) cluster_.publish(entry(number, key(number)), 0);
     held_.resize(1);
   });
   EXPECT_EQ(renewed_at_once(), burst);
+}
+
+TEST_F(ABackEnd, TellsARaceOfAnEntryAtOnceAndReservesItOnlyIfItIsSlow) {
+  remote_->has_reservations = true;
+  must(store_.put(*entry(1, key(1)), 0));
+  const auto outcome_of = [&](int number, Duration compile_time) {
+    std::shared_ptr<SharedTier::Race> race;
+    const auto text = answer_to<std::string>([&](auto done) {
+      const auto describe = [done](const SharedTier::Turn& turn) {
+        if (turn.reservation) return done("reserved");
+        done(turn.has_waited ? "reserved elsewhere" : "found");
+      };
+      race = std::make_shared<SharedTier::Race>(SharedTier::Race{{key(number)}, key(number), describe});
+      cluster_.race(race);
+      advance(compile_time);
+      cluster_.tick();
+    });
+    on_loop([&] { race.reset(); });
+    return text;
+  };
+  EXPECT_EQ(outcome_of(1, 100ms), "found");
+  EXPECT_EQ(outcome_of(2, 1s), "reserved");
+  remote_->is_reserved_elsewhere = true;
+  EXPECT_EQ(outcome_of(3, 1s), "reserved elsewhere");
+}
+
+TEST(AMissStreak, WaitsOnlyForRoundTripsThatCostLessThanBuilding) {
+  using enum SharedTier::Patience;
+  const auto after = [](int misses, const std::string& tool, Duration build, Duration round_trip = 50ms) {
+    MissStreaks streaks;
+    for (int miss = 0; miss < misses; ++miss) streaks.note_miss(1, tool, build, {});
+    EXPECT_EQ(streaks.patience(2, tool, round_trip, {}), for_turn);
+    EXPECT_EQ(streaks.patience(1, "other", round_trip, {}), for_turn);
+    EXPECT_EQ(streaks.patience(1, tool, round_trip, TimePoint(1h)), for_turn);
+    const auto patience = streaks.patience(1, tool, round_trip, {});
+    streaks.note_hit(1, tool);
+    EXPECT_EQ(streaks.patience(1, tool, round_trip, {}), for_turn);
+    return patience;
+  };
+  EXPECT_EQ(after(2, "", 20ms), for_turn);
+  EXPECT_EQ(after(3, "", 1h), none);
+  EXPECT_EQ(after(100, "", 20ms, 1ms), for_turn);
+  EXPECT_EQ(after(5, "tool", 300ms), for_search);
+  EXPECT_EQ(after(7, "tool", 300ms), none);
+  EXPECT_EQ(after(100, "tool", 1s), for_turn);
+  EXPECT_EQ(after(100, "tool", 0s), for_turn);
+}
+
+TEST(ABoundedCall, ThatHangsIsLeftBehindAndNoOtherStartsUntilItEnds) {
+  BoundedCalls calls("the folder", 10ms);
+  const auto is_stuck = std::make_shared<std::atomic<bool>>(true);
+  const auto started = std::make_shared<std::atomic<int>>(0);
+  const auto call = [&] {
+    return calls.call<int>([is_stuck, started](const auto& /*progress*/) {
+      ++*started;
+      is_stuck->wait(true);
+      return 7;
+    });
+  };
+  for (int tries = 0; tries < 3; ++tries) EXPECT_EQ(call().error().code, ErrorCode::unreachable);
+  wait_until("the call has started", [&] { return *started > 0; });
+  EXPECT_EQ(*started, 1);
+  *is_stuck = false;
+  is_stuck->notify_all();
+  wait_until("calls are made again", [&] { return static_cast<bool>(call()); });
+}
+
+// The parameter is the scheme. Each SealedStore stands for a node.
+class RealBackEnd : public ::testing::TestWithParam<std::string> {
+ protected:
+  std::unique_ptr<SealedStore> new_node() {
+    Settings settings;
+    if (GetParam() == "redis" && !redis_) redis_.emplace(scratch_);
+    settings.cluster = redis_ ? redis_->url() : "file://" + scratch_.root();
+    settings.cluster_key = scratch_.write("key", std::string(32, 'k'));
+    settings.cluster_timeout = 1min;
+    return must(open_cluster_store(settings));
+  }
+
+  const Scratch scratch_;
+  std::optional<RedisServer> redis_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, RealBackEnd, ::testing::Values("redis", "file"),
+                         [](const auto& kind) { return kind.param; });
+
+TEST_P(RealBackEnd, LeavesASuccessorsReservationAloneAtALateRenewalOrRelease) {
+  const auto first = new_node();
+  const auto successor = new_node();
+  const Digest request = content_digest("request");
+  const auto reserves = [&](SealedStore& node) {
+    bool is_taken = false;
+    must(node.reserve({request}, [&](size_t /*index*/, bool taken) { is_taken = taken; }));
+    return is_taken;
+  };
+  const auto state = [&] {
+    ReservationState seen;
+    must(first->read_reservations({request}, false,
+                                  [&](size_t /*index*/, auto read) { seen = std::move(read); }));
+    return seen;
+  };
+  ASSERT_TRUE(reserves(*first));
+  EXPECT_FALSE(reserves(*successor));
+  must(first->release(request));
+  must(first->renew({request}));
+  ASSERT_TRUE(reserves(*successor));
+  const ReservationState taken = state();
+  must(first->renew({request}));
+  must(first->release(request));
+  EXPECT_EQ(state().stamp, taken.stamp);
+  must(successor->renew({request}));
+  EXPECT_EQ(state().holder, taken.holder);
+  EXPECT_NE(state().stamp, taken.stamp);
+}
+
+TEST_P(RealBackEnd, LosesNoMemberThatNodesAddTogether) {
+  const auto node = new_node();
+  const std::string name = node->cipher().name("lists", {});
+  std::vector<std::future<Result<>>> additions;
+  for (int number = 0; number < 6; ++number) {
+    additions.push_back(std::async(std::launch::async, [&, number] {
+      return node->remote().add_to_group(name, {std::to_string(number), "value"}, 16);
+    }));
+  }
+  for (auto& addition : additions) must(addition.get());
+  size_t members = 0;
+  must(node->remote().get_groups({name},
+                                 [&](size_t /*index*/, const auto& group) { members = group.size(); }));
+  EXPECT_EQ(members, additions.size());
 }
 
 }  // namespace

@@ -88,10 +88,8 @@ TEST_F(ClusterTakeover, LeavesTheReservationWithTheNodeThatTookIt) {
 
   occupants_.clear();
   expect_answer(queued, request, Served::compiled);
-  // A node writes to Redis in order, so it is done with the reservation when a later entry is there.
-  compile(numbered(1));
-  wait_for_figure("cluster_published", 2);
-  wait_until("only the successor's reservation is left", [&] { return count_of("lease") <= 1; });
+  // A daemon finishes its writes before it stops.
+  stop_daemon(SIGTERM);
   EXPECT_EQ(count_of("lease"), 1U);
   must(successor.finish());
 }
@@ -108,9 +106,9 @@ TEST_F(ClusterTakeover, IsNoLongerOfferedOnceTheCompileHasStarted) {
   wait_until("the offer is withdrawn", [&] { return count_of("offer") == 0; });
 
   auto& waiting = ask(new_node(), request);
-  const uint64_t looks = server_.figure("cmdstat_exists:calls=");
+  const uint64_t looks = server_.figure("cmdstat_get:calls=");
   wait_until("the idle node has looked for an offer",
-             [&] { return server_.figure("cmdstat_exists:calls=") > looks + 2; });
+             [&] { return server_.figure("cmdstat_get:calls=") > looks + 30; });
   must(holder.finish());
   expect_answer(waiting, request, Served::hit);
 }

@@ -1,5 +1,5 @@
 #include "daemon/cluster/redis/redis.hpp"
-#include "daemon/cluster/redis/tls_context.hpp"
+#include "daemon/cluster/tls/tls_context.hpp"
 #include "tests/support/fixtures.hpp"
 #include "tests/support/redis_server.hpp"
 

@@ -1,4 +1,4 @@
-#include "daemon/cluster/redis/tls_context.hpp"
+#include "daemon/cluster/tls/tls_context.hpp"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -22,29 +22,29 @@ std::string system_certificates() {
   return "";
 }
 
-SSL_CTX* new_client_context() {
-  // OpenSSL's config file can load code, and the wheel's copy would look for it in a folder of the build
-  // machine, which anyone might own here.
-  OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
-  return SSL_CTX_new(TLS_client_method());
-}
-
 }  // namespace
 
-TlsContext::TlsContext() : context_(new_client_context(), SSL_CTX_free) {}
+// OpenSSL's config file can load code, and the wheel's copy would look for it in a folder of the build
+// machine, which anyone might own here.
+void TlsContext::start_library() {
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
+}
+
+TlsContext::TlsContext() : context_(SSL_CTX_new(TLS_client_method()), SSL_CTX_free) {}
 
 Result<TlsContext> TlsContext::open(const std::string& ca_file) {
   const std::string path = ca_file.empty() ? system_certificates() : ca_file;
   if (path.empty()) {
     return Error{ErrorCode::not_found,
-                 "this system has no root certificates for rediss://. Install them, or set cluster-ca"};
+                 "this system has no root certificates for TLS. Install them, or set cluster-ca"};
   }
+  start_library();
   TlsContext tls;
   tls.origin_ = (ca_file.empty() ? "the system's file " : "the cluster-ca file ") + path;
   if (tls.get() == nullptr) return Error{ErrorCode::io, "OpenSSL cannot be started"};
   // The file is read first for the sake of the error, as OpenSSL would not say why it could not open it.
   if (const auto text = read_file(path); !text)
-    return Error{text.error().code, "the certificates for rediss:// are missing: " + text.error().message};
+    return Error{text.error().code, "the certificates for TLS are missing: " + text.error().message};
   if (SSL_CTX_load_verify_locations(tls.get(), path.c_str(), nullptr) != 1) {
     ERR_clear_error();
     return Error{ErrorCode::invalid_argument, tls.origin_ + " does not hold certificates in PEM format"};
