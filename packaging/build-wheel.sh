@@ -8,12 +8,15 @@ source packaging/setup.sh
 
 cpu=$(uname -m)
 conda_platform=linux-${cpu/x86_64/64}
-# This release of RocksDB is near to Debian's, so that each can open the other's store. Later releases of libcurl
-# would bring ICU into the wheel.
+# This release of RocksDB is near to Debian's, so that each can open the other's store.
+rocksdb=8.5
+# conda-forge has it for AArch64 only from this release on. The other variant has jemalloc, which serves one size of page.
+[[ $cpu != aarch64 ]] || rocksdb='9.11=*_default'
+# Later releases of libcurl would bring ICU into the wheel.
 conda_packages=(
   "gxx_$conda_platform=13" "sysroot_$conda_platform=2.28" cmake ninja patchelf pkg-config
   cli11=2.3 libcurl=8.20 libgrpc=1.83 libhiredis libnghttp2-static libseccomp libsystemd0 nettle nlohmann_json
-  openssl=3 prometheus-cpp rocksdb=8.5 spdlog tomlplusplus zlib
+  openssl=3 prometheus-cpp "rocksdb=$rocksdb" spdlog tomlplusplus zlib
 )
 # conda-forge lacks these headers and .proto files, and nanopb. Its protobuf would have cachectl load 50 libraries, which
 # takes 3 ms, so cachectl has Debian's static one. None of them depends on the release of glibc.
