@@ -115,7 +115,6 @@ class Daemon {
     auto database = directory.open_database();
     if (!database) return database.error();
     Store store(std::move(*database), settings_.max_size, settings_.memory_cache);
-    store.serve_also(bundles);
     // A start that fails must leave a store that the earlier release can still open.
     store.set_migration_paused(true);
     if (const std::string kind = network_file_system(settings_.store); !kind.empty()) {

@@ -125,7 +125,8 @@ Result<std::optional<std::string>> arch_filter(const std::string& text) {
   return Error::invalid(in_quotes(text) + " is not an architecture. Write it like sm_90");
 }
 
-Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_prefix) {
+Result<Entry> find_entry(Store& store, const ServedBundles& bundles, const Peer& peer,
+                         const std::string& key_prefix) {
   const std::string prefix = lower_case(key_prefix);
   if (prefix.size() < shortest_key_prefix || prefix.size() > 2 * Digest::size ||
       prefix.find_first_not_of("0123456789abcdef") != std::string::npos) {
@@ -140,7 +141,7 @@ Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_
   if (!scanned) return scanned.error();
   if (matches.empty()) {
     const char* remark =
-        store.entries_in_bundles() > 0 ? ". Entries that are served from bundles are not in the store" : "";
+        bundles.entries() > 0 ? ". Entries that are served from bundles are not in the store" : "";
     return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix + remark};
   }
   if (matches.size() > 1) return Error::invalid("several keys start with " + prefix + ". Give more digits");
@@ -193,7 +194,7 @@ Result<v1::ListResponse> Administration::list(const Peer& caller, const v1::List
 
 Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::ShowRequest& request) const {
   const Peer peer = with_secret(caller, request.secret());
-  const auto entry = find_entry(store_, peer, request.key());
+  const auto entry = find_entry(store_, bundles_, peer, request.key());
   if (!entry) return entry.error();
   const auto output = store_.load_output(entry->key);
   if (!output) return Error{ErrorCode::not_found, "the entry is damaged or has just been removed"};
@@ -256,7 +257,7 @@ Result<std::vector<NearestEntries::Subject>> Administration::find_nearest(const 
 Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
                                                     const v1::ExplainRequest& request) const {
   const Peer peer = with_secret(caller, request.secret());
-  const auto found = find_entry(store_, peer, request.key());
+  const auto found = find_entry(store_, bundles_, peer, request.key());
   if (!found) return found.error();
   const auto subjects = find_nearest(peer, {*found}, /*takes_later=*/true);
   if (!subjects) return subjects.error();
@@ -283,7 +284,7 @@ Result<v1::ExplainMissesResponse> Administration::explain_misses(
   std::vector<Entry> entries;
   for (const std::string& key : request.keys()) {
     if (key.size() != Digest::size) return Error::invalid("a key has 32 bytes");
-    if (auto entry = find_entry(store_, peer, to_hex(key))) entries.push_back(std::move(*entry));
+    if (auto entry = find_entry(store_, bundles_, peer, to_hex(key))) entries.push_back(std::move(*entry));
   }
   const auto subjects = find_nearest(peer, std::move(entries), /*takes_later=*/false);
   if (!subjects) return subjects.error();

@@ -4,6 +4,7 @@
 
 #include "daemon/admin/nearest_entries.hpp"
 #include "daemon/base/caller.hpp"
+#include "daemon/store/served_bundles.hpp"
 #include "daemon/store/store.hpp"
 #include "daemon/toolkits/toolkits.hpp"
 
@@ -17,7 +18,8 @@ inline constexpr size_t shortest_key_prefix = 4;
 // on the event loop.
 class Administration {
  public:
-  Administration(Store& store, Toolkits& toolkits) : store_(store), toolkits_(toolkits) {}
+  Administration(Store& store, const ServedBundles& bundles, Toolkits& toolkits)
+      : store_(store), bundles_(bundles), toolkits_(toolkits) {}
 
   Result<v1::ListResponse> list(const Peer& caller, const v1::ListRequest& request) const;
   Result<v1::ShowResponse> show(const Peer& caller, const v1::ShowRequest& request) const;
@@ -37,12 +39,14 @@ class Administration {
                 v1::EntryInfo& entry) const;
 
   Store& store_;
+  const ServedBundles& bundles_;
   Toolkits& toolkits_;
 };
 
 // Finds the one entry of this caller's whose key starts with these digits. Only its key and its info are
 // filled in.
-Result<Entry> find_entry(Store& store, const Peer& peer, const std::string& key_prefix);
+Result<Entry> find_entry(Store& store, const ServedBundles& bundles, const Peer& peer,
+                         const std::string& key_prefix);
 
 // Returns the caller of a request that has come with this secret, which may be empty.
 Peer with_secret(Peer peer, const std::string& secret);

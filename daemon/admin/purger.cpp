@@ -118,7 +118,7 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& caller, const v1::PurgeReque
     if (const auto scanned = store_.scan("", consider); !scanned) return scanned.error();
   }
   for (const std::string& prefix : request.keys()) {
-    const auto entry = find_entry(store_, peer, prefix);
+    const auto entry = find_entry(store_, bundles_, peer, prefix);
     const auto whole_key = Digest::from_bytes(from_hex(prefix).value_or(""));
     if (entry) {
       consider(entry->key, entry->info);

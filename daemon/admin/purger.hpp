@@ -2,6 +2,7 @@
 
 #include "daemon/admin/administration.hpp"
 #include "daemon/cluster/sealed_store.hpp"
+#include "daemon/store/served_bundles.hpp"
 
 namespace kcache::core {
 
@@ -10,10 +11,12 @@ namespace kcache::core {
 class Purger {
  public:
   // It keeps only settings that cannot change. `shared` is null without a cluster.
-  Purger(const Settings& settings, Store& store, const Toolkits& toolkits, SealedStore* shared)
+  Purger(const Settings& settings, Store& store, const ServedBundles& bundles, const Toolkits& toolkits,
+         SealedStore* shared)
       : matches_driver_(settings.match_driver),
         cluster_is_read_only_(settings.cluster_read_only),
         store_(store),
+        bundles_(bundles),
         toolkits_(toolkits),
         shared_(shared) {}
 
@@ -27,6 +30,7 @@ class Purger {
   const bool matches_driver_;
   const bool cluster_is_read_only_;
   Store& store_;
+  const ServedBundles& bundles_;
   const Toolkits& toolkits_;
   SealedStore* const shared_;
 };

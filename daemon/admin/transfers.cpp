@@ -1,7 +1,5 @@
 #include "daemon/admin/transfers.hpp"
 
-#include <algorithm>
-
 #include "daemon/admin/reports.hpp"
 
 namespace kcache::core {
@@ -103,7 +101,7 @@ Result<v1::ExportResponse> Transfers::export_more(const Peer& peer, const v1::Ex
   transfer->unsent.erase(0, piece_bytes);
   response.set_entries(transfer->entries);
   response.set_left_out(transfer->left_out);
-  response.set_in_bundles(store_.entries_in_bundles());
+  response.set_in_bundles(bundles_.entries());
   response.set_done(transfer->has_ended && transfer->unsent.empty());
   if (!response.done()) response.set_transfer(put_back(request.transfer(), std::move(*transfer)));
   return response;

@@ -5,6 +5,7 @@
 
 #include "daemon/admin/administration.hpp"
 #include "daemon/store/bundle.hpp"
+#include "daemon/store/served_bundles.hpp"
 
 namespace kcache::core {
 
@@ -13,8 +14,8 @@ namespace kcache::core {
 // maintain() and set_settings() are called on the event loop.
 class Transfers {
  public:
-  Transfers(const Settings& settings, Store& store, const Toolkits& toolkits)
-      : folder_(settings.store), store_(store), toolkits_(toolkits), settings_(settings) {}
+  Transfers(const Settings& settings, Store& store, const ServedBundles& bundles, const Toolkits& toolkits)
+      : folder_(settings.store), store_(store), bundles_(bundles), toolkits_(toolkits), settings_(settings) {}
 
   void set_settings(const Settings& settings);
 
@@ -50,6 +51,7 @@ class Transfers {
 
   const std::string folder_;
   Store& store_;
+  const ServedBundles& bundles_;
   const Toolkits& toolkits_;
   mutable Mutex mutex_;
   Settings settings_ KCACHE_GUARDED_BY(mutex_);

@@ -22,6 +22,7 @@ class KeyedQueue {
 
   bool empty() const { return items_.empty(); }
   size_t size() const { return items_.size(); }
+  bool contains(const Key& key) const { return places_.contains(key); }
 
   // These go through the pairs of key and item, and the oldest comes first.
   auto begin() const { return items_.begin(); }

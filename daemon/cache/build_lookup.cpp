@@ -11,22 +11,13 @@ namespace kcache::core {
 namespace {
 
 // A build that fails for everyone must not be tried by one client after another.
-constexpr int max_awaited_leases = 2;
+constexpr int max_awaited_builders = 2;
 
 std::shared_ptr<const CompileOutput> no_files() {
   return std::make_shared<const CompileOutput>();
 }
 
 }  // namespace
-
-BuildLookup::BuildLookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
-    : OpenLookup(caller, id),
-      services_(services),
-      user_(peer.uid),
-      arrived_at_(services.clock.now()),
-      questions_(services.settings, services.clock, services.memo, caller, peer, id),
-      cluster_turn_(services.cluster, services.counters, questions_),
-      refresh_(services.refreshed, peer.uid, services.store, services.cluster) {}
 
 Result<> BuildLookup::start(const BuildRequest& request) {
   if (auto accepted = questions_.on_build_request(); !accepted) return accepted;
@@ -44,13 +35,8 @@ Result<> BuildLookup::start(const BuildRequest& request) {
     return {};
   }
   store_watch_.watch(services_.entries, request_.key);
-  group_ = services_.groups.join(request_.key);
-  if (request_.operation == Operation::build) {
-    listener_ =
-        group_->listeners.insert(group_->listeners.end(), [weak = weak_from_this()](const auto& supplied) {
-          if (const auto self = weak.lock()) self->on_group_changed(supplied);
-        });
-  }
+  group_ = parts_.groups.join(request_.key);
+  if (request_.operation == Operation::build) group_->members.join(as_member());
   advance();
   return {};
 }
@@ -58,9 +44,9 @@ Result<> BuildLookup::start(const BuildRequest& request) {
 BuildLookup::Step BuildLookup::next_step() const {
   if (request_.replaces) return Step::build;
   // The last searches are kept for the result of the builder that this one waits for.
-  if (store_watch_.wants_search(is_building(awaited_lease_) ? max_awaited_leases : 0))
+  if (store_watch_.wants_search(is_building(awaited_builder_.lock()) ? max_awaited_builders : 0))
     return Step::search_store;
-  if (lease_to_await()) return Step::wait_for_builder;
+  if (must_wait()) return Step::wait_for_builder;
   if (cluster_turn_.wants_search()) return Step::search_cluster;
   return request_.operation == Operation::get ? Step::miss : Step::build;
 }
@@ -71,7 +57,7 @@ void BuildLookup::advance() {
     case Step::search_store:
       store_watch_.note_search();
       writes_before_search_ = group_->writes_ended;
-      return search(services_.store, [this] { advance(); });
+      return search(services_.local_tiers(), [this] { advance(); });
     case Step::wait_for_builder: return wait_for_builder();
     case Step::search_cluster: return search_cluster();
     case Step::miss: return miss();
@@ -79,27 +65,32 @@ void BuildLookup::advance() {
   }
 }
 
-bool BuildLookup::is_building(uint64_t lease) const {
-  const auto builder = group_->builders.find(lease);
-  return builder != group_->builders.end() &&
-         builder->second.holder.is_live(services_.clock.now(), services_.settings.stall_timeout);
+bool BuildLookup::is_building(const std::shared_ptr<BuildLookup>& member) const {
+  return member && group_->members.leaders().contains(member.get()) &&
+         member->cluster_turn_.is_live(services_.clock.now(), services_.settings.stall_timeout);
 }
 
-// Returns nothing if there is no reason to wait.
-std::optional<uint64_t> BuildLookup::lease_to_await() const {
-  if (request_.never_waits || has_waited_too_long()) return std::nullopt;
-  if (is_building(awaited_lease_)) return awaited_lease_;
-  if (leases_awaited_ == max_awaited_leases) return std::nullopt;
-  for (const auto& [lease, builder] : group_->builders) {
-    if (!builder.variant.differs_from(variant_) && is_building(lease)) return lease;
+// Returns null if there is none that is worth waiting for.
+std::shared_ptr<BuildLookup> BuildLookup::builder_to_await() const {
+  if (auto awaited = awaited_builder_.lock(); is_building(awaited)) return awaited;
+  if (builders_awaited_ == max_awaited_builders) return nullptr;
+  for (const auto& [key, builder] : group_->members.leaders()) {
+    if (!builder->variant_.differs_from(variant_) && is_building(builder)) return builder;
   }
-  if (group_->awaits_takeover) return awaited_lease_;
-  return std::nullopt;
+  return nullptr;
+}
+
+bool BuildLookup::must_wait() const {
+  if (request_.never_waits || has_waited_too_long()) return false;
+  return builder_to_await() ||
+         (builders_awaited_ < max_awaited_builders && group_->members.awaits_takeover());
 }
 
 void BuildLookup::wait_for_builder() {
-  const uint64_t lease = lease_to_await().value_or(awaited_lease_);
-  if (std::exchange(awaited_lease_, lease) != lease) ++leases_awaited_;
+  if (const auto builder = builder_to_await(); builder && builder != awaited_builder_.lock()) {
+    awaited_builder_ = builder;
+    ++builders_awaited_;
+  }
   has_waited_ = true;
   wait_ = Wait::for_builder;
 }
@@ -120,9 +111,9 @@ void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied)
   advance();
 }
 
-void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
-  if (!request_.label.empty()) return search_for_label(tier, std::move(on_miss));
-  auto done = [this, self = shared_from_this(), on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
+void BuildLookup::search(Tiers tiers, std::function<void()> on_miss) {
+  if (!request_.label.empty()) return search_for_label(tiers, std::move(on_miss));
+  auto done = [this, on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
     if (hit != nullptr) return on_hit(*hit);
     // The search is dropped, so that its lists are not held while the client builds.
     last_search_ = std::exchange(search_, nullptr)->variant();
@@ -132,31 +123,28 @@ void BuildLookup::search(Tier& tier, std::function<void()> on_miss) {
   // The members of a scope trust each other.
   EntrySearch::Query query{
       request_.key, user_, exact_paths_, accepts, /*file_times=*/false, /*trusts_other_users=*/true};
-  search_ = std::make_shared<EntrySearch>(tier, std::move(query), questions_, std::move(done));
-  search_->start();
+  start_search(tiers, std::move(query), std::move(done));
 }
 
-void BuildLookup::search_for_label(Tier& tier, std::function<void()> on_miss) {
+void BuildLookup::search_for_label(Tiers tiers, std::function<void()> on_miss) {
+  if (tiers.empty()) return on_miss();
   const Digest key = request_.labelled_result_key();
-  tier.get_result(key,
-                  [weak = weak_from_this(), key, on_miss = std::move(on_miss)](const Tier::Found& found) {
-                    const auto self = weak.lock();
-                    if (!self || self->has_ended()) return;
-                    if (found.output && self->refresh_.accepts(key, found)) return self->on_hit({key, found});
-                    on_miss();
-                  });
+  auto take = [this, tiers, key, on_miss = std::move(on_miss)](const Tier::Found& found) {
+    if (found.output && refresh_.accepts(key, found)) return on_hit({key, found});
+    search_for_label(tiers.subspan(1), on_miss);
+  };
+  tiers.front()->get_result(key, if_open(std::move(take)));
 }
 
 // Before a key has any entry, only the likely probes can show that two clients have different files.
 void BuildLookup::end_search(const std::function<void()>& on_miss) {
   if (const PathList likely = std::exchange(likely_probes_, {}); !likely.empty()) {
-    auto note = [self = shared_from_this(), list = probe_list_key(likely),
-                 on_miss](const auto& observations) {
+    auto note = [this, list = probe_list_key(likely), on_miss](const auto& observations) {
       const ProbeOutcomes seen(/*file_times=*/false, observations);
-      self->at_likely_probes_.note(list, result_key(self->request_.key, list, seen.outcomes()));
-      self->end_search(on_miss);
+      at_likely_probes_.note(list, result_key(request_.key, list, seen.outcomes()));
+      end_search(on_miss);
     };
-    return questions_.observe(exact_paths_, likely, std::move(note));
+    return questions_.observe(exact_paths_, likely, if_open(std::move(note)));
   }
   last_search_.note_all(at_likely_probes_);
   variant_.note_all(last_search_);
@@ -176,7 +164,7 @@ void BuildLookup::on_hit(const EntrySearch::Hit& hit) {
   }
   cluster_turn_.after_hit(
       services_.store, [entry = hit.found.entry] { return *entry; }, user_,
-      [self = shared_from_this(), hit] { self->answer(hit.key, hit.found.output, Served::hit); });
+      [this, hit] { answer(hit.key, hit.found.output, Served::hit); });
 }
 
 void BuildLookup::search_cluster() {
@@ -185,7 +173,7 @@ void BuildLookup::search_cluster() {
   if (request_.operation == Operation::put && cluster_turn_.skips_turn(patience))
     return after_cluster_miss(patience);
   if (!refresh_.is_on() && cluster_turn_.skips_search(patience)) return race_cluster({request_.key});
-  search(*services_.cluster, [this, patience] { after_cluster_miss(patience); });
+  search(services_.cluster_tiers(), [this, patience] { after_cluster_miss(patience); });
 }
 
 // The client's build cannot be broken off, whatever the cluster turns out to have.
@@ -206,25 +194,23 @@ void BuildLookup::after_cluster_miss(SharedTier::Patience patience) {
   }
   if (cluster_turn_.skips_turn(patience)) return race_cluster({});
   wait_ = Wait::for_cluster;
-  cluster_turn_.after_miss(request_.key, last_search_, [self = shared_from_this()] { self->advance(); });
+  cluster_turn_.after_miss(request_.key, last_search_, then_advance());
 }
 
-// Both tiers are always asked, as each may have labels that the other lacks.
+// All tiers are asked, as each may have labels that the others lack.
 void BuildLookup::list_labels() {
-  std::vector<Tier*> tiers = {&services_.store};
-  if (cluster_turn_.wants_search()) tiers.push_back(services_.cluster);
+  const Tiers tiers = cluster_turn_.wants_search() ? Tiers(services_.tiers) : services_.local_tiers();
   const auto labels = std::make_shared<std::set<std::string>>();
   const auto unanswered = std::make_shared<size_t>(2 * tiers.size());
   for (Tier* tier : tiers) {
     for (const bool has_label : {false, true}) {
-      auto add = [weak = weak_from_this(), labels, unanswered, has_label](const auto& lists) {
+      auto add = [this, labels, unanswered, has_label](const auto& lists) {
         for (const ProbeList& list : *lists) labels->insert(has_label ? label_in(list.paths) : "");
-        const auto self = weak.lock();
-        if (--*unanswered > 0 || !self || self->has_ended()) return;
-        self->answer({}, no_files(), labels->empty() ? Served::missed : Served::hit,
-                     {labels->begin(), labels->end()});
+        if (--*unanswered > 0) return;
+        answer({}, no_files(), labels->empty() ? Served::missed : Served::hit,
+               {labels->begin(), labels->end()});
       };
-      tier->get_lists(has_label ? labelled_request_key(request_.key) : request_.key, std::move(add));
+      tier->get_lists(has_label ? labelled_request_key(request_.key) : request_.key, if_open(std::move(add)));
     }
   }
 }
@@ -238,15 +224,12 @@ void BuildLookup::miss() {
 void BuildLookup::build() {
   // This comes first, because a build that fails now shows that the old entry must not be served again.
   refresh_.remove_old();
-  if (request_.operation == Operation::build) {
-    own_lease_ = ++group_->leases;
-    group_->builders.emplace(own_lease_, BuildGroup::Builder{cluster_turn_, variant_});
-  }
+  if (request_.operation == Operation::build) group_->members.lead(as_member());
   const Settings& settings = services_.settings;
   // A client may miss a few signs of life before it counts as stalled.
   const auto period = std::max(settings.stall_timeout / 6, std::chrono::milliseconds(1));
   questions_.give_lease({period, max_supplied_size(settings), settings.max_file_size},
-                        std::bind_front(&BuildLookup::on_supply, shared_from_this()));
+                        if_open(std::bind_front(&BuildLookup::on_supply, this)));
 }
 
 void BuildLookup::on_supply(Supply supply) {
@@ -256,34 +239,29 @@ void BuildLookup::on_supply(Supply supply) {
   if (const uint64_t size = supply.files.size() + supply.probes.packed().size();
       size > max_supplied_size(settings))
     return finish(too_large_to_supply(size, max_supplied_size(settings)));
-  // The lookup is moved along, so that it is released on the loop.
-  services_.background.post(
-      [self = shared_from_this(), supply = std::move(supply), old = refresh_.old_output()]() mutable {
-        Executor& loop = self->services_.loop;
-        Result<Entry> entry = make_supplied_entry(self->request_, std::move(supply));
-        std::string difference = entry && old ? output_difference(*old, *entry->output) : "";
-        loop.post(
-            [self = std::move(self), entry = std::move(entry), difference = std::move(difference)]() mutable {
-              self->store(std::move(entry), std::move(difference));
-            });
-      });
+  auto check = [request = request_, supply = std::move(supply), old = refresh_.old_output()]() mutable {
+    Result<Entry> entry = make_supplied_entry(request, std::move(supply));
+    std::string difference = entry && old ? output_difference(*old, *entry->output) : "";
+    return std::pair(std::move(entry), std::move(difference));
+  };
+  const auto take = [this](auto checked) { store(std::move(checked.first), std::move(checked.second)); };
+  run_off_loop(parts_.background, parts_.loop, std::move(check), if_open(take));
 }
 
 void BuildLookup::store(Result<Entry> entry, std::string difference) {
-  if (has_ended()) return;
   difference_ = std::move(difference);
   if (!entry) return finish(entry.error());
   ++group_->writes_begun;
   // The client may leave meanwhile, and with it the lookup's hold on the group.
   services_.entries.put(
       [entry = std::move(*entry)]() mutable { return std::move(entry); }, user_, request_.may_use_cluster,
-      [self = shared_from_this(), group = group_](const auto& stored) { self->on_stored(stored, group); });
+      [self = as_member(), group = group_](const auto& stored) { self->on_stored(stored, group); });
 }
 
 void BuildLookup::on_stored(const LocalTier::Stored& stored, const std::shared_ptr<BuildGroup>& group) {
   ++group->writes_ended;
   if (stored.is_kept) refresh_.note_new(stored.entry->key);
-  services_.groups.notify(group, stored.entry);
+  parts_.groups.notify(group, stored.entry);
   if (has_ended()) return;
   if (request_.operation == Operation::build)
     return answer(stored.entry->key, stored.entry->output, Served::compiled);
@@ -304,21 +282,40 @@ void BuildLookup::answer(const Digest& key, std::shared_ptr<const CompileOutput>
 
 void BuildLookup::stop_work() {
   wait_ = Wait::none;
-  questions_.cancel();
-  search_.reset();
-  cluster_turn_.cancel();
-  const auto group = std::exchange(group_, nullptr);
-  if (!group || !listener_) return;
-  group->listeners.erase(*listener_);
-  if (group->builders.erase(own_lease_) == 0) return;
-  // The waiters notice at the next tick. Telling them now would go through all of them for each builder that
-  // leaves.
-  group->awaits_takeover = !group->listeners.empty();
+  if (const auto group = std::exchange(group_, nullptr)) group->members.leave(this);
 }
 
 Stage BuildLookup::stage() const {
   if (wait_ != Wait::none) return Stage::joined;
   return questions_.awaits_supply() ? Stage::compiling : Stage::looking_up;
+}
+
+std::shared_ptr<BuildGroup> BuildGroups::join(const Digest& request) {
+  std::weak_ptr<BuildGroup>& known = groups_[request];
+  auto group = known.lock();
+  if (!group) known = group = std::make_shared<BuildGroup>();
+  return group;
+}
+
+void BuildGroups::notify(std::shared_ptr<BuildGroup> group, std::shared_ptr<const Entry> supplied) {
+  loop_.post([group = std::move(group), supplied = std::move(supplied)] {
+    group->members.wake(&BuildLookup::on_group_changed, supplied);
+  });
+}
+
+void BuildGroups::tick() {
+  std::erase_if(groups_, [](const auto& known) { return known.second.expired(); });
+  for (const auto& [request, group] : groups_) notify(group.lock());
+}
+
+size_t BuildGroups::waiters() const {
+  size_t count = 0;
+  for (const auto& [request, known] : groups_) {
+    const auto group = known.lock();
+    if (group && (!group->members.leaders().empty() || group->members.awaits_takeover()))
+      count += group->members.waiters().size();
+  }
+  return count;
 }
 
 }  // namespace kcache::core

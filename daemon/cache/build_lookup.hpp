@@ -1,44 +1,67 @@
 #pragma once
 
-#include "daemon/cache/build_groups.hpp"
-#include "daemon/cache/cluster_turn.hpp"
+#include <memory>
+#include <unordered_map>
+
+#include "daemon/base/task_threads.hpp"
 #include "daemon/cache/open_lookup.hpp"
-#include "daemon/cache/refresh.hpp"
 #include "daemon/cache/supplied_entry.hpp"
-#include "daemon/search/entry_search.hpp"
-#include "daemon/search/store_watch.hpp"
+#include "daemon/compile/wait_queue.hpp"
+#include "daemon/store/records.hpp"
 
 namespace kcache::core {
 
-// One request for a supplied result, on its way to an answer. Like Lookup it is a state machine, but on a
-// miss its own client builds. A get ends before that step, and a put that replaces begins with it.
-//
-// The Session owns it, and it is used on the event loop only. It ends with Caller::finish() or with cancel().
-class BuildLookup final : public OpenLookup, public std::enable_shared_from_this<BuildLookup> {
+class BuildLookup;
+
+// Holds what the open requests for one supplied result know of each other. They own it together.
+struct BuildGroup {
+  // The waiters belong to no one builder. So the late result of a builder that has stalled serves those who
+  // have gone on to wait for another, or for another node.
+  WaitQueue<BuildLookup> members;
+  // These count the supplied entries that have been passed to the store, and those that it has written.
+  uint64_t writes_begun = 0;
+  uint64_t writes_ended = 0;
+};
+
+// Finds the BuildGroup of each request key.
+class BuildGroups {
  public:
-  // The parts of the daemon that it calls. All of them outlive it.
-  struct Services {
-    const Settings& settings;
-    const Clock& clock;
-    Counters& counters;
-    StatMemo& memo;
-    LocalTier& store;
-    // This is null if there is no cluster.
-    SharedTier* cluster;
-    EntryWriter& entries;
+  explicit BuildGroups(Executor& loop) : loop_(loop) {}
+
+  std::shared_ptr<BuildGroup> join(const Digest& request);
+  // Wakes the group's waiters in a later turn of the loop.
+  void notify(std::shared_ptr<BuildGroup> group, std::shared_ptr<const Entry> supplied = nullptr);
+  // Notifies every group, so that its members can look at the clock, and see if their builder has left.
+  void tick();
+  // Counts the members that wait for a builder, or for the chance to take over.
+  size_t waiters() const;
+
+ private:
+  Executor& loop_;
+  std::unordered_map<Digest, std::weak_ptr<BuildGroup>, DigestHash> groups_;
+};
+
+// One request for a supplied result, on its way to an answer. On a miss its own client builds. A get ends
+// before that step, and a put that replaces begins with it.
+class BuildLookup final : public OpenLookup {
+ public:
+  // The further parts of the daemon that it calls.
+  struct Parts {
     BuildGroups& groups;
     Executor& loop;
     // This runs the work on large results, for which the loop must not wait.
     Executor& background;
-    RefreshedEntries& refreshed;
   };
 
-  BuildLookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id);
+  BuildLookup(const LookupServices& services, const Parts& parts, Caller& caller, const Peer& peer,
+              uint64_t id)
+      : OpenLookup(services, caller, peer, id), parts_(parts) {}
 
-  // Call this once. The caller must hold the lookup during the call.
+  // Call this once.
   Result<> start(const BuildRequest& request);
+  // It is given the entry that has just been supplied, or null if something else may have changed.
+  void on_group_changed(const std::shared_ptr<const Entry>& supplied);
 
-  ClientQuestions& questions() override { return questions_; }
   Stage stage() const override;
 
  private:
@@ -48,15 +71,16 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   enum class Wait { none, for_builder, for_cluster };
 
   Step next_step() const;
-  void advance();
-  bool is_building(uint64_t lease) const;
-  std::optional<uint64_t> lease_to_await() const;
+  void advance() override;
+  std::shared_ptr<BuildLookup> as_member() { return {shared_from_this(), this}; }
+  bool is_building(const std::shared_ptr<BuildLookup>& member) const;
+  std::shared_ptr<BuildLookup> builder_to_await() const;
+  bool must_wait() const;
   void wait_for_builder();
   bool has_waited_too_long() const;
-  void on_group_changed(const std::shared_ptr<const Entry>& supplied);
 
-  void search(Tier& tier, std::function<void()> on_miss);
-  void search_for_label(Tier& tier, std::function<void()> on_miss);
+  void search(Tiers tiers, std::function<void()> on_miss);
+  void search_for_label(Tiers tiers, std::function<void()> on_miss);
   void end_search(const std::function<void()>& on_miss);
   void on_hit(const EntrySearch::Hit& hit);
   void search_cluster();
@@ -72,17 +96,9 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
 
   void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served,
               std::vector<std::string> labels = {});
-  void finish(const Result<Answer>& result) { OpenLookup::finish(shared_from_this(), result); }
   void stop_work() override;
 
-  const Services services_;
-  const uid_t user_;
-  const TimePoint arrived_at_;
-  ClientQuestions questions_;
-  std::shared_ptr<EntrySearch> search_;
-  StoreWatch store_watch_;
-  ClusterTurn cluster_turn_;
-  Refresh refresh_;
+  const Parts parts_;
   // This says how the supplied result differs from the one that it replaces.
   std::string difference_;
 
@@ -90,19 +106,13 @@ class BuildLookup final : public OpenLookup, public std::enable_shared_from_this
   // The probes of a supplied result have no stand-ins.
   const PathMap exact_paths_{};
   std::shared_ptr<BuildGroup> group_;
-  std::optional<std::list<BuildGroup::Listener>::iterator> listener_;
   uint64_t writes_before_search_ = 0;
   Wait wait_ = Wait::none;
-  // The first is from all searches, and the second from the latest alone.
-  Variant variant_;
-  Variant last_search_;
   // The client is asked about these once, when the first search has missed.
   PathList likely_probes_;
   Variant at_likely_probes_;
-  // These are numbers of the group's leases, or zero.
-  uint64_t own_lease_ = 0;
-  uint64_t awaited_lease_ = 0;
-  int leases_awaited_ = 0;
+  std::weak_ptr<BuildLookup> awaited_builder_;
+  int builders_awaited_ = 0;
   bool has_waited_ = false;
 };
 

@@ -7,13 +7,17 @@ uint64_t unix_seconds() {
   return static_cast<uint64_t>(std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()));
 }
 
-Cluster::LocalEntries entries_of(Store& store) {
-  return {std::bind_front(&Store::has_entry, &store), std::bind_front(&Store::load_entry, &store)};
+Cluster::LocalEntries entries_of(Store& store, const ServedBundles* bundles) {
+  const auto has = [&store, bundles](const Digest& key) {
+    return store.has_entry(key) || (bundles != nullptr && bundles->has_entry(key));
+  };
+  return {has, std::bind_front(&Store::load_entry, &store)};
 }
 
 }  // namespace
 
-Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedStore* shared, Executor& loop)
+Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedStore* shared, Executor& loop,
+             const ServedBundles* bundles)
     : store_(store),
       settings_(settings),
       toolkits_(toolkits),
@@ -21,15 +25,20 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedS
       statistics_(store.load_counters(), store.figures().by_account, unix_seconds()),
       memo_(settings.trust_stat),
       entries_(store, loop),
-      pool_(settings),
-      cluster_(shared != nullptr
-                   ? std::make_unique<Cluster>(settings, clock_, *shared, loop, pool_, entries_of(store))
+      bundles_(bundles != nullptr && bundles->entries() > 0
+                   ? std::make_unique<BundleTier>(*bundles, store, entries_)
                    : nullptr),
+      pool_(settings),
+      cluster_(shared != nullptr ? std::make_unique<Cluster>(settings, clock_, *shared, loop, pool_,
+                                                             entries_of(store, bundles))
+                                 : nullptr),
       uploads_(settings, clock_, toolkits, loop),
       snapshots_(settings, clock_, snapshot_thread_, counters_),
       entry_writer_(entries_, cluster_.get(), counters_),
       compilations_({settings, clock_, loop, pool_, entry_writer_, snapshots_, counters_, timings_}),
       build_groups_(loop) {
+  if (bundles_) lookup_services_.tiers.push_back(bundles_.get());
+  if (cluster_) lookup_services_.tiers.push_back(cluster_.get());
   snapshots_.on_kept = [this](const Snapshot& snapshot) { compilations_.on_snapshot(snapshot); };
   saved_counters_ = counters();
   // Other toolkits have their canary at their first miss.
@@ -49,17 +58,13 @@ void Cache::settings_changed() {
 }
 
 std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  const Lookup::Services services{settings_,     clock_,        counters_,  memo_,
-                                  toolkits_,     uploads_,      entries_,   cluster_.get(),
-                                  entry_writer_, compilations_, snapshots_, refreshed_};
-  return std::make_shared<Lookup>(services, caller, peer, id);
+  const Lookup::Parts parts{toolkits_, uploads_, compilations_, snapshots_};
+  return std::make_shared<Lookup>(lookup_services_, parts, caller, peer, id);
 }
 
 std::shared_ptr<BuildLookup> Cache::make_build_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  const BuildLookup::Services services{settings_, clock_,         counters_,     memo_,
-                                       entries_,  cluster_.get(), entry_writer_, build_groups_,
-                                       loop_,     supply_thread_, refreshed_};
-  return std::make_shared<BuildLookup>(services, caller, peer, id);
+  const BuildLookup::Parts parts{build_groups_, loop_, supply_thread_};
+  return std::make_shared<BuildLookup>(lookup_services_, parts, caller, peer, id);
 }
 
 void Cache::count(uid_t user, const Result<Answer>& answer, Duration took) {

@@ -9,6 +9,7 @@
 #include "daemon/cluster/cluster.hpp"
 #include "daemon/pool/worker_pool.hpp"
 #include "daemon/store/async_store.hpp"
+#include "daemon/store/bundle_tier.hpp"
 
 namespace kcache::core {
 
@@ -22,7 +23,8 @@ class Cache {
   };
 
   // `shared` is null without a cluster. `settings` may change between calls; then call settings_changed().
-  Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedStore* shared, Executor& loop);
+  Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedStore* shared, Executor& loop,
+        const ServedBundles* bundles = nullptr);
   // Saves the counters. The loop must have ended.
   ~Cache();
   void settings_changed();
@@ -75,6 +77,8 @@ class Cache {
   Timings timings_;
   StatMemo memo_;
   AsyncStore entries_;
+  // This is null unless a bundle has entries.
+  const std::unique_ptr<BundleTier> bundles_;
   WorkerPool pool_;
   std::unique_ptr<Cluster> cluster_;
   ToolkitUploads uploads_;
@@ -86,6 +90,8 @@ class Cache {
   // This is room for about 130,000 entries.
   RefreshedEntries refreshed_{64 * mebibyte};
   TaskThreads supply_thread_{1};
+  LookupServices lookup_services_{settings_,      clock_,        counters_,  memo_,      entries_,
+                                  cluster_.get(), entry_writer_, refreshed_, {&entries_}};
   TimePoint next_upkeep_;
 };
 

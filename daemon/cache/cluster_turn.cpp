@@ -1,5 +1,7 @@
 #include "daemon/cache/cluster_turn.hpp"
 
+#include "daemon/cache/open_lookup.hpp"
+
 namespace kcache::core {
 
 void ClusterTurn::go_ahead(const Digest& request, const Variant& seen, std::vector<Digest> unsearched,
@@ -24,22 +26,22 @@ void ClusterTurn::after_miss(const Digest& request, const Variant& seen, std::fu
     give_up();
     return then();
   }
-  cluster_->take_turn(seen.reservation_key(request),
-                      [this, request, then = std::move(then)](SharedTier::Turn turn) {
-                        if (is_cancelled_) return;
-                        on_turn(request, std::move(turn));
-                        then();
-                      });
+  auto take = [this, request, then = std::move(then)](SharedTier::Turn turn) {
+    if (is_cancelled_) return;
+    on_turn(request, std::move(turn));
+    then();
+  };
+  cluster_->take_turn(seen.reservation_key(request), owner_.if_open(std::move(take)));
 }
 
 void ClusterTurn::after_hit(LocalTier& store, std::function<Entry()> make_copy, uid_t owner,
                             std::function<void()> then) {
-  store.put_copy(std::move(make_copy), owner,
-                 [this, then = std::move(then)](const LocalTier::Stored& /*stored*/) {
-                   if (is_cancelled_) return;
-                   ++counters_.cluster_hits;
-                   then();
-                 });
+  auto count = [this, then = std::move(then)](const LocalTier::Stored& /*stored*/) {
+    if (is_cancelled_) return;
+    ++counters_.cluster_hits;
+    then();
+  };
+  store.put(std::move(make_copy), owner, /*finds_relatives=*/false, owner_.if_open(std::move(count)));
 }
 
 void ClusterTurn::on_turn(const Digest& request, SharedTier::Turn turn) {
@@ -74,6 +76,18 @@ void ClusterTurn::reset() {
 void ClusterTurn::cancel() {
   drop_reservation();
   is_cancelled_ = true;
+}
+
+std::optional<TimePoint> ClusterTurn::awaits_client_since() const {
+  return owner_.questions().open_since();
+}
+
+Stage ClusterTurn::stage() const {
+  return owner_.stage_of_worker();
+}
+
+Duration ClusterTurn::time_held_up() const {
+  return owner_.time_held_up();
 }
 
 }  // namespace kcache::core

@@ -1,12 +1,13 @@
 #pragma once
 
 #include "daemon/base/counters.hpp"
-#include "daemon/cache/open_lookup.hpp"
 #include "daemon/cluster/shared_tier.hpp"
 #include "daemon/compile/variant.hpp"
 #include "daemon/search/client_questions.hpp"
 
 namespace kcache::core {
+
+class OpenLookup;
 
 // Decides, for one request, when to stop searching the cluster and compile here. After a miss the request
 // takes the reservation, or waits for the node that has it. Either way it searches once more, as that node
@@ -14,10 +15,9 @@ namespace kcache::core {
 // cluster.
 class ClusterTurn final : public ReservationHolder {
  public:
-  // `cluster` is null if there is none. `owner` is given only by a lookup that may have to wait for a worker.
-  ClusterTurn(SharedTier* cluster, Counters& counters, const ClientQuestions& questions,
-              const OpenLookup* owner = nullptr)
-      : cluster_(cluster), counters_(counters), questions_(questions), owner_(owner) {}
+  // `cluster` is null if there is none.
+  ClusterTurn(SharedTier* cluster, Counters& counters, OpenLookup& owner)
+      : cluster_(cluster), counters_(counters), owner_(owner) {}
 
   bool wants_search() const {
     return cluster_ != nullptr && cluster_->is_up() && !has_given_up_ && !is_cancelled_ && !race_;
@@ -33,10 +33,9 @@ class ClusterTurn final : public ReservationHolder {
   // again, and `on_overtaken` is called. `seen` is what the client has shown of its files.
   void go_ahead(const Digest& request, const Variant& seen, std::vector<Digest> unsearched,
                 std::function<void()> on_overtaken);
-  // Call this when a search of the cluster has missed. `then` must keep this object alive.
+  // Call this when a search of the cluster has missed.
   void after_miss(const Digest& request, const Variant& seen, std::function<void()> then);
-  // Call this when one has hit. It copies the entry to `store` before it calls `then`, of which the same
-  // holds.
+  // Call this when one has hit. It copies the entry to `store` before it calls `then`.
   void after_hit(LocalTier& store, std::function<Entry()> make_copy, uid_t owner, std::function<void()> then);
 
   // The request is compiled here, whatever other nodes do.
@@ -49,17 +48,16 @@ class ClusterTurn final : public ReservationHolder {
   // is called.
   void cancel();
 
-  std::optional<TimePoint> awaits_client_since() const override { return questions_.open_since(); }
-  Stage stage() const override { return owner_ != nullptr ? owner_->stage() : ReservationHolder::stage(); }
-  Duration time_held_up() const override { return owner_ != nullptr ? owner_->time_held_up() : Duration(); }
+  std::optional<TimePoint> awaits_client_since() const override;
+  Stage stage() const override;
+  Duration time_held_up() const override;
 
  private:
   void on_turn(const Digest& request, SharedTier::Turn turn);
 
   SharedTier* const cluster_;
   Counters& counters_;
-  const ClientQuestions& questions_;
-  const OpenLookup* const owner_;
+  OpenLookup& owner_;
   std::shared_ptr<Reservation> reservation_;
   std::shared_ptr<SharedTier::Race> race_;
   bool was_overtaken_ = false;

@@ -7,27 +7,23 @@
 namespace kcache::core {
 namespace {
 
-bool may_serve(Tier& tier, const ResolvedRequest& form, const EntrySearch::Hit& hit, const PathList& probes) {
+bool may_serve(const ResolvedRequest& form, const EntrySearch::Hit& hit, const PathList& probes) {
   const bool has_real_names = form.plan.paths.has_real_names_in_code();
-  if (tier.checked_keys().contains(hit.key, has_real_names)) return true;
+  if (hit.tier->checked_keys().contains(hit.key, has_real_names)) return true;
   if (!form.may_be_served(*hit.found.output, probes)) return false;
-  tier.checked_keys().add(hit.key, has_real_names);
+  hit.tier->checked_keys().add(hit.key, has_real_names);
   return true;
 }
 
 }  // namespace
 
-Lookup::Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id)
-    : OpenLookup(caller, id),
-      services_(services),
-      peer_(peer),
-      arrived_at_(services.clock.now()),
-      questions_(services.settings, services.clock, services.memo, caller, peer, id),
-      resolver_(std::make_shared<ToolkitResolver>(services.settings, services.toolkits, services.uploads,
+Lookup::Lookup(const LookupServices& services, const Parts& parts, Caller& caller, const Peer& peer,
+               uint64_t id)
+    : OpenLookup(services, caller, peer, id),
+      compilations_(parts.compilations),
+      resolver_(std::make_shared<ToolkitResolver>(services.settings, parts.toolkits, parts.uploads,
                                                   services.memo, questions_, peer)),
-      cluster_turn_(services.cluster, services.counters, questions_, this),
-      attempts_(services.snapshots, questions_),
-      refresh_(services.refreshed, peer.uid, services.store, services.cluster) {}
+      attempts_(parts.snapshots, questions_) {}
 
 // The order is checked from the top after every step. So a request that was busy with a late step still finds
 // an entry that has been stored meanwhile, or a compile that has started.
@@ -39,7 +35,7 @@ Lookup::Step Lookup::next_step() const {
   if (cluster_turn_.wants_search() && !resolved_.request->is_check) return Step::search_cluster;
   if (!resolved_.tool().has_contents(*resolved_.request)) return Step::ask_for_contents;
   if (resolved_.likely_needs_real_file_name()) return Step::show_file_name;
-  if (!has_checked_refusal_ && services_.compilations.find_refusal(resolved_)) return Step::check_refusal;
+  if (!has_checked_refusal_ && compilations_.find_refusal(resolved_)) return Step::check_refusal;
   if (!attempts_.is_ready()) return Step::find_snapshot;
   return Step::compile;
 }
@@ -62,10 +58,6 @@ void Lookup::advance() {
   }
 }
 
-std::function<void()> Lookup::then_advance() {
-  return [self = shared_from_this()] { self->advance(); };
-}
-
 Result<> Lookup::on_request(Request request) {
   if (auto accepted = questions_.on_request(request); !accepted) return accepted;
   unresolved_ = std::move(request);
@@ -81,7 +73,7 @@ void Lookup::resolve() {
     return finish(over_limit("the source, of " + format_size(size) + ",", services_.settings,
                              &Settings::max_source_size));
   }
-  resolver_->resolve(std::move(request), std::bind_front(&Lookup::on_toolkit, shared_from_this()));
+  resolver_->resolve(std::move(request), if_open(std::bind_front(&Lookup::on_toolkit, this)));
 }
 
 void Lookup::on_toolkit(const Result<std::shared_ptr<Toolkit>>& toolkit, Request request) {
@@ -96,7 +88,7 @@ void Lookup::on_toolkit(const Result<std::shared_ptr<Toolkit>>& toolkit, Request
   refresh_.set_name(request.refresh);
   // A refresh that has found an entry for any driver goes on to replace that one.
   if (refresh_.old_output() && resolved_.driver == any_driver) request.driver = any_driver;
-  auto resolved = ResolvedRequest::make(std::move(request), *toolkit, peer_.uid, services_.settings);
+  auto resolved = ResolvedRequest::make(std::move(request), *toolkit, user_, services_.settings);
   if (!resolved) return finish(resolved.error());
   // Once the real file name has been found necessary, a request that is sent again keeps it.
   if (!resolved_.rules.hides_file_name) *resolved = resolved->with_real_file_name();
@@ -122,16 +114,16 @@ void Lookup::show_file_name() {
 
 void Lookup::search_store() {
   store_watch_.note_search();
-  search(services_.store, resolved_, [this] { advance(); });
+  search(services_.local_tiers(), resolved_, [this] { advance(); });
 }
 
 void Lookup::search_cluster() {
   std::vector<Digest> keys{resolved_.key};
   for (const ResolvedRequest& form : resolved_.alternatives()) keys.push_back(form.key);
-  const auto patience = services_.cluster->patience(peer_.uid, "", keys);
+  const auto patience = services_.cluster->patience(user_, "", keys);
   if (!refresh_.is_on() && cluster_turn_.skips_search(patience)) return race_cluster(std::move(keys));
   services_.cluster->expect(keys);
-  search(*services_.cluster, resolved_, [this, patience] {
+  search(services_.cluster_tiers(), resolved_, [this, patience] {
     if (refresh_.is_on()) {
       cluster_turn_.give_up();
       return advance();
@@ -143,16 +135,15 @@ void Lookup::search_cluster() {
 
 // A request that has joined another leaves it to the leader to break the compile off.
 void Lookup::race_cluster(std::vector<Digest> unsearched) {
-  cluster_turn_.go_ahead(resolved_.key, last_search_, std::move(unsearched), [weak = weak_from_this()] {
-    if (const auto self = weak.lock(); self && !self->waiter_) self->start_over(nullptr);
-  });
+  cluster_turn_.go_ahead(resolved_.key, last_search_, std::move(unsearched), if_open([this] {
+                           if (!waiter_) start_over(nullptr);
+                         }));
   advance();
 }
 
 // `form` is `resolved_` at first, and then each of its alternatives in turn.
-void Lookup::search(Tier& tier, const ResolvedRequest& form, std::function<void()> on_miss) {
-  auto done = [this, self = shared_from_this(), &tier, &form,
-               on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
+void Lookup::search(Tiers tiers, const ResolvedRequest& form, std::function<void()> on_miss) {
+  auto done = [this, tiers, &form, on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
     if (hit != nullptr) {
       if (refresh_.accepts(hit->key, hit->found)) return on_hit(form, *hit);
       if (form.driver != resolved_.driver) set_resolved(form);
@@ -164,24 +155,21 @@ void Lookup::search(Tier& tier, const ResolvedRequest& form, std::function<void(
     } else {
       alternatives_.erase(alternatives_.begin());
     }
-    if (!alternatives_.empty()) return search(tier, alternatives_.front(), on_miss);
+    if (!alternatives_.empty()) return search(tiers, alternatives_.front(), on_miss);
     variant_.note_all(last_search_);
     on_miss();
   };
-  const auto accepts = [&](const auto& hit, const auto& probes) {
-    return may_serve(tier, form, hit, probes);
-  };
-  EntrySearch::Query query{form.key, form.user, form.plan.paths, accepts, form.keys_file_times()};
-  search_ = std::make_shared<EntrySearch>(tier, std::move(query), questions_, std::move(done));
-  search_->start();
+  const auto accepts = std::bind_front(may_serve, std::cref(form));
+  start_search(tiers, {form.key, form.user, form.plan.paths, accepts, form.keys_file_times()},
+               std::move(done));
 }
 
 void Lookup::on_hit(const ResolvedRequest& form, const EntrySearch::Hit& hit) {
   const Product product{hit.key, hit.found.output};
   if (services_.cluster != nullptr && !form.request->is_check)
-    services_.cluster->note_use({form.key, hit.key, hit.found.output->size(), peer_.uid});
+    services_.cluster->note_use({form.key, hit.key, hit.found.output->size(), user_});
   if (!hit.found.entry) return finish(make_answer(form, product, Served::hit));
-  services_.cluster->note_hit(peer_.uid, "");
+  services_.cluster->note_hit(user_, "");
 
   // An entry from another node has the paths of whoever compiled it, and this caller will be able to look at
   // its copy.
@@ -189,8 +177,8 @@ void Lookup::on_hit(const ResolvedRequest& form, const EntrySearch::Hit& hit) {
   copy.info.name = form.tool().entry_name(*form.request);
   copy.provenance.folders = form.plan.paths.folders();
   cluster_turn_.after_hit(
-      services_.store, [copy = std::move(copy)]() mutable { return std::move(copy); }, peer_.uid,
-      [this, self = shared_from_this(), form, product] { finish(make_answer(form, product, Served::hit)); });
+      services_.store, [copy = std::move(copy)]() mutable { return std::move(copy); }, user_,
+      [this, form, product] { finish(make_answer(form, product, Served::hit)); });
 }
 
 // The bundles have missed, so the request is resolved again, to a toolkit that can compile.
@@ -203,27 +191,26 @@ void Lookup::get_compiler() {
 
 // Another user whose client has been slow once may have more such clients waiting.
 std::shared_ptr<Compilation> Lookup::find_compilation() const {
-  return services_.compilations.find(resolved_, variant_, left_, /*only_own_user=*/slow_leaders_ > 0);
+  return compilations_.find(resolved_, variant_, left_, /*only_own_user=*/slow_leaders_ > 0);
 }
 
 void Lookup::join() {
   joined_at_ = services_.clock.now();
   compilation_ = find_compilation();
-  compilation_->join(shared_from_this());
+  compilation_->join(as_participant());
   waiter_.emplace(*compilation_, resolved_, questions_, variant_);
   follow();
 }
 
 void Lookup::check_refusal() {
   has_checked_refusal_ = true;
-  const auto refusal = services_.compilations.find_refusal(resolved_);
-  questions_.observe(resolved_.plan.paths, refusal->probes,
-                     [this, self = shared_from_this(), refusal](const std::vector<Observation>& files) {
-                       const ProbeOutcomes seen(resolved_.keys_file_times(), files);
-                       if (result_key(resolved_.key, {}, seen.outcomes()) != refusal->result)
-                         return advance();
-                       finish(refusal->error);
-                     });
+  const auto refusal = compilations_.find_refusal(resolved_);
+  const auto compare = [this, refusal](const std::vector<Observation>& files) {
+    const ProbeOutcomes seen(resolved_.keys_file_times(), files);
+    if (result_key(resolved_.key, {}, seen.outcomes()) != refusal->result) return advance();
+    finish(refusal->error);
+  };
+  questions_.observe(resolved_.plan.paths, refusal->probes, if_open(compare));
 }
 
 void Lookup::compile() {
@@ -234,7 +221,7 @@ void Lookup::compile() {
   joined_at_ = services_.clock.now();
   CompileOptions options = attempts_.take_options();
   options.variant = variant_;
-  compilation_ = services_.compilations.start(resolved_, shared_from_this(), std::move(options));
+  compilation_ = compilations_.start(resolved_, as_participant(), std::move(options));
 }
 
 void Lookup::fetch(FileSource::Question question) {
@@ -257,7 +244,7 @@ void Lookup::follow() {
 void Lookup::take_outcome() {
   const Compilation::Outcome outcome = compilation_->outcome().value();
   const FileSource& files = compilation_->files();
-  if (!outcome && files.has_too_many_files()) services_.compilations.note_refusal(*compilation_);
+  if (!outcome && files.has_too_many_files()) compilations_.note_refusal(*compilation_);
   if (!outcome) return finish(outcome.error());
   // The search for a namesake writes out the real paths.
   const uint64_t bytes = files.held_bytes() + resolved_.plan.paths.real_size(files.probes());
@@ -324,9 +311,6 @@ Result<Answer> Lookup::make_answer(const ResolvedRequest& resolved, const Produc
 }
 
 void Lookup::stop_work() {
-  questions_.cancel();
-  search_.reset();
-  cluster_turn_.cancel();
   resolver_->cancel();
   leave_compilation();
 }

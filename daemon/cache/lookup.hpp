@@ -1,48 +1,32 @@
 #pragma once
 
-#include "daemon/cache/cluster_turn.hpp"
 #include "daemon/cache/compile_attempts.hpp"
 #include "daemon/cache/open_lookup.hpp"
-#include "daemon/cache/refresh.hpp"
 #include "daemon/cache/waiter.hpp"
 #include "daemon/compile/compilation_table.hpp"
-#include "daemon/search/entry_search.hpp"
-#include "daemon/search/store_watch.hpp"
 #include "daemon/search/toolkit_resolver.hpp"
 
 namespace kcache::core {
 
-// One request on its way to an answer. It is a state machine: next_step() gives the order of the steps, and
-// advance() takes the next one. A step ends either by answering, or by calling advance() again.
-//
-// It ends with Caller::finish() or with cancel().
-class Lookup final : public OpenLookup, public Participant, public std::enable_shared_from_this<Lookup> {
+// One request for a compile or a link, on its way to an answer.
+class Lookup final : public OpenLookup, public Participant {
  public:
-  // The parts of the daemon that a lookup calls. All of them outlive it.
-  struct Services {
-    const Settings& settings;
-    const Clock& clock;
-    Counters& counters;
-    StatMemo& memo;
+  // The further parts of the daemon that it calls.
+  struct Parts {
     const Toolkits& toolkits;
     ToolkitUploads& uploads;
-    LocalTier& store;
-    // This is null if there is no cluster.
-    SharedTier* cluster;
-    EntryWriter& entries;
     CompilationTable& compilations;
     Snapshots& snapshots;
-    RefreshedEntries& refreshed;
   };
 
-  Lookup(const Services& services, Caller& caller, const Peer& peer, uint64_t id);
+  Lookup(const LookupServices& services, const Parts& parts, Caller& caller, const Peer& peer, uint64_t id);
 
   // The first call starts the lookup, and later ones answer a ResendQuestion. An error means that the client
-  // has broken the protocol. The caller must hold the lookup during this call.
+  // has broken the protocol.
   Result<> on_request(Request request);
 
-  ClientQuestions& questions() override { return questions_; }
   Stage stage() const override;
+  Stage stage_of_worker() const override { return stage(); }
   Duration time_held_up() const override { return compilation_ ? compilation_->time_held_up() : Duration(); }
 
   void fetch(FileSource::Question question) override;
@@ -65,8 +49,8 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   };
 
   Step next_step() const;
-  void advance();
-  std::function<void()> then_advance();
+  void advance() override;
+  std::shared_ptr<Participant> as_participant() { return {shared_from_this(), this}; }
 
   void resolve();
   void on_toolkit(const Result<std::shared_ptr<Toolkit>>& toolkit, Request request);
@@ -75,7 +59,7 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void search_store();
   void search_cluster();
   void race_cluster(std::vector<Digest> unsearched);
-  void search(Tier& tier, const ResolvedRequest& form, std::function<void()> on_miss);
+  void search(Tiers tiers, const ResolvedRequest& form, std::function<void()> on_miss);
   void on_hit(const ResolvedRequest& form, const EntrySearch::Hit& hit);
   void get_compiler();
   std::shared_ptr<Compilation> find_compilation() const;
@@ -86,20 +70,11 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   void leave_compilation();
 
   Result<Answer> make_answer(const ResolvedRequest& resolved, const Product& product, Served served);
-  void finish(const Result<Answer>& result) { OpenLookup::finish(shared_from_this(), result); }
   void stop_work() override;
 
-  const Services services_;
-  const Peer peer_;
-  const TimePoint arrived_at_;
-
-  ClientQuestions questions_;
+  CompilationTable& compilations_;
   const std::shared_ptr<ToolkitResolver> resolver_;
-  std::shared_ptr<EntrySearch> search_;
-  StoreWatch store_watch_;
-  ClusterTurn cluster_turn_;
   CompileAttempts attempts_;
-  Refresh refresh_;
 
   // A request waits here from its arrival until it is resolved.
   std::optional<Request> unresolved_;
@@ -107,8 +82,6 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
 
   // A search that has missed goes on under these keys, the first of which is being searched.
   std::vector<ResolvedRequest> alternatives_;
-  // This is what the client has shown in the latest search under the request's own key.
-  Variant last_search_;
 
   // The lookup leads this compilation, unless there is a waiter.
   std::shared_ptr<Compilation> compilation_;
@@ -116,7 +89,6 @@ class Lookup final : public OpenLookup, public Participant, public std::enable_s
   TimePoint joined_at_;
   // The lookup has left these because its files differ.
   CompilationTable::WeakList left_;
-  Variant variant_;
   bool has_checked_refusal_ = false;
   int slow_leaders_ = 0;
 };

@@ -7,16 +7,14 @@ namespace kcache::core {
 // Carries a job's calls from its thread over to the event loop, for as long as the job is wanted.
 class Compilation::Relay final : public Job::Listener {
  public:
-  Relay(const Services& services, std::weak_ptr<Compilation> compilation,
-        std::shared_ptr<Snapshot> new_snapshot)
-      : clock_(services.clock),
-        loop_(services.loop),
-        snapshots_(services.snapshots),
-        compilation_(std::move(compilation)),
-        new_snapshot_(std::move(new_snapshot)) {}
+  explicit Relay(Compilation& owner)
+      : services_(owner.services_),
+        owner_(owner),
+        lifetime_(owner.weak_from_this()),
+        new_snapshot_(owner.new_snapshot_) {}
 
   void started() override {
-    relay([now = clock_.now()](Compilation& compilation) {
+    relay([now = services_.clock.now()](Compilation& compilation) {
       compilation.started_at_ = now;
       if (compilation.resolved_.request->is_check) return;
       ++compilation.services_.counters.compiles;
@@ -38,11 +36,12 @@ class Compilation::Relay final : public Job::Listener {
 
   // The compilation may be over by now.
   void made_snapshot(const std::shared_ptr<SnapshotProcess>& process, SnapshotFit fit) override {
-    loop_.post([&snapshots = snapshots_, snapshot = std::move(new_snapshot_), process, fit]() mutable {
-      snapshot->process = process;
-      snapshot->fit = fit;
-      snapshots.keep(std::move(snapshot));
-    });
+    services_.loop.post(
+        [&snapshots = services_.snapshots, snapshot = std::move(new_snapshot_), process, fit]() mutable {
+          snapshot->process = process;
+          snapshot->fit = fit;
+          snapshots.keep(std::move(snapshot));
+        });
   }
 
   void timed(const std::vector<Phase>& phases) override {
@@ -58,26 +57,25 @@ class Compilation::Relay final : public Job::Listener {
  private:
   template <typename Call>
   void relay(Call call) {
-    loop_.post([weak = compilation_, call = std::move(call)]() mutable {
-      const auto compilation = weak.lock();
-      if (compilation && compilation->state_ == State::compiling) call(*compilation);
-    });
+    services_.loop.post(if_alive(lifetime_, [&owner = owner_, call = std::move(call)]() mutable {
+      if (owner.job_) call(owner);
+    }));
   }
 
-  const Clock& clock_;
-  Executor& loop_;
-  Snapshots& snapshots_;
-  const std::weak_ptr<Compilation> compilation_;
+  const Services services_;
+  Compilation& owner_;
+  const std::weak_ptr<const void> lifetime_;
   std::shared_ptr<Snapshot> new_snapshot_;
 };
 
 Compilation::Compilation(const Services& services, ResolvedRequest resolved,
-                         std::shared_ptr<Participant> leader)
+                         const std::shared_ptr<Participant>& leader)
     : services_(services),
       resolved_(std::move(resolved)),
       files_(resolved_, services.settings, services.clock),
-      leader_(std::move(leader)),
-      queued_at_(services.clock.now()) {}
+      queued_at_(services.clock.now()) {
+  members_.lead(leader);
+}
 
 void Compilation::start(CompileOptions options) {
   options_ = std::move(options);
@@ -86,7 +84,7 @@ void Compilation::start(CompileOptions options) {
   SnapshotUse use;
   if (options_.family) use = plan_snapshots(*options_.family);
   job_ = std::make_shared<Job>(resolved_.toolkit, resolved_.request, resolved_.plan.invocation,
-                               std::make_unique<Relay>(services_, weak_from_this(), new_snapshot_));
+                               std::make_unique<Relay>(*this));
   if (options_.needs_time) job_->give_real_time();
   job_->set_snapshot_use(std::move(use));
   services_.jobs.submit(resolved_.user, job_, options_.is_heavy);
@@ -120,20 +118,18 @@ bool Compilation::could_use(const Snapshot& snapshot) const {
 }
 
 void Compilation::leave(const Participant* participant) {
-  waiters_.erase(participant);
-  if (leader_.get() != participant) return;
-  leader_.reset();
-  if (state_ != State::compiling) return;
-  state_ = State::leaderless;
+  if (!members_.leave(participant) || state_ != State::compiling) return;
   cancel_job();
+  if (!members_.awaits_takeover()) close();
 }
 
 // A leader that sends each file just in time never stalls, but holds up its waiters all the same. The
 // waiters' own files may be as slow, so their patience doubles with each leader that they have given up on.
 bool Compilation::is_leader_slow() const {
-  if (waiters_.empty() || !files_.waiting_since()) return false;
+  if (waiters() == 0 || !files_.waiting_since()) return false;
   int doublings = 10;
-  for (const auto& [key, waiter] : waiters_) doublings = std::min(doublings, waiter->slow_leaders());
+  for (const auto& [key, waiter] : members_.waiters())
+    doublings = std::min(doublings, waiter->slow_leaders());
   return time_held_up() > services_.settings.stall_timeout * (1 << doublings);
 }
 
@@ -145,17 +141,16 @@ Duration Compilation::time_held_up() const {
 }
 
 void Compilation::tick() {
-  if (state_ == State::leaderless) return abandon();
+  if (state_ == State::compiling && members_.awaits_takeover()) return abandon();
   if (state_ == State::over || !is_started()) return;
   const auto since = files_.waiting_since();
   const bool has_stalled = since && services_.clock.now() - *since > services_.settings.stall_timeout;
-  had_slow_leader_ = (has_stalled && (!waiters_.empty() || services_.jobs.backlogged())) || is_leader_slow();
+  had_slow_leader_ = (has_stalled && (waiters() > 0 || services_.jobs.backlogged())) || is_leader_slow();
   if (had_slow_leader_) {
     const Interruption stall{"this client took longer than stall-timeout to send its files"};
     return abandon(&stall);
   }
-  // The list is copied, as a waiter may leave.
-  for (const auto& [key, waiter] : std::vector(waiters_.begin(), waiters_.end())) waiter->follow();
+  members_.wake(&Participant::follow);
 }
 
 void Compilation::on_passed(const PathList& paths) {
@@ -169,7 +164,7 @@ void Compilation::on_probe(std::string path) {
 }
 
 void Compilation::supply(std::optional<Fetched> wanted, std::vector<Fetched> guessed) {
-  if (state_ != State::compiling) return;
+  if (!job_) return;
   files_.take_answer(std::move(wanted), std::move(guessed));
   move_files();
 }
@@ -180,7 +175,7 @@ void Compilation::move_files() {
     if (!*delivery) return refuse_leader(delivery->error());
     job_->supply(std::move(**delivery));
   }
-  if (auto question = files_.next_question()) leader_->fetch(std::move(*question));
+  if (auto question = files_.next_question()) members_.leaders().front()->fetch(std::move(*question));
 }
 
 void Compilation::on_pause(std::chrono::milliseconds took) {
@@ -248,35 +243,38 @@ void Compilation::store(CompileOutput output) {
 
 void Compilation::conclude(Outcome outcome) {
   const auto self = shared_from_this();
-  close();
   outcome_ = std::move(outcome);
-  if (const auto leader = std::exchange(leader_, nullptr)) leader->follow();
-  for (const auto& [key, waiter] : std::exchange(waiters_, {})) waiter->follow();
+  auto members = close();
+  for (const auto& [key, leader] : members.leaders()) leader->follow();
+  members.wake(&Participant::follow);
 }
 
 // This is for a fault that lies with the leader's files or client. The waiters may fare better.
 void Compilation::refuse_leader(Error error) {
   const auto self = shared_from_this();
-  const auto waiters = std::exchange(waiters_, {});
-  conclude(std::move(error));
-  for (const auto& [key, waiter] : waiters) waiter->start_over(nullptr);
+  outcome_ = std::move(error);
+  auto members = close();
+  for (const auto& [key, leader] : members.leaders()) leader->follow();
+  members.wake(&Participant::start_over, nullptr);
 }
 
 void Compilation::abandon(const Interruption* interruption) {
   const auto self = shared_from_this();
-  close();
-  if (const auto leader = std::exchange(leader_, nullptr)) leader->start_over(interruption);
-  for (const auto& [key, waiter] : std::exchange(waiters_, {})) waiter->start_over(nullptr);
+  auto members = close();
+  for (const auto& [key, leader] : members.leaders()) leader->start_over(interruption);
+  members.wake(&Participant::start_over, nullptr);
 }
 
 void Compilation::cancel_job() {
   if (const auto job = std::exchange(job_, nullptr)) services_.jobs.cancel(resolved_.user, job);
 }
 
-void Compilation::close() {
+// Returns those who were still taking part.
+WaitQueue<Participant> Compilation::close() {
   state_ = State::over;
   cancel_job();
   options_.snapshot.reset();
+  return std::exchange(members_, {});
 }
 
 }  // namespace kcache::core

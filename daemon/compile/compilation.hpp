@@ -1,11 +1,11 @@
 #pragma once
 
-#include "daemon/base/keyed_queue.hpp"
 #include "daemon/base/timings.hpp"
 #include "daemon/compile/entry_writer.hpp"
 #include "daemon/compile/file_source.hpp"
 #include "daemon/compile/snapshots.hpp"
 #include "daemon/compile/variant.hpp"
+#include "daemon/compile/wait_queue.hpp"
 #include "daemon/pool/job_queue.hpp"
 
 namespace kcache::core {
@@ -63,12 +63,11 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
 
   using Outcome = Result<Product>;
 
-  Compilation(const Services& services, ResolvedRequest resolved, std::shared_ptr<Participant> leader);
+  Compilation(const Services& services, ResolvedRequest resolved, const std::shared_ptr<Participant>& leader);
 
   void start(CompileOptions options);
-  void join(const std::shared_ptr<Participant>& waiter) { waiters_.push(waiter.get(), waiter); }
-  // If the leader leaves, the job ends at once, but the waiters start over only at the next tick. They are
-  // often about to leave too, and would otherwise all start over once for each that leaves.
+  void join(const std::shared_ptr<Participant>& waiter) { members_.join(waiter); }
+  // If the leader leaves, the job ends at once.
   void leave(const Participant* participant);
   // Takes the leader's answer to Participant::fetch().
   void supply(std::optional<Fetched> wanted, std::vector<Fetched> guessed);
@@ -86,16 +85,14 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   bool had_slow_leader() const { return had_slow_leader_; }
   // Returns how long it has waited for its leader's files, or zero if it has spent more time compiling.
   Duration time_held_up() const;
-  size_t waiters() const { return waiters_.size(); }
+  size_t waiters() const { return members_.waiters().size(); }
   // Returns whether it is still queued, and might be faster with this new snapshot.
   bool could_use(const Snapshot& snapshot) const;
   // This is set when it is over, unless it was abandoned.
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
  private:
-  // While it is `compiling`, its job is queued or running. While it is `leaderless`, it has no job, but
-  // newcomers still join it, so that they do not take over ahead of those who have waited longer.
-  enum class State { compiling, leaderless, storing, over };
+  enum class State { compiling, storing, over };
   class Relay;
 
   SnapshotUse plan_snapshots(const Digest& family);
@@ -112,7 +109,7 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
   void conclude(Outcome outcome);
   void refuse_leader(Error error);
   void cancel_job();
-  void close();
+  WaitQueue<Participant> close();
 
   const Services services_;
   const ResolvedRequest resolved_;
@@ -123,9 +120,9 @@ class Compilation : public std::enable_shared_from_this<Compilation> {
 
   State state_ = State::compiling;
   bool had_slow_leader_ = false;
+  // This is null once nothing more is wanted from the worker.
   std::shared_ptr<Job> job_;
-  std::shared_ptr<Participant> leader_;
-  KeyedQueue<const Participant*, std::shared_ptr<Participant>> waiters_;
+  WaitQueue<Participant> members_;
   std::optional<Outcome> outcome_;
 
   const TimePoint queued_at_;

@@ -20,10 +20,10 @@ void forget_finished(CompilationTable::WeakList& equal) {
 }  // namespace
 
 std::shared_ptr<Compilation> CompilationTable::start(ResolvedRequest resolved,
-                                                     std::shared_ptr<Participant> leader,
+                                                     const std::shared_ptr<Participant>& leader,
                                                      CompileOptions options) {
   const Digest key = resolved.key;
-  auto compilation = std::make_shared<Compilation>(services_, std::move(resolved), std::move(leader));
+  auto compilation = std::make_shared<Compilation>(services_, std::move(resolved), leader);
   WeakList& equal = compilations_[key];
   // A client can start and cancel thousands of compilations between two ticks, which would slow find().
   forget_finished(equal);

@@ -24,7 +24,7 @@ class CompilationTable {
 
   explicit CompilationTable(const Compilation::Services& services) : services_(services) {}
 
-  std::shared_ptr<Compilation> start(ResolvedRequest resolved, std::shared_ptr<Participant> leader,
+  std::shared_ptr<Compilation> start(ResolvedRequest resolved, const std::shared_ptr<Participant>& leader,
                                      CompileOptions options);
   // Returns one that the request can wait for, other than those in `left`, or else null.
   std::shared_ptr<Compilation> find(const ResolvedRequest& resolved, const Variant& variant,

@@ -73,7 +73,7 @@ void EntryWriter::put(std::function<Entry()> make_entry, uid_t owner, bool may_p
     if (cluster_ != nullptr && may_publish) cluster_->publish(stored.entry, owner);
     done(stored);
   };
-  store_.put(std::move(make_entry), owner, std::move(on_stored));
+  store_.put(std::move(make_entry), owner, /*finds_relatives=*/true, std::move(on_stored));
 }
 
 void EntryWriter::put_compiled(Parts parts, std::function<void(const Product&)> done) {

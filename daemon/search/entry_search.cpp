@@ -1,7 +1,5 @@
 #include "daemon/search/entry_search.hpp"
 
-#include <algorithm>
-
 #include "common/request/keys.hpp"
 
 namespace kcache::core {
@@ -15,20 +13,14 @@ constexpr uint64_t max_batch_bytes = 64 * kibibyte;
 
 }  // namespace
 
-template <typename Argument>
-auto EntrySearch::callback(void (EntrySearch::*method)(Argument)) {
-  return [weak = weak_from_this(), method](Argument argument) {
-    if (const auto self = weak.lock()) ((*self).*method)(std::forward<Argument>(argument));
-  };
-}
-
 void EntrySearch::start() {
   const auto self = shared_from_this();
-  tier_.get_lists(query_.request, callback(&EntrySearch::on_lists));
+  tiers_.front()->get_lists(query_.request, callback(&EntrySearch::on_lists));
 }
 
 void EntrySearch::on_lists(std::shared_ptr<const ProbeLists> lists) {
   observer_.emplace(std::move(lists), query_.user, questions_);
+  steps_ = keys_tried_ = 0;
   try_next_list();
 }
 
@@ -51,6 +43,8 @@ void EntrySearch::try_next_list() {
       return observer_->observe(query_.paths, *list_, callback(&EntrySearch::on_observed));
   }
   if (!batch_.empty()) return try_batch();
+  tiers_ = tiers_.subspan(1);
+  if (!tiers_.empty()) return start();
   done_(nullptr);
 }
 
@@ -70,7 +64,7 @@ void EntrySearch::on_observed(const std::vector<Observation>& observations) {
 void EntrySearch::try_batch() {
   batch_bytes_ = 0;
   if (batch_.size() <= 1) return try_batch_after(0);
-  tier_.count_missing(batch_, callback(&EntrySearch::try_batch_after));
+  tiers_.front()->count_missing(batch_, callback(&EntrySearch::try_batch_after));
 }
 
 void EntrySearch::try_batch_after(size_t missing) {
@@ -78,11 +72,11 @@ void EntrySearch::try_batch_after(size_t missing) {
   batch_lists_.erase(batch_lists_.begin(), batch_lists_.begin() + static_cast<ptrdiff_t>(missing));
   keys_tried_ += missing;
   if (batch_.empty()) return try_next_list();
-  tier_.get_result(batch_.front(), callback(&EntrySearch::on_result));
+  tiers_.front()->get_result(batch_.front(), callback(&EntrySearch::on_result));
 }
 
 void EntrySearch::on_result(const Tier::Found& found) {
-  const Hit hit{batch_.front(), found};
+  const Hit hit{batch_.front(), found, tiers_.front()};
   if (!found.output || !query_.accepts(hit, batch_lists_.front()->paths)) return try_batch_after(1);
   done_(&hit);
 }

@@ -1,13 +1,14 @@
 #pragma once
 
+#include "daemon/base/task_threads.hpp"
 #include "daemon/compile/variant.hpp"
 #include "daemon/search/list_observer.hpp"
 
 namespace kcache::core {
 
-// Searches one tier for an entry under one request key. The tier knows which paths the earlier entries of
-// that key have probed. For each such list, the client says what it has at those paths, and that gives a
-// result key to try.
+// Searches some tiers in turn for an entry under one request key. Each tier knows which paths the earlier
+// entries of that key have probed. For each such list, the client says what it has at those paths, and that
+// gives a result key to try.
 //
 // Its Lookup or BuildLookup owns it, and ends the search by dropping it.
 class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
@@ -15,6 +16,7 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   struct Hit {
     Digest key;
     Tier::Found found;
+    Tier* tier = nullptr;
   };
 
   struct Query {
@@ -32,8 +34,8 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   // It is given null for a miss.
   using Done = std::function<void(const Hit*)>;
 
-  EntrySearch(Tier& tier, Query query, ClientQuestions& questions, Done done)
-      : tier_(tier), query_(std::move(query)), questions_(questions), done_(std::move(done)) {}
+  EntrySearch(Tiers tiers, Query query, ClientQuestions& questions, Done done)
+      : tiers_(tiers), query_(std::move(query)), questions_(questions), done_(std::move(done)) {}
 
   // The search may end during this call, and its owner may then drop it.
   void start();
@@ -41,9 +43,7 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   const Variant& variant() const { return variant_; }
 
  private:
-  // Returns a callback that calls `method`, unless the search has been dropped by then.
-  template <typename Argument>
-  auto callback(void (EntrySearch::*method)(Argument));
+  auto callback(auto method) { return if_alive(weak_from_this(), std::bind_front(method, this)); }
 
   void on_lists(std::shared_ptr<const ProbeLists> lists);
   bool may_try_shared(const ProbeList& list);
@@ -53,7 +53,8 @@ class EntrySearch : public std::enable_shared_from_this<EntrySearch> {
   void try_batch_after(size_t missing);
   void on_result(const Tier::Found& found);
 
-  Tier& tier_;
+  // The first of these is being searched.
+  Tiers tiers_;
   const Query query_;
   ClientQuestions& questions_;
   const Done done_;

@@ -11,12 +11,6 @@ constexpr uint64_t max_uncounted_bytes = 4 * mebibyte;
 // A question is not extended beyond this size for the sake of later lists.
 constexpr uint64_t max_extended_question_bytes = 64 * kibibyte;
 
-uint64_t size_of(const ProbeLists& lists) {
-  uint64_t bytes = 0;
-  for (const ProbeList& list : lists) bytes += list.paths.packed().size();
-  return bytes;
-}
-
 }  // namespace
 
 ListObserver::ListObserver(std::shared_ptr<const ProbeLists> lists, uid_t user, ClientQuestions& questions)

@@ -96,10 +96,10 @@ class GrpcServer final : public Server {
             grpc::InsecureServerCredentials())),
         loop_(configure(builder_, settings_)),
         quotas_(settings_),
-        cache_(settings_, store, toolkits, shared, loop_),
-        administration_(store, toolkits),
-        purger_(settings_, store, toolkits, shared),
-        transfers_(settings_, store, toolkits),
+        cache_(settings_, store, toolkits, shared, loop_, &bundles),
+        administration_(store, bundles, toolkits),
+        purger_(settings_, store, bundles, toolkits, shared),
+        transfers_(settings_, store, bundles, toolkits),
         server_(builder_.RegisterService(&cache_service_)
                     .RegisterService(&watchers_.service())
                     .RegisterAsyncGenericService(&other_services_)

@@ -4,6 +4,7 @@
 
 #include "daemon/cluster/sealed_store.hpp"
 #include "daemon/service/metrics.hpp"
+#include "daemon/store/served_bundles.hpp"
 #include "daemon/store/store.hpp"
 #include "daemon/toolkits/toolkits.hpp"
 

@@ -8,60 +8,59 @@
 
 namespace kcache::core {
 
-// Runs `work` on `threads`, and then `done` on the loop. `done` is moved and never copied, so whatever it
-// owns is released on the loop.
-template <typename Work, typename Done>
-void AsyncStore::run_off_loop(Executor& threads, Work work, Done done) {
-  threads.post([this, work = std::move(work), done = std::move(done)]() mutable {
-    loop_.post([value = work(), done = std::exchange(done, nullptr)] { done(value); });
-  });
-}
-
-void AsyncStore::get_lists(const Digest& request,
-                           std::function<void(std::shared_ptr<const ProbeLists>)> done) {
-  if (auto lists = store_.lists_in_memory(request)) return done(std::move(lists));
-  const auto [awaited, is_first] = awaited_lists_.try_emplace(request);
-  awaited->second.push_back(std::move(done));
-  if (is_first) read_lists(request);
-}
-
-// A read answers only those who asked before it began, because a list may be stored while it runs.
-void AsyncStore::read_lists(const Digest& request) {
-  using Lists = std::shared_ptr<const ProbeLists>;
-  const auto load = [this, request] {
-    Lists lists = store_.lists_in_memory(request);
-    return lists ? lists : store_.load_lists(request);
-  };
-  auto answer = [this, request, waiting = std::exchange(awaited_lists_.at(request), {})](const Lists& lists) {
-    for (const auto& done : waiting) done(lists);
-    if (!awaited_lists_.at(request).empty()) return read_lists(request);
-    awaited_lists_.erase(request);
-  };
-  run_off_loop(readers_, load, std::function<void(const Lists&)>(std::move(answer)));
+void AsyncStore::get_lists(const Digest& request, std::function<void(Lists)> done) {
+  get_lists(
+      request, [this, request] { return store_.load_lists(request); }, std::move(done));
 }
 
 void AsyncStore::get_result(const Digest& key, std::function<void(const Found&)> done) {
+  get_result(
+      key, [this, key] { return Found{store_.load_output(key)}; }, std::move(done));
+}
+
+void AsyncStore::get_lists(const Digest& key, const std::function<Lists()>& load,
+                           std::function<void(Lists)> done) {
+  if (auto lists = store_.lists_in_memory(key)) return done(std::move(lists));
+  const auto [awaited, is_first] = awaited_lists_.try_emplace(key);
+  awaited->second.push_back(std::move(done));
+  if (is_first) read_lists(key, load);
+}
+
+// A read answers only those who asked before it began, because a list may be stored while it runs.
+void AsyncStore::read_lists(const Digest& key, const std::function<Lists()>& load) {
+  const auto read = [this, key, load] {
+    Lists lists = store_.lists_in_memory(key);
+    return lists ? lists : load();
+  };
+  auto answer = [this, key, load, waiting = std::exchange(awaited_lists_.at(key), {})](const Lists& lists) {
+    for (const auto& done : waiting) done(lists);
+    if (!awaited_lists_.at(key).empty()) return read_lists(key, load);
+    awaited_lists_.erase(key);
+  };
+  run_off_loop(readers_, loop_, read, std::move(answer));
+}
+
+void AsyncStore::get_result(const Digest& key, std::function<Found()> load,
+                            std::function<void(const Found&)> done) {
   if (auto output = store_.output_in_memory(key)) {
     store_.touch(key);
     return done({std::move(output)});
   }
   auto& waiting = awaited_outputs_[key];
-  waiting.push_back(std::move(done));
-  if (waiting.size() > 1) return;
-  const auto load = [this, key] { return Found{store_.load_output(key)}; };
-  run_off_loop(readers_, load, std::function([this, key](const Found& found) { on_loaded(key, found); }));
+  waiting.push_back({load, std::move(done)});
+  if (waiting.size() == 1)
+    run_off_loop(readers_, loop_, std::move(load), std::bind_front(&AsyncStore::on_loaded, this, key));
 }
 
 void AsyncStore::on_loaded(const Digest& key, const Found& found) {
   auto waiting = std::move(awaited_outputs_.extract(key).mapped());
   for (size_t hit = 0; found.output && hit < waiting.size(); ++hit) store_.touch(key);
-  waiting.front()(found);
-  for (auto later = waiting.begin() + 1; later != waiting.end(); ++later) {
+  for (OutputRead& read : waiting) {
     // The output may have been stored after the read began, and before a later request asked for it.
-    if (found.output) {
-      (*later)(found);
+    if (found.output || &read == &waiting.front()) {
+      read.done(found);
     } else {
-      get_result(key, std::move(*later));
+      get_result(key, std::move(read.load), std::move(read.done));
     }
   }
 }
@@ -72,7 +71,7 @@ void AsyncStore::count_missing(const std::vector<Digest>& keys, const std::funct
         std::ranges::find_if(keys, [this](const Digest& key) { return store_.has_entry(key); });
     return static_cast<size_t>(first - keys.begin());
   };
-  run_off_loop(readers_, count, done);
+  run_off_loop(readers_, loop_, count, done);
 }
 
 void AsyncStore::remove(const Digest& key) {
@@ -81,18 +80,8 @@ void AsyncStore::remove(const Digest& key) {
   });
 }
 
-void AsyncStore::put(std::function<Entry()> make_entry, uid_t owner,
+void AsyncStore::put(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
                      std::function<void(const Stored&)> done) {
-  write_entry(std::move(make_entry), owner, /*finds_relatives=*/true, std::move(done));
-}
-
-void AsyncStore::put_copy(std::function<Entry()> make_entry, uid_t owner,
-                          std::function<void(const Stored&)> done) {
-  write_entry(std::move(make_entry), owner, /*finds_relatives=*/false, std::move(done));
-}
-
-void AsyncStore::write_entry(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
-                             std::function<void(const Stored&)> done) {
   auto write = [this, make_entry = std::move(make_entry), owner, finds_relatives] {
     Stored stored;
     stored.entry = std::make_shared<const Entry>(make_entry());
@@ -100,7 +89,7 @@ void AsyncStore::write_entry(std::function<Entry()> make_entry, uid_t owner, boo
     stored.is_kept = note_write(store_.put(*stored.entry, owner));
     return stored;
   };
-  run_off_loop(writer_, std::move(write), std::move(done));
+  run_off_loop(writer_, loop_, std::move(write), std::move(done));
 }
 
 std::string AsyncStore::trouble() const {

@@ -19,9 +19,15 @@ class AsyncStore final : public LocalTier {
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
   void remove(const Digest& key) override;
   void count_missing(const std::vector<Digest>& keys, const std::function<void(size_t)>& done) override;
-  void put(std::function<Entry()> make_entry, uid_t owner, std::function<void(const Stored&)> done) override;
-  void put_copy(std::function<Entry()> make_entry, uid_t owner,
-                std::function<void(const Stored&)> done) override;
+  void put(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
+           std::function<void(const Stored&)> done) override;
+
+  // These two do the same for the values of another tier on this node, which shares the store's memory and
+  // its readers. They call `load` on one of those, unless the value is in memory under `key` or is being read
+  // already.
+  using Lists = std::shared_ptr<const ProbeLists>;
+  void get_lists(const Digest& key, const std::function<Lists()>& load, std::function<void(Lists)> done);
+  void get_result(const Digest& key, std::function<Found()> load, std::function<void(const Found&)> done);
 
   // Returns why writes fail, or an empty string if they work.
   std::string trouble() const;
@@ -33,11 +39,12 @@ class AsyncStore final : public LocalTier {
   void stop();
 
  private:
-  template <typename Work, typename Done>
-  void run_off_loop(Executor& threads, Work work, Done done);
-  void write_entry(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
-                   std::function<void(const Stored&)> done);
-  void read_lists(const Digest& request);
+  struct OutputRead {
+    std::function<Found()> load;
+    std::function<void(const Found&)> done;
+  };
+
+  void read_lists(const Digest& key, const std::function<Lists()>& load);
   void on_loaded(const Digest& key, const Found& found);
   Result<> run_upkeep();
   // Records the outcome for trouble(), and returns whether the write succeeded.
@@ -47,10 +54,9 @@ class AsyncStore final : public LocalTier {
   Executor& loop_;
   // Requests for one output share a read. Otherwise the ranks that want a large one would occupy every
   // reader.
-  std::unordered_map<Digest, std::vector<std::function<void(const Found&)>>, DigestHash> awaited_outputs_;
+  std::unordered_map<Digest, std::vector<OutputRead>, DigestHash> awaited_outputs_;
   // A request has an item here while its lists are being read. It holds those who wait for the next read.
-  std::unordered_map<Digest, std::vector<std::function<void(std::shared_ptr<const ProbeLists>)>>, DigestHash>
-      awaited_lists_;
+  std::unordered_map<Digest, std::vector<std::function<void(Lists)>>, DigestHash> awaited_lists_;
   std::atomic<bool> maintaining_ = false;
   mutable Mutex trouble_mutex_;
   std::string trouble_ KCACHE_GUARDED_BY(trouble_mutex_);

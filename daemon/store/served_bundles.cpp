@@ -6,11 +6,10 @@
 
 #include <algorithm>
 #include <span>
-#include <unordered_map>
+#include <unordered_set>
 
 #include "common/base/text.hpp"
 #include "common/files/bundle_checksum.hpp"
-#include "common/request/keys.hpp"
 #include "daemon/store/bundle.hpp"
 
 namespace kcache::core {
@@ -71,23 +70,31 @@ std::optional<Entry> ServedBundles::read(const Bundle& bundle, const BundleRow& 
   return entry;
 }
 
-void ServedBundles::add_lists(const Digest& request, ProbeLists& lists) const {
-  if (bundles_.empty()) return;
-  std::unordered_map<Digest, size_t, DigestHash> places;
-  for (size_t place = 0; place < lists.size(); ++place) places[lists[place].key] = place;
-  const Digest empty_list = probe_list_key({});
+std::shared_ptr<const ProbeLists> ServedBundles::lists_in_index(const Digest& request) const {
+  bool has_rows = false;
   for (const Bundle& bundle : bundles_) {
     for (const BundleRow* row : rows_with(request, bundle.by_request, request_key_of)) {
-      if (!places.contains(row->probe_list)) {
-        // Most large entries have no probes, and this spares them a second read.
-        auto entry = row->probe_list == empty_list ? Entry() : read(bundle, *row);
-        if (!entry) continue;
-        places[row->probe_list] = lists.size();
-        lists.push_back({row->probe_list, std::move(entry->probes), {}});
-      }
-      lists[places[row->probe_list]].is_trusted = true;
+      if (row->probe_list != only_empty_list_->front().key) return nullptr;
+      has_rows = true;
     }
   }
+  return has_rows ? only_empty_list_ : no_lists_;
+}
+
+ProbeLists ServedBundles::load_lists(const Digest& request,
+                                     const std::function<void(const Entry&)>& on_read) const {
+  ProbeLists lists;
+  std::unordered_set<Digest, DigestHash> listed;
+  for (const Bundle& bundle : bundles_) {
+    for (const BundleRow* row : rows_with(request, bundle.by_request, request_key_of)) {
+      auto entry = listed.contains(row->probe_list) ? std::nullopt : read(bundle, *row);
+      if (!entry) continue;
+      on_read(*entry);
+      listed.insert(row->probe_list);
+      lists.push_back({row->probe_list, std::move(entry->probes), {}, /*is_trusted=*/true});
+    }
+  }
+  return lists;
 }
 
 bool ServedBundles::has_entry(const Digest& key) const {

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "common/os/descriptor.hpp"
+#include "common/request/keys.hpp"
 #include "daemon/store/bundle_index.hpp"
 #include "daemon/store/tier.hpp"
 
@@ -13,7 +14,7 @@ namespace kcache::core {
 // entry when it reads it. So a bundle's size hardly matters, and one that changes on disk cannot give a wrong
 // hit.
 //
-// It is thread-safe, and only the constructor, add_lists() and load_output() read the disk.
+// It is thread-safe, and only the constructor and the load_ functions read the disk.
 class ServedBundles {
  public:
   struct Report {
@@ -29,9 +30,11 @@ class ServedBundles {
   // A bundle that cannot be used is logged and skipped.
   ServedBundles(const std::vector<std::string>& paths, uint64_t max_entry_bytes);
 
-  // Appends the lists that the bundles have for this request. One that `lists` has already is marked as
-  // trusted.
-  void add_lists(const Digest& request, ProbeLists& lists) const;
+  // Returns the request's lists if it has none, or only the empty one. Otherwise returns null, as they must
+  // be loaded.
+  std::shared_ptr<const ProbeLists> lists_in_index(const Digest& request) const;
+  // `on_read` is shown each entry that is read for the sake of its list.
+  ProbeLists load_lists(const Digest& request, const std::function<void(const Entry&)>& on_read) const;
   bool has_entry(const Digest& key) const;
   // Returns null for a miss.
   std::shared_ptr<const CompileOutput> load_output(const Digest& key) const;
@@ -58,6 +61,9 @@ class ServedBundles {
   static std::optional<Entry> read(const Bundle& bundle, const BundleRow& row);
 
   std::deque<Bundle> bundles_;
+  const std::shared_ptr<const ProbeLists> no_lists_ = std::make_shared<ProbeLists>();
+  const std::shared_ptr<const ProbeLists> only_empty_list_ =
+      std::make_shared<ProbeLists>(1, ProbeList{probe_list_key({}), {}, {}, true});
 };
 
 }  // namespace kcache::core

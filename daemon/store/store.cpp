@@ -105,26 +105,31 @@ std::shared_ptr<const ProbeLists> Store::load_lists(const Digest& request) {
   const uint64_t version = hot_lists_.version();
   auto stored = read_probe_lists(*database_, request);
   const auto lists = std::make_shared<ProbeLists>(stored ? std::move(*stored) : ProbeLists());
-  if (bundles_ != nullptr) bundles_->add_lists(request, *lists);
-  uint64_t size = 0;
-  for (const ProbeList& list : *lists) size += sizeof list + list.paths.packed().size();
   // An empty result is kept too, because a hit on an entry for any driver first finds no lists under its own
   // key.
-  if (stored) hot_lists_.insert(request, lists, size, version);
+  if (stored) hot_lists_.insert(request, lists, size_of(*lists), version);
   return lists;
 }
 
 bool Store::has_entry(const Digest& key) {
   const auto row = database_->get(Table::index, row_of(info_prefix, key));
-  return (row && *row) || (bundles_ != nullptr && bundles_->has_entry(key));
+  return row && *row;
 }
 
 std::shared_ptr<const CompileOutput> Store::load_output(const Digest& key) {
   const uint64_t version = hot_outputs_.version();
   std::shared_ptr<const CompileOutput> output = read_output(key);
-  if (!output && bundles_ != nullptr) output = bundles_->load_output(key);
   if (output) hot_outputs_.insert(key, output, output->size(), version);
   return output;
+}
+
+void Store::keep_in_memory(const Digest& key, const std::shared_ptr<const ProbeLists>& lists) {
+  hot_lists_.insert(key, lists, size_of(*lists), hot_lists_.version());
+}
+
+void Store::keep_in_memory(const Digest& key, const std::shared_ptr<const CompileOutput>& output) {
+  const uint64_t version = hot_outputs_.version();
+  if (!has_entry(key)) hot_outputs_.insert(key, output, output->size(), version);
 }
 
 std::shared_ptr<const CompileOutput> Store::read_output(const Digest& key) {

@@ -10,7 +10,6 @@
 #include "daemon/store/database.hpp"
 #include "daemon/store/entry_label.hpp"
 #include "daemon/store/memory_cache.hpp"
-#include "daemon/store/served_bundles.hpp"
 #include "daemon/store/tier.hpp"
 
 namespace kcache::core {
@@ -41,11 +40,6 @@ class Store {
         WallClock clock = system_time);
   ~Store();
 
-  // Makes load_lists() and load_output() find the entries of these bundles too. They must outlive the store.
-  // Call it before other threads use the store.
-  void serve_also(const ServedBundles& bundles) { bundles_ = &bundles; }
-  uint64_t entries_in_bundles() const { return bundles_ != nullptr ? bundles_->entries() : 0; }
-
   // These four calls do not wait for the disk. The first two return null if the value is not in memory.
   std::shared_ptr<const ProbeLists> lists_in_memory(const Digest& request) {
     return hot_lists_.find(request);
@@ -61,6 +55,11 @@ class Store {
   bool has_entry(const Digest& key);
   // Returns null for a miss. If the output is damaged, the next maintain() removes its entry.
   std::shared_ptr<const CompileOutput> load_output(const Digest& key);
+
+  // These two keep another tier's values in memory. An output is left out if the store has its own under that
+  // key.
+  void keep_in_memory(const Digest& key, const std::shared_ptr<const ProbeLists>& lists);
+  void keep_in_memory(const Digest& key, const std::shared_ptr<const CompileOutput>& output);
 
   // Returns nothing if the entry could not be a hit: it is missing or damaged, or its probe list has been
   // dropped.
@@ -142,7 +141,6 @@ class Store {
   std::atomic<bool> has_refused_entry_ = false;
   std::atomic<uint64_t> unreclaimed_ = 0;
   const WallClock clock_;
-  const ServedBundles* bundles_ = nullptr;
   MemoryCache<ProbeLists> hot_lists_;
   MemoryCache<CompileOutput> hot_outputs_;
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <unordered_set>
 
 #include "common/base/digest.hpp"
@@ -41,7 +42,14 @@ struct ProbeList {
 // The newest comes first.
 using ProbeLists = std::vector<ProbeList>;
 
-// A place that can hold entries. The store is one and the cluster another, and a lookup searches both alike.
+inline uint64_t size_of(const ProbeLists& lists) {
+  uint64_t bytes = 0;
+  for (const ProbeList& list : lists) bytes += sizeof list + list.paths.packed().size();
+  return bytes;
+}
+
+// A place that can hold entries. The store, the served bundles and the cluster are tiers, and a lookup
+// searches all alike.
 //
 // The Cache owns its tiers, and only the event loop calls them. No call waits. Each `done` is called on the
 // loop, either before the call returns or later.
@@ -50,7 +58,7 @@ class Tier {
   struct Found {
     // This is null for a miss.
     std::shared_ptr<const CompileOutput> output;
-    // A tier other than this node's store also gives the whole entry, so that it can be copied there.
+    // The cluster also gives the whole entry, so that it can be copied to the store.
     std::shared_ptr<const Entry> entry = nullptr;
   };
 
@@ -75,6 +83,9 @@ class Tier {
   CheckedKeys checked_keys_;
 };
 
+// Tiers are searched in this order, up to the first hit.
+using Tiers = std::span<Tier* const>;
+
 // The tier on this node, to which every new entry goes first.
 class LocalTier : public Tier {
  public:
@@ -86,15 +97,9 @@ class LocalTier : public Tier {
     std::vector<EntryInfo> relatives;
   };
 
-  // `make_entry` may take long, and may be called on any thread.
-  virtual void put(std::function<Entry()> make_entry, uid_t owner,
+  // `make_entry` may take long, and may be called on any thread. Relatives are needed only to explain a miss.
+  virtual void put(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
                    std::function<void(const Stored&)> done) = 0;
-  // Stores an entry that another tier has served. There is no miss to explain, so `relatives` may be left
-  // empty.
-  virtual void put_copy(std::function<Entry()> make_entry, uid_t owner,
-                        std::function<void(const Stored&)> done) {
-    put(std::move(make_entry), owner, std::move(done));
-  }
 };
 
 }  // namespace kcache::core

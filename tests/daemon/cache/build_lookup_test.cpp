@@ -50,9 +50,8 @@ class BuildLookups : public ::testing::Test {
 
   FakeBuilder& start(const BuildRequest& request) {
     FakeBuilder& client = builders_.emplace_back();
-    const BuildLookup::Services services{settings_, clock_,  counters_, memo_, store_,    &cluster_,
-                                         entries_,  groups_, loop_,     loop_, refreshed_};
-    client.lookup = std::make_shared<BuildLookup>(services, client, Peer{1, false, 0}, 1);
+    const BuildLookup::Parts parts{groups_, loop_, loop_};
+    client.lookup = std::make_shared<BuildLookup>(services_, parts, client, Peer{1, false, 0}, 1);
     must(client.lookup->start(request));
     return client;
   }
@@ -110,6 +109,8 @@ class BuildLookups : public ::testing::Test {
   EntryWriter entries_{store_, &cluster_, counters_};
   BuildGroups groups_{loop_};
   RefreshedEntries refreshed_{mebibyte};
+  LookupServices services_{settings_, clock_,     counters_,           memo_, store_, &cluster_,
+                           entries_,  refreshed_, {&store_, &cluster_}};
   std::deque<FakeBuilder> builders_;
 };
 

@@ -19,8 +19,8 @@ namespace {
 struct NodeAlone {
   NodeAlone(Settings given, Toolkits& toolkits)
       : settings(std::move(given)),
-        cache(settings, store, toolkits, shared.get(), loop),
-        transfers(settings, store, toolkits) {}
+        cache(settings, store, toolkits, shared.get(), loop, &bundles),
+        transfers(settings, store, bundles, toolkits) {}
 
   LocalCaller& ask(uid_t user, const Request& request) {
     LocalCaller& caller = callers.emplace_back(loop);
@@ -61,6 +61,7 @@ struct NodeAlone {
   Settings settings;
   Store store{std::make_unique<MapDatabase>(), settings.max_size, 16 * kibibyte};
   std::unique_ptr<SealedStore> shared = must(open_cluster_store(settings));
+  const ServedBundles bundles{{}, 0};
   TaskThreads loop{1};
   Cache cache;
   Transfers transfers;

@@ -79,7 +79,7 @@ class FakeStore final : public FakeTier<LocalTier> {
     loop_.post([done, count = static_cast<size_t>(first - keys.begin())] { done(count); });
   }
 
-  void put(std::function<Entry()> make_entry, uid_t /*owner*/,
+  void put(std::function<Entry()> make_entry, uid_t /*owner*/, bool /*finds_relatives*/,
            std::function<void(const Stored&)> done) override {
     loop_.post([this, make_entry, done] {
       entries.push_back(std::make_shared<const Entry>(make_entry()));

@@ -30,9 +30,8 @@ class Lookups : public ::testing::Test {
   FakeClient& ask(std::string header = "same", uid_t user = 1, std::string name = "k.cu") {
     FakeClient& client = clients_.emplace_back();
     client.header = std::move(header);
-    const Lookup::Services services{settings_, clock_,    counters_, memo_,         toolkits_,  uploads_,
-                                    store_,    &cluster_, entries_,  compilations_, snapshots_, refreshed_};
-    client.lookup = std::make_shared<Lookup>(services, client, Peer{user, false, 0}, 1);
+    const Lookup::Parts parts{toolkits_, uploads_, compilations_, snapshots_};
+    client.lookup = std::make_shared<Lookup>(services_, parts, client, Peer{user, false, 0}, 1);
     Request request = compile_request(std::move(name), "source");
     request.arch = "sm_90";
     request.driver = driver_;
@@ -104,6 +103,8 @@ class Lookups : public ::testing::Test {
   Timings timings_;
   CompilationTable compilations_{
       {settings_, clock_, loop_, jobs_, entries_, snapshots_, counters_, timings_}};
+  LookupServices services_{settings_, clock_,     counters_,           memo_, store_, &cluster_,
+                           entries_,  refreshed_, {&store_, &cluster_}};
   std::deque<FakeClient> clients_;
 };
 
