@@ -28,7 +28,7 @@ objection() {
   local from=$1 to=$2
   # libkcache.so shares a few headers with the preloaded libraries, and links to none of them.
   if [[ $from == "$to" || ($from == client/intercept && $3 =~ ^client/preload/(attaching|functions)\.h$) ||
-    ($from == client/compilers && $3 == client/preload/stage_reports.h) ]]; then
+    ($from == client/compilers/watching && $3 == client/preload/stage_reports.h) ]]; then
     return
   elif [[ ! -v place[$to] ]] || ((${place[$to]} > ${place[$from]})); then
     echo "which does not lie above it"
