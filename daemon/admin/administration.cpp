@@ -246,6 +246,20 @@ Result<std::vector<NearestEntries::Subject>> Administration::find_nearest(const 
     return true;
   });
   if (!scanned) return scanned.error();
+  const NearestEntries::Load from_bundle = [&](Entry& entry) {
+    const std::optional<Entry> whole = bundles_.load_entry(entry.key);
+    if (!whole) return;
+    entry.probes = whole->probes;
+    entry.provenance = whole->provenance;
+    if (!peer.administrator) entry.provenance.folders.clear();
+  };
+  // A bundle is an administrator's choice for all users, but its folders are those of whoever has made it.
+  bundles_.load_infos([&](const Digest& key, EntryInfo info) {
+    if (info.is_supplied() && !is_in_scope(info.scope, peer)) return;
+    if (!peer.administrator && !info.is_supplied()) info.name = file_name(info.name);
+    nearest.offer(
+        key, info, [] { return std::vector<std::string>(); }, from_bundle);
+  });
   for (auto& [entry, found] : nearest.subjects()) {
     if (!found) continue;
     from_store(entry);

@@ -5,7 +5,7 @@
 
 #include "common/request/keys.hpp"
 #include "daemon/cache/output_difference.hpp"
-#include "daemon/compile/labels.hpp"
+#include "daemon/store/labels.hpp"
 
 namespace kcache::core {
 namespace {

@@ -5,8 +5,8 @@
 #include "common/base/text.hpp"
 #include "common/request/file_set.hpp"
 #include "common/tools/list/tool_list.hpp"
-#include "daemon/compile/labels.hpp"
 #include "daemon/compile/provenance.hpp"
+#include "daemon/store/labels.hpp"
 
 namespace kcache::core {
 

@@ -5,11 +5,14 @@
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/request/keys.hpp"
+#include "daemon/store/labels.hpp"
 
 namespace kcache::core {
 namespace {
 
 constexpr size_t max_lists = 16;
+// A label's list is short, and no client is asked about it. Each node that saves a kept folder adds one.
+constexpr size_t max_labels = 512;
 constexpr uint64_t part_bytes = 16 * mebibyte;
 // A server may hold all the answers of a call in memory.
 constexpr size_t parts_per_call = 4;
@@ -42,6 +45,10 @@ void fields(Archive& archive, Head& head) {
 Head head_in(std::string_view record) {
   if (!record.starts_with(head_mark)) return {};
   return decode_record<Head>(record.substr(head_mark.size())).value_or(Head());
+}
+
+size_t limit_beside(const PathList& probes) {
+  return label_in(probes).empty() ? max_lists : max_labels;
 }
 
 }  // namespace
@@ -92,7 +99,7 @@ Result<> SealedStore::get_lists(const Keys& requests,
   return remote_->get_groups(names, [&](size_t index, const RemoteStore::Group& group) {
     auto lists = std::make_shared<ProbeLists>();
     for (const RemoteStore::Member& member : group) {
-      if (lists->size() == max_lists) break;
+      if (!lists->empty() && lists->size() >= limit_beside(lists->front().paths)) break;
       const auto record = unseal(names[index] + member.label, member.sealed);
       if (!record) continue;
       auto list = decode_record<SharedList>(*record);
@@ -173,7 +180,7 @@ Result<> SealedStore::put(const Entry& entry, uid_t owner) {
   const std::string label = cipher_.name(
       "list", Hasher().field("request", entry.info.request).field("list", entry.info.probe_list).finish());
   const std::string list = encode_record(SharedList{owner, entry.probes.packed()});
-  return remote_->add_to_group(lists, {label, seal(lists + label, list)}, max_lists);
+  return remote_->add_to_group(lists, {label, seal(lists + label, list)}, limit_beside(entry.probes));
 }
 
 Result<std::vector<bool>> SealedStore::keep(const std::vector<UsedEntry>& entries) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "common/files/name_probes.hpp"
-#include "daemon/compile/labels.hpp"
 #include "daemon/compile/provenance.hpp"
+#include "daemon/store/labels.hpp"
 
 namespace kcache::core {
 namespace {

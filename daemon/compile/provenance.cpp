@@ -7,7 +7,7 @@
 #include "common/base/text.hpp"
 #include "common/files/name_probes.hpp"
 #include "common/tools/list/tool_list.hpp"
-#include "daemon/compile/labels.hpp"
+#include "daemon/store/labels.hpp"
 
 namespace kcache::core {
 namespace {

@@ -199,6 +199,17 @@ std::optional<Entry> read_bundle_entry(int file, const BundleRow& row) {
   return entry;
 }
 
+std::optional<EntryInfo> read_bundle_info(int file, const BundleRow& row) {
+  constexpr uint64_t ample_bytes = 16 * kibibyte;
+  const std::string start = read_at(file, row.offset, std::min(row.size, ample_bytes));
+  RecordReader reader(start);
+  Digest key;
+  EntryInfo info;
+  reader(key, info);
+  reader.take_rest();
+  return reader.complete() && key == row.key ? std::optional(std::move(info)) : std::nullopt;
+}
+
 void BundleTargets::add(const EntryInfo& info) {
   if (info.is_supplied()) return count_name(info.scope.view(), scopes);
   count_name(info.driver, drivers);

@@ -45,5 +45,7 @@ Result<BundleIndex> read_bundle_index(int file, uint64_t max_entry_bytes);
 
 // Returns nothing if the entry is damaged. Any number of threads may read one file at once.
 std::optional<Entry> read_bundle_entry(int file, const BundleRow& row);
+// Reads only the start of the entry, and so cannot check it.
+std::optional<EntryInfo> read_bundle_info(int file, const BundleRow& row);
 
 }  // namespace kcache::core

@@ -104,12 +104,25 @@ bool ServedBundles::has_entry(const Digest& key) const {
 }
 
 std::shared_ptr<const CompileOutput> ServedBundles::load_output(const Digest& key) const {
+  const auto entry = load_entry(key);
+  return entry ? entry->output : nullptr;
+}
+
+std::optional<Entry> ServedBundles::load_entry(const Digest& key) const {
   for (const Bundle& bundle : bundles_) {
     for (const BundleRow& row : rows_with(key, bundle.index.rows, result_key_of)) {
-      if (const auto entry = read(bundle, row)) return entry->output;
+      if (auto entry = read(bundle, row)) return entry;
     }
   }
-  return nullptr;
+  return std::nullopt;
+}
+
+void ServedBundles::load_infos(const std::function<void(const Digest&, const EntryInfo&)>& visit) const {
+  for (const Bundle& bundle : bundles_) {
+    for (const BundleRow& row : bundle.index.rows) {
+      if (const auto info = read_bundle_info(bundle.file.get(), row)) visit(row.key, *info);
+    }
+  }
 }
 
 uint64_t ServedBundles::entries() const {

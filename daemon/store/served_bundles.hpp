@@ -39,6 +39,10 @@ class ServedBundles {
   // Returns null for a miss.
   std::shared_ptr<const CompileOutput> load_output(const Digest& key) const;
 
+  std::optional<Entry> load_entry(const Digest& key) const;
+  // Shows each entry's info, unchecked, to `visit`.
+  void load_infos(const std::function<void(const Digest& key, const EntryInfo&)>& visit) const;
+
   uint64_t entries() const;
   std::vector<BundleToolkit> toolkits() const;
   std::vector<Report> reports() const;

@@ -126,7 +126,9 @@ Result<> RedisStore::add_to_group(const std::string& name, const Member& member,
   const bool is_of_another_type = labels.text.has_value();
   if (is_of_another_type) return call({{"DEL", name}, set, expire});
   if (labels.items.size() <= limit) return {};
-  const RedisReply& other = labels.items[labels.items[0].text == member.label ? 1 : 0];
+  // A hash has no order of age. Always removing its first label would soon remove only the newest ones.
+  const size_t drawn = std::hash<std::string>()(member.label) % (labels.items.size() - 1);
+  const RedisReply& other = labels.items[labels.items[drawn].text == member.label ? drawn + 1 : drawn];
   return call({{"HDEL", name, other.text.value_or("")}});
 }
 

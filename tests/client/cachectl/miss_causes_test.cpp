@@ -43,13 +43,22 @@ class MissCauses : public ReportTest {
 };
 
 TEST_F(MissCauses, AreGroupedAndNameWhatHasChanged) {
-  EXPECT_EQ(causes_of(job({"a", "b", "c"})), Strings{"3: nothing like it was in the cache"});
+  EXPECT_EQ(causes_of(job({"a", "b", "c"})), Strings{"3: nothing like it was on this node"});
   EXPECT_EQ(causes_of(job({"a", "b", "c"})), Strings{});
   write("config.h", "// 22\n");
   EXPECT_EQ(causes_of(job({"a", "b"})), Strings{"2: config.h has other content"});
   EXPECT_EQ(causes_of(job({"a", "b", "d"}, {"-DTILE=64"})),
-            (Strings{"2: the flag -DTILE=64 is new", "1: nothing like it was in the cache"}));
+            (Strings{"2: the flag -DTILE=64 is new", "1: nothing like it was on this node"}));
   EXPECT_EQ(causes_of(job({"a"}, {}, "__syncthreads();")), Strings{"1: the source has changed"});
+}
+
+TEST_F(MissCauses, AreFoundInAServedBundleToo) {
+  causes_of(job({"a"}));
+  report({"export", "warm.bundle"});
+  report({"purge", "--all"});
+  restart_daemon({"--bundle", path("warm.bundle")});
+  write("config.h", "// 22\n");
+  EXPECT_EQ(causes_of(job({"a"})), Strings{"1: config.h has other content"});
 }
 
 TEST_F(MissCauses, StayWithinTenLinesAndKeepUsersTextAsText) {

@@ -103,6 +103,19 @@ TEST_F(GetAndPut, ReplaceInTheClusterAndSeeTheLabelsOfOtherNodes) {
   EXPECT_EQ(client_.get_all("mine", "graph"), both);
 }
 
+TEST_F(GetAndPut, SeeTheLabelsOfManyWritersInTheCluster) {
+  const RedisServer redis(*this);
+  const Strings flags = cluster_flags(*this, redis);
+  restart_daemon(flags);
+  constexpr size_t writers = 64;
+  for (size_t writer = 0; writer < writers; ++writer)
+    client_.put("mine", "key", file_with("1"), labelled(std::to_string(writer)));
+  wait_for_figure("cluster_published", writers);
+  TestBed node;
+  node.start_daemon(flags);
+  EXPECT_EQ(client_of(node).get_all("mine", "key").size(), writers);
+}
+
 TEST_F(GetAndPut, GetManyKeysInOrderWhateverTheirSizes) {
   std::mt19937 random(test_seed());
   std::vector<api::Key> keys;
