@@ -229,11 +229,14 @@ Result<CacheClient::FoundOrLease> CacheClient::find_or_lease(BuildRequest reques
   BuildCall build{std::move(request)};
   Result<Compiled> result = std::move(call({&build, 1}).front());
   if (!result) return result.error();
-  if (!build.lease) return FoundOrLease(std::move(*result));
-  const size_t endpoint = build.endpoint;
-  return FoundOrLease(std::make_unique<HeldLease>(std::move(streams_[endpoint]),
-                                                  options_.endpoints[endpoint].socket, std::move(build),
-                                                  std::move(return_stream)));
+  Result<FoundOrLease> answer;
+  if (const size_t endpoint = build.endpoint; build.lease) {
+    *answer = std::make_unique<HeldLease>(std::move(streams_[endpoint]), options_.endpoints[endpoint].socket,
+                                          std::move(build), std::move(return_stream));
+  } else {
+    *answer = std::move(*result);
+  }
+  return answer;
 }
 
 void CacheClient::adopt_stream(const std::string& socket, std::unique_ptr<ItemStream> stream) {

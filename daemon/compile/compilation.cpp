@@ -49,8 +49,8 @@ class Compilation::Relay final : public Job::Listener {
   }
 
   void ended(JobEnding ending, std::chrono::milliseconds took) override {
-    relay([ending = std::move(ending), took](Compilation& compilation) mutable {
-      compilation.on_end(std::move(ending), took);
+    relay([ending = std::make_shared<JobEnding>(std::move(ending)), took](Compilation& compilation) {
+      compilation.on_end(std::move(*ending), took);
     });
   }
 
