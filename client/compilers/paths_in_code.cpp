@@ -80,6 +80,14 @@ std::optional<std::string> files_that_ask_their_path(std::string_view source) {
   return markers;
 }
 
+// Clang calls a lambda or an unnamed type by its place, and __PRETTY_FUNCTION__ may have one from any file.
+// The C library's assert() keeps that text whole. Only Clang spells this line marker with a space.
+bool may_name_types_by_place(std::string_view source) {
+  const auto is_in_assertion = [](std::string_view before) { return before.ends_with("__extension__ "); };
+  return contains(source, "\"<command line>\"") &&
+         !std::ranges::all_of(texts_before(source, "__PRETTY_FUNCTION__"), is_in_assertion);
+}
+
 }  // namespace
 
 // PTX spells a string as the numbers of its bytes, as in "{47, 115, 114, 99, 0}".
@@ -94,7 +102,8 @@ std::string strings_in_ptx(std::string_view ptx) {
 }
 
 std::string paths_in_preprocessed(std::string_view source) {
-  const std::optional<std::string> asking = files_that_ask_their_path(source);
+  const std::optional<std::string> asking =
+      may_name_types_by_place(source) ? std::nullopt : files_that_ask_their_path(source);
   std::string paths = asking.value_or("");
   for (const std::string_view before : texts_before(source, "\"/")) {
     const size_t end = std::min(source.find('"', before.size() + 1), source.size());

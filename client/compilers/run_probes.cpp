@@ -157,8 +157,9 @@ class ProbeCollector {
   void add_unseen_folders() {
     const bool preprocesses = prepared_.tool != "ptxas" && !prepared_.source_digests.empty();
     if (prepared_.paths != PathMode::automatic || !preprocesses) return;
-    if (run_.record.renames_folders() || uses_precompiled_header_ || !has_preprocessed_source())
-      return need_all_names();
+    if (run_.record.renames_folders() || uses_precompiled_header_) return need_all_names();
+    if (!has_preprocessed_source())
+      return prepared_.is_host_compiler() ? need_names_of_read_files() : need_all_names();
     if (run_.preprocessed) need_names_in(paths_in_preprocessed(run_.preprocessed->source));
   }
 
@@ -182,6 +183,7 @@ class ProbeCollector {
     if (prepared_.tool == "nvcc" &&
         needs_own_module_id(outputs_.output, prepared_.command.output_is_executable))
       add_fact(Fact::place);
+    if (prepared_.is_host_compiler()) add_recorded_directory();
     // __FILE__ puts a folder's name into the code. Portable paths accept that of another checkout.
     if (prepared_.paths != PathMode::portable) {
       need_names_in_code();
@@ -314,6 +316,23 @@ class ProbeCollector {
     for (const ElfFile::Section& section : object->sections) {
       if (section.name != ".nv_fatbin") need_names_in(section.bytes);
     }
+  }
+
+  // __FILE__ is the path by which GCC or Clang has opened a file.
+  void need_names_of_read_files() {
+    for (const auto& [path, use] : run_.record.paths()) {
+      if (is_regular(use.first.kind) && !not_inputs_.contains(path)) need_names_in(path);
+    }
+  }
+
+  // A spec file or a file of default options can ask for debug information, which names the working
+  // directory.
+  void add_recorded_directory() {
+    if (prepared_.paths != PathMode::automatic || !contains(outputs_.output, ".debug_info")) return;
+    const auto is_recorded = [&](const std::string& folder) {
+      return !folder.empty() && contains(outputs_.output, folder + '\0');
+    };
+    if (std::ranges::any_of(working_directories_, is_recorded)) add_fact(Fact::working_directory);
   }
 
   void need_all_names() {

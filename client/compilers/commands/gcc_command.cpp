@@ -68,9 +68,12 @@ std::optional<Word> read_gcc_flag(const std::vector<std::string>& arguments, siz
   // Distributions pass macros in this way.
   const bool only_defines = starts_with_any(argument, "-Wp,-D -Wp,-U") && !contains(argument, ",-M");
   if (starts_with_any(argument, gcc_false_starts) && !only_defines) return std::nullopt;
-  if (argument.starts_with(linker_dependency_flag))
-    return Word{std::string(linker_dependency_flag), argument.substr(linker_dependency_flag.size()),
-                Word::Kind::output};
+  if (argument.starts_with(linker_dependency_flag)) {
+    const std::string file = argument.substr(linker_dependency_flag.size());
+    // A comma starts another of the linker's options, which the key would lack.
+    if (contains(file, ",")) return std::nullopt;
+    return Word{std::string(linker_dependency_flag), file, Word::Kind::output};
+  }
   if (is_known_without_value(argument)) return Word{argument, ""};
   for (const Flags& flags : gcc_value_flags) {
     for (const std::string& name : pieces_of(flags.names, " ")) {

@@ -9,6 +9,7 @@
 #include "client/process/process_context.hpp"
 #include "client/process/program_output.hpp"
 #include "common/base/text.hpp"
+#include "common/base/units.hpp"
 #include "common/files/file_observer.hpp"
 #include "common/files/include_lines.hpp"
 #include "common/request/build_request.hpp"
@@ -22,6 +23,24 @@ Result<> check_is_plain_file(const std::string& path) {
   const bool is_plain = lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode);
   if (is_plain && path != "-") return {};
   return not_cacheable("the output " + in_quotes(path) + " is not a plain file");
+}
+
+Result<> check_inputs(const Command& command) {
+  // A miss holds several copies of its output in memory, and so large a link gains little from a hit.
+  constexpr uint64_t max_linked_bytes = 512 * mebibyte;
+  const FileSignature output = signature_of(command.output);
+  uint64_t linked_bytes = 0;
+  for (const Word& word : command.words) {
+    if (word.kind != Word::Kind::source && word.kind != Word::Kind::linked) continue;
+    const FileSignature input = signature_of(word.value);
+    // GCC refuses such a command. The key lacks the output's name, so a hit would destroy the input.
+    if (input == output && input != FileSignature())
+      return not_cacheable("the output " + in_quotes(command.output) + " is also an input");
+    if (word.kind == Word::Kind::linked && !contains(file_name(word.value), ".so"))
+      linked_bytes += input.size;
+  }
+  if (linked_bytes <= max_linked_bytes) return {};
+  return not_cacheable("the objects and archives to link have more than " + format_size(max_linked_bytes));
 }
 
 Result<> find_program(PreparedCommand& prepared) {
@@ -86,6 +105,7 @@ Result<PreparedCommand> PreparedCommand::make(const std::string& tool, std::vect
   for (const std::string& path : {command.output, command.dependency_file}) {
     if (const auto plain = check_is_plain_file(path); !plain) return plain.error();
   }
+  if (const auto checked = check_inputs(command); !checked) return checked.error();
   for (const std::string& source : command.values_of(Word::Kind::source)) {
     if (const auto read = read_source(source, prepared); !read) return read.error();
   }

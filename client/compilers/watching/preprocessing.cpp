@@ -22,8 +22,15 @@ bool is_plain_header(const std::string& path) {
 
 bool is_worth_preprocessing(const PreparedCommand& prepared) {
   const Command& command = prepared.command;
+  // __FILE__ is spelt as the command spells its folders, so it has no hidden name if they are all relative.
+  const auto names_hidden_folder = [&](const Word& word) {
+    using enum Word::Kind;
+    return (word.kind == source || word.kind == folder || word.kind == file) &&
+           !prepared.folders.mentioned_in(word.value).empty();
+  };
   return prepared.is_host_compiler() && prepared.paths == PathMode::automatic &&
-         !prepared.folders.pairs().empty() && !command.values_of(Word::Kind::source).empty() &&
+         std::ranges::any_of(command.words, names_hidden_folder) &&
+         !command.values_of(Word::Kind::source).empty() &&
          std::ranges::all_of(command.values_of(Word::Kind::file), is_plain_header);
 }
 

@@ -18,7 +18,7 @@ class Preprocessing {
     uint64_t started_ns = 0;
   };
 
-  // This starts nothing if the text could not let another folder share the entry.
+  // This starts nothing if the text is not needed to let another folder share the entry.
   explicit Preprocessing(const PreparedCommand& prepared);
   Preprocessing(const Preprocessing&) = delete;
   Preprocessing& operator=(const Preprocessing&) = delete;

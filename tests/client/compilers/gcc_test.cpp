@@ -92,6 +92,56 @@ TEST_P(PreloadGcc, KeepsCheckoutsApartWhereTheOutputCouldHaveTheirPaths) {
   expect_counts(in_checkout("two", {"-c"}), {"out"}, one_hit);
 }
 
+TEST_P(PreloadGcc, KeepsCheckoutsApartWhereTheNameOfATypeHasItsPlace) {
+  write_everywhere("a.cpp", R"(
+    template <class T> constexpr int hash(T) {
+      int sum = 0;
+      for (const char letter : __PRETTY_FUNCTION__) sum += letter;
+      return sum;
+    }
+    int answer() { return hash([] {}); })");
+  EXPECT_EQ(counts_of(in_checkout("one", {"-c", "-O2"})), one_miss);
+  expect_counts(in_checkout("two", {"-c", "-O2"}), {"out"}, is_clang() ? one_miss : one_hit);
+}
+
+TEST_P(PreloadGcc, SharesACommandWithRelativePathsUnlessTheCompilerMakesThemAbsolute) {
+  const auto expect_in_second_checkout = [&](const Strings& flags, const char* expected) {
+    EXPECT_EQ(counts_of(compiler(flags + Strings{"-c", "-O2", "src/b.cpp"}, "one")), one_miss);
+    expect_counts(compiler(flags + Strings{"-c", "-O2", "src/b.cpp"}, "two"), {"b.o"}, expected);
+  };
+  write_everywhere("src/b.cpp", "#include <where.h>\n");
+  write_everywhere("include/where.h", "void where(char* to) { __builtin_strcpy(to, __FILE__); }\n");
+  expect_in_second_checkout({"-Iinclude"}, one_hit);
+  // GCC resolves the path of a system header if that makes it shorter.
+  expect_in_second_checkout({"-isystem", "." + std::string(root().size() + 8, '/') + "include"},
+                            is_clang() ? one_hit : one_miss);
+  // A spec file or a file of default options can ask for debug information in the same way.
+  expect_in_second_checkout({"-Iinclude", is_clang() ? "-Wp,-DX,-debug-info-kind=limited" : "-Wp,-DX,-g"},
+                            one_miss);
+}
+
+// A second reader would take the header from the compiler.
+TEST_P(PreloadGcc, PreprocessesACommandWithRelativePathsOnlyOnce) {
+  write("include/value.h", "#include \"../pipe\"\n");
+  expect_bypass(shell("rm -f pipe; mkfifo pipe; echo '#define VALUE 1' >pipe & CXX -c -Iinclude a.cpp"),
+                {"a.o"}, "pipe");
+}
+
+TEST_P(PreloadGcc, NeverWritesAHitOverItsOwnInput) {
+  make_program("a.o", "", {"-c"});
+  const std::pair<Strings, const char*> cases[] = {{{"-c", "-Iinclude", "a.cpp", "-o"}, "a.cpp"},
+                                                   {{"-shared", "a.o", "-o"}, "./a.o"}};
+  for (const auto& [flags, input] : cases) {
+    EXPECT_EQ(counts_of(compiler(flags + Strings{"out"})), one_miss);
+    const std::string before = read(input);
+    Finished finished;
+    EXPECT_THAT(summarize(compiler(flags + Strings{input}), finished)["bypasses"].dump(),
+                HasSubstr("also an input"));
+    // Clang itself does not mind.
+    EXPECT_TRUE(is_clang() || (finished.status != 0 && read(input) == before));
+  }
+}
+
 TEST_P(PreloadGcc, LinksAgainIfAnObjectOrTheSymbolsOfALargeLibraryHaveChanged) {
   const auto make_library = [&](const std::string& version, int value) {
     const std::string script = write("script", version + " { global: *; };");
@@ -179,6 +229,11 @@ TEST_P(PreloadGcc, BypassesWithACauseWhatItCannotRepeat) {
   expect_bypass(with({"-DVALUE=2", "-Werror"}), {"a.o"}, "has failed");
   expect_bypass(with({"@absent"}), {}, "absent");
   expect_bypass(shell("CXX -x c++ -Iinclude -c - -o out <a.cpp"), {"out"}, "standard input");
+  make_program("b.o", "", {"-c"});
+  expect_bypass(compiler({"-shared", "b.o", "-Wl,-Map=map"}), {"a.out"}, "also writes");
+  expect_bypass(compiler({"-shared", "b.o", "-Wl,--dependency-file=rule,-s"}), {"a.out"}, "the flag");
+  fs::resize_file("b.o", 513 << 20);
+  expect_bypass(compiler({"-shared", "b.o"}), {"a.out"}, "512 MiB");
   write("include/value.h", "#define VALUE sizeof __DATE__\n");
   expect_bypass(with({}), {"a.o"}, "__DATE__");
   EXPECT_EQ(report({"list"})["entries"], Json::array());
