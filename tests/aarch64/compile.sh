@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Cross-compiles for AArch64 the files that depend on the processor. This is the part of run.sh that is quick enough for CI.
+# Cross-compiles for AArch64 the files that depend on the processor.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=packaging/setup.sh
