@@ -174,7 +174,6 @@ Result<CacheClient::FoundOrLease> ClientPool::find_or_lease(const BuildRequest& 
 void ClientPool::retract(const Request& request, const Compiled& compiled) {
   Event event;
   event.tool = request.tool->name();
-  event.process = static_cast<uint32_t>(getpid());
   event.kind = Event::Kind::retraction;
   event.set_outcome(compiled);
   count(event);

@@ -37,7 +37,7 @@ Summary::Summary(std::string_view events) {
   }
   for (auto& [name, tool] : tools) {
     for (Wait& wait : tool.waits) {
-      if (retracted_keys_.contains({wait.process, wait.key})) wait.compile_us = 0;
+      if (hits_by_key_[wait.key] <= 0) wait.compile_us = 0;
     }
   }
 }
@@ -49,7 +49,7 @@ void Summary::add(const Event& event) {
       // A forked child may take back the same request a second time, so the counts must stop at zero.
       uint64_t& count = count_of(event, tools[printable(event.tool)].counts);
       count -= std::min<uint64_t>(count, 1);
-      retracted_keys_.emplace(event.process, event.key);
+      if (event.outcome == name_of(Served::hit)) --hits_by_key_[event.key];
       break;
     }
     case Event::Kind::put: return add_put(event);
@@ -77,6 +77,8 @@ void Summary::add_request(const Event& event) {
   if (event.is_supplied) ++count_of(event, tool.names[name]);
   if (!event.code.empty()) {
     ++bypasses[{event.code, printable(event.cause)}];
+  } else if (event.outcome == name_of(Served::hit)) {
+    ++hits_by_key_[event.key];
   } else if (event.outcome == name_of(Served::missed)) {
     ++tool.missed_gets;
   } else if (event.outcome == name_of(Served::compiled) && !event.key.empty()) {

@@ -64,7 +64,8 @@ struct Summary {
   std::vector<Wait> all_waits() const;
 
   std::set<uint32_t> building_processes_;
-  std::set<std::pair<uint32_t, std::string>> retracted_keys_;
+  // The daemon's hit has saved nothing if the real compiler had to run after all.
+  std::map<std::string, int64_t> hits_by_key_;
 };
 
 }  // namespace kcache::core

@@ -35,7 +35,8 @@ TEST_F(TwoInstallations, ShareADaemonUntilItsOwnIsRemovedAndThenHandOverTheStore
 
   fs::remove_all(other);
   wait_until("the daemon has made way", [&] {
-    return !status_field(first_daemon, "State").starts_with('S') && run(personal({"status"})).status == 3;
+    const std::string state = status_field(first_daemon, "State");
+    return (state.empty() || state.starts_with('Z')) && run(personal({"status"})).status == 3;
   });
   EXPECT_EQ(json_report(personal(compile_))["served"], "hit");
   EXPECT_NE(json_report(personal({"status"}))["pid"], first_daemon);
