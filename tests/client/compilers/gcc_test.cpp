@@ -110,7 +110,8 @@ TEST_P(PreloadGcc, SharesACommandWithRelativePathsUnlessTheCompilerMakesThemAbso
     expect_counts(compiler(flags + Strings{"-c", "-O2", "src/b.cpp"}, "two"), {"b.o"}, expected);
   };
   write_everywhere("src/b.cpp", "#include <where.h>\n");
-  write_everywhere("include/where.h", "void where(char* to) { __builtin_strcpy(to, __FILE__); }\n");
+  write_everywhere("include/where.h",
+                   "char letter() { return (\"the path \" __FILE__)[sizeof __FILE__ - 9]; }\n");
   expect_in_second_checkout({"-Iinclude"}, one_hit);
   // GCC resolves the path of a system header if that makes it shorter.
   expect_in_second_checkout({"-isystem", "." + std::string(root().size() + 8, '/') + "include"},
