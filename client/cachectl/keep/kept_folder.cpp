@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <thread>
 
 #include "client/cachectl/keep/packer.hpp"
+#include "client/transport/endpoints.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/os/file_lock.hpp"
 
 namespace kcache::core {
 namespace {
@@ -17,18 +20,43 @@ std::optional<FileStamp> stamp_in(const FolderScan& scan, const std::string& pat
   return found != scan.end() ? std::optional(found->second) : std::nullopt;
 }
 
+// The ranks of a node restore and scan a folder in turn. One would otherwise see files that another's failed
+// restore then takes back, and hold them for deleted. A rank that has been stopped is not awaited for ever.
+Result<FileLock> take_turn(const std::string& folder) {
+  const Result<std::string> locks = private_folder();
+  if (!locks) return locks.error();
+  const std::string path = *locks + "/keep-" + content_digest(folder).hex() + ".lock";
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+    Result<FileLock> lock = FileLock::acquire(path);
+    if (lock || lock.error().code != ErrorCode::busy || std::chrono::steady_clock::now() > deadline)
+      return lock;
+  }
+}
+
+Result<FolderScan> scan_in_turn(const std::string& folder, const std::vector<std::string>& excluded) {
+  const Result<FileLock> turn = take_turn(folder);
+  return scan_folder(folder, excluded);
+}
+
 }  // namespace
 
 Result<Moved> KeptFolder::restore() {
   const Result<Listing> listing = store_.get_listing(key_);
   if (!listing) return listing.error();
+  const Result<FileLock> turn = take_turn(path());
   Result<Moved> restored = restore_files(path(), *listing, excluded_, lost_);
   Result<FolderScan> scan = scan_folder(path(), excluded_);
   if (!scan) return scan.error();
   previous_scan_ = std::move(*scan);
   for (const auto& [name, stamp] : previous_scan_) {
     const KeptFile* kept = listing->find(name);
-    if (kept == nullptr || is_lost(*kept)) continue;
+    if (kept == nullptr) continue;
+    // No file has this stamp, so it is saved again, or else its deletion is.
+    if (is_lost(*kept)) {
+      unchanged_.emplace(name, FileStamp());
+      continue;
+    }
     // A file that was there before the command, as in an image, must not undo what a job has done since.
     const bool is_resized = S_ISREG(stamp.mode) && stamp.size != kept->size();
     const bool is_newer =
@@ -39,7 +67,7 @@ Result<Moved> KeptFolder::restore() {
 }
 
 Result<> KeptFolder::save(Files which) {
-  Result<FolderScan> scan = scan_folder(path(), excluded_);
+  Result<FolderScan> scan = scan_in_turn(path(), excluded_);
   if (!scan) return scan.error();
   const std::vector<std::string> paths = changed_paths(*scan, which);
   previous_scan_ = std::move(*scan);
@@ -58,7 +86,9 @@ Result<> KeptFolder::save(Files which) {
   });
   // What has been lost, and has not been made again, would keep every later run from restoring.
   for (const auto& [name, file] : listing->files()) {
-    if (repairs && is_lost(file) && !previous_scan_.contains(name)) changes->push_back({name});
+    if (!repairs || file.was_missed || !is_lost(file)) continue;
+    if (previous_scan_.contains(name) || unchanged_.contains(name)) continue;
+    changes->emplace_back(file).was_missed = true;
   }
   if (auto published = publish(std::move(*changes), std::move(*listing)); !published) return published;
   for (const std::string& name : done) {
@@ -115,6 +145,7 @@ Result<> KeptFolder::publish(std::vector<KeptFile> changes, Listing listing) {
   if (changes.empty()) return {};
   Moved moved = saved_;
   for (const KeptFile& file : changes) {
+    if (file.was_missed) continue;
     moved.files += S_ISREG(file.mode) ? 1 : 0;
     moved.bytes += file.size();
   }
@@ -125,8 +156,9 @@ Result<> KeptFolder::publish(std::vector<KeptFile> changes, Listing listing) {
 }
 
 bool KeptFolder::is_lost(const KeptFile& file) const {
-  return std::ranges::any_of(file.pieces,
-                             [&](const PackedPiece& piece) { return lost_.contains(piece.pack); });
+  return file.was_missed || std::ranges::any_of(file.pieces, [&](const PackedPiece& piece) {
+           return lost_.contains(piece.pack);
+         });
 }
 
 }  // namespace kcache::core

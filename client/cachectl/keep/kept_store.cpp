@@ -16,7 +16,7 @@ BuildRequest listing_request(const FolderKey& key, const std::string& label) {
   utsname system{};
   uname(&system);
   Hasher hasher;
-  hasher.field("listing 1", key.folder)
+  hasher.field("listing 2", key.folder)
       .field("gpu", key.gpu)
       .field("driver", key.driver)
       .field("text", key.text);
@@ -39,7 +39,7 @@ Result<Pack> Pack::in(Compiled answer) {
   pack.answer_ = std::make_shared<const Compiled>(std::move(answer));
   const auto files = read_file_set(pack.answer_->output.files);
   if (!files || files->size() != 1)
-    return Error{ErrorCode::not_found, "some of the kept files are no longer in the cache"};
+    return Error{ErrorCode::not_found, "some of the kept files were not found in the cache"};
   pack.bytes_ = files->front().content;
   return pack;
 }

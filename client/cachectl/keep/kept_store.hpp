@@ -40,7 +40,7 @@ class KeptStore {
   Result<Listing> get_listing(const FolderKey& key);
   Result<> put_listing(const FolderKey& key, const std::string& label, const Listing& listing);
 
-  // The error is `not_found` if the pack has been evicted.
+  // The error is `not_found` if the pack has been evicted, or if the cluster does not give it now.
   Result<Pack> get_pack(const Digest& name);
   Result<> put_pack(const Digest& name, std::string_view bytes);
 

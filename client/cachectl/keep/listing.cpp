@@ -17,14 +17,15 @@ void fields(Archive& archive, PackedPiece& piece) {
 
 template <typename Archive>
 void fields(Archive& archive, KeptFile& file) {
-  archive(file.path, file.generation, file.mode, file.modified_ns, file.pieces, file.link_target);
+  archive(file.path, file.generation, file.mode, file.modified_ns, file.pieces, file.link_target,
+          file.was_missed);
 }
 
 namespace {
 
 constexpr size_t generation_digits = 12;
-// Deletions and labels are forgotten after this many generations. A listing that is older is therefore
-// ignored, as it could bring deleted files back.
+// Deletions, missed files and labels are forgotten after this many generations. A listing that is older is
+// therefore ignored, as it could bring deleted files back.
 constexpr uint64_t remembered_generations = 1000;
 
 uint64_t generation_of(const std::string& label) {
@@ -41,7 +42,10 @@ bool has_only_plain_names(std::string_view path) {
 // Every reader must choose the same of two writes that did not see each other. A file outranks its deletion.
 bool outranks(const KeptFile& one, const KeptFile& other) {
   if (one.generation != other.generation) return one.generation > other.generation;
-  return std::tie(one.modified_ns, one.mode) > std::tie(other.modified_ns, other.mode);
+  const auto rank = [](const KeptFile& file) {
+    return std::tuple(file.modified_ns, file.mode, !file.was_missed);
+  };
+  return rank(one) > rank(other);
 }
 
 }  // namespace
@@ -90,7 +94,7 @@ std::string Listing::change(std::vector<KeptFile> changes) {
   std::erase_if(included_labels_,
                 [&](const std::string& label) { return is_forgotten(generation_of(label)); });
   std::erase_if(files_, [&](const auto& item) {
-    return item.second.is_deleted() && is_forgotten(item.second.generation);
+    return (item.second.is_deleted() || item.second.was_missed) && is_forgotten(item.second.generation);
   });
   for (KeptFile& file : changes) {
     file.generation = next;

@@ -29,6 +29,9 @@ struct KeptFile {
   int64_t modified_ns = 0;
   std::vector<PackedPiece> pieces = {};
   std::string link_target = {};
+  // A run has not found a pack of this file. It may have been evicted, or be on its way or out of reach, and
+  // no node can tell which. So the file is restored if that is possible, and the others are even if not.
+  bool was_missed = false;
 
   bool is_deleted() const { return mode == 0; }
   uint64_t size() const;

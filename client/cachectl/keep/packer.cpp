@@ -28,7 +28,7 @@ Packer::Packer(KeptStore& store, const Listing& listing, const PackSet& lost)
     : store_(store), buffer_(pack_bytes, '\0') {
   for (const auto& [path, file] : listing.files()) {
     for (const PackedPiece& piece : file.pieces) {
-      if (!lost.contains(piece.pack)) known_.emplace(piece.content, piece);
+      if (!file.was_missed && !lost.contains(piece.pack)) known_.emplace(piece.content, piece);
     }
   }
 }

@@ -10,7 +10,7 @@ namespace kcache::core {
 // cluster, however many small files are in it.
 class Packer {
  public:
-  // The content of the listing's files is not stored again, unless it lay in a pack that is lost.
+  // The content of the listing's files is not stored again, unless its pack may be lost.
   Packer(KeptStore& store, const Listing& listing, const PackSet& lost);
 
   // Reads to the end of the file. The pieces have no place until locate() has been called.

@@ -13,6 +13,7 @@
 #include "client/cachectl/keep/folder_scan.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "common/base/mutex.hpp"
+#include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/os/draft_file.hpp"
 
@@ -25,6 +26,13 @@ constexpr size_t restoring_threads = 4;
 // These files end in the same pack, so that it is fetched once. Any earlier piece fills a pack of its own.
 using FileGroup = std::vector<const KeptFile*>;
 
+// A job that deletes a folder cannot delete the missed files in it, since it has never had them.
+bool has_lost_its_folder(const KeptFile& file, const Listing& listing) {
+  if (!file.was_missed || !contains(file.path, "/")) return false;
+  const KeptFile* folder = listing.find(file.path.substr(0, file.path.rfind('/')));
+  return folder == nullptr || !S_ISDIR(folder->mode);
+}
+
 class Restorer {
  public:
   Restorer(const std::string& folder, PackSet& lost) : folder_(folder), lost_(lost) {}
@@ -32,8 +40,8 @@ class Restorer {
   Result<Moved> restore(const Listing& listing, const std::vector<std::string>& excluded) {
     std::unordered_map<Digest, FileGroup, DigestHash> by_pack;
     for (const auto& [path, file] : listing.files()) {
-      if (file.is_deleted() || is_excluded(path, excluded) || !make_parents(path)) continue;
-      if (FileStamp::of(at(path))) continue;
+      if (file.is_deleted() || has_lost_its_folder(file, listing) || is_excluded(path, excluded)) continue;
+      if (!make_parents(path) || FileStamp::of(at(path))) continue;
       if (S_ISDIR(file.mode)) {
         make_folder(path, file.mode);
       } else {
@@ -80,7 +88,9 @@ class Restorer {
       const auto& pieces = group.front()->pieces;
       const Result<Pack> last = pieces.empty() ? Pack() : fetch(store, pieces.back().pack);
       for (const KeptFile* file : group) {
-        if (!note(*file, last ? make(*file, store, *last) : last.error())) break;
+        const Result<bool> made = last ? make(*file, store, *last) : last.error();
+        if (!made && file->was_missed && made.error().code == ErrorCode::not_found) continue;
+        if (!note(*file, made)) break;
       }
     }
   }
