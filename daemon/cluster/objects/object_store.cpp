@@ -13,7 +13,10 @@ namespace kcache::core {
 namespace {
 
 constexpr size_t max_calls_at_once = 16;
-constexpr int max_group_tries = 12;
+// Each try that another node wins is progress, and all the nodes of a job may save a kept folder at once.
+constexpr int max_group_tries = 100;
+// If a group stays the same, its writer has died, or the server's conditions do not work.
+constexpr int max_tries_of_a_version = 12;
 constexpr int max_exchange_tries = 4;
 
 // Calls `call` for each index, on this thread and others that are started for it, so that one caller never
@@ -101,18 +104,28 @@ Result<std::vector<bool>> ObjectStore::keep(const Names& names) {
 }
 
 Result<> ObjectStore::add_to_group(const std::string& name, const Member& member, size_t limit) {
-  for (int tries = 1;; ++tries) {
+  Version tried;
+  int tries_of_version = 0;
+  for (int tries = 1; tries <= max_group_tries; ++tries) {
     // A back end may refuse to say that an object is missing, and still let it be created.
     const auto object = read(name);
     if (!object && object.error().code != ErrorCode::io) return object.error();
     const std::optional<Object> held = object ? *object : std::nullopt;
+    const Version version = held ? Version(held->version) : std::nullopt;
+    if (std::exchange(tried, version) != version) {
+      // The node that has just won may have added the same member, which then does not make the group grow.
+      if (tries > 1 && held && with_member(held->bytes, member, SIZE_MAX).size() == held->bytes.size())
+        return {};
+      tries_of_version = 0;
+    }
     const std::string bytes = with_member(held ? held->bytes : "", member, limit);
-    if (tries == max_group_tries) return put(name, bytes);
-    const auto is_written = swap(name, held ? Version(held->version) : std::nullopt, bytes);
+    if (++tries_of_version == max_tries_of_a_version) return put(name, bytes);
+    const auto is_written = swap(name, version, bytes);
     if (!is_written) return is_written.error();
     if (*is_written) return {};
     back_off(tries);
   }
+  return Error{ErrorCode::io, "too many nodes are writing under one key"};
 }
 
 Result<> ObjectStore::get_expiring(const Names& names, const Found<std::string>& found) {

@@ -86,6 +86,21 @@ class Faults(SharingTest):
         self.assertEqual([node.builds(0, 2), self.node().builds(0, 2)], [2, 0])
         self.assertIn("warning reservations: the server has no conditional writes", node.cluster_checks())
 
+    def test_a_node_that_keeps_losing_to_others_does_not_overwrite_their_list(self):
+        are_conditional = []
+
+        def let_another_win(request):
+            if request.command != "PUT" or "/lists/" not in request.path:
+                return False
+            are_conditional.append("if-match" in request.headers or "if-none-match" in request.headers)
+            if len(are_conditional) < 14:
+                self.aws.objects[request.path] = b"x" * len(are_conditional)
+            return False
+
+        self.aws.fault = let_another_win
+        self.assertEqual([self.node().builds(0), self.node().builds(0)], [1, 0])
+        self.assertEqual(are_conditional, [True] * 14)
+
     def test_a_redirection_is_not_followed(self):
         moved = [("Location", f"{self.aws.url}/elsewhere"), ("x-amz-bucket-region", "us-west-2")]
         paths = []
