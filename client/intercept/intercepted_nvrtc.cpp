@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "client/intercept/interception.hpp"
+#include "client/process/event.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "common/tools/validation.hpp"
@@ -151,8 +152,16 @@ intptr_t intercept_nvrtc(const Call& call) {
   if (call.function == "CreateProgram")
     return Programs::create(call, std::bind_front(describe_program, std::cref(call)));
   if (call.function == "DestroyProgram") return Programs::destroy(call);
-  const auto program = Programs::find(call);
-  return program ? handle_program_call(call, *program) : call.pass_on();
+  if (const auto program = Programs::find(call)) return handle_program_call(call, *program);
+  const intptr_t result = call.pass_on();
+  // A program that kcache does not know comes from NVRTC's private function.
+  if (call.function == "CompileProgram" && static_cast<int>(result) == status_success) {
+    Event event;
+    event.kind = Event::Kind::uncovered;
+    event.tool = "cuDNN or cuBLASLt";
+    report_to_run(std::move(event));
+  }
+  return result;
 }
 
 }  // namespace kcache::core

@@ -5,6 +5,7 @@ from triton_runs import counts_in
 
 TOOLKIT = CHECKOUT / ".cache/nvcc/nvidia/cu13"
 NVRTC = CHECKOUT / ".cache/cuda-13.0/nvidia/cu13/lib/libnvrtc.so.13"
+CUDNN = {"uncovered": [{"compiler": "cuDNN or cuBLASLt", "count": 1}]}
 
 JOB = f"""
     import ctypes, hashlib, subprocess, tempfile, settings, unknown_calls
@@ -57,8 +58,8 @@ def test_gives_the_results_of_a_plain_run_cold_warm_edited_and_after_a_full_disk
         return printed, counts_in(summary)
 
     first = edit(3)
-    assert cached() == (first, {"misses": 3})
-    assert cached() == (first, {"hits": 3})
+    assert cached() == (first, {"misses": 3} | CUDNN)
+    assert cached() == (first, {"hits": 3} | CUDNN)
 
     edited = edit(5)
     assert len(set(edited.splitlines()) - set(first.splitlines())) == 3
@@ -67,7 +68,7 @@ def test_gives_the_results_of_a_plain_run_cold_warm_edited_and_after_a_full_disk
     mount = f'mount -t tmpfs -o size=16k none {small} && TMPDIR={small} exec "$@"'
     assert cached(["--", "unshare", "-rm", "sh", "-c", mount, "sh"])[0] != edited
     assert cached()[0] == edited
-    assert cached() == (edited, {"hits": 3})
+    assert cached() == (edited, {"hits": 3} | CUDNN)
 
     printed, summary = triton.cached(JOB, ["--refresh", "--"])
-    assert (printed, counts_in(summary), summary["differences"]) == (edited, {"misses": 3}, [])
+    assert (printed, counts_in(summary), summary["differences"]) == (edited, {"misses": 3} | CUDNN, [])

@@ -108,6 +108,8 @@ void print_what_is_not_covered(const Summary& summary) {
     if (compiler == "Triton") {
       why = " outside the cache";
       if (summary.notes.empty()) why += ", as it does in a Python that runs with -S";
+    } else if (compiler.starts_with("cuDNN")) {
+      why = " outside the cache, through a private function of NVRTC. Add --keep ~/.nv/ComputeCache";
     }
     lines.add(std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));
   }

@@ -38,7 +38,10 @@ class PreloadedProgram : public ReportTest {
 };
 
 TEST_F(PreloadedProgram, CallsNvrtcAsCudnnDoesAndNothingOfItIsStored) {
-  expect_as_plain(calling({"as_cudnn", nvrtc_}));
+  const Launch program = calling({"as_cudnn", nvrtc_});
+  EXPECT_EQ(expect_as_plain(program)["uncovered"],
+            Json::array({{{"compiler", "cuDNN or cuBLASLt"}, {"count", 1}}}));
+  EXPECT_THAT(run(under_cache(program, {"--summary"})).err, HasSubstr("--keep ~/.nv/ComputeCache"));
   EXPECT_EQ(figure("entries"), 0);
 }
 
