@@ -101,6 +101,7 @@ bool BuildLookup::has_waited_too_long() const {
 
 void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied) {
   if (wait_ == Wait::none) return;
+  if (wait_ == Wait::for_write) return yield_to_write(awaited_write_);
   // A result without probes serves everyone, even if the store could not keep it.
   if (supplied && supplied->probes.empty() && !refresh_.is_on())
     return answer(supplied->key, supplied->output, Served::joined);
@@ -251,11 +252,22 @@ void BuildLookup::on_supply(Supply supply) {
 void BuildLookup::store(Result<Entry> entry, std::string difference) {
   difference_ = std::move(difference);
   if (!entry) return finish(entry.error());
-  ++group_->writes_begun;
+  uint64_t& last_write = group_->last_writes[entry->key];
+  const bool keeps_earlier = request_.operation == Operation::put && !request_.replaces && !refresh_.is_on();
+  if (keeps_earlier && last_write > writes_before_search_) return yield_to_write(entry->key);
+  last_write = ++group_->writes_begun;
   // The client may leave meanwhile, and with it the lookup's hold on the group.
   services_.entries.put(
       [entry = std::move(*entry)]() mutable { return std::move(entry); }, user_, request_.may_use_cluster,
       [self = as_member(), group = group_](const auto& stored) { self->on_stored(stored, group); });
+}
+
+// Another client has supplied the entry since this put searched for it, so that one stays. The answer waits
+// until it is written, as the client may get it next.
+void BuildLookup::yield_to_write(const Digest& key) {
+  if (group_->writes_ended >= group_->last_writes.at(key)) return answer(key, no_files(), Served::hit);
+  awaited_write_ = key;
+  if (std::exchange(wait_, Wait::for_write) == Wait::none) group_->members.join(as_member());
 }
 
 void BuildLookup::on_stored(const LocalTier::Stored& stored, const std::shared_ptr<BuildGroup>& group) {

@@ -21,6 +21,8 @@ struct BuildGroup {
   // These count the supplied entries that have been passed to the store, and those that it has written.
   uint64_t writes_begun = 0;
   uint64_t writes_ended = 0;
+  // This has what `writes_begun` became when each result key was last passed to the store.
+  std::unordered_map<Digest, uint64_t, DigestHash> last_writes;
 };
 
 // Finds the BuildGroup of each request key.
@@ -68,7 +70,7 @@ class BuildLookup final : public OpenLookup {
   enum class Step { search_store, wait_for_builder, search_cluster, miss, build };
   using Operation = BuildRequest::Operation;
   // This says what a notification of the group may end.
-  enum class Wait { none, for_builder, for_cluster };
+  enum class Wait { none, for_builder, for_cluster, for_write };
 
   Step next_step() const;
   void advance() override;
@@ -92,6 +94,7 @@ class BuildLookup final : public OpenLookup {
   void build();
   void on_supply(Supply supply);
   void store(Result<Entry> entry, std::string difference);
+  void yield_to_write(const Digest& key);
   void on_stored(const LocalTier::Stored& stored, const std::shared_ptr<BuildGroup>& group);
 
   void answer(const Digest& key, std::shared_ptr<const CompileOutput> output, Served served,
@@ -108,6 +111,8 @@ class BuildLookup final : public OpenLookup {
   std::shared_ptr<BuildGroup> group_;
   uint64_t writes_before_search_ = 0;
   Wait wait_ = Wait::none;
+  // This is the result key for Wait::for_write.
+  Digest awaited_write_;
   // The client is asked about these once, when the first search has missed.
   PathList likely_probes_;
   Variant at_likely_probes_;

@@ -290,6 +290,40 @@ TEST_F(BuildLookups, NeverCopyFromTheClusterOverAnEntryThatHasJustReplacedIt) {
   EXPECT_EQ(ask().state, "hit new");
 }
 
+TEST_F(BuildLookups, OfPutsThatHaveMissedTogetherKeepTheFirstEntryOfEachLabel) {
+  BuildRequest request{"mine", "key", "", std::string(32, 'a')};
+  request.operation = BuildRequest::Operation::put;
+  for (const char* label : {"a", "a", "a", "b"}) {
+    request.label = label;
+    start(request);
+  }
+  loop_.run();
+  // The second has its files there while those of the first are being written, and the third after that.
+  FileSetWriter files;
+  must(files.add("out", "first"));
+  must(builders_[0].lookup->questions().on_supply({files.take()}));
+  for (const size_t index : {1, 2, 3}) supply(builders_[index], "later");
+  EXPECT_EQ(states(), (Strings{"stored", "hit", "hit", "stored"}));
+  EXPECT_EQ(store_.entries.size(), 2U);
+}
+
+TEST_F(BuildLookups, ThatRaceTheClusterKeepTheirLeaseAndDropTheRaceWhenTheyEnd) {
+  cluster_.is_answering = true;
+  cluster_.advised = SharedTier::Patience::none;
+  FakeBuilder& overtaken = ask('a');
+  std::exchange(cluster_.last_race.lock()->done, nullptr)({nullptr, true});
+  const FakeBuilder& waiter = ask('a');
+  EXPECT_EQ(states(), (Strings{"building", "waiting"}));
+  supply(overtaken, "code");
+  EXPECT_EQ(waiter.state, "joined code");
+
+  FakeBuilder& leaver = ask('b');
+  EXPECT_FALSE(cluster_.last_race.expired());
+  leave(leaver);
+  EXPECT_TRUE(cluster_.last_race.expired());
+  EXPECT_EQ(cluster_.searches, 0);
+}
+
 TEST_F(BuildLookups, KeepAUsersOwnScopeOutOfTheCluster) {
   EXPECT_EQ(ask(0).state, "needs_secret");
   settings_.supplied = Supplied::per_user;
