@@ -16,6 +16,13 @@ constexpr auto upkeep_period = 800ms;
 // A question is given up on once it has been queued for as long as this many calls may take.
 constexpr int max_calls_ahead = 20;
 
+// Returns a callback that ends the race, unless that has ended or been dropped by then.
+std::function<void(const SharedTier::Turn&)> ending_of(const std::shared_ptr<SharedTier::Race>& race) {
+  return if_alive(race, [&done = race->done](const SharedTier::Turn& turn) {
+    if (done) std::exchange(done, nullptr)(turn);
+  });
+}
+
 }  // namespace
 
 template <typename Value, typename Work>
@@ -102,12 +109,11 @@ uint64_t Cluster::end_job(uid_t user) {
 void Cluster::race(const std::shared_ptr<Race>& race) {
   if (store_.has_reservations() && !is_read_only_) races_.emplace_back(clock_.now() + slow_race, race);
   for (const Digest& request : race->unsearched) {
-    lists_.ask(request, [this, request, weak = std::weak_ptr(race)](const ReadAhead::Lists& lists) {
+    lists_.ask(request, [this, request, end_race = ending_of(race)](const ReadAhead::Lists& lists) {
       if (!lists || lists->empty()) return;
       // Even if the compile has won, what the job wants next may be there too.
       read_ahead_.follow(request);
-      const auto open = weak.lock();
-      if (open && open->done) std::exchange(open->done, nullptr)({});
+      end_race({});
     });
   }
 }
@@ -120,12 +126,11 @@ void Cluster::reserve_for_slow_races(TimePoint now) {
     if (own_.contains(request) || awaited_.contains(request)) continue;
     // A request that asks for its turn meanwhile waits for this answer, so only one can take the reservation.
     awaited_.try_emplace(request, Awaited{ReservationWait(now, store_.life())});
-    reserving_.ask(request, [this, request, weak = std::weak_ptr(race)](std::optional<bool> taken) {
+    reserving_.ask(request, [this, request, end_race = ending_of(race)](std::optional<bool> taken) {
       if (!taken.has_value()) return answer_waiters(request, {});
       const Turn turn{*taken ? hold(request, false) : nullptr, /*has_waited=*/!*taken};
       answer_waiters(request, turn);
-      const auto open = weak.lock();
-      if (open && open->done) std::exchange(open->done, nullptr)(turn);
+      end_race(turn);
     });
   }
 }

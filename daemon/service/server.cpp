@@ -205,7 +205,8 @@ class GrpcServer final : public Server {
             last_active_ = std::chrono::steady_clock::now();
             loop_.tick_within(busy_tick);
           };
-          const auto on_closed = [this, weak = std::weak_ptr(call)] { sessions_.erase(weak.lock()); };
+          const auto on_closed =
+              if_alive(call, [this, &closed = *call] { sessions_.erase(closed.shared_from_this()); });
           call->serve({settings_, cache_, quotas_, log_, activity_, loop_, item_threads_}, *peer,
                       std::move(*connection), on_message, on_closed);
         });
