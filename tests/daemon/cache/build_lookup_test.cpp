@@ -277,14 +277,11 @@ TEST_F(BuildLookups, NeverCopyFromTheClusterOverAnEntryThatHasJustReplacedIt) {
   BuildRequest request{"mine", "key", "", std::string(32, 'a')};
   request.operation = BuildRequest::Operation::get;
   const FakeBuilder& reader = start(request);
-  // The reader has found the cluster's entry before the writer's files arrive.
+  // The writer's entry goes to the store while the reader is fetching the cluster's.
   request.operation = BuildRequest::Operation::put;
   request.replaces = true;
   FakeBuilder& writer = start(request);
-  FileSetWriter files;
-  must(files.add("out", "new"));
-  loop_.post([&] { must(writer.lookup->questions().on_supply({files.take()})); });
-  loop_.run();
+  supply(writer, "new");
   EXPECT_EQ(reader.state, "hit old");
   EXPECT_EQ(writer.state, "stored");
   EXPECT_EQ(ask().state, "hit new");
@@ -299,10 +296,11 @@ TEST_F(BuildLookups, OfPutsThatHaveMissedTogetherKeepTheFirstEntryOfEachLabel) {
   }
   loop_.run();
   // The second has its files there while those of the first are being written, and the third after that.
-  FileSetWriter files;
-  must(files.add("out", "first"));
-  must(builders_[0].lookup->questions().on_supply({files.take()}));
-  for (const size_t index : {1, 2, 3}) supply(builders_[index], "later");
+  for (const size_t index : {0, 1}) must(builders_[index].lookup->questions().on_supply({}));
+  // Both are checked in the loop's first turn and taken in its second. The store writes in the third.
+  loop_.post([&] { loop_.post([&] { EXPECT_EQ(builders_[1].state, "building"); }); });
+  loop_.run();
+  for (const size_t index : {2, 3}) supply(builders_[index], "later");
   EXPECT_EQ(states(), (Strings{"stored", "hit", "hit", "stored"}));
   EXPECT_EQ(store_.entries.size(), 2U);
 }
