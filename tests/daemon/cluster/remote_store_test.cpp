@@ -106,14 +106,14 @@ class ABackEnd : public ::testing::Test, public Clock {
   }
 
   // Asks for a burst of entries, for which the back end is stuck this long. Returns how many have hit.
-  int hits_after(Duration delay) {
-    for (int number = 0; number < burst; ++number) must(store_.put(*entry(number, key(number)), 0));
+  int hits_after(Duration delay, int count = burst) {
+    for (int number = 0; number < count; ++number) must(store_.put(*entry(number, key(number)), 0));
     remote_->reads = 0;
     remote_->is_stuck = true;
     std::atomic<int> answers = 0;
     std::atomic<int> hits = 0;
     on_loop([&] {
-      for (int number = 0; number < burst; ++number) {
+      for (int number = 0; number < count; ++number) {
         cluster_.get_result(key(number), [&, number](const Tier::Found& found) {
           if (found.output && found.output->cubin == std::to_string(number)) ++hits;
           ++answers;
@@ -122,7 +122,7 @@ class ABackEnd : public ::testing::Test, public Clock {
     });
     advance(delay);
     remote_->go_on();
-    wait_until("all are answered", [&] { return answers == burst; });
+    wait_until("all are answered", [&] { return answers == count; });
     return hits;
   }
 
@@ -181,9 +181,11 @@ TEST_F(ABackEnd, ServesAllOfABurstInAFewCallsThoughTheyWaitForAThread) {
 }
 
 TEST_F(ABackEnd, ThatIsFarBehindHasEachReadCountedThatIsGivenUpOn) {
-  const int hits = hits_after(1h);
-  EXPECT_LT(hits, burst);
-  EXPECT_EQ(cluster_.figures().skipped, static_cast<uint64_t>(burst - hits));
+  // Some must still be queued when the time passes, though each of eight threads may have taken 64.
+  constexpr int count = 600;
+  const int hits = hits_after(1h, count);
+  EXPECT_LT(hits, count);
+  EXPECT_EQ(cluster_.figures().skipped, static_cast<uint64_t>(count - hits));
 }
 
 TEST_F(ABackEnd, RenewsAllReservationsInOneCallUntilTheirEntriesAreWritten) {
