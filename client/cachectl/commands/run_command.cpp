@@ -25,11 +25,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Makes the command load the preload library. If that is not possible, the command runs without the cache.
-void set_up_environment(bool with_ptx) {
+// Makes the command load the preload library. If that is not possible, this returns false, and the command
+// runs without the cache.
+bool set_up_environment(bool with_ptx) {
   const auto variables = run_environment(with_ptx);
-  if (!variables) return print_note("running without the cache: " + variables.error().message);
+  if (!variables) {
+    print_note("running without the cache: " + variables.error().message);
+    return false;
+  }
   for (const auto& [name, value] : *variables) setenv(name, value.c_str(), 1);
+  return true;
 }
 
 Result<> write_manifest(const std::string& folder, const std::string& path) {
@@ -121,7 +126,7 @@ std::string listed(const std::set<std::string>& names) {
 int run_under_cache(const RunArguments& arguments, bool json) {
   const auto shared = SharedRun::begin();
   check_named_bundles();
-  set_up_environment(arguments.ptx);
+  const bool has_cache = set_up_environment(arguments.ptx);
   const bool records = !arguments.record.empty();
   const bool traces = !arguments.trace.empty();
   const bool summarises = arguments.summary || arguments.refresh;
@@ -177,10 +182,10 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   }
   if (records || arguments.refresh) warn_of_hidden_compiles(events, records ? "recording" : "refresh");
   const Summary summary(events);
-  const bool fails_as_cold = arguments.require_warm && *status == 0 && !summary.cold_tools().empty();
+  const std::set<std::string> cold = has_cache ? summary.cold_tools() : std::set<std::string>{"no cache"};
+  const bool fails_as_cold = arguments.require_warm && *status == 0 && !cold.empty();
   if (summarises || fails_as_cold) report_run(summary, keeper, json);
-  if (fails_as_cold && !json)
-    print_note("--require-warm: the job has compiled with " + listed(summary.cold_tools()));
+  if (fails_as_cold && !json) print_note("--require-warm: the job has compiled with " + listed(cold));
   const Result<> written = records ? write_manifest(folder, arguments.record) : Result<>();
   // A signal that end_like() raises would keep the folder's destructor from running.
   std::error_code error;

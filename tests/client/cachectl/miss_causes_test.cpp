@@ -98,6 +98,10 @@ TEST_F(MissCauses, RequireWarmFailsOnlyASuccessThatHasCompiled) {
   Launch bypassed = job({"a"});
   bypassed.environment["KCACHE_SOCKET"] = path("nobody.sock");
   EXPECT_EQ(required(bypassed).status, 4);
+  Launch unwatched = under_cache(job({"a"}), {"--require-warm"});
+  unwatched.command[0] = path("cachectl");
+  fs::copy_file(built("cachectl"), unwatched.command[0]);
+  EXPECT_EQ(run(unwatched).status, 4) << "a cachectl without its libraries sees no compile";
   Launch failing = job({"b"});
   failing.command.back() += "exit 9";
   EXPECT_EQ(required(failing).status, 9);
