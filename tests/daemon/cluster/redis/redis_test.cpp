@@ -13,7 +13,8 @@ TEST(RedisErrors, KeepTheirMeaningWhenTheyContainThePassword) {
   address.password = "dataset";
   Redis redis(address, std::chrono::seconds(30));
   must(redis.probe());
-  const auto reply = redis.call({"EVAL", "return {err = 'LOADING Redis is loading the dataset'}", "0"});
+  const auto reply =
+      redis.call({"EVAL", "return {err = 'LOADING Redis is loading the dataset'}", "1", "key"});
   ASSERT_FALSE(reply);
   EXPECT_EQ(reply.error().code, ErrorCode::unreachable);
   EXPECT_THAT(reply.error().message, Not(HasSubstr("dataset")));
