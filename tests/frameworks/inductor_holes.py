@@ -177,6 +177,29 @@ def decomposition():
         return call(made, numbers(5, grad=False))
 
 
+def times_factor(function):
+    @functools.wraps(function)
+    def decorated(x):
+        return scaled(function(x), FACTOR)
+
+    return decorated
+
+
+@case
+def decorator_of_a_decomposition():
+    made = operator("decorated")
+    table = torch._inductor.decomposition.select_decomp_table()
+    with mock.patch.dict(table, {made._opoverload: times_factor(lambda x: scaled(x, 19.0))}):
+        return call(made, numbers(5, grad=False))
+
+
+@case
+def replaced_operation():
+    # The graph names only the function, which calls the method.
+    with mock.patch.object(torch.Tensor, "tanh", lambda x: scaled(x, FACTOR)):
+        return call(torch.nn.functional.tanh, numbers(10, grad=False))
+
+
 @case
 def lowering():
     made, lowerings = operator("lowered"), torch._inductor.lowering

@@ -12,7 +12,7 @@ from typing import Any
 from .._description import Indescribable, closure_of
 from . import registered_kernels
 from .settings import setting, tuned_operators
-from .values import is_programs, is_run_later, leaves
+from .values import has_programs_layer, is_programs, is_run_later, is_written_by_program, leaves
 
 _PASSES = (
     "_post_fusion_custom_pass _pre_fusion_custom_pass custom_partitioner_fn joint_custom_post_pass "
@@ -78,10 +78,26 @@ def _kernels() -> list[tuple[str, object]]:
     ]
 
 
+def replaced_operations() -> list[object]:
+    """Returns what the program has put in place of PyTorch's operations, which tracing calls by name."""
+    torch = sys.modules["torch"]
+    functional = vars(torch.nn.functional)
+    return [
+        (name, value)
+        for namespace, operations in [
+            (functional, functional),
+            (vars(torch), vars(torch._C._VariableFunctionsClass)),
+            (vars(torch.Tensor), vars(torch._C.TensorBase)),
+        ]
+        for name, value in list(namespace.items())
+        if type(value) is FunctionType and name in operations and has_programs_layer(value)
+    ]
+
+
 def additions(decompositions: Any) -> list[object]:
     """Returns the program's decompositions, lowerings, kernels and patterns, given AOTAutograd's table."""
     found = [
-        (str(operator), inspect.unwrap(function))
+        (str(operator), inspect.unwrap(function, stop=is_written_by_program))
         for table in (*map(setting, _TABLES), decompositions)
         for operator, function in list((table or {}).items())
         if is_programs(function)

@@ -72,8 +72,10 @@ class _Survey:
                 self.devices.add(constant.device)
                 with torch.utils._python_dispatch._disable_current_modes():
                     self.tensors.append([node.target, constant.is_pinned()])
+        # The program may have added a method to torch.Tensor.
+        target = getattr(torch.Tensor, node.target, None) if node.op == "call_method" else node.target
         operators = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
-        for value in leaves([node.target, node.args, node.kwargs]):
+        for value in leaves([target, node.args, node.kwargs]):
             if isinstance(value, operators):
                 if is_custom(value):
                     self._note_code(value)
@@ -123,6 +125,8 @@ def graph_key(own_key: str, graph: Any, inputs: Sequence[Any], aot_config: Any =
         description.add(
             list(survey.code.values()), passes, additions.additions(getattr(aot_config, "decompositions", {}))
         )
+        if not is_traced:
+            description.add(additions.replaced_operations())
     except (Indescribable, RecursionError) as error:
         raise Unshared(f"a graph reaches {error}, which cannot be described") from None
     code = "\n".join(description.parts)

@@ -29,8 +29,24 @@ _CONSTANTS = "DispatchKeySet FunctionSchema Size device dtype layout memory_form
 _PARTS_OF_TUNER = ("fn", "configs", "keys", "reset_to_zero", "restore_value", "early_config_prune")
 
 
+def is_written_by_program(function: Any) -> bool:
+    """Goes by the globals, as a decorator of the program's may have copied a name from PyTorch."""
+    return (
+        type(function) is FunctionType
+        and function.__globals__.get("__name__") != "typing_extensions"
+        and TORCH.is_foreign(function.__globals__)
+    )
+
+
+@functools.cache
+def has_programs_layer(function: FunctionType) -> bool:
+    return is_written_by_program(inspect.unwrap(function, stop=is_written_by_program))
+
+
 def is_programs(function: Any) -> bool:
     """Goes by the name of the module, which PyTorch's decorators copy from the function that they wrap."""
+    if type(function) is FunctionType and has_programs_layer(function):
+        return True
     name = getattr(function, "__module__", None) or "torch"
     if name == "functools":
         inner = inspect.unwrap(function)
