@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from .._supplied import Build
+from .._supplied import Build, Key
 from ._framework import Framework
 from ._sharing import Files
 
@@ -19,7 +19,7 @@ _watched: set[WatchedBuild] = set()
 
 
 def fetch(
-    framework: Framework, key: str, name: str, caller: FrameType, wait: bool = True, replace: bool = False
+    framework: Framework, key: Key, name: str, caller: FrameType, wait: bool = True, replace: bool = False
 ) -> Files | WatchedBuild:
     """Returns the files of a hit, or the build that `caller` is to do."""
     build = Build(framework.package, key, name, _may_wait() and wait, replace)

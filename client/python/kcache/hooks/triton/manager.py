@@ -22,8 +22,6 @@ from .._sharing import Files, Unshared, check_parameters, write_whole
 from . import TRITON
 from .keys import Kernel, module_details, tuning_details
 
-# Keys without this number left out much that a kernel depends on, so their entries must not be served.
-_KEY_FORMAT = 2
 _TUNING = ".autotune.json"
 
 # These kernels have come from Triton's folder. They may be stale, and so may timings of them.
@@ -165,10 +163,20 @@ def _sharing_class(base: Any) -> type:
             return {**files, filename: _with_libraries(files[filename], None)}
 
         def _fetch(
-            self, filename: str, details: object, caller: FrameType, wait: bool = True, replace: bool = False
+            self,
+            filename: str,
+            details: list[object],
+            caller: FrameType,
+            wait: bool = True,
+            replace: bool = False,
         ) -> Files | None:
-            """Returns the files of a hit. On a miss, Triton is to build."""
-            key, name = json.dumps([_KEY_FORMAT, self.key, filename, details]), filename.removesuffix(".json")
+            """Returns the files of a hit. On a miss, Triton is to build. The settings come first."""
+            name = filename.removesuffix(".json")
+            key = {
+                "Triton's key": f"{self.key} {filename}",
+                "settings": json.dumps(details[0]),
+                "dependencies": json.dumps(details[1:]),
+            }
             files = fetch(TRITON, key, name, caller, wait, replace)
             if isinstance(files, WatchedBuild):
                 self._miss = _Miss(filename, files)
