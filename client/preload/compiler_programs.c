@@ -84,6 +84,8 @@ static bool is_ptxas_of_triton(char** arguments) {
 static bool is_host_build(char** arguments) {
   /* A stage of nvcc or GCC has one of these variables. That run has been counted as a whole. */
   if (getenv("_NVVM_BRANCH_") != NULL || getenv("COLLECT_GCC_OPTIONS") != NULL) return false;
+  /* The hook for Inductor stores what this run makes. */
+  if (getenv("KCACHE_RUN_FOR_HOOK") != NULL) return false;
   if (has_argument(arguments, (Texts){"-cc1", "-cc1as", "-S", NULL})) return false;
   /* Triton's modules are cached by its hook. The others are the trials of Autoconf, CMake and Meson, which
    * take less time than watching them would, and often have random names. */

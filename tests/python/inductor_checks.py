@@ -6,8 +6,10 @@ from pathlib import Path
 
 import kcache
 import pytest
+from new_containers import SUMMARISED, summary_in
 from support import CHECKOUT, NO_DAEMON, report
 from torch_containers import RELEASE, Torch, compiled_in, values_in
+from triton_runs import counts_in
 
 LEFT = "kcache has left some of PyTorch's work to PyTorch: "
 REPLACED = "kcache has replaced an entry of PyTorch's: "
@@ -57,6 +59,52 @@ builds = watch_builds()
     mount = ["unshare", "-rm", "sh", "-c", f'mount --bind {other} /proc/cpuinfo && exec "$@"', "sh"]
     script = f"builds = watch_builds()\n{WITH_CPP}assert any('.main.cpp' in each for each in builds)"
     assert compiled_in(torch.cached(script, ["--", *mount])[0]) == {"sine": "graph"}
+
+
+def test_the_summary_counts_a_graph_once_and_a_refresh_goes_past_the_own_folder(tmp_path):
+    torch = Torch(tmp_path, TORCHINDUCTOR_VEC_ISA_OK="0")
+    # Each entry claims the same long time.
+    slow = """
+import _kcache_run._supplied as supplied
+put = supplied.put
+supplied.put = lambda *given, seconds, **named: put(*given, seconds=1000, **named)
+"""
+
+    def summary_of(script, *flags, status=0, **variables):
+        checked = ["sh", "-c", f'"$@"; [ $? = {status} ]', "sh"]
+        return summary_in(torch.run(script, [*checked, *SUMMARISED, *flags, "--"], **variables).stderr)
+
+    own = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "own")}
+    cold = summary_of(slow + WITH_CPP, "--require-warm", status=4, **own)
+    assert [each["tool"] for each in cold["tools"]] == ["torch"]
+    warm = summary_of(WITH_CPP, "--require-warm")
+    # The other hit that counts is Triton's digest of its files, which is made before a graph's compile.
+    assert 0.9e6 < warm["saved_milliseconds"] - ("triton-key" in str(warm["supplied"])) * 1e6 <= 1e6
+    script = f"builds = watch_builds()\n{WITH_CPP}assert any('.main.cpp' in each for each in builds)"
+    assert summary_of(script, "--refresh", **own)["differences"] == []
+    assert counts_in(summary_of(WITH_CPP, "--require-warm")).keys() == {"hits"}
+
+
+def test_require_warm_fails_a_job_with_a_graph_that_inductor_cannot_cache(torch):
+    script = PRODUCT + "torch._inductor.config.post_grad_custom_post_pass = lambda graph: None\n" + PRODUCT
+    torch.cached(PRODUCT)
+    done = torch.run(script, ["sh", "-c", '"$@"; [ $? = 4 ]', "sh", *SUMMARISED, "--require-warm", "--"])
+    assert "Inductor cannot cache a graph" in done.stderr
+
+
+def test_a_refresh_measures_again_what_the_own_folder_has_timed(torch):
+    script = """
+from torch._inductor.codecache import PersistentCache
+class Choice:
+    hash_key = lambda self: "only"
+choice = Choice()
+for timing in eval(os.environ["TIMINGS"]):
+    results = PersistentCache().lookup([choice], "mm", "inputs", lambda _: {choice: timing})[choice]
+"""
+    own = {"TORCHINDUCTOR_CACHE_DIR": str(torch.folder / "own")}
+    assert torch.cached(script, TIMINGS="[1]", **own)[0] == 1
+    assert torch.cached(script, ["--refresh", "--"], TIMINGS="[2, 3]", **own)[0] == 2
+    assert torch.cached(script, TIMINGS="[4]")[0] == 2
 
 
 def test_an_edit_to_a_header_reaches_the_kernels(torch):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from new_containers import DAMAGING, SUMMARISED, Containers, linked_copy, only_note, summary_in
-from support import NO_DAEMON, report
+from support import CACHECTL, NO_DAEMON, report
 from triton_runs import counts_in
 
 RELEASE = os.environ.get("JAX_RELEASE", "jax")
@@ -167,6 +167,15 @@ def test_a_partitioning_that_only_python_knows_is_never_shared(jax):
     first, counts = jax.cached(script, BY="2")
     assert "custom_partitioning" in only_note(counts)
     assert first != jax.cached(script, BY="3")[0] == jax.plain(script, BY="3")
+
+
+def test_require_warm_fails_a_job_that_compiles_even_if_the_rest_of_it_hits(jax):
+    def status_of(script):
+        launcher = ["sh", "-c", '"$@" >/dev/null; echo $?', "sh", CACHECTL, "run", "--require-warm", "--"]
+        return int(jax.run(script, launcher).stdout)
+
+    dumping = "jax.jit(jnp.sin).lower(x).compile({'xla_dump_to': 'dump'})\n"
+    assert [status_of(script) for script in (STEP, STEP, STEP + dumping)] == [4, 0, 4]
 
 
 UNLOADABLE = """

@@ -45,19 +45,10 @@ Summary::Summary(std::string_view events) {
 void Summary::add(const Event& event) {
   switch (event.kind) {
     case Event::Kind::request: return add_request(event);
-    case Event::Kind::retraction: {
-      // A forked child may take back the same request a second time, so the counts must stop at zero.
-      uint64_t& count = count_of(event, tools[printable(event.tool)].counts);
-      count -= std::min<uint64_t>(count, 1);
-      if (event.outcome == name_of(Served::hit)) --hits_by_key_[event.key];
-      break;
-    }
+    case Event::Kind::retraction: return add_retraction(event);
     case Event::Kind::put: return add_put(event);
     case Event::Kind::slice: return add_wait(event);
-    case Event::Kind::note:
-      notes.insert(printable(event.cause));
-      tools[printable(event.tool)].has_note = true;
-      break;
+    case Event::Kind::note: return add_note(event);
     case Event::Kind::building: building_processes_.insert(event.process); break;
     case Event::Kind::uncovered:
       if (!building_processes_.contains(event.process)) ++uncovered[printable(event.tool)];
@@ -86,6 +77,36 @@ void Summary::add_request(const Event& event) {
   }
   if (event.has_temporary_name && temporary_names++ == 0) first_temporary_name = name;
   add_difference(event);
+}
+
+// A hook knows no key, and means the last request of its thread. With no outcome, that request still counts,
+// and only the time that it has saved does not.
+void Summary::add_retraction(const Event& event) {
+  OfTool& tool = tools[printable(event.tool)];
+  if (!event.outcome.empty()) {
+    // A forked child may take back the same request a second time, so the counts must stop at zero.
+    uint64_t& count = count_of(event, tool.counts);
+    count -= std::min<uint64_t>(count, 1);
+  }
+  if (!event.key.empty()) {
+    if (event.outcome == name_of(Served::hit)) --hits_by_key_[event.key];
+    return;
+  }
+  const auto last = std::find_if(tool.waits.rbegin(), tool.waits.rend(), [&](const Wait& wait) {
+    return wait.process == event.process && wait.thread == event.thread;
+  });
+  if (last != tool.waits.rend()) last->compile_us = 0;
+}
+
+// A note with an outcome says that the framework has compiled what the hook has left to it.
+void Summary::add_note(const Event& event) {
+  OfTool& tool = tools[printable(event.tool)];
+  if (event.outcome == name_of(Served::compiled)) {
+    tool.has_compiled_alone = true;
+  } else {
+    notes.insert(printable(event.cause));
+    tool.has_note = true;
+  }
 }
 
 void Summary::add_put(const Event& event) {
@@ -136,7 +157,8 @@ std::set<std::string> Summary::cold_tools() const {
   std::set<std::string> cold;
   for (const auto& [name, tool] : tools) {
     const RequestCounts& own = tool.counts;
-    const bool is_left_alone = tool.has_note && (own.hits == 0 || tool.missed_gets > 0);
+    const bool is_left_alone =
+        tool.has_compiled_alone || (tool.has_note && (own.hits == 0 || tool.missed_gets > 0));
     if (own.misses > tool.missed_gets || own.joined + own.bypassed + tool.puts > 0 || is_left_alone)
       cold.insert(name);
   }

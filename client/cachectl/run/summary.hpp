@@ -31,6 +31,7 @@ struct Summary {
     uint64_t missed_gets = 0;
     uint64_t puts = 0;
     bool has_note = false;
+    bool has_compiled_alone = false;
   };
 
   // `events` is the content of the run's file of events.
@@ -58,6 +59,8 @@ struct Summary {
  private:
   void add(const Event& event);
   void add_request(const Event& event);
+  void add_retraction(const Event& event);
+  void add_note(const Event& event);
   void add_put(const Event& event);
   void add_difference(const Event& event);
   void add_wait(const Event& event);

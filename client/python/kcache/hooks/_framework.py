@@ -6,6 +6,7 @@ A program that only imports a framework imports this file, so it imports as litt
 from __future__ import annotations
 import __future__
 
+import _thread
 import contextlib
 import os
 import sys
@@ -89,6 +90,14 @@ class Framework:
         if text not in self._noted:
             self._noted.add(text)
             self.report("note", cause=text[:512])
+
+    def note_compile(self) -> None:
+        """Tells the summary that the job is not warm, as the framework compiles something for itself."""
+        self.report("note", outcome="compiled")
+
+    def retract(self, outcome: str = "") -> None:
+        """Takes back the time that this thread's last request has saved, and the count of its outcome."""
+        self.report("retraction", outcome=outcome, process=os.getpid(), thread=_thread.get_native_id())
 
     def report(self, kind: str, **fields: object) -> None:
         """Gives the run an event, which client/process/event.hpp describes."""

@@ -66,7 +66,7 @@ def load_or_build(
             if found.is_done():
                 with framework.failure_noted(f"kcache has replaced an entry of {framework.title}'s"):
                     return load(unsealed(key, found.files()))
-                framework.report("retraction", outcome="hit")
+                framework.retract("hit")
                 found = begin(replace=True)
             turn = found
             framework.report("building", process=os.getpid())

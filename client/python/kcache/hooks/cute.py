@@ -123,6 +123,7 @@ def patch(compiler: ModuleType) -> None:
             options = dict(list(given.arguments.items())[2:])
             key = _key(module, options)
         if key is None:
+            CUTE.note_compile()
             return original(self, module, *arguments, **keywords)
         _lower(original, self, module, options, key)
         if self._post_compile_hook:

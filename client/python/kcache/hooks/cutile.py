@@ -99,6 +99,7 @@ def _compile(module: ModuleType, given: dict[str, Any], caller: FrameType, run: 
     with CUTILE.left_alone_on_failure():
         key = _key(module, given, caller, packages)
     if key is None:
+        CUTILE.note_compile()
         return run()
     source, remarks = Path(given["fname_bytecode"]), given.get("remarks_output_file")
 

@@ -111,6 +111,7 @@ def _build_module(build: ModuleType, given: dict[str, Any], run: Callable[[], ob
     with WARP.left_alone_on_failure():
         key = _module_key(build, given)
     if key is None:
+        WARP.note_compile()
         return run()
     output = Path(given["output_path"])
 
@@ -133,6 +134,7 @@ def _build_lto(build: ModuleType, symbol: str, compile_lto: Any, paths: dict[str
         description.add(compile_lto.__code__, closure_of(compile_lto))
         key = {**_common_key(build), "symbol": symbol, "arguments": digest_of("\n".join(description.parts))}
     if key is None:
+        WARP.note_compile()
         return compile_lto(paths)
 
     def save(result: Any) -> Files:

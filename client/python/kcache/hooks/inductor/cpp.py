@@ -14,16 +14,28 @@ import shlex
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .._framework import is_refreshing
 from .._machine import processor
+from .._results import VARYING
 from .._sharing import Unshared, check_parameters, digest_of
 from . import TORCH, entries, platforms
 from .headers import headers_of
 from .own_folder import own_folder, write_file
 from .settings import check_caches_are_on, setting
+
+# A refresh adds this to each source. Inductor then builds it under a new name, and no file is replaced that
+# another process may be loading.
+_REFRESH_COMMENT = f"\n// {os.urandom(16).hex()}"
+_SOURCES = ("main_code", "optimized_code")
+# client/preload/compiler_programs.c does not cache a command that begins so.
+_UNCACHED = "env KCACHE_RUN_FOR_HOOK=1 "
+# A library has the path of its source, and so differs between equal builds.
+_PROBE = f"library{VARYING}"
 
 
 class _Missed(Exception):
@@ -63,7 +75,7 @@ def _library_of(steps: list[Any]) -> _Library:
         for source in (Path(path).read_text() for path in inputs if path not in paths):
             if folder in source:
                 raise Unshared("a kernel's C++ names a file in Inductor's folder")
-            sources.append(digest_of(source))
+            sources.append(digest_of(source.replace(_REFRESH_COMMENT, "")))
             headers.append(headers_of(source, flags, target["C++ compiler"]))
         commands.append(shlex.join(flags))
     parts = {"source": " ".join(sources), "command": "\n".join(commands), "headers": " ".join(headers)}
@@ -76,16 +88,16 @@ def _stop(work: Any) -> None:
 
 def _fetch(library: _Library) -> bool:
     """Older releases also build an object that is missing, so the entry has those too."""
-    files = entries.fetch(library.key, "c++")
+    files = entries.fetch_part_of_graph(library.key, "c++")
     for index, path in enumerate(library.paths if files else ()):
-        write_file(path, files[str(index)])
+        write_file(path, files[f"{index}{VARYING}"])
     return bool(files)
 
 
 def _publish(path: str) -> None:
     library = _awaited.pop(path, None)
     if library is not None and all(each in _built for each in library.paths):
-        files = {str(index): Path(each).read_bytes() for index, each in enumerate(library.paths)}
+        files = {f"{index}{VARYING}": Path(each).read_bytes() for index, each in enumerate(library.paths)}
         entries.publish(library.key, "c++", files, sum(_built[each] for each in library.paths))
 
 
@@ -113,6 +125,20 @@ def _without_compiling(cache: Any, load: Any, arguments: dict[str, Any]) -> Any:
     return None
 
 
+def _as_built(code: str) -> str:
+    return code + _REFRESH_COMMENT if is_refreshing() else code
+
+
+@contextlib.contextmanager
+def _building_for_entry(is_wanted: bool) -> Iterator[None]:
+    """The cache of host compilers would store the result again, and a header of hundreds of megabytes."""
+    before, _thread.is_for_entry = getattr(_thread, "is_for_entry", False), is_wanted
+    try:
+        yield
+    finally:
+        _thread.is_for_entry = before
+
+
 def _watch_builds(builder: Any) -> None:
     if hasattr(builder.build, "is_kcaches"):
         return
@@ -120,10 +146,14 @@ def _watch_builds(builder: Any) -> None:
     original = builder.build
 
     def build(self: Any) -> None:
-        started = time.monotonic()
+        started, path = time.monotonic(), self.get_target_file_path()
+        if getattr(_thread, "is_for_entry", False) or any(
+            path in each.paths for each in [*_awaited.values()]
+        ):
+            command = self.get_command_line().removeprefix(_UNCACHED)
+            self.get_command_line = lambda: _UNCACHED + command
         original(self)
-        _built[self.get_target_file_path()] = time.monotonic() - started
-        _thread.last_built = self.get_target_file_path()
+        _built[path], _thread.last_built = time.monotonic() - started, path
 
     vars(build)["is_kcaches"] = True
     builder.build = build
@@ -135,7 +165,7 @@ def patch_libraries(codecache: Any) -> None:
     check_parameters(codecache, _worker_compile_cpp=["lock_path", "cpp_builders"])
     load, open_library = cache.load_async.__func__, cache._load_library.__func__
     precompile, signature = codecache._precompile_header, inspect.signature(load)
-    if not {"cls", "submit_fn", "extra_flags"} <= signature.parameters.keys():
+    if not {"cls", "main_code", "submit_fn", "extra_flags"} <= signature.parameters.keys():
         raise Unshared("its load_async() has other parameters")
     _watch_builds(codecache.CppBuilder)
 
@@ -143,14 +173,19 @@ def patch_libraries(codecache: Any) -> None:
         return None if getattr(_thread, "is_looking", False) else precompile(*arguments, **keywords)
 
     def load_async(cls: Any, /, *arguments: object, **keywords: object) -> object:
-        loader = None
+        call = signature.bind(cls, *arguments, **keywords)
+        given = call.arguments
+        given.update({name: _as_built(given[name]) for name in _SOURCES if given.get(name)})
+        loader, has_missed = None, False
         with TORCH.left_alone_on_failure():
             _thread.is_looking = True
             try:
-                loader = _without_compiling(cls, load, signature.bind(cls, *arguments, **keywords).arguments)
+                loader = _without_compiling(cls, load, given)
+                has_missed = loader is None
             finally:
                 _thread.is_looking = False
-        return loader or load(cls, *arguments, **keywords)
+        with _building_for_entry(has_missed):
+            return loader or load(*call.args, **call.kwargs)
 
     def load_library(cls: Any, path: str, key: str) -> object:
         library = open_library(cls, path, key)
@@ -165,10 +200,10 @@ def patch_libraries(codecache: Any) -> None:
 
 def _probe_loads(key: entries.Key) -> bool:
     """The library has loaded on such a processor before. This process may still lack what it links to."""
-    files = entries.fetch(key, "probe")
+    files = entries.fetch_part_of_graph(key, "probe")
     if files:
         path = os.path.join(own_folder(), "kcache-probes", f"{digest_of(str(key))}.so")
-        write_file(path, files["library"])
+        write_file(path, files[_PROBE])
         with contextlib.suppress(OSError):
             return bool(ctypes.CDLL(path))
         entries.set_aside()
@@ -190,10 +225,11 @@ def patch_probes(cpu_vec_isa: Any) -> None:
             if _probe_loads(key):
                 return True
         _thread.last_built, started = None, time.monotonic()
-        works: bool = original(self, code)
+        with _building_for_entry(key is not None):
+            works: bool = original(self, _as_built(code))
         if key is not None and works and _thread.last_built:
             with TORCH.left_alone_on_failure():
-                files = {"library": Path(_thread.last_built).read_bytes()}
+                files = {_PROBE: Path(_thread.last_built).read_bytes()}
                 entries.publish(key, "probe", files, time.monotonic() - started)
         return works
 

@@ -16,12 +16,15 @@ from . import TORCH
 Key = Mapping[str, str]
 
 # A change to what an entry holds, or to what a key leaves out, needs a new number.
-_FORMAT = {"format": "1"}
+_FORMAT = {"format": "2"}
+
+# This says whether the graph that was looked up last has come from kcache.
+is_graph_served = False
 
 
 def set_aside() -> None:
     """Tells the summary that a hit has saved nothing."""
-    TORCH.report("retraction", outcome="hit")
+    TORCH.retract("hit")
 
 
 def fetch_all(key: Key, name: str) -> dict[str, Files]:
@@ -41,6 +44,14 @@ def fetch(key: Key, name: str) -> Files:
     if entries and not entries.get(""):
         set_aside()
     return entries.get("", {})
+
+
+def fetch_part_of_graph(key: Key, name: str) -> Files:
+    """The time that a graph's hit has saved includes that of its parts."""
+    files = fetch(key, name)
+    if files and is_graph_served:
+        TORCH.retract()
+    return files
 
 
 def publish(key: Key, name: str, files: Files, seconds: float, label: str = "") -> None:

@@ -64,7 +64,7 @@ def _codecache() -> Any:
 
 
 def _prepare(own_key: str, kind: str, graph: Any, inputs: Any, aot_config: Any = None) -> None:
-    lookup = None
+    lookup, entries.is_graph_served = None, False
     with TORCH.left_alone_on_failure():
         lookup = _Lookup(f"{kind}-{own_key[:12]}", graph_key(own_key, graph, inputs, aot_config))
     _lookups[id(own_key)] = (own_key, lookup)
@@ -107,6 +107,7 @@ def _fetch(
     cache: Any, own_key: str, lookup: _Lookup, holds: Callable[[str], bool]
 ) -> tuple[Any, bytes] | None:
     found = entries.fetch_all(lookup.key, lookup.name)
+    entries.is_graph_served = bool(found)
     for label, files in found.items():
         about = json.loads(files[_ABOUT]) if files else None
         if about is not None and about["guards"] and not holds(about["guards"]):
@@ -115,6 +116,7 @@ def _fetch(
         if about is not None and (not about["vectors"] or about["vectors"] == vectors()):
             with TORCH.failure_noted("kcache has replaced an entry of PyTorch's"):
                 return _unpack(cache, own_key, files, about)
+    entries.is_graph_served = False
     if found:
         entries.set_aside()
     return None
@@ -225,6 +227,8 @@ def _patch_cache(cache: Any, variable: str, publish: Callable[..., None]) -> Non
                 fetched = _fetch(cache, key, lookup, lambda guards: evaluate_guards(guards, hints))
                 if fetched is not None:
                     return (*fetched, {"cache_status_detailed": "hit"})
+            elif publish is _publish_fx_graph:
+                TORCH.note_compile()
         return result
 
     def write_to_local_cache(key: str, content: bytes) -> None:
@@ -248,12 +252,20 @@ def patch_fx_graphs(codecache: Any) -> None:
         codecache, compiled_fx_graph_hash=["gm", "example_inputs", "fx_kwargs", "inputs_to_check"]
     )
     cache = codecache.FxGraphCache
-    make_key, load = codecache.compiled_fx_graph_hash, cache._lookup_graph
+    make_key, prepare, load = codecache.compiled_fx_graph_hash, cache.prepare_key, cache._lookup_graph
     _patch_cache(cache, "compiled_graph", _publish_fx_graph)
 
     def compiled_fx_graph_hash(gm: Any, example_inputs: Any, fx_kwargs: Any, inputs_to_check: Any) -> Any:
         result = make_key(gm, example_inputs, fx_kwargs, inputs_to_check)
         _prepare(result[0], "backward" if fx_kwargs.get("is_backward") else "forward", gm, example_inputs)
+        return result
+
+    def prepare_key(*arguments: object, **keywords: object) -> Any:
+        result = prepare(*arguments, **keywords)
+        with TORCH.left_alone_on_failure():
+            if result[0] is None:
+                TORCH.note_compile()
+                raise Unshared(f"Inductor cannot cache a graph: {result[1].get('cache_bypass_reason')}")
         return result
 
     def lookup_graph(key: str, *arguments: object, **keywords: object) -> Any:
@@ -271,7 +283,7 @@ def patch_fx_graphs(codecache: Any) -> None:
         return result
 
     codecache.compiled_fx_graph_hash = compiled_fx_graph_hash
-    cache._lookup_graph = staticmethod(lookup_graph)
+    cache.prepare_key, cache._lookup_graph = staticmethod(prepare_key), staticmethod(lookup_graph)
 
 
 def patch_autograd_graphs(autograd_cache: Any) -> None:

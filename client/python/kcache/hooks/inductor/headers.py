@@ -31,7 +31,10 @@ def _digest(command: tuple[str, ...], includes: str, compiler: str) -> str:
         return {"digest": digest_of(str([(path, content_of(path)) for path in paths])).encode()}
 
     key = {"includes": includes, "command": shlex.join(command), "C++ compiler": compiler}
-    return get_or_build(TORCH.package, key, describe, name="headers", depends_on=paths)["digest"].decode()
+    files = get_or_build(TORCH.package, key, describe, name="headers", depends_on=paths)
+    # A run without kcache lists no headers.
+    TORCH.retract()
+    return files["digest"].decode()
 
 
 def headers_of(source: str, arguments: list[str], compiler: str) -> str:

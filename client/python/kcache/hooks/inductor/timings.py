@@ -7,6 +7,7 @@ with every model that a user has ever tuned.
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import sys
@@ -42,6 +43,15 @@ def _publish(key: entries.Key, timings: object, seconds: float = 0.0) -> None:
     entries.publish(key, "timings", {_FILE: json.dumps(timings).encode()}, seconds)
 
 
+@functools.cache
+def _forget_own_timings(cache_class: Any, op: str, inputs: str) -> None:
+    """Inductor may add a hint about the sizes to the inputs."""
+    cache = cache_class()
+    own = cache.get_local_cache()
+    own[op] = {name: each for name, each in own.get(op, {}).items() if not name.startswith(inputs)}
+    cache.update_local_cache(own)
+
+
 def _patch_choices(cache: Any) -> None:
     original = cache.lookup
     if original.__code__.co_varnames[:5] != ("self", "choices", "op", "inputs", "benchmark"):
@@ -53,6 +63,9 @@ def _patch_choices(cache: Any) -> None:
         def ask(measure: Any) -> Any:
             return original(self, choices, op, inputs, measure, *rest, **named)
 
+        if is_refreshing():
+            with TORCH.left_alone_on_failure():
+                _forget_own_timings(cache, op, inputs)
         # Inductor first asks without a way to measure, to see whether it needs to compile the choices.
         timings, key = ask(None), None
         shared: dict[str, float] = {}

@@ -82,6 +82,7 @@ class Compile:
                 raise Unshared("a function calls back into Python, and this JAX cannot load such a one")
             key = key_of(self._compiler.config, self._given, devices)
         if key is None:
+            JAX.note_compile()
             return self._build()
         # A builder may be waiting for the other ranks, so they must not wait for it.
         wait = len(processes) == 1
