@@ -18,6 +18,7 @@ tree=$PWD/dist/kcache-gpu-check
 rm -rf "$tree"
 install_tree "$tree"
 for program in "${test_programs[@]}"; do install -s "build/bin/$program" "$tree/bin"; done
+install -s build/bin/kcached-without-s3 "$tree/bin/kcached"
 carry_libraries "$tree"
 
 cp -r --parents tests/kernels tests/gpu_check/{check_ptx.sh,framework.py,time_hits.sh,workloads.py} "$tree"

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
+
 namespace kcache::core {
 namespace {
 
@@ -33,6 +35,10 @@ std::vector<IncludeLine> include_lines(std::string_view text, size_t max_lines) 
     }
   }
   return lines;
+}
+
+bool reads_file_name(std::string_view text) {
+  return contains(text, "__builtin_FILE_NAME");
 }
 
 }  // namespace kcache::core

@@ -18,4 +18,7 @@ struct IncludeLine {
 // comments, conditions or macros, so it is good for guessing only.
 std::vector<IncludeLine> include_lines(std::string_view text, size_t max_lines);
 
+// Returns whether the text can compute with the program's file name, and leave no trace of it in the code.
+bool reads_file_name(std::string_view text);
+
 }  // namespace kcache::core

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
+#include "common/files/include_lines.hpp"
 #include "common/files/name_probes.hpp"
 #include "common/tools/snapshot_rules.hpp"
 
@@ -131,11 +132,15 @@ FileSource::Delivery FileSource::deliver(const std::string& path, std::optional<
   if (auto own = guessed.extract(path); own && !arrived) arrived = std::move(own.mapped());
   Fetched& wanted = arrived.value();
   if (wanted.file.kind == FileKind::unknown) return Error::unsupported(wanted.file.error);
+  // It is too late to show the real name, and a snapshot could bring the header to a program with a stand-in.
+  if (reads_file_name(wanted.file.content))
+    return Error::unsupported(in_quotes(resolved_.plan.paths.to_real(path)) + " uses __builtin_FILE_NAME()");
   if (auto added = add_probe(path, {wanted.seen, wanted.file.content.size()}, wanted_since_); !added)
     return added.error();
 
   std::vector<ServedFile> files;
   for (auto& [guessed_path, fetched] : guessed) {
+    if (reads_file_name(fetched.file.content)) continue;
     offers_[guessed_path] = {fetched.seen, fetched.file.content.size()};
     files.push_back(offer(guessed_path, std::move(fetched)));
   }

@@ -303,6 +303,19 @@ TEST_F(Paths, ThatAreMadeUpShareOneCompileUnlessTheCodeHasThem) {
   }
 }
 
+TEST_F(Paths, ThatAreMadeUpNeverReachAHeaderThatComputesWithThem) {
+  const std::string header = "#define VALUE __builtin_FILE_NAME()[4]\n";
+  write("tmp/name.h", header);
+  const Request on_disk = request_for_file(write("tmp/tmpaaaaaaaa.cu", value_kernel("#include \"name.h\"")));
+  const Result<Compiled> declined = try_compile(on_disk);
+  ASSERT_FALSE(declined);
+  EXPECT_THAT(declined.error().message, HasSubstr("name.h\" uses __builtin_FILE_NAME()"));
+  for (const std::string name : {"tmpaaaaaaaa.cu", "tmpbbbbbbbb.cu"}) {
+    const Request by_option = request_for(path(name), value_kernel(""), {"-DVALUE=__builtin_FILE_NAME()[4]"});
+    EXPECT_EQ(compile(by_option).output.cubin, direct(by_option).cubin);
+  }
+}
+
 TEST_F(Paths, StayPortableWithLineInformationOnRequest) {
   for (const auto& [folder, served] : {std::pair("one", Served::compiled), {"another", Served::hit}}) {
     Request request = checkout(folder, {"-lineinfo"});

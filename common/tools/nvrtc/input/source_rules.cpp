@@ -81,7 +81,10 @@ class NvrtcSourceRules final : public SourceRules {
     if (has_option(scan_options(request.options), OptionKind::intermediate_output)) return true;
     constexpr size_t max_lines = 256;
     const std::string_view source = nvrtc_input(request).source.text;
-    if (contains(source, "__builtin_FILE_NAME")) return true;
+    if (reads_file_name(source) || std::ranges::any_of(request.options, reads_file_name)) return true;
+    for (const auto& set : nvrtc_input(request).header_sets) {
+      if (std::ranges::any_of(set->headers, reads_file_name, &Header::text)) return true;
+    }
     const std::vector<IncludeLine> lines = include_lines(source.substr(0, max_guessed_text_bytes), max_lines);
     return std::ranges::any_of(lines,
                                [](const IncludeLine& line) { return brings_internal_symbols(line.name); });
