@@ -32,6 +32,7 @@ bool is_kept_out(const kcache_link& link) {
 
 template <typename Recipe>
 Result<ProgramHandle> from_memo(const MemoCall<Recipe>& call) {
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): guarded() has refused a null client.
   kcache_client& client = *call.client;
   if (call.signature == nullptr && call.size > 0) return Error::invalid("the signature is null");
   const Memo::Key key = memo_key(call.signature, call.size);

@@ -61,7 +61,7 @@ Keeper::Keeper(const KeepArguments& arguments, bool is_refresh) {
     FolderKey key = machine;
     key.folder = absolute_folder(folder);
     key.text = arguments.key;
-    Kept& kept = kept_.emplace_back(KeptFolder(std::move(key), arguments.excluded));
+    Kept& kept = kept_.emplace_back(Kept{KeptFolder(std::move(key), arguments.excluded)});
     if (is_refresh) continue;
     if (const Result<Moved> restored = kept.folder.restore()) {
       kept.restored = *restored;

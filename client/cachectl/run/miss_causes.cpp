@@ -15,7 +15,7 @@ constexpr int keys_per_call = 2000;
 
 std::string message_of(const Explained& miss) {
   const std::string& what = miss.what();
-  const std::string detail = printable(miss.detail());
+  std::string detail = printable(miss.detail());
   if (what.empty()) return "nothing like it was on this node";
   if (what == "source") return "the source has changed";
   if (what == "option") return (detail.starts_with("the ") ? "the flags are " : "the flag ") + detail;

@@ -110,11 +110,10 @@ TEST_F(MissCauses, RequireWarmFailsOnlyASuccessThatHasCompiled) {
 // Under another name and in front of kcache, the real NVRTC is what a statically linked one is.
 TEST_F(MissCauses, NameALibraryWithNvrtcInsideButNotOneThatOnlyPrintsTheDate) {
   fs::create_symlink(toolkit().libraries.front(), path("simulator.so"));
-  const Launch program =
-      nvrtc_user({"/bin/sh", "-ec",
-                  "\"$0\" -c 'import ctypes; ctypes.CDLL(None).ctime(bytes(8))'; LD_PRELOAD=\"$1 "
-                  "$LD_PRELOAD\" \"$2\" 0 1",
-                  fetched("python") + "/interpreter", path("simulator.so"), built("call-sequences")});
+  const std::string script = R"("$0" -c 'import ctypes; ctypes.CDLL(None).ctime(bytes(8))'
+                                LD_PRELOAD="$1 $LD_PRELOAD" "$2" 0 1)";
+  const Launch program = nvrtc_user({"/bin/sh", "-ec", script, fetched("python") + "/interpreter",
+                                     path("simulator.so"), built("call-sequences")});
   const Finished finished = run(under_cache(program, {"--require-warm"}));
   EXPECT_EQ(finished.status, 4);
   EXPECT_THAT(finished.err, HasSubstr(" outside the cache, as it has NVRTC linked in"));

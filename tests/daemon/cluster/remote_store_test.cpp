@@ -219,7 +219,7 @@ TEST_F(ABackEnd, TellsARaceOfAnEntryAtOnceAndReservesItOnlyIfItIsSlow) {
   must(store_.put(*entry(1, key(1)), 0));
   const auto outcome_of = [&](int number, Duration compile_time) {
     std::shared_ptr<SharedTier::Race> race;
-    const auto text = answer_to<std::string>([&](auto done) {
+    auto text = answer_to<std::string>([&](auto done) {
       const auto describe = [done](const SharedTier::Turn& turn) {
         if (turn.reservation) return done("reserved");
         done(turn.has_waited ? "reserved elsewhere" : "found");
