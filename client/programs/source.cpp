@@ -34,6 +34,7 @@ kcache_status set_text(kcache_source* source, std::string Request::*field, const
                        const char* value) {
   return guarded({source, value}, [&]() -> Result<> {
     if (*value == '\0') return Error::invalid(std::string(what) + " is empty");
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): guarded() has refused a null source.
     source->request.*field = value;
     return {};
   });

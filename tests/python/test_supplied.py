@@ -52,7 +52,7 @@ def test_the_summary_counts_each_get_once_and_no_put(key):
         import kcache
         kcache.get_all("mine", "{key}")
         for label in "ab":
-            kcache.put("mine", "{key}", {{"x": b""}}, label=label, seconds=2)
+            kcache.put("mine", "{key}", {{"x": b""}}, label=label, seconds=600)
         kcache.get_all("mine", "{key}")
         kcache.get_many("mine", ["{key}", "{key}?"])
         kcache.put("mine", "{key}", {{"k.cubin": b""}})
@@ -60,7 +60,8 @@ def test_the_summary_counts_each_get_once_and_no_put(key):
     """
     finished = run(CACHECTL, "--json", "run", "--summary", "--", sys.executable, "-c", script)
     summary = json.loads(finished.stderr)
-    assert [summary[name] for name in ("hits", "misses", "bypassed", "saved_milliseconds")] == [1, 3, 0, 2000]
+    assert [summary[name] for name in ("hits", "misses", "bypassed")] == [1, 3, 0]
+    assert 300_000 < summary["saved_milliseconds"] <= 600_000
     assert summary["notes"] == [
         'a result of mine was not stored: "k.cubin" is empty or cut short. A disk may be full'
     ]

@@ -106,13 +106,19 @@ def test_a_damaged_entry_is_replaced(warp, job):
     assert warp.cached(job) == (first, HIT)
 
 
+def is_left_to_warp(counts):
+    """The summary has no request, and names Warp's own copy of NVRTC."""
+    return list(counts) == ["uncovered"] and counts["uncovered"][0]["compiler"].endswith("/warp.so")
+
+
 def test_it_steps_aside_for_a_log_with_warnings_and_for_headers_that_it_cannot_follow(warp, job):
     (warp.folder / "inner.h").write_text("#define OFFSET 1\n#warning look here\n")
     warp.cached(job)
     verbose = "log_level = wp.LOG_DEBUG" if RELEASE == "warp" else "verbose = True"
     printed, counts = warp.cached(job.replace("FACTOR =", f"wp.config.{verbose}\nFACTOR ="))
-    assert "look here" in printed and "is verbose" in only_note(counts) and counts == {}
+    assert "look here" in printed and "is verbose" in only_note(counts)
+    assert is_left_to_warp(counts)
 
     (warp.folder / "outer.h").write_text('#define NAME "inner.h"\n#include NAME\n')
     counts = warp.cached(job)[1]
-    assert "only the compiler can follow" in only_note(counts) and counts == {}
+    assert "only the compiler can follow" in only_note(counts) and is_left_to_warp(counts)
