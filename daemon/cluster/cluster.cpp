@@ -108,8 +108,9 @@ uint64_t Cluster::end_job(uid_t user) {
 
 void Cluster::race(const std::shared_ptr<Race>& race) {
   if (store_.has_reservations() && !is_read_only_) races_.emplace_back(clock_.now() + slow_race, race);
+  const auto end_race = ending_of(race);
   for (const Digest& request : race->unsearched) {
-    lists_.ask(request, [this, request, end_race = ending_of(race)](const ReadAhead::Lists& lists) {
+    lists_.ask(request, [this, request, end_race](const ReadAhead::Lists& lists) {
       if (!lists || lists->empty()) return;
       // Even if the compile has won, what the job wants next may be there too.
       read_ahead_.follow(request);
