@@ -133,7 +133,9 @@ FileSource::Delivery FileSource::deliver(const std::string& path, std::optional<
   Fetched& wanted = arrived.value();
   if (wanted.file.kind == FileKind::unknown) return Error::unsupported(wanted.file.error);
   // It is too late to show the real name, and a snapshot could bring the header to a program with a stand-in.
-  if (reads_file_name(wanted.file.content))
+  const bool is_named_program =
+      path == resolved_.plan.invocation.name && !resolved_.plan.paths.hides_file_name();
+  if (!is_named_program && reads_file_name(wanted.file.content))
     return Error::unsupported(in_quotes(resolved_.plan.paths.to_real(path)) + " uses __builtin_FILE_NAME()");
   if (auto added = add_probe(path, {wanted.seen, wanted.file.content.size()}, wanted_since_); !added)
     return added.error();
