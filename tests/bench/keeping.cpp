@@ -10,7 +10,7 @@ namespace {
 class LargeFolder : public TestBed {
  public:
   LargeFolder() {
-    start_daemon({"--max-size", "30G"});
+    start_daemon({"--max-size", "30G", "--supplied", "per-user"});
     std::mt19937_64 random(1);
     for (int file = 0; file < 10'000 * test_scale(); ++file) {
       std::vector<uint64_t> words(1 + random() % 25'000);
