@@ -57,6 +57,8 @@ class Bench:
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kcache-", dir="/var/tmp")))
         (self.folder / "server").mkdir()
         server = SeaweedFS(stack, self.folder / "server")
+        # In its first seconds, SeaweedFS leaves some calls unanswered for longer than cluster_timeout.
+        time.sleep(15)
         port = start_relay(server.tls_port, options.delay / 1000)
         self.library = next(TOOLKIT.glob("lib*/libnvrtc.so.13"))
         self.variables = server.variables() | {
