@@ -15,9 +15,7 @@ namespace {
 // Signals wait meanwhile, so that none leaves half a file behind.
 Result<> write_output(const std::string& path, std::string_view content, bool is_executable) {
   const SignalMaskKept kept;
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_BLOCK, &all, nullptr);
+  SignalMaskKept::block_all();
   if (auto written = write_file(path, content); !written || !is_executable) return written;
   const mode_t mask = umask(0);
   umask(mask);
