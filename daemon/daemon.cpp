@@ -125,7 +125,7 @@ class Daemon {
     }
     Toolkits toolkits(all_tools(), directory.toolkits(), *worker, bundles.toolkits());
     if (const auto configured = toolkits.configure(settings_); !configured) return configured.error();
-    if (toolkits.list()->empty() && !toolkits.may_wait_for_miss())
+    if (toolkits.list()->empty() && !toolkits.has_waiting())
       spdlog::warn("no CUDA toolkit was found. Only those that are added or adopted will be served");
 
     const auto server = Server::start(settings_, store, bundles, toolkits, shared_.get(), admin_address_);

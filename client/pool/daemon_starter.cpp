@@ -19,7 +19,7 @@ namespace {
 
 // This is longer than the command itself waits for the daemon.
 constexpr std::chrono::seconds command_timeout(40);
-constexpr int poll_interval_ms = 5;
+constexpr int poll_interval_ms = 1;
 constexpr size_t max_error_text_bytes = 4096;
 
 }  // namespace
@@ -30,7 +30,7 @@ Result<> start_daemon_by_command(const std::string& socket) {
   const auto installed = installed_with_library(Folder::bin, "cachectl");
   // The temporary Descriptor closes this process's write end as soon as the child has been spawned.
   const auto started =
-      spawn({installed ? *installed : "cachectl", "start"},
+      spawn({installed ? *installed : "cachectl", "start", "--", "--lazy-toolkits"},
             {.descriptors = {{STDERR_FILENO, Descriptor(std::move(errors->writing)).get()}}});
   if (!started) return started.error();
   const pid_t child = *started;

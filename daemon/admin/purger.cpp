@@ -80,6 +80,10 @@ Result<v1::PurgeResponse> Purger::purge(const Peer& caller, const v1::PurgeReque
   const auto arch = arch_filter(request.arch());
   if (!arch) return arch.error();
   if (const auto valid = check_toolkit_filter(request); !valid) return valid.error();
+  // The entries of a toolkit that no request has asked for yet are not stale.
+  if (request.stale() && toolkits_.has_waiting()) {
+    if (const auto opened = toolkits_.open_waiting(nullptr); !opened) return opened.error();
+  }
   const Toolkits::List toolkits = toolkits_.list_with_bundled();
   if (std::ranges::count(request.users(), peer.uid) != request.users_size()) {
     if (const auto allowed = need_administrator(peer, "purge another user's entries"); !allowed)

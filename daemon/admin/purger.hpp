@@ -11,7 +11,7 @@ namespace kcache::core {
 class Purger {
  public:
   // It keeps only settings that cannot change. `shared` is null without a cluster.
-  Purger(const Settings& settings, Store& store, const ServedBundles& bundles, const Toolkits& toolkits,
+  Purger(const Settings& settings, Store& store, const ServedBundles& bundles, Toolkits& toolkits,
          SealedStore* shared)
       : matches_driver_(settings.match_driver),
         cluster_is_read_only_(settings.cluster_read_only),
@@ -31,7 +31,7 @@ class Purger {
   const bool cluster_is_read_only_;
   Store& store_;
   const ServedBundles& bundles_;
-  const Toolkits& toolkits_;
+  Toolkits& toolkits_;
   SealedStore* const shared_;
 };
 

@@ -28,6 +28,8 @@ constexpr Setting table[] = {
      may_be_zero},
     {"max-pch-size", &Settings::max_snapshot_bytes, "Memory of all snapshots together", needs_unit},
     {"snapshot-timeout", &Settings::snapshot_timeout, "How long a snapshot is kept after its last use"},
+    {"lazy-toolkits", &Settings::lazy_toolkits, "Copy each of $CUDA_HOME's tools only at its first request",
+     may_be_zero | needs_restart},
     {"adopt", &Settings::adopt, "Who may add toolkits", may_be_zero},
     {"supplied", &Settings::supplied, "Whose own builds are kept, such as Triton's", may_be_zero},
     {"max-toolkits-size", &Settings::max_toolkits_size,

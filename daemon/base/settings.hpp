@@ -38,6 +38,7 @@ struct Settings {
   bool keeps_snapshots = true;
   uint64_t max_snapshot_bytes = 0;
   std::chrono::milliseconds snapshot_timeout = std::chrono::minutes(5);
+  bool lazy_toolkits = false;
   Adopt adopt = Adopt::administrators;
   Supplied supplied = Supplied::scoped;
   uint64_t max_toolkits_size = 4 * gibibyte;

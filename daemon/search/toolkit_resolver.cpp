@@ -23,13 +23,14 @@ int rank(const Toolkit& toolkit, const Request& request) {
 }  // namespace
 
 void ToolkitResolver::resolve(Request request, Done done) {
+  // This is read first, because it turns false only after the machine's toolkit has been added.
+  const bool has_waiting = toolkits_.has_waiting_for(request);
+  if (has_waiting && (needs_compiler_ || toolkits_.bundled().empty()))
+    return open_waiting(std::move(request), std::move(done));
   if (request.toolkit.empty()) {
-    // This is read first, because it turns false only after the machine's toolkit has been added.
-    const bool may_get_one = toolkits_.may_wait_for_miss();
     auto own = choose_own(request);
-    if (own || !may_get_one) return done(std::move(own), std::move(request));
-    pending_ = {Digest(), std::move(request), std::move(done)};
-    return uploads_.configure_for_miss(shared_from_this());
+    if (!own && has_waiting) return open_waiting(std::move(request), std::move(done));
+    return done(std::move(own), std::move(request));
   }
 
   const auto toolkits = toolkits_.list();
@@ -49,6 +50,12 @@ void ToolkitResolver::resolve(Request request, Done done) {
     if (const auto toolkit = find_in(toolkits_.bundled(), key)) return done(toolkit, std::move(request));
   }
   upload(key, std::move(request), std::move(done));
+}
+
+void ToolkitResolver::open_waiting(Request request, Done done) {
+  const Tool& tool = *request.tool;
+  pending_ = {Digest(), std::move(request), std::move(done)};
+  uploads_.open_waiting(tool, shared_from_this());
 }
 
 // A request that names no toolkit gets the most suitable of an administrator's.

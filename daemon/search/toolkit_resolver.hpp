@@ -40,6 +40,7 @@ class ToolkitResolver final : public Uploader, public std::enable_shared_from_th
   };
 
   Result<std::shared_ptr<Toolkit>> choose_own(const Request& request) const;
+  void open_waiting(Request request, Done done);
   bool fill_in_digests(Request& request);
   void use(std::shared_ptr<Toolkit> toolkit, Request request, Done done);
   void upload(const Digest& key, Request request, Done done);

@@ -22,6 +22,8 @@ constexpr size_t longest_directory = 4096;
 constexpr const char* store_advice =
     "Choose another --store, or for a personal daemon another XDG_CACHE_HOME";
 
+}  // namespace
+
 // std::filesystem::copy_file() would report a full disk as an input/output error.
 bool copy_content(const std::string& from, int to) {
   const Descriptor original(open(from.c_str(), O_RDONLY | O_CLOEXEC));
@@ -31,8 +33,6 @@ bool copy_content(const std::string& from, int to) {
     if (count <= 0) return count == 0;
   }
 }
-
-}  // namespace
 
 Error store_failure(const std::string& what, int error_number) {
   Error error = system_failure(what, error_number);
@@ -76,6 +76,16 @@ Result<ToolkitInfo> describe_toolkit(const Tool& tool, const std::vector<Toolkit
     info.size += file.seen.signature.size;
   }
   return info;
+}
+
+std::vector<std::string> libraries_in(const std::string& copy, const ToolkitInfo& info) {
+  std::vector<std::string> paths;
+  for (const std::string& name : info.names) paths.push_back(fs::path(copy) / name);
+  return paths;
+}
+
+Error unusable_toolkit(const ToolkitInfo& info, const Error& cause) {
+  return {ErrorCode::io, "cannot use the toolkit in " + info.directory + ": " + cause.message};
 }
 
 Toolkit::Toolkit(const Tool& tool, const Digest& key, ToolkitInfo info, std::vector<ToolkitFile> originals,
@@ -134,7 +144,8 @@ Result<std::shared_ptr<WarmParent>> Toolkit::parent() {
   if (const auto usable = check_place_for_copy(fs::path(copy_).parent_path(), 0); !usable)
     return usable.error();
   const auto start = [&] {
-    return WarmParent::start(worker_executable_, tool_, info_.from_administrator, key_, copied_libraries());
+    return WarmParent::start(worker_executable_, tool_, info_.from_administrator, key_,
+                             libraries_in(copy_, info_));
   };
   // The parent checks the copy, and fails to start if that is missing, half-written or damaged. The copy is
   // then made anew.
@@ -145,9 +156,7 @@ Result<std::shared_ptr<WarmParent>> Toolkit::parent() {
   }
   is_broken_ =
       !started && originals_.empty() && contains(started.error().message, "does not match its digest");
-  if (!started)
-    return Error{ErrorCode::io,
-                 "cannot use the toolkit in " + info_.directory + ": " + started.error().message};
+  if (!started) return unusable_toolkit(info_, started.error());
   parent_ = *started;
   return parent_;
 }
@@ -157,6 +166,13 @@ Result<> Toolkit::learn_compiler() {
   if (!started) return started.error();
   info_.compiler = (*started)->compiler();
   return {};
+}
+
+void Toolkit::take_parent(std::shared_ptr<WarmParent> started) {
+  started->note_new_folder(copy_);
+  info_.compiler = started->compiler();
+  const Lock lock(mutex_);
+  parent_ = std::move(started);
 }
 
 void Toolkit::stop_parent() {
@@ -178,7 +194,7 @@ Result<> Toolkit::make_copy() const {
     return store_failure("cannot copy the toolkit in " + info_.directory + " to " + copy_, cause);
   };
   if (error) return failure(error.value());
-  const std::vector<std::string> targets = copied_libraries();
+  const std::vector<std::string> targets = libraries_in(copy_, info_);
   for (size_t index = 0; index < targets.size(); ++index) {
     const ToolkitFile& original = originals_[index];
     // If the daemon is killed, the next one removes drafts with such a name.
@@ -191,12 +207,6 @@ Result<> Toolkit::make_copy() const {
     if (!draft.replace(targets[index])) return failure(errno);
   }
   return {};
-}
-
-std::vector<std::string> Toolkit::copied_libraries() const {
-  std::vector<std::string> paths;
-  for (const std::string& name : info_.names) paths.push_back(fs::path(copy_) / name);
-  return paths;
 }
 
 }  // namespace kcache::core

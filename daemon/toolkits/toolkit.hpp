@@ -48,16 +48,25 @@ Error store_failure(const std::string& what, int error_number);
 // A copy that fails half-way would fill the disk for a moment, and other programs' writes would fail too.
 Result<> check_place_for_copy(const std::string& folder, uint64_t bytes);
 
+// Returns false, with errno set, if the file cannot be copied.
+bool copy_content(const std::string& from, int to);
+
 // Describes the toolkit, with the names that its files get in a copy. Returns an error if the files are not
 // those of a toolkit, or are too large.
 Result<ToolkitInfo> describe_toolkit(const Tool& tool, const std::vector<ToolkitFile>& files,
                                      const Settings& settings);
 
+// Returns the paths of the toolkit's libraries in a copy.
+std::vector<std::string> libraries_in(const std::string& copy, const ToolkitInfo& info);
+
+// Returns the error for a toolkit whose parent has not started.
+Error unusable_toolkit(const ToolkitInfo& info, const Error& cause);
+
 // A compiler or a linker that the daemon can run. Workers load only a private copy, kept under the toolkit's
 // key, because the original can be overwritten after it was hashed.
 //
 // Toolkits owns it, and shares it with the requests and jobs that use it. It is thread-safe, except for
-// learn_compiler().
+// learn_compiler() and take_parent().
 class Toolkit {
  public:
   // A configured toolkit has `originals`, from which its copy is made when it is needed.
@@ -80,6 +89,8 @@ class Toolkit {
   // Starts the parent, and records the version that it reports. Call this before the toolkit is shared with
   // other threads.
   Result<> learn_compiler();
+  // Does the same with a parent that has loaded the copy while that was still a draft.
+  void take_parent(std::shared_ptr<WarmParent> started);
   void stop_parent();
 
   void note_use(TimePoint now) { used_ = now; }
@@ -96,7 +107,6 @@ class Toolkit {
 
  private:
   Result<> make_copy() const;
-  std::vector<std::string> copied_libraries() const;
 
   const Tool& tool_;
   const Digest key_;

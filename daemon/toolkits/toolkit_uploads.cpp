@@ -169,15 +169,17 @@ void ToolkitUploads::promote(const Digest& key, std::shared_ptr<Uploader> upload
       std::bind_front(&Uploader::adopted, std::move(uploader)));
 }
 
-// The machine's toolkit has no known key yet, so its refusal is remembered under a key of zeros.
-void ToolkitUploads::configure_for_miss(std::shared_ptr<Uploader> uploader) {
-  if (const auto refused = refusals_.find(Digest()); refused != refusals_.end())
+// The machine's toolkit has no known key yet, so its refusal is remembered under the name of its tool.
+void ToolkitUploads::open_waiting(const Tool& tool, std::shared_ptr<Uploader> uploader) {
+  const Digest name = content_digest(tool.name());
+  if (const auto refused = refusals_.find(name); refused != refusals_.end())
     return uploader->adopted(refused->second.error);
-  const auto configure = [this, settings = settings_] { return toolkits_.configure_for_miss(settings); };
-  run_off_loop(threads_, loop_, configure, [this, uploader = std::move(uploader)](const Result<>& outcome) {
+  const auto open = [this, &tool] { return toolkits_.open_waiting(&tool); };
+  run_off_loop(threads_, loop_, open, [this, name, uploader = std::move(uploader)](const Result<>& outcome) {
     if (outcome) return uploader->adopted({});
     const Error error{ErrorCode::unknown_toolkit, outcome.error().message};
-    refusals_[Digest()] = {clock_.now(), error};
+    spdlog::warn("{}", printable(error.message));
+    refusals_[name] = {clock_.now(), error};
     uploader->adopted(error);
   });
 }

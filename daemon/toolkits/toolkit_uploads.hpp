@@ -44,8 +44,8 @@ class ToolkitUploads {
   void leave(const Digest& key, const Uploader* uploader);
   // Runs Toolkits::promote() off the loop, and reports the outcome to the uploader.
   void promote(const Digest& key, std::shared_ptr<Uploader> uploader);
-  // Does the same for Toolkits::configure_for_miss().
-  void configure_for_miss(std::shared_ptr<Uploader> uploader);
+  // Does the same for Toolkits::open_waiting().
+  void open_waiting(const Tool& tool, std::shared_ptr<Uploader> uploader);
 
   // Fails the uploaders that have stalled, and forgets old refusals.
   void tick();

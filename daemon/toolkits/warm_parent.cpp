@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "common/base/text.hpp"
 #include "common/files/file_observer.hpp"
 #include "common/os/spawn.hpp"
 
@@ -30,11 +31,12 @@ constexpr const char* environment[] = {"TZ=UTC0",
 }  // namespace
 
 Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executable, const Tool& tool,
-                                                      bool is_trusted, const Digest& key,
+                                                      bool is_trusted, const std::optional<Digest>& key,
                                                       const std::vector<std::string>& libraries) {
   auto ends = socket_pair(SOCK_SEQPACKET);
   if (!ends) return ends.error();
-  std::vector<std::string> command{executable, tool.name(), is_trusted ? "trusted" : "untrusted", key.hex()};
+  std::vector<std::string> command{executable, tool.name(), is_trusted ? "trusted" : "untrusted",
+                                   key ? key->hex() : ""};
   command.insert(command.end(), libraries.begin(), libraries.end());
   // The signatures are taken before the parent checks the files, so is_intact() notices every later write.
   decltype(libraries_) signatures;
@@ -63,6 +65,10 @@ Result<std::shared_ptr<WarmParent>> WarmParent::start(const std::string& executa
 WarmParent::~WarmParent() {
   kill(-forker_.group(), SIGKILL);
   waitpid(forker_.pid(), nullptr, 0);
+}
+
+void WarmParent::note_new_folder(const std::string& folder) {
+  for (auto& [path, signature] : libraries_) path = folder + "/" + file_name(path);
 }
 
 bool WarmParent::is_intact() const {

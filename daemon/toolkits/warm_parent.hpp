@@ -23,9 +23,10 @@ namespace kcache::core {
 // the WorkerPool make most calls. A call may block, for a bounded time.
 class WarmParent {
  public:
-  // The parent checks `libraries` against `key` before it loads them.
+  // The parent checks `libraries` against `key` before it loads them. Without a key, the caller must know
+  // that they are right before it uses the parent.
   static Result<std::shared_ptr<WarmParent>> start(const std::string& executable, const Tool& tool,
-                                                   bool is_trusted, const Digest& key,
+                                                   bool is_trusted, const std::optional<Digest>& key,
                                                    const std::vector<std::string>& libraries);
 
   WarmParent(pid_t pid, Descriptor socket) : forker_(pid, pid, std::move(socket)) {}
@@ -35,6 +36,8 @@ class WarmParent {
   Forker& forker() { return forker_; }
   // Returns whether the libraries that the parent has mapped are unmodified since it checked them.
   bool is_intact() const;
+  // Call this if the libraries' folder is renamed, before the parent is shared with other threads.
+  void note_new_folder(const std::string& folder);
 
  private:
   Forker forker_;

@@ -29,6 +29,7 @@ constexpr size_t max_warm_up_log_bytes = 2048;
 struct Arguments {
   const Tool& tool;
   bool is_trusted = false;
+  // This is empty if the daemon itself checks the libraries.
   std::string key;
   std::vector<std::string> libraries;
 };
@@ -66,11 +67,15 @@ struct Arguments {
   run_task(compiler, worker.may_pause);
 }
 
-Result<std::unique_ptr<Compiler>> load_toolkit(const Arguments& arguments) {
+bool matches_key(const Arguments& arguments) {
   std::vector<ToolkitFile> files;
   for (const std::string& path : arguments.libraries)
     files.push_back({path, FileObserver().observe(path, true)});
-  if (toolkit_key(arguments.tool, files).hex() != arguments.key)
+  return toolkit_key(arguments.tool, files).hex() == arguments.key;
+}
+
+Result<std::unique_ptr<Compiler>> load_toolkit(const Arguments& arguments) {
+  if (!arguments.key.empty() && !matches_key(arguments))
     return Error{ErrorCode::damaged, "the private copy does not match its digest"};
 
   const std::string& first = arguments.libraries.front();

@@ -1,7 +1,9 @@
 #include <sys/stat.h>
 
 #include <cmath>
+#include <filesystem>
 
+#include "common/base/text.hpp"
 #include "tests/bench/comparison.hpp"
 #include "tests/support/stepped_request.hpp"
 
@@ -92,6 +94,25 @@ void preload_cold(benchmark::State& state) {
       state, {ratio, 1.15}, [&] { return turn(true); }, [&] { return turn(false); });
 }
 
+// Each turn has no daemon and no store. The job is one small compile, so nothing hides the daemon's start.
+void first_run_in_a_new_container(benchmark::State& state) {
+  const TestBed bed;
+  const Launch plain = bed.direct_launch(request_for_file(sample("saxpy.cu")));
+  Launch job = TestBed::under_cache(plain);
+  job.environment.insert({{"KCACHE_SYSTEM_SOCKET", bed.path("none")},
+                          {"XDG_CACHE_HOME", bed.path("cache")},
+                          {"CUDA_HOME", toolkit().directory}});
+  const auto first_run = [&] {
+    const double took = process(job)();
+    const Finished stats = run({{built("cachectl"), "list", "--json"}, job.environment});
+    require(run({{built("cachectl"), "stop"}, job.environment}).status == 0, "no daemon was started");
+    require(contains(stats.out, "saxpy.cu"), "nothing was stored");
+    std::filesystem::remove_all(bed.path("cache"));
+    return took;
+  };
+  compare(state, {Target::milliseconds_more, 127}, first_run, process(plain));
+}
+
 void preload_start(benchmark::State& state) {
   compare(state, {Target::milliseconds_more, 1},
           process({{"/bin/true"}, {{"LD_PRELOAD", built("../lib/libkcache-preload.so")}}}),
@@ -110,6 +131,7 @@ BENCHMARK_CAPTURE(new_operator, against_one_source, true)->Apply(in_turns)->Iter
 BENCHMARK_CAPTURE(new_operator, against_direct_link, false)->Apply(in_turns)->Iterations(21);
 BENCHMARK(preload_cupy)->Apply(in_turns)->Iterations(3);
 BENCHMARK(preload_cold)->Apply(in_turns)->Iterations(31);
+BENCHMARK(first_run_in_a_new_container)->Apply(in_turns)->Iterations(7);
 BENCHMARK(preload_start)->Apply(in_turns)->Iterations(301);
 BENCHMARK(idle_memory)->Iterations(1);
 

@@ -219,7 +219,7 @@ int run_start(const std::vector<std::string>& toolkits, const std::vector<std::s
   }
   const auto started = start_personal_daemon(endpoint->socket, flags);
   if (!started) return fail(started.error(), json);
-  if (!*started && !flags.empty()) {
+  if (!*started && !flags.empty() && flags != flags_for_job()) {
     return fail({ErrorCode::busy, "kcached is already running at " + endpoint->socket +
                                       ". To change its settings, run \"cachectl stop\" first"},
                 json);

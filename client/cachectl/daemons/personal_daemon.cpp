@@ -38,6 +38,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds start_timeout(30);
 constexpr std::chrono::milliseconds poll_period(10);
+constexpr std::chrono::milliseconds start_poll_period(2);
 
 bool is_listening(const std::string& socket) {
   return static_cast<bool>(connect_to(socket, silence_limit));
@@ -144,7 +145,7 @@ Result<bool> launch(const std::vector<std::string>& command, const std::string& 
   if (!exited) return exited.error();
   while (Clock::now() < deadline) {
     if (is_listening(socket)) return true;
-    if (wait_for(exited->get(), POLLIN, poll_period) == 0) continue;
+    if (wait_for(exited->get(), POLLIN, start_poll_period) == 0) continue;
     std::string logged;
     if (lseek(log.get(), log_start, SEEK_SET) >= 0) read_to_end(log.get(), logged);
     return Error{ErrorCode::io, "kcached did not start: " + cause_of_exit(logged, log_path)};
@@ -292,7 +293,7 @@ Result<AdminClient> connect_or_start() {
   auto admin = AdminClient::connect(endpoints);
   const bool may_start = getenv("KCACHE_START_DAEMON") == nullptr || is_switched_on("KCACHE_START_DAEMON");
   if (admin || endpoints.back().kind != Endpoint::Kind::personal || !may_start) return admin;
-  if (const auto started = start_personal_daemon(endpoints.back().socket, {}); !started)
+  if (const auto started = start_personal_daemon(endpoints.back().socket, flags_for_job()); !started)
     return started.error();
   return AdminClient::connect(endpoints);
 }
@@ -306,7 +307,7 @@ std::vector<std::string> named_bundles() {
 
 CacheClient make_client(bool fallback) {
   const auto start_daemon = [](const std::string& socket) -> Result<> {
-    const auto started = start_personal_daemon(socket, {});
+    const auto started = start_personal_daemon(socket, flags_for_job());
     if (!started) return started.error();
     return {};
   };

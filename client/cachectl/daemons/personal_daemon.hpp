@@ -9,6 +9,11 @@
 
 namespace kcache::core {
 
+// A daemon that a job starts has these flags, so that the job waits for no tool that it does not use.
+inline std::vector<std::string> flags_for_job() {
+  return {"--lazy-toolkits"};
+}
+
 // Starts kcached in the background on `socket`, with the personal store, and waits until it listens. The
 // daemon exits after a long idle time. If several processes try at once, only one starts it. `flags` go last
 // on its command line. Returns false if a daemon was already there.

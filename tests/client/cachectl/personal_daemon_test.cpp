@@ -47,6 +47,41 @@ TEST_F(PersonalDaemon, IsStartedOnceOnDemandAndKeepsItsStore) {
   EXPECT_EQ(json_report(unconfigured(compile_))["served"], "hit");
 }
 
+TEST_F(PersonalDaemon, CopiesOnlyTheToolsThatItsJobsUse) {
+  const auto copied = [&] {
+    Strings names;
+    for (const auto& file : fs::recursive_directory_iterator("cache")) {
+      const std::string name = file.path().filename();
+      if (name.starts_with("libnv") && !contains(name, "builtins")) names.push_back(name);
+    }
+    return names;
+  };
+  json_report(unconfigured({"start"}));
+  EXPECT_THAT(copied(), ::testing::ElementsAre("libnvrtc.so"));
+  json_report(unconfigured({"stop"}));
+  fs::remove_all("cache");
+
+  json_report(unconfigured({"start", "--", "--lazy-toolkits"}));
+  EXPECT_THAT(copied(), ::testing::IsEmpty());
+  json_report(unconfigured({"stop"}));
+  EXPECT_EQ(json_report(unconfigured(compile_))["served"], "compiled");
+  const auto toolkits = json_report(unconfigured({"status"}))["toolkits"];
+  ASSERT_EQ(toolkits.size(), 1U);
+  EXPECT_EQ(toolkits[0]["origin"], "configured");
+  EXPECT_THAT(copied(), ::testing::ElementsAre("libnvrtc.so"));
+}
+
+TEST_F(PersonalDaemon, DoesNotPurgeAsStaleTheEntriesOfAToolThatNoJobHasUsedYet) {
+  json_report(unconfigured(compile_));
+  json_report(unconfigured({"export", "bundle"}));
+  json_report(unconfigured({"stop"}));
+  fs::remove_all("cache");
+  json_report(unconfigured({"start", "--", "--lazy-toolkits"}));
+  json_report(unconfigured({"import", "bundle"}));
+  EXPECT_EQ(json_report(unconfigured({"purge", "--stale"}))["entries"], 0);
+  EXPECT_EQ(json_report(unconfigured(compile_))["served"], "hit");
+}
+
 TEST_F(PersonalDaemon, IsNotStartedWhileTheSystemsServes) {
   start_daemon();
   json_report(unconfigured(compile_));
