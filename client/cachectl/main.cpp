@@ -192,26 +192,31 @@ class CommandLine {
       add_operand(*command, "KEY", operand_, "A key, or its first digits")->check(each(parse_key));
   }
 
-  void describe_store() {
-    CLI::App& purge = add_query(app_, "purge", "Remove entries", [this] { return run_purge(purge_, json_); });
-    CLI::Option* keys = purge.add_option("KEY", purge_.keys, "Keys, or their first digits")
+  void add_filters(CLI::App& command) {
+    CLI::Option* keys = command.add_option("KEY", purge_.keys, "Keys, or their first digits")
                             ->check(each(parse_key))
                             ->type_name("");
-    purge.add_flag("--all", purge_.all, "Every entry")->excludes(keys);
-    add_parsed(purge, "--arch", "ARCH", purge_.arch, parse_arch, "Entries for this architecture");
-    add_parsed(purge, "--tool", "TOOL", purge_.tool, parse_text,
+    command.add_flag("--all", purge_.all, "Every entry")->excludes(keys);
+    add_parsed(command, "--arch", "ARCH", purge_.arch, parse_arch, "Entries for this architecture");
+    add_parsed(command, "--tool", "TOOL", purge_.tool, parse_text,
                "Entries of this tool, such as NVRTC or triton");
-    add_parsed(purge, "--name", "TEXT", purge_.name, parse_text,
+    add_parsed(command, "--name", "TEXT", purge_.name, parse_text,
                "Entries with this text in their name or a kernel's");
-    add_parsed(purge, "--user", "NAME|UID", purge_.user, parse_user, "Entries of this user");
-    add_parsed(purge, "--toolkit", "VERSION|DIGEST|DIR", purge_.toolkit, parse_text,
+    add_parsed(command, "--user", "NAME|UID", purge_.user, parse_user, "Entries of this user");
+    add_parsed(command, "--toolkit", "VERSION|DIGEST|DIR", purge_.toolkit, parse_text,
                "Entries of this toolkit");
-    add_parsed(purge, "--older-than", "30d", purge_.older_than, parse_age, "Entries not used for this long");
-    CLI::Option* stale =
-        purge.add_flag("--stale", purge_.stale, "Entries of a toolkit that is gone, or for an older driver");
-    add_parsed(purge, "--driver", "VERSION", purge_.driver, parse_driver,
+    add_parsed(command, "--older-than", "30d", purge_.older_than, parse_age,
+               "Entries not used for this long");
+    CLI::Option* stale = command.add_flag("--stale", purge_.stale,
+                                          "Entries of a toolkit that is gone, or for an older driver");
+    add_parsed(command, "--driver", "VERSION", purge_.driver, parse_driver,
                "The current one. Default: this machine's")
         ->needs(stale);
+  }
+
+  void describe_store() {
+    CLI::App& purge = add_query(app_, "purge", "Remove entries", [this] { return run_purge(purge_, json_); });
+    add_filters(purge);
     purge.add_flag("--cluster", purge_.cluster, "From the cluster too");
     purge.add_flag("--dry-run", purge_.dry_run, "Count, but remove nothing");
     purge.callback([this] {
@@ -225,12 +230,12 @@ class CommandLine {
     add_query(app_, "verify", "Check every entry's checksum, and remove those that fail",
               [this] { return run_verify(json_); });
     CLI::App& to_file = add_query(app_, "export", "Write the entries to a bundle",
-                                  [this] { return run_export(operand_, list_.arch, json_); });
-    add_parsed(to_file, "--arch", "ARCH", list_.arch, parse_arch, "Only entries for this architecture");
+                                  [this] { return run_export(operand_, purge_, json_); });
     CLI::App& from_file = add_query(app_, "import", "Add the entries of a bundle",
                                     [this] { return run_import(operand_, json_); });
     for (CLI::App* command : {&to_file, &from_file})
       add_operand(*command, "FILE", operand_, "The bundle, or - for a pipe")->check(each(parse_text));
+    add_filters(to_file);
   }
 
   void describe_toolkits() {

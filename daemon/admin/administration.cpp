@@ -5,6 +5,7 @@
 #include "common/base/text.hpp"
 #include "common/binary/occupancy.hpp"
 #include "common/request/file_set.hpp"
+#include "daemon/cache/supplied_entry.hpp"
 #include "daemon/compile/provenance.hpp"
 
 namespace kcache::core {
@@ -39,15 +40,47 @@ std::string lowest_key(const std::string& prefix) {
   return bytes;
 }
 
-// An entry has the paths of one of its owners. If it has several, that may be another user than the caller.
-bool may_see_folders(const EntryInfo& info, const Peer& peer) {
-  return peer.administrator || info.owners.size() <= 1;
+bool is_in_bundle(const EntryInfo& info) {
+  return info.owners.empty();
 }
 
-Provenance provenance_for(const Peer& peer, const Entry& entry, Store& store) {
-  Provenance provenance = store.load_provenance(entry.key);
-  if (!may_see_folders(entry.info, peer)) provenance.folders.clear();
-  return provenance;
+// An entry has the paths of one of its owners. If it has several, that may be another user than the caller.
+// One of a bundle has those of whoever has made it.
+bool may_see_folders(const EntryInfo& info, const Peer& peer) {
+  return peer.administrator || info.owners.size() == 1;
+}
+
+// Does what Store::scan() does, for the entries of the store and the bundles that the caller may see. The
+// store's entry takes the place of a bundle's, as it does for a hit.
+Result<> scan_visible(Store& store, const ServedBundles& bundles, const Peer& peer, std::string_view from,
+                      const Store::Visitor& visit) {
+  std::optional<Digest> bundled = bundles.first_key_from(from);
+  const auto skip_bundled = [&] { bundled = bundles.first_key_from(std::string(bundled->view()) + '\0'); };
+  bool goes_on = true;
+  const auto visit_bundled_below = [&](const Digest* stored) {
+    for (; goes_on && bundled && (stored == nullptr || bundled->view() < stored->view()); skip_bundled()) {
+      std::optional<EntryInfo> info = bundles.load_info(*bundled);
+      if (!info) continue;
+      info->owners.clear();
+      if (is_visible(*info, peer)) goes_on = visit(*bundled, *info);
+    }
+  };
+  Result<> scanned = store.scan(from, [&](const Digest& key, const EntryInfo& info) {
+    if (!is_visible(info, peer)) return true;
+    visit_bundled_below(&key);
+    if (bundled == key) skip_bundled();
+    return goes_on = goes_on && visit(key, info);
+  });
+  if (scanned) visit_bundled_below(nullptr);
+  return scanned;
+}
+
+// The fingerprints of a key's parts differ in each scope, so across scopes only their names can be compared.
+void take_parts_for_equal(const Provenance& own, Provenance& other) {
+  for (Fingerprint& part : other.contents) {
+    const auto namesake = std::ranges::find(own.contents, part.name, &Fingerprint::name);
+    if (namesake != own.contents.end()) part.value = namesake->value;
+  }
 }
 
 void describe_kernel(const KernelFigures& figures, const Multiprocessor* multiprocessor,
@@ -92,12 +125,18 @@ Peer with_secret(Peer peer, const std::string& secret) {
   return peer;
 }
 
+Digest own_scope_of(const Peer& peer) {
+  return peer.secret_scope.value_or(scope_of_user(peer.uid));
+}
+
 bool is_in_scope(const Digest& scope, const Peer& peer) {
   return scope == peer.secret_scope || scope == scope_of_user(peer.uid);
 }
 
 bool is_visible(const EntryInfo& info, const Peer& peer) {
   if (peer.administrator) return true;
+  // A bundle is an administrator's choice for all users.
+  if (is_in_bundle(info)) return !info.is_supplied() || info.scope == peer.secret_scope;
   if (std::ranges::count(info.owners, peer.uid) == 0) return false;
   return !info.is_supplied() || is_in_scope(info.scope, peer);
 }
@@ -133,19 +172,46 @@ Result<Entry> find_entry(Store& store, const ServedBundles& bundles, const Peer&
     return Error::invalid(in_quotes(prefix) + " is not a key: that takes 4 to 64 hexadecimal digits");
   }
   std::vector<Entry> matches;
-  const auto scanned = store.scan(lowest_key(prefix), [&](const Digest& key, const EntryInfo& info) {
-    if (!key.hex().starts_with(prefix)) return false;
-    if (is_visible(info, peer)) matches.push_back({key, as_seen_by(peer, info), {}, {}, {}});
-    return matches.size() < 2;
-  });
+  const auto scanned =
+      scan_visible(store, bundles, peer, lowest_key(prefix), [&](const Digest& key, const EntryInfo& info) {
+        if (!key.hex().starts_with(prefix)) return false;
+        matches.push_back({key, as_seen_by(peer, info), {}, {}, {}});
+        return matches.size() < 2;
+      });
   if (!scanned) return scanned.error();
-  if (matches.empty()) {
-    const char* remark =
-        bundles.entries() > 0 ? ". Entries that are served from bundles are not in the store" : "";
-    return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix + remark};
-  }
+  if (matches.empty()) return Error{ErrorCode::not_found, "no entry of yours has the key " + prefix};
   if (matches.size() > 1) return Error::invalid("several keys start with " + prefix + ". Give more digits");
   return matches.front();
+}
+
+Result<Entry> find_stored_entry(Store& store, const ServedBundles& bundles, const Peer& peer,
+                                const std::string& key_prefix) {
+  Result<Entry> entry = find_entry(store, bundles, peer, key_prefix);
+  if (!entry || !is_in_bundle(entry->info)) return entry;
+  return Error{ErrorCode::not_found, "the entry " + key_prefix + " is not in the store. It is served from " +
+                                         printable(bundles.path_of(entry->key))};
+}
+
+void Administration::load_provenance(const Peer& peer, Entry& entry) const {
+  if (!is_in_bundle(entry.info)) {
+    entry.provenance = store_.load_provenance(entry.key);
+    entry.probes = store_.load_probes(entry.info).value_or(PathList());
+  } else if (std::optional<Entry> whole = bundles_.load_entry(entry.key)) {
+    entry.provenance = std::move(whole->provenance);
+    entry.probes = std::move(whole->probes);
+  }
+  if (!may_see_folders(entry.info, peer)) entry.provenance.folders.clear();
+}
+
+std::shared_ptr<const CompileOutput> Administration::load_output(const Digest& key,
+                                                                 const EntryInfo& info) const {
+  return is_in_bundle(info) ? bundles_.load_output(key) : store_.load_output(key);
+}
+
+EntryLabel Administration::load_label(const Digest& key, const EntryInfo& info) const {
+  if (!is_in_bundle(info)) return store_.load_label(key);
+  const auto output = bundles_.load_output(key);
+  return output ? label_of(*output) : EntryLabel();
 }
 
 void Administration::describe(const Peer& peer, const Digest& key, const EntryInfo& info,
@@ -161,11 +227,15 @@ void Administration::describe(const Peer& peer, const Digest& key, const EntryIn
   entry.set_created_unix_seconds(info.created_ns / second_ns);
   entry.set_used_unix_seconds(info.used_ns / second_ns);
   entry.set_compile_milliseconds(info.compile_ms);
-  entry.set_hits(store_.load_hits(key));
+  if (is_in_bundle(info)) {
+    entry.set_bundle(bundles_.path_of(key));
+  } else {
+    entry.set_hits(store_.load_hits(key));
+  }
   for (const uid_t owner : info.owners) {
     if (peer.administrator || owner == peer.uid) entry.add_owners(owner);
   }
-  EntryLabel label = store_.load_label(key);
+  EntryLabel label = load_label(key, info);
   for (std::string& kernel : label.kernels) entry.add_kernels(std::move(kernel));
   if (info.is_supplied()) return;
   entry.set_toolkit_digest(std::string(info.toolkit.view()));
@@ -179,24 +249,25 @@ Result<v1::ListResponse> Administration::list(const Peer& caller, const v1::List
   v1::ListResponse page;
   size_t page_bytes = 0;
   if (const auto checked = check_cursor(after); !checked) return checked.error();
-  const auto scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
-    if (key.view() == after || !is_visible(info, peer)) return true;
-    page.set_more(page_bytes > list_page_bytes);
-    if (page.more()) return false;
-    describe(peer, key, info, toolkits, *page.add_entries());
-    page_bytes += page.entries().rbegin()->ByteSizeLong();
-    return true;
-  });
+  const auto scanned =
+      scan_visible(store_, bundles_, peer, after, [&](const Digest& key, const EntryInfo& info) {
+        if (key.view() == after) return true;
+        page.set_more(page_bytes > list_page_bytes);
+        if (page.more()) return false;
+        describe(peer, key, info, toolkits, *page.add_entries());
+        page_bytes += page.entries().rbegin()->ByteSizeLong();
+        return true;
+      });
   if (!scanned) return scanned.error();
-  page.set_all_entries(store_.figures().totals.entries);
+  page.set_all_entries(store_.figures().totals.entries + bundles_.entries());
   return page;
 }
 
 Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::ShowRequest& request) const {
   const Peer peer = with_secret(caller, request.secret());
-  const auto entry = find_entry(store_, bundles_, peer, request.key());
+  auto entry = find_entry(store_, bundles_, peer, request.key());
   if (!entry) return entry.error();
-  const auto output = store_.load_output(entry->key);
+  const auto output = load_output(entry->key, entry->info);
   if (!output) return Error{ErrorCode::not_found, "the entry is damaged or has just been removed"};
   v1::ShowResponse shown;
   describe(peer, entry->key, entry->info, toolkits_.list_with_bundled(), *shown.mutable_entry());
@@ -204,9 +275,12 @@ Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::Show
   shown.set_cubin_bytes(output->cubin.size());
   shown.set_ptx_bytes(output->ptx.size());
   shown.set_ltoir_bytes(output->ltoir.size());
-  const Provenance provenance = provenance_for(peer, *entry, store_);
+  load_provenance(peer, *entry);
+  const Provenance& provenance = entry->provenance;
   const PathMap paths = PathMap::of_folders(provenance.folders);
-  const std::string log = paths.restore_in(output->log);
+  // A log quotes the source, which only those who have compiled it are known to have.
+  const bool may_see_log = peer.administrator || !is_in_bundle(entry->info);
+  const std::string log = may_see_log ? paths.restore_in(output->log) : "";
   shown.set_log(log.substr(0, max_shown_log_bytes));
   shown.set_more_log(log.size() > max_shown_log_bytes);
   size_t bytes = 0;
@@ -229,41 +303,36 @@ Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::Show
 Result<std::vector<NearestEntries::Subject>> Administration::find_nearest(const Peer& peer,
                                                                           std::vector<Entry> entries,
                                                                           bool takes_later) const {
-  const NearestEntries::Load from_store = [&](Entry& entry) {
-    entry.provenance = provenance_for(peer, entry, store_);
-    entry.probes = store_.load_probes(entry.info).value_or(PathList());
-  };
+  const NearestEntries::Load load = [&](Entry& entry) { load_provenance(peer, entry); };
   NearestEntries nearest;
   for (Entry& entry : entries) {
-    const std::vector<std::string> kernels = store_.load_label(entry.key).kernels;
-    if (entry.info.is_supplied()) from_store(entry);
+    const std::vector<std::string> kernels = load_label(entry.key, entry.info).kernels;
+    if (entry.info.is_supplied()) load(entry);
     nearest.add_subject(std::move(entry), kernels, takes_later);
   }
-  const auto scanned = store_.scan("", [&](const Digest& key, const EntryInfo& info) {
-    if (is_visible(info, peer))
-      nearest.offer(
-          key, as_seen_by(peer, info), [&] { return store_.load_label(key).kernels; }, from_store);
-    return true;
-  });
+  const std::vector<Digest> open_scopes = bundles_.scopes_open_to(peer.uid, Supplied::per_user);
+  const auto scanned =
+      scan_visible(store_, bundles_, peer, "", [&](const Digest& key, const EntryInfo& info) {
+        // A bundle has no labels, and would have to be read whole for them.
+        const auto kernels = [&] {
+          return is_in_bundle(info) ? EntryLabel().kernels : store_.load_label(key).kernels;
+        };
+        EntryInfo seen = as_seen_by(peer, info);
+        if (is_in_bundle(info) && std::ranges::count(open_scopes, info.scope) > 0)
+          seen.source = supplied_source(own_scope_of(peer), info);
+        nearest.offer(key, seen, kernels, load);
+        return true;
+      });
   if (!scanned) return scanned.error();
-  const NearestEntries::Load from_bundle = [&](Entry& entry) {
-    const std::optional<Entry> whole = bundles_.load_entry(entry.key);
-    if (!whole) return;
-    entry.probes = whole->probes;
-    entry.provenance = whole->provenance;
-    if (!peer.administrator) entry.provenance.folders.clear();
-  };
-  // A bundle is an administrator's choice for all users, but its folders are those of whoever has made it.
-  bundles_.load_infos([&](const Digest& key, EntryInfo info) {
-    if (info.is_supplied() && !is_in_scope(info.scope, peer)) return;
-    if (!peer.administrator && !info.is_supplied()) info.name = file_name(info.name);
-    nearest.offer(
-        key, info, [] { return std::vector<std::string>(); }, from_bundle);
-  });
   for (auto& [entry, found] : nearest.subjects()) {
     if (!found) continue;
-    from_store(entry);
+    load(entry);
     std::exchange(found->load, nullptr)(found->entry);
+    // The entry of a bundle would have served any driver.
+    if (is_in_bundle(found->entry.info) || is_in_bundle(entry.info))
+      found->entry.info.driver = entry.info.driver;
+    if (found->entry.info.scope != entry.info.scope)
+      take_parts_for_equal(entry.provenance, found->entry.provenance);
   }
   return std::move(nearest.subjects());
 }
@@ -298,7 +367,8 @@ Result<v1::ExplainMissesResponse> Administration::explain_misses(
   std::vector<Entry> entries;
   for (const std::string& key : request.keys()) {
     if (key.size() != Digest::size) return Error::invalid("a key has 32 bytes");
-    if (auto entry = find_entry(store_, bundles_, peer, to_hex(key))) entries.push_back(std::move(*entry));
+    if (auto entry = find_stored_entry(store_, bundles_, peer, to_hex(key)))
+      entries.push_back(std::move(*entry));
   }
   const auto subjects = find_nearest(peer, std::move(entries), /*takes_later=*/false);
   if (!subjects) return subjects.error();

@@ -13,9 +13,9 @@ namespace kcache::core {
 // A key or a digest may be shortened to this many hexadecimal digits.
 inline constexpr size_t shortest_key_prefix = 4;
 
-// Carries out the calls of admin.proto that read the store or remove a toolkit. That file describes each
-// call. The calls wait for the disk, so they run on the administration threads, any number at once, and never
-// on the event loop.
+// Carries out the calls of admin.proto that read the store and the served bundles, or remove a toolkit. That
+// file describes each call. The calls wait for the disk, so they run on the administration threads, any
+// number at once, and never on the event loop.
 class Administration {
  public:
   Administration(Store& store, const ServedBundles& bundles, Toolkits& toolkits)
@@ -35,6 +35,10 @@ class Administration {
   // Each entry that has a nearest one gets its provenance and probes, and so does that one.
   Result<std::vector<NearestEntries::Subject>> find_nearest(const Peer& peer, std::vector<Entry> entries,
                                                             bool takes_later) const;
+  // Fills in the provenance and the probes, from wherever the entry lies.
+  void load_provenance(const Peer& peer, Entry& entry) const;
+  std::shared_ptr<const CompileOutput> load_output(const Digest& key, const EntryInfo& info) const;
+  EntryLabel load_label(const Digest& key, const EntryInfo& info) const;
   void describe(const Peer& peer, const Digest& key, const EntryInfo& info, const Toolkits::List& toolkits,
                 v1::EntryInfo& entry) const;
 
@@ -43,13 +47,17 @@ class Administration {
   Toolkits& toolkits_;
 };
 
-// Finds the one entry of this caller's whose key starts with these digits. Only its key and its info are
-// filled in.
+// Finds the one entry that this caller sees whose key starts with these digits. Only its key and its info are
+// filled in. An entry of a served bundle has no owners, and is an error for the second call.
 Result<Entry> find_entry(Store& store, const ServedBundles& bundles, const Peer& peer,
                          const std::string& key_prefix);
+Result<Entry> find_stored_entry(Store& store, const ServedBundles& bundles, const Peer& peer,
+                                const std::string& key_prefix);
 
 // Returns the caller of a request that has come with this secret, which may be empty.
 Peer with_secret(Peer peer, const std::string& secret);
+// Returns the scope that the caller's supplied results go to.
+Digest own_scope_of(const Peer& peer);
 bool is_in_scope(const Digest& scope, const Peer& peer);
 bool is_visible(const EntryInfo& info, const Peer& peer);
 

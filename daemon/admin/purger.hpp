@@ -23,7 +23,6 @@ class Purger {
   Result<v1::PurgeResponse> purge(const Peer& caller, const v1::PurgeRequest& request) const;
 
  private:
-  bool is_stale(const EntryInfo& info, int driver, const Toolkits::List& toolkits) const;
   void purge_cluster(const std::vector<Digest>& keys, const v1::PurgeRequest& request,
                      v1::PurgeResponse& response) const;
 

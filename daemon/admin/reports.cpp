@@ -93,6 +93,8 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
   status.set_cluster_refusal(cache.cluster_refusal());
   status.set_cluster_read_only(settings.cluster_read_only);
 
+  std::vector<Digest> scopes = bundles.scopes_open_to(peer.uid, settings.supplied);
+  if (peer.secret_scope) scopes.push_back(*peer.secret_scope);
   for (const ServedBundles::Report& bundle : bundles.reports()) {
     v1::StatusResponse::Bundle& described = *status.add_bundles();
     described.set_path(bundle.path);
@@ -106,18 +108,19 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
       added.set_version(toolkit.compiler.version());
       if (tool != nullptr) added.set_tool(tool->name());
     }
-    *described.mutable_targets() = report_targets(bundle.targets, settings, peer);
+    *described.mutable_targets() = report_targets(bundle.targets, settings, scopes);
   }
   return status;
 }
 
-v1::Targets report_targets(const BundleTargets& targets, const Settings& settings, const Peer& peer) {
+v1::Targets report_targets(const BundleTargets& targets, const Settings& settings,
+                           const std::vector<Digest>& scopes) {
   v1::Targets reported;
   for (const auto& [name, count] : targets.drivers) (*reported.mutable_drivers())[printable(name)] += count;
   for (const auto& [name, count] : targets.archs) (*reported.mutable_archs())[printable(name)] += count;
   for (const auto& [scope, count] : targets.scopes) {
     reported.set_supplied(reported.supplied() + count);
-    if (!is_in_scope(Digest::from_bytes(scope).value_or(Digest()), peer))
+    if (std::ranges::count(scopes, scope, &Digest::view) == 0)
       reported.set_supplied_in_other_scopes(reported.supplied_in_other_scopes() + count);
   }
   reported.set_ignores_driver(!settings.match_driver);

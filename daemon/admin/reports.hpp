@@ -12,8 +12,9 @@ v1::StatusResponse report_status(const Settings& settings, const Cache& cache, c
                                  const ServedBundles& bundles, const Peer& peer, std::chrono::seconds uptime);
 v1::StatsResponse report_stats(const Cache& cache, const Peer& peer);
 
-// Any thread may call this one.
-v1::Targets report_targets(const BundleTargets& targets, const Settings& settings, const Peer& peer);
+// Any thread may call this one. The caller is served the supplied entries of `scopes`.
+v1::Targets report_targets(const BundleTargets& targets, const Settings& settings,
+                           const std::vector<Digest>& scopes);
 
 // In these two, the first argument is null without a cluster. The second blocks, so the loop must not call
 // it.

@@ -14,6 +14,12 @@ bool suits_arch(const EntryInfo& info, const std::string& arch) {
   return info.arch.empty() || arch_number(info.arch) == arch_number(arch);
 }
 
+// A uid may be another person's on another node, so only that user takes the entries of its scope along.
+bool is_of_another_uid(const EntryInfo& info, const Peer& peer) {
+  const uid_t owner = account_of(info).user;
+  return info.is_supplied() && owner != peer.uid && info.scope == scope_of_user(owner);
+}
+
 std::vector<BundleToolkit> describe_toolkits(const Toolkits& toolkits,
                                              std::unordered_set<Digest, DigestHash> keys) {
   std::vector<BundleToolkit> described;
@@ -61,24 +67,48 @@ void Transfers::maintain() {
                 [&](const auto& transfer) { return now - transfer.second.used > abandoned_after; });
 }
 
+Result<> Transfers::begin_export(const Peer& peer, const v1::ExportRequest& request,
+                                 Transfer& transfer) const {
+  transfer.exporter = with_secret(peer, request.filter().secret());
+  const auto arch = arch_filter(request.arch());
+  if (!arch) return arch.error();
+  transfer.arch = *arch;
+  auto filter = EntryFilter::make(request.filter(), peer, current_settings().match_driver, store_, toolkits_);
+  if (!filter) return filter.error();
+  transfer.filter = std::move(*filter);
+  for (const std::string& prefix : request.filter().keys()) {
+    const auto entry = find_stored_entry(store_, bundles_, peer, prefix);
+    if (!entry) return entry.error();
+    transfer.keys.insert(entry->key);
+  }
+  transfer.unsent = transfer.writer.begin();
+  return {};
+}
+
 Result<> Transfers::write_more(Transfer& transfer) const {
   const std::string after = transfer.after_key;
   transfer.has_ended = true;
   Result<> scanned = store_.scan(after, [&](const Digest& key, const EntryInfo& info) {
     if (key.view() == after || (transfer.arch && !suits_arch(info, *transfer.arch))) return true;
+    if ((!transfer.keys.empty() && !transfer.keys.contains(key)) || !transfer.filter.passes(key, info))
+      return true;
     transfer.after_key = key.view();
-    if (info.is_supplied() && info.scope == scope_of_user(account_of(info).user)) {
+    if (is_of_another_uid(info, transfer.exporter)) {
       ++transfer.left_out;
     } else if (const auto entry = store_.load_entry(key)) {
       transfer.unsent += transfer.writer.add(*entry);
       transfer.toolkits.insert(info.toolkit);
+      const bool is_own = info.is_supplied() && is_in_scope(info.scope, transfer.exporter);
+      if (is_own && std::ranges::count(transfer.own_scopes, info.scope) == 0)
+        transfer.own_scopes.push_back(info.scope);
       ++transfer.entries;
     }
     transfer.has_ended = transfer.unsent.size() < piece_bytes;
     return transfer.has_ended;
   });
   if (transfer.has_ended)
-    transfer.unsent += transfer.writer.end(describe_toolkits(toolkits_, transfer.toolkits));
+    transfer.unsent +=
+        transfer.writer.end(describe_toolkits(toolkits_, transfer.toolkits), transfer.own_scopes);
   return scanned;
 }
 
@@ -88,10 +118,7 @@ Result<v1::ExportResponse> Transfers::export_more(const Peer& peer, const v1::Ex
   auto transfer = take(request.transfer());
   if (!transfer) return transfer.error();
   if (request.transfer() == 0) {
-    const auto arch = arch_filter(request.arch());
-    if (!arch) return arch.error();
-    transfer->arch = *arch;
-    transfer->unsent = transfer->writer.begin();
+    if (const auto begun = begin_export(peer, request, *transfer); !begun) return begun.error();
   }
   if (!transfer->has_ended && transfer->unsent.size() < piece_bytes) {
     if (const auto written = write_more(*transfer); !written) return written.error();
@@ -135,6 +162,10 @@ Result<v1::ImportResponse> Transfers::store_all(int file, const Peer& peer) cons
   BundleTargets targets;
   const Toolkits::List toolkits = toolkits_.list_with_bundled();
   const auto stored = read_bundle(file, max_bytes, [&](Entry entry) -> Result<> {
+    if (is_of_another_uid(entry.info, peer)) {
+      response.set_of_other_users(response.of_other_users() + 1);
+      return {};
+    }
     const bool has_toolkit = entry.info.is_supplied() || find_in(toolkits, entry.info.toolkit);
     const EntryInfo info = entry.info;
     Result<> put = store_.put(std::move(entry), peer.uid);
@@ -149,7 +180,8 @@ Result<v1::ImportResponse> Transfers::store_all(int file, const Peer& peer) cons
     return {};
   });
   if (!stored) return stored.error();
-  *response.mutable_targets() = report_targets(targets, settings, peer);
+  if (const auto added = store_.add_imported_drivers(targets); !added) return added.error();
+  *response.mutable_targets() = report_targets(targets, settings, {own_scope_of(peer)});
   return response;
 }
 

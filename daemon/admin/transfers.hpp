@@ -3,7 +3,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "daemon/admin/administration.hpp"
+#include "daemon/admin/entry_filter.hpp"
 #include "daemon/store/bundle.hpp"
 #include "daemon/store/served_bundles.hpp"
 
@@ -30,6 +30,11 @@ class Transfers {
     std::chrono::steady_clock::time_point used;
     // Only an export uses these.
     std::optional<std::string> arch;
+    EntryFilter filter;
+    // If there are any, no other entries are exported.
+    std::unordered_set<Digest, DigestHash> keys;
+    Peer exporter;
+    std::vector<Digest> own_scopes;
     BundleWriter writer;
     std::string after_key;
     std::string unsent;
@@ -45,6 +50,7 @@ class Transfers {
   // put_back() returns the id that it then has.
   Result<Transfer> take(uint64_t id);
   uint64_t put_back(uint64_t id, Transfer transfer);
+  Result<> begin_export(const Peer& peer, const v1::ExportRequest& request, Transfer& transfer) const;
   Result<> write_more(Transfer& transfer) const;
   Result<v1::ImportResponse> store_all(int file, const Peer& peer) const;
   Settings current_settings() const;

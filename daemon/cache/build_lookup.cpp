@@ -30,6 +30,10 @@ Result<> BuildLookup::start(const BuildRequest& request) {
   likely_probes_ = request.likely_probes;
   refresh_.set_name(request.refresh);
   if (!request_.may_use_cluster) cluster_turn_.cancel();
+  for (const Digest& scope : parts_.open_scopes) {
+    if (scope != request_.scope && !refresh_.is_on() && request_.operation != Operation::put)
+      open_keys_.push_back(ScopedRequest::key_in(scope, request));
+  }
   if (request_.operation == Operation::list_labels) {
     list_labels();
     return {};
@@ -46,6 +50,7 @@ BuildLookup::Step BuildLookup::next_step() const {
   // The last searches are kept for the result of the builder that this one waits for.
   if (store_watch_.wants_search(is_building(awaited_builder_.lock()) ? max_awaited_builders : 0))
     return Step::search_store;
+  if (!open_keys_.empty()) return Step::search_open_scope;
   if (must_wait()) return Step::wait_for_builder;
   if (cluster_turn_.wants_search()) return Step::search_cluster;
   return request_.operation == Operation::get ? Step::miss : Step::build;
@@ -57,7 +62,8 @@ void BuildLookup::advance() {
     case Step::search_store:
       store_watch_.note_search();
       writes_before_search_ = group_->writes_ended;
-      return search(services_.local_tiers(), [this] { advance(); });
+      return search(own_tiers(), [this] { advance(); });
+    case Step::search_open_scope: return search_open_scope();
     case Step::wait_for_builder: return wait_for_builder();
     case Step::search_cluster: return search_cluster();
     case Step::miss: return miss();
@@ -112,6 +118,14 @@ void BuildLookup::on_group_changed(const std::shared_ptr<const Entry>& supplied)
   advance();
 }
 
+// A bundle may have entries in the scope of its exporter's uid, which here may be another person's.
+Tiers BuildLookup::own_tiers() const {
+  const bool has_secret = request_.may_use_cluster;
+  if (has_secret || std::ranges::count(parts_.open_scopes, request_.scope) > 0)
+    return services_.local_tiers();
+  return services_.local_tiers().first(1);
+}
+
 void BuildLookup::search(Tiers tiers, std::function<void()> on_miss) {
   if (!request_.label.empty()) return search_for_label(tiers, std::move(on_miss));
   auto done = [this, on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
@@ -129,12 +143,30 @@ void BuildLookup::search(Tiers tiers, std::function<void()> on_miss) {
 
 void BuildLookup::search_for_label(Tiers tiers, std::function<void()> on_miss) {
   if (tiers.empty()) return on_miss();
-  const Digest key = request_.labelled_result_key();
+  const Digest key = request_.labelled_result_key(request_.key);
   auto take = [this, tiers, key, on_miss = std::move(on_miss)](const Tier::Found& found) {
     if (found.output && refresh_.accepts(key, found)) return on_hit({key, found});
     search_for_label(tiers.subspan(1), on_miss);
   };
   tiers.front()->get_result(key, if_open(std::move(take)));
+}
+
+// Such a hit is no entry of this request's scope, so the cluster is not told of it.
+void BuildLookup::search_open_scope() {
+  const Digest request = open_keys_.back();
+  open_keys_.pop_back();
+  const auto take = [this](const Digest& key, const Tier::Found& found) {
+    if (found.output) return answer(key, found.output, Served::hit);
+    search_.reset();
+    advance();
+  };
+  if (!request_.label.empty()) {
+    const Digest key = request_.labelled_result_key(request);
+    return bundle_tiers().front()->get_result(key, if_open(std::bind_front(take, key)));
+  }
+  start_search(
+      bundle_tiers(), {request, user_, exact_paths_, [](const auto&, const auto&) { return true; }},
+      [take](const EntrySearch::Hit* hit) { hit != nullptr ? take(hit->key, hit->found) : take({}, {}); });
 }
 
 // Before a key has any entry, only the likely probes can show that two clients have different files.
@@ -200,10 +232,13 @@ void BuildLookup::after_cluster_miss(SharedTier::Patience patience) {
 
 // All tiers are asked, as each may have labels that the others lack.
 void BuildLookup::list_labels() {
-  const Tiers tiers = cluster_turn_.wants_search() ? Tiers(services_.tiers) : services_.local_tiers();
+  std::vector<std::pair<Tier*, Digest>> places;
+  for (Tier* tier : cluster_turn_.wants_search() ? Tiers(services_.tiers) : own_tiers())
+    places.emplace_back(tier, request_.key);
+  for (const Digest& key : open_keys_) places.emplace_back(bundle_tiers().front(), key);
   const auto labels = std::make_shared<std::set<std::string>>();
-  const auto unanswered = std::make_shared<size_t>(2 * tiers.size());
-  for (Tier* tier : tiers) {
+  const auto unanswered = std::make_shared<size_t>(2 * places.size());
+  for (const auto& [tier, key] : places) {
     for (const bool has_label : {false, true}) {
       auto add = [this, labels, unanswered, has_label](const auto& lists) {
         for (const ProbeList& list : *lists) labels->insert(has_label ? label_in(list.paths) : "");
@@ -211,7 +246,7 @@ void BuildLookup::list_labels() {
         answer({}, no_files(), labels->empty() ? Served::missed : Served::hit,
                {labels->begin(), labels->end()});
       };
-      tier->get_lists(has_label ? labelled_request_key(request_.key) : request_.key, if_open(std::move(add)));
+      tier->get_lists(has_label ? labelled_request_key(key) : key, if_open(std::move(add)));
     }
   }
 }

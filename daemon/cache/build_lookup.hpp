@@ -53,6 +53,8 @@ class BuildLookup final : public OpenLookup {
     Executor& loop;
     // This runs the work on large results, for which the loop must not wait.
     Executor& background;
+    // The served bundles' entries in these scopes serve this caller too.
+    std::vector<Digest> open_scopes = {};
   };
 
   BuildLookup(const LookupServices& services, const Parts& parts, Caller& caller, const Peer& peer,
@@ -67,7 +69,7 @@ class BuildLookup final : public OpenLookup {
   Stage stage() const override;
 
  private:
-  enum class Step { search_store, wait_for_builder, search_cluster, miss, build };
+  enum class Step { search_store, search_open_scope, wait_for_builder, search_cluster, miss, build };
   using Operation = BuildRequest::Operation;
   // This says what a notification of the group may end.
   enum class Wait { none, for_builder, for_cluster, for_write };
@@ -81,8 +83,11 @@ class BuildLookup final : public OpenLookup {
   void wait_for_builder();
   bool has_waited_too_long() const;
 
+  Tiers own_tiers() const;
+  Tiers bundle_tiers() const { return services_.local_tiers().subspan(1); }
   void search(Tiers tiers, std::function<void()> on_miss);
   void search_for_label(Tiers tiers, std::function<void()> on_miss);
+  void search_open_scope();
   void end_search(const std::function<void()>& on_miss);
   void on_hit(const EntrySearch::Hit& hit);
   void search_cluster();
@@ -106,6 +111,8 @@ class BuildLookup final : public OpenLookup {
   std::string difference_;
 
   ScopedRequest request_;
+  // These are its keys in the open scopes that have not been searched yet.
+  std::vector<Digest> open_keys_;
   // The probes of a supplied result have no stand-ins.
   const PathMap exact_paths_{};
   std::shared_ptr<BuildGroup> group_;

@@ -21,6 +21,7 @@ Cache::Cache(const Settings& settings, Store& store, Toolkits& toolkits, SealedS
     : store_(store),
       settings_(settings),
       toolkits_(toolkits),
+      served_(bundles),
       loop_(loop),
       statistics_(store.load_counters(), store.figures().by_account, unix_seconds()),
       memo_(settings.trust_stat),
@@ -63,7 +64,8 @@ std::shared_ptr<Lookup> Cache::make_lookup(Caller& caller, const Peer& peer, uin
 }
 
 std::shared_ptr<BuildLookup> Cache::make_build_lookup(Caller& caller, const Peer& peer, uint64_t id) {
-  const BuildLookup::Parts parts{build_groups_, loop_, supply_thread_};
+  BuildLookup::Parts parts{build_groups_, loop_, supply_thread_};
+  if (bundles_) parts.open_scopes = served_->scopes_open_to(peer.uid, settings_.supplied);
   return std::make_shared<BuildLookup>(lookup_services_, parts, caller, peer, id);
 }
 

@@ -68,6 +68,7 @@ class Cache {
   Store& store_;
   const Settings& settings_;
   Toolkits& toolkits_;
+  const ServedBundles* const served_;
   Executor& loop_;
   const SteadyClock clock_{};
   Statistics statistics_;

@@ -15,6 +15,16 @@ bool may_serve(const ResolvedRequest& form, const EntrySearch::Hit& hit, const P
   return true;
 }
 
+std::vector<std::string> bundled_drivers_of(Tiers tiers) {
+  std::vector<std::string> drivers;
+  for (const Tier* tier : tiers) {
+    for (std::string& driver : tier->bundled_drivers()) {
+      if (std::ranges::count(drivers, driver) == 0) drivers.push_back(std::move(driver));
+    }
+  }
+  return drivers;
+}
+
 }  // namespace
 
 Lookup::Lookup(const LookupServices& services, const Parts& parts, Caller& caller, const Peer& peer,
@@ -146,12 +156,12 @@ void Lookup::search(Tiers tiers, const ResolvedRequest& form, std::function<void
   auto done = [this, tiers, &form, on_miss = std::move(on_miss)](const EntrySearch::Hit* hit) {
     if (hit != nullptr) {
       if (refresh_.accepts(hit->key, hit->found)) return on_hit(form, *hit);
-      if (form.driver != resolved_.driver) set_resolved(form);
+      if (form.driver == any_driver && resolved_.driver != any_driver) set_resolved(form);
       return on_miss();
     }
     if (&form == &resolved_) {
       last_search_ = search_->variant();
-      alternatives_ = resolved_.alternatives();
+      alternatives_ = resolved_.alternatives(bundled_drivers_of(tiers));
     } else {
       alternatives_.erase(alternatives_.begin());
     }

@@ -28,8 +28,7 @@ Result<ScopedRequest> ScopedRequest::make(const BuildRequest& request, uid_t use
   }
   const Digest scope = has_secret ? scope_of_secret(request.secret) : scope_of_user(user);
   ScopedRequest scoped;
-  scoped.key = request_key(request, scope);
-  if (!request.label.empty()) scoped.key = labelled_request_key(scoped.key);
+  scoped.key = key_in(scope, request);
   scoped.scope = scope;
   scoped.may_use_cluster = has_secret;
   scoped.never_waits = request.never_waits || request.operation != BuildRequest::Operation::build;
@@ -41,12 +40,25 @@ Result<ScopedRequest> ScopedRequest::make(const BuildRequest& request, uid_t use
   return scoped;
 }
 
-Digest ScopedRequest::labelled_result_key() const {
-  return result_key(key, probe_list_key(probes_of_label(label)), outcomes_of_label());
+Digest ScopedRequest::key_in(const Digest& scope, const BuildRequest& request) {
+  const Digest plain = request_key(request, scope);
+  return request.label.empty() ? plain : labelled_request_key(plain);
+}
+
+Digest ScopedRequest::labelled_result_key(const Digest& request) const {
+  return result_key(request, probe_list_key(probes_of_label(label)), outcomes_of_label());
 }
 
 uint64_t max_supplied_size(const Settings& settings) {
   return std::min(settings.max_result_size, settings.max_size / 4);
+}
+
+Digest supplied_source(const Digest& scope, const EntryInfo& info) {
+  return begin_key("supplied source")
+      .field("scope", scope)
+      .field("tool", info.tool)
+      .field("name", info.name)
+      .finish();
 }
 
 Result<Entry> make_supplied_entry(const ScopedRequest& request, Supply supply) {
@@ -77,12 +89,7 @@ Result<Entry> make_supplied_entry(const ScopedRequest& request, Supply supply) {
   info.scope = request.scope;
   info.name = request.name;
   if (info.name.empty() && !files->empty()) info.name = files->front().name;
-  // Entries of one name count as variants of one source, but only within a scope.
-  info.source = begin_key("supplied source")
-                    .field("scope", info.scope)
-                    .field("tool", info.tool)
-                    .field("name", info.name)
-                    .finish();
+  info.source = supplied_source(info.scope, info);
   if (const auto cubin = first_cubin(*files)) info.arch = "sm_" + std::to_string(cubin->figures.arch);
   info.driver = any_driver;
   info.compile_ms = supply.build_ms;

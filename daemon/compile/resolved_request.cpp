@@ -17,8 +17,8 @@ ResolvedRequest replanned(ResolvedRequest resolved, const PlanRules& rules) {
   return resolved;
 }
 
-ResolvedRequest for_any_driver(ResolvedRequest resolved) {
-  resolved.driver = any_driver;
+ResolvedRequest for_driver(ResolvedRequest resolved, const std::string& driver) {
+  resolved.driver = driver;
   resolved.key = request_key(*resolved.request, resolved.plan, resolved.toolkit->key(), resolved.driver);
   return resolved;
 }
@@ -59,13 +59,15 @@ ResolvedRequest ResolvedRequest::with_real_file_name() const {
   return replanned(*this, changed);
 }
 
-std::vector<ResolvedRequest> ResolvedRequest::alternatives() const {
+std::vector<ResolvedRequest> ResolvedRequest::alternatives(std::vector<std::string> other_drivers) const {
+  other_drivers.emplace(other_drivers.begin(), any_driver);
+  std::erase(other_drivers, driver);
   std::vector<ResolvedRequest> others;
-  if (plan.paths.hides_file_name()) others.push_back(with_real_file_name());
-  if (driver == any_driver) return others;
-  others.insert(others.begin(), for_any_driver(*this));
-  for (size_t index = 1, count = others.size(); index < count; ++index)
-    others.push_back(for_any_driver(others[index]));
+  others.reserve(2 * other_drivers.size() + 1);
+  for (const std::string& other : other_drivers) others.push_back(for_driver(*this, other));
+  if (!plan.paths.hides_file_name()) return others;
+  const ResolvedRequest& named = others.emplace_back(with_real_file_name());
+  for (const std::string& other : other_drivers) others.push_back(for_driver(named, other));
   return others;
 }
 

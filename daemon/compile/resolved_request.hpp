@@ -20,8 +20,8 @@ struct ResolvedRequest {
   // Returns the same request, planned so that the compiler sees the program's real file name.
   ResolvedRequest with_real_file_name() const;
   // Returns the same request under other rules, whose entries serve it as well. An entry may have been stored
-  // for any driver, or with the program's real file name.
-  std::vector<ResolvedRequest> alternatives() const;
+  // for any driver, for one of `other_drivers`, or with the program's real file name.
+  std::vector<ResolvedRequest> alternatives(std::vector<std::string> other_drivers = {}) const;
 
   // Returns whether the output was made under a hidden file name, and has or may have symbols that are named
   // for it. Those would coincide with the symbols of another program.

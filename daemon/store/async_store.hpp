@@ -18,6 +18,7 @@ class AsyncStore final : public LocalTier {
   void get_lists(const Digest& request, std::function<void(std::shared_ptr<const ProbeLists>)> done) override;
   void get_result(const Digest& key, std::function<void(const Found&)> done) override;
   void remove(const Digest& key) override;
+  std::vector<std::string> bundled_drivers() const override { return store_.imported_drivers(); }
   void count_missing(const std::vector<Digest>& keys, const std::function<void(size_t)>& done) override;
   void put(std::function<Entry()> make_entry, uid_t owner, bool finds_relatives,
            std::function<void(const Stored&)> done) override;

@@ -13,6 +13,7 @@ namespace {
 constexpr std::string_view magic = "kcache bundle ";
 constexpr size_t max_version_digits = 8;
 constexpr int first_version_with_index = 3;
+constexpr int first_version_with_own_scopes = 4;
 // The index is followed by its length and its digest.
 constexpr uint64_t index_trailer_bytes = sizeof(uint64_t) + Digest::size;
 // This is enough for fourteen million entries.
@@ -107,7 +108,7 @@ Result<uint64_t> read_whole_bundle(int file, uint64_t max_entry_bytes, const Ent
   return entries;
 }
 
-Result<BundleIndex> read_stored_index(int file, uint64_t max_entry_bytes) {
+Result<BundleIndex> read_stored_index(int file, int version, uint64_t max_entry_bytes) {
   const Error error = damaged("is truncated or damaged: its index does not match its checksum");
   const uint64_t size = size_of_file(file);
   if (size < index_trailer_bytes + Digest::size) return error;
@@ -120,13 +121,16 @@ Result<BundleIndex> read_stored_index(int file, uint64_t max_entry_bytes) {
   if (!reader.complete() || length > std::min(index_end, max_index_bytes)) return error;
   const std::string record = read_at(file, index_end - length, length);
   if (content_digest(record) != checksum) return error;
-  auto index = decode_record<BundleIndex>(record);
-  if (!index) return error;
-  for (const BundleRow& row : index->rows) {
+  BundleIndex index;
+  RecordReader fields(record);
+  fields(index);
+  if (version >= first_version_with_own_scopes) fields(index.own_scopes);
+  if (!fields.complete() || index.own_scopes.size() > 2) return error;
+  for (const BundleRow& row : index.rows) {
     if (row.offset > index_end || row.size > index_end - row.offset) return error;
     if (row.size > max_entry_bytes) return damaged("has an entry that is larger than max-result-size");
   }
-  return std::move(*index);
+  return index;
 }
 
 constexpr size_t max_counted_names = 64;
@@ -161,9 +165,9 @@ std::string BundleWriter::add(const Entry& entry) {
   return hashed(encode_record(bytes));
 }
 
-std::string BundleWriter::end(std::vector<BundleToolkit> toolkits) {
+std::string BundleWriter::end(std::vector<BundleToolkit> toolkits, const std::vector<Digest>& own_scopes) {
   index_.toolkits = std::move(toolkits);
-  const std::string index = encode_record(index_);
+  const std::string index = encode_record(index_) + encode_record(own_scopes);
   RecordWriter writer;
   writer(std::string(), index, index.size(), content_digest(index));
   std::string last = hashed(writer.take());
@@ -180,7 +184,8 @@ Result<uint64_t> read_bundle(int file, uint64_t max_entry_bytes,
 Result<BundleIndex> read_bundle_index(int file, uint64_t max_entry_bytes) {
   const auto heading = read_heading(file);
   if (!heading) return heading.error();
-  if (heading->version >= first_version_with_index) return read_stored_index(file, max_entry_bytes);
+  if (heading->version >= first_version_with_index)
+    return read_stored_index(file, heading->version, max_entry_bytes);
   BundleIndex index;
   const auto read = read_whole_bundle(file, max_entry_bytes,
                                       [&](const Entry& entry, std::string_view bytes, uint64_t offset) {
@@ -214,6 +219,13 @@ void BundleTargets::add(const EntryInfo& info) {
   if (info.is_supplied()) return count_name(info.scope.view(), scopes);
   count_name(info.driver, drivers);
   count_name(info.arch, archs);
+}
+
+void BundleTargets::add_drivers_to(std::vector<std::string>& known) const {
+  for (const auto& [name, count] : drivers) {
+    const bool is_new = !name.empty() && name != any_driver && std::ranges::count(known, name) == 0;
+    if (is_new && known.size() < max_counted_names) known.push_back(name);
+  }
 }
 
 void BundleIndex::add(const Entry& entry, std::string_view bytes, uint64_t offset) {

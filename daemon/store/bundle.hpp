@@ -11,13 +11,13 @@ namespace kcache::core {
 //   "kcache bundle N\n"   N is the format version
 //   for each entry        its length (8 bytes, little-endian) and encode_entry()
 //   a length of zero
-//   the index             its length, and the record of a BundleIndex
+//   the index             its length, and the record of a BundleIndex followed by its `own_scopes`
 //   40 bytes              that length again, and the record's content_digest()
 //   32 bytes              SHA-256 of all that comes before
 //
 // Formats 1 and 2 have no index, and so lack those two parts. Format 1 encodes outputs by position, and the
-// later ones as tagged fields. All are read.
-inline constexpr int bundle_version = 3;
+// later ones as tagged fields. Format 3 has no `own_scopes`. All are read.
+inline constexpr int bundle_version = 4;
 
 // Produces a bundle piece by piece. Call begin(), then add() for each entry, then end(); each call returns
 // the next bytes of the file.
@@ -26,7 +26,7 @@ class BundleWriter {
   std::string begin();
   std::string add(const Entry& entry);
   // `toolkits` should have those of all the entries.
-  std::string end(std::vector<BundleToolkit> toolkits);
+  std::string end(std::vector<BundleToolkit> toolkits, const std::vector<Digest>& own_scopes = {});
 
  private:
   std::string hashed(std::string bytes);

@@ -40,6 +40,8 @@ struct NamedCount {
 // Counts entries by whom they can serve, so that a person can be told why they do not hit.
 struct BundleTargets {
   void add(const EntryInfo& info);
+  // Adds to `known` the versions in `drivers` that it lacks, up to a bound.
+  void add_drivers_to(std::vector<std::string>& known) const;
 
   // Each list has at most 64 names, and counts further ones under an empty name. The first two count compiled
   // entries.
@@ -59,6 +61,9 @@ struct BundleIndex {
   std::vector<BundleRow> rows;
   std::vector<BundleToolkit> toolkits;
   BundleTargets targets;
+  // These are the scopes of the exporter's secret and uid, as far as they have entries here. A scope is a
+  // digest, which neither gives the secret away nor stands in for it.
+  std::vector<Digest> own_scopes;
 
   void fields(auto& archive) { archive(rows, toolkits, targets); }
 };

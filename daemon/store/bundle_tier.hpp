@@ -45,6 +45,8 @@ class BundleTier final : public Tier {
     done(static_cast<size_t>(first - keys.begin()));
   }
 
+  std::vector<std::string> bundled_drivers() const override { return bundles_.drivers(); }
+
   // A bundle is never changed. The store's entry, which comes first, takes the place of one.
   void remove(const Digest& /*key*/) override {}
 

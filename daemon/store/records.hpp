@@ -32,8 +32,9 @@
 //   index    "h" result key                   the number of the entry's hits
 //   index    "c"                              the daemon's counters; see daemon/cache/statistics.cpp
 //   index    "g"                              the bytes that were removed since the last compaction
+//   index    "d"                              list of the driver versions of imported entries
 //
-// The last four kinds of row may be missing, and a release that does not know them can ignore them. Adding
+// The last five kinds of row may be missing, and a release that does not know them can ignore them. Adding
 // such a row needs no new format.
 //
 // An entry's payer is its first owner. In a "v" row, an account is its payer and the digest of its group.
@@ -147,6 +148,7 @@ inline constexpr std::string_view list_prefix = "l";
 inline constexpr std::string_view totals_prefix = "t";
 inline constexpr const char* counters_row = "c";
 inline constexpr const char* unreclaimed_row = "g";
+inline constexpr const char* imported_drivers_row = "d";
 
 // Returns the start of a row: its letter, as in the table above, and a key.
 inline std::string row_of(std::string_view letter, const Digest& key) {

@@ -42,6 +42,10 @@ ServedBundles::ServedBundles(const std::vector<std::string>& paths, uint64_t max
       bundle.refusal = opened.error().message + ". It is skipped";
       spdlog::warn("{}: {}", printable(path), printable(bundle.refusal));
     }
+    bundle.index.targets.add_drivers_to(drivers_);
+    for (const Digest& scope : bundle.index.own_scopes) {
+      if (std::ranges::count(own_scopes_, scope) == 0) own_scopes_.push_back(scope);
+    }
   }
 }
 
@@ -117,12 +121,34 @@ std::optional<Entry> ServedBundles::load_entry(const Digest& key) const {
   return std::nullopt;
 }
 
-void ServedBundles::load_infos(const std::function<void(const Digest&, const EntryInfo&)>& visit) const {
+std::optional<EntryInfo> ServedBundles::load_info(const Digest& key) const {
   for (const Bundle& bundle : bundles_) {
-    for (const BundleRow& row : bundle.index.rows) {
-      if (const auto info = read_bundle_info(bundle.file.get(), row)) visit(row.key, *info);
+    for (const BundleRow& row : rows_with(key, bundle.index.rows, result_key_of)) {
+      if (auto info = read_bundle_info(bundle.file.get(), row)) return info;
     }
   }
+  return std::nullopt;
+}
+
+std::optional<Digest> ServedBundles::first_key_from(std::string_view from) const {
+  std::optional<Digest> first;
+  for (const Bundle& bundle : bundles_) {
+    const auto row = std::ranges::lower_bound(bundle.index.rows, from, {}, result_key_of);
+    if (row != bundle.index.rows.end() && (!first || row->key.view() < first->view())) first = row->key;
+  }
+  return first;
+}
+
+std::string ServedBundles::path_of(const Digest& key) const {
+  for (const Bundle& bundle : bundles_) {
+    if (!rows_with(key, bundle.index.rows, result_key_of).empty()) return bundle.path;
+  }
+  return "";
+}
+
+std::vector<Digest> ServedBundles::scopes_open_to(uid_t user, Supplied mode) const {
+  if (user != daemon_user_ || mode != Supplied::per_user) return {};
+  return own_scopes_;
 }
 
 uint64_t ServedBundles::entries() const {

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <deque>
 
 #include "common/os/descriptor.hpp"
 #include "common/request/keys.hpp"
+#include "daemon/base/settings.hpp"
 #include "daemon/store/bundle_index.hpp"
 #include "daemon/store/tier.hpp"
 
@@ -40,9 +43,18 @@ class ServedBundles {
   std::shared_ptr<const CompileOutput> load_output(const Digest& key) const;
 
   std::optional<Entry> load_entry(const Digest& key) const;
-  // Shows each entry's info, unchecked, to `visit`.
-  void load_infos(const std::function<void(const Digest& key, const EntryInfo&)>& visit) const;
+  // This reads only the start of the entry, and so cannot check it.
+  std::optional<EntryInfo> load_info(const Digest& key) const;
 
+  // Returns the lowest key whose bytes are not below `from`.
+  std::optional<Digest> first_key_from(std::string_view from) const;
+  // Returns the path of the first bundle that has the entry, or an empty one.
+  std::string path_of(const Digest& key) const;
+
+  // Returns the scopes whose entries serve this user without their secret. Only the user of a personal
+  // daemon, who has chosen its bundles, has any: those of the bundles' exporters.
+  std::vector<Digest> scopes_open_to(uid_t user, Supplied mode) const;
+  const std::vector<std::string>& drivers() const { return drivers_; }
   uint64_t entries() const;
   std::vector<BundleToolkit> toolkits() const;
   std::vector<Report> reports() const;
@@ -65,6 +77,9 @@ class ServedBundles {
   static std::optional<Entry> read(const Bundle& bundle, const BundleRow& row);
 
   std::deque<Bundle> bundles_;
+  std::vector<std::string> drivers_;
+  std::vector<Digest> own_scopes_;
+  const uid_t daemon_user_ = geteuid();
   const std::shared_ptr<const ProbeLists> no_lists_ = std::make_shared<ProbeLists>();
   const std::shared_ptr<const ProbeLists> only_empty_list_ =
       std::make_shared<ProbeLists>(1, ProbeList{probe_list_key({}), {}, {}, true});

@@ -77,6 +77,8 @@ Store::Store(std::unique_ptr<Database> database, uint64_t max_size, uint64_t mem
   figures_ = std::move(figures);
   if (const auto unreclaimed = read_record<uint64_t>(*database_, unreclaimed_row))
     unreclaimed_ = unreclaimed->value_or(0);
+  if (const auto drivers = read_record<std::vector<std::string>>(*database_, imported_drivers_row))
+    imported_drivers_ = drivers->value_or(std::vector<std::string>());
 }
 
 Store::~Store() {
@@ -179,6 +181,23 @@ Result<> Store::save_counters(std::string encoded) {
   Batch batch;
   batch.put(Table::index, counters_row, std::move(encoded));
   return note_if_lost(database_->write(batch));
+}
+
+std::vector<std::string> Store::imported_drivers() const {
+  const Lock lock(figures_mutex_);
+  return imported_drivers_;
+}
+
+Result<> Store::add_imported_drivers(const BundleTargets& targets) {
+  const Lock lock(write_mutex_);
+  std::vector<std::string> drivers = imported_drivers();
+  targets.add_drivers_to(drivers);
+  Batch batch;
+  batch.put(Table::index, imported_drivers_row, encode_record(drivers));
+  if (auto written = note_if_lost(database_->write(batch)); !written) return written;
+  const Lock figures_lock(figures_mutex_);
+  imported_drivers_ = std::move(drivers);
+  return {};
 }
 
 bool Store::is_damaged(const Digest& key) {

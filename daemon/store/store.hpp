@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "daemon/store/bundle_index.hpp"
 #include "daemon/store/database.hpp"
 #include "daemon/store/entry_label.hpp"
 #include "daemon/store/memory_cache.hpp"
@@ -112,6 +113,10 @@ class Store {
   std::string load_counters();
   Result<> save_counters(std::string encoded);
 
+  // See Tier::bundled_drivers(). The first call does not wait for the disk.
+  std::vector<std::string> imported_drivers() const;
+  Result<> add_imported_drivers(const BundleTargets& targets);
+
  private:
   struct Touch {
     uint64_t used_ns = 0;
@@ -155,6 +160,7 @@ class Store {
   // This is never held during I/O.
   mutable Mutex figures_mutex_;
   Figures figures_ KCACHE_GUARDED_BY(figures_mutex_);
+  std::vector<std::string> imported_drivers_ KCACHE_GUARDED_BY(figures_mutex_);
   uint64_t last_timestamp_ KCACHE_GUARDED_BY(figures_mutex_) = 0;
   std::unordered_map<Digest, Touch, DigestHash> touches_ KCACHE_GUARDED_BY(figures_mutex_);
   // Readers add the keys of damaged entries here, and maintain() removes those entries.

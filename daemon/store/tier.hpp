@@ -77,6 +77,10 @@ class Tier {
     done(0);
   }
 
+  // Returns the driver versions for which entries have come here in bundles. No compiler of the daemon sees a
+  // driver, so those entries serve every other version too.
+  virtual std::vector<std::string> bundled_drivers() const { return {}; }
+
   CheckedKeys& checked_keys() { return checked_keys_; }
 
  private:

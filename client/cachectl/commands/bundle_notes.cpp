@@ -9,7 +9,6 @@
 #include "client/cachectl/daemons/personal_daemon.hpp"
 #include "client/cachectl/output/report.hpp"
 #include "client/gpu/driver.hpp"
-#include "client/gpu/driver_version.hpp"
 #include "client/process/process_context.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/files/bundle_checksum.hpp"
@@ -23,22 +22,11 @@ struct Unfit {
     entries += count;
     names.append(names.empty() ? "" : ", ").append(name);
   }
-  std::string text(const std::string& what) const {
-    return counted(entries, "entry is", "entries are") + " for " + what + names;
-  }
+  std::string text() const { return counted(entries, "entry is", "entries are") + " for " + names; }
 
   uint64_t entries = 0;
   std::string names;
 };
-
-Unfit for_other_drivers(const v1::Targets& targets) {
-  const std::string own = targets.ignores_driver() ? "" : *canonical_driver(driver_version());
-  Unfit unfit;
-  for (const auto& [driver, count] : std::map(targets.drivers().begin(), targets.drivers().end())) {
-    if (driver != any_driver && driver != own) unfit.add(driver, count);
-  }
-  return unfit;
-}
 
 // Programs that run on a GPU ask for that GPU's architecture, or for PTX.
 Unfit for_other_archs(const v1::Targets& targets, const std::string& own) {
@@ -49,30 +37,20 @@ Unfit for_other_archs(const v1::Targets& targets, const std::string& own) {
   return unfit;
 }
 
-void add_driver_and_scope_reasons(const v1::Targets& targets, std::vector<std::string>& reasons) {
-  if (const Unfit unfit = for_other_drivers(targets); unfit.entries > 0) {
-    std::string cause = "this machine has " + driver_version();
-    if (driver_version().empty())
-      cause =
-          "this machine has no driver that cachectl can see, and only programs that have that one can hit";
-    if (targets.ignores_driver())
-      cause = "the daemon has match_driver = false, and so serves only entries for any driver";
-    reasons.push_back(unfit.text("driver ") + ", but " + cause +
-                      ". To make a bundle for every driver, use \"cachectl warm --driver any\"");
-  }
+void add_scope_reason(const v1::Targets& targets, std::vector<std::string>& reasons) {
   if (targets.supplied() > 0 && targets.refuses_supplied()) {
     reasons.push_back(counted(targets.supplied(), "entry was", "entries were") +
                       " supplied by clients, but the daemon has supplied = \"off\"");
   } else if (targets.supplied_in_other_scopes() > 0) {
-    reasons.push_back(
-        counted(targets.supplied_in_other_scopes(), "entry was", "entries were") +
-        " supplied under another secret than this user's. Only programs with that KCACHE_SCOPE can hit");
+    reasons.push_back(counted(targets.supplied_in_other_scopes(), "entry was", "entries were") +
+                      " supplied under another secret than this user's. Only programs with that KCACHE_SCOPE "
+                      "can hit, unless a personal daemon serves the exporter's own from KCACHE_BUNDLES");
   }
 }
 
 void add_arch_reason(const v1::Targets& targets, const std::string& own, std::vector<std::string>& reasons) {
   if (const Unfit unfit = for_other_archs(targets, own); unfit.entries > 0)
-    reasons.push_back(unfit.text("") + ", but the first GPU here is " + own);
+    reasons.push_back(unfit.text() + ", but the first GPU here is " + own);
 }
 
 void print_bundle_notes(const v1::StatusResponse::Bundle& bundle) {
@@ -86,7 +64,7 @@ void print_bundle_notes(const v1::StatusResponse::Bundle& bundle) {
 
 std::vector<std::string> reasons_not_to_hit(const v1::Targets& targets) {
   std::vector<std::string> reasons;
-  add_driver_and_scope_reasons(targets, reasons);
+  add_scope_reason(targets, reasons);
   if (const auto own = current_arch()) add_arch_reason(targets, *own, reasons);
   return reasons;
 }
@@ -98,36 +76,38 @@ std::vector<std::string> reasons_why_nothing_hits(const v1::StatusResponse::Bund
   const uint64_t unfit_supplied =
       targets.refuses_supplied() ? targets.supplied() : targets.supplied_in_other_scopes();
   std::vector<std::string> reasons;
-  if (for_other_drivers(targets).entries + unfit_supplied >= bundle.entries())
-    add_driver_and_scope_reasons(targets, reasons);
+  if (unfit_supplied >= bundle.entries()) add_scope_reason(targets, reasons);
   if (arch && for_other_archs(targets, *arch).entries >= bundle.entries())
     add_arch_reason(targets, *arch, reasons);
   return reasons;
+}
+
+Result<v1::StatusResponse::Bundle> served_bundle(const std::string& path, const v1::StatusResponse& status,
+                                                 const std::string& socket) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const std::string checksum = bundle_checksum(file.get());
+  // The daemon may be that of another container, or the file may have been replaced since it started.
+  const auto& bundles = status.bundles();
+  auto served = std::ranges::find(bundles, path, &v1::StatusResponse::Bundle::path);
+  const bool is_same_file = served != bundles.end() && served->checksum() == checksum;
+  if (!is_same_file && !checksum.empty())
+    served = std::ranges::find(bundles, checksum, &v1::StatusResponse::Bundle::checksum);
+  if (served != bundles.end()) return *served;
+  return Error{ErrorCode::not_found,
+               path + " is not served, as kcached at " + socket + " was started without this file"};
 }
 
 void check_named_bundles() {
   const std::vector<std::string> paths = named_bundles();
   if (paths.empty() || disabled_bypass()) return;
   auto admin = connect_or_start();
-  const auto status =
-      admin ? admin->call<v1::StatusResponse>("Status", scoped_request<v1::StatusRequest>()) : admin.error();
+  const auto status = admin ? admin->status() : admin.error();
   if (!status) return print_note("KCACHE_BUNDLES is not served: " + status.error().message);
   for (const std::string& path : paths) {
-    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    const std::string checksum = bundle_checksum(file.get());
-    // The daemon may be that of another container, or the file may have been replaced since it started.
-    const auto& bundles = status->bundles();
-    auto served = std::ranges::find(bundles, path, &v1::StatusResponse::Bundle::path);
-    const bool is_same_file = served != bundles.end() && served->checksum() == checksum;
-    if (!is_same_file && !checksum.empty())
-      served = std::ranges::find(bundles, checksum, &v1::StatusResponse::Bundle::checksum);
-    if (served != bundles.end()) {
+    if (const auto served = served_bundle(path, *status, admin->socket())) {
       print_bundle_notes(*served);
     } else {
-      print_note(
-          path + " is not served, as kcached at " + admin->socket() +
-          " was started without this file. Stop a personal daemon with \"cachectl stop\". Any other needs "
-          "the setting bundles");
+      print_note(served.error().message + ". " + unserved_bundle_advice);
     }
   }
 }

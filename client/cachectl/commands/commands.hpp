@@ -74,7 +74,7 @@ struct PurgeArguments {
 };
 int run_purge(const PurgeArguments& arguments, bool json);
 int run_verify(bool json);
-int run_export(const std::string& file, const std::string& arch, bool json);
+int run_export(const std::string& file, const PurgeArguments& filters, bool json);
 int run_import(const std::string& file, bool json);
 
 struct WarmArguments {

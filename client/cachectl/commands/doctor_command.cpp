@@ -52,7 +52,8 @@ class Doctor {
     if (!has_cluster && !environment_value(cluster_variable).empty())
       problem("cluster", "KCACHE_CLUSTER is set, but there is no secret, so nothing is shared",
               "Set KCACHE_SCOPE, to the same on all nodes");
-    auto admin = has_cluster ? connect_or_start() : AdminClient::connect(find_endpoints());
+    const bool has_job_settings = has_cluster || !named_bundles().empty();
+    auto admin = has_job_settings ? connect_or_start() : AdminClient::connect(find_endpoints());
     if (!admin) return examine_without_daemon(admin.error());
     const auto status = admin->status();
     if (!status) return examine_without_daemon(status.error());
@@ -67,7 +68,7 @@ class Doctor {
     check_denied_calls(*status);
     check_snapshots(*status);
     check_store(*status);
-    check_bundles(*status);
+    check_bundles(admin->socket(), *status);
     check_cluster(*status);
     check_driver(*status);
   }
@@ -222,7 +223,11 @@ class Doctor {
     }
   }
 
-  void check_bundles(const v1::StatusResponse& status) {
+  void check_bundles(const std::string& socket, const v1::StatusResponse& status) {
+    for (const std::string& path : named_bundles()) {
+      if (const auto served = served_bundle(path, status, socket); !served)
+        problem("bundle", served.error().message, unserved_bundle_advice);
+    }
     for (const auto& bundle : status.bundles()) {
       if (!bundle.trouble().empty()) {
         problem("bundle", bundle.path() + ": " + bundle.trouble(),

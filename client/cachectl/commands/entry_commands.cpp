@@ -42,12 +42,14 @@ std::string title_of(const v1::EntryInfo& entry) {
 }
 
 std::string owners_text(const v1::EntryInfo& entry) {
+  if (!entry.bundle().empty()) return "(bundle)";
   if (entry.owners().empty()) return "-";
   return user_name(entry.owners(0)) +
          (entry.owners_size() > 1 ? "+" + to_string(entry.owners_size() - 1) : "");
 }
 
 std::string use_text(const v1::EntryInfo& entry) {
+  if (!entry.bundle().empty()) return "served from " + entry.bundle();
   return time_since(entry.used_unix_seconds()) + ", " + counted(entry.hits(), "hit", "hits") + ", owned by " +
          owners_text(entry);
 }
@@ -78,7 +80,8 @@ Json json_of(const v1::EntryInfo& entry) {
           {"toolkit_digest", to_hex(entry.toolkit_digest())},
           {"toolkit_version", entry.toolkit_version()},
           {"owners", owners},
-          {"hits", entry.hits()}};
+          {"hits", entry.hits()},
+          {"bundle", entry.bundle()}};
 }
 
 // Returns zero if the field is not a number.
@@ -314,7 +317,8 @@ int run_explain(const std::string& key, bool json) {
     if (explained->nearest_is_later())
       print_line(short_key(entry) + " was new: all entries like it were compiled later");
     print_line(short_key(entry) + " (" + title_of(entry) + ") differs from the nearest entry, " +
-               short_key(nearest) + ", compiled " + time_since(nearest.created_unix_seconds()) + ":");
+               short_key(nearest) + ", compiled " + time_since(nearest.created_unix_seconds()) +
+               (nearest.bundle().empty() ? "" : " and " + use_text(nearest)) + ":");
     print_table(std::move(rows));
   }
   return exit_done;

@@ -35,24 +35,6 @@ auto with_progress(const std::string& what, Call call) {
   return result.get();
 }
 
-Result<v1::ExportResponse> export_to(int file, const std::string& name, const std::string& arch,
-                                     uint64_t& bytes) {
-  auto admin = AdminClient::connect();
-  if (!admin) return admin.error();
-  Progress progress("exporting");
-  v1::ExportRequest request;
-  request.set_arch(arch);
-  for (;;) {
-    auto piece = admin->call<v1::ExportResponse>("Export", request, AdminClient::long_call_limit);
-    if (!piece) return piece;
-    if (!write_all(file, piece->data())) return system_failure("cannot write " + name, errno);
-    bytes += piece->data().size();
-    progress.show(entries_text(piece->entries()) + ", " + format_size(bytes));
-    if (piece->done()) return piece;
-    request.set_transfer(piece->transfer());
-  }
-}
-
 Result<v1::ImportResponse> import_from(int file, const std::string& name) {
   auto admin = AdminClient::connect_to_change();
   if (!admin) return admin.error();
@@ -95,20 +77,7 @@ Result<> add_toolkit_filter(const std::string& toolkit, const v1::StatusResponse
   return {};
 }
 
-Result<v1::PurgeResponse> ask_to_purge(v1::PurgeRequest request, const std::string& toolkit) {
-  auto admin = AdminClient::connect_to_change();
-  if (!admin) return admin.error();
-  if (!toolkit.empty()) {
-    const auto status = admin->status();
-    if (!status) return status.error();
-    if (const auto added = add_toolkit_filter(toolkit, *status, request); !added) return added.error();
-  }
-  return admin->call<v1::PurgeResponse>("Purge", request, AdminClient::long_call_limit);
-}
-
-}  // namespace
-
-int run_purge(const PurgeArguments& arguments, bool json) {
+Result<v1::PurgeRequest> request_for(const PurgeArguments& arguments, AdminClient& admin) {
   auto request = scoped_request<v1::PurgeRequest>();
   request.set_tool(arguments.tool);
   request.set_name(arguments.name);
@@ -121,7 +90,50 @@ int run_purge(const PurgeArguments& arguments, bool json) {
   if (arguments.stale) request.set_driver(arguments.driver ? *arguments.driver : driver_version());
   request.set_cluster(arguments.cluster);
   request.set_dry_run(arguments.dry_run);
-  const auto purged = with_progress("purging", [&] { return ask_to_purge(request, arguments.toolkit); });
+  if (arguments.toolkit.empty()) return request;
+  const auto status = admin.status();
+  if (!status) return status.error();
+  if (const auto added = add_toolkit_filter(arguments.toolkit, *status, request); !added)
+    return added.error();
+  return request;
+}
+
+Result<v1::PurgeResponse> ask_to_purge(const PurgeArguments& arguments) {
+  auto admin = AdminClient::connect_to_change();
+  if (!admin) return admin.error();
+  const auto request = request_for(arguments, *admin);
+  if (!request) return request.error();
+  return admin->call<v1::PurgeResponse>("Purge", *request, AdminClient::long_call_limit);
+}
+
+Result<v1::ExportResponse> export_to(int file, const std::string& name, PurgeArguments filters,
+                                     uint64_t& bytes) {
+  v1::ExportRequest request;
+  // Unlike a purge, an export for one architecture takes the supplied entries that suit all.
+  request.set_arch(std::exchange(filters.arch, ""));
+  // An older daemon would ignore the other filters.
+  const bool is_filtered = filters.has_filter() || !filters.keys.empty();
+  auto admin = is_filtered ? AdminClient::connect_to_change() : AdminClient::connect();
+  if (!admin) return admin.error();
+  auto filter = request_for(filters, *admin);
+  if (!filter) return filter.error();
+  *request.mutable_filter() = std::move(*filter);
+  Progress progress("exporting");
+  for (;;) {
+    auto piece = admin->call<v1::ExportResponse>("Export", request, AdminClient::long_call_limit);
+    if (!piece) return piece;
+    if (!write_all(file, piece->data())) return system_failure("cannot write " + name, errno);
+    bytes += piece->data().size();
+    progress.show(entries_text(piece->entries()) + ", " + format_size(bytes));
+    if (piece->done()) return piece;
+    request.set_transfer(piece->transfer());
+  }
+}
+
+}  // namespace
+
+int run_purge(const PurgeArguments& arguments, bool json) {
+  const auto purged = with_progress("purging", [&] { return ask_to_purge(arguments); });
   if (!purged) return fail(purged.error(), json);
 
   const std::string& trouble = purged->cluster_trouble();
@@ -183,7 +195,7 @@ int run_verify(bool json) {
 
 // The bundle is written to a draft, so that an existing file is replaced only by a complete bundle. Only its
 // owner may read it, because it holds users' code.
-int run_export(const std::string& file, const std::string& arch, bool json) {
+int run_export(const std::string& file, const PurgeArguments& filters, bool json) {
   struct stat status {};
   const bool is_stream = file == "-" || (stat(file.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
   std::optional<DraftFile> draft;
@@ -196,13 +208,13 @@ int run_export(const std::string& file, const std::string& arch, bool json) {
   const int output = draft ? draft->descriptor() : stream.get();
   if (output < 0) return fail(system_failure("cannot write " + file, errno), json);
   uint64_t bytes = 0;
-  const auto exported = export_to(output, file, arch, bytes);
+  const auto exported = export_to(output, file, filters, bytes);
   if (!exported) return fail(exported.error(), json);
   if (draft && (fsync(output) != 0 || !draft->replace(file)))
     return fail(system_failure("cannot write " + file, errno), json);
   if (exported->left_out() > 0) {
     print_note("left out " + entries_text(exported->left_out()) +
-               " that clients supplied without a secret. To take such entries elsewhere, build them with "
+               " that other users supplied without a secret. To take such entries elsewhere, build them with "
                "KCACHE_SCOPE set");
   }
   if (exported->in_bundles() > 0) {
@@ -225,6 +237,7 @@ int run_import(const std::string& file, bool json) {
   report_line({{"entries", imported->entries()},
                {"without_toolkit", imported->without_toolkit()},
                {"too_large", imported->too_large()},
+               {"of_other_users", imported->of_other_users()},
                {"cannot_hit", reasons}},
               "imported " + entries_text(imported->entries()), json);
   if (imported->without_toolkit() > 0)
@@ -234,9 +247,15 @@ int run_import(const std::string& file, bool json) {
   for (const std::string& reason : reasons) print_note(reason);
   if (imported->too_large() > 0)
     print_note("left out " + entries_text(imported->too_large()) + " larger than max-size");
+  if (imported->of_other_users() > 0) {
+    print_note(
+        "left out " + entries_text(imported->of_other_users()) +
+        " that another uid supplied without a secret. To use those, name the bundle in KCACHE_BUNDLES");
+  }
   if (const uint64_t now = AdminClient::counter("evicted"); now > evicted)
     print_note(entries_text(now - evicted) + " had to go to stay within max-size");
-  return imported->entries() == 0 && imported->too_large() > 0 ? exit_failed : exit_done;
+  return imported->entries() == 0 && imported->too_large() + imported->of_other_users() > 0 ? exit_failed
+                                                                                            : exit_done;
 }
 
 }  // namespace kcache::core

@@ -75,7 +75,9 @@ class AdminClient {
   }
 
   const std::string& socket() const { return socket_; }
-  Result<v1::StatusResponse> status() { return call<v1::StatusResponse>("Status", v1::StatusRequest()); }
+  Result<v1::StatusResponse> status() {
+    return call<v1::StatusResponse>("Status", scoped_request<v1::StatusRequest>());
+  }
 
   // `silence` is how long the daemon may send nothing before the call fails.
   template <typename Response>

@@ -102,16 +102,6 @@ TEST_F(Warming, AnImportSaysWhyItsEntriesCannotHit) {
   request.driver = "12.4";
   compile(request);
   report({"export", "bundle"});
-  const auto notes_under = [&](const Strings& flags) {
-    restart_daemon(flags);
-    const Finished imported = cachectl({"import", "bundle"});
-    EXPECT_EQ(imported.status, 0);
-    return imported.err;
-  };
-  EXPECT_THAT(notes_under({}), HasSubstr("1 entry is for driver 12.4, but this machine has"));
-  EXPECT_THAT(notes_under({"--config", write("c.toml", "match_driver = false")}),
-              HasSubstr("1 entry is for driver 12.4, but the daemon has match_driver = false"));
-  EXPECT_EQ(report({"import", "bundle"})["cannot_hit"].size(), 1U);
   // cachectl remembers the version of a driver's file, and other tests give the original another version.
   fs::copy(built("../tests/gpu_driver"), "driver");
   const auto notes_with_gpu = [&](const char* arch) {
@@ -140,7 +130,7 @@ TEST_F(Warming, ADamagedBundleChangesNothing) {
       {good.substr(0, good.size() - 100), "truncated"},
       {good + "x", "damaged"},
       {"", "is not one"},
-      {"kcache bundle 4\n" + good.substr(16), "has the format 4"}};
+      {"kcache bundle 5\n" + good.substr(16), "has the format 5"}};
   for (const auto& [bytes, message] : cases) expect_refusal({"import", write("bad", bytes)}, 1, message);
   EXPECT_EQ(figure("entries"), 0U);
 }

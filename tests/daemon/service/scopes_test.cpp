@@ -113,6 +113,20 @@ TEST_F(Scopes, HoldThroughABundle) {
   EXPECT_THAT(notes_with_secret(alice_.secret), HasSubstr("the daemon has supplied = \"off\""));
 }
 
+TEST_F(Scopes, OfABundlesExporterAreOpenOnlyToTheDaemonsOwnUser) {
+  get(*this, {0, ""}, "root");
+  get(*this, alice_, "team", "another key");
+  Launch exporting = cachectl_launch({"export", "all"});
+  exporting.environment["KCACHE_SCOPE"] = team_secret_;
+  EXPECT_EQ(json_report(exporting)["entries"], 2);
+  TestBed node;
+  node.start_daemon(per_user_ + Strings{"--bundle", path("all")});
+  EXPECT_EQ(get(node, {alice_.user, ""}, "alice"), "alice");
+  EXPECT_EQ(get(node, {alice_.user, other_secret_}, "other", "another key"), "other");
+  EXPECT_EQ(get(node, {0, ""}, "unused"), "root");
+  EXPECT_EQ(get(node, {0, ""}, "unused", "another key"), "team");
+}
+
 TEST_F(Scopes, HoldThroughTheClusterWhichNeverHasAUsersOwn) {
   const RedisServer redis(*this);
   const Strings flags = per_user_ + cluster_flags(*this, redis);

@@ -140,11 +140,10 @@ TEST_F(ServedBundle, NeedsNoCopyOfTheToolkitUntilAMiss) {
 }
 
 TEST_F(ServedBundle, IsSaidNotToHitOrNotToBeServed) {
-  Request request = numbered(1);
-  request.driver = "11.1";
+  const Request request = numbered(1);
   compile(request);
   report({"export", "old"});
-  EXPECT_THAT(run(under_cache(job(request, "old"))).err, HasSubstr("old: 1 entry is for driver 11.1"));
+  EXPECT_THAT(run(under_cache(job(request, "old"))).err, Not(HasSubstr("old")));
   EXPECT_THAT(run(under_cache(job(request, "new"))).err, HasSubstr("new is not served"));
   EXPECT_THAT(run(under_cache(job(request, "./old"))).err, Not(HasSubstr("is not served")));
   report({"export", "old", "--arch", "80"});
@@ -156,15 +155,10 @@ TEST_F(ServedBundle, IsSaidNotToHitOrNotToBeServed) {
 }
 
 TEST_F(ServedBundle, ThatCannotHitIsAWarningOfDoctor) {
-  compile(numbered(1));
-  report({"export", "of-this-driver"});
-  report({"purge", "--all"});
   report({"export", "empty"});
   const std::string any = bundle_of("any", {numbered(1)});
-  restart_daemon({"--match-driver=false", "--bundle", path("of-this-driver"), "--bundle", path("empty"),
-                  "--bundle", any});
+  restart_daemon({"--bundle", path("empty"), "--bundle", any});
   const std::string checks = cachectl({"doctor"}).out;
-  EXPECT_THAT(checks, ::testing::ContainsRegex("warning +bundle +[^\n]*of-this-driver: [^\n]*match_driver"));
   EXPECT_THAT(checks, ::testing::ContainsRegex("warning +bundle +[^\n]*empty: the bundle has no entries"));
   EXPECT_THAT(checks, ::testing::ContainsRegex("ok +bundle +" + any));
   // cachectl remembers the version of a driver's file, and other tests give the original another version.
