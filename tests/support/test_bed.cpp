@@ -29,7 +29,7 @@ std::string prepared_toolkits() {
   const std::string wanted = must(read_file("/proc/sys/kernel/random/boot_id")) + library +
                              std::to_string(signature_of(library).ctime_ns);
   if (const auto made = read_file(store + "/wanted"); !made || *made != wanted) {
-    fs::remove_all(store);
+    // The daemon brings the store up to date. Removing it would take the copies from tests that are running.
     const Scratch scratch;
     const Finished started = run({{built("kcached"), "--socket", scratch.path("socket"), "--store", store,
                                    "--toolkit", toolkit().directory, "--idle-exit", "1s"}});
