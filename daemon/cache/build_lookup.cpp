@@ -186,7 +186,8 @@ void BuildLookup::end_search(const std::function<void()>& on_miss) {
 
 void BuildLookup::on_hit(const EntrySearch::Hit& hit) {
   if (services_.cluster != nullptr && request_.may_use_cluster) {
-    services_.cluster->note_use({request_.key, hit.key, hit.found.output->size(), user_, request_.scope});
+    services_.cluster->note_use({request_.key, hit.key, hit.found.output->size(), user_, request_.scope,
+                                 request_.tool, !request_.label.empty()});
     if (hit.found.entry) services_.cluster->note_hit(user_, request_.tool);
   }
   if (!hit.found.entry) return answer(hit.key, hit.found.output, has_waited_ ? Served::joined : Served::hit);

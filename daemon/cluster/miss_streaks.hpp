@@ -9,9 +9,9 @@ namespace kcache::core {
 // Decides how long a request waits for a cluster that is far away. A job that has missed several times in a
 // row will probably miss again, and must not pay more for round trips than for compiles.
 //
-// A compile can be broken off, so it starts at once. A client's build cannot, so the times of the tool's
-// recent builds decide: it waits for a search until the streak's searches have cost as much as one build, and
-// for its turn if builds are slow.
+// A compile can be broken off, so it starts at once, and even after one miss that was quicker than a turn. A
+// client's build cannot, so the times of the tool's recent builds decide: it waits for a search until the
+// streak's searches have cost as much as one build, and for its turn if builds are slow.
 //
 // The Cluster owns it, and it is used on the event loop only.
 class MissStreaks {
@@ -35,8 +35,10 @@ class MissStreaks {
     const auto found = streaks_.find({user, tool});
     if (found == streaks_.end() || round_trip < shortest_far_round_trip) return Patience::for_turn;
     const auto& [misses, slowest, last_miss] = found->second;
-    if (misses < shortest_streak || now - last_miss > life) return Patience::for_turn;
-    if (tool.empty()) return Patience::none;
+    if (now - last_miss > life) return Patience::for_turn;
+    if (tool.empty() && (misses >= shortest_streak || slowest < turn_round_trips * round_trip))
+      return Patience::none;
+    if (misses < shortest_streak) return Patience::for_turn;
     const bool is_slow =
         slowest >= std::min<Duration>(slow_round_trips * round_trip, std::chrono::seconds(1));
     if (slowest == Duration() || is_slow) return Patience::for_turn;
@@ -46,7 +48,8 @@ class MissStreaks {
  private:
   static constexpr size_t max_streaks = 4096;
   static constexpr int shortest_streak = 3;
-  // A turn takes three round trips, which is then under a sixth of the build.
+  static constexpr int turn_round_trips = 3;
+  // A turn then takes under a sixth of the build.
   static constexpr int slow_round_trips = 20;
   static constexpr std::chrono::milliseconds shortest_far_round_trip{5};
   static constexpr std::chrono::seconds life{30};

@@ -18,6 +18,13 @@ constexpr std::chrono::seconds expectation_life(10);
 
 void ReadAhead::get_lists(const Digest& request, std::function<void(const Lists&)> done) {
   drop_all_after_a_removal();
+  // The entry is then probably there too, and its trail is read beside it.
+  if (!has_guessed(request)) {
+    done = [this, request, done = std::move(done)](const Lists& lists) {
+      if (lists && !lists->empty()) follow(request);
+      done(lists);
+    };
+  }
   const auto early = lists_.extract(request);
   if (early && early.mapped().has_arrived) return done(early.mapped().lists);
   // If they are on their way, this shares that answer.

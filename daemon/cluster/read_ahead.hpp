@@ -5,9 +5,9 @@
 
 namespace kcache::core {
 
-// Reads probe lists and entries from the cluster, if possible before they are asked for. After an entry has
-// been fetched on demand, it fetches those of the Trail beside it, and keeps them in memory. Once one of them
-// is used, it follows the trail's last entry in turn. So a wrong guess costs one trail.
+// Reads probe lists and entries from the cluster, if possible before they are asked for. Once a request has
+// found something there, it fetches the entries of the Trail beside that, and keeps them in memory. Once one
+// of them is used, it follows the trail's last entry in turn. So a wrong guess costs one trail.
 //
 // What was read ahead is served once, and only to a request that has worked out its key. It has threads of
 // its own, so a request never queues behind a guess.

@@ -1,5 +1,7 @@
 #include "daemon/cluster/remote_store.hpp"
 
+#include <unordered_set>
+
 #include "common/base/record.hpp"
 
 namespace kcache::core {
@@ -37,6 +39,20 @@ Result<> RemoteStore::add_to_group(const std::string& name, const Member& member
   auto read = get({name}, [&](size_t /*index*/, const std::string& bytes) { earlier = bytes; });
   if (!read) return read;
   return put(name, with_member(earlier, member, limit));
+}
+
+std::string RemoteStore::without_members(std::string_view earlier, const Names& labels) {
+  const std::unordered_set<std::string_view> unwanted(labels.begin(), labels.end());
+  Group group = decode_record<Group>(earlier).value_or(Group());
+  std::erase_if(group, [&](const Member& member) { return unwanted.contains(member.label); });
+  return encode_record(group);
+}
+
+Result<> RemoteStore::remove_from_group(const std::string& name, const Names& labels) {
+  std::string earlier;
+  auto read = get({name}, [&](size_t /*index*/, const std::string& bytes) { earlier = bytes; });
+  if (!read) return read;
+  return put(name, without_members(earlier, labels));
 }
 
 Result<> RemoteStore::probe(const std::string& name, bool /*with_write*/) {

@@ -51,7 +51,7 @@ class RemoteStore {
   // Returns how many of the names had a value.
   virtual Result<size_t> remove(const Names& names) = 0;
 
-  // The next five are made from get() and put(), and a back end overrides those that it can do better.
+  // The next six are made from get() and put(), and a back end overrides those that it can do better.
   virtual Result<std::vector<bool>> has(const Names& names);
   // This is has() for names that were just used. A back end that drops old values makes them new again.
   virtual Result<std::vector<bool>> keep(const Names& names) { return has(names); }
@@ -59,6 +59,8 @@ class RemoteStore {
   // Replaces the member that has the same label, and removes another if there are more than `limit`. Unless
   // this is overridden, one of two members that are added at once may be lost, which costs a miss.
   virtual Result<> add_to_group(const std::string& name, const Member& member, size_t limit);
+  // This may leave the members, if another node changes the group at the same time.
+  virtual Result<> remove_from_group(const std::string& name, const Names& labels);
   // Checks whether the back end answers, and changes nothing. `name` is one that it may use for that.
   virtual Result<> probe(const std::string& name, bool with_write);
 
@@ -74,6 +76,7 @@ class RemoteStore {
  protected:
   // Returns the value that holds a group, with `member` added to the group that `earlier` holds.
   static std::string with_member(std::string_view earlier, const Member& member, size_t limit);
+  static std::string without_members(std::string_view earlier, const Names& labels);
 };
 
 // Values that expire, by which nodes reserve a compile for themselves.

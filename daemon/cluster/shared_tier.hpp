@@ -81,13 +81,15 @@ class SharedTier : public Tier {
     std::function<void(Turn)> done;
   };
 
-  // An entry that has served a request. `scope` is zero unless it is a supplied result.
+  // An entry that has served a request. The last three fields are for a supplied result.
   struct Use {
     Digest request;
     Digest key;
     uint64_t bytes = 0;
     uid_t user = 0;
     Digest scope = {};
+    std::string tool = {};
+    bool has_label = false;
   };
 
   // A tier that is down is not searched at all.

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "client/cachectl/keep/packer.hpp"
+#include "client/cachectl/output/report.hpp"
 #include "client/transport/endpoints.hpp"
 #include "common/os/descriptor.hpp"
 #include "common/os/file_lock.hpp"
@@ -76,7 +77,7 @@ Result<> KeptFolder::save(Files which) {
 
   Result<Listing> listing = store_.get_listing(key_);
   if (!listing) return listing.error();
-  Result<std::vector<KeptFile>> changes = pack(paths, previous_scan_, *listing);
+  Result<std::vector<KeptFile>> changes = pack(paths, previous_scan_, *listing, which);
   if (!changes) return changes.error();
   std::vector<std::string> done;
   for (const KeptFile& file : *changes) done.push_back(file.path);
@@ -115,10 +116,13 @@ std::vector<std::string> KeptFolder::changed_paths(const FolderScan& scan, Files
 
 // Leaves out a file that changes while it is read, or that cannot be opened.
 Result<std::vector<KeptFile>> KeptFolder::pack(const std::vector<std::string>& paths, const FolderScan& scan,
-                                               const Listing& listing) {
+                                               const Listing& listing, Files which) {
   Packer packer(store_, listing, lost_);
   std::vector<KeptFile> files;
+  Progress progress("saving");
   for (const std::string& name : paths) {
+    // Until the command has ended, the terminal is its own.
+    if (which == Files::all) progress.show(files.size(), paths.size());
     const std::string whole = path() + "/" + name;
     const FileStamp stamp = stamp_in(scan, name).value_or(FileStamp());
     KeptFile file{name, 0, stamp.mode, stamp.modified_ns};

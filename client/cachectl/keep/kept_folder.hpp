@@ -24,7 +24,7 @@ class KeptFolder {
  private:
   std::vector<std::string> changed_paths(const FolderScan& scan, Files which) const;
   Result<std::vector<KeptFile>> pack(const std::vector<std::string>& paths, const FolderScan& scan,
-                                     const Listing& listing);
+                                     const Listing& listing, Files which);
   Result<> publish(std::vector<KeptFile> changes, Listing listing);
   bool is_lost(const KeptFile& file) const;
 

@@ -97,20 +97,27 @@ Result<v1::UploadsResponse> SharedRun::wait_for_uploads(AdminClient& admin) cons
   }
 }
 
-void SharedRun::finish(bool summarises) const {
+Json SharedRun::finish(bool summarises) const {
+  // The counts stay null if no daemon is left to give them.
+  Json report{{"url", url_}, {"trouble", ""}};
+  for (const char* count : {"fetched", "sent", "unsent", "failed_calls", "rejected"}) report[count] = nullptr;
   auto admin = AdminClient::connect(find_endpoints());
   // A daemon that has stopped by itself has first sent what it had, and removed its socket.
-  if (!admin && access(find_endpoints().back().socket.c_str(), F_OK) != 0) return;
+  if (!admin && access(find_endpoints().back().socket.c_str(), F_OK) != 0) return report;
   const auto uploads = admin ? wait_for_uploads(*admin) : admin.error();
-  if (!uploads)
-    return print_note("entries may not have been sent to " + url_ + ": " + uploads.error().message);
+  if (!uploads) {
+    print_note("entries may not have been sent to " + url_ + ": " + uploads.error().message);
+    report["trouble"] = uploads.error().message;
+    return report;
+  }
 
   Counts counts = counts_of(*admin);
   for (const auto& [name, earlier] : at_start_) counts[name] -= std::min(counts[name], earlier);
   std::string cause = uploads->trouble();
   if (cause.empty() && counts["cluster_errors"] + counts["cluster_unsent"] > 0)
     cause = uploads->last_failure();
-  if (const uint64_t unsent = uploads->entries() + counts["cluster_unsent"]; unsent > 0) {
+  const uint64_t unsent = uploads->entries() + counts["cluster_unsent"];
+  if (unsent > 0) {
     if (cause.empty()) cause = "the wait has ended. KCACHE_CLUSTER_WAIT is " + format_duration(longest_wait_);
     print_note(counted(unsent, "entry was", "entries were") + " not sent to " + url_ + ": " + cause);
   } else if (counts["cluster_errors"] > 0) {
@@ -124,6 +131,13 @@ void SharedRun::finish(bool summarises) const {
     print_note("this node has fetched " + counted(counts["cluster_hits"], "entry", "entries") + " from " +
                url_ + ", and sent " + std::to_string(counts["cluster_published"]));
   }
+  report.update({{"trouble", cause},
+                 {"fetched", counts["cluster_hits"]},
+                 {"sent", counts["cluster_published"]},
+                 {"unsent", unsent},
+                 {"failed_calls", counts["cluster_errors"]},
+                 {"rejected", counts["cluster_rejected"]}});
+  return report;
 }
 
 }  // namespace kcache::core

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "client/cachectl/daemons/admin_client.hpp"
+#include "client/cachectl/output/report.hpp"
 #include "client/transport/item_stream.hpp"
 
 namespace kcache::core {
@@ -17,7 +18,8 @@ class SharedRun {
 
   // A container ends with its command. So this waits until the daemon has sent what it has, for at most
   // $KCACHE_CLUSTER_WAIT or until a signal comes, and says what has gone wrong. Signals must be blocked.
-  void finish(bool summarises) const;
+  // Returns the same for the summary's JSON.
+  Json finish(bool summarises) const;
 
  private:
   using Counts = std::map<std::string, uint64_t>;

@@ -69,7 +69,7 @@ Result<bool> FolderStore::erase(const std::string& name) {
 }
 
 Result<bool> FolderStore::swap(const std::string& name, const Version& version,
-                               const std::optional<std::string>& bytes) {
+                               const std::optional<std::string>& bytes, bool /*is_awaited*/) {
   return calls_.call<bool>(std::bind_front(&SharedFolder::swap, folder_, name, version, bytes));
 }
 

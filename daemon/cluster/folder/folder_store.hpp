@@ -21,8 +21,8 @@ class FolderStore final : public ObjectStore {
   Result<std::optional<Object>> read(const std::string& name) override;
   Result<bool> look_for(const std::string& name, bool is_used) override;
   Result<bool> erase(const std::string& name) override;
-  Result<bool> swap(const std::string& name, const Version& version,
-                    const std::optional<std::string>& bytes) override;
+  Result<bool> swap(const std::string& name, const Version& version, const std::optional<std::string>& bytes,
+                    bool is_awaited) override;
 
   const SharedFolder folder_;
   const uint64_t max_size_;

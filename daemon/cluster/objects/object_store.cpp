@@ -120,12 +120,22 @@ Result<> ObjectStore::add_to_group(const std::string& name, const Member& member
     }
     const std::string bytes = with_member(held ? held->bytes : "", member, limit);
     if (++tries_of_version == max_tries_of_a_version) return put(name, bytes);
-    const auto is_written = swap(name, version, bytes);
+    const auto is_written = swap(name, version, bytes, /*is_awaited=*/false);
     if (!is_written) return is_written.error();
     if (*is_written) return {};
     back_off(tries);
   }
   return Error{ErrorCode::io, "too many nodes are writing under one key"};
+}
+
+Result<> ObjectStore::remove_from_group(const std::string& name, const Names& labels) {
+  const auto object = read(name);
+  if (!object) return object.error();
+  const std::optional<Object>& held = *object;
+  if (!held) return {};
+  const auto is_written =
+      swap(name, held->version, without_members(held->bytes, labels), /*is_awaited=*/false);
+  return is_written ? Result<>() : is_written.error();
 }
 
 Result<> ObjectStore::get_expiring(const Names& names, const Found<std::string>& found) {
@@ -143,7 +153,8 @@ Result<bool> ObjectStore::exchange_one(const Change& change, std::chrono::millis
   std::optional<std::string> bytes;
   if (change.value) bytes = encode_record(Expiring{unix_milliseconds() + life.count(), *change.value});
   if (!change.expected) {
-    if (auto is_made = swap(change.name, std::nullopt, bytes); !is_made || *is_made) return is_made;
+    if (auto is_made = swap(change.name, std::nullopt, bytes, /*is_awaited=*/true); !is_made || *is_made)
+      return is_made;
   }
   for (int tries = 1; tries <= max_exchange_tries; ++tries) {
     const auto object = read(change.name);
@@ -154,7 +165,8 @@ Result<bool> ObjectStore::exchange_one(const Change& change, std::chrono::millis
     const auto value = held ? live_value(held->bytes) : std::nullopt;
     const bool is_as_expected = change.expected ? value && value->starts_with(*change.expected) : !value;
     if (!is_as_expected) return false;
-    auto is_made = swap(change.name, held ? Version(held->version) : std::nullopt, bytes);
+    auto is_made =
+        swap(change.name, held ? Version(held->version) : std::nullopt, bytes, /*is_awaited=*/true);
     if (!is_made || *is_made) return is_made;
     back_off(tries);
   }

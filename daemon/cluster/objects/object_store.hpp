@@ -16,6 +16,7 @@ class ObjectStore : public RemoteStore, public RemoteReservations {
   Result<std::vector<bool>> has(const Names& names) final;
   Result<std::vector<bool>> keep(const Names& names) final;
   Result<> add_to_group(const std::string& name, const Member& member, size_t limit) final;
+  Result<> remove_from_group(const std::string& name, const Names& labels) final;
 
   RemoteReservations* reservations() final { return this; }
   Result<> get_expiring(const Names& names, const Found<std::string>& found) final;
@@ -37,9 +38,9 @@ class ObjectStore : public RemoteStore, public RemoteReservations {
   // Returns whether the object was there.
   virtual Result<bool> erase(const std::string& name) = 0;
   // Writes the bytes, or without any removes the object, if that has this version. Without a version, there
-  // must be no object. Returns whether it has done so.
+  // must be no object. Returns whether it has done so. If it `is_awaited`, a request may be waiting for that.
   virtual Result<bool> swap(const std::string& name, const Version& version,
-                            const std::optional<std::string>& bytes) = 0;
+                            const std::optional<std::string>& bytes, bool is_awaited) = 0;
 
  private:
   Result<bool> exchange_one(const Change& change, std::chrono::milliseconds life);

@@ -129,7 +129,13 @@ Result<> RedisStore::add_to_group(const std::string& name, const Member& member,
   // A hash has no order of age. Always removing its first label would soon remove only the newest ones.
   const size_t drawn = std::hash<std::string>()(member.label) % (labels.items.size() - 1);
   const RedisReply& other = labels.items[labels.items[drawn].text == member.label ? drawn + 1 : drawn];
-  return call({{"HDEL", name, other.text.value_or("")}});
+  return remove_from_group(name, {other.text.value_or("")});
+}
+
+Result<> RedisStore::remove_from_group(const std::string& name, const Names& labels) {
+  RedisCommand command{"HDEL", name};
+  command.insert(command.end(), labels.begin(), labels.end());
+  return call({command});
 }
 
 Result<std::vector<bool>> RedisStore::exchange(const std::vector<Change>& changes,

@@ -22,6 +22,7 @@ class RedisStore final : public RemoteStore, public RemoteReservations {
   Result<std::vector<bool>> keep(const Names& names) override;
   Result<> get_groups(const Names& names, const Found<Group>& found) override;
   Result<> add_to_group(const std::string& name, const Member& member, size_t limit) override;
+  Result<> remove_from_group(const std::string& name, const Names& labels) override;
   Result<> probe(const std::string& name, bool with_write) override;
   Result<> list(const std::string& prefix, const std::function<Result<>(const Names&)>& visit) override;
   void close_idle_connections(TimePoint now) override { redis_.close_idle_connections(now); }

@@ -16,6 +16,9 @@ namespace {
 using std::chrono::steady_clock;
 
 constexpr int max_sends = 5;
+// A request gets so many time-outs while the server answers others, or if it is in the background.
+constexpr int timeouts_if_answering = 2;
+constexpr int timeouts_in_background = 5;
 constexpr std::chrono::milliseconds first_back_off(50);
 constexpr std::chrono::seconds longest_idle(30);
 // A transfer that keeps moving may be this slow, since many share the node's link.
@@ -25,6 +28,9 @@ constexpr int64_t bytes_stored_per_microsecond = 4;
 
 struct Transfer {
   std::chrono::milliseconds timeout;
+  bool is_background = false;
+  bool is_first = false;
+  const std::atomic<TimePoint>& last_answer;
   TimePoint start = steady_clock::now();
   TimePoint last_move = start;
   curl_off_t moved = 0;
@@ -45,9 +51,18 @@ int on_progress(void* argument, curl_off_t /*to_receive*/, curl_off_t received, 
   Transfer& transfer = *static_cast<Transfer*>(argument);
   const TimePoint now = steady_clock::now();
   if (std::exchange(transfer.moved, received + sent) != received + sent) transfer.last_move = now;
-  const bool has_stalled = now - transfer.last_move >
-                           transfer.timeout + std::chrono::microseconds(sent / bytes_stored_per_microsecond);
-  const bool is_too_slow = now - transfer.start > transfer.timeout + transfer.moved * longest_time_per_byte;
+  Duration limit = transfer.timeout;
+  if (transfer.is_background) {
+    limit *= timeouts_in_background;
+  } else if (now - transfer.last_answer.load() < limit) {
+    limit *= timeouts_if_answering;
+  } else if (transfer.is_first) {
+    // It is sent again, on a new connection.
+    limit /= 2;
+  }
+  const bool has_stalled =
+      now - transfer.last_move > limit + std::chrono::microseconds(sent / bytes_stored_per_microsecond);
+  const bool is_too_slow = now - transfer.start > limit + transfer.moved * longest_time_per_byte;
   return has_stalled || is_too_slow ? 1 : 0;
 }
 
@@ -116,17 +131,19 @@ Result<HttpResponse> HttpClient::send(const HttpRequest& request) {
   if (!tls) return tls.error();
   const TimePoint deadline = steady_clock::now() + timeout_;
   for (int sends = 1;; ++sends) {
-    bool may_repeat = false;
-    auto response = send_once(request, tls->get(), may_repeat);
+    Mishap mishap = Mishap::none;
+    auto response = send_once(request, tls->get(), /*is_first=*/sends == 1, mishap);
+    if (mishap == Mishap::stall && sends == 1 && !request.is_background) continue;
     const auto pause =
         first_back_off * (1 << (sends - 1)) * std::uniform_int_distribution(50, 100)(random) / 100;
-    if (!may_repeat || sends == max_sends || steady_clock::now() + pause > deadline) return response;
+    if (mishap != Mishap::passing || sends == max_sends || steady_clock::now() + pause > deadline)
+      return response;
     std::this_thread::sleep_for(pause);
   }
 }
 
-Result<HttpResponse> HttpClient::send_once(const HttpRequest& request, const TlsContext* tls,
-                                           bool& may_repeat) {
+Result<HttpResponse> HttpClient::send_once(const HttpRequest& request, const TlsContext* tls, bool is_first,
+                                           Mishap& mishap) {
   Handle handle = take_handle();
   CURL* const curl = handle.get();
   CURLcode code = curl != nullptr ? CURLE_OK : CURLE_OUT_OF_MEMORY;
@@ -138,7 +155,7 @@ Result<HttpResponse> HttpClient::send_once(const HttpRequest& request, const Tls
     headers.reset(curl_slist_append(headers.release(), line.c_str()));
   };
   for (const std::string& line : request.headers) add_header(line);
-  Transfer transfer{timeout_};
+  Transfer transfer{timeout_, request.is_background, is_first, last_answer_};
   set(CURLOPT_URL, request.url.c_str());
   set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
   set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -147,7 +164,7 @@ Result<HttpResponse> HttpClient::send_once(const HttpRequest& request, const Tls
   set(CURLOPT_NOSIGNAL, 1L);
   // A name lookup that hangs is then left behind.
   set(CURLOPT_QUICK_EXIT, 1L);
-  set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(timeout_.count()));
+  // on_progress() also bounds the time that it takes to connect.
   set(CURLOPT_NOPROGRESS, 0L);
   set(CURLOPT_XFERINFOFUNCTION, on_progress);
   set(CURLOPT_XFERINFODATA, &transfer);
@@ -178,8 +195,10 @@ Result<HttpResponse> HttpClient::send_once(const HttpRequest& request, const Tls
   if (code == CURLE_OK) code = curl_easy_perform(curl);
 
   if (code != CURLE_OK && !transfer.is_too_large) {
-    may_repeat = code == CURLE_PARTIAL_FILE || code == CURLE_RECV_ERROR || code == CURLE_SEND_ERROR ||
-                 code == CURLE_GOT_NOTHING;
+    if (code == CURLE_PARTIAL_FILE || code == CURLE_RECV_ERROR || code == CURLE_SEND_ERROR ||
+        code == CURLE_GOT_NOTHING)
+      mishap = Mishap::passing;
+    if (code == CURLE_ABORTED_BY_CALLBACK) mishap = Mishap::stall;
     std::string cause = curl_easy_strerror(code);
     if (code == CURLE_ABORTED_BY_CALLBACK) cause = "no answer within " + format_duration(timeout_);
     if (code == CURLE_PEER_FAILED_VERIFICATION && tls != nullptr)
@@ -192,7 +211,8 @@ Result<HttpResponse> HttpClient::send_once(const HttpRequest& request, const Tls
   for (curl_header* header = nullptr;
        (header = curl_easy_nextheader(curl, CURLH_HEADER, -1, header)) != nullptr;)
     response.headers[lower_case(header->name)] = header->value;
-  may_repeat = is_overloaded(response.status);
+  last_answer_ = steady_clock::now();
+  if (is_overloaded(response.status)) mishap = Mishap::passing;
   curl_easy_reset(curl);
   const Lock lock(mutex_);
   idle_.push_back({std::move(handle), steady_clock::now()});

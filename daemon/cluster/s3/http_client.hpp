@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -28,6 +29,8 @@ struct HttpRequest {
   std::optional<AwsKeys> keys = {};
   std::string region = {};
   bool may_use_proxy = true;
+  // No job waits for this one, so it may take several times the time-out.
+  bool is_background = false;
 };
 
 struct HttpResponse {
@@ -51,8 +54,9 @@ class HttpClient {
   // `ca_file` is as for TlsContext::open(). It is read only if an https:// URL needs it.
   HttpClient(std::string ca_file, std::chrono::milliseconds timeout);
 
-  // A request is repeated a few times if its connection breaks, or the server is overloaded. Any error is
-  // `unreachable`, and names the server but not the URL.
+  // A request is repeated a few times if its connection breaks, or the server is overloaded. Any bucket has a
+  // few slow answers, so one that stalls is repeated once, and gets more time while others are answered. Any
+  // error is `unreachable`, and names the server but not the URL.
   Result<HttpResponse> send(const HttpRequest& request);
   void close_idle_connections(TimePoint now);
 
@@ -63,12 +67,16 @@ class HttpClient {
     TimePoint since;
   };
 
+  enum class Mishap { none, passing, stall };
+
   Result<std::shared_ptr<const TlsContext>> tls_for(const std::string& url);
   Handle take_handle();
-  Result<HttpResponse> send_once(const HttpRequest& request, const TlsContext* tls, bool& may_repeat);
+  Result<HttpResponse> send_once(const HttpRequest& request, const TlsContext* tls, bool is_first,
+                                 Mishap& mishap);
 
   const std::string ca_file_;
   const std::chrono::milliseconds timeout_;
+  std::atomic<TimePoint> last_answer_ = TimePoint();
   Mutex mutex_;
   std::shared_ptr<const TlsContext> tls_ KCACHE_GUARDED_BY(mutex_);
   // Each handle has its own connection. The last was used last.

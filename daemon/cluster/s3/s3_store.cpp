@@ -23,6 +23,13 @@ constexpr std::string_view to_read = "s3:GetObject and s3:ListBucket";
 constexpr std::string_view to_write = "s3:PutObject";
 constexpr std::string_view to_remove = "s3:DeleteObject";
 constexpr std::chrono::minutes longest_listing(20);
+// What a read has shown counts for this long, and for this many objects.
+constexpr std::chrono::minutes reading_life(1);
+constexpr size_t max_remembered_reads = 16'384;
+
+std::chrono::seconds age_of(const HttpResponse& object) {
+  return std::chrono::seconds(http_date(object.header("date")) - http_date(object.header("last-modified")));
+}
 
 bool has_only(std::string_view text, std::string_view others) {
   return !text.empty() && std::ranges::all_of(text, [&](char letter) {
@@ -99,6 +106,7 @@ HttpRequest S3Store::request_for(const std::string& name, std::optional<std::str
   HttpRequest request{
       .method = body ? "PUT" : "GET", .url = address_.bucket_url + "/" + key_of(name), .body = body};
   if (body) request.headers.emplace_back("content-type: application/octet-stream");
+  request.is_background = body.has_value();
   return request;
 }
 
@@ -144,10 +152,23 @@ Error S3Store::failure(const HttpResponse& response, std::string_view permission
   return {ErrorCode::io, said + ". Allow " + std::string(permission)};
 }
 
+void S3Store::note_new(const std::string& name) {
+  const Lock lock(mutex_);
+  if (read_as_new_.size() == max_remembered_reads) read_as_new_.clear();
+  read_as_new_[name] = std::chrono::steady_clock::now();
+}
+
+bool S3Store::take_new(const std::string& name) {
+  const Lock lock(mutex_);
+  const auto seen = read_as_new_.extract(name);
+  return seen && std::chrono::steady_clock::now() - seen.mapped() < reading_life;
+}
+
 Result<std::optional<ObjectStore::Object>> S3Store::read(const std::string& name) {
   auto response = call(request_for(name, std::nullopt), to_read, {not_found});
   if (!response) return response.error();
   if (!response->is_success()) return std::optional<Object>();
+  if (age_of(*response) < refresh_period_) note_new(name);
   return std::optional<Object>({std::move(response->body), response->header("etag")});
 }
 
@@ -158,13 +179,13 @@ Result<> S3Store::put(const std::string& name, std::string_view sealed) {
 
 // The answer to HEAD would have no body, and so could not say why it is a refusal.
 Result<bool> S3Store::look_for(const std::string& name, bool is_used) {
+  if (take_new(name) && is_used) return true;
   HttpRequest look = request_for(name, std::nullopt);
+  look.is_background = is_used;
   look.headers.emplace_back("range: bytes=0-0");
   const auto found = call(look, to_read, {not_found, empty_object});
   if (!found) return found.error();
-  const std::chrono::seconds age(http_date(found->header("date")) -
-                                 http_date(found->header("last-modified")));
-  if (!found->is_success() || !is_used || age < refresh_period_) return found->is_success();
+  if (!found->is_success() || !is_used || age_of(*found) < refresh_period_) return found->is_success();
 
   HttpRequest copy = request_for(name, "");
   copy.headers.push_back("x-amz-copy-source: /" + address_.bucket + "/" + key_of(name));
@@ -185,11 +206,12 @@ Result<bool> S3Store::erase(const std::string& name) {
 }
 
 Result<bool> S3Store::swap(const std::string& name, const Version& version,
-                           const std::optional<std::string>& bytes) {
+                           const std::optional<std::string>& bytes, bool is_awaited) {
   std::atomic<bool>& has_conditions = bytes ? has_conditional_put_ : has_conditional_delete_;
   const bool is_conditional = has_conditions;
   HttpRequest request = request_for(name, bytes);
   if (!bytes) request.method = "DELETE";
+  request.is_background = !bytes || !is_awaited;
   if (is_conditional) request.headers.push_back(version ? "if-match: " + *version : "if-none-match: *");
   const auto response = call(request, bytes ? to_write : to_remove,
                              {not_found, conflict, precondition_failed, not_implemented});
@@ -197,7 +219,7 @@ Result<bool> S3Store::swap(const std::string& name, const Version& version,
   if (response->status != not_implemented) return response->is_success();
   if (!is_conditional) return failure(*response, to_write);
   has_conditions = false;
-  return swap(name, version, bytes);
+  return swap(name, version, bytes, is_awaited);
 }
 
 // A bucket that refuses to say that the object is missing has answered, and may well serve others.

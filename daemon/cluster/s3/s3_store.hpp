@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <unordered_map>
 
 #include "daemon/base/settings.hpp"
 #include "daemon/cluster/objects/object_store.hpp"
@@ -36,9 +37,12 @@ class S3Store final : public ObjectStore {
   Result<std::optional<Object>> read(const std::string& name) override;
   Result<bool> look_for(const std::string& name, bool is_used) override;
   Result<bool> erase(const std::string& name) override;
-  Result<bool> swap(const std::string& name, const Version& version,
-                    const std::optional<std::string>& bytes) override;
+  Result<bool> swap(const std::string& name, const Version& version, const std::optional<std::string>& bytes,
+                    bool is_awaited) override;
 
+  void note_new(const std::string& name);
+  // Returns whether a read has just shown the object to be there and new, and forgets that.
+  bool take_new(const std::string& name);
   std::string key_of(const std::string& name) const;
   HttpRequest request_for(const std::string& name, std::optional<std::string_view> body) const;
   // Returns a response that is a success or has one of the `expected` statuses. `permission` is what the
@@ -55,6 +59,10 @@ class S3Store final : public ObjectStore {
   // other.
   std::atomic<bool> has_conditional_put_ = true;
   std::atomic<bool> has_conditional_delete_ = true;
+
+  // A job's end would otherwise wait for two more requests for each entry that it has fetched.
+  Mutex mutex_;
+  std::unordered_map<std::string, TimePoint> read_as_new_ KCACHE_GUARDED_BY(mutex_);
 };
 
 }  // namespace kcache::core

@@ -251,7 +251,8 @@ TEST(AMissStreak, WaitsOnlyForRoundTripsThatCostLessThanBuilding) {
     EXPECT_EQ(streaks.patience(1, tool, round_trip, {}), for_turn);
     return patience;
   };
-  EXPECT_EQ(after(2, "", 20ms), for_turn);
+  EXPECT_EQ(after(1, "", 20ms), none);
+  EXPECT_EQ(after(2, "", 200ms), for_turn);
   EXPECT_EQ(after(3, "", 1h), none);
   EXPECT_EQ(after(100, "", 20ms, 1ms), for_turn);
   EXPECT_EQ(after(5, "tool", 300ms), for_search);

@@ -1,8 +1,12 @@
+import os
+import pty
 import signal
+import subprocess
+import sys
 import threading
 
 from mock_aws import MockAws
-from nodes import NOWHERE, Job, SharingTest, wait_until
+from nodes import BUILD, HERE, NOWHERE, Job, SharingTest, wait_until
 
 
 class Faults(SharingTest):
@@ -36,6 +40,39 @@ class Faults(SharingTest):
             seen.clear()
             node = self.node()
             self.assertEqual((node.builds(number), node.figure("cluster_errors")), (0, 0))
+
+    def test_one_request_that_stalls_is_repeated_and_does_not_count_as_an_outage(self):
+        self.node().builds(0)
+        stalled = threading.Lock()
+        has_come = self.hold(lambda request: "/entry/" in request.path and stalled.acquire(blocking=False))
+        node = self.node("--cluster-timeout", "5s")
+        self.assertEqual((node.builds(0), node.figure("cluster_errors"), has_come.is_set()), (0, 0, True))
+
+    def test_what_has_just_been_fetched_is_not_asked_about_again(self):
+        self.node().builds(0, 5)
+        asked = []
+        self.aws.fault = lambda request: "/entry/" in request.path and asked.append(request.headers["range"])
+        self.assertEqual(self.node().builds(0, 5), 0)
+        self.assertEqual(set(asked), {None})
+
+    def test_a_long_upload_shows_its_progress_on_a_terminal(self):
+        is_shown = threading.Event()
+        self.stack.callback(is_shown.set)
+        self.aws.fault = (
+            lambda request: bool(request.body) and "/entry/" in request.path and not is_shown.wait()
+        )
+        screen, terminal = pty.openpty()
+        self.stack.callback(os.close, screen)
+        command = [BUILD / "bin/cachectl", "run", "--", sys.executable, HERE / "job.py"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": terminal}
+        with subprocess.Popen(command, env=self.node().environment, **pipes) as job:
+            os.close(terminal)
+            job.stdin.write(b"0 1 100\n")
+            job.stdin.close()
+            shown = b""
+            while b"sending to s3://kernels: 1 entry left" not in shown:
+                shown += os.read(screen, 4096)
+            is_shown.set()
 
     def test_what_was_built_during_an_outage_is_sent_afterwards(self):
         node = self.node()
