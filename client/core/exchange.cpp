@@ -121,8 +121,10 @@ class Exchange {
       end(id, too_large_to_supply(size, terms.max_result_bytes));
       return stream_.transmit();
     }
-    for (size_t at = 0; at < files.size(); at += sent_part_bytes) {
-      stream_.send(id, encode_files_piece(id, at == 0 ? files.size() : 0, files.substr(at, sent_part_bytes)));
+    // The daemon only copies a piece, so it may be as large as goes without chunks.
+    constexpr size_t piece_bytes = 3 * sent_part_bytes;
+    for (size_t at = 0; at < files.size(); at += piece_bytes) {
+      stream_.send(id, encode_files_piece(id, at == 0 ? files.size() : 0, files.substr(at, piece_bytes)));
       // Otherwise the connection's buffer would grow into another copy of the files.
       if (auto sent = stream_.drain(); !sent) return sent;
     }

@@ -19,6 +19,17 @@ Result<std::unique_ptr<FoundFiles>> hit_in(Result<Compiled> answer, const std::s
   return found;
 }
 
+// The daemon holds all answers until they are sent, and declines those that are beyond the user's quota. Each
+// of them may still fit by itself.
+std::vector<Result<Compiled>> get_each(ClientPool& pool, std::vector<BuildCall>& calls) {
+  std::vector<Result<Compiled>> answers = pool.call(calls);
+  for (size_t index = 0; calls.size() > 1 && index < calls.size(); ++index) {
+    if (!answers[index] && answers[index].error().code == ErrorCode::over_limit)
+      answers[index] = std::move(pool.call({&calls[index], 1}).front());
+  }
+  return answers;
+}
+
 // Returns what there is to note of a lookup.
 Compiled outcome_of(const FoundFiles* found) {
   if (found == nullptr) return {{}, Served::missed, {}, {}};
@@ -61,7 +72,7 @@ Result<FoundList> get_many(ClientPool& pool, std::vector<BuildRequest> requests)
   }
   std::deque<TraceSlice> slices;
   for (const BuildCall& call : calls) slices.emplace_back(call.request.tool, call.request.name);
-  std::vector<Result<Compiled>> answers = pool.call(calls);
+  std::vector<Result<Compiled>> answers = get_each(pool, calls);
   FoundList found(calls.size());
   std::optional<Error> failure;
   for (size_t index = 0; index < calls.size(); ++index) {
@@ -91,7 +102,7 @@ Result<FoundList> get_all(ClientPool& pool, BuildRequest request) {
   } else {
     failure = listed.error();
   }
-  std::vector<Result<Compiled>> answers = pool.call(calls);
+  std::vector<Result<Compiled>> answers = get_each(pool, calls);
   FoundList found;
   // The caller uses one of the entries, so no more time is claimed as saved than the quickest has taken.
   const FoundFiles* quickest = nullptr;

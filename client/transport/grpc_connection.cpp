@@ -247,7 +247,10 @@ Result<> GrpcConnection::exchange(std::chrono::milliseconds silence) {
   for (std::chrono::nanoseconds left = silence;;) {
     const auto began = std::chrono::steady_clock::now();
     if (CancelScope::is_cancelled()) return CancelScope::error();
+    const bool had_backlog = outgoing_.size() > buffer_bytes;
     if (auto sent = transmit(); !sent) return sent;
+    // This is all that drain() waits for. The daemon may have nothing to say until its next heartbeat.
+    if (had_backlog && outgoing_.empty()) return {};
     const auto events = static_cast<short>(unsent_frames_.empty() ? POLLIN : POLLIN | POLLOUT);
     pollfd watched[] = {{socket_.get(), events, 0}, {watched_, POLLIN, 0}};
     const nfds_t watched_count = watched_ < 0 ? 1 : 2;

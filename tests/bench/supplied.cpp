@@ -124,9 +124,10 @@ void slowest_hit_beside_a_result_of_200_mb(benchmark::State& state) {
 }
 
 // Times tests/bench/large_results.py, as hooks get and put their results from Python.
-void large_result(benchmark::State& state, const std::string& call, size_t bytes, double target) {
+void large_result(benchmark::State& state, const std::string& call, size_t bytes, double target,
+                  const Strings& flags = {}) {
   TestBed bed;
-  bed.start_daemon({"--supplied", "per-user"});
+  bed.start_daemon(Strings{"--supplied", "per-user"} + flags);
   const auto turn = [&](const std::string& what) {
     Launch python = bed.launch({fetched("python") + "/interpreter",
                                 source_file("tests/bench/large_results.py"), what, std::to_string(bytes)});
@@ -140,8 +141,13 @@ void large_result(benchmark::State& state, const std::string& call, size_t bytes
 }
 
 BENCHMARK_CAPTURE(large_result, get_35_mb, "get", 35'000'000, 3)->Apply(in_turns)->Iterations(3);
+BENCHMARK_CAPTURE(large_result, get_35_mb_in_memory, "get", 35'000'000, 3, {"--memory-cache", "128M"})
+    ->Apply(in_turns)
+    ->Iterations(3);
 BENCHMARK_CAPTURE(large_result, get_1_mb, "get", 1'000'000, 14)->Apply(in_turns)->Iterations(3);
 BENCHMARK_CAPTURE(large_result, put_35_mb, "put", 35'000'000, 6)->Apply(in_turns)->Iterations(3);
+// A client that waits for a heartbeat in the middle of its pieces is far beyond this target.
+BENCHMARK_CAPTURE(large_result, put_1_mb, "put", 1'000'000, 200)->Apply(in_turns)->Iterations(3);
 BENCHMARK(triton_hits_against_compiling)->Apply(in_turns)->Iterations(3);
 BENCHMARK(triton_hits_against_its_own_cache)->Apply(in_turns)->Iterations(9);
 BENCHMARK(triton_misses)->Apply(in_turns)->Iterations(7);
