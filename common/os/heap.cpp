@@ -5,7 +5,14 @@
 
 #include <cstdint>
 
+#include "common/base/units.hpp"
+
 namespace kcache::core {
+
+void keep_freed_buffers() {
+  mallopt(M_MMAP_THRESHOLD, static_cast<int>(8 * mebibyte));
+  mallopt(M_TRIM_THRESHOLD, static_cast<int>(16 * mebibyte));
+}
 
 HeapFigures heap_figures() {
 #if __GLIBC_PREREQ(2, 33)

@@ -3,8 +3,13 @@
 #include <cstddef>
 #include <optional>
 
-// These functions describe the heap of malloc(), in a process that has a single arena.
 namespace kcache::core {
+
+// Has malloc() keep freed buffers of some megabytes for their next use. A loop over such buffers would
+// otherwise spend more time on page faults than on its work.
+void keep_freed_buffers();
+
+// The remaining functions describe the heap of malloc(), in a process that has a single arena.
 
 struct HeapFigures {
   // The heap has this size. Before glibc 2.33, a size of 4 GiB or more is reported too small.

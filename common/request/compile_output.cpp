@@ -22,22 +22,32 @@ constexpr std::pair<uint32_t, std::string CompileOutput::*> text_tags[] = {
     {5, &CompileOutput::log},      {6, &CompileOutput::info_log}, {7, &CompileOutput::toolkit_version},
     {8, &CompileOutput::cubin},    {9, &CompileOutput::ptx},      {10, &CompileOutput::ltoir},
     {11, &CompileOutput::optixir}, {12, &CompileOutput::tileir},  {13, &CompileOutput::files}};
+static_assert(std::rbegin(text_tags)->second == &CompileOutput::files);
 
 }  // namespace
 
-std::string encode_output(const CompileOutput& output) {
+std::string encode_output_before_files(const CompileOutput& output, size_t room) {
   FieldWriter out;
   out.number(status_tag, static_cast<uint32_t>(output.status));
   out.number(failed_step_tag, output.failed_step);
   out.number(compile_ms_tag, output.compile_ms);
   out.elements(lowered_names_tag, output.lowered_names);
   std::string encoded = std::string(tagged_marker) + out.take();
-  // The texts may be large, so they are copied only once. The spare room is for their tags, and for a
-  // checksum.
-  encoded.reserve(encoded.size() + output.size() + kibibyte);
+  // The texts may be large, so they are copied only once. The spare room is for their tags.
+  encoded.reserve(encoded.size() + output.size() - output.files.size() + room + kibibyte);
   for (const auto& [tag, text] : text_tags) {
-    if (!(output.*text).empty()) protozero::pbf_writer(encoded).add_bytes(tag, output.*text);
+    if ((output.*text).empty()) continue;
+    protozero::add_varint_to_buffer(&encoded,
+                                    protozero::tag_and_type(tag, protozero::pbf_wire_type::length_delimited));
+    protozero::add_varint_to_buffer(&encoded, (output.*text).size());
+    if (text != &CompileOutput::files) encoded += output.*text;
   }
+  return encoded;
+}
+
+std::string encode_output(const CompileOutput& output) {
+  std::string encoded = encode_output_before_files(output, output.files.size());
+  encoded += output.files;
   return encoded;
 }
 

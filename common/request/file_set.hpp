@@ -7,6 +7,7 @@
 
 #include "common/base/result.hpp"
 #include "common/binary/cubin.hpp"
+#include "common/request/compile_output.hpp"
 #include "common/request/protobuf_fields.hpp"
 
 // The files of a supplied result are sent and stored as one encoded FileSet of cache.proto. So the daemon's
@@ -44,6 +45,10 @@ class FileSetWriter {
 
 // Refuses what FileSetWriter would not have written. It is safe on any bytes.
 Result<std::vector<NamedFile>> read_file_set(std::string_view encoded);
+
+// Returns what encode_output() puts before the output's files, which come last. The string has room for that
+// many more bytes.
+std::string encode_output_before_files(const CompileOutput& output, size_t room = 0);
 
 // Says which file is compiled code that is empty or cut short, as a full disk leaves it, if there is one.
 Result<> check_code_is_whole(std::string_view encoded);

@@ -3,8 +3,9 @@
 #include <map>
 #include <unordered_set>
 
+#include "daemon/admin/batches.hpp"
 #include "daemon/admin/entry_filter.hpp"
-#include "daemon/store/bundle.hpp"
+#include "daemon/admin/incoming_bundle.hpp"
 #include "daemon/store/served_bundles.hpp"
 
 namespace kcache::core {
@@ -14,7 +15,7 @@ namespace kcache::core {
 // maintain() and set_settings() are called on the event loop.
 class Transfers {
  public:
-  Transfers(const Settings& settings, Store& store, const ServedBundles& bundles, const Toolkits& toolkits)
+  Transfers(const Settings& settings, Store& store, const ServedBundles& bundles, Toolkits& toolkits)
       : folder_(settings.store), store_(store), bundles_(bundles), toolkits_(toolkits), settings_(settings) {}
 
   void set_settings(const Settings& settings);
@@ -37,13 +38,17 @@ class Transfers {
     std::vector<Digest> own_scopes;
     BundleWriter writer;
     std::string after_key;
-    std::string unsent;
+    bool has_scanned_all = false;
+    Batches<std::vector<PackedEntry>> packing;
+    // The first `sent` bytes of these have gone out.
+    std::string written;
+    size_t sent = 0;
     bool has_ended = false;
     uint64_t entries = 0;
     uint64_t left_out = 0;
     std::unordered_set<Digest, DigestHash> toolkits;
-    // An import collects the bundle in this file.
-    Descriptor file;
+    // Only an import uses this.
+    std::unique_ptr<IncomingBundle> incoming;
   };
 
   // A transfer is out of the map while a call works on it. An `id` of zero stands for a new transfer, and
@@ -51,6 +56,7 @@ class Transfers {
   Result<Transfer> take(uint64_t id);
   uint64_t put_back(uint64_t id, Transfer transfer);
   Result<> begin_export(const Peer& peer, const v1::ExportRequest& request, Transfer& transfer) const;
+  Result<> pack_more(Transfer& transfer) const;
   Result<> write_more(Transfer& transfer) const;
   Result<v1::ImportResponse> store_all(int file, const Peer& peer) const;
   Settings current_settings() const;
@@ -58,7 +64,7 @@ class Transfers {
   const std::string folder_;
   Store& store_;
   const ServedBundles& bundles_;
-  const Toolkits& toolkits_;
+  Toolkits& toolkits_;
   mutable Mutex mutex_;
   Settings settings_ KCACHE_GUARDED_BY(mutex_);
   std::map<uint64_t, Transfer> transfers_ KCACHE_GUARDED_BY(mutex_);

@@ -102,7 +102,7 @@ class MethodCall : public std::enable_shared_from_this<MethodCall> {
   Result<std::string> answer() {
     grpc::Slice bytes;
     if (!incoming_.DumpToSingleSlice(&bytes).ok()) return Error::invalid("the request is malformed");
-    return method_->answer(peer_, std::string(bytes.begin(), bytes.end()));
+    return method_->answer(peer_, std::string(reinterpret_cast<const char*>(bytes.begin()), bytes.size()));
   }
 
   void respond(const Result<std::string>& response) {

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::string_view magic = "kcache bundle ";
 constexpr size_t max_version_digits = 8;
+constexpr size_t max_heading_bytes = magic.size() + max_version_digits + 1;
 constexpr int first_version_with_index = 3;
 constexpr int first_version_with_own_scopes = 4;
 // The index is followed by its length and its digest.
@@ -29,17 +30,22 @@ uint64_t size_of_file(int file) {
   return static_cast<uint64_t>(std::max<off_t>(lseek(file, 0, SEEK_END), 0));
 }
 
-// Returns fewer bytes if the file ends or cannot be read.
-std::string read_at(int file, uint64_t offset, uint64_t size) {
-  std::string bytes(size, '\0');
+// Reads into the start of `buffer`, which only grows. Returns fewer bytes if the file ends or cannot be read.
+std::string_view read_into(std::string& buffer, int file, uint64_t offset, uint64_t size) {
+  if (buffer.size() < size) buffer.resize(size);
   size_t done = 0;
   while (done < size) {
     const ssize_t count =
-        TEMP_FAILURE_RETRY(pread(file, &bytes[done], size - done, static_cast<off_t>(offset + done)));
+        TEMP_FAILURE_RETRY(pread(file, &buffer[done], size - done, static_cast<off_t>(offset + done)));
     if (count <= 0) break;
     done += static_cast<size_t>(count);
   }
-  bytes.resize(done);
+  return {buffer.data(), done};
+}
+
+std::string read_at(int file, uint64_t offset, uint64_t size) {
+  std::string bytes;
+  bytes.resize(read_into(bytes, file, offset, size).size());
   return bytes;
 }
 
@@ -49,7 +55,7 @@ struct Heading {
 };
 
 Result<Heading> read_heading(int file) {
-  const std::string start = read_at(file, 0, magic.size() + max_version_digits + 1);
+  const std::string start = read_at(file, 0, max_heading_bytes);
   if (!start.starts_with(magic))
     return damaged("is not one of kcache's: it does not start with \"kcache bundle\"");
   const std::string version =
@@ -61,27 +67,36 @@ Result<Heading> read_heading(int file) {
   return Heading{std::stoi(version), start.substr(0, magic.size() + version.size() + 1)};
 }
 
-Result<uint64_t> read_whole_bundle(int file, uint64_t max_entry_bytes, const EntryVisitor& visit) {
+enum class Checksum { check, skip };
+
+Result<uint64_t> read_whole_bundle(int file, uint64_t max_entry_bytes, Checksum mode,
+                                   const EntryVisitor& visit, const AwaitSize& await_size = nullptr) {
+  uint64_t end = await_size ? await_size(max_heading_bytes) : size_of_file(file);
   const auto heading = read_heading(file);
   if (!heading) return heading.error();
-  const uint64_t end = size_of_file(file);
   uint64_t offset = heading->line.size();
+  const auto has_more = [&](uint64_t size) {
+    if (size > UINT64_MAX - offset) return false;
+    if (await_size && offset + size > end) end = await_size(offset + size);
+    return offset + size <= end;
+  };
   Hasher hasher;
   hasher.append(heading->line);
-  std::string bytes;
+  std::string buffer;
+  std::string_view bytes;
   // Reads the next `size` bytes into `bytes` and hashes them. Returns false if they cannot be read.
   const auto take = [&](uint64_t size) {
-    if (offset > end || size > end - offset) return false;
-    bytes = read_at(file, offset, size);
+    if (!has_more(size)) return false;
+    bytes = read_into(buffer, file, offset, size);
     offset += size;
-    hasher.append(bytes);
+    if (mode == Checksum::check) hasher.append(bytes);
     return bytes.size() == size;
   };
   // Does the same for a length and that many bytes.
   const auto take_part = [&]() -> Result<> {
     if (!take(sizeof(uint64_t))) return damaged("is truncated");
     const uint64_t size = *decode_record<uint64_t>(bytes);
-    if (size <= end - offset && size > max_entry_bytes)
+    if (size > max_entry_bytes && has_more(size))
       return damaged("has an entry that is larger than max-result-size");
     if (!take(size)) return damaged("is truncated or damaged");
     return {};
@@ -104,7 +119,8 @@ Result<uint64_t> read_whole_bundle(int file, uint64_t max_entry_bytes, const Ent
   }
   const Digest checksum = Hasher(hasher).finish();
   if (!take(Digest::size)) return damaged("is truncated");
-  if (bytes != checksum.view() || offset != end) return damaged("is damaged: its checksum does not match");
+  if ((mode == Checksum::check && bytes != checksum.view()) || has_more(1))
+    return damaged("is damaged: its checksum does not match");
   return entries;
 }
 
@@ -147,7 +163,14 @@ void count_name(std::string_view name, std::vector<NamedCount>& counts) {
   ++known->count;
 }
 
+BundleRow bundle_row(const Entry& entry, std::string_view bytes, uint64_t offset) {
+  return {entry.key, entry.info.request, entry.info.probe_list, offset, bytes.size(), content_digest(bytes)};
+}
+
 }  // namespace
+
+PackedEntry::PackedEntry(const Entry& entry)
+    : info(entry.info), bytes(encode_entry(entry)), row(bundle_row(entry, bytes, 0)) {}
 
 std::string BundleWriter::hashed(std::string bytes) {
   hasher_.append(bytes);
@@ -160,9 +183,18 @@ std::string BundleWriter::begin() {
 }
 
 std::string BundleWriter::add(const Entry& entry) {
-  const std::string bytes = encode_entry(entry);
-  index_.add(entry, bytes, size_ + sizeof(uint64_t));
-  return hashed(encode_record(bytes));
+  std::string bytes;
+  add(PackedEntry(entry), bytes);
+  return bytes;
+}
+
+void BundleWriter::add(const PackedEntry& entry, std::string& into) {
+  into += hashed(encode_record(entry.row.size));
+  index_.rows.emplace_back(entry.row).offset = size_;
+  index_.targets.add(entry.info);
+  hasher_.append(entry.bytes);
+  size_ += entry.bytes.size();
+  into += entry.bytes;
 }
 
 std::string BundleWriter::end(std::vector<BundleToolkit> toolkits, const std::vector<Digest>& own_scopes) {
@@ -174,10 +206,17 @@ std::string BundleWriter::end(std::vector<BundleToolkit> toolkits, const std::ve
   return last.append(hasher_.finish().view());
 }
 
+Result<uint64_t> check_bundle(int file, uint64_t max_entry_bytes, const AwaitSize& await_size) {
+  const auto ignore = [](const Entry& /*entry*/, std::string_view /*bytes*/, uint64_t /*offset*/) {
+    return Result<>();
+  };
+  return read_whole_bundle(file, max_entry_bytes, Checksum::check, ignore, await_size);
+}
+
 Result<uint64_t> read_bundle(int file, uint64_t max_entry_bytes,
                              const std::function<Result<>(Entry)>& visit) {
   return read_whole_bundle(
-      file, max_entry_bytes,
+      file, max_entry_bytes, Checksum::skip,
       [&](Entry entry, std::string_view /*bytes*/, uint64_t /*offset*/) { return visit(std::move(entry)); });
 }
 
@@ -187,7 +226,7 @@ Result<BundleIndex> read_bundle_index(int file, uint64_t max_entry_bytes) {
   if (heading->version >= first_version_with_index)
     return read_stored_index(file, heading->version, max_entry_bytes);
   BundleIndex index;
-  const auto read = read_whole_bundle(file, max_entry_bytes,
+  const auto read = read_whole_bundle(file, max_entry_bytes, Checksum::check,
                                       [&](const Entry& entry, std::string_view bytes, uint64_t offset) {
                                         index.add(entry, bytes, offset);
                                         return Result<>();
@@ -229,8 +268,7 @@ void BundleTargets::add_drivers_to(std::vector<std::string>& known) const {
 }
 
 void BundleIndex::add(const Entry& entry, std::string_view bytes, uint64_t offset) {
-  rows.push_back(
-      {entry.key, entry.info.request, entry.info.probe_list, offset, bytes.size(), content_digest(bytes)});
+  rows.push_back(bundle_row(entry, bytes, offset));
   targets.add(entry.info);
 }
 

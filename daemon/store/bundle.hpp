@@ -19,12 +19,24 @@ namespace kcache::core {
 // later ones as tagged fields. Format 3 has no `own_scopes`. All are read.
 inline constexpr int bundle_version = 4;
 
+// An entry as a bundle holds it. Making this is most of the work of writing a bundle, and any thread may.
+struct PackedEntry {
+  explicit PackedEntry(const Entry& entry);
+
+  EntryInfo info;
+  std::string bytes;
+  // Its offset is not known yet.
+  BundleRow row;
+};
+
 // Produces a bundle piece by piece. Call begin(), then add() for each entry, then end(); each call returns
 // the next bytes of the file.
 class BundleWriter {
  public:
   std::string begin();
   std::string add(const Entry& entry);
+  // Does the same, and appends those bytes to `into`.
+  void add(const PackedEntry& entry, std::string& into);
   // `toolkits` should have those of all the entries.
   std::string end(std::vector<BundleToolkit> toolkits, const std::vector<Digest>& own_scopes = {});
 
@@ -35,8 +47,15 @@ class BundleWriter {
   BundleIndex index_;
 };
 
-// Reads the file from its start, passes each entry to `visit`, and returns the number of entries. It is safe
-// on any bytes. The checksum comes last, so read a bundle once to check it and again to use it.
+// Returns the size of a file that is still being written, once that is at least `wanted` or will not grow.
+using AwaitSize = std::function<uint64_t(uint64_t wanted)>;
+
+// Reads the file from its start, checks all of it, and returns the number of entries. It is safe on any
+// bytes.
+Result<uint64_t> check_bundle(int file, uint64_t max_entry_bytes, const AwaitSize& await_size = nullptr);
+
+// Passes each entry to `visit`, and returns their number. It is safe on any bytes too, but leaves the
+// checksum to check_bundle(), which must come first.
 Result<uint64_t> read_bundle(int file, uint64_t max_entry_bytes, const std::function<Result<>(Entry)>& visit);
 
 // Returns the index of a bundle, and is safe on any bytes. A bundle of an earlier format is read and checked

@@ -51,6 +51,8 @@ rocksdb::DBOptions database_options() {
   options.create_if_missing = true;
   options.create_missing_column_families = true;
   options.max_open_files = 512;
+  // Each of these is started twice when the store opens, and a job may be waiting for that.
+  options.max_file_opening_threads = 1;
   options.max_total_wal_size = 16 * mebibyte;
   // With preallocation, an empty store would take tens of megabytes of disk.
   options.allow_fallocate = false;
@@ -77,6 +79,8 @@ std::vector<rocksdb::ColumnFamilyDescriptor> tables() {
   rocksdb::ColumnFamilyOptions index;
   index.table_factory.reset(rocksdb::NewBlockBasedTableFactory(blocks));
   index.write_buffer_size = 4 * mebibyte;
+  // An import or a large result would otherwise wait for each flush, with its calls of fsync().
+  index.max_write_buffer_number = 4;
   index.compression = has_lz4 ? rocksdb::kLZ4Compression : rocksdb::kNoCompression;
   index.level_compaction_dynamic_level_bytes = true;
 

@@ -2,15 +2,36 @@
 
 #include <endian.h>
 
+#include <future>
+
 #include "common/base/text.hpp"
 #include "common/request/build_request.hpp"
+#include "common/request/file_set.hpp"
 #include "daemon/base/large_value.hpp"
 
 namespace kcache::core {
 namespace {
 
-Digest checksum(const Digest& key, std::string_view record) {
-  return Hasher().field("key", key).field("output", record).finish();
+// The record is `start` followed by `rest`. A large one is hashed on another thread, as copying it into fresh
+// memory takes the caller just as long.
+std::future<Digest> checksum(const Digest& key, std::string_view start, std::string_view rest = {}) {
+  const size_t size = start.size() + rest.size();
+  const auto hash = [&key, start, rest, size] {
+    Hasher hasher;
+    hasher.field("key", key).begin_field("output", size);
+    for (const std::string_view part : {start, rest}) {
+      if (!part.empty()) hasher.append(part);
+    }
+    return hasher.finish();
+  };
+  return size < 4 * mebibyte ? std::async(std::launch::deferred, hash) : std::async(hash);
+}
+
+std::string joined(std::string_view prefix, std::string_view start, std::string_view rest) {
+  std::string whole;
+  whole.reserve(prefix.size() + start.size() + rest.size());
+  whole.append(prefix).append(start).append(rest);
+  return whole;
 }
 
 }  // namespace
@@ -54,7 +75,7 @@ std::shared_ptr<const CompileOutput> share_output(CompileOutput output) {
 std::string encode_entry(const Entry& entry) {
   RecordWriter writer;
   writer(entry.key, entry.info, entry.probes.packed(), entry.provenance);
-  return writer.take() + encode_output(*entry.output);
+  return joined(writer.take(), encode_output_before_files(*entry.output), entry.output->files);
 }
 
 std::optional<Entry> decode_entry(std::string_view bytes) {
@@ -76,16 +97,20 @@ std::optional<Digest> key_in_row(std::string_view row) {
 }
 
 std::string seal(const Digest& key, const CompileOutput& output) {
-  std::string record = encode_output(output);
-  record.insert(0, checksum(key, record).view());
-  return record;
+  const std::string start = encode_output_before_files(output);
+  std::future<Digest> expected = checksum(key, start, output.files);
+  std::string sealed = joined(Digest().view(), start, output.files);
+  expected.get().view().copy(sealed.data(), Digest::size);
+  return sealed;
 }
 
 std::optional<CompileOutput> unseal(const Digest& key, std::string_view value) {
   if (value.size() < Digest::size) return std::nullopt;
   const std::string_view record = value.substr(Digest::size);
-  if (checksum(key, record).view() != value.substr(0, Digest::size)) return std::nullopt;
-  return decode_output(record);
+  std::future<Digest> expected = checksum(key, record);
+  std::optional<CompileOutput> output = decode_output(record);
+  if (expected.get().view() != value.substr(0, Digest::size)) return std::nullopt;
+  return output;
 }
 
 }  // namespace kcache::core

@@ -1,10 +1,12 @@
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 
 #include "common/base/units.hpp"
+#include "common/files/file_observer.hpp"
 #include "daemon/store/bundle.hpp"
 #include "tests/bench/comparison.hpp"
 #include "tests/bench/filling.hpp"
@@ -119,6 +121,41 @@ void first_hit_from_a_bundle(benchmark::State& state) {
          median <= 0.5);
 }
 
+// The baseline hashes the bundle, which both commands must do. They once took ten times as long as that.
+void transfer_of_220_mb(benchmark::State& state, const std::string& command) {
+  constexpr int entries = 440;
+  TestBed bed;
+  const std::string bundle = bed.path("bundle");
+  {
+    std::ofstream file(bundle, std::ios::binary);
+    BundleWriter writer;
+    file << writer.begin();
+    for (int number = 0; number < entries; ++number) file << writer.add(filler_entry(number, 500'000));
+    file << writer.end({});
+  }
+  bed.start_daemon();
+  const Turn import = process(bed.cachectl_launch({"import", bundle}));
+  import();
+  const auto transfer = [&] {
+    if (command == "import") require(bed.cachectl({"purge", "--all"}).status == 0, "the purge failed");
+    std::filesystem::remove(bed.path("copy"));
+    sync();
+    if (command == "import") {
+      const double took = import();
+      require(bed.figure("entries") == entries, "entries are missing");
+      return took;
+    }
+    const double took = process(bed.cachectl_launch({"export", "copy"}))();
+    require(std::filesystem::file_size(bed.path("copy")) >= std::filesystem::file_size(bundle),
+            "entries are missing");
+    return took;
+  };
+  compare(state, {Target::ratio_at_most, 3.3}, transfer,
+          [&] { return seconds_for([&] { FileObserver().observe(bundle, true); }); });
+}
+
+BENCHMARK_CAPTURE(transfer_of_220_mb, export, "export")->Apply(in_turns)->Iterations(3);
+BENCHMARK_CAPTURE(transfer_of_220_mb, import, "import")->Apply(in_turns)->Iterations(3);
 BENCHMARK(first_hit_from_a_bundle)->Apply(in_turns)->Arg(0)->Arg(1)->Iterations(7);
 BENCHMARK(hit_among_a_million)->Apply(in_turns)->Iterations(200);
 BENCHMARK(ten_times_the_cap_and_a_purge)->Iterations(1);

@@ -89,8 +89,7 @@ bool bundles(std::string_view bytes) {
   if (const auto index = read_bundle_index(file.get(), mebibyte)) {
     for (const BundleRow& row : index->rows) static_cast<void>(read_bundle_entry(file.get(), row));
   }
-  return static_cast<bool>(
-      read_bundle(file.get(), mebibyte, [](const Entry& /*entry*/) { return Result<>(); }));
+  return static_cast<bool>(check_bundle(file.get(), mebibyte));
 }
 
 bool cubins(std::string_view bytes) {

@@ -15,6 +15,7 @@
 #include "common/base/digest.hpp"
 #include "common/base/units.hpp"
 #include "common/os/draft_file.hpp"
+#include "common/os/heap.hpp"
 
 namespace kcache::core {
 namespace {
@@ -39,6 +40,7 @@ Result<v1::ImportResponse> import_from(int file, const std::string& name) {
   auto admin = AdminClient::connect_to_change();
   if (!admin) return admin.error();
   Progress progress("sending");
+  keep_freed_buffers();
   auto request = scoped_request<v1::ImportRequest>();
   const auto send = [&] {
     return admin->call<v1::ImportResponse>("Import", request, AdminClient::long_call_limit);
@@ -119,13 +121,26 @@ Result<v1::ExportResponse> export_to(int file, const std::string& name, PurgeArg
   if (!filter) return filter.error();
   *request.mutable_filter() = std::move(*filter);
   Progress progress("exporting");
+  keep_freed_buffers();
+  // A piece is written while the daemon makes the next.
+  const auto write_piece = [file, &name](const std::string& data) -> Result<> {
+    if (!write_all(file, data)) return system_failure("cannot write " + name, errno);
+    // The final fsync() then has little left to do.
+    sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return {};
+  };
+  std::future<Result<>> writing;
   for (;;) {
     auto piece = admin->call<v1::ExportResponse>("Export", request, AdminClient::long_call_limit);
     if (!piece) return piece;
-    if (!write_all(file, piece->data())) return system_failure("cannot write " + name, errno);
+    if (const auto written = writing.valid() ? writing.get() : Result<>(); !written) return written.error();
     bytes += piece->data().size();
     progress.show(entries_text(piece->entries()) + ", " + format_size(bytes));
-    if (piece->done()) return piece;
+    if (piece->done()) {
+      if (const auto written = write_piece(piece->data()); !written) return written.error();
+      return piece;
+    }
+    writing = std::async(write_piece, std::move(*piece->mutable_data()));
     request.set_transfer(piece->transfer());
   }
 }

@@ -34,6 +34,50 @@ class GetAndPut : public LibraryTest {
   std::string explanation(const std::string& key) const { return cachectl({"explain", key}).out; }
 };
 
+TEST_F(GetAndPut, FindManyResultsThatFitTheUsersMemoryOnlyOneAtATime) {
+  restart_daemon({"--max-user-memory", "4MiB"});
+  std::vector<api::Key> keys;
+  std::vector<std::optional<api::Files>> expected;
+  Entries by_label;
+  for (const char letter : {'a', 'b', 'c'}) {
+    const std::string name(1, letter);
+    const api::Files files = file_with(std::string(3 * core::mebibyte, letter));
+    ASSERT_TRUE(client_.put("mine", name, files));
+    ASSERT_TRUE(client_.put("mine", "all", files, labelled(name)));
+    keys.emplace_back(name);
+    expected.emplace_back(files);
+    by_label[name] = files;
+  }
+  EXPECT_TRUE(client_.get_many("mine", keys) == expected);
+  EXPECT_TRUE(client_.get_all("mine", "all") == by_label);
+}
+
+TEST_F(GetAndPut, ComeWholeThroughABundleOfManyBatchesOrNotAtAllIfThatIsDamaged) {
+  std::vector<api::Key> keys;
+  std::vector<std::optional<api::Files>> expected;
+  for (int number = 0; number < 40; ++number) {
+    const std::string name = std::to_string(number);
+    keys.emplace_back(name);
+    expected.emplace_back(file_with(name + std::string(number == 7 ? 5'000'000 : 300'000, 'x')));
+    ASSERT_TRUE(client_.put("mine", name, *expected.back()));
+  }
+  const auto status_of = [&](const Strings& arguments) {
+    Launch command = cachectl_launch(arguments);
+    command.environment["KCACHE_SCOPE"] = std::string(32, 'a');
+    return run(command).status;
+  };
+  ASSERT_EQ(status_of({"export", "good"}), 0);
+  restart_daemon({"--store", path("other"), "--memory-cache", "0"});
+  std::string bad = read("good");
+  bad[bad.rfind(std::string(1000, 'x'))] = 'y';
+  EXPECT_EQ(status_of({"import", write("bad", bad)}), 1);
+  EXPECT_EQ(figure("entries"), 0U);
+  ASSERT_EQ(status_of({"import", "good"}), 0);
+  EXPECT_TRUE(client_.get_many("mine", keys) == expected);
+  restart_daemon({"--store", path("third"), "--bundle", path("good")});
+  EXPECT_TRUE(client_.get_many("mine", keys) == expected);
+}
+
 TEST_F(GetAndPut, KeepTheFirstEntryUnlessOneReplacesItAlsoAfterARestart) {
   EXPECT_EQ(client_.get("mine", "key"), std::nullopt);
   EXPECT_TRUE(client_.put("mine", "key", file_with("first")));
