@@ -10,7 +10,7 @@ source packaging/setup.sh
 source tests/toolkits/wheels.sh
 
 install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev \
-  binutils ca-certificates ccache clang curl locales mount musl-tools openssl patchelf python3 redis-server redis-tools runsc \
+  binutils ca-certificates ccache clang curl locales make mount musl-tools openssl patchelf python3 redis-server redis-tools runsc \
   squashfs-tools systemd valgrind
 provide_toolkit
 provide_wheels occupancy --no-deps nvidia-cuda-runtime==13.5.76

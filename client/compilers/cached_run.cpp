@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "client/compilers/build_slots.hpp"
 #include "client/compilers/facts.hpp"
 #include "client/compilers/run_probes.hpp"
 #include "client/pool/client_pool.hpp"
@@ -64,6 +65,7 @@ class CachedRun {
     if (const auto delivered = deliver_outputs(found->output.files, *prepared); !delivered)
       return bypass(delivered.error());
     status = 0;
+    if (!run_folder().empty()) slice_.set_slots(build_slots());
     slice_.end(*found);
     pool_->note(request_, std::move(*found));
   }

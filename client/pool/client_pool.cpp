@@ -197,6 +197,7 @@ void ClientPool::note(const BuildRequest& request, const Result<Compiled>& resul
   event.tool = request.tool;
   event.name = request.name;
   event.is_supplied = true;
+  event.is_get = event.kind == Event::Kind::request && request.operation != BuildRequest::Operation::build;
   if (event.kind == Event::Kind::put && result) {
     // The caller has just built what it puts, and no slice has timed that.
     const uint64_t now_us = trace_clock_us();

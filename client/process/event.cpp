@@ -16,8 +16,9 @@ namespace kcache::core {
 namespace {
 
 // These are in the order of Event::Kind.
-constexpr std::string_view kind_names[] = {"request",   "retraction", "slice", "note", "building",
-                                           "uncovered", "read",       "wrote", "put",  "asked_for_date"};
+constexpr std::string_view kind_names[] = {"request",   "retraction", "amendment",     "slice",     "note",
+                                           "compiling", "unwatched",  "building",      "uncovered", "read",
+                                           "wrote",     "put",        "asked_for_date"};
 
 template <typename Visit>
 void visit_fields(Event& event, Visit visit) {
@@ -30,8 +31,10 @@ void visit_fields(Event& event, Visit visit) {
   visit("difference", event.difference);
   visit("has_failed", event.has_failed);
   visit("is_supplied", event.is_supplied);
+  visit("is_get", event.is_get);
   visit("has_temporary_name", event.has_temporary_name);
   visit("saved_ms", event.saved_ms);
+  visit("slots", event.slots);
   visit("process", event.process);
   visit("number", event.number);
   visit("start_us", event.start_us);

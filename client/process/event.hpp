@@ -25,12 +25,19 @@ struct Event {
     request,
     // An earlier request with this outcome has not saved the compile after all, and no longer counts.
     retraction,
+    // A hook tells more of its thread's last hit: for how long it has loaded the result, and unless they are
+    // zero, `slots` and a better figure for `saved_ms`.
+    amendment,
     // A piece of work has ended. A traced run also gets it when it begins, so that the trace has the work of
-    // a process
-    // that is killed. `process`, `number` and `start_us` are the same in both, and tell it from all others.
+    // a process that is killed. `process`, `number` and `start_us` are the same in both, and tell it from all
+    // others.
     slice,
     // A hook gives the cause why it has left some of its framework's work alone.
     note,
+    // A framework compiles something, whether or not a request or a put shows that too.
+    compiling,
+    // A hook could not be applied, and nothing else would see its framework compile.
+    unwatched,
     // From now on, the compilers that `process` starts work for a hook.
     building,
     // A compiler has run outside the cache, unless its parent, which `process` may name, is building.
@@ -69,9 +76,13 @@ struct Event {
   std::string difference;
   bool has_failed = false;
   bool is_supplied = false;
+  // A get compiles nothing, whatever its outcome. The framework may not even want what it has asked for.
+  bool is_get = false;
   // The miss cannot hit later, as its name will have changed.
   bool has_temporary_name = false;
   uint64_t saved_ms = 0;
+  // So many compiles like this hit's would have run at once, in a build or in a pool. Zero is for unknown.
+  uint32_t slots = 0;
 
   uint32_t process = 0;
   uint64_t number = 0;

@@ -101,6 +101,10 @@ void TraceSlice::rename(std::string_view name) {
   if (event_) event_->name = name;
 }
 
+void TraceSlice::set_slots(uint32_t slots) {
+  if (event_) event_->slots = slots;
+}
+
 void TraceSlice::set_bypass(const Error& reason) {
   if (!event_) return;
   event_->set_outcome(reason);

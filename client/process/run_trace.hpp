@@ -25,6 +25,7 @@ class TraceSlice {
   // Adds a span that lasts from the end of the previous one until now.
   void end_step(const char* name);
   void rename(std::string_view name);
+  void set_slots(uint32_t slots);
   // Says that the caller's own compiler does the work. Such a slice need not be ended.
   void set_bypass(const Error& reason);
   // An error says why no daemon has served the request. Only the first call has an effect.

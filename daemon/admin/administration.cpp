@@ -4,7 +4,9 @@
 
 #include "common/base/text.hpp"
 #include "common/binary/occupancy.hpp"
+#include "common/request/explained_misses.hpp"
 #include "common/request/file_set.hpp"
+#include "daemon/admin/cluster_relatives.hpp"
 #include "daemon/cache/supplied_entry.hpp"
 #include "daemon/compile/provenance.hpp"
 
@@ -20,7 +22,6 @@ constexpr size_t list_page_bytes = mebibyte;
 constexpr size_t max_shown_log_bytes = 64 * kibibyte;
 constexpr size_t max_shown_option_bytes = 256 * kibibyte;
 constexpr size_t max_shown_bytes = 3 * mebibyte;
-constexpr int max_explained_misses = 2000;
 constexpr size_t max_cause_bytes = 400;
 // This is the allowance for a kernel's figures, apart from its name.
 constexpr size_t kernel_figures_bytes = 64;
@@ -113,6 +114,13 @@ CubinFigures describe_files(std::string_view encoded, v1::ShowResponse& shown) {
   return cubin.figures;
 }
 
+std::string cause_of_new_entry(bool has_cluster, bool is_search_cut_short) {
+  std::string cause = "nothing like it was on this node";
+  if (has_cluster)
+    cause += is_search_cut_short ? ", and the cluster was not searched for it" : " or in the cluster";
+  return cause;
+}
+
 Result<> check_cursor(const std::string& after) {
   if (after.empty() || after.size() == Digest::size) return {};
   return Error::invalid("after_key is not a key");
@@ -192,15 +200,18 @@ Result<Entry> find_stored_entry(Store& store, const ServedBundles& bundles, cons
                                          printable(bundles.path_of(entry->key))};
 }
 
-void Administration::load_provenance(const Peer& peer, Entry& entry) const {
+bool Administration::load_provenance(const Peer& peer, Entry& entry) const {
   if (!is_in_bundle(entry.info)) {
     entry.provenance = store_.load_provenance(entry.key);
     entry.probes = store_.load_probes(entry.info).value_or(PathList());
   } else if (std::optional<Entry> whole = bundles_.load_entry(entry.key)) {
     entry.provenance = std::move(whole->provenance);
     entry.probes = std::move(whole->probes);
+  } else {
+    return false;
   }
   if (!may_see_folders(entry.info, peer)) entry.provenance.folders.clear();
+  return true;
 }
 
 std::shared_ptr<const CompileOutput> Administration::load_output(const Digest& key,
@@ -303,7 +314,7 @@ Result<v1::ShowResponse> Administration::show(const Peer& caller, const v1::Show
 Result<std::vector<NearestEntries::Subject>> Administration::find_nearest(const Peer& peer,
                                                                           std::vector<Entry> entries,
                                                                           bool takes_later) const {
-  const NearestEntries::Load load = [&](Entry& entry) { load_provenance(peer, entry); };
+  const NearestEntries::Load load = [&](Entry& entry) { return load_provenance(peer, entry); };
   NearestEntries nearest;
   for (Entry& entry : entries) {
     const std::vector<std::string> kernels = load_label(entry.key, entry.info).kernels;
@@ -324,10 +335,15 @@ Result<std::vector<NearestEntries::Subject>> Administration::find_nearest(const 
         return true;
       });
   if (!scanned) return scanned.error();
-  for (auto& [entry, found] : nearest.subjects()) {
+  if (families_ != nullptr) offer_cluster_relatives(*families_, peer.uid, nearest);
+  for (auto& [entry, kernels, found, is_search_cut_short] : nearest.subjects()) {
     if (!found) continue;
     load(entry);
-    std::exchange(found->load, nullptr)(found->entry);
+    if (!std::exchange(found->load, nullptr)(found->entry)) {
+      found.reset();
+      is_search_cut_short = true;
+      continue;
+    }
     // The entry of a bundle would have served any driver.
     if (is_in_bundle(found->entry.info) || is_in_bundle(entry.info))
       found->entry.info.driver = entry.info.driver;
@@ -344,7 +360,8 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
   if (!found) return found.error();
   const auto subjects = find_nearest(peer, {*found}, /*takes_later=*/true);
   if (!subjects) return subjects.error();
-  const auto& [entry, nearest] = subjects->front();
+  const Entry& entry = subjects->front().entry;
+  const auto& nearest = subjects->front().nearest;
   const Toolkits::List toolkits = toolkits_.list_with_bundled();
   v1::ExplainResponse explained;
   describe(peer, entry.key, entry.info, toolkits, *explained.mutable_entry());
@@ -353,7 +370,7 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
   explained.set_nearest_is_later(nearest->entry.info.created_ns > entry.info.created_ns);
   for (const Difference& difference : differences(entry, nearest->entry, toolkits)) {
     v1::ExplainResponse::Difference& written = *explained.add_differences();
-    written.set_what(difference.what);
+    written.set_what(std::string(difference.what()));
     written.set_detail(difference.detail);
   }
   return explained;
@@ -362,7 +379,7 @@ Result<v1::ExplainResponse> Administration::explain(const Peer& caller,
 Result<v1::ExplainMissesResponse> Administration::explain_misses(
     const Peer& caller, const v1::ExplainMissesRequest& request) const {
   if (request.keys_size() > max_explained_misses)
-    return Error::invalid("one call explains at most 2,000 misses");
+    return Error::invalid("one call explains at most " + std::to_string(max_explained_misses) + " misses");
   const Peer peer = with_secret(caller, request.secret());
   std::vector<Entry> entries;
   for (const std::string& key : request.keys()) {
@@ -374,17 +391,20 @@ Result<v1::ExplainMissesResponse> Administration::explain_misses(
   if (!subjects) return subjects.error();
   const Toolkits::List toolkits = toolkits_.list_with_bundled();
   v1::ExplainMissesResponse explained;
-  for (const auto& [entry, nearest] : *subjects) {
+  for (const auto& [entry, kernels, nearest, is_search_cut_short] : *subjects) {
     v1::ExplainMissesResponse::Miss& miss = *explained.add_misses();
     miss.set_key(std::string(entry.key.view()));
-    const std::vector<std::string> kernels = store_.load_label(entry.key).kernels;
     const bool is_named_by_kernel =
         !kernels.empty() && (entry.info.name.empty() || has_made_up_name(entry.info));
     miss.set_name((is_named_by_kernel ? kernels.front() : entry.info.name).substr(0, max_cause_bytes));
-    if (!nearest) continue;
+    if (!nearest) {
+      miss.set_what("new");
+      miss.set_detail(cause_of_new_entry(families_ != nullptr, is_search_cut_short));
+      continue;
+    }
     const Difference first = differences(entry, nearest->entry, toolkits).front();
-    miss.set_what(first.what);
-    miss.set_detail(first.detail.substr(0, max_cause_bytes));
+    miss.set_what(std::string(first.what()));
+    miss.set_detail(first.as_cause().substr(0, max_cause_bytes));
   }
   return explained;
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/admin/nearest_entries.hpp"
 #include "daemon/base/caller.hpp"
+#include "daemon/cluster/families.hpp"
 #include "daemon/store/served_bundles.hpp"
 #include "daemon/store/store.hpp"
 #include "daemon/toolkits/toolkits.hpp"
@@ -18,8 +19,9 @@ inline constexpr size_t shortest_key_prefix = 4;
 // number at once, and never on the event loop.
 class Administration {
  public:
-  Administration(Store& store, const ServedBundles& bundles, Toolkits& toolkits)
-      : store_(store), bundles_(bundles), toolkits_(toolkits) {}
+  // `families` is null without a cluster.
+  Administration(Store& store, const ServedBundles& bundles, Toolkits& toolkits, Families* families)
+      : store_(store), bundles_(bundles), toolkits_(toolkits), families_(families) {}
 
   Result<v1::ListResponse> list(const Peer& caller, const v1::ListRequest& request) const;
   Result<v1::ShowResponse> show(const Peer& caller, const v1::ShowRequest& request) const;
@@ -35,8 +37,8 @@ class Administration {
   // Each entry that has a nearest one gets its provenance and probes, and so does that one.
   Result<std::vector<NearestEntries::Subject>> find_nearest(const Peer& peer, std::vector<Entry> entries,
                                                             bool takes_later) const;
-  // Fills in the provenance and the probes, from wherever the entry lies.
-  void load_provenance(const Peer& peer, Entry& entry) const;
+  // Fills in the provenance and the probes, from the store or a bundle. Returns whether it could.
+  bool load_provenance(const Peer& peer, Entry& entry) const;
   std::shared_ptr<const CompileOutput> load_output(const Digest& key, const EntryInfo& info) const;
   EntryLabel load_label(const Digest& key, const EntryInfo& info) const;
   void describe(const Peer& peer, const Digest& key, const EntryInfo& info, const Toolkits::List& toolkits,
@@ -45,6 +47,7 @@ class Administration {
   Store& store_;
   const ServedBundles& bundles_;
   Toolkits& toolkits_;
+  Families* const families_;
 };
 
 // Finds the one entry that this caller sees whose key starts with these digits. Only its key and its info are

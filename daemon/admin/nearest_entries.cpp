@@ -35,7 +35,7 @@ void NearestEntries::add_subject(Entry entry, const std::vector<std::string>& ke
     for (const std::string& kernel : kernels) by_kernel_[kernel].push_back(index);
     if (kernels.empty() || !has_made_up_name(info)) by_name_[file_name(info.name)].push_back(index);
   }
-  subjects_.push_back({std::move(entry)});
+  subjects_.push_back({std::move(entry), kernels});
   searches_.push_back({takes_later});
 }
 

@@ -12,8 +12,8 @@ namespace kcache::core {
 // every candidate once, so one pass over the store serves any number of misses.
 class NearestEntries {
  public:
-  // Fills in the provenance and the probes of a candidate, wherever that lies.
-  using Load = std::function<void(Entry&)>;
+  // Fills in the provenance and the probes of a candidate, wherever that lies. Returns whether it could.
+  using Load = std::function<bool(Entry&)>;
   struct Nearest {
     Entry entry;
     Load load;
@@ -28,7 +28,10 @@ class NearestEntries {
 
   struct Subject {
     Entry entry;
+    std::vector<std::string> kernels;
     std::optional<Nearest> nearest = {};
+    // This is set if there may be a nearer entry that has not been offered, or could not be loaded.
+    bool is_search_cut_short = false;
   };
   std::vector<Subject>& subjects() { return subjects_; }
 

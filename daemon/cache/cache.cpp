@@ -11,7 +11,13 @@ Cluster::LocalEntries entries_of(Store& store, const ServedBundles* bundles) {
   const auto has = [&store, bundles](const Digest& key) {
     return store.has_entry(key) || (bundles != nullptr && bundles->has_entry(key));
   };
-  return {has, std::bind_front(&Store::load_entry, &store)};
+  const auto outline = [&store](const Digest& key) -> std::optional<Families::Outline> {
+    const auto info = store.load_info(key);
+    if (!info) return std::nullopt;
+    return Families::Outline{*info, store.load_label(key).kernels,
+                             store.load_probes(*info).value_or(PathList()), store.load_provenance(key)};
+  };
+  return {has, std::bind_front(&Store::load_entry, &store), outline};
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ Cluster::Cluster(const Settings& settings, const Clock& clock, SealedStore& stor
         return store_.read_reservations(requests, looks_for_offers_, answer);
       })),
       read_ahead_(clock, store, health_, loop, lists_, entries_, local.has),
-      publisher_(settings, clock, store, health_, loop, local.load) {
+      publisher_(settings, clock, store, health_, loop, local.load, local.outline) {
   // The constructor waits briefly for the first probe, because the first requests of a new node gain most
   // from the cluster.
   const auto probed = std::make_shared<std::promise<void>>();

@@ -16,13 +16,15 @@ namespace kcache::core {
 // A node offers its reservation to the others while its compile waits for a worker. A waiting node accepts
 // the offer only if it could start at once, so nodes that are all busy still compile each kernel only once.
 //
-// The Cache owns it. Only the event loop calls it, except for stop(). It calls the store on its own threads.
+// The Cache owns it. Only the event loop calls it, except for stop() and families(). It calls the store on
+// its own threads.
 class Cluster final : public SharedTier {
  public:
-  // Both may block, and are called on other threads.
+  // These may block, and are called on other threads.
   struct LocalEntries {
     ReadAhead::IsLocal has;
     Publisher::Load load;
+    Families::LoadOutline outline;
   };
 
   // `jobs` is this node's queue.
@@ -48,6 +50,7 @@ class Cluster final : public SharedTier {
   // See the Publisher for these two.
   uint64_t end_job(uid_t user);
   Publisher::Pending pending(uint64_t through_ticket) const { return publisher_.pending(through_ticket); }
+  Families& families() { return publisher_.families(); }
 
   // Finishes the queued calls. Call it from another thread, while the loop still runs.
   void stop();

@@ -21,7 +21,7 @@ constexpr std::chrono::minutes longest_pause_in_a_job(10);
 }  // namespace
 
 Publisher::Publisher(const Settings& settings, const Clock& clock, SealedStore& store, ClusterHealth& health,
-                     Executor& loop, Load load)
+                     Executor& loop, Load load, Families::LoadOutline outline)
     : clock_(clock),
       is_read_only_(settings.cluster_read_only),
       refresh_period_(refresh_period(settings)),
@@ -29,7 +29,8 @@ Publisher::Publisher(const Settings& settings, const Clock& clock, SealedStore& 
       health_(health),
       loop_(loop),
       load_(std::move(load)),
-      known_since_(clock.now()) {}
+      known_since_(clock.now()),
+      families_(store, health, std::move(outline)) {}
 
 uint64_t Publisher::open_ticket(bool is_entry) {
   open_tickets_[++last_ticket_] = is_entry;
@@ -81,7 +82,9 @@ void Publisher::send(Errand errand, std::shared_ptr<const Entry> entry) {
       const std::optional<Entry> loaded = entry ? *entry : load_(errand.use.key);
       is_gone = !loaded;
       ++errand.tries;
-      return written = loaded ? store_.put(*loaded, errand.use.user) : Result<>();
+      written = loaded ? store_.put(*loaded, errand.use.user) : Result<>();
+      if (loaded && written) families_.add(*loaded, errand.use.user, errand.ticket);
+      return written;
     });
     if (written && !is_gone) health_.note_published();
     loop_.post([this, errand, held, written] {
@@ -112,6 +115,7 @@ void Publisher::start_backlog() {
   }
   if (errands.empty()) return;
   is_checking_ = true;
+  families_.keep(entries, errands.front().ticket);
   writes_.post({}, [this, errands = std::move(errands), entries = std::move(entries)] {
     Result<std::vector<bool>> are_whole = Error{ErrorCode::unreachable, ""};
     health_.attempt([&] { return are_whole = store_.keep(entries); }, entries.size());
@@ -194,7 +198,7 @@ uint64_t Publisher::end_job(uid_t user) {
 }
 
 Publisher::Pending Publisher::pending(uint64_t through_ticket) const {
-  Pending pending;
+  Pending pending{families_.pending(through_ticket)};
   for (const auto& [ticket, is_entry] : open_tickets_) {
     if (ticket > through_ticket) break;
     ++pending.writes;

@@ -4,6 +4,7 @@
 
 #include "daemon/base/settings.hpp"
 #include "daemon/cluster/cluster_health.hpp"
+#include "daemon/cluster/families.hpp"
 #include "daemon/cluster/shared_tier.hpp"
 #include "daemon/cluster/write_queue.hpp"
 
@@ -12,13 +13,14 @@ namespace kcache::core {
 // Makes all writes to the cluster, apart from taking and renewing reservations:
 //
 // - A new entry is sent at once. While the cluster is down or behind, only its key is kept, and the entry is
-//   loaded from the store later.
-// - An entry that is used is kept from expiring, or sent if the cluster lacks it. That happens at its first
+//   loaded from the store later. Once it is there, it is added to its Families.
+// - An entry that is used is kept from expiring, with its families, or sent if the cluster lacks it. That
+// happens at its first
 //   use, and again after each thirtieth of `cluster_expiry`.
 // - The order of those first uses is written down for ReadAhead, for each user and scope. Every eighth entry
 //   gets the list of those that follow it, up to the first of the next stretch.
 //
-// The Cluster owns it. Only the event loop calls it, except for stop().
+// The Cluster owns it. Only the event loop calls it, except for stop() and families().
 class Publisher {
  public:
   // Returns an entry of this node's store. It is called on other threads.
@@ -32,7 +34,7 @@ class Publisher {
   };
 
   Publisher(const Settings& settings, const Clock& clock, SealedStore& store, ClusterHealth& health,
-            Executor& loop, Load load);
+            Executor& loop, Load load, Families::LoadOutline outline);
 
   void publish(std::shared_ptr<const Entry> entry, uid_t owner);
   void note_use(const SharedTier::Use& use);
@@ -48,7 +50,11 @@ class Publisher {
   // Starts all that was held back.
   void flush();
   // Finishes the writes that were started. Call it from another thread.
-  void stop() { writes_.stop(); }
+  void stop() {
+    writes_.stop();
+    families_.stop();
+  }
+  Families& families() { return families_; }
 
  private:
   // This is an entry that is to be kept or sent.
@@ -105,6 +111,7 @@ class Publisher {
   std::map<std::pair<uid_t, std::string>, Stretch> stretches_;
   TimePoint next_trail_write_;
 
+  Families families_;
   WriteQueue writes_{16};
 };
 

@@ -214,19 +214,29 @@ Result<bool> SealedStore::keep_parts(const Digest& key) {
   return !parts.empty() && std::count(are_there->begin(), are_there->end(), false) == 0;
 }
 
+Result<> SealedStore::get_values(std::string_view kind, const Keys& keys, const Answer<std::string>& answer) {
+  const auto names = names_of(kind, keys);
+  return remote_->get(names, [&](size_t index, const std::string& sealed) {
+    if (auto plain = unseal(names[index], sealed)) answer(index, std::move(*plain));
+  });
+}
+
+Result<> SealedStore::put_value(std::string_view kind, const Digest& key, std::string_view plain) {
+  const std::string name = cipher_.name(kind, key);
+  return remote_->put(name, seal(name, plain));
+}
+
 Result<Trail> SealedStore::get_trail(const Digest& request) {
-  const std::string name = cipher_.name("next", request);
   Trail next;
-  const auto read = remote_->get({name}, [&](size_t /*index*/, const std::string& sealed) {
-    next = decode_record<Trail>(unseal(name, sealed).value_or("")).value_or(Trail());
+  const auto read = get_values("next", {request}, [&](size_t /*index*/, const std::string& record) {
+    next = decode_record<Trail>(record).value_or(Trail());
   });
   if (!read) return read.error();
   return next;
 }
 
 Result<> SealedStore::put_trail(const Digest& request, const Trail& next) {
-  const std::string name = cipher_.name("next", request);
-  return remote_->put(name, seal(name, encode_record(next)));
+  return put_value("next", request, encode_record(next));
 }
 
 Result<size_t> SealedStore::remove(const Keys& keys) {

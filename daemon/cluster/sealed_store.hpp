@@ -27,6 +27,8 @@ using Trail = std::vector<UsedEntry>;
 //   "part", that id, number        value     a piece of encode_entry()
 //   "lists", request key           group     for each probe list: the user who compiled it, and its paths
 //   "next", request key            value     the Trail of a job after it had used an entry of that request
+//   "family", its key              value     descriptions of related entries; see families.hpp
+//   "details", user, result key    value     the rest of a long description
 //   "lease", request key           expiring  a reservation: the id of the compiling node, plain and sealed
 //   "offer", request key, holder   expiring  nothing; it is there while the holder's compile is queued
 //
@@ -62,6 +64,13 @@ class SealedStore {
   Result<> put(const Entry& entry, uid_t owner);
   // Keeps the entries from expiring, and returns for each whether all of it is there.
   Result<std::vector<bool>> keep(const std::vector<UsedEntry>& entries);
+
+  // These three are for the small values of a kind in the table above, whose content the caller encodes.
+  Result<> get_values(std::string_view kind, const Keys& keys, const Answer<std::string>& answer);
+  Result<> put_value(std::string_view kind, const Digest& key, std::string_view plain);
+  Result<std::vector<bool>> keep_values(std::string_view kind, const Keys& keys) {
+    return remote_->keep(names_of(kind, keys));
+  }
 
   // Returns an empty trail if there is none.
   Result<Trail> get_trail(const Digest& request);

@@ -12,6 +12,34 @@
 namespace kcache::core {
 namespace {
 
+using Part = Difference::Part;
+using Kind = Difference::Kind;
+
+struct PartNames {
+  std::string_view what;
+  // These stand before one element of the part's list, and for all of them.
+  std::string_view element = {};
+  std::string_view elements = {};
+};
+
+PartNames names_of(Part part) {
+  switch (part) {
+    case Part::toolkit: return {"toolkit"};
+    case Part::driver: return {"driver"};
+    case Part::architecture: return {"architecture"};
+    case Part::source: return {"source"};
+    case Part::name: return {"name"};
+    case Part::option: return {"option", "the flag ", "the flags"};
+    case Part::name_expression: return {"name expression", "the name expression ", "the name expressions"};
+    case Part::header: return {"header", "", "the headers"};
+    case Part::input: return {"input", "", "the inputs"};
+    case Part::key: return {"key", "the key's part ", "the key's parts"};
+    case Part::label: return {"label"};
+    case Part::directory: return {"directory"};
+  }
+  return {};
+}
+
 // These two bound the size of an explanation.
 constexpr size_t max_differences = 200;
 constexpr size_t max_difference_bytes = 4096;
@@ -41,27 +69,27 @@ std::vector<std::string> without_arch(const Tool& tool, const std::vector<std::s
 // Collects the differences between two entries.
 class Comparison {
  public:
-  void value(const char* what, const std::string& now, const std::string& before) {
-    if (now != before) add(what, now + ", not " + before);
+  void value(Part part, const std::string& now, const std::string& before) {
+    if (now != before) add(part, Kind::value, now + ", not " + before);
   }
 
-  void list(const char* what, const std::vector<std::string>& now, const std::vector<std::string>& before,
+  void list(Part part, const std::vector<std::string>& now, const std::vector<std::string>& before,
             const PathMap& paths = {}, const PathMap& old_paths = {}) {
     const size_t count = found.size();
 
     const std::unordered_set<std::string_view> all_now(now.begin(), now.end());
     const std::unordered_set<std::string_view> all_before(before.begin(), before.end());
     for (const std::string& one : now) {
-      if (!all_before.contains(one)) add(what, with_real_folder(paths, one) + " is new");
+      if (!all_before.contains(one)) add(part, Kind::element, with_real_folder(paths, one) + " is new");
     }
     for (const std::string& one : before) {
-      if (!all_now.contains(one)) add(what, with_real_folder(old_paths, one) + " is gone");
+      if (!all_now.contains(one)) add(part, Kind::element, with_real_folder(old_paths, one) + " is gone");
     }
-    if (found.size() == count && now != before) add(what, "the same, in another order or number");
+    if (found.size() == count && now != before)
+      add(part, Kind::order, "the same, in another order or number");
   }
 
-  void contents(const char* what, const std::vector<Fingerprint>& now,
-                const std::vector<Fingerprint>& before) {
+  void contents(Part part, const std::vector<Fingerprint>& now, const std::vector<Fingerprint>& before) {
     std::vector<std::string> names;
     std::vector<std::string> old_names;
     std::map<std::string, uint64_t> old_values;
@@ -72,13 +100,14 @@ class Comparison {
     for (const Fingerprint& one : now) {
       names.push_back(one.name);
       const auto old = old_values.find(one.name);
-      if (old != old_values.end() && old->second != one.value) add(what, one.name + " has other content");
+      if (old != old_values.end() && old->second != one.value)
+        add(part, Kind::element, one.name + " has other content");
     }
-    list(what, names, old_names);
+    list(part, names, old_names);
   }
 
-  void add(const char* what, const std::string& detail) {
-    if (found.size() < max_differences) found.push_back({what, detail.substr(0, max_difference_bytes)});
+  void add(Part part, Kind kind, const std::string& detail) {
+    if (found.size() < max_differences) found.push_back({part, kind, detail.substr(0, max_difference_bytes)});
   }
 
   std::vector<Difference> found;
@@ -111,11 +140,12 @@ void compare_files(const Entry& entry, const Entry& nearest, const PathMap& path
     const auto old = before.find(path);
     if (old == before.end() || old->second == outcome) continue;
     if (path.starts_with(name_used_prefix)) {
-      comparison.add("directory", paths.restore_in(path.substr(name_used_prefix.size())) +
-                                      " is in the code, through __FILE__ or an assert");
+      comparison.add(Part::directory, Kind::clause,
+                     paths.restore_in(path.substr(name_used_prefix.size())) +
+                         " is in the code, through __FILE__ or an assert");
       continue;
     }
-    comparison.add(entry.info.is_supplied() ? "input" : "header",
+    comparison.add(entry.info.is_supplied() ? Part::input : Part::header, Kind::element,
                    paths.restore_in(path) + describe_change(entry.info.is_supplied(), outcome, old->second));
   }
 }
@@ -189,6 +219,22 @@ uint64_t Counters::*reason_for_miss(const EntryInfo& info, const std::vector<Ent
   return &Counters::miss_files;
 }
 
+std::string_view Difference::what() const {
+  return names_of(part).what;
+}
+
+std::string Difference::as_cause() const {
+  const PartNames names = names_of(part);
+  switch (kind) {
+    case Kind::value: return "the " + std::string(names.what) + " is " + detail;
+    case Kind::element: return std::string(names.element) + detail;
+    case Kind::order: return std::string(names.elements) + " are " + detail;
+    case Kind::opaque: return "the " + std::string(names.what) + " has changed";
+    case Kind::clause: break;
+  }
+  return detail;
+}
+
 std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
                                     const Toolkits::List& toolkits) {
   const Provenance& now = entry.provenance;
@@ -197,22 +243,23 @@ std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
   // A request with a name has one main text and headers. One without has only its named inputs.
   const bool has_main_text = !now.invocation.name.empty();
   Comparison comparison;
-  comparison.value("toolkit", toolkit_name(entry.info.toolkit, toolkits),
+  comparison.value(Part::toolkit, toolkit_name(entry.info.toolkit, toolkits),
                    toolkit_name(nearest.info.toolkit, toolkits));
-  comparison.value("driver", entry.info.driver, nearest.info.driver);
-  comparison.value("architecture", entry.info.arch, nearest.info.arch);
-  if (entry.info.source != nearest.info.source && has_main_text) comparison.add("source", "the text differs");
+  comparison.value(Part::driver, entry.info.driver, nearest.info.driver);
+  comparison.value(Part::architecture, entry.info.arch, nearest.info.arch);
+  if (entry.info.source != nearest.info.source && has_main_text)
+    comparison.add(Part::source, Kind::opaque, "the text differs");
   // Programs that are named for a digest of their source have other names whenever the source differs.
   const bool is_named_for_source = entry.info.source != nearest.info.source && has_made_up_name(entry.info);
   if (now.invocation.name != before.invocation.name && !is_named_for_source)
-    comparison.add("name", entry.info.name + ", not " + nearest.info.name);
-  comparison.list("option", now.invocation.options, before.invocation.options, paths,
+    comparison.add(Part::name, Kind::value, entry.info.name + ", not " + nearest.info.name);
+  comparison.list(Part::option, now.invocation.options, before.invocation.options, paths,
                   PathMap::of_folders(before.folders));
-  comparison.list("name expression", now.name_expressions, before.name_expressions);
-  const char* const kind_of_content = has_main_text ? "header" : "input";
-  comparison.contents(entry.info.is_supplied() ? "key" : kind_of_content, now.contents, before.contents);
-  comparison.value("label", in_quotes(label_in(entry.probes)), in_quotes(label_in(nearest.probes)));
-  comparison.value("directory", now.invocation.working_directory + now.invocation.pwd,
+  comparison.list(Part::name_expression, now.name_expressions, before.name_expressions);
+  const Part content = has_main_text ? Part::header : Part::input;
+  comparison.contents(entry.info.is_supplied() ? Part::key : content, now.contents, before.contents);
+  comparison.value(Part::label, in_quotes(label_in(entry.probes)), in_quotes(label_in(nearest.probes)));
+  comparison.value(Part::directory, now.invocation.working_directory + now.invocation.pwd,
                    before.invocation.working_directory + before.invocation.pwd);
   compare_files(entry, nearest, paths, comparison);
   // A supplier that has named its options or the parts of its key has the key explained by those, and by its
@@ -221,9 +268,10 @@ std::vector<Difference> differences(const Entry& entry, const Entry& nearest,
   const bool is_key_explained = (has_named_parts && !comparison.found.empty()) ||
                                 label_in(entry.probes).empty() != label_in(nearest.probes).empty();
   if (entry.info.is_supplied() && entry.info.request != nearest.info.request && !is_key_explained)
-    comparison.add("key", entry.info.tool + " gave another key. kcache cannot see what went into it");
+    comparison.add(Part::key, Kind::opaque,
+                   entry.info.tool + " gave another key. kcache cannot see what went into it");
   if (comparison.found.empty())
-    comparison.add("header",
+    comparison.add(Part::header, Kind::clause,
                    "an included file has another time, or is no longer one and the same file as another");
   return comparison.found;
 }

@@ -28,9 +28,40 @@ int distance(const EntryInfo& one, const EntryInfo& other);
 uint64_t Counters::*reason_for_miss(const EntryInfo& info, const std::vector<EntryInfo>& relatives);
 
 struct Difference {
-  // This is one of "source", "name", "option", "name expression", "header", "input", "toolkit", "driver",
-  // "architecture", "directory", "key" and "label".
-  std::string what;
+  enum class Part {
+    toolkit,
+    driver,
+    architecture,
+    source,
+    name,
+    option,
+    name_expression,
+    header,
+    input,
+    key,
+    label,
+    directory,
+  };
+  enum class Kind {
+    // The detail has the new value and the old one.
+    value,
+    // It names an element of a list, and says that this is new, is gone or has other content.
+    element,
+    // A list has the same elements in another order.
+    order,
+    // All that is known is that the part differs.
+    opaque,
+    // The detail is a whole clause.
+    clause,
+  };
+
+  // Returns the name of the part, such as "option".
+  std::string_view what() const;
+  // Returns the difference as the cause of a miss, such as "the flag -DTILE=64 is new".
+  std::string as_cause() const;
+
+  Part part;
+  Kind kind;
   std::string detail;
 };
 

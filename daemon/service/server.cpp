@@ -97,7 +97,8 @@ class GrpcServer final : public Server {
         loop_(configure(builder_, settings_)),
         quotas_(settings_),
         cache_(settings_, store, toolkits, shared, loop_, &bundles),
-        administration_(store, bundles, toolkits),
+        administration_(store, bundles, toolkits,
+                        shared != nullptr ? &cache_.cluster()->families() : nullptr),
         purger_(settings_, store, bundles, toolkits, shared),
         transfers_(settings_, store, bundles, toolkits),
         server_(builder_.RegisterService(&cache_service_)

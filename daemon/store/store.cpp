@@ -220,14 +220,19 @@ std::optional<PathList> Store::load_probes(const EntryInfo& info) {
   return read_probe_list(*database_, info.request, info.probe_list);
 }
 
+std::optional<EntryInfo> Store::load_info(const Digest& key) {
+  auto info = read_record<EntryInfo>(*database_, row_of(info_prefix, key));
+  return info ? std::move(*info) : std::nullopt;
+}
+
 std::optional<Entry> Store::load_entry(const Digest& key) {
-  const auto info = read_record<EntryInfo>(*database_, row_of(info_prefix, key));
-  if (!info || !*info) return std::nullopt;
-  auto probes = load_probes(**info);
+  const auto info = load_info(key);
+  if (!info) return std::nullopt;
+  auto probes = load_probes(*info);
   if (!probes) return std::nullopt;
   auto output = read_output(key);
   if (!output) return std::nullopt;
-  return Entry{key, **info, std::move(*probes), load_provenance(key), std::move(output)};
+  return Entry{key, *info, std::move(*probes), load_provenance(key), std::move(output)};
 }
 
 std::vector<EntryInfo> Store::made_from(const Digest& source) {

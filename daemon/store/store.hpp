@@ -65,6 +65,7 @@ class Store {
   // Returns nothing if the entry could not be a hit: it is missing or damaged, or its probe list has been
   // dropped.
   std::optional<Entry> load_entry(const Digest& key);
+  std::optional<EntryInfo> load_info(const Digest& key);
   Provenance load_provenance(const Digest& key);
   EntryLabel load_label(const Digest& key);
   // Hits are written by scan() and maintain(), so this may lack the latest ones.

@@ -1,6 +1,7 @@
 """The tests of torch.compile that take too long for CI. tests/frameworks/run.sh runs them."""
 
 import concurrent.futures
+import shutil
 import signal
 from pathlib import Path
 
@@ -90,6 +91,35 @@ def test_require_warm_fails_a_job_with_a_graph_that_inductor_cannot_cache(torch)
     torch.cached(PRODUCT)
     done = torch.run(script, ["sh", "-c", '"$@"; [ $? = 4 ]', "sh", *SUMMARISED, "--require-warm", "--"])
     assert "Inductor cannot cache a graph" in done.stderr
+
+
+def test_require_warm_sees_a_compile_without_caches_and_passes_a_note_without_a_compile(torch):
+    required = ["sh", "-c", '"$@" >/dev/null; echo $?', "sh", *SUMMARISED, "--require-warm", "--"]
+    script = "torch.compile(lambda x: torch.mm(x, x))(torch.ones(3, 3))"
+    done = torch.run(script, required, TORCHINDUCTOR_FX_GRAPH_CACHE="0")
+    assert done.stdout == "4\n"
+    assert LEFT + "Inductor's fx_graph_cache is off" in summary_in(done.stderr)["notes"]
+    # AOTAutograd's lookup misses, and Inductor's folder has the graphs, which kcache cannot vouch for.
+    own = torch.folder / "own"
+    torch.plain(PRODUCT, TORCHINDUCTOR_CACHE_DIR=str(own))
+    shutil.rmtree(own / "aotautograd")
+    done = torch.run(PRODUCT, required, TORCHINDUCTOR_CACHE_DIR=str(own))
+    counts = counts_in(summary_in(done.stderr))
+    assert done.stdout == "0\n" and counts["misses"] > 0 and "may be stale" in counts["notes"][0]
+
+
+def test_the_summary_counts_cpp_that_would_have_compiled_side_by_side_once(torch):
+    script = """
+import _kcache_run._supplied as supplied
+from torch._inductor.async_compile import AsyncCompile
+put = supplied.put
+supplied.put = lambda *given, seconds, **named: put(*given, seconds=1000 * (named["name"] == "c++"), **named)
+for each in [AsyncCompile().cpp(f'extern "C" int kernel() {{ return {n}; }}') for n in range(3)]:
+    each.result()
+"""
+    for _ in range(2):
+        done = torch.run(script, [*SUMMARISED, "--"], TORCHINDUCTOR_COMPILE_THREADS="4")
+    assert 0.9e6 < summary_in(done.stderr)["saved_milliseconds"] < 1.1e6
 
 
 def test_a_refresh_measures_again_what_the_own_folder_has_timed(torch):

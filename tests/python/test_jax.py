@@ -175,7 +175,10 @@ def test_require_warm_fails_a_job_that_compiles_even_if_the_rest_of_it_hits(jax)
         return int(jax.run(script, launcher).stdout)
 
     dumping = "jax.jit(jnp.sin).lower(x).compile({'xla_dump_to': 'dump'})\n"
-    assert [status_of(script) for script in (STEP, STEP, STEP + dumping)] == [4, 0, 4]
+    turned_off = "jax.config.update('jax_enable_compilation_cache', False)\n"
+    turned_off += "jax.experimental.compilation_cache.compilation_cache.reset_cache()\n"
+    uncached = f"{STEP}import jax.experimental.compilation_cache.compilation_cache\n{turned_off}jnp.sin(x)\n"
+    assert [status_of(script) for script in (STEP, STEP, STEP + dumping, uncached)] == [4, 0, 4, 4]
 
 
 UNLOADABLE = """

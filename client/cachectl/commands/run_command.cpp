@@ -121,15 +121,99 @@ std::string listed(const std::set<std::string>& names) {
   return text;
 }
 
+// Returns why --require-warm fails a command that has succeeded, or an empty string.
+std::string why_not_warm(const Summary& summary, bool has_cache) {
+  if (!has_cache) return "the job has run without the cache";
+  if (!summary.cold_tools.empty()) return "the job has compiled with " + listed(summary.cold_tools);
+  if (summary.unwatched_tools.empty()) return "";
+  return "kcache cannot see whether the job has compiled with " + listed(summary.unwatched_tools);
+}
+
+bool wants_summary(const RunArguments& arguments) {
+  return arguments.summary || arguments.refresh;
+}
+
+bool wants_events(const RunArguments& arguments) {
+  return wants_summary(arguments) || !arguments.record.empty() || !arguments.trace.empty() ||
+         arguments.require_warm;
+}
+
+// The temporary folder to which the command's processes write their events and their recorded requests.
+class RunFolder {
+ public:
+  // It puts the folder into the environment.
+  static Result<RunFolder> make(const RunArguments& arguments) {
+    if (const auto checked = check_output_files(arguments); !checked) return checked.error();
+    auto temporary = TemporaryFolder::make();
+    if (!temporary) return temporary.error();
+    RunFolder made(std::move(*temporary));
+    static_cast<void>(write_file(made.path() + run_events_file, ""));
+    setenv(run_folder_variable, made.path().c_str(), 1);
+    if (!arguments.trace.empty()) setenv(run_trace_variable, "1", 1);
+    if (!arguments.record.empty() || made.outer_records_)
+      mkdir((made.path() + run_requests_folder).c_str(), 0700);
+    return made;
+  }
+
+  const std::string& path() const { return folder_.path(); }
+
+  // Returns the events. When one "cachectl run" runs under another, the outer one gets them too.
+  std::string collect() const {
+    auto reported = read_file(path() + run_events_file);
+    std::string events = reported ? std::move(*reported) : "";
+    if (!outer_.empty()) try_append_to_file(outer_ + run_events_file, events);
+    if (outer_records_) pass_recording_to_outer_run(path(), outer_);
+    return events;
+  }
+
+ private:
+  explicit RunFolder(TemporaryFolder folder) : folder_(std::move(folder)) {}
+
+  TemporaryFolder folder_;
+  std::string outer_ = environment_value(run_folder_variable);
+  bool outer_records_ = !outer_.empty() && access((outer_ + run_requests_folder).c_str(), W_OK) == 0;
+};
+
+struct EndedRun {
+  TracedJob job;
+  int status = 0;
+  bool has_cache = false;
+  bool is_refresh = false;
+};
+
+// Writes all that the flags ask for. Returns an exit status if that is to replace the command's, which it
+// does only for a command that has succeeded.
+std::optional<int> report_events(const RunArguments& arguments, const RunFolder& folder, const EndedRun& run,
+                                 const Keeper& keeper, bool json) {
+  const std::string events = folder.collect();
+  const bool records = !arguments.record.empty();
+  if (!arguments.trace.empty()) {
+    // A trace only watches the job, so losing it does not change the exit status.
+    if (const auto saved = write_file(arguments.trace, timeline_text(run.job, events)); !saved)
+      print_note(saved.error().message);
+  }
+  if (records || arguments.refresh) warn_of_hidden_compiles(events, records ? "recording" : "refresh");
+  Summary summary(events);
+  summary.is_refresh = run.is_refresh;
+  const std::string cold =
+      arguments.require_warm && run.status == 0 ? why_not_warm(summary, run.has_cache) : "";
+  if (wants_summary(arguments) || !cold.empty()) report_run(summary, keeper, json);
+  if (!cold.empty() && !json) print_note("--require-warm: " + cold);
+  if (const Result<> written = records ? write_manifest(folder.path(), arguments.record) : Result<>();
+      !written) {
+    print_note(written.error().message);
+    if (run.status == 0) return exit_failed;
+  }
+  if (!cold.empty()) return exit_not_warm;
+  return std::nullopt;
+}
+
 }  // namespace
 
 int run_under_cache(const RunArguments& arguments, bool json) {
   const auto shared = SharedRun::begin();
   check_named_bundles();
   const bool has_cache = set_up_environment(arguments.ptx);
-  const bool records = !arguments.record.empty();
-  const bool traces = !arguments.trace.empty();
-  const bool summarises = arguments.summary || arguments.refresh;
   // The refresh is the command's alone. This process must still read what is kept of a folder, to add to it.
   const std::string refresh = arguments.refresh ? new_refresh_name() : environment_value(refresh_variable);
   unsetenv(refresh_variable);
@@ -137,65 +221,28 @@ int run_under_cache(const RunArguments& arguments, bool json) {
     if (!refresh.empty()) setenv(refresh_variable, refresh.c_str(), 1);
     return exec_command(arguments.command);
   };
-  const bool wants_events = summarises || records || traces || arguments.require_warm;
-  if (!wants_events && arguments.keep.folders.empty()) {
-    if (!shared) return execute();
-    const auto status = supervise(execute);
-    if (!status) return fail(status.error(), json);
-    shared->finish(/*summarises=*/false);
-    return end_like(*status);
-  }
+  if (!wants_events(arguments) && arguments.keep.folders.empty() && !shared) return execute();
 
-  if (const auto checked = check_output_files(arguments); !checked) return fail(checked.error(), json);
   if (const auto checked = check_keep_arguments(arguments.keep); !checked) return fail(checked.error(), json);
-  const auto temporary = TemporaryFolder::make();
-  if (!temporary) return fail(temporary.error(), json);
-  const std::string& folder = temporary->path();
-  static_cast<void>(write_file(folder + run_events_file, ""));
-  const std::string outer_folder = environment_value(run_folder_variable);
-  if (wants_events) setenv(run_folder_variable, folder.c_str(), 1);
-  if (traces) setenv(run_trace_variable, "1", 1);
-  const bool outer_records =
-      !outer_folder.empty() && access((outer_folder + run_requests_folder).c_str(), W_OK) == 0;
-  if (records || outer_records) mkdir((folder + run_requests_folder).c_str(), 0700);
-
+  std::optional<RunFolder> folder;
+  if (wants_events(arguments)) {
+    auto made = RunFolder::make(arguments);
+    if (!made) return fail(made.error(), json);
+    folder.emplace(std::move(*made));
+  }
   Keeper keeper(arguments.keep, !refresh.empty());
   const uint64_t start_us = trace_clock_us();
   const auto status = supervise(execute);
-  if (!status) {
-    print_note(status.error().message);
-    return exit_failed;
-  }
-  const TracedJob job{arguments.command.front(), start_us, trace_clock_us()};
+  if (!status) return fail(status.error(), json);
+  const EndedRun run{
+      {arguments.command.front(), start_us, trace_clock_us()}, *status, has_cache, !refresh.empty()};
   keeper.finish();
-  if (shared) shared->finish(summarises && !json);
-
-  auto reported = read_file(folder + run_events_file);
-  const std::string events = reported ? std::move(*reported) : "";
-  // When one "cachectl run" runs under another, the outer one gets the inner one's events too.
-  if (!outer_folder.empty()) try_append_to_file(outer_folder + run_events_file, events);
-  if (outer_records) pass_recording_to_outer_run(folder, outer_folder);
-  if (traces) {
-    // A trace only watches the job, so losing it does not change the exit status.
-    if (const auto saved = write_file(arguments.trace, timeline_text(job, events)); !saved)
-      print_note(saved.error().message);
-  }
-  if (records || arguments.refresh) warn_of_hidden_compiles(events, records ? "recording" : "refresh");
-  const Summary summary(events);
-  const std::set<std::string> cold = has_cache ? summary.cold_tools() : std::set<std::string>{"no cache"};
-  const bool fails_as_cold = arguments.require_warm && *status == 0 && !cold.empty();
-  if (summarises || fails_as_cold) report_run(summary, keeper, json);
-  if (fails_as_cold && !json) print_note("--require-warm: the job has compiled with " + listed(cold));
-  const Result<> written = records ? write_manifest(folder, arguments.record) : Result<>();
+  if (shared) shared->finish(wants_summary(arguments) && !json);
+  const std::optional<int> own_status =
+      folder ? report_events(arguments, *folder, run, keeper, json) : std::nullopt;
   // A signal that end_like() raises would keep the folder's destructor from running.
-  std::error_code error;
-  fs::remove_all(folder, error);
-  if (!written) {
-    print_note(written.error().message);
-    // If the command failed too, its own status is the one to report.
-    if (*status == 0) return exit_failed;
-  }
-  return fails_as_cold ? exit_not_warm : end_like(*status);
+  folder.reset();
+  return own_status ? *own_status : end_like(*status);
 }
 
 }  // namespace kcache::core

@@ -16,6 +16,27 @@ struct Task {
   uint64_t start_us = 0;
   uint64_t end_us = 0;
   uint64_t saved_us = 0;
+  uint32_t slots = 0;
+};
+
+// The compiles that one thread would have given to its pool before it waited for them all.
+class Batch {
+ public:
+  // Returns by how much the wait's compile makes the batch longer. One without slots ends the batch.
+  uint64_t add(const Wait& wait) {
+    if (wait.slots == 0 || wait.start_us > last_end_us_ + pause_between_steps_us) busy_us_.clear();
+    last_end_us_ = wait.end_us;
+    if (wait.slots == 0) return wait.compile_us;
+    const uint64_t before = busy_us_.empty() ? 0 : std::ranges::max(busy_us_);
+    if (busy_us_.size() < wait.slots) busy_us_.push_back(0);
+    uint64_t& least = *std::ranges::min_element(busy_us_);
+    least += wait.compile_us;
+    return std::max(least, before) - before;
+  }
+
+ private:
+  std::vector<uint64_t> busy_us_;
+  uint64_t last_end_us_ = 0;
 };
 
 // Returns the tasks in the order of their starts. Ranks hit the same entries, though seldom at the same
@@ -23,15 +44,20 @@ struct Task {
 std::vector<Task> tasks_of(std::vector<Wait> waits) {
   std::ranges::sort(waits, {}, &Wait::start_us);
   std::vector<Task> tasks;
+  std::vector<Batch> batches;
   std::map<std::pair<uint32_t, uint32_t>, size_t> task_of_thread;
   std::unordered_map<std::string_view, std::pair<size_t, uint64_t>> task_and_saving;
   for (const Wait& wait : waits) {
     const auto [known, is_new] = task_of_thread.try_emplace({wait.process, wait.thread}, tasks.size());
-    if (is_new) tasks.push_back({wait.start_us});
+    if (is_new) {
+      tasks.push_back({.start_us = wait.start_us, .slots = wait.slots});
+      batches.emplace_back();
+    }
     const size_t task = known->second;
     tasks[task].end_us = std::max(tasks[task].end_us, wait.end_us);
-    if (wait.compile_us == 0) continue;
-    const uint64_t saving = wait.compile_us - std::min(wait.compile_us, wait.end_us - wait.start_us);
+    const uint64_t compile_us = batches[task].add(wait);
+    if (compile_us == 0) continue;
+    const uint64_t saving = compile_us - std::min(compile_us, wait.end_us - wait.start_us);
     auto& [owner, sum] = task_and_saving.try_emplace(wait.key, task, 0).first->second;
     if (task < owner) sum = 0;
     owner = std::min(owner, task);
@@ -41,7 +67,8 @@ std::vector<Task> tasks_of(std::vector<Wait> waits) {
   return tasks;
 }
 
-// One step of a job, such as a build with several slots. It has as many slots as it had tasks at once.
+// One step of a job, such as a build with several slots. It has as many slots as its tasks say, and at least
+// as many as it had tasks at once.
 class Step {
  public:
   bool is_over_at(uint64_t time_us) const { return time_us > end_us_ + pause_between_steps_us; }
@@ -53,7 +80,8 @@ class Step {
       if (slot.end_us <= task.start_us && (chosen == nullptr || slot.plain_end_us < chosen->plain_end_us))
         chosen = &slot;
     }
-    if (chosen == nullptr) chosen = &slots_.emplace_back(Slot{task.start_us, task.start_us});
+    if (chosen == nullptr || slots_.size() < task.slots)
+      chosen = &slots_.emplace_back(Slot{task.start_us, task.start_us});
     chosen->plain_end_us += task.end_us - chosen->end_us + task.saved_us;
     chosen->end_us = task.end_us;
     end_us_ = std::max(end_us_, task.end_us);

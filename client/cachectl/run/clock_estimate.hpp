@@ -16,6 +16,9 @@ struct Wait {
   // A hit has these two: its entry, and the time that making the entry took.
   std::string key = {};
   uint64_t compile_us = 0;
+  // So many such compiles would have run at once, if that is known. They are either one thread's requests in
+  // a row, for which it has a pool, or the commands of a build.
+  uint32_t slots = 0;
 };
 
 // Returns for how long at least one thread was waiting.

@@ -5,7 +5,8 @@
 namespace kcache::core {
 
 struct MissCause {
-  // This is what differs from the nearest earlier entry, as "explain" calls it, or "new" or "unknown".
+  // This is what differs from the nearest earlier entry, as "explain" calls it, or "new", "refresh" or
+  // "unknown".
   std::string what;
   std::string message;
   uint64_t count = 0;

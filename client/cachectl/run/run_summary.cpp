@@ -1,6 +1,7 @@
 #include "client/cachectl/run/run_summary.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "client/cachectl/run/miss_causes.hpp"
 #include "common/base/units.hpp"
@@ -9,8 +10,7 @@ namespace kcache::core {
 namespace {
 
 // The text stays at about ten lines, however large the job. The JSON has everything.
-constexpr size_t max_lines_of_a_kind = 3;
-constexpr size_t max_shown_tools = 6;
+constexpr size_t max_lines = 10;
 constexpr size_t max_shown_names = 4;
 
 uint64_t waited_milliseconds(const Summary::OfTool& tool) {
@@ -38,23 +38,49 @@ std::string duration_text(uint64_t milliseconds) {
   return format_duration(std::chrono::milliseconds(milliseconds));
 }
 
-// Prints the lines with the most weight, and counts the others.
+// The lines of one kind. It prints those with the most weight, and counts the others.
 class Lines {
  public:
-  void add(std::string text, uint64_t weight = 0) { lines_.emplace_back(weight, std::move(text)); }
+  Lines(std::string kind, size_t limit) : kind_(std::move(kind)), limit_(limit) {}
 
-  void print(const std::string& others, size_t limit = max_lines_of_a_kind) {
+  void add(std::string text, uint64_t weight = 0) { lines_.emplace_back(weight, std::move(text)); }
+  size_t shown() const { return std::min(lines_.size(), limit_); }
+  void show_one_less() { limit_ = shown() - 1; }
+
+  void print() {
     std::ranges::stable_sort(lines_, std::greater(), &Line::first);
-    if (lines_.size() > limit) {
-      lines_[limit - 1].second += "; --json has " + std::to_string(lines_.size() - limit) + " more " + others;
-      lines_.resize(limit);
+    if (lines_.size() > limit_) {
+      lines_[limit_ - 1].second +=
+          "; --json has " + std::to_string(lines_.size() - limit_) + " more " + kind_;
+      lines_.resize(limit_);
     }
     for (const auto& [weight, text] : lines_) print_note(text);
   }
 
  private:
   using Line = std::pair<uint64_t, std::string>;
+  std::string kind_;
+  size_t limit_;
   std::vector<Line> lines_;
+};
+
+struct Text {
+  // The longest kind gives up lines until all fit. There are fewer kinds than `max_lines`, so each keeps one.
+  void print() {
+    const std::array kinds{&totals, &tools, &causes, &bypasses, &temporary_names, &differences, &notes};
+    size_t count = 0;
+    for (const Lines* kind : kinds) count += kind->shown();
+    for (; count > max_lines; --count) std::ranges::max(kinds, {}, &Lines::shown)->show_one_less();
+    for (Lines* kind : kinds) kind->print();
+  }
+
+  Lines totals{"", 1};
+  Lines tools{"tools", 6};
+  Lines causes{"causes", 3};
+  Lines bypasses{"reasons", 3};
+  Lines temporary_names{"", 1};
+  Lines differences{"differences", 3};
+  Lines notes{"notes", 3};
 };
 
 std::string line_of(const std::string& name, const Summary::OfTool& tool) {
@@ -73,31 +99,23 @@ std::string line_of(const MissCause& cause) {
          ")";
 }
 
-void print_requests(const Summary& summary) {
-  print_note(text_of(summary.counts()) + "; " + duration_text(summary.saved_milliseconds()) +
-             " of compiling saved, waited " + duration_text(summary.waited_milliseconds()));
-  Lines tools;
+void describe_requests(const Summary& summary, Text& text) {
+  text.totals.add(text_of(summary.counts()) + "; " + duration_text(summary.saved_milliseconds()) +
+                  " of compiling saved, waited " + duration_text(summary.waited_milliseconds()));
   for (const auto& [name, tool] : summary.tools) {
-    if (has_requests(tool.counts)) tools.add(line_of(name, tool), waited_milliseconds(tool));
+    if (has_requests(tool.counts)) text.tools.add(line_of(name, tool), waited_milliseconds(tool));
   }
-  tools.print("tools", max_shown_tools);
-  Lines causes;
-  for (const MissCause& cause : find_miss_causes(summary)) causes.add(line_of(cause));
-  causes.print("causes");
-  Lines bypasses;
+  for (const MissCause& cause : find_miss_causes(summary)) text.causes.add(line_of(cause));
   for (const auto& [reason, count] : summary.bypasses)
-    bypasses.add("  " + std::to_string(count) + " bypassed: " + reason.second, count);
-  bypasses.print("reasons");
+    text.bypasses.add("  " + std::to_string(count) + " bypassed: " + reason.second, count);
   if (summary.temporary_names == 0) return;
-  print_note("  " + counted(summary.temporary_names, "miss has", "misses have") +
-             " a program name that looks temporary, such as " + summary.first_temporary_name +
-             ". The name is part of the key, so a run with another cannot hit. LTO-IR, internal symbols, -G "
-             "and exact paths "
-             "need a fixed name");
+  text.temporary_names.add("  " + counted(summary.temporary_names, "miss has", "misses have") +
+                           " a program name that looks temporary, such as " + summary.first_temporary_name +
+                           ". The name is part of the key, so a run with another cannot hit. LTO-IR, "
+                           "internal symbols, -G and exact paths need a fixed name");
 }
 
-void print_what_is_not_covered(const Summary& summary) {
-  Lines lines;
+void describe_what_is_not_covered(const Summary& summary, Lines& lines) {
   for (const auto& [path, count] : summary.static_compilers) {
     lines.add(
         path + " compiled " + counted(count, "time", "times") +
@@ -114,7 +132,8 @@ void print_what_is_not_covered(const Summary& summary) {
     lines.add(std::string(compiler).append(" compiled ").append(counted(count, "time", "times")).append(why));
   }
   for (const std::string& note : summary.notes) lines.add(note, 1);
-  lines.print("notes");
+  for (const std::string& tool : summary.unwatched_tools)
+    lines.add(tool + " works outside the cache. If it has a cache folder, name that with --keep", 1);
 }
 
 }  // namespace
@@ -154,21 +173,20 @@ Json summary_report(const Summary& summary) {
 }
 
 void print_summary(const Summary& summary) {
+  Text text;
   if (has_requests(summary.counts())) {
-    print_requests(summary);
-  } else if (summary.cold_tools().empty()) {
-    print_note(
+    describe_requests(summary, text);
+  } else if (summary.cold_tools.empty() && summary.unwatched_tools.empty()) {
+    text.totals.add(
         "no NVRTC call was seen, nor any other compile. The program compiled nothing, has a warm cache of "
-        "its "
-        "own such as CuPy's or Triton's, could not load libkcache.so.1, or reached the toolkit through "
+        "its own such as CuPy's or Triton's, could not load libkcache.so.1, or reached the toolkit through "
         "RTLD_DEEPBIND or another library's hook on dlsym");
   }
-  Lines differences;
-  for (const auto& [tool, text] : summary.differences)
-    differences.add(
-        std::string(tool).append(": the new result differs from the stored one for ").append(text));
-  differences.print("differences");
-  print_what_is_not_covered(summary);
+  for (const auto& [tool, difference] : summary.differences)
+    text.differences.add(
+        std::string(tool).append(": the new result differs from the stored one for ").append(difference));
+  describe_what_is_not_covered(summary, text.notes);
+  text.print();
 }
 
 void warn_of_hidden_compiles(const std::string& events, const std::string& work) {

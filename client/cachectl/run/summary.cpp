@@ -35,6 +35,8 @@ Summary::Summary(std::string_view events) {
   for (const auto& [path, count] : std::exchange(static_compilers, {})) {
     if (has_nvrtc_inside(path)) static_compilers[printable(path)] = count;
   }
+  for (const auto& [path, count] : static_compilers) cold_tools.insert(file_name(path));
+  for (const auto& [compiler, count] : uncovered) cold_tools.insert(compiler);
   for (auto& [name, tool] : tools) {
     for (Wait& wait : tool.waits) {
       if (hits_by_key_[wait.key] <= 0) wait.compile_us = 0;
@@ -46,9 +48,12 @@ void Summary::add(const Event& event) {
   switch (event.kind) {
     case Event::Kind::request: return add_request(event);
     case Event::Kind::retraction: return add_retraction(event);
+    case Event::Kind::amendment: return add_amendment(event);
     case Event::Kind::put: return add_put(event);
     case Event::Kind::slice: return add_wait(event);
-    case Event::Kind::note: return add_note(event);
+    case Event::Kind::note: notes.insert(printable(event.cause)); break;
+    case Event::Kind::compiling: cold_tools.insert(printable(event.tool)); break;
+    case Event::Kind::unwatched: unwatched_tools.insert(printable(event.tool)); break;
     case Event::Kind::building: building_processes_.insert(event.process); break;
     case Event::Kind::uncovered:
       if (!building_processes_.contains(event.process)) ++uncovered[printable(event.tool)];
@@ -66,12 +71,11 @@ void Summary::add_request(const Event& event) {
   const std::string name = printable(event.name);
   ++count_of(event, tool.counts);
   if (event.is_supplied) ++count_of(event, tool.names[name]);
+  if (!event.is_get && event.outcome != name_of(Served::hit)) cold_tools.insert(printable(event.tool));
   if (!event.code.empty()) {
     ++bypasses[{event.code, printable(event.cause)}];
   } else if (event.outcome == name_of(Served::hit)) {
     ++hits_by_key_[event.key];
-  } else if (event.outcome == name_of(Served::missed)) {
-    ++tool.missed_gets;
   } else if (event.outcome == name_of(Served::compiled) && !event.key.empty()) {
     tool.new_keys.insert(event.key);
   }
@@ -92,26 +96,28 @@ void Summary::add_retraction(const Event& event) {
     if (event.outcome == name_of(Served::hit)) --hits_by_key_[event.key];
     return;
   }
-  const auto last = std::find_if(tool.waits.rbegin(), tool.waits.rend(), [&](const Wait& wait) {
-    return wait.process == event.process && wait.thread == event.thread;
-  });
-  if (last != tool.waits.rend()) last->compile_us = 0;
+  if (Wait* last = last_wait_of_thread(event)) last->compile_us = 0;
 }
 
-// A note with an outcome says that the framework has compiled what the hook has left to it.
-void Summary::add_note(const Event& event) {
-  OfTool& tool = tools[printable(event.tool)];
-  if (event.outcome == name_of(Served::compiled)) {
-    tool.has_compiled_alone = true;
-  } else {
-    notes.insert(printable(event.cause));
-    tool.has_note = true;
-  }
+void Summary::add_amendment(const Event& event) {
+  Wait* last = last_wait_of_thread(event);
+  if (last == nullptr) return;
+  last->end_us += event.duration_us;
+  last->slots = event.slots;
+  if (event.saved_ms > 0) last->compile_us = event.saved_ms * millisecond_us;
+}
+
+Wait* Summary::last_wait_of_thread(const Event& event) {
+  std::vector<Wait>& waits = tools[printable(event.tool)].waits;
+  const auto last = std::find_if(waits.rbegin(), waits.rend(), [&](const Wait& wait) {
+    return wait.process == event.process && wait.thread == event.thread;
+  });
+  return last != waits.rend() ? &*last : nullptr;
 }
 
 void Summary::add_put(const Event& event) {
   OfTool& tool = tools[printable(event.tool)];
-  ++tool.puts;
+  cold_tools.insert(printable(event.tool));
   if (!event.key.empty()) tool.new_keys.insert(event.key);
   // A cause for which requests have been bypassed is shown already.
   if (!event.code.empty() && !bypasses.contains({event.code, printable(event.cause)}))
@@ -130,7 +136,7 @@ void Summary::add_wait(const Event& event) {
   if (event.duration_us == 0) return;
   tools[printable(event.tool)].waits.push_back({event.process, event.thread, event.start_us,
                                                 event.start_us + event.duration_us, event.key,
-                                                event.saved_ms * millisecond_us});
+                                                event.saved_ms * millisecond_us, event.slots});
 }
 
 RequestCounts Summary::counts() const {
@@ -151,20 +157,6 @@ uint64_t Summary::waited_milliseconds() const {
 
 uint64_t Summary::saved_milliseconds() const {
   return saved_us(all_waits()) / millisecond_us;
-}
-
-std::set<std::string> Summary::cold_tools() const {
-  std::set<std::string> cold;
-  for (const auto& [name, tool] : tools) {
-    const RequestCounts& own = tool.counts;
-    const bool is_left_alone =
-        tool.has_compiled_alone || (tool.has_note && (own.hits == 0 || tool.missed_gets > 0));
-    if (own.misses > tool.missed_gets || own.joined + own.bypassed + tool.puts > 0 || is_left_alone)
-      cold.insert(name);
-  }
-  for (const auto& [compiler, count] : uncovered) cold.insert(compiler);
-  for (const auto& [path, count] : static_compilers) cold.insert(file_name(path));
-  return cold;
 }
 
 }  // namespace kcache::core

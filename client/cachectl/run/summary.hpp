@@ -26,12 +26,6 @@ struct Summary {
     std::vector<Wait> waits;
     // These are the keys of the entries that the misses have left.
     std::set<std::string> new_keys;
-    // A get that misses has compiled nothing by itself. The framework may not even want what it has asked
-    // for.
-    uint64_t missed_gets = 0;
-    uint64_t puts = 0;
-    bool has_note = false;
-    bool has_compiled_alone = false;
   };
 
   // `events` is the content of the run's file of events.
@@ -40,10 +34,12 @@ struct Summary {
   RequestCounts counts() const;
   uint64_t waited_milliseconds() const;
   uint64_t saved_milliseconds() const;
-  // Returns the tools that have compiled, as far as the events show. A hook that has stepped aside counts.
-  std::set<std::string> cold_tools() const;
 
   std::map<std::string, OfTool> tools;
+  // These have compiled, or have waited for another's compile.
+  std::set<std::string> cold_tools;
+  // These frameworks may have compiled without being seen.
+  std::set<std::string> unwatched_tools;
   std::set<std::string> notes;
   // These are the results that differ from what a refresh has replaced, each with its tool.
   std::set<std::pair<std::string, std::string>> differences;
@@ -55,15 +51,17 @@ struct Summary {
   std::map<std::string, uint64_t> static_compilers;
   uint64_t temporary_names = 0;
   std::string first_temporary_name;
+  bool is_refresh = false;
 
  private:
   void add(const Event& event);
   void add_request(const Event& event);
   void add_retraction(const Event& event);
-  void add_note(const Event& event);
+  void add_amendment(const Event& event);
   void add_put(const Event& event);
   void add_difference(const Event& event);
   void add_wait(const Event& event);
+  Wait* last_wait_of_thread(const Event& event);
   std::vector<Wait> all_waits() const;
 
   std::set<uint32_t> building_processes_;

@@ -38,6 +38,23 @@ TEST(ClockEstimate, DividesABuildAmongItsSlots) {
   EXPECT_EQ(saved_us(waits), 4000 * ms);
 }
 
+TEST(ClockEstimate, TakesABuildsWordForItsSlotsIfItsHitsDoNotOverlap) {
+  std::vector<Wait> waits;
+  for (uint32_t file = 0; file < 16; ++file)
+    waits.emplace_back(hit(file + 1, uint64_t{file} * 10, std::to_string(file), 1000)).slots = 4;
+  EXPECT_NEAR(static_cast<double>(saved_us(waits)), 4000.0 * ms, 100.0 * ms);
+}
+
+TEST(ClockEstimate, CountsTheCompilesOfOneThreadsPoolOnceInEachBatch) {
+  std::vector<Wait> waits;
+  for (uint32_t kernel = 0; kernel < 10; ++kernel)
+    waits.emplace_back(hit(1, uint64_t{kernel} * 10, std::to_string(kernel), 1000)).slots = 4;
+  // The graph's lookup ends the first batch, which has three rounds.
+  waits.push_back({1, 1, 100 * ms, 110 * ms});
+  waits.emplace_back(hit(1, 110, "last", 1000)).slots = 4;
+  EXPECT_EQ(saved_us(waits), 4000 * ms);
+}
+
 TEST(ClockEstimate, SavesNothingBesideALongerMissOrWithAHitThatIsSlowerThanItsCompile) {
   EXPECT_EQ(saved_us({{1, 1, 0, 5000 * ms}, hit(2, 1, "a", 3000)}), 0);
   EXPECT_EQ(saved_us({{1, 1, 0, 50 * ms, "a", 20 * ms}}), 0);

@@ -39,6 +39,13 @@ class MissCauses : public ReportTest {
     return causes;
   }
 
+  // The daemon is a new node of a cluster that the earlier ones have filled.
+  void become_empty_node(const std::string& cluster = "cluster") {
+    report({"purge", "--all"});
+    restart_daemon({"--cluster", "file://" + path(cluster), "--cluster-key",
+                    write("cluster.key", std::string(32, 'k')), "--cluster-timeout", "60s"});
+  }
+
   MissCauses() { write("config.h", "// 1\n"); }
 };
 
@@ -59,6 +66,53 @@ TEST_F(MissCauses, AreFoundInAServedBundleToo) {
   restart_daemon({"--bundle", path("warm.bundle")});
   write("config.h", "// 22\n");
   EXPECT_EQ(causes_of(job({"a"})), Strings{"1: config.h has other content"});
+}
+
+TEST_F(MissCauses, AreFoundInTheClusterToo) {
+  const auto on_empty_node = [&](const Launch& program) {
+    become_empty_node();
+    return causes_of(program);
+  };
+  EXPECT_EQ(on_empty_node(job({"a", "b"})), Strings{"2: nothing like it was on this node or in the cluster"});
+  // So long a description does not fit into its family.
+  const Strings long_flag{"-DLONG=" + std::string(2000, '1')};
+  EXPECT_EQ(on_empty_node(job({"a", "b"}, {"-DTILE=64"})), Strings{"2: the flag -DTILE=64 is new"});
+  on_empty_node(job({"c"}, long_flag));
+  write("config.h", "// 22\n");
+  const Launch changed = job({"a"});
+  EXPECT_EQ(on_empty_node(changed), Strings{"1: config.h has other content"});
+  EXPECT_EQ(on_empty_node(job({"c"}, long_flag)), Strings{"1: config.h has other content"});
+  EXPECT_EQ(on_empty_node(job({"b"}, {}, "__syncthreads();")), Strings{"1: the source has changed"});
+
+  write("no-folder", "");
+  become_empty_node("no-folder");
+  EXPECT_EQ(causes_of(job({"a"})),
+            Strings{"1: nothing like it was on this node, and the cluster was not searched for it"});
+}
+
+TEST_F(MissCauses, InTheClusterShowNothingOfAnotherUser) {
+  SKIP_UNLESS_ROOT();
+  const std::string source = write("k.cu", "__global__ void k() {}");
+  fs::create_directory("out");
+  fs::permissions("out", fs::perms::all);
+  const auto explained_for = [&](uid_t user, const std::string& flag) {
+    become_empty_node();
+    const Json compiled = json_report(
+        as_user(user, {"compile", source, "--arch", "sm_90", "-o", path("out/" + flag), "--", flag}));
+    return run(as_user(user, {"explain", compiled["key"].get<std::string>()})).out;
+  };
+  explained_for(4001, "-DSECRET");
+  EXPECT_THAT(explained_for(4002, "-DOTHER"), Not(HasSubstr("SECRET")));
+  EXPECT_THAT(explained_for(4001, "-DLATER"), HasSubstr("-DSECRET is gone"));
+}
+
+TEST_F(MissCauses, NameAnotherOrderAndARefresh) {
+  causes_of(job({"a"}, {"-DA", "-DB"}));
+  EXPECT_EQ(causes_of(job({"a"}, {"-DB", "-DA"})),
+            Strings{"1: the flags are the same, in another order or number"});
+  Finished finished;
+  EXPECT_EQ(summarize(job({"a"}, {"-DA", "-DB"}), finished, {"--refresh"})["miss_causes"].at(0)["what"],
+            "refresh");
 }
 
 TEST_F(MissCauses, StayWithinTenLinesAndKeepUsersTextAsText) {
@@ -105,6 +159,26 @@ TEST_F(MissCauses, RequireWarmFailsOnlyASuccessThatHasCompiled) {
   Launch failing = job({"b"});
   failing.command.back() += "exit 9";
   EXPECT_EQ(required(failing).status, 9);
+}
+
+TEST_F(MissCauses, AHitTellsTheSummaryHowManyCommandsItsBuildRunsAtOnce) {
+  write("a.c", "int a;");
+  write("Makefile", "all:\n\tgcc -c a.c && true\n");
+  write("build.ninja", "rule cc\n  command = gcc -c a.c\nbuild never: cc\n");
+  wait_until_settled(path("a.c"));
+  const auto slots_of = [&](const std::string& build) {
+    const std::string script =
+        build + R"( >/dev/null; tr '\0' '\n' <"$KCACHE_RUN_FOLDER/events" | grep ^slots=)";
+    Launch program = launch({"/bin/sh", "-c", script});
+    program.environment["PATH"] = "/usr/bin:/bin";
+    program.environment["KCACHE_SCOPE"] = std::string(32, 's');
+    Finished finished;
+    summarize(program, finished);
+    return finished.out;
+  };
+  EXPECT_EQ(slots_of("gcc -c a.c; gcc -c a.c"), "");
+  EXPECT_THAT(slots_of("make >/dev/null; make -j3 'WORDS=a -j9'"), ::testing::EndsWith("slots=3\n"));
+  EXPECT_THAT(slots_of("ninja >/dev/null; ninja -j 5"), ::testing::EndsWith("slots=5\n"));
 }
 
 // Under another name and in front of kcache, the real NVRTC is what a statically linked one is.

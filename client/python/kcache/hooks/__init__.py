@@ -24,6 +24,7 @@ HOOKS = {
     "numba": ("own_caches", "watch_numba"),
     "torch._functorch._aot_autograd.autograd_cache": ("inductor", "patch_autograd_cache"),
     "torch._inductor.codecache": ("inductor", "patch_code_cache"),
+    "torch._inductor.compile_fx": ("inductor.compiles", "watch"),
     "torch._inductor.cpu_vec_isa": ("inductor", "patch_probes"),
     "torch._inductor.runtime.autotune_cache": ("inductor", "patch_autotune_cache"),
     "torch.library": ("inductor", "watch_library"),
@@ -32,6 +33,9 @@ HOOKS = {
     "warp._src.build": ("warp", "patch"),
     "warp._src.context": ("warp", "order_kernels"),
 }
+
+# If a hook from one of these files fails, "cachectl run" still sees the framework's compiles in another way.
+_SEEN_ANYWAY = ("inductor", "own_caches", "triton")
 
 # A process may have two copies of this package: that of "cachectl run", and one that it has imported.
 _MARK = "_has_kcache_hook"
@@ -42,8 +46,12 @@ def _apply(name: str, module: ModuleType) -> None:
 
     vars(module)[_MARK] = True
     file, function = HOOKS[name]
-    with Framework(name.partition(".")[0]).failure_noted():
+    framework = Framework(name.partition(".")[0])
+    with framework.failure_noted():
         getattr(__import__(f"{__name__}.{file}", fromlist=[function]), function)(module)
+        return
+    if file not in _SEEN_ANYWAY:
+        framework.report("unwatched")
 
 
 class _Finder:

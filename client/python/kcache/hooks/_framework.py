@@ -92,12 +92,20 @@ class Framework:
             self.report("note", cause=text[:512])
 
     def note_compile(self) -> None:
-        """Tells the summary that the job is not warm, as the framework compiles something for itself."""
-        self.report("note", outcome="compiled")
+        """Tells the summary that the job is not warm, as the framework compiles something."""
+        self.report("compiling")
 
     def retract(self, outcome: str = "") -> None:
         """Takes back the time that this thread's last request has saved, and the count of its outcome."""
-        self.report("retraction", outcome=outcome, process=os.getpid(), thread=_thread.get_native_id())
+        self._report_on_last_request("retraction", outcome=outcome)
+
+    def amend(self, load_seconds: float = 0, compile_seconds: float = 0, slots: int = 0) -> None:
+        """Says what this thread's last hit has cost and saved, or how many like it would compile at once."""
+        times = {"duration_us": round(load_seconds * 1e6), "saved_ms": round(compile_seconds * 1e3)}
+        self._report_on_last_request("amendment", slots=slots, **times)
+
+    def _report_on_last_request(self, kind: str, **fields: object) -> None:
+        self.report(kind, process=os.getpid(), thread=_thread.get_native_id(), **fields)
 
     def report(self, kind: str, **fields: object) -> None:
         """Gives the run an event, which client/process/event.hpp describes."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 import zlib
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 # A refresh does not compare a file whose name ends so, because it differs between equal compiles.
 VARYING = ".varying"
 _SEAL = f"seal{VARYING}"
+# An entry's own time includes that of saving the result, which a plain run does not spend.
+_SECONDS = f"seconds{VARYING}"
 
 
 def _seal(key: Mapping[str, str], files: Files) -> bytes:
@@ -65,13 +68,22 @@ def load_or_build(
             found = begin(replace=False)
             if found.is_done():
                 with framework.failure_noted(f"kcache has replaced an entry of {framework.title}'s"):
-                    return load(unsealed(key, found.files()))
+                    started = time.monotonic()
+                    files = unsealed(key, found.files())
+                    seconds = float(files.pop(_SECONDS, 0))
+                    result = load(files)
+                    framework.amend(time.monotonic() - started, seconds)
+                    return result
                 framework.retract("hit")
                 found = begin(replace=True)
             turn = found
             framework.report("building", process=os.getpid())
+        if turn is None:
+            framework.note_compile()
+            return build()
+        started = time.monotonic()
         result = build()
-        if turn is not None:
-            with framework.left_alone_on_failure():
-                turn.finish(sealed(key, save(result)))
+        took = {_SECONDS: b"%.3f" % (time.monotonic() - started)}
+        with framework.left_alone_on_failure():
+            turn.finish(sealed(key, {**save(result), **took}))
         return result

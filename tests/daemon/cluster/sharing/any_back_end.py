@@ -1,6 +1,17 @@
 """What holds for every back end. A test case that mixes this in can list, read and write its objects."""
 
+import json
+import sys
+
 from nodes import SCOPE, Job, wait_until
+
+# The arguments are a tile, and how many further results of the same name follow.
+VARIANTS = """
+import kcache, sys
+for more in range(1 + int(sys.argv[2])):
+    key = {"private tile": sys.argv[1], "number": str(more)}
+    kcache.get_or_build("test", key, lambda: {"out": b""}, name="private" * 140, depends_on=[sys.argv[3]])
+"""
 
 
 class AnyBackEnd:
@@ -34,6 +45,24 @@ class AnyBackEnd:
             self.assertNotIn(b"private", name.encode() + self.read(name))
         self.assertEqual(second.report("purge", "--all", "--cluster")["removed_from_cluster"], 70)
         self.assertEqual(len(self.names("entry")), 1)
+
+    def causes_on_empty_node(self, tile, more=0, **variables):
+        job = [sys.executable, "-c", VARIANTS, tile, str(more), self.scratch / "config.h"]
+        said = self.node(**variables).cachectl("--json", "run", "--summary", "--", *job).stderr
+        return [cause["message"] for cause in json.loads(said[said.index("\n{") :])["miss_causes"]]
+
+    def test_an_empty_node_says_why_it_has_missed_and_only_within_its_scope(self):
+        nothing = ["nothing like it was on this node or in the cluster"]
+        config = self.scratch / "config.h"
+        config.write_text("1")
+        self.assertEqual(self.causes_on_empty_node("32"), nothing)
+        self.assertEqual(self.causes_on_empty_node("64"), ["the key's part private tile has other content"])
+        config.write_text("22")
+        self.assertEqual(self.causes_on_empty_node("32"), [f"{config} has changed"])
+        self.assertEqual(self.causes_on_empty_node("16", KCACHE_SCOPE=SCOPE + "x"), nothing)
+        self.assertEqual(len(self.names("family")), 2)
+        for name in self.names("family"):
+            self.assertNotIn(b"private", name.encode() + self.read(name))
 
     def test_nodes_that_miss_together_build_once_even_if_the_builder_dies(self):
         quick = ["--cluster-timeout", "5s", "--stall-timeout", "1h"]

@@ -44,6 +44,13 @@ class Folder(AnyBackEnd, FolderTest):
         self.assertRegex(node.notes, "1 entry was not sent .* more than half of cluster-max-size")
         self.assertEqual(node.figure("cluster_errors"), 0)
 
+    def test_a_family_is_bounded_and_a_large_job_does_not_push_out_the_one_before(self):
+        self.causes_on_empty_node("32")
+        self.assertNotIn("nothing like it", str(self.causes_on_empty_node("64", more=200)))
+        [family] = self.names("family")
+        self.assertLess(200 << 10, len(self.read(family)))
+        self.assertLess(len(self.read(family)), 257 << 10)
+
     def test_its_files_have_the_permissions_of_the_root(self):
         self.root.mkdir()
         self.root.chmod(0o2770)

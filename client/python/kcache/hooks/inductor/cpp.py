@@ -106,12 +106,14 @@ def _without_compiling(cache: Any, load: Any, arguments: dict[str, Any]) -> Any:
     check_caches_are_on()
     if arguments.get("extra_flags") or setting("_inductor.config.cpp.extra_ldflags"):
         raise Unshared("a kernel's C++ is built with flags that are not Inductor's")
+    slots = setting("_inductor.config.compile_threads") if arguments.get("submit_fn") else 0
     arguments = {**arguments, "submit_fn": _stop}
     try:
         return load(**arguments)
     except _Missed as missed:
         library = _library_of(missed.steps)
     if _fetch(library):
+        TORCH.amend(slots=slots or 0)
         with TORCH.failure_noted("kcache has replaced an entry of PyTorch's: it could not be loaded"):
             loader = load(**arguments)
             loader()
@@ -122,6 +124,7 @@ def _without_compiling(cache: Any, load: Any, arguments: dict[str, Any]) -> Any:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(path)
     _awaited[library.paths[-1]] = library
+    TORCH.note_compile()
     return None
 
 

@@ -43,6 +43,7 @@ def patch(compiler: ModuleType) -> None:
         is_used = is_cache_used(*arguments, **keywords)
         if not is_used:
             JAX.note("JAX's cache is turned off or cannot serve this back end, so kcache stays out too")
+            JAX.note_compile()
         return is_used
 
     cache_read.__wrapped__ = read_own  # type: ignore[attr-defined]

@@ -112,6 +112,8 @@ def _sharing_class(base: Any) -> type:
         def put(self, data: object, filename: str, binary: bool = True) -> Any:
             content = data if isinstance(data, bytes) else str(data)
             path = super().put(content, filename, binary)
+            if filename.endswith(".so"):
+                TRITON.note_compile()
             with TRITON.left_alone_on_failure():
                 if self._miss is None and filename.endswith(".so"):
                     # Triton could not load the module that it was given, and has built it again.
