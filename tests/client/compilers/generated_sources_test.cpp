@@ -91,6 +91,33 @@ TEST_F(PreloadGenerated, ThatStayAreNamedInLineInformation) {
   }
 }
 
+TEST_F(PreloadGenerated, OfACmakeBuildWithLineInformationHitInANewCheckout) {
+  const auto check_out = [&](int value) {
+    const auto time = fs::file_time_type::clock::now() - std::chrono::hours(++count_);
+    fs::remove(path("checkout/build/CMakeFiles/k.dir/k.cu.o"));
+    for (const std::string& file : {write("checkout/k.cu", value_kernel("#include \"value.h\"")),
+                                    write("checkout/value.h", define_value(value))})
+      fs::last_write_time(file, time);
+  };
+  check_out(1);
+  write("checkout/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.22)\nproject(k CUDA)\nadd_library(k OBJECT k.cu)\n"
+        "target_compile_options(k PRIVATE -lineinfo --no-compress)\n");
+  const Finished configured =
+      run(program({KCACHE_CMAKE, "-GNinja", "-Bbuild", "-DCMAKE_CUDA_COMPILER=" + nvcc_path(),
+                   "-DCMAKE_CUDA_ARCHITECTURES=90", "-DCMAKE_CUDA_FLAGS=-L" + nvcc_toolkit() + "/lib"},
+                  "checkout"));
+  ASSERT_EQ(configured.status, 0) << configured.err;
+  const Launch ninja = program({on_path("ninja"), "-Cbuild"}, "checkout");
+  EXPECT_EQ(counts_of(ninja), one_miss);
+  check_out(1);
+  EXPECT_EQ(counts_of(ninja), one_hit);
+  EXPECT_THAT(read("checkout/build/CMakeFiles/k.dir/k.cu.o"), HasSubstr(".debug_line"));
+  EXPECT_THAT(run(ninja).out, HasSubstr("no work to do"));
+  check_out(2);
+  EXPECT_EQ(counts_of(ninja), one_miss);
+}
+
 TEST_F(PreloadGenerated, GiveObjectsThatLinkTogether) {
   const std::string start =
       "extern int started;\nstatic void (*volatile kernel)() = count;\n"
