@@ -67,6 +67,8 @@ class Job:
     # These turn on a cache that is off by default, for the run "own". "{home}" is the container's home.
     own_cache: dict = field(default_factory=dict)
     ranks: int = 1
+    # Without a cache of its own, a job has no run "own".
+    has_own_cache: bool = True
 
 
 TORCH = ["torch", "transformers"]
@@ -96,6 +98,14 @@ JOBS = {
     ),
     "warp": Job("warp_examples.py", [], ["warp"], KERNEL_LANGUAGE),
     "cutile": Job("cutile_matmul.py", [], ["cutile"], KERNEL_LANGUAGE),
+    "tilelang": Job("tilelang_matmul.py", [], ["tilelang", "torch"], KERNEL_LANGUAGE),
+    "cublasdx": Job(
+        "cublasdx_matmul.py",
+        [],
+        ["nvmath", "numba"],
+        [Target("warm", "cold", 1 / 15), Target("empty", "cold", 1.15)],
+        has_own_cache=False,
+    ),
     "flash-attention": Job(
         "flash_attention.py",
         [],
@@ -169,7 +179,8 @@ def measure(name, job, options):
         own_cache = {variable: value.format(home=top / "cold") for variable, value in job.own_cache.items()}
         if own_cache:
             run_job(job, options, top / "cold", variables=own_cache)
-        results["own"] = run_job(job, options, top / "cold", variables=own_cache)
+        if job.has_own_cache:
+            results["own"] = run_job(job, options, top / "cold", variables=own_cache)
         launcher = [options.cachectl, "run", *(["--summary"] if options.summary else []), "--"]
         with empty_daemon(options.cachectl, top) as variables:
             for run in ("empty", "warm"):

@@ -44,6 +44,12 @@ for release in cute cute-old; do CUTE_RELEASE=$release run_pytest -p conftest te
 provide_wheels cutile "cuda-tile[tileiras]==1.9.0" numpy
 provide_wheels cutile-old --no-deps cuda-tile==1.0.1
 run_pytest -p conftest tests/frameworks/test_cutile.py
+provide_wheels tilelang --no-deps tilelang==0.1.16 apache-tvm-ffi==0.1.12 torch-c-dlpack-ext cloudpickle ml-dtypes psutil tqdm \
+  z3-solver==4.15.4.0
+provide_wheels tilelang-old --no-deps tilelang==0.1.12 apache-tvm-ffi==0.1.11
+for release in tilelang tilelang-old; do TILELANG_RELEASE=$release run_pytest -p conftest tests/frameworks/test_tilelang.py; done
+# tests/bench/whole_jobs.py takes cuBLASDx from this.
+provide_wheels nvmath --no-deps nvmath-python==1.0.0 nvidia-libmathdx-cu13==0.3.1.9
 say "torch.compile"
 # tests/bench/whole_jobs.py takes its models from this.
 provide_wheels transformers transformers==5.27.1
@@ -97,8 +103,6 @@ check_wheels torch inline_extension
 say "Libraries that generate sources for nvcc"
 provide_wheels deep-gemm --no-deps sgl-deep-gemm==0.2.5
 provide_wheels tinygrad --no-deps tinygrad==0.14.0
-provide_wheels tilelang --no-deps tilelang==0.1.16 apache-tvm-ffi==0.1.12 torch-c-dlpack-ext cloudpickle ml-dtypes psutil tqdm \
-  z3-solver==4.15.4.0
 export DEEP_GEMM_INCLUDE=$PWD/.cache/deep-gemm/deep_gemm/include
 # Triton has the disassembler.
 for pair in deep-gemm:deep_gemm tilelang:tilelang_nvcc tinygrad:tinygrad python:cupy_nvcc; do

@@ -22,6 +22,7 @@ HOOKS = {
     "cutlass.base_dsl.compiler": ("cute", "patch"),
     "jax._src.compiler": ("jax", "patch"),
     "numba": ("own_caches", "watch_numba"),
+    "tilelang": ("tilelang", "patch"),
     "torch._functorch._aot_autograd.autograd_cache": ("inductor", "patch_autograd_cache"),
     "torch._inductor.codecache": ("inductor", "patch_code_cache"),
     "torch._inductor.compile_fx": ("inductor.compiles", "watch"),
