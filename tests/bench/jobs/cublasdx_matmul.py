@@ -1,7 +1,6 @@
 """cublasdx_matmul.py DEVICE SIZE: has nvmath compile cuBLASDx's products of matrices. It needs no GPU."""
 
 import ctypes
-import hashlib
 import json
 import sys
 import time
@@ -28,16 +27,17 @@ except (ImportError, OSError) as error:
 
 
 def main(device, size):
-    code = hashlib.sha256()
+    # The LTO-IR of two plain runs differs, so only its size can be compared.
+    sizes = []
     start = time.perf_counter()
     for width in (32,) if size == "tiny" else (32, 64):
         product = Matmul(
             (width, width, 32), numpy.float16, "real", sm=80, block_size=128, arrangement=("row_major",) * 3
         )
         compiled, _ = compile_blas_execute(product, ("lto", (8, 0)), "static_leading_dimensions")
-        code.update(compiled.data)
+        sizes.append(len(compiled.data))
     seconds = time.perf_counter() - start
-    print(json.dumps({"seconds": seconds, "values": list(code.digest())}))
+    print(json.dumps({"seconds": seconds, "values": sizes}))
 
 
 if __name__ == "__main__":
