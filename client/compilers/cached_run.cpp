@@ -76,7 +76,7 @@ class CachedRun {
     const auto run = [&] {
       // Signals get blocked so that they can be passed on. Afterwards, they end this process.
       const SignalMaskKept kept;
-      return run_watched(prepared);
+      return run_watched(prepared, lease.terms().known_files);
     }();
     if (!run) return bypass(run.error());
     status = run->wait_status;

@@ -8,6 +8,7 @@
 #include "client/compilers/commands/flags.hpp"
 #include "client/compilers/facts.hpp"
 #include "client/compilers/paths_in_code.hpp"
+#include "client/compilers/watching/preprocessing.hpp"
 #include "client/compilers/watching/streams.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/text.hpp"
@@ -50,11 +51,6 @@ bool shapes_only_messages(const std::string& variable) {
 bool is_only_for_messages(const std::string& path) {
   return path.starts_with("/usr/lib/locale/") || path.starts_with("/usr/share/locale") ||
          contains(path, "/terminfo") || contains(path, "/.terminfo");
-}
-
-bool is_precompiled_header(const std::pair<const std::string, PathUse>& file) {
-  const auto& [path, use] = file;
-  return (path.ends_with(".gch") || path.ends_with(".pch")) && use.first.kind != FileKind::absent;
 }
 
 bool has_module_id(std::string_view names) {
@@ -160,7 +156,7 @@ class ProbeCollector {
     if (run_.record.renames_folders() || uses_precompiled_header_) return need_all_names();
     if (!has_preprocessed_source())
       return prepared_.is_host_compiler() ? need_names_of_read_files() : need_all_names();
-    if (run_.preprocessed) need_names_in(paths_in_preprocessed(run_.preprocessed->source));
+    if (preprocessed_) need_names_in(paths_in_preprocessed(*preprocessed_));
   }
 
   void add_command_and_outputs() {
@@ -209,17 +205,9 @@ class ProbeCollector {
 
  private:
   bool has_preprocessed_source() const {
-    if (!prepared_.is_host_compiler()) {
-      const auto is_preprocessed = [](const auto& file) { return file.first.ends_with(".ii"); };
-      return std::ranges::any_of(run_.record.intermediate_files(), is_preprocessed);
-    }
-    // The sources are left out, because the key shows that they have not changed.
-    const std::vector<std::string> sources = prepared_.command.values_of(Word::Kind::source);
-    const auto is_newer = [&](const auto& file) {
-      return file.second.first.signature.ctime_ns >= run_.preprocessed->started_ns &&
-             !not_inputs_.contains(file.first) && std::ranges::count(sources, file.first) == 0;
-    };
-    return run_.preprocessed && std::ranges::none_of(run_.record.paths(), is_newer);
+    if (prepared_.is_host_compiler()) return preprocessed_.has_value();
+    const auto is_preprocessed = [](const auto& file) { return file.first.ends_with(".ii"); };
+    return std::ranges::any_of(run_.record.intermediate_files(), is_preprocessed);
   }
 
   // The daemon remembers the digest of a small library, which is quicker than reading its symbols for each
@@ -238,6 +226,8 @@ class ProbeCollector {
   Observation observe(const std::string& path, const PathUse& use) {
     const Observation now = observer_.observe(path, /*want_digest=*/false);
     if (now.kind != FileKind::regular) return now;
+    if (const Digest* known = run_.record.known_digest(now.signature))
+      return {FileKind::hashed, now.signature, *known};
     // One file has many paths, as the compilers look for their own files through "..".
     Observation& hashed = hashed_[{now.signature.device, now.signature.inode}];
     if (hashed.signature != now.signature && use.hashed.valid()) hashed = use.hashed.get();
@@ -360,7 +350,9 @@ class ProbeCollector {
   const PreparedCommand& prepared_;
   const FinishedRun& run_;
   const RunOutputs& outputs_;
-  const bool uses_precompiled_header_ = std::ranges::any_of(run_.record.paths(), is_precompiled_header);
+  const bool uses_precompiled_header_ = run_.record.uses_precompiled_header();
+  // This comes before any file is observed, so that one which changes meanwhile is noticed.
+  const std::optional<std::string> preprocessed_ = preprocess_again(prepared_, run_.record);
   const std::vector<std::string> search_path_ = search_path();
   std::set<std::string> not_inputs_;
   std::set<std::string> working_directories_;

@@ -133,10 +133,20 @@ EXPORTED struct tm* localtime(const time_t* timer) {
   return localtime_r(timer, &parts);
 }
 
+/* GCC goes on to open a header that it cannot resolve, which kcache sees. Most places that it tries are
+ * empty, and a report of each would be a third of all stops. This call is not watched. */
+static bool is_header_that_gcc_lacks(const char* path) {
+  const char* program = program_invocation_short_name;
+  if (strcmp(program, "cc1plus") != 0 && strcmp(program, "cc1") != 0) return false;
+  char target = 0;
+  return syscall(SYS_readlinkat, AT_FDCWD, path, &target, 1) < 0 && errno == ENOENT;
+}
+
 /* GCC opens a system header by its resolved path, so only this call shows the path that it has searched. A
  * fortified program calls this function in place of realpath(). */
 /* NOLINTNEXTLINE(readability-identifier-naming) */
 EXPORTED char* __realpath_chk(const char* path, char* into, size_t size) {
+  if (path != NULL && is_header_that_gcc_lacks(path)) return NULL;
   if (path != NULL) report(STAGE_RESOLVES_PATH, path);
   return next()->realpath(path, into, size);
 }

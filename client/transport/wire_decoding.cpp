@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 
 #include "client/transport/wire.hpp"
 #include "common/request/protobuf_fields.hpp"
@@ -117,8 +118,12 @@ Body read_failure(const FieldReader& in) {
 Body read_lease(const FieldReader& in) {
   const auto period_ms =
       std::clamp<uint64_t>(in.number(kcache_v1_Lease_period_milliseconds_tag), 1, UINT32_MAX);
-  return LeaseQuestion{std::chrono::milliseconds(period_ms), in.number(kcache_v1_Lease_max_result_bytes_tag),
-                       in.number(kcache_v1_Lease_max_file_bytes_tag)};
+  LeaseQuestion lease{std::chrono::milliseconds(period_ms), in.number(kcache_v1_Lease_max_result_bytes_tag),
+                      in.number(kcache_v1_Lease_max_file_bytes_tag)};
+  const std::string known = text_of(in, kcache_v1_Lease_known_files_tag);
+  for (size_t at = 0; at + sizeof(KnownFile) <= known.size(); at += sizeof(KnownFile))
+    std::memcpy(&lease.known_files.emplace_back(), known.data() + at, sizeof(KnownFile));
+  return lease;
 }
 
 Body read_files_piece(const FieldReader& in) {

@@ -40,10 +40,16 @@ struct BuildRequest {
   bool replaces = false;
 };
 
+struct KnownFile {
+  FileSignature signature;
+  Digest digest;
+};
+
 struct LeaseQuestion {
   std::chrono::milliseconds period{0};
   uint64_t max_result_bytes = 0;
   uint64_t max_file_bytes = 0;
+  std::vector<KnownFile> known_files = {};
 };
 
 struct Supply {

@@ -78,7 +78,9 @@ void ClientQuestions::fetch_toolkit_piece(const ToolkitQuestion& question,
 void ClientQuestions::give_lease(const LeaseQuestion& question, std::function<void(Supply)> then) {
   on_supply_ = std::move(then);
   max_supply_bytes_ = question.max_result_bytes;
-  ask(Awaited::supply, question);
+  LeaseQuestion lease = question;
+  lease.known_files = memo_.files_built_with(peer_);
+  ask(Awaited::supply, std::move(lease));
 }
 
 Result<> ClientQuestions::on_request(const Request& request) {
@@ -142,6 +144,7 @@ Result<> ClientQuestions::on_supply(Supply supply) {
   for (const std::string_view path : supply.probes) {
     if (seen == supply.observations.end()) break;
     if (seen->kind == FileKind::hashed) memo_.complete(peer_, path, *seen);
+    memo_.note_built_with(peer_, *seen);
     ++seen;
   }
   std::exchange(on_supply_, nullptr)(std::move(supply));

@@ -4,9 +4,11 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "common/base/record.hpp"
 #include "common/files/probe.hpp"
+#include "common/request/build_request.hpp"
 #include "daemon/base/caller.hpp"
 
 namespace kcache::core {
@@ -41,7 +43,35 @@ class StatMemo {
     return true;
   }
 
+  // A builder learns its paths only as it builds, so it is told of the large files that were reported last.
+  void note_built_with(const Peer& peer, const Observation& seen) {
+    constexpr uint64_t min_bytes = 256 * kibibyte;
+    constexpr size_t max_files = 128;
+    if (!enabled_ || seen.kind != FileKind::hashed || seen.signature.size < min_bytes) return;
+    std::erase_if(large_files_, [&](const LargeFile& known) {
+      return known.is_of(peer) && known.file.signature == seen.signature;
+    });
+    if (large_files_.size() == max_files) large_files_.erase(large_files_.begin());
+    large_files_.push_back({peer.uid, peer.view, {seen.signature, seen.digest}});
+  }
+
+  std::vector<KnownFile> files_built_with(const Peer& peer) const {
+    std::vector<KnownFile> files;
+    for (const LargeFile& known : large_files_) {
+      if (known.is_of(peer)) files.push_back(known.file);
+    }
+    return files;
+  }
+
  private:
+  struct LargeFile {
+    uid_t user;
+    uint64_t view;
+    KnownFile file;
+
+    bool is_of(const Peer& peer) const { return user == peer.uid && view == peer.view; }
+  };
+
   void remember(const Digest& digest) {
     // This estimates the memory of one map entry, apart from the bytes of its key.
     constexpr size_t overhead_bytes = 128;
@@ -57,6 +87,8 @@ class StatMemo {
   size_t newer_bytes_ = 0;
   std::unordered_map<std::string, Digest> newer_;
   std::unordered_map<std::string, Digest> older_;
+  // The one that was reported last is at the end.
+  std::vector<LargeFile> large_files_;
   // This buffer is reused, to save an allocation for each file.
   std::string key_;
 };

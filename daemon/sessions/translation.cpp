@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/record.hpp"
 #include "common/base/text.hpp"
 #include "common/tools/list/tool_list.hpp"
 
@@ -282,6 +283,8 @@ void write_question(Question question, v1::ServerItem& item) {
     item.mutable_lease()->set_period_milliseconds(static_cast<uint64_t>(lease->period.count()));
     item.mutable_lease()->set_max_result_bytes(lease->max_result_bytes);
     item.mutable_lease()->set_max_file_bytes(lease->max_file_bytes);
+    for (const KnownFile& file : lease->known_files)
+      item.mutable_lease()->mutable_known_files()->append(bytes_of(file));
   } else if (auto* fetch = std::get_if<FetchQuestion>(&question)) {
     item.mutable_fetch()->set_path(std::move(fetch->path));
     item.mutable_fetch()->set_guesses(std::move(fetch->guesses).release());

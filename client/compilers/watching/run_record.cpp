@@ -47,12 +47,26 @@ bool is_linker(const std::string& program) {
   return is_among(name.substr(0, name.find('.')), "ld lld mold");
 }
 
-void start_hashing(const std::string& path, PathUse& use) {
-  if (use.hashed.valid() || use.first.kind != FileKind::regular) return;
+}  // namespace
+
+const Digest* RunRecord::known_digest(const FileSignature& signature) const {
+  const auto known = std::ranges::find(known_files_, signature, &KnownFile::signature);
+  return known == known_files_.end() ? nullptr : &known->digest;
+}
+
+void RunRecord::start_hashing(const std::string& path, PathUse& use) const {
+  if (use.hashed.valid() || use.first.kind != FileKind::regular ||
+      known_digest(use.first.signature) != nullptr)
+    return;
   use.hashed = std::async([path] { return FileObserver().observe(path, /*want_digest=*/true); });
 }
 
-}  // namespace
+bool RunRecord::uses_precompiled_header() const {
+  return std::ranges::any_of(paths_, [](const auto& file) {
+    const auto& [path, use] = file;
+    return (path.ends_with(".gch") || path.ends_with(".pch")) && use.first.kind != FileKind::absent;
+  });
+}
 
 void RunRecord::note(const SeenCall& call) {
   const std::string& path = call.path;
@@ -136,7 +150,10 @@ PathUse* RunRecord::look_at(const std::string& path) {
     // A file could otherwise appear for one stage, and be gone again by the end.
     if (signature != use.first.signature) use.has_changed = true;
   } else if (signature == FileSignature()) {
-    use.first.kind = access(path.c_str(), F_OK) == 0 ? FileKind::directory : kind_of_errno(errno);
+    // Most of these are absent, and an observer would look at each of their folders too.
+    use.first.kind = access(path.c_str(), F_OK) == 0
+                         ? FileObserver().observe(path, /*want_digest=*/false).kind
+                         : kind_of_errno(errno);
   } else {
     use.first = FileObserver().observe(path, /*want_digest=*/false);
   }

@@ -8,6 +8,7 @@
 #include "client/process/call_watcher.hpp"
 #include "common/files/probe.hpp"
 #include "common/os/descriptor.hpp"
+#include "common/request/build_request.hpp"
 
 namespace kcache::core {
 
@@ -32,7 +33,8 @@ struct PathUse {
 class RunRecord {
  public:
   // The paths in `temporary_folder` are left out.
-  explicit RunRecord(std::string temporary_folder) : temporary_folder_(std::move(temporary_folder)) {}
+  RunRecord(std::string temporary_folder, std::vector<KnownFile> known_files)
+      : temporary_folder_(std::move(temporary_folder)), known_files_(std::move(known_files)) {}
 
   void note(const SeenCall& call);
   // Only the first reason is kept.
@@ -44,10 +46,13 @@ class RunRecord {
   const std::set<std::string>& variables() const { return variables_; }
   // These are the preprocessed sources and the PTX that the stages have passed on, by their former paths.
   const std::map<std::string, Descriptor>& intermediate_files() const { return intermediate_files_; }
+  // Returns the digest of a settled file that the daemon has known before the run, or null.
+  const Digest* known_digest(const FileSignature& signature) const;
   // Returns whether a stage was told to write other names for its folders, as by -ffile-prefix-map.
   bool renames_folders() const { return renames_folders_; }
   // Returns whether a stage has asked what this machine's processor can do, as for -march=native.
   bool is_for_this_processor() const { return is_for_this_processor_; }
+  bool uses_precompiled_header() const;
   bool has_run_ccache() const { return has_run_ccache_; }
   // Returns whether a call may have failed only because it was watched.
   bool was_interrupted() const { return was_interrupted_; }
@@ -56,11 +61,13 @@ class RunRecord {
   const std::string& program_of(pid_t thread);
   // Returns null for a path that does not matter.
   PathUse* look_at(const std::string& path);
+  void start_hashing(const std::string& path, PathUse& use) const;
   void note_start(const SeenCall& call, PathUse& use);
   void note_arguments(pid_t thread, const std::string& program);
   void keep_open(const std::string& path);
 
   std::string temporary_folder_;
+  std::vector<KnownFile> known_files_;
   std::map<std::string, PathUse> paths_;
   std::set<std::string> variables_;
   std::map<std::string, Descriptor> intermediate_files_;

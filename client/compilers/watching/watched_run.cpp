@@ -173,11 +173,11 @@ class RunWatch {
 
 }  // namespace
 
-Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
+Result<FinishedRun> run_watched(const PreparedCommand& prepared, const std::vector<KnownFile>& known_files) {
   if (const auto possible = check_watchable(prepared); !possible) return possible.error();
   auto folder = TemporaryFolder::make();
   if (!folder) return folder.error();
-  FinishedRun run{0, RunRecord(folder->path()), PrivateOutput(prepared.command.output),
+  FinishedRun run{0, RunRecord(folder->path(), known_files), PrivateOutput(prepared.command.output),
                   PrivateOutput(prepared.command.dependency_file)};
   RunWatch watch(prepared.command, run, std::move(*folder));
   if (const auto opened = watch.open(); !opened) return opened.error();
@@ -188,7 +188,6 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
   });
   if (!started) return started.error();
 
-  Preprocessing preprocessing(prepared);
   const auto status = supervise([&] { return watch.execute(prepared); });
   watch.note_exit();
   has_watched->wait();
@@ -202,7 +201,6 @@ Result<FinishedRun> run_watched(const PreparedCommand& prepared) {
     // Compilers differ in what they make of a failed write, so the real one is to meet it.
     if (const auto written = output->finish(); !written && *status == 0) return written.error();
   }
-  if (*status == 0) run.preprocessed = preprocessing.finish();
   return run;
 }
 

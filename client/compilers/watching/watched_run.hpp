@@ -1,7 +1,6 @@
 #pragma once
 
 #include "client/compilers/commands/prepared_command.hpp"
-#include "client/compilers/watching/preprocessing.hpp"
 #include "client/compilers/watching/private_output.hpp"
 #include "client/compilers/watching/run_record.hpp"
 
@@ -20,11 +19,10 @@ struct FinishedRun {
   PrivateOutput output;
   PrivateOutput dependencies;
   std::vector<Printed> printed = {};
-  std::optional<Preprocessing::Text> preprocessed = {};
 };
 
 // Runs the real compiler as a child, passes on its messages and this process's signals, and records what it
 // looks at. Call it on the main thread. After an error the real program is still to run.
-Result<FinishedRun> run_watched(const PreparedCommand& prepared);
+Result<FinishedRun> run_watched(const PreparedCommand& prepared, const std::vector<KnownFile>& known_files);
 
 }  // namespace kcache::core

@@ -121,11 +121,37 @@ TEST_P(PreloadGcc, SharesACommandWithRelativePathsUnlessTheCompilerMakesThemAbso
                             one_miss);
 }
 
-// A second reader would take the header from the compiler.
-TEST_P(PreloadGcc, PreprocessesACommandWithRelativePathsOnlyOnce) {
+// A second reader would take the header from the compiler, or wait for ever.
+TEST_P(PreloadGcc, LeavesAHeaderInAPipeToTheCompiler) {
   write("include/value.h", "#include \"../pipe\"\n");
-  expect_bypass(shell("rm -f pipe; mkfifo pipe; echo '#define VALUE 1' >pipe & CXX -c -Iinclude a.cpp"),
-                {"a.o"}, "pipe");
+  for (const std::string folder : {"include", "$PWD/include"}) {
+    expect_bypass(shell("rm -f pipe; mkfifo pipe; echo '#define VALUE 1' >pipe & CXX -c a.cpp -I" + folder),
+                  {"a.o"}, "pipe");
+  }
+}
+
+TEST_P(PreloadGcc, MissesWhenASystemHeaderAppearsInAnEarlierFolder) {
+  write("a.cpp", "#include <value.h>\nint answer() { return VALUE; }\n");
+  write("earlier/other.h", "");
+  const Launch launch = compiler({"-c", "-isystem", path("earlier"), "-isystem", path("include"), "a.cpp"});
+  expect_miss_then_hit(launch, {"a.o"});
+  write("earlier/value.h", define_value(2));
+  expect_counts(launch, {"a.o"}, one_miss);
+}
+
+// The daemon tells a miss the digests of the large files of earlier ones.
+TEST_P(PreloadGcc, StoresTheDigestThatALargeFileHasNow) {
+  const auto set_value = [&](int value) {
+    wait_until_settled(write("include/value.h", define_value(value) + std::string(300 << 10, '\n')));
+  };
+  const auto with = [&](const char* flag) { return compiler({"-c", "-Iinclude", "a.cpp", flag}); };
+  set_value(1);
+  for (const char* flag : {"-O1", "-O2"}) expect_miss_then_hit(with(flag), {"a.o"});
+  set_value(2);
+  expect_miss_then_hit(with("-O3"), {"a.o"});
+  write("include/value.h", define_value(1) + std::string(300 << 10, '\n'));
+  expect_counts(with("-O2"), {"a.o"}, one_hit);
+  expect_counts(with("-O3"), {"a.o"}, one_miss);
 }
 
 TEST_P(PreloadGcc, NeverWritesAHitOverItsOwnInput) {

@@ -24,5 +24,21 @@ TEST(StatMemos, UseAClaimOnlyForItsOwnUserViewPathAndSignature) {
   EXPECT_FALSE(knows({1, false, 2}, "a.h", 6));
 }
 
+TEST(StatMemos, TellABuilderOnlyOfItsOwnSettledLargeFiles) {
+  const Peer builder{1, false, 1};
+  const Observation compiler{FileKind::hashed, {1, 2, 3, mebibyte, 5, 6}, content_digest("compiler")};
+  for (const bool enabled : {true, false}) {
+    StatMemo memo(enabled);
+    for (int turn = 0; turn < 2; ++turn) memo.note_built_with(builder, compiler);
+    memo.note_built_with(builder, {FileKind::unsettled, {1, 2, 4, mebibyte, 5, 6}, {}});
+    memo.note_built_with(builder, {FileKind::hashed, {1, 2, 5, kibibyte, 5, 6}, {}});
+    const std::vector<KnownFile> known = memo.files_built_with(builder);
+    ASSERT_EQ(known.size(), enabled ? 1U : 0U);
+    EXPECT_TRUE(!enabled || (known[0].signature == compiler.signature && known[0].digest == compiler.digest));
+    EXPECT_TRUE(memo.files_built_with({2, false, 1}).empty());
+    EXPECT_TRUE(memo.files_built_with({1, false, 2}).empty());
+  }
+}
+
 }  // namespace
 }  // namespace kcache::testing
