@@ -50,6 +50,16 @@ def test_a_new_container_compiles_nothing_and_gets_the_values_and_gradients_of_a
     assert summary["differences"] == []
 
 
+def test_a_miss_does_not_wait_for_the_daemon_to_store_it_and_python_does_at_exit(jax, plain):
+    held_back = """
+import threading, _kcache_run._supplied as supplied
+finish = supplied.Build.finish
+supplied.Build.finish = lambda *given: (threading.main_thread().join(), finish(*given))
+"""
+    assert jax.cached(held_back + STEP) == (plain, MISS)
+    assert jax.cached(STEP) == (plain, HIT)
+
+
 def test_a_loaded_executable_can_be_serialized_and_has_its_own_scopes(jax, plain):
     script = START + (
         "from jax.experimental.serialize_executable import deserialize_and_load, serialize\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import threading
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -42,6 +43,11 @@ def unsealed(key: Mapping[str, str], stored: Files) -> Files:
     return files
 
 
+def _store(framework: Framework, turn: Build, key: Mapping[str, str], files: Files) -> None:
+    with contextlib.closing(turn), framework.left_alone_on_failure():
+        turn.finish(sealed(key, files))
+
+
 def load_or_build(
     framework: Framework,
     key: Mapping[str, str],
@@ -51,11 +57,13 @@ def load_or_build(
     save: Callable[[Result], Files],
     load: Callable[[Files], Result],
     wait: bool = True,
+    in_background: bool = False,
 ) -> Result:
     """Returns what `load` makes of a hit, or else what `build` returns.
 
     What `build` raises passes on. If `load` raises, the result is built and replaces the entry. If `save`
-    raises, nothing is stored. The summary gives the cause of either.
+    raises, nothing is stored. The summary gives the cause of either. With `in_background`, it returns once
+    `save` has, and Python waits for the daemon only when it exits.
     """
     turn = None
     with contextlib.ExitStack() as turns:
@@ -85,5 +93,10 @@ def load_or_build(
         result = build()
         took = {_SECONDS: b"%.3f" % (time.monotonic() - started)}
         with framework.left_alone_on_failure():
-            turn.finish(sealed(key, {**save(result), **took}))
+            arguments = (framework, turn, key, {**save(result), **took})
+            if in_background and threading.main_thread().is_alive():
+                turns.pop_all()
+                threading.Thread(target=_store, args=arguments, name="kcache-store", daemon=False).start()
+            else:
+                _store(*arguments)
         return result

@@ -87,7 +87,10 @@ class Compile:
         # A builder may be waiting for the other ranks, so they must not wait for it.
         wait = len(processes) == 1
         name = self._given["module_name"]
-        return load_or_build(JAX, key, name, build=self._build, save=self._save, load=self._load, wait=wait)
+        # Storing would add a tenth to most of JAX's compiles, which are short.
+        return load_or_build(
+            JAX, key, name, build=self._build, save=self._save, load=self._load, wait=wait, in_background=True
+        )
 
     def _build(self) -> Any:
         if self._vote is not None:
