@@ -1,6 +1,6 @@
 """Times whole jobs in new containers, with and without kcache, and compares the ratios with their targets.
 
-A container is an empty home and an empty temporary folder. Each job runs four times:
+A container is an empty home and an empty temporary folder. Each job has these runs:
 
     cold    without kcache, in a new container
     own     without kcache, in a container whose own caches are warm
@@ -21,7 +21,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,9 +65,8 @@ class Job:
     targets: list = field(default_factory=lambda: [AS_OWN_CACHE, CHEAP_WHEN_EMPTY])
     # These turn on a cache that is off by default, for the run "own". "{home}" is the container's home.
     own_cache: dict = field(default_factory=dict)
-    ranks: int = 1
-    # Without a cache of its own, a job has no run "own".
-    has_own_cache: bool = True
+    # A job has no run "own" if it has no cache of its own, or if that run is long and no target needs it.
+    times_own_cache: bool = True
 
 
 TORCH = ["torch", "transformers"]
@@ -80,10 +78,10 @@ JOBS = {
     "gpt2-tuned": Job("torch_models.py", ["gpt2", "tuned"], TORCH),
     "gpt2-8-ranks": Job(
         "torch_models.py",
-        ["gpt2", "infer"],
+        ["gpt2", "8-ranks"],
         TORCH,
         [Target("empty", "cold", 1.1), Target("warm", "cold", 1)],
-        ranks=8,
+        times_own_cache=False,
     ),
     "extension": Job("torch_extension.py", [], ["torch"], [Target("warm", "cold", 1 / 20), CHEAP_WHEN_EMPTY]),
     # Here JAX's own cache keeps every compile, which is the best that it can do.
@@ -104,7 +102,7 @@ JOBS = {
         [],
         ["nvmath", "numba"],
         [Target("warm", "cold", 1 / 15), Target("empty", "cold", 1.15)],
-        has_own_cache=False,
+        times_own_cache=False,
     ),
     "flash-attention": Job(
         "flash_attention.py",
@@ -119,35 +117,8 @@ class CannotRun(Exception):
     pass
 
 
-def run_ranks(command, environment, ranks, home):
-    """Returns what each rank has reported. A rank that fails ends the others, which may wait for it."""
-    with contextlib.ExitStack() as stack:
-        started, meeting = [], f"file://{home}/ranks-{os.urandom(8).hex()}"
-        for rank in range(ranks):
-            variables = {"RANK": str(rank), "WORLD_SIZE": str(ranks), "MEETING": meeting} if ranks > 1 else {}
-            output = stack.enter_context(tempfile.TemporaryFile("w+"))
-            process = subprocess.Popen(command, env=environment | variables, cwd=home, stdout=output)
-            stack.callback(process.wait)
-            stack.callback(process.terminate)
-            started.append((process, output))
-        reports = {}
-        while len(reports) < ranks:
-            time.sleep(0.2)
-            for process, output in started:
-                if process.poll() is None:
-                    continue
-                output.seek(0)
-                last_line = output.read().strip().rpartition("\n")[2]
-                if process.returncode == CANNOT_RUN:
-                    raise CannotRun(last_line)
-                if process.returncode != 0:
-                    sys.exit(f"{' '.join(map(str, command))} has failed")
-                reports[process] = json.loads(last_line)
-        return [reports[process] for process, _ in started]
-
-
 def run_job(job, options, home, launcher=(), variables=None):
-    """Returns the slowest rank's seconds, and the values of all."""
+    """Returns the job's seconds and values."""
     (home / "tmp").mkdir(parents=True, exist_ok=True)
     environment = {name: value for name, value in os.environ.items() if name not in OWN_CACHES}
     environment |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), "XDG_CACHE_HOME": str(home / ".cache")}
@@ -155,8 +126,16 @@ def run_job(job, options, home, launcher=(), variables=None):
     if all(map(Path.is_dir, folders)) and not options.this_python:
         python, environment["PYTHONPATH"] = folders[0] / "interpreter", ":".join(map(str, folders))
     command = [*launcher, python, HERE / "jobs" / job.script, *job.arguments, options.device, options.size]
-    reports = run_ranks(command, environment | (variables or {}), job.ranks, home)
-    return max(each["seconds"] for each in reports), [value for each in reports for value in each["values"]]
+    done = subprocess.run(
+        command, env=environment | (variables or {}), cwd=home, stdout=subprocess.PIPE, text=True
+    )
+    last_line = done.stdout.strip().rpartition("\n")[2]
+    if done.returncode == CANNOT_RUN:
+        raise CannotRun(last_line)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} has failed")
+    report = json.loads(last_line)
+    return report["seconds"], report["values"]
 
 
 @contextlib.contextmanager
@@ -179,7 +158,7 @@ def measure(name, job, options):
         own_cache = {variable: value.format(home=top / "cold") for variable, value in job.own_cache.items()}
         if own_cache:
             run_job(job, options, top / "cold", variables=own_cache)
-        if job.has_own_cache:
+        if job.times_own_cache:
             results["own"] = run_job(job, options, top / "cold", variables=own_cache)
         launcher = [options.cachectl, "run", *(["--summary"] if options.summary else []), "--"]
         with empty_daemon(options.cachectl, top) as variables:

@@ -6,9 +6,11 @@ The weights are random. The size "full" is GPT-2's smallest release, or ResNet-5
 import json
 import os
 import sys
+import tempfile
 import time
 
 CANNOT_RUN = 77
+RANKS = 8
 
 try:
     import torch
@@ -43,19 +45,13 @@ def resnet(size):
     return model, torch.randn(4, 3, pixels, pixels), torch.arange(4)
 
 
-def main(name, work, device, size):
-    if device == "cuda" and not torch.cuda.is_available():
-        print("PyTorch has no GPU")
-        sys.exit(CANNOT_RUN)
-    if "RANK" in os.environ:
-        rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        torch.distributed.init_process_group("gloo", os.environ["MEETING"], rank=rank, world_size=ranks)
-        torch.set_num_threads(1)
-        if device == "cuda":
-            torch.cuda.set_device(rank % torch.cuda.device_count())
+MODELS = {"gpt2": gpt2, "resnet": resnet}
+
+
+def first_steps(name, work, device, size):
+    """Returns the seconds that they have taken, and some of their results."""
     torch.manual_seed(0)
-    model, inputs, labels = (each.to(device) for each in {"gpt2": gpt2, "resnet": resnet}[name](size))
+    model, inputs, labels = (each.to(device) for each in MODELS[name](size))
     model.train(work == "train")
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     if torch.distributed.is_initialized():
@@ -73,9 +69,38 @@ def main(name, work, device, size):
             loss.backward()
             values.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
             optimizer.step()
-    print(json.dumps({"seconds": time.perf_counter() - start, "values": values}))
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+    return time.perf_counter() - start, values
+
+
+def run_rank(rank, meeting, name, device, size):
+    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=RANKS)
+    if device == "cuda":
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+    reports = [None] * RANKS
+    torch.distributed.all_gather_object(reports, first_steps(name, "infer", device, size))
+    if rank == 0:
+        show(max(seconds for seconds, _ in reports), [value for _, values in reports for value in values])
+    torch.distributed.destroy_process_group()
+
+
+def show(seconds, values):
+    print(json.dumps({"seconds": seconds, "values": values}), flush=True)
+
+
+def main(name, work, device, size):
+    # Unlike is_available(), this leaves a process that can be forked.
+    if device == "cuda" and torch.cuda.device_count() == 0:
+        print("PyTorch has no GPU")
+        sys.exit(CANNOT_RUN)
+    if work != f"{RANKS}-ranks":
+        return show(*first_steps(name, work, device, size))
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    # The ranks are forked once the model's code has been imported, which takes longer than a warm start.
+    MODELS[name]("tiny")
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = (f"file://{folder}/meeting", name, device, size)
+        torch.multiprocessing.start_processes(run_rank, arguments, RANKS, start_method="fork")
 
 
 if __name__ == "__main__":
