@@ -261,6 +261,78 @@ class Wrapper(torch.Tensor):
 
 
 @case
+def patched_method_of_inductor():
+    graphs = torch._inductor.graph.GraphLowering
+    original = graphs.call_function
+
+    def call_function(graph, target, arguments, keywords):
+        if target is torch.ops.holes.scaled.default:
+            arguments = (arguments[0], FACTOR)
+        return original(graph, target, arguments, keywords)
+
+    with mock.patch.object(graphs, "call_function", call_function):
+        return call(lambda x: scaled(x, 23.0), numbers(11, grad=False))
+
+
+@case
+def patched_function_of_inductor():
+    def rescale(module, *_, **__):
+        for node in module.graph.find_nodes(op="call_function", target=torch.ops.holes.scaled.default):
+            node.args = (node.args[0], FACTOR)
+        module.recompile()
+
+    with mock.patch("torch._inductor.compile_fx.post_grad_passes", rescale):
+        return call(lambda x: scaled(x, 29.0), numbers(12))
+
+
+@case
+def python_kernel_of_an_own_operator():
+    operator, key = torch.ops.aten.erfinv.default, torch._C.DispatchKey.Autograd
+    operator.py_impl(key)(lambda x: scaled(x, FACTOR))
+    result = call(torch.erfinv, numbers(13, grad=False))
+    del operator.py_kernels[key]
+    operator._dispatch_cache.clear()
+    return result
+
+
+@case
+def operator_that_is_folded():
+    made = operator("folded", lambda x: x * FACTOR)
+    folding = composite("folding", lambda x: scaled(x, made(torch.tensor(31.0)).item()))
+    return call(folding, numbers(2))
+
+
+@case
+def pointwise_operator_that_is_folded():
+    LIBRARY.define("uniform(Tensor x) -> Tensor", tags=[torch.Tag.pointwise])
+    LIBRARY.impl("uniform", lambda x: x * FACTOR, "CPU")
+    torch.library.register_fake("holes::uniform", lambda x: torch.empty_like(x), lib=LIBRARY)
+    return call(lambda x: torch.mm(x, torch.ops.holes.uniform(torch.ones_like(x))), numbers(2, 2, grad=False))
+
+
+@case
+def sharding_of_an_operator():
+    from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate
+    from torch.distributed.tensor.experimental import register_sharding
+
+    made = operator("sharded")
+
+    @register_sharding(made._opoverload)
+    def strategies(x):
+        return [([Partial("max" if edits.CHANGED else "sum")], [Replicate()])]
+
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"):
+        torch.distributed.init_process_group(
+            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+        )
+    x = DTensor.from_local(numbers(2, grad=False), DeviceMesh("cpu", [0]), [Replicate()])
+    compiled = torch.compile(lambda x: made(x), fullgraph=True)
+    result = outcome(lambda x: torch.tensor([compiled(x).placements[0].reduce_op == "max"]), x)
+    torch.distributed.destroy_process_group()
+    return result
+
+
+@case
 def dtype_of_autocast():
     made = composite("autocast", lambda x: scaled(x, torch.finfo(torch.get_autocast_dtype("cpu")).eps))
     with torch.autocast("cpu", torch.float16 if edits.CHANGED else torch.bfloat16):

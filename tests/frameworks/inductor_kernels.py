@@ -101,15 +101,13 @@ def tuned_graph(best=None, gpu=H100, function=lambda x, weight: (x * weight).tan
     from torch._inductor.output_code import CompiledFxGraph
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-    kernels, loaded = {}, set()
+    loaded = set()
 
     def load(path, *_):
         loaded.add(hashlib.sha256(Path(path).read_bytes()).hexdigest())
         return (1, 1, 32, 0) if torch.__version__ >= "2.12" else (1, 32, 0)
 
     def stop(graph, inputs):
-        tuners = (each for each in gc.get_objects() if type(each) is CachingAutotuner and each.launchers)
-        kernels.update((each.inductor_meta["kernel_name"], each) for each in tuners)
         raise Compiled
 
     launcher = SimpleNamespace(_load_kernel=load, _unload_kernel=lambda *_: None)
@@ -119,6 +117,8 @@ def tuned_graph(best=None, gpu=H100, function=lambda x, weight: (x * weight).tan
                 "torch._dynamo.device_interface.DeviceGuard", lambda *_: contextlib.nullcontext()
             ):
                 torch.compile(function)(*inputs)
+    tuners = (each for each in gc.get_objects() if type(each) is CachingAutotuner and each.launchers)
+    kernels = {each.inductor_meta["kernel_name"]: each for each in tuners}
     configs = {name: [str(each.config) for each in kernel.launchers] for name, kernel in kernels.items()}
     for kernel in kernels.values():
         if best is not None and len(kernel.launchers) > 1:

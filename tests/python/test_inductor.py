@@ -4,10 +4,12 @@ import pytest
 from torch_containers import RELEASE, Torch, compiled_in, values_in
 
 HOLES = "import inductor_holes\nresults = inductor_holes.run()\n"
-INDESCRIBABLE = (
-    "kcache has left some of PyTorch's work to PyTorch: a graph reaches the function open, which cannot be "
-    "described"
-)
+LEFT = "kcache has left some of PyTorch's work to PyTorch: "
+CAUSES = [
+    "a graph has what the kernel of holes.folded.default makes of constants",
+    "a graph has what the kernel of holes.uniform.default makes of constants",
+    "a graph reaches the function open, which cannot be described",
+]
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +39,12 @@ builds = watch_builds()
     results, counts = torch.cached(script + "results.update(train_and_infer())\nassert not builds, builds")
     assert values_in(results) == values_in(first)
     # The graphs that AOTAutograd makes of these still hit.
-    traced = ["backward_that_reads_a_file"]
+    traced = ["backward_that_reads_a_file", "operator_that_is_folded", "pointwise_operator_that_is_folded"]
     if RELEASE == "torch-2.8":
         # Its AOTAutograd caches no graph that has a checkpoint.
         traced.append("callable_in_a_checkpoint")
     assert compiled_in(results) == dict.fromkeys(traced, "autograd")
-    assert counts["notes"] == [INDESCRIBABLE]
+    assert sorted(counts["notes"]) == [LEFT + cause for cause in CAUSES]
 
 
 def test_a_change_that_pytorchs_keys_leave_out_gives_the_results_of_a_plain_run(torch, first):

@@ -24,6 +24,7 @@ HOOKS = {
     "numba": ("own_caches", "watch_numba"),
     "tilelang": ("tilelang", "patch"),
     "torch._functorch._aot_autograd.autograd_cache": ("inductor", "patch_autograd_cache"),
+    "torch._functorch.aot_autograd": ("inductor", "watch_folding"),
     "torch._inductor.codecache": ("inductor", "patch_code_cache"),
     "torch._inductor.compile_fx": ("inductor.compiles", "watch"),
     "torch._inductor.cpu_vec_isa": ("inductor", "patch_probes"),

@@ -6,7 +6,6 @@ Nothing is remembered about a value, because the program may change it between t
 from __future__ import annotations
 
 import builtins
-import contextlib
 import enum
 import functools
 import struct
@@ -59,9 +58,18 @@ def closure_of(function: Any) -> dict[str, object]:
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         # The cell is empty until its variable has been assigned.
-        with contextlib.suppress(ValueError):
+        try:
             values[name] = cell.cell_contents
+        except ValueError:
+            continue
     return values
+
+
+def is_rewritten(function: Any) -> bool:
+    """Returns whether exec() has made it in a module's globals, as programs do to patch a function's text."""
+    code = function.__code__
+    # dataclass() makes its methods in that way too.
+    return bool(code.co_filename != function.__globals__.get("__file__") and code.co_name[:2] != "__")
 
 
 def _is_plain(kind: type) -> bool:
@@ -199,12 +207,17 @@ class Description:
         if self._is_known(module):
             self._add_language_name(module, f"{code.co_name}:{code.co_firstlineno}")
             self.add(closure_of(function))
+            self._add_if_rewritten(function)
         else:
             self._add_as("function", function.__name__, code)
             self._add_attributes(vars(function))
             scopes = (closure_of(function), function.__globals__, vars(builtins))
             if may_remember(code, self._add_scope(function, chains_in_code(code), *scopes).values()):
                 raise Indescribable(f"the function {function.__name__} with its earlier results")
+
+    def _add_if_rewritten(self, function: Any) -> None:
+        if self._is_of_language(function.__globals__.get("__name__")) and is_rewritten(function):
+            self.add(function.__code__, function.__defaults__, function.__kwdefaults__)
 
     def _add_scope(self, function: Any, chains: list[Chain], *scopes: Mapping[str, object]) -> dict[str, Any]:
         """Returns the value of a chain for each name that it has found."""

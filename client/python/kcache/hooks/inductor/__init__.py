@@ -55,6 +55,12 @@ def patch_autograd_cache(autograd_cache: ModuleType) -> None:
     patch_autograd_graphs(autograd_cache)
 
 
+def watch_folding(aot_autograd: ModuleType) -> None:
+    from .folding import patch
+
+    patch(aot_autograd)
+
+
 def patch_autotune_cache(autotune_cache: ModuleType) -> None:
     from .best_configs import patch
 

@@ -16,7 +16,7 @@ from . import TORCH
 Key = Mapping[str, str]
 
 # A change to what an entry holds, or to what a key leaves out, needs a new number.
-_FORMAT = {"format": "2"}
+_FORMAT = {"format": "3"}
 
 # This says whether the graph that was looked up last has come from kcache.
 is_graph_served = False

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._description import Indescribable
 from .._sharing import Unshared, digest_of
-from . import additions, platforms
+from . import additions, patches, platforms
 from .settings import check_compile_is_unwatched, has_other_ranks, setting, state
 from .values import GraphDescription, is_custom, is_programs, leaves
 
@@ -41,6 +41,8 @@ class _Survey:
         self.devices.add(tensor.device)
         if type(tensor).__name__ not in ("FakeTensor", "Parameter", "Tensor"):
             self._note_code(type(tensor))
+            for placement in getattr(getattr(tensor, "_spec", None), "placements", ()):
+                self._note_code(type(placement))
             for name in tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ():
                 if isinstance(getattr(tensor, name), self._torch.Tensor):
                     self._note_tensor(getattr(tensor, name))
@@ -125,8 +127,10 @@ def graph_key(own_key: str, graph: Any, inputs: Sequence[Any], aot_config: Any =
         description.add(
             list(survey.code.values()), passes, additions.additions(getattr(aot_config, "decompositions", {}))
         )
+        is_distributed = any("torch.distributed" in part or "c10d" in part for part in description.parts)
+        description.add(patches.in_compiler(is_traced))
         if not is_traced:
-            description.add(additions.replaced_operations())
+            description.add(additions.replaced_operations(), is_distributed and patches.in_sharding())
     except (Indescribable, RecursionError) as error:
         raise Unshared(f"a graph reaches {error}, which cannot be described") from None
     code = "\n".join(description.parts)

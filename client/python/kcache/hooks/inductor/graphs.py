@@ -22,6 +22,7 @@ from .._framework import is_refreshing
 from .._results import VARYING
 from .._sharing import Files, Unshared, check_parameters, digest_of
 from . import TORCH, entries
+from .folding import folded_operators
 from .graph_keys import graph_key
 from .own_folder import leave_marks, marks_left, own_folder, stale, vouch_for_kernels, write_file
 from .platforms import vectors
@@ -34,6 +35,7 @@ _FIND_PARAMETERS = ["key", "local", "remote_cache", "evaluate_guards", "hints"]
 class _Lookup:
     name: str
     key: entries.Key
+    folded: set[str]
     started: float = field(default_factory=time.time)
     # This is the label of an entry that was of no use, or that was served. What is compiled takes its place.
     label: str | None = None
@@ -66,7 +68,8 @@ def _codecache() -> Any:
 def _prepare(own_key: str, kind: str, graph: Any, inputs: Any, aot_config: Any = None) -> None:
     lookup, entries.is_graph_served = None, False
     with TORCH.left_alone_on_failure():
-        lookup = _Lookup(f"{kind}-{own_key[:12]}", graph_key(own_key, graph, inputs, aot_config))
+        folded = set() if aot_config is None else folded_operators()
+        lookup = _Lookup(f"{kind}-{own_key[:12]}", graph_key(own_key, graph, inputs, aot_config), folded)
     _lookups[id(own_key)] = (own_key, lookup)
 
 
@@ -183,6 +186,8 @@ def _publish_fx_graph(lookup: _Lookup, cache: Any, own_key: str, graph: Any, con
 
 
 def _publish_autograd_graph(lookup: _Lookup, cache: Any, own_key: str, entry: Any, content: bytes) -> None:
+    if lookup.folded:
+        raise Unshared(f"a graph has what the kernel of {min(lookup.folded)} makes of constants")
     graphs = []
     for part in filter(None, (entry.compiled_fw, entry.compiled_bw)):
         if not hasattr(part, "fx_graph_cache_info"):

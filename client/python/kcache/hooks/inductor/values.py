@@ -138,6 +138,7 @@ class GraphDescription(Description):
             self._add_language_name(module, function.__code__.co_name)
             # A wrapper of a fake function notes in "checked" that it has been called.
             self.add({name: value for name, value in closure_of(function).items() if name != "checked"})
+            self._add_if_rewritten(function)
         else:
             super()._add_function(function)
 
