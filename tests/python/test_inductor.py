@@ -14,8 +14,10 @@ CAUSES = [
 
 @pytest.fixture(scope="module")
 def torch(tmp_path_factory):
+    # Older releases pickle a DTensor's mesh into their key, with the hash of a string.
+    seed = "random" if RELEASE == "torch" else "0"
     # Without vectors, Inductor has fewer headers to compile.
-    return Torch(tmp_path_factory.mktemp("torch"), TORCHINDUCTOR_VEC_ISA_OK="0")
+    return Torch(tmp_path_factory.mktemp("torch"), TORCHINDUCTOR_VEC_ISA_OK="0", PYTHONHASHSEED=seed)
 
 
 @pytest.fixture(scope="module")
