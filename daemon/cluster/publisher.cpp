@@ -1,5 +1,7 @@
 #include "daemon/cluster/publisher.hpp"
 
+#include "daemon/store/labels.hpp"
+
 namespace kcache::core {
 namespace {
 
@@ -17,6 +19,10 @@ constexpr size_t max_stretches = 1024;
 constexpr std::chrono::seconds trail_write_period(2);
 // After a longer pause, what follows is taken for another job.
 constexpr std::chrono::minutes longest_pause_in_a_job(10);
+
+std::string series_of(const SharedTier::Use& use) {
+  return std::string(use.scope.view()) + use.tool;
+}
 
 }  // namespace
 
@@ -39,10 +45,13 @@ uint64_t Publisher::open_ticket(bool is_entry) {
 
 void Publisher::publish(std::shared_ptr<const Entry> entry, uid_t owner) {
   if (is_read_only_) return;
-  const SharedTier::Use use{entry->info.request, entry->key, entry->output->size(), owner, entry->info.scope};
+  const EntryInfo& info = entry->info;
+  const SharedTier::Use use{info.request, entry->key, entry->output->size(),           owner,
+                            info.scope,   info.tool,  !label_in(entry->probes).empty()};
   known_.insert(use.key);
   add_to_trail(use);
   const Errand errand{use, open_ticket(true), /*must_send=*/true};
+  if (info.is_supplied() && !use.has_label) series_[series_of(use)].open_tickets.insert(errand.ticket);
   if (health_.is_up() && bytes_in_memory_ <= max_bytes_in_memory) return send(errand, std::move(entry));
   health_.note_skipped(1);
   postpone(errand);
@@ -62,19 +71,62 @@ void Publisher::postpone(const Errand& errand) {
 void Publisher::give_up(const Errand& errand) {
   if (errand.must_send && !errand.may_be_there) health_.note_unsent();
   unsent_.push_back(errand.use.key);
+  close_ticket(errand, /*has_failed=*/true);
+}
+
+void Publisher::close_ticket(const Errand& errand, bool has_failed) {
   open_tickets_.erase(errand.ticket);
+  const std::string name = series_of(errand.use);
+  const auto series = series_.find(name);
+  if (series == series_.end() || series->second.open_tickets.erase(errand.ticket) == 0) return;
+  if (has_failed) series->second.failed.push_back(errand);
+  release_held(name);
+}
+
+// What has failed is tried again first. After its last try, it no longer keeps any label from other nodes,
+// which must in any case cope with an entry that has expired.
+void Publisher::hold(const Errand& errand, Series& series) {
+  series.held[errand.ticket] = errand;
+  for (Errand& failed : std::exchange(series.failed, {})) {
+    if (failed.tries >= max_tries) continue;
+    // It has been counted as unsent already.
+    failed.may_be_there = true;
+    open_tickets_[failed.ticket] = false;
+    series.open_tickets.insert(failed.ticket);
+    start_write(failed, nullptr);
+  }
+  release_held(series_of(errand.use));
+}
+
+void Publisher::release_held(const std::string& name) {
+  auto& [open, failed, held] = series_.at(name);
+  while (!held.empty() && (open.empty() || held.begin()->first < *open.begin())) {
+    const Errand errand = held.extract(held.begin()).mapped();
+    if (failed.empty()) {
+      start_write(errand, nullptr);
+    } else {
+      give_up(errand);
+    }
+  }
+  if (open.empty() && failed.empty()) series_.erase(name);
 }
 
 // Without an entry, it is loaded when its turn has come.
 void Publisher::send(Errand errand, std::shared_ptr<const Entry> entry) {
   errand.must_send = true;
   open_tickets_[errand.ticket] = !errand.may_be_there;
+  const auto series = errand.use.has_label ? series_.find(series_of(errand.use)) : series_.end();
+  if (series != series_.end()) return hold(errand, series->second);
+  start_write(errand, std::move(entry));
+}
+
+void Publisher::start_write(const Errand& errand, std::shared_ptr<const Entry> entry) {
   const uint64_t held = entry ? errand.use.bytes : 0;
   bytes_in_memory_ += held;
   // Large entries share a key, so that only one of them is being encoded at a time.
   std::vector<Digest> keys{errand.use.request, errand.use.key};
   if (errand.use.bytes > SealedStore::largest_whole_entry) keys.emplace_back();
-  writes_.post(std::move(keys), [this, errand, entry = std::move(entry), held]() mutable {
+  writes_.post(std::move(keys), [this, errand = errand, entry = std::move(entry), held]() mutable {
     // The entry may have been purged or evicted, or be one of a bundle.
     bool is_gone = false;
     Result<> written = Error{ErrorCode::unreachable, ""};
@@ -90,7 +142,7 @@ void Publisher::send(Errand errand, std::shared_ptr<const Entry> entry) {
     loop_.post([this, errand, held, written] {
       bytes_in_memory_ -= held;
       if (written) {
-        open_tickets_.erase(errand.ticket);
+        close_ticket(errand, /*has_failed=*/false);
       } else if (written.error().code == ErrorCode::unreachable) {
         postpone(errand);
       } else {
@@ -215,6 +267,8 @@ void Publisher::tick() {
   if (is_back || now - known_since_ > refresh_period_ || known_.size() > max_known_entries) {
     known_.clear();
     known_since_ = now;
+    for (auto& [name, series] : series_) series.failed.clear();
+    std::erase_if(series_, [](const auto& series) { return series.second.open_tickets.empty(); });
   }
   if (now >= next_retry_) {
     next_retry_ = now + retry_period;

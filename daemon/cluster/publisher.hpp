@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "daemon/base/settings.hpp"
 #include "daemon/cluster/cluster_health.hpp"
@@ -17,6 +18,8 @@ namespace kcache::core {
 // - An entry that is used is kept from expiring, with its families, or sent if the cluster lacks it. That
 // happens at its first
 //   use, and again after each thirtieth of `cluster_expiry`.
+// - An entry with a label may name other results of its scope and tool, as a kept folder's listing names its
+//   packs. So it is sent only after the earlier ones without a label have arrived.
 // - The order of those first uses is written down for ReadAhead, for each user and scope. Every eighth entry
 //   gets the list of those that follow it, up to the first of the next stretch.
 //
@@ -68,6 +71,15 @@ class Publisher {
     bool may_be_there = false;
   };
 
+  // This is what has yet to be sent of one scope and tool.
+  struct Series {
+    // These two are for the entries without a label.
+    std::set<uint64_t> open_tickets;
+    std::vector<Errand> failed;
+    // These have a label. The key is the ticket.
+    std::map<uint64_t, Errand> held;
+  };
+
   struct Stretch {
     Trail trail;
     // The cluster has this many of its entries.
@@ -79,6 +91,10 @@ class Publisher {
   void postpone(const Errand& errand);
   void give_up(const Errand& errand);
   void send(Errand errand, std::shared_ptr<const Entry> entry);
+  void start_write(const Errand& errand, std::shared_ptr<const Entry> entry);
+  void close_ticket(const Errand& errand, bool has_failed);
+  void hold(const Errand& errand, Series& series);
+  void release_held(const std::string& name);
   void start_backlog();
   void on_checked(const std::vector<Errand>& errands, const Result<std::vector<bool>>& are_whole);
   void add_to_trail(const SharedTier::Use& use);
@@ -101,6 +117,7 @@ class Publisher {
   TimePoint next_retry_;
 
   std::deque<Errand> backlog_;
+  std::map<std::string, Series> series_;
   bool is_checking_ = false;
   uint64_t bytes_in_memory_ = 0;
   // The value says whether the ticket is for an entry that must be sent.

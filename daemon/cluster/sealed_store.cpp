@@ -12,7 +12,12 @@ namespace {
 
 constexpr size_t max_lists = 16;
 // A label's list is short, and no client is asked about it. Each node that saves a kept folder adds one.
-constexpr size_t max_labels = 512;
+constexpr size_t max_labels = 8192;
+// The newest labels stay however old they are, and the others for an hour.
+constexpr size_t lasting_labels = 512;
+constexpr uint64_t shortest_label_seconds = 3600;
+// Looking for old labels takes a call, so about one new label in so many leads to that.
+constexpr size_t labels_per_look = 16;
 constexpr uint64_t part_bytes = 16 * mebibyte;
 // A server may hold all the answers of a call in memory.
 constexpr size_t parts_per_call = 4;
@@ -24,11 +29,14 @@ constexpr std::chrono::milliseconds offer_life = std::chrono::hours(1);
 struct SharedList {
   uid_t owner = 0;
   std::string paths;
+  // Only the list of a label has this in its stored form.
+  uint64_t written_unix_seconds = 0;
 };
 
 template <typename Archive>
 void fields(Archive& archive, SharedList& list) {
   archive(list.owner, list.paths);
+  if (list.paths.starts_with(label_probe_prefix)) archive(list.written_unix_seconds);
 }
 
 struct Head {
@@ -163,7 +171,7 @@ Result<std::string> SealedStore::put_parts(std::string_view record) {
   return head;
 }
 
-Result<> SealedStore::put(const Entry& entry, uid_t owner) {
+Result<> SealedStore::put(const Entry& entry, uid_t owner, WallTime now) {
   const uint64_t size = entry.output->size();
   if (size > remote_->capacity() / 2)
     return Error{ErrorCode::over_limit,
@@ -179,8 +187,30 @@ Result<> SealedStore::put(const Entry& entry, uid_t owner) {
   // have equal lists.
   const std::string label = cipher_.name(
       "list", Hasher().field("request", entry.info.request).field("list", entry.info.probe_list).finish());
-  const std::string list = encode_record(SharedList{owner, entry.probes.packed()});
-  return remote_->add_to_group(lists, {label, seal(lists + label, list)}, limit_beside(entry.probes));
+  const auto seconds = static_cast<uint64_t>(std::chrono::system_clock::to_time_t(now));
+  const std::string list = encode_record(SharedList{owner, entry.probes.packed(), seconds});
+  auto added = remote_->add_to_group(lists, {label, seal(lists + label, list)}, limit_beside(entry.probes));
+  // The entry is there even if this fails.
+  if (added && !label_in(entry.probes).empty() && DigestHash()(entry.key) % labels_per_look == 0)
+    static_cast<void>(drop_old_labels(lists, seconds));
+  return added;
+}
+
+Result<> SealedStore::drop_old_labels(const std::string& lists, uint64_t now_seconds) {
+  std::vector<std::pair<uint64_t, std::string>> by_time;
+  auto read = remote_->get_groups({lists}, [&](size_t /*index*/, const RemoteStore::Group& group) {
+    if (group.size() <= lasting_labels) return;
+    for (const auto& [label, sealed] : group) {
+      const auto list = decode_record<SharedList>(unseal(lists + label, sealed).value_or(""));
+      by_time.emplace_back(list ? list->written_unix_seconds : 0, label);
+    }
+  });
+  std::ranges::sort(by_time);
+  RemoteStore::Names old;
+  for (size_t index = 0; index + lasting_labels < by_time.size(); ++index) {
+    if (by_time[index].first + shortest_label_seconds < now_seconds) old.push_back(by_time[index].second);
+  }
+  return old.empty() ? read : remote_->remove_from_group(lists, old);
 }
 
 Result<std::vector<bool>> SealedStore::keep(const std::vector<UsedEntry>& entries) {

@@ -32,6 +32,9 @@ using Trail = std::vector<UsedEntry>;
 //   "lease", request key           expiring  a reservation: the id of the compiling node, plain and sealed
 //   "offer", request key, holder   expiring  nothing; it is there while the holder's compile is queued
 //
+// The list of a label also has the time at which it was written. A label is dropped only once it is old and
+// has many newer ones, as each of the nodes that save a kept folder together adds one that no other includes.
+//
 // An entry's parts are written before it, and its list after it, so an upload that is cut off is a miss. The
 // plain id lets the back end refuse a late renewal or release once the reservation is another node's. Whoever
 // removes an offer may replace its reservation. A forged offer can only cause a second compile. A value that
@@ -42,6 +45,7 @@ using Trail = std::vector<UsedEntry>;
 class SealedStore {
  public:
   using Keys = std::vector<Digest>;
+  using WallTime = std::chrono::system_clock::time_point;
   // Gets the position of a key, and the answer for it. It is not called for a key that has none.
   template <typename T>
   using Answer = std::function<void(size_t index, T)>;
@@ -61,7 +65,7 @@ class SealedStore {
   Result<> get_lists(const Keys& requests, const Answer<std::shared_ptr<const ProbeLists>>& answer);
   Result<> get_entries(const Keys& keys, const Answer<std::shared_ptr<const Entry>>& answer);
   // The error is `over_limit` if the entry is too large for the back end.
-  Result<> put(const Entry& entry, uid_t owner);
+  Result<> put(const Entry& entry, uid_t owner, WallTime now = std::chrono::system_clock::now());
   // Keeps the entries from expiring, and returns for each whether all of it is there.
   Result<std::vector<bool>> keep(const std::vector<UsedEntry>& entries);
 
@@ -115,6 +119,7 @@ class SealedStore {
   std::optional<std::string> unseal(const std::string& name, std::string_view sealed);
   Result<std::string> put_parts(std::string_view record);
   Result<std::string> get_parts(std::string_view head);
+  Result<> drop_old_labels(const std::string& lists, uint64_t now_seconds);
   Result<bool> keep_parts(const Digest& key);
   Result<std::vector<bool>> take_reservations(const Keys& requests, const std::optional<std::string>& from);
 

@@ -105,10 +105,11 @@ int exec_command(const std::vector<std::string>& command) {
   return cause == ENOENT ? exit_command_not_found : exit_command_not_executable;
 }
 
-void report_run(const Summary& summary, const Keeper& keeper, bool json) {
+void report_run(const Summary& summary, const Keeper& keeper, const Json& cluster, bool json) {
   if (json) {
     Json report = summary_report(summary);
     report["kept"] = keeper.report();
+    report["cluster"] = cluster;
     return print_json(report, stderr);
   }
   print_summary(summary);
@@ -179,6 +180,8 @@ struct EndedRun {
   int status = 0;
   bool has_cache = false;
   bool is_refresh = false;
+  // This is null without KCACHE_CLUSTER.
+  Json cluster = {};
 };
 
 // Writes all that the flags ask for. Returns an exit status if that is to replace the command's, which it
@@ -197,7 +200,7 @@ std::optional<int> report_events(const RunArguments& arguments, const RunFolder&
   summary.is_refresh = run.is_refresh;
   const std::string cold =
       arguments.require_warm && run.status == 0 ? why_not_warm(summary, run.has_cache) : "";
-  if (wants_summary(arguments) || !cold.empty()) report_run(summary, keeper, json);
+  if (wants_summary(arguments) || !cold.empty()) report_run(summary, keeper, run.cluster, json);
   if (!cold.empty() && !json) print_note("--require-warm: " + cold);
   if (const Result<> written = records ? write_manifest(folder.path(), arguments.record) : Result<>();
       !written) {
@@ -234,10 +237,9 @@ int run_under_cache(const RunArguments& arguments, bool json) {
   const uint64_t start_us = trace_clock_us();
   const auto status = supervise(execute);
   if (!status) return fail(status.error(), json);
-  const EndedRun run{
-      {arguments.command.front(), start_us, trace_clock_us()}, *status, has_cache, !refresh.empty()};
+  EndedRun run{{arguments.command.front(), start_us, trace_clock_us()}, *status, has_cache, !refresh.empty()};
   keeper.finish();
-  if (shared) shared->finish(wants_summary(arguments) && !json);
+  if (shared) run.cluster = shared->finish(wants_summary(arguments) && !json);
   const std::optional<int> own_status =
       folder ? report_events(arguments, *folder, run, keeper, json) : std::nullopt;
   // A signal that end_like() raises would keep the folder's destructor from running.

@@ -6,6 +6,7 @@
 #include "daemon/cluster/back_ends/back_ends.hpp"
 #include "daemon/cluster/cluster.hpp"
 #include "daemon/cluster/folder/bounded_calls.hpp"
+#include "daemon/store/labels.hpp"
 #include "tests/daemon/cache/fakes.hpp"
 #include "tests/daemon/cluster/memory_store.hpp"
 #include "tests/support/redis_server.hpp"
@@ -139,9 +140,13 @@ class ABackEnd : public ::testing::Test, public Clock {
   SealedStore store_{std::unique_ptr<RemoteStore>(remote_), ClusterCipher(std::string(32, 'k')),
                      settings_.cluster_timeout};
   TaskThreads loop_{1};
-  core::Cluster cluster_{
-      settings_, *this, store_,
-      loop_,     jobs_, {[](const Digest&) { return false; }, [](const Digest&) { return std::nullopt; }}};
+  core::Cluster cluster_{settings_,
+                         *this,
+                         store_,
+                         loop_,
+                         jobs_,
+                         {[](const Digest&) { return false; }, [](const Digest&) { return std::nullopt; },
+                          [](const Digest&) { return std::nullopt; }}};
 };
 
 TEST_F(ABackEnd, OfThreeMethodsSharesEntriesAndTheirNewestLists) {
@@ -326,6 +331,34 @@ TEST_P(RealBackEnd, LeavesASuccessorsReservationAloneAtALateRenewalOrRelease) {
   must(successor->renew({request}));
   EXPECT_EQ(state().holder, taken.holder);
   EXPECT_NE(state().stamp, taken.stamp);
+}
+
+TEST_P(RealBackEnd, DropsALabelOnlyIfItIsOldAndHasManyNewerOnes) {
+  const auto node = new_node();
+  const Digest request = content_digest("request");
+  // Returns the labels that there are afterwards.
+  const auto add = [&](int first, int last, std::chrono::hours time) {
+    for (int number = first; number <= last; ++number) {
+      Entry entry{content_digest(std::to_string(number)),
+                  {},
+                  probes_of_label(std::to_string(number)),
+                  {},
+                  share_output({})};
+      entry.info.request = request;
+      entry.info.probe_list = probe_list_key(entry.probes);
+      must(node->put(entry, 0, SealedStore::WallTime(time + std::chrono::seconds(number))));
+    }
+    std::set<int> labels;
+    must(node->get_lists({request}, [&](size_t /*index*/, const auto& lists) {
+      for (const ProbeList& list : *lists) labels.insert(std::stoi(label_in(list.paths)));
+    }));
+    return labels;
+  };
+  EXPECT_EQ(add(1, 600, 0h).size(), 600U);
+  const std::set<int> left = add(601, 660, 2h);
+  EXPECT_GE(left.size(), 512U);
+  EXPECT_LT(left.size(), 572U);
+  EXPECT_EQ(static_cast<size_t>(*left.begin()), 661 - left.size());
 }
 
 TEST_P(RealBackEnd, LosesNoMemberThatNodesAddTogether) {

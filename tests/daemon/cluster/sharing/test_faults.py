@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import signal
@@ -54,6 +55,19 @@ class Faults(SharingTest):
         self.aws.fault = lambda request: "/entry/" in request.path and asked.append(request.headers["range"])
         self.assertEqual(self.node().builds(0, 5), 0)
         self.assertEqual(set(asked), {None})
+
+    def test_the_summarys_json_says_what_happened(self):
+        self.node().builds(0, 2)
+        self.aws.objects[next(name for name in self.aws.objects if "/entry/" in name)] = b"forged"
+        self.aws.fault = lambda request: request.command == "PUT" and request.refuse(403, "QuotaExceeded")
+        node = self.node()
+        self.assertEqual(node.builds(0, 2, flags=["--summary", "--json"]), 1)
+        cluster = json.loads(node.notes[node.notes.index("\n{") :])["cluster"]
+        self.assertEqual(
+            [cluster[name] for name in ("url", "fetched", "sent", "unsent")], ["s3://kernels", 1, 0, 1]
+        )
+        self.assertIn("It is full", cluster["trouble"])
+        self.assertGreater(min(cluster["rejected"], cluster["failed_calls"]), 0)
 
     def test_a_long_upload_shows_its_progress_on_a_terminal(self):
         is_shown = threading.Event()

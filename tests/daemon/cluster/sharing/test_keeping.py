@@ -88,9 +88,35 @@ class InAFolder(KeepingTest):
 
 
 class InABucket(KeepingTest):
+    def setUp(self):
+        super().setUp()
+        self.aws = MockAws(self.stack)
+        self.variables = self.aws.variables | self.aws.new_key_variables()
+
+    def test_a_listing_waits_for_its_packs_so_a_killed_upload_leaves_the_earlier_files(self):
+        self.from_empty(self.node(), "echo old >large")
+        has_ended = threading.Event()
+        self.stack.callback(has_ended.set)
+        self.aws.fault = lambda request: len(request.body) > LARGE and has_ended.wait()
+        node = self.node()
+        self.from_empty(node, MAKE_LARGE, KCACHE_CLUSTER_WAIT="1s")
+        self.assertIn("2 entries were not sent", self.notes)
+        node.kill()
+        self.assertEqual(self.from_empty(self.node(), "cat large"), ["old"])
+
+    def test_a_listing_is_not_sent_without_a_refused_pack_and_a_later_save_sends_both(self):
+        self.from_empty(self.node(), "echo old >large")
+        self.aws.fault = lambda request: len(request.body) > LARGE and request.refuse(403, "QuotaExceeded")
+        node = self.node()
+        self.from_empty(node, MAKE_LARGE)
+        self.assertRegex(self.notes, "2 entries were not sent .* It is full")
+        self.assertEqual(self.from_empty(self.node(), "cat large"), ["old"])
+        self.aws.fault = lambda request: False
+        self.from_empty(node, "touch other")
+        self.assertEqual(self.from_empty(self.node(), "ls; wc -c <large"), ["large", "other", str(LARGE)])
+
     def test_a_restore_that_one_rank_takes_back_is_no_deletion_for_another(self):
-        aws = MockAws(self.stack)
-        self.variables = aws.variables | aws.new_key_variables()
+        aws = self.aws
         writer = self.node()
         self.from_empty(writer, MAKE_LARGE)
         self.from_empty(writer, "echo 1 >small")
