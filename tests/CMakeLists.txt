@@ -109,7 +109,7 @@ if(NOT KCACHE_SANITIZE)
   add_test(NAME IncludeCheck.FailsOnEachKindOfFault COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes_test.sh")
   add_test(NAME PreloadedProgram.GetsEveryCallOfTheDriverThrough COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/toolkits/calls.py"
     "${PROJECT_BINARY_DIR}" --declared "${CUDA_HEADERS}/cuda.h")
-  foreach(suite bucket bundles credentials faults folder keeping)
+  foreach(suite bucket bundles credentials faults folder keeping processors)
     add_test(NAME Sharing.${suite} COMMAND python3 -B -m unittest test_${suite}
       WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/daemon/cluster/sharing")
     set_tests_properties(Sharing.${suite} PROPERTIES COST 4 TIMEOUT 600 ENVIRONMENT "KCACHE_BUILD=${PROJECT_BINARY_DIR}")

@@ -9,7 +9,9 @@ source packaging/setup.sh
 # shellcheck source=tests/toolkits/wheels.sh
 source tests/toolkits/wheels.sh
 
-install_packages "${build_packages[@]}" libbenchmark-dev libgmock-dev libgtest-dev \
+cross_compiler=g++-aarch64-linux-gnu
+[[ $HOSTTYPE != aarch64 ]] || cross_compiler=g++-x86-64-linux-gnu
+install_packages "${build_packages[@]}" $cross_compiler libbenchmark-dev libgmock-dev libgtest-dev \
   binutils ca-certificates ccache clang curl locales make mount musl-tools openssl patchelf python3 redis-server redis-tools runsc \
   squashfs-tools systemd valgrind
 provide_toolkit
