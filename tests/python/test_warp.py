@@ -4,8 +4,9 @@ import json
 import os
 
 import pytest
-from new_containers import DAMAGING, Containers, linked_copy, only_note
+from new_containers import DAMAGING, SUMMARISED, Containers, linked_copy, only_note, summary_in
 from support import CHECKOUT
+from triton_runs import counts_in
 
 RELEASE = os.environ.get("WARP_RELEASE", "warp")
 HIT, MISS = {"hits": 1}, {"misses": 1}
@@ -101,8 +102,11 @@ def test_a_failing_compile_fails_as_without_kcache(warp, job):
 
 def test_a_damaged_entry_is_replaced(warp, job):
     first, _ = warp.cached(DAMAGING + job)
-    printed, counts = warp.cached(job)
-    assert "has replaced an entry" in only_note(counts) and (printed, counts) == (first, MISS)
+    done = warp.run(job, [*SUMMARISED, "--"])
+    summary = summary_in(done.stderr)
+    counts = counts_in(summary)
+    assert "has replaced an entry" in only_note(counts) and (done.stdout, counts) == (first, MISS)
+    assert [(row["hits"], row["misses"]) for row in summary["supplied"]] == [(0, 1)]
     assert warp.cached(job) == (first, HIT)
 
 

@@ -14,6 +14,13 @@ uint64_t& count_of(const Event& event, RequestCounts& counts) {
   return event.outcome == name_of(Served::joined) ? counts.joined : counts.misses;
 }
 
+// A forked child may take back the same request a second time, so the counts must stop at zero.
+void take_back(const Event& event, RequestCounts& counts) {
+  if (event.outcome.empty()) return;
+  uint64_t& count = count_of(event, counts);
+  count -= std::min<uint64_t>(count, 1);
+}
+
 // Every release of NVRTC has this name for the header that it includes first.
 bool has_nvrtc_inside(const std::string& path) {
   const auto bytes = read_file(path);
@@ -76,6 +83,7 @@ void Summary::add_request(const Event& event) {
     ++bypasses[{event.code, printable(event.cause)}];
   } else if (event.outcome == name_of(Served::hit)) {
     ++hits_by_key_[event.key];
+    if (event.is_supplied) tool.names_by_key[event.key] = name;
   } else if (event.outcome == name_of(Served::compiled) && !event.key.empty()) {
     tool.new_keys.insert(event.key);
   }
@@ -87,16 +95,16 @@ void Summary::add_request(const Event& event) {
 // and only the time that it has saved does not.
 void Summary::add_retraction(const Event& event) {
   OfTool& tool = tools[printable(event.tool)];
-  if (!event.outcome.empty()) {
-    // A forked child may take back the same request a second time, so the counts must stop at zero.
-    uint64_t& count = count_of(event, tool.counts);
-    count -= std::min<uint64_t>(count, 1);
-  }
+  take_back(event, tool.counts);
   if (!event.key.empty()) {
     if (event.outcome == name_of(Served::hit)) --hits_by_key_[event.key];
     return;
   }
-  if (Wait* last = last_wait_of_thread(event)) last->compile_us = 0;
+  Wait* last = last_wait_of_thread(event);
+  if (last == nullptr) return;
+  last->compile_us = 0;
+  if (const auto name = tool.names_by_key.find(last->key); name != tool.names_by_key.end())
+    take_back(event, tool.names[name->second]);
 }
 
 void Summary::add_amendment(const Event& event) {

@@ -23,6 +23,7 @@ struct Summary {
     RequestCounts counts;
     // Only supplied results are counted by their name too.
     std::map<std::string, RequestCounts> names;
+    std::map<std::string, std::string> names_by_key;
     std::vector<Wait> waits;
     // These are the keys of the entries that the misses have left.
     std::set<std::string> new_keys;
