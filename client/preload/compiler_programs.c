@@ -84,8 +84,6 @@ static bool is_ptxas_of_triton(char** arguments) {
 static bool is_host_build(char** arguments) {
   /* A stage of nvcc or GCC has one of these variables. That run has been counted as a whole. */
   if (getenv("_NVVM_BRANCH_") != NULL || getenv("COLLECT_GCC_OPTIONS") != NULL) return false;
-  /* The hook for Inductor stores what this run makes. */
-  if (getenv("KCACHE_RUN_FOR_HOOK") != NULL) return false;
   if (has_argument(arguments, (Texts){"-cc1", "-cc1as", "-S", NULL})) return false;
   /* Triton's modules are cached by its hook. The others are the trials of Autoconf, CMake and Meson, which
    * take less time than watching them would, and often have random names. */
@@ -109,6 +107,8 @@ __attribute__((constructor)) static void take_over_compiler(int count, char** ar
   if (!are_program_arguments(count, arguments, environment)) return;
   const char* tool = running_tool(arguments[0]);
   if (tool == NULL || only_asks(arguments)) return;
+  /* A framework's hook stores what this run makes. */
+  if (getenv("KCACHE_RUN_FOR_HOOK") != NULL) return;
   if (strcmp(tool, "ptxas") == 0) {
     if (getenv("_NVVM_BRANCH_") != NULL) return;
     if (is_ptxas_of_triton(arguments)) return note_uncovered("Triton", getppid());

@@ -4,8 +4,9 @@ An import of TileLang takes as long as a compile, so one script compiles several
 """
 
 import os
+import runpy
 import textwrap
-import uuid
+import warnings
 
 import pytest
 from new_containers import DAMAGING, SUMMARISED, Containers, linked_copy, summary_in
@@ -13,7 +14,6 @@ from support import CHECKOUT
 
 RELEASE = os.environ.get("TILELANG_RELEASE", "tilelang")
 BESIDE = f"{CHECKOUT}/.cache/tilelang:{CHECKOUT}/.cache/torch"
-SCOPE = uuid.uuid4().hex
 HIT, MISS = {"hits": 1}, {"misses": 1}
 
 # show() edits the benchmark's kernel, compiles it, and prints one line. Unless it is given a folder,
@@ -45,10 +45,8 @@ def show(old="", new="", own=None, **options):
 
 
 class TileLang(Containers):
-    """The tests share the runs of nvcc. TILELANG_TEST is in TileLang's keys, and keeps those apart."""
-
     def __init__(self, folder):
-        super().__init__(RELEASE, folder, KCACHE_SCOPE=SCOPE, TILELANG_TEST=uuid.uuid4().hex)
+        super().__init__(RELEASE, folder)
         self.variables["TILELANG_PRINT_ON_COMPILATION"] = "0"
         self.variables["CUDA_HOME"] = f"{CHECKOUT}/.cache/nvcc/nvidia/cu13"
         self.variables["PYTHONPATH"] += f":{BESIDE}"
@@ -61,6 +59,7 @@ class TileLang(Containers):
         done = self.run(START + textwrap.dedent(script), [*SUMMARISED, "--"], **variables)
         summary = summary_in(done.stderr)
         rows = [row for row in summary["tools"] if row["tool"] == "tilelang"]
+        self.below = [row["tool"] for row in summary["tools"] if row not in rows] + summary["uncovered"]
         self.notes, self.stderr = " ".join(summary["notes"]), done.stderr
         counts = {name: row[name] for row in rows for name in ("hits", "misses") if row[name]}
         return done.stdout.splitlines(), counts
@@ -193,6 +192,36 @@ def test_a_cubin_from_its_own_folder_is_never_published(tilelang, first, own_fol
     assert "may be stale" in tilelang.notes and "turned off" in tilelang.notes
 
 
+def test_kernels_that_share_a_cubin_are_all_stored_and_their_compilers_are_not(tilelang, first):
+    script = """
+        own = tempfile.mkdtemp()
+        show(own=own)
+        show(own=own, pass_configs={"tl.disable_wgmma": True})
+    """
+    assert tilelang.cached(script) == ([first] * 2, {"misses": 2}) and not tilelang.below
+    assert tilelang.cached(script) == ([first] * 2, {"hits": 2})
+
+
+def test_options_in_the_variables_of_nvccs_profile_are_left_to_nvcc(tilelang, first):
+    printed, counts = tilelang.cached("show()\nos.environ['PTXAS_FLAGS'] = '-O0'\nshow()")
+    assert printed[0] == first != printed[1] and counts == MISS
+    assert "PTXAS_FLAGS is set" in tilelang.notes and "nvcc" in tilelang.below
+
+
+def test_a_warning_is_shown_after_another_thread_has_kept_the_filters_during_a_compile():
+    noticing = runpy.run_path(f"{CHECKOUT}/client/python/kcache/hooks/tilelang/noticing.py")
+    shown, kept = [], warnings.catch_warnings()
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda message, *_: shown.append(str(message))
+        with noticing["warnings_noticed"]():
+            kept.__enter__()
+        kept.__exit__()
+        with noticing["warnings_noticed"]() as has_warned:
+            warnings.warn("look here", stacklevel=1)
+    assert shown == ["look here"] and has_warned()
+
+
 def test_a_warning_reaches_the_user_each_time(tilelang):
     racing = """
         for _ in range(2):
@@ -202,6 +231,7 @@ def test_a_warning_reaches_the_user_each_time(tilelang):
     assert "hits" not in tilelang.cached(racing, TILELANG_ENABLE_DATA_RACE_CHECK="1")[1]
     said = tilelang.stderr.split("the end of a compile")
     assert "Data race" in said[0] and "Data race" in said[1] and "given a warning" in tilelang.notes
+    assert "nvcc" in tilelang.below
 
 
 def test_a_damaged_entry_is_replaced(tilelang, first):

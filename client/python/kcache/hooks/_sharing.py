@@ -9,6 +9,8 @@ import os
 
 # The head of a library or a program has its build's id and its exports. The whole can have 100 MB.
 HEAD_BYTES = 1 << 20
+# client/preload/compiler_programs.c does not cache the run of a compiler that has this variable.
+FOR_HOOK = "KCACHE_RUN_FOR_HOOK"
 
 Files = dict[str, bytes]
 

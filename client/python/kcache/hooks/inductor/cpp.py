@@ -22,7 +22,7 @@ from typing import Any
 from .._framework import is_refreshing
 from .._machine import processor
 from .._results import VARYING
-from .._sharing import Unshared, check_parameters, digest_of
+from .._sharing import FOR_HOOK, Unshared, check_parameters, digest_of
 from . import TORCH, entries, platforms
 from .headers import headers_of
 from .own_folder import own_folder, write_file
@@ -32,8 +32,7 @@ from .settings import check_caches_are_on, setting
 # another process may be loading.
 _REFRESH_COMMENT = f"\n// {os.urandom(16).hex()}"
 _SOURCES = ("main_code", "optimized_code")
-# client/preload/compiler_programs.c does not cache a command that begins so.
-_UNCACHED = "env KCACHE_RUN_FOR_HOOK=1 "
+_UNCACHED = f"env {FOR_HOOK}=1 "
 # A library has the path of its source, and so differs between equal builds.
 _PROBE = f"library{VARYING}"
 

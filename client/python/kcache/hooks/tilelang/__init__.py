@@ -6,20 +6,24 @@ A kernel that is left to TileLang still has its run of nvcc cached.
 from __future__ import annotations
 
 import functools
+import hashlib
+import importlib
 import inspect
 import operator
 import os
 import shutil
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .._results import VARYING, load_or_build
-from .._sharing import Files, Unshared, check_parameters
-from .keys import key_of
+from .._sharing import FOR_HOOK, Files, Unshared, check_parameters
+from .keys import key_of, surroundings_in
 from .noticing import warnings_noticed
 from .patches import TILELANG, Pristine
 
@@ -33,16 +37,41 @@ class _Missed(Exception):
     """Ends a call of cached() where its own folder has missed. It holds what the folder was asked."""
 
 
+@dataclass
+class _Compile:
+    """Says what a compile for kcache has done so far."""
+
+    surroundings: str
+    has_warned: Callable[[], bool] = lambda: False
+    has_fresh_cubin: bool = False
+    files: Files = field(default_factory=dict)
+
+    def mark_of(self, cubin: bytes) -> tuple[str, bytes]:
+        return self.surroundings, hashlib.sha256(cubin).digest()
+
+
 class _Call(threading.local):
-    """Says what this thread's call of KernelCache.cached() is for, and what it has done."""
+    """Says what this thread's call of KernelCache.cached() is for."""
 
     only_looks = False
-    # This is None unless the call compiles for kcache.
-    files: Files | None = None
-    has_new_cubin = False
+    compile: _Compile | None = None
 
 
 _call = _Call()
+# These mark the cubins that this process has compiled. Kernels that lower to one source share a cubin.
+_fresh_cubins: set[tuple[str, bytes]] = set()
+
+
+class _Subprocess:
+    """Stands for that module where TileLang starts compilers, so that a kernel is not cached twice."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(subprocess, name)
+
+    def Popen(self, *arguments: Any, **keywords: Any) -> Any:
+        if (running := _call.compile) and running.has_fresh_cubin and not running.has_warned():
+            keywords["env"] = {**(keywords.get("env") or os.environ), FOR_HOOK: "1"}
+        return subprocess.Popen(*arguments, **keywords)
 
 
 def _look(cached: Callable[[], Any]) -> Any:
@@ -60,25 +89,25 @@ def _export(library: Path, kernel_file: str) -> None:
 
 def _serve(cached: Callable[[], Any], asked: dict[str, Any], key: dict[str, str]) -> Any:
     cache = asked["self"]
-    made: dict[str, Any] = {}
+    made = _Compile(surroundings_in(key))
 
     def build() -> Any:
-        _call.files, _call.has_new_cubin = {}, False
-        try:
-            with warnings_noticed() as made["has_warned"]:
+        with warnings_noticed() as made.has_warned:
+            _call.compile = made
+            try:
                 return cached()
-        finally:
-            made["files"], _call.files = _call.files, None
+            finally:
+                _call.compile = None
 
     def save(_: object) -> Files:
-        if not made["files"] or not _call.has_new_cubin:
+        if not made.files or not made.has_fresh_cubin:
             raise Unshared("a kernel has come from TileLang's own folder, which may be stale")
-        if made["has_warned"]():
+        if made.has_warned():
             raise Unshared("the compiler has given a warning, which a hit would hide")
         if key_of(asked) != key:
             raise Unshared("a header has changed during a compile")
         # The cubin's line information names a temporary folder.
-        return {name + VARYING: content for name, content in made["files"].items()}
+        return {name + VARYING: content for name, content in made.files.items()}
 
     def load(files: Files) -> Any:
         folder = (getattr(cache, "_get_write_cache_path", None) or cache._get_cache_path)(asked["key"])
@@ -117,13 +146,15 @@ def patch(tilelang: ModuleType) -> None:
     if not getattr(tilelang.__spec__, "_initializing", False):
         raise Unshared("it was imported before kcache.enable(), so its callbacks may be the program's")
     kernels = sys.modules["tilelang.cache.kernel_cache"].KernelCache
-    cubins = __import__("tilelang.cache.cuda_binary_cache", fromlist=["CUDABinaryCache"]).CUDABinaryCache
+    cubins = importlib.import_module("tilelang.cache.cuda_binary_cache").CUDABinaryCache
     original, load_own = kernels.cached, kernels._load_kernel_from_disk
-    find_missing, load_cubin = kernels._get_missing_complete_cache_files, cubins.load
+    find_missing, load_cubin, save_cubin = kernels._get_missing_complete_cache_files, cubins.load, cubins.save
+    callers = [importlib.import_module(name) for name in ("tilelang.contrib.nvcc", "tvm.contrib.cc")]
     signature = inspect.signature(load_own)
     if signature.parameters.keys() - _LOAD_PARAMETERS:
         raise Unshared("its _load_kernel_from_disk() has other parameters")
     check_parameters(kernels, _get_missing_complete_cache_files=["self", "cache_path"])
+    check_parameters(cubins, save=["key", "compile_format", "data"])
     pristine = Pristine()
 
     @functools.wraps(original)
@@ -154,15 +185,24 @@ def patch(tilelang: ModuleType) -> None:
 
     def missing_files(self: Any, cache_path: str) -> Any:
         # TileLang asks this about a new entry before other processes can see it, or put theirs in its place.
-        if _call.files is not None and os.path.dirname(cache_path) == self._get_staging_root():
+        if _call.compile and os.path.dirname(cache_path) == self._get_staging_root():
             with TILELANG.left_alone_on_failure():
-                _call.files = {path.name: path.read_bytes() for path in Path(cache_path).iterdir()}
+                _call.compile.files = {path.name: path.read_bytes() for path in Path(cache_path).iterdir()}
         return find_missing(self, cache_path)
 
     def load_binary(*arguments: object, **keywords: object) -> Any:
         cubin = load_cubin(*arguments, **keywords)
-        _call.has_new_cubin = cubin is None
+        if _call.compile:
+            _call.compile.has_fresh_cubin = cubin is None or _call.compile.mark_of(cubin) in _fresh_cubins
         return cubin
 
+    def save_binary(key: str, compile_format: str, data: bytes) -> Any:
+        if _call.compile:
+            _fresh_cubins.add(_call.compile.mark_of(data))
+        return save_cubin(key, compile_format, data)
+
     kernels.cached, kernels._load_kernel_from_disk = cached, load_kernel_from_disk
-    kernels._get_missing_complete_cache_files, cubins.load = missing_files, staticmethod(load_binary)
+    kernels._get_missing_complete_cache_files = missing_files
+    cubins.load, cubins.save = staticmethod(load_binary), staticmethod(save_binary)
+    for caller in callers:
+        vars(caller)["subprocess"] = _Subprocess()

@@ -20,7 +20,9 @@ from .patches import COMPILING
 # With these, a user wants to watch the compile, or it reads what no key covers.
 _STOPPING_VARIABLES = (
     "CPATH CPLUS_INCLUDE_PATH NVCC_CCBIN TILELANG_DEFAULT_VERBOSE TILELANG_JIT_DIAGNOSTICS "
-    "TILELANG_PASS_DIFF TILELANG_PASS_PROFILE TL_LOWER_TRACE".split()
+    "TILELANG_PASS_DIFF TILELANG_PASS_PROFILE TL_LOWER_TRACE "
+    # nvcc pastes these into the commands of its stages, or chooses a stage by them.
+    "CUDAFE_FLAGS INCLUDES NVVM_FLAGS NV_NVVM_VERSION OCG_FLAGS PTXAS_FLAGS SYSTEM_INCLUDES".split()
 )
 _STOPPING_CONFIGS = re.compile(
     r"add_lower_pass|ast_print|cuda_compiler|debug_merge|dump|line_directives|output_dir|profile|verbose|visual"
@@ -40,7 +42,9 @@ _VARIABLES = ("NVCC_", "TILELANG_", "TL_", "TVM_COMPILE_")
 _HARMLESS = re.compile(
     r"TILELANG_(AUTO_TUNING_.*|PRINT_ON_COMPILATION|.*_DIRS?)|TL_(CUTLASS|TEMPLATE|COMPOSABLE_KERNEL)_PATH"
 )
-_TOOLS = ("bin/nvcc", "bin/cudafe++", "bin/ptxas", "nvvm/bin/cicc", "nvvm/libdevice/libdevice.10.bc")
+_TOOLS = (
+    "bin/cudafe++ bin/nvcc bin/nvcc.profile bin/ptxas nvvm/bin/cicc nvvm/libdevice/libdevice.10.bc".split()
+)
 # The folder also has the headers of libraries such as cuDNN, which no kernel of TileLang's includes.
 _TOOLKIT_HEADERS = (
     "*_functions.h* *_types.h cuda*.h* curand* device_* math_* mma.h sm_* cccl/cuda/** cccl/nv/** "
@@ -171,3 +175,8 @@ def key_of(asked: dict[str, Any]) -> dict[str, str]:
         "C library": str(os.confstr("CS_GNU_LIBC_VERSION")),
         "variables": json.dumps({name: os.environ[name] for name in names}),
     }
+
+
+def surroundings_in(key: dict[str, str]) -> str:
+    """Returns all of the key that is not about one kernel."""
+    return json.dumps({**key, "TileLang's key": None})

@@ -52,7 +52,9 @@ class _Watch(logging.Handler):
             elif self._compiles == change:
                 self._set_buffer(self._buffer)
                 logging.getLogger("tilelang").addHandler(self)
-                self._show, warnings.showwarning = warnings.showwarning, self._show_and_count
+                # Another thread's catch_warnings() may have put this one back after an earlier compile.
+                if warnings.showwarning != self._show_and_count:
+                    self._show, warnings.showwarning = warnings.showwarning, self._show_and_count
 
     def _show_and_count(self, *arguments: Any, **keywords: Any) -> None:
         self._count += 1

@@ -28,13 +28,16 @@ _HOLDERS = frozenset(
 ) | {type(functools.cache(int))}
 
 
+# These two keep no list of all modules or names. Thousands of new objects would bring on a full collection of
+# garbage, which takes as long as the rest of a hit.
 def _modules() -> list[ModuleType]:
-    return [module for name, module in list(sys.modules.items()) if name.startswith(_MODULES)]
+    return [module for name, module in sys.modules.copy().items() if name.startswith(_MODULES)]
 
 
 def _callbacks() -> dict[str, Any]:
     registry = sys.modules["tvm_ffi.registry"]
-    names = (str(name) for name in registry.list_global_func_names())
+    name_at = registry.get_global_func("ffi.FunctionListGlobalNamesFunctor")()
+    names = (str(name_at(index)) for index in range(name_at(-1)))
     return {name: registry.get_global_func(name) for name in names if name.startswith(_CALLBACKS)}
 
 
