@@ -16,12 +16,12 @@ class BundleTier final : public Tier {
 
   void get_lists(const Digest& request, std::function<void(AsyncStore::Lists)> done) override {
     if (auto lists = bundles_.lists_in_index(request)) return done(std::move(lists));
-    // The store keeps its own lists under the request key.
-    Digest key = request;
-    key.bytes.back() ^= 1;
+    const Digest key = in_memory(request);
     const auto load = [this, request, key] {
       // One of these entries is usually asked for next.
-      const auto keep = [this](const Entry& entry) { memory_.keep_in_memory(entry.key, entry.output); };
+      const auto keep = [this](const Entry& entry) {
+        memory_.keep_in_memory(in_memory(entry.key), entry.output);
+      };
       AsyncStore::Lists lists = std::make_shared<ProbeLists>(bundles_.load_lists(request, keep));
       memory_.keep_in_memory(key, lists);
       return lists;
@@ -33,10 +33,10 @@ class BundleTier final : public Tier {
     if (!bundles_.has_entry(key)) return done({});
     const auto load = [this, key] {
       Found found{bundles_.load_output(key)};
-      if (found.output) memory_.keep_in_memory(key, found.output);
+      if (found.output) memory_.keep_in_memory(in_memory(key), found.output);
       return found;
     };
-    readers_.get_result(key, load, std::move(done));
+    readers_.get_result(in_memory(key), load, std::move(done));
   }
 
   void count_missing(const std::vector<Digest>& keys, const std::function<void(size_t)>& done) override {
@@ -51,6 +51,13 @@ class BundleTier final : public Tier {
   void remove(const Digest& /*key*/) override {}
 
  private:
+  // A caller may have a right to a bundle's entry and not to the store's of the same key, or the reverse. So
+  // neither tier may find the other's in memory.
+  static Digest in_memory(Digest key) {
+    key.bytes.back() ^= 1;
+    return key;
+  }
+
   const ServedBundles& bundles_;
   Store& memory_;
   AsyncStore& readers_;

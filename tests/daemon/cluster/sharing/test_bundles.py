@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 from nodes import SCOPE, SharingTest
 
@@ -37,6 +38,19 @@ class SuppliedResults(BundleTest):
         self.assertEqual(node.builds(0, 3, **OTHER_SECRET), 0)
         self.assertEqual(node.builds(2), 1)
         self.assertEqual(node.builds(0, flags=["--refresh"]), 1)
+
+    def test_an_open_scope_gives_what_the_bundle_holds_and_not_what_is_supplied_in_it_later(self):
+        def get(node, code, *flags, **variables):
+            script = f"import kcache; print(kcache.get_or_build('test', 'key', lambda: {{'a': b'{code}'}}))"
+            return node.cachectl("run", *flags, "--", sys.executable, "-c", script, **variables).stdout
+
+        exporter = self.unstarted_node()
+        get(exporter, "exported")
+        self.export(exporter)
+        node = self.served_node()
+        get(node, "later", "--refresh")
+        self.assertIn("later", get(node, "unused"))
+        self.assertIn("exported", get(node, "unused", **OTHER_SECRET))
 
     def test_a_daemon_that_wants_secrets_opens_no_scope_and_doctor_tells_the_truth(self):
         exporter = self.unstarted_node()
