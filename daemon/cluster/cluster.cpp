@@ -26,8 +26,8 @@ std::function<void(const SharedTier::Turn&)> ending_of(const std::shared_ptr<Sha
 }  // namespace
 
 template <typename Value, typename Work>
-BatchedCalls<Value> Cluster::batched(Work work) {
-  return {clock_, readers_, loop_, [this, work](const Keys& keys, TimePoint asked, const auto& answer) {
+BatchedCalls<Value> Cluster::batched(Work work, TaskThreads Cluster::*threads) {
+  return {clock_, this->*threads, loop_, [this, work](const Keys& keys, TimePoint asked, const auto& answer) {
             if (clock_.now() - asked < max_calls_ahead * timeout_) {
               health_.attempt([&] { return work(keys, answer); }, keys.size());
             } else {
@@ -53,7 +53,8 @@ Cluster::Cluster(const Settings& settings, const Clock& clock, SealedStore& stor
         return read;
       })),
       entries_(batched<std::shared_ptr<const Entry>>(std::bind_front(&SealedStore::get_entries, &store))),
-      reserving_(batched<std::optional<bool>>(std::bind_front(&SealedStore::reserve, &store))),
+      reserving_(
+          batched<std::optional<bool>>(std::bind_front(&SealedStore::reserve, &store), &Cluster::reservers_)),
       looks_(batched<std::optional<ReservationState>>([this](const Keys& requests, const auto& answer) {
         return store_.read_reservations(requests, looks_for_offers_, answer);
       })),
@@ -96,9 +97,11 @@ void Cluster::remove(const Digest& key) {
 }
 
 SharedTier::Patience Cluster::patience(uid_t user, const std::string& tool, const Keys& requests) const {
-  if (std::ranges::any_of(requests, std::bind_front(&ReadAhead::has_guessed, &read_ahead_)))
-    return Patience::for_turn;
-  return streaks_.patience(user, tool, health_.round_trip(), clock_.now());
+  const bool is_guessed =
+      std::ranges::any_of(requests, std::bind_front(&ReadAhead::has_guessed, &read_ahead_));
+  const Patience wanted =
+      is_guessed ? Patience::for_turn : streaks_.patience(user, tool, health_.round_trip(), clock_.now());
+  return wanted == Patience::for_turn && is_reserving_slow_ ? Patience::for_search : wanted;
 }
 
 uint64_t Cluster::end_job(uid_t user) {
@@ -127,7 +130,7 @@ void Cluster::reserve_for_slow_races(TimePoint now) {
     if (own_.contains(request) || awaited_.contains(request)) continue;
     // A request that asks for its turn meanwhile waits for this answer, so only one can take the reservation.
     awaited_.try_emplace(request, Awaited{ReservationWait(now, store_.life())});
-    reserving_.ask(request, [this, request, end_race = ending_of(race)](std::optional<bool> taken) {
+    reserve(request, [this, request, end_race = ending_of(race)](std::optional<bool> taken) {
       if (!taken.has_value()) return answer_waiters(request, {});
       const Turn turn{*taken ? hold(request, false) : nullptr, /*has_waited=*/!*taken};
       answer_waiters(request, turn);
@@ -145,11 +148,33 @@ void Cluster::take_turn(const Digest& request, std::function<void(Turn)> done) {
   awaited->second.waiters.push_back(std::move(done));
   if (!is_new) return;
   if (is_read_only_) return look_at(request);
-  reserving_.ask(request, [this, request](std::optional<bool> taken) {
+  reserve(request, [this, request](std::optional<bool> taken) {
     if (!taken.has_value()) return answer_waiters(request, {});
     if (*taken) return answer_waiters(request, {.reservation = hold(request, false)});
+    if (awaited_.at(request).waiters.empty()) return answer_waiters(request, {});
     look_at(request);
   });
+}
+
+void Cluster::reserve(const Digest& request, std::function<void(std::optional<bool> taken)> done) {
+  const TimePoint deadline = clock_.now() + timeout_;
+  awaited_.at(request).deadline = deadline;
+  reserving_.ask(request, [this, request, deadline, done = std::move(done)](std::optional<bool> taken) {
+    awaited_.at(request).deadline.reset();
+    if (taken.has_value()) is_reserving_slow_ = clock_.now() > deadline;
+    done(taken);
+  });
+}
+
+// A back end may repeat a write that stalls, and so take several time-outs to fail.
+void Cluster::let_overdue_waiters_go(TimePoint now) {
+  std::vector<std::function<void(Turn)>> overdue;
+  for (auto& [request, awaited] : awaited_) {
+    if (now <= awaited.deadline.value_or(now)) continue;
+    is_reserving_slow_ = true;
+    for (auto& done : std::exchange(awaited.waiters, {})) overdue.push_back(std::move(done));
+  }
+  for (const auto& done : overdue) done({});
 }
 
 void Cluster::look_at(const Digest& request) {
@@ -192,7 +217,7 @@ void Cluster::accept_offer(const Digest& request) {
   awaited.is_asking = true;
   awaited.is_offered = false;
   ++accepting_;
-  readers_.post([this, request, holder = awaited.wait.holder()] {
+  reservers_.post([this, request, holder = awaited.wait.holder()] {
     Result<bool> result;
     const bool is_answered = health_.attempt([&] { return result = store_.accept_offer(request, holder); });
     loop_.post([this, request, is_answered, is_accepted = is_answered && *result] {
@@ -242,6 +267,7 @@ void Cluster::tick() {
     if (!has_spare_worker()) break;
     accept_offer(request);
   }
+  let_overdue_waiters_go(now);
   reserve_for_slow_races(now);
   read_ahead_.tick();
   publisher_.tick();
@@ -293,6 +319,7 @@ void Cluster::stop() {
   flushed->get_future().wait();
   read_ahead_.stop();
   readers_.stop();
+  reservers_.stop();
   publisher_.stop();
   upkeep_.stop();
 }

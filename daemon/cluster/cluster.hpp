@@ -64,6 +64,8 @@ class Cluster final : public SharedTier {
     bool is_asking = true;
     // This is true if an offer has been seen, which this node has not tried to accept yet.
     bool is_offered = false;
+    // This is set while the node tries to take the reservation. No request waits for that any longer.
+    std::optional<TimePoint> deadline = {};
   };
 
   // This is what the node knows about a reservation that it has taken.
@@ -74,7 +76,9 @@ class Cluster final : public SharedTier {
   };
 
   template <typename Value, typename Work>
-  BatchedCalls<Value> batched(Work work);
+  BatchedCalls<Value> batched(Work work, TaskThreads Cluster::*threads = &Cluster::readers_);
+  void reserve(const Digest& request, std::function<void(std::optional<bool> taken)> done);
+  void let_overdue_waiters_go(TimePoint now);
   void reserve_for_slow_races(TimePoint now);
   void look_at(const Digest& request);
   void answer_waiters(const Digest& request, const Turn& turn);
@@ -105,6 +109,9 @@ class Cluster final : public SharedTier {
   SealedStore::Keys stale_offers_;
   // This counts the calls under way that accept an offer.
   size_t accepting_ = 0;
+  // A back end may answer reads while its writes stall. Requests then race it, until it reserves in time
+  // again.
+  bool is_reserving_slow_ = false;
   TimePoint next_upkeep_;
 
   std::atomic<bool> in_upkeep_ = false;
@@ -120,6 +127,8 @@ class Cluster final : public SharedTier {
   ReadAhead read_ahead_;
   Publisher publisher_;
   TaskThreads readers_{8};
+  // Writes that stall must not take the threads of the reads.
+  TaskThreads reservers_{8};
   TaskThreads upkeep_{1};
 };
 

@@ -39,6 +39,7 @@ class SlowStore final : public MemoryStore, public RemoteReservations {
 
   Result<std::vector<bool>> exchange(const std::vector<Change>& changes,
                                      std::chrono::milliseconds /*life*/) override {
+    are_reservations_stuck.wait(true);
     if (changes.front().expected && changes.front().value) renewed_at_once = changes.size();
     return std::vector<bool>(changes.size(), !is_reserved_elsewhere);
   }
@@ -46,11 +47,14 @@ class SlowStore final : public MemoryStore, public RemoteReservations {
   void go_on() {
     is_stuck = false;
     is_stuck.notify_all();
+    are_reservations_stuck = false;
+    are_reservations_stuck.notify_all();
   }
 
   bool has_reservations = false;
   std::atomic<bool> is_reserved_elsewhere = false;
   std::atomic<bool> is_stuck = false;
+  std::atomic<bool> are_reservations_stuck = false;
   std::atomic<size_t> reads = 0;
   std::atomic<size_t> renewed_at_once = 0;
 };
@@ -241,6 +245,38 @@ TEST_F(ABackEnd, TellsARaceOfAnEntryAtOnceAndReservesItOnlyIfItIsSlow) {
   EXPECT_EQ(outcome_of(2, 1s), "reserved");
   remote_->is_reserved_elsewhere = true;
   EXPECT_EQ(outcome_of(3, 1s), "reserved elsewhere");
+}
+
+TEST_F(ABackEnd, WhoseWritesStallHoldsUpNoReadAndOnlyTheFirstMisses) {
+  using enum SharedTier::Patience;
+  const auto patience = [&] {
+    return answer_to<SharedTier::Patience>([&](auto done) { done(cluster_.patience(0, "", {key(0)})); });
+  };
+  remote_->has_reservations = true;
+  remote_->are_reservations_stuck = true;
+  const auto answers = std::make_shared<std::atomic<int>>(0);
+  for (int number = 0; number < burst; ++number)
+    on_loop([&] {
+      cluster_.take_turn(key(number), [answers](const SharedTier::Turn& /*turn*/) { ++*answers; });
+    });
+  EXPECT_FALSE(answer_to<Tier::Found>([&](auto done) { cluster_.get_result(key(0), done); }).output);
+  on_loop([&] { cluster_.tick(); });
+  EXPECT_EQ(*answers, 0);
+  EXPECT_EQ(patience(), for_turn);
+
+  advance(2 * settings_.cluster_timeout);
+  on_loop([&] { cluster_.tick(); });
+  EXPECT_EQ(*answers, burst);
+  EXPECT_EQ(patience(), for_search);
+
+  remote_->is_reserved_elsewhere = true;
+  remote_->go_on();
+  int number = burst;
+  wait_until("misses take turns again", [&] {
+    answer_to<SharedTier::Turn>([&](auto done) { cluster_.take_turn(key(++number), done); });
+    return patience() == for_turn;
+  });
+  EXPECT_EQ(*answers, burst);
 }
 
 TEST(AMissStreak, WaitsOnlyForRoundTripsThatCostLessThanBuilding) {
