@@ -4,6 +4,7 @@ The daemon "busy" serves requests of every kind. The daemon "small" has a store 
 """
 
 import contextlib
+import ctypes
 import itertools
 import json
 import math
@@ -215,6 +216,45 @@ def check_layout():
     print("ok: the panels fit the grid")
 
 
+@contextlib.contextmanager
+def frozen_but_for_its_web_server(pid):
+    """No signal stops single threads, so this holds them as a debugger does."""
+    seize, interrupt, detach, of_any_thread = 0x4206, 0x4207, 17, 0x40000000
+    ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    with contextlib.ExitStack() as stack:
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            thread = int(task.name)
+            # A thread may have ended meanwhile.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (task / "comm").read_text().startswith("civetweb"):
+                    continue
+                if ptrace(seize, thread, 0, 0) != 0:
+                    raise OSError(ctypes.get_errno(), "cannot trace the daemon")
+                stack.callback(ptrace, detach, thread, 0, 0)
+                ptrace(interrupt, thread, 0, 0)
+                os.waitpid(thread, of_any_thread)
+        yield
+
+
+def check_a_stuck_daemon_says_so(site):
+    def scrape_fault(answering):
+        try:
+            with site.http.open(f"http://127.0.0.1:{site.ports['busy']}/metrics", timeout=20) as answer:
+                lines = answer.read().decode().splitlines()
+        except OSError as error:
+            return error
+        return f"kcache_answering {answering}" not in lines and f"the scrape gives {lines[:3]}"
+
+    # A thread may have been stopped with a lock that the scrape needs, so each try stops them anew.
+    def fault_while_stuck():
+        with frozen_but_for_its_web_server(site.processes["busy"].pid):
+            return scrape_fault(0)
+
+    wait_until_empty("a daemon whose event loop is stuck reports that", fault_while_stuck)
+    wait_until_empty("it reports when the loop runs again", lambda: scrape_fault(1))
+
+
 def serve_requests(site, numbers):
     for number in numbers:
         site.compile("busy", kernel(number), "compiled")
@@ -321,6 +361,7 @@ def main():
             (site.scratch / "busy.toml").touch()
             site.start_daemon("busy", f"--config={site.scratch}/busy.toml", "--max-source-size=1KiB")
             site.start_daemon("small", "--max-size=1KiB")
+            check_a_stuck_daemon_says_so(site)
             site.start_prometheus()
             check_counts(site)
             check_dashboard(site)
