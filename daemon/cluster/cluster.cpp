@@ -16,6 +16,12 @@ constexpr auto upkeep_period = 800ms;
 // A question is given up on once it has been queued for as long as this many calls may take.
 constexpr int max_calls_ahead = 20;
 
+// Giving up early costs at most a compile that another node makes too, so a long time-out is not used in
+// full.
+std::chrono::milliseconds longest_wait_to_reserve(std::chrono::milliseconds timeout) {
+  return std::min(timeout, std::max(500ms, timeout / 3));
+}
+
 // Returns a callback that ends the race, unless that has ended or been dropped by then.
 std::function<void(const SharedTier::Turn&)> ending_of(const std::shared_ptr<SharedTier::Race>& race) {
   return if_alive(race, [&done = race->done](const SharedTier::Turn& turn) {
@@ -157,7 +163,7 @@ void Cluster::take_turn(const Digest& request, std::function<void(Turn)> done) {
 }
 
 void Cluster::reserve(const Digest& request, std::function<void(std::optional<bool> taken)> done) {
-  const TimePoint deadline = clock_.now() + timeout_;
+  const TimePoint deadline = clock_.now() + longest_wait_to_reserve(timeout_);
   awaited_.at(request).deadline = deadline;
   reserving_.ask(request, [this, request, deadline, done = std::move(done)](std::optional<bool> taken) {
     awaited_.at(request).deadline.reset();

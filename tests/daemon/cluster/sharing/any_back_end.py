@@ -65,7 +65,7 @@ class AnyBackEnd:
             self.assertNotIn(b"private", name.encode() + self.read(name))
 
     def test_nodes_that_miss_together_build_once_even_if_the_builder_dies(self):
-        quick = ["--cluster-timeout", "5s", "--stall-timeout", "1h"]
+        quick = ["--cluster-timeout", "12s", "--stall-timeout", "1h"]
         holder, *others = nodes = [self.node(*quick) for _ in range(4)]
         jobs = [Job(node) for node in nodes]
         gate = self.scratch / "gate"
