@@ -1,6 +1,7 @@
 #include "daemon/admin/transfers.hpp"
 
 #include "common/os/heap.hpp"
+#include "common/tools/list/tool_list.hpp"
 #include "daemon/admin/reports.hpp"
 
 namespace kcache::core {
@@ -250,9 +251,16 @@ Result<v1::ImportResponse> Transfers::store_all(int file, const Peer& peer) cons
     if (const auto counted = count_oldest_batch(); !counted) return counted.error();
   }
 
-  // A toolkit that cannot be opened is reported as missing.
-  if (!by_toolkit.empty() && toolkits_.has_waiting()) static_cast<void>(toolkits_.open_waiting(nullptr));
-  for (const auto& toolkit : toolkits_.list_with_bundled()) by_toolkit.erase(toolkit->key());
+  const auto forget_known_toolkits = [&] {
+    for (const auto& toolkit : toolkits_.list_with_bundled()) by_toolkit.erase(toolkit->key());
+  };
+  forget_known_toolkits();
+  for (const Tool* tool : all_tools()) {
+    if (by_toolkit.empty() || !toolkits_.has_waiting()) break;
+    // A toolkit that cannot be opened is reported as missing.
+    static_cast<void>(toolkits_.open_waiting(tool));
+    forget_known_toolkits();
+  }
   for (const auto& [toolkit, count] : by_toolkit)
     response.set_without_toolkit(response.without_toolkit() + count);
   if (const auto added = store_.add_imported_drivers(targets); !added) return added.error();

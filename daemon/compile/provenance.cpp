@@ -156,7 +156,7 @@ std::string toolkit_name(const Digest& key, const Toolkits::List& toolkits) {
     if (toolkit->key() == key)
       return toolkit->tool().name() + " " + toolkit->compiler().version() + " (" + digits + ")";
   }
-  return digits + ", which the daemon no longer has";
+  return digits + ", which this daemon does not have";
 }
 
 }  // namespace

@@ -31,6 +31,11 @@ bool has_library(const fs::path& copy, const Tool& tool) {
   return fs::exists(copy / tool.library(), error);
 }
 
+// This empty file says that the store may have entries of the machine's tool, though perhaps no copy of it.
+std::string mark_of(const std::string& folder, const Tool& tool) {
+  return folder + "/USED-" + tool.name();
+}
+
 // A failure leaves the INFO file as it was, because a toolkit without one is lost at the next start.
 Result<> write_info(const std::string& folder, const ToolkitInfo& info) {
   return replace_file(folder + "/INFO", encode_record(info));
@@ -95,6 +100,7 @@ Toolkits::Toolkits(ToolList tools, std::string folder, std::string worker_execut
       worker_executable_(std::move(worker_executable)),
       lazy_tools_(tools.begin(), tools.end()) {
   std::error_code error;
+  std::erase_if(lazy_tools_, [&](const Tool* tool) { return fs::exists(mark_of(folder_, *tool), error); });
   for (fs::directory_iterator copy(folder_, error), end; !error && copy != end; copy.increment(error)) {
     const auto key = key_of_copy(copy->path());
     const auto record = read_file(copy->path() / "INFO");
@@ -234,6 +240,8 @@ Result<std::shared_ptr<Toolkit>> Toolkits::open_configured(const ToolkitFiles& f
     toolkit->take_parent(draft->parent);
   } else if (beside.major == 0) {
     if (const auto started = toolkit->learn_compiler(); !started) return started.error();
+  } else if (settings.toolkits.empty()) {
+    static_cast<void>(write_file(mark_of(folder_, tool), ""));
   }
   spdlog::info("{} {} from {}", tool.name(), toolkit->compiler().version(), printable(files.directory));
   return toolkit;

@@ -37,7 +37,9 @@ std::vector<MissCause> find_miss_causes(const Summary& summary) {
   std::map<std::string, MissCause> by_message;
   const auto add = [&](const MissCause& cause) {
     const auto [known, is_new] = by_message.try_emplace(cause.message, cause);
-    if (!is_new) known->second.count += cause.count;
+    if (is_new) return;
+    known->second.count += cause.count;
+    if (known->second.tool != cause.tool) known->second.spans_tools = true;
   };
   for (const auto& [name, tool] : summary.tools) {
     uint64_t left = tool.counts.misses;

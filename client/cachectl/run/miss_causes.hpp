@@ -14,6 +14,8 @@ struct MissCause {
   std::string tool;
   std::string name = {};
   std::string key = {};
+  // Other tools than `tool` have some of these misses.
+  bool spans_tools = false;
 };
 
 // Asks the daemon why the run's new entries were needed. The commonest cause comes first, and the counts add

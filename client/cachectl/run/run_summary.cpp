@@ -95,8 +95,8 @@ std::string line_of(const std::string& name, const Summary::OfTool& tool) {
 
 std::string line_of(const MissCause& cause) {
   const std::string example = cause.name.empty() ? "" : (cause.count > 1 ? ", such as " : ", ") + cause.name;
-  return "  " + counted(cause.count, "miss", "misses") + ": " + cause.message + " (" + cause.tool + example +
-         ")";
+  const std::string tools = cause.spans_tools ? cause.tool + " and others" : cause.tool;
+  return "  " + counted(cause.count, "miss", "misses") + ": " + cause.message + " (" + tools + example + ")";
 }
 
 void describe_requests(const Summary& summary, Text& text) {

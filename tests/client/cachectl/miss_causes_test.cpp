@@ -132,6 +132,20 @@ TEST_F(MissCauses, StayWithinTenLinesAndKeepUsersTextAsText) {
   EXPECT_EQ(std::ranges::count(said, '\n'), 5) << said;
 }
 
+TEST_F(MissCauses, LeaveRoomForEveryKindOfLineInTheSummaryOfALargeJob) {
+  const std::string script = R"(for n in 1 2 3 4 5 6 7 8; do
+      printf '\0%s' kind=request tool=tool$n outcome=compiled \
+                    kind=request tool=tool$n outcome=local code=unsupported cause=reason$n \
+                    kind=note cause=note$n kind=put tool=tool$n difference=file$n
+    done >>"$KCACHE_RUN_FOLDER/events")";
+  const std::string said = run(under_cache(launch({"/bin/sh", "-c", script}), {"--summary"})).err;
+  EXPECT_EQ(std::ranges::count(said, '\n'), 10) << said;
+  EXPECT_THAT(said, HasSubstr("0 hits, 8 misses, 0 joined, 8 bypassed"));
+  EXPECT_THAT(said, HasSubstr("8 misses: no entry was stored for it (tool1 and others)"));
+  for (const std::string kind : {"tools", "reasons", "differences", "notes"})
+    EXPECT_THAT(said, HasSubstr("; --json has 6 more " + kind + "\n"));
+}
+
 TEST_F(MissCauses, TheJobHasWaitedForAMiss) {
   Finished finished;
   const Json summary = summarize(job({"a"}), finished);

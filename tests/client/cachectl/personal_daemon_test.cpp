@@ -78,8 +78,23 @@ TEST_F(PersonalDaemon, DoesNotPurgeAsStaleTheEntriesOfAToolThatNoJobHasUsedYet) 
   fs::remove_all("cache");
   json_report(unconfigured({"start", "--", "--lazy-toolkits"}));
   json_report(unconfigured({"import", "bundle"}));
+  EXPECT_EQ(json_report(unconfigured({"status"}))["toolkits"].size(), 1U) << "the import needs only NVRTC";
   EXPECT_EQ(json_report(unconfigured({"purge", "--stale"}))["entries"], 0);
   EXPECT_EQ(json_report(unconfigured(compile_))["served"], "hit");
+}
+
+TEST_F(PersonalDaemon, StillKnowsTheToolOfImportedEntriesAfterARestart) {
+  json_report(unconfigured({"link", write("k.cu", "__global__ void k() {}"), "--arch", "sm_90"}));
+  json_report(unconfigured({"export", "bundle"}));
+  json_report(unconfigured({"stop"}));
+  fs::remove_all("cache");
+  for (const Strings& command : {Strings{"import", "bundle"}, Strings{"export", "again"}}) {
+    json_report(unconfigured({"start", "--", "--lazy-toolkits"}));
+    json_report(unconfigured(command));
+    EXPECT_EQ(json_report(unconfigured({"purge", "--tool", "nvJitLink", "--dry-run"}))["entries"], 1);
+    json_report(unconfigured({"stop"}));
+  }
+  EXPECT_EQ(fs::file_size("again"), fs::file_size("bundle")) << "the bundle must describe both toolkits";
 }
 
 TEST_F(PersonalDaemon, IsNotStartedWhileTheSystemsServes) {
