@@ -62,7 +62,12 @@ def torch_inline_extension():
     binding = "#include <torch/extension.h>\ntorch::Tensor twice(torch::Tensor x) { return x * 2; }"
     kernel = (KERNELS / "saxpy.cu").read_text()
     module = load_inline(
-        "twice", binding, kernel, ["twice"], build_directory=str(Path.home()), no_implicit_headers=True
+        "twice",
+        binding,
+        kernel,
+        functions=["twice"],
+        build_directory=str(Path.home()),
+        no_implicit_headers=True,
     )
     assert module.twice(torch.ones(1)).item() == 2
     return device_code(module.__file__)
