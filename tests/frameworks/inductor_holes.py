@@ -286,6 +286,27 @@ def patched_function_of_inductor():
 
 
 @case
+def operation_that_is_another_of_pytorchs():
+    other = torch._C.TensorBase.sin if edits.CHANGED else torch._C.TensorBase.cos
+    with mock.patch.object(torch.Tensor, "tanh", other), opaque_to_inductor("sin", "cos"):
+        return call(torch.nn.functional.tanh, numbers(14, grad=False))
+
+
+def opaque_to_inductor(*names):
+    lowering, operators = torch._inductor.lowering, [getattr(torch.ops.aten, name).default for name in names]
+    return mock.patch.dict(lowering.lowerings, {op: lowering.fallback_handler(op, False) for op in operators})
+
+
+@case
+def entry_in_a_table_of_inductor():
+    table, aten = torch._inductor.lowering.lowerings, torch.ops.aten
+    with opaque_to_inductor("sin", "cos"):
+        other = table[aten.sin.default if edits.CHANGED else aten.cos.default]
+        with mock.patch.dict(table, {aten.tan.default: other}):
+            return call(torch.tan, numbers(15, grad=False))
+
+
+@case
 def python_kernel_of_an_own_operator():
     operator, key = torch.ops.aten.erfinv.default, torch._C.DispatchKey.Autograd
     operator.py_impl(key)(lambda x: scaled(x, FACTOR))
@@ -373,6 +394,26 @@ def instructions():
 
 
 @case
+def constant_of_inductor():
+    with mock.patch("torch._inductor.utils.GPU_ALIGN_BYTES", 32 if edits.CHANGED else 16):
+        return call(lambda x: scaled(x, 37.0), numbers(16, grad=False))
+
+
+@case
+def table_of_inductor():
+    with mock.patch.dict(torch._inductor.runtime.hints.TRITON_MAX_BLOCK, X=8192 if edits.CHANGED else 2048):
+        return call(lambda x: scaled(x, 41.0), numbers(17, grad=False))
+
+
+@case
+def function_that_is_another_of_inductors():
+    passes = torch._inductor.fx_passes.post_grad
+    other = passes.remove_assert_ops if edits.CHANGED else passes.remove_noop_ops
+    with mock.patch.object(passes, "remove_noop_ops", other):
+        return call(lambda x: scaled(x, 43.0), numbers(18, grad=False))
+
+
+@case
 def pinned_constant():
     # Pinning needs a GPU. AOTAutograd's key would have the argument pin_memory, and Inductor's would not.
     guards = torch._C._dynamo.guards
@@ -401,8 +442,10 @@ def abi_of_python():
 
 @case
 def kernel_for_the_device():
-    """The graph calls this kernel, so its edit takes effect although the graph hits."""
-    return call(operator("kernel_for_the_device", lambda x: x * FACTOR), numbers(2, grad=False))
+    """The graph calls this kernel, so its edit takes effect although the graph hits. The patch is vLLM's."""
+    mode = torch._subclasses.FakeTensorMode()
+    with mock.patch.object(sys.modules["torch._inductor.standalone_compile"], "FakeTensorMode", lambda: mode):
+        return call(operator("kernel_for_the_device", lambda x: x * FACTOR), numbers(2, grad=False))
 
 
 def run(*names):

@@ -49,6 +49,9 @@ builds = watch_builds()
     assert second.pop("builds") == []
     assert (values_in(second), compiled_in(second)) == (values_in(first), {})
 
+    # A job that has called enable() so late has keys of its own.
+    torch.cached(WITH_CPP)
+
     # The graph's loop is written for vectors, and would skip elements if it were built without them.
     failing = "import torch._inductor.cpu_vec_isa as isa\nisa.VecISA.check_build = lambda *_: False\n"
     results, _ = torch.cached(failing + WITH_CPP)

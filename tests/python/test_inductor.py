@@ -55,4 +55,11 @@ def test_a_change_that_pytorchs_keys_leave_out_gives_the_results_of_a_plain_run(
     assert values_in(results) == values_in(expected)
     assert results.keys() - compiled_in(results).keys() == {"kernel_for_the_device"}
     unchanged = {name for name in results if results[name]["values"] == first[name]["values"]}
-    assert unchanged == {"abi_of_python", "instructions", "pinned_constant"}
+    assert unchanged == {
+        "abi_of_python",
+        "constant_of_inductor",
+        "function_that_is_another_of_inductors",
+        "instructions",
+        "pinned_constant",
+        "table_of_inductor",
+    }

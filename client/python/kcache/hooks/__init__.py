@@ -36,6 +36,9 @@ HOOKS = {
     "warp._src.context": ("warp", "order_kernels"),
 }
 
+# This hook gets each module whose name begins so, unless that is older than the finder.
+_INDUCTOR, _INDUCTOR_HOOK = "torch._inductor.", ("inductor", "remember_constants")
+
 # If a hook from one of these files fails, "cachectl run" still sees the framework's compiles in another way.
 _SEEN_ANYWAY = ("inductor", "own_caches", "triton")
 
@@ -43,11 +46,10 @@ _SEEN_ANYWAY = ("inductor", "own_caches", "triton")
 _MARK = "_has_kcache_hook"
 
 
-def _apply(name: str, module: ModuleType) -> None:
+def _apply(name: str, module: ModuleType, file: str, function: str) -> None:
     from ._framework import Framework
 
     vars(module)[_MARK] = True
-    file, function = HOOKS[name]
     framework = Framework(name.partition(".")[0])
     with framework.failure_noted():
         getattr(__import__(f"{__name__}.{file}", fromlist=[function]), function)(module)
@@ -65,7 +67,7 @@ class _Finder:
         self._searched: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in HOOKS or name in self._searched:
+        if (name not in HOOKS and not name.startswith(_INDUCTOR)) or name in self._searched:
             return None
         self._searched.add(name)
         try:
@@ -80,7 +82,10 @@ class _Finder:
 
             def execute_and_apply(module: ModuleType) -> None:
                 execute(module)
-                _apply(name, module)
+                if name.startswith(_INDUCTOR):
+                    _apply(name, module, *_INDUCTOR_HOOK)
+                if name in HOOKS:
+                    _apply(name, module, *HOOKS[name])
 
             loader.exec_module = execute_and_apply
         return spec
@@ -90,7 +95,7 @@ def install() -> None:
     """Works before or after the frameworks are imported, and may be called again."""
     if not any(hasattr(finder, _MARK) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
-    for name in HOOKS:
+    for name, hook in HOOKS.items():
         module = sys.modules.get(name)
         if module is not None and _MARK not in vars(module):
-            _apply(name, module)
+            _apply(name, module, *hook)

@@ -41,6 +41,12 @@ def watch_library(library: ModuleType) -> None:
     library.Library.impl = impl
 
 
+def remember_constants(module: ModuleType) -> None:
+    from .constants import remember
+
+    remember(module)
+
+
 def patch_code_cache(codecache: ModuleType) -> None:
     from . import cpp, graphs, timings, triton_key
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._description import Indescribable, closure_of
 from . import registered_kernels
+from .constants import label
 from .settings import setting, tuned_operators
 from .values import has_programs_layer, is_programs, is_run_later, is_written_by_program, leaves
 
@@ -78,19 +79,28 @@ def _kernels() -> list[tuple[str, object]]:
     ]
 
 
+def _is_programs_function(value: object) -> bool:
+    return type(value) is FunctionType and has_programs_layer(value)
+
+
+def _has_another_name(name: str, value: Any) -> bool:
+    """The program may have pointed one of PyTorch's operations at another."""
+    return callable(value) and getattr(value, "__name__", name) != name
+
+
 def replaced_operations() -> list[object]:
     """Returns what the program has put in place of PyTorch's operations, which tracing calls by name."""
     torch = sys.modules["torch"]
     functional = vars(torch.nn.functional)
     return [
-        (name, value)
+        (name, value if _is_programs_function(value) else label(value))
         for namespace, operations in [
             (functional, functional),
             (vars(torch), vars(torch._C._VariableFunctionsClass)),
             (vars(torch.Tensor), vars(torch._C.TensorBase)),
         ]
         for name, value in list(namespace.items())
-        if type(value) is FunctionType and name in operations and has_programs_layer(value)
+        if name in operations and (_is_programs_function(value) or _has_another_name(name, value))
     ]
 
 

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from .._patches import Patches
-from . import TORCH
+from . import TORCH, constants
 from .settings import setting
 
 # These lower a graph. What Dynamo does is in the graph itself.
@@ -43,6 +43,9 @@ class _TorchPatches(Patches):
         if str(namespace.get("__module__", owner.__name__)).endswith("cache"):
             return []
         found = self.in_namespace(namespace)
+        if owner.__name__ == "torch._inductor.standalone_compile":
+            # vLLM has it take the mode of the graph's inputs, and the key has what that knows of them.
+            return [(name, each) for name, each in found if name != "FakeTensorMode"]
         if owner.__name__ == "DefaultHandler":
             # Inductor makes its methods with exec(), and gives them no module.
             return [(name, each) for name, each in found if getattr(each, "__module__", "") is not None]
@@ -52,9 +55,13 @@ class _TorchPatches(Patches):
 _PATCHES = _TorchPatches(TORCH, (*_TRACING, *_SHARDING), _LIBRARIES)
 
 
-def _in_modules(searched: tuple[str, ...]) -> list[tuple[str, Any]]:
+def _modules(searched: tuple[str, ...]) -> list[str]:
     names = [name for name in list(sys.modules) if name.startswith(searched)]
-    return _PATCHES.in_modules(name for name in names if not name.startswith(_GENERATED))
+    return [name for name in names if not name.startswith(_GENERATED)]
+
+
+def _in_modules(searched: tuple[str, ...]) -> list[tuple[str, Any]]:
+    return _PATCHES.in_modules(_modules(searched))
 
 
 def _is_programs(entry: Any) -> bool:
@@ -69,6 +76,16 @@ def _is_programs(entry: Any) -> bool:
     if _PATCHES.is_patch(entry) or _PATCHES.is_foreign_class(kind):
         return True
     return hasattr(kind, "__dataclass_fields__") and _is_programs(getattr(entry, "__dict__", None))
+
+
+def _is_patch_or_hook(value: Any) -> bool:
+    module = getattr(_PATCHES.function_in(value), "__globals__", {})
+    return module.get("__package__") == __package__ or _PATCHES.is_patch(value)
+
+
+def _changed_constants() -> list[object]:
+    found = constants.changes(_modules(("torch._inductor.",)), _is_patch_or_hook)
+    return [(place, constants.label(value), _is_programs(value) and value) for place, value in found]
 
 
 def _in_tables(tables: Iterable[tuple[object, Any]]) -> list[tuple[str, Any]]:
@@ -106,7 +123,7 @@ def in_compiler(is_traced: bool) -> list[object]:
     # Asking V for its choices would make the default ones, and import their modules.
     handlers = {"choices": getattr(virtualized.threadlocal, virtualized._choices._key, None)}
     tables = [*((path, setting(path)) for path in _TABLES), ("V", handlers), *_tables_of_operators()]
-    return [_in_modules(_LOWERING if is_traced else _TRACING), _in_tables(tables)]
+    return [_in_modules(_LOWERING if is_traced else _TRACING), _in_tables(tables), _changed_constants()]
 
 
 def in_sharding() -> list[object]:
