@@ -124,6 +124,30 @@ def test_another_processor_misses(jax, plain):
         assert jax.cached(STEP, launcher) == (plain, expected)
 
 
+def test_a_gpus_executable_has_the_processor_in_its_key_only_if_the_host_may_compute(jax):
+    # The modules are really lowered for CUDA. Only the back end is made up.
+    script = """
+        import types, jax, jax.numpy as jnp, numpy as np
+        from jax._src import compiler
+        from jax.experimental.compute_on import compute_on
+        from _kcache_run.hooks.jax import keys
+
+        keys._cuda = lambda *_: {"CUDA plug-in": ""}
+        gpu = types.SimpleNamespace(platform="gpu", platform_version="cuda", runtime_type="pjrt_ifrt")
+        given = {"backend": gpu, "cache_key": "", "compile_options": compiler.get_compile_options(1, 1)}
+        if jax.__version_info__ > (0, 5):
+            host = jax.memory.Space.Host
+            on_host = compute_on(compute_type="device_host", out_memory_spaces=jax.memory.Space.Device)
+        else:
+            host = jax._src.sharding_impls.TransferToMemoryKind("pinned_host")
+            on_host = compute_on("device_host")
+        for function in (jnp.sin, on_host(jax.jit(jnp.sin)), lambda x: jnp.sin(jax.device_put(x, host))):
+            module = jax.jit(function).trace(np.ones(8)).lower(lowering_platforms=("cuda",)).compiler_ir()
+            print("processor" in keys.key_of(compiler.config, {**given, "computation": module}, []))
+    """
+    assert jax.cached(script)[0].split() == ["False", "True", "True"]
+
+
 def test_another_build_of_jaxlib_misses_even_with_the_same_size_and_head(jax, plain):
     library = max((jax.packages / "jaxlib").glob("*.so"), key=lambda path: path.stat().st_size)
     name = library.relative_to(jax.packages)

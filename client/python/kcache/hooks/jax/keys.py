@@ -20,6 +20,9 @@ from . import JAX
 _STOPPING_SETTINGS = ("compilation_cache_check_contents", "compilation_cache_expect_pgle", "enable_pgle")
 # XLA calls Python for these while it compiles, and the module has only the function's address.
 _COMPILE_TIME_CALLS = ("@CustomSPMDPartitioning", "@InspectSharding")
+# With these, a GPU's executable may have host code too. Mosaic launches its kernels with such code. XLA
+# compiles for the host what compute_on() gives to it, and what works on arrays in its memory.
+_HOST_CODE = ("@mosaic_gpu", '_xla_compute_type = "host"', "pinned_host")
 # The variables that begin so reach XLA's compilers, or set the memory and the threads that they plan for.
 _VARIABLES = tuple(
     "CUDNN_ERRATA_ CUDNN_FRONTEND_ CUDNN_RESCALE_ MOSAIC_GPU_NVSHMEM_BC_PATH NPROC NVIDIA_TF32_OVERRIDE "
@@ -57,8 +60,7 @@ def key_of(config: Any, given: dict[str, Any], devices: list[Any]) -> dict[str, 
         "XLA's flags": json.dumps(_flags(options)),
         "variables": json.dumps(_variables()),
     }
-    # Mosaic compiles host code to launch its kernels.
-    if backend.platform == "cpu" or "@mosaic_gpu" in text:
+    if backend.platform == "cpu" or any(sign in text for sign in _HOST_CODE):
         key["processor"] = processor()
     if backend.platform == "cpu":
         # XLA divides loops among this many threads.
