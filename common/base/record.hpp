@@ -26,11 +26,6 @@ std::string_view bytes_of(const T& value) {
 // A struct can be encoded if it has a member function `fields(archive)` that passes its members to `archive`.
 // That one function serves for both writing and reading.
 
-template <typename Archive, typename T>
-auto fields(Archive& archive, T& value) -> decltype(value.fields(archive)) {
-  value.fields(archive);
-}
-
 class RecordWriter {
  public:
   template <typename... Fields>
@@ -56,7 +51,7 @@ class RecordWriter {
     if constexpr (std::is_scalar_v<T>) {
       bytes_ += bytes_of(static_cast<uint64_t>(value));
     } else {
-      fields(*this, const_cast<T&>(value));
+      const_cast<T&>(value).fields(*this);
     }
   }
 
@@ -104,7 +99,7 @@ class RecordReader {
     if constexpr (std::is_scalar_v<T>) {
       value = static_cast<T>(number());
     } else {
-      fields(*this, value);
+      value.fields(*this);
     }
   }
 

@@ -6,11 +6,6 @@
 
 namespace kcache::core {
 
-template <typename Archive>
-void fields(Archive& archive, RemoteStore::Member& member) {
-  archive(member.label, member.sealed);
-}
-
 Result<std::vector<bool>> RemoteStore::has(const Names& names) {
   std::vector<bool> are_there(names.size());
   const auto read = get(names, [&](size_t index, const std::string& /*sealed*/) { are_there[index] = true; });

@@ -40,6 +40,8 @@ class RemoteStore {
   struct Member {
     std::string label;
     std::string sealed;
+
+    void fields(auto& archive) { archive(label, sealed); }
   };
   using Group = std::vector<Member>;
 

@@ -31,23 +31,19 @@ struct SharedList {
   std::string paths;
   // Only the list of a label has this in its stored form.
   uint64_t written_unix_seconds = 0;
-};
 
-template <typename Archive>
-void fields(Archive& archive, SharedList& list) {
-  archive(list.owner, list.paths);
-  if (list.paths.starts_with(label_probe_prefix)) archive(list.written_unix_seconds);
-}
+  void fields(auto& archive) {
+    archive(owner, paths);
+    if (paths.starts_with(label_probe_prefix)) archive(written_unix_seconds);
+  }
+};
 
 struct Head {
   Digest id;
   uint64_t bytes = 0;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Head& head) {
-  archive(head.id, head.bytes);
-}
+  void fields(auto& archive) { archive(id, bytes); }
+};
 
 // Returns a head of no bytes if the record is none.
 Head head_in(std::string_view record) {
@@ -60,11 +56,6 @@ size_t limit_beside(const PathList& probes) {
 }
 
 }  // namespace
-
-template <typename Archive>
-void fields(Archive& archive, UsedEntry& used) {
-  archive(used.request, used.key, used.bytes);
-}
 
 RemoteStore::Names SealedStore::names_of(std::string_view kind, const Keys& keys) const {
   RemoteStore::Names names;

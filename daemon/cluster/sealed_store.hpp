@@ -15,6 +15,8 @@ struct UsedEntry {
   Digest key;
   // This is the size of its output.
   uint64_t bytes = 0;
+
+  void fields(auto& archive) { archive(request, key, bytes); }
 };
 
 // The entries that a job has used one after another.

@@ -9,18 +9,6 @@
 
 namespace kcache::core {
 
-// This is a stored form. A new field needs a new name for the listings in kept_store.cpp.
-template <typename Archive>
-void fields(Archive& archive, PackedPiece& piece) {
-  archive(piece.content, piece.pack, piece.offset, piece.size);
-}
-
-template <typename Archive>
-void fields(Archive& archive, KeptFile& file) {
-  archive(file.path, file.generation, file.mode, file.modified_ns, file.pieces, file.link_target,
-          file.was_missed);
-}
-
 namespace {
 
 constexpr size_t generation_digits = 12;

@@ -17,6 +17,8 @@ struct PackedPiece {
   Digest pack;
   uint64_t offset = 0;
   uint64_t size = 0;
+
+  void fields(auto& archive) { archive(content, pack, offset, size); }
 };
 
 struct KeptFile {
@@ -37,6 +39,12 @@ struct KeptFile {
   uint64_t size() const;
   // Neither the generation nor the place of the content counts.
   bool is_same_as(const KeptFile& other) const;
+
+  // This is a stored form. A new field, here or in a piece, needs a new name for the listings in
+  // kept_store.cpp.
+  void fields(auto& archive) {
+    archive(path, generation, mode, modified_ns, pieces, link_target, was_missed);
+  }
 };
 
 class Listing {

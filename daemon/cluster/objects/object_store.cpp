@@ -56,12 +56,9 @@ void back_off(int tries) {
 struct Expiring {
   int64_t deadline_unix_ms = 0;
   std::string value;
-};
 
-template <typename Archive>
-void fields(Archive& archive, Expiring& expiring) {
-  archive(expiring.deadline_unix_ms, expiring.value);
-}
+  void fields(auto& archive) { archive(deadline_unix_ms, value); }
+};
 
 int64_t unix_milliseconds() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
