@@ -68,7 +68,7 @@ WarmParent::~WarmParent() {
 }
 
 void WarmParent::note_new_folder(const std::string& folder) {
-  for (auto& [path, signature] : libraries_) path = folder + "/" + file_name(path);
+  for (auto& [path, signature] : libraries_) path = std::string(folder).append("/").append(file_name(path));
 }
 
 bool WarmParent::is_intact() const {
