@@ -30,21 +30,19 @@ def measure(job, options):
 
 
 def main():
-    # Here each rank would have a summary of its own.
-    names = [name for name, job in JOBS.items() if job.ranks == 1]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"the default is all of {', '.join(names)}")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"the default is all of {', '.join(JOBS)}")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--size", choices=["tiny", "small", "full"], default="small")
     parser.add_argument("--cachectl", type=os.path.abspath, default=HERE.parents[1] / "build/bin/cachectl")
     parser.add_argument("--this-python", action="store_true", help="ignore the packages in .cache")
     parser.add_argument("--strict", action="store_true", help="fail if the target is missed")
     options = parser.parse_args()
-    for name in set(options.jobs) - set(names):
-        parser.error(f"there is no job {name} with one rank")
+    for name in set(options.jobs) - set(JOBS):
+        parser.error(f"there is no job {name}")
 
     met = []
-    for name in options.jobs or names:
+    for name in options.jobs or JOBS:
         try:
             gained, claimed = measure(JOBS[name], options)
         except CannotRun as reason:
