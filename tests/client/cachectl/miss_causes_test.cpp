@@ -146,12 +146,27 @@ TEST_F(MissCauses, LeaveRoomForEveryKindOfLineInTheSummaryOfALargeJob) {
     EXPECT_THAT(said, HasSubstr("; --json has 6 more " + kind + "\n"));
 }
 
-TEST_F(MissCauses, TheJobHasWaitedForAMiss) {
+TEST_F(MissCauses, TheJobHasWaitedForEachMissOfAProcess) {
+  // With a settled toolkit, a client can take a faster way from its second request on.
+  const std::string library = toolkit().libraries.front();
+  wait_until_settled(library);
+  // A compile from a snapshot is recorded with the time of the whole.
+  restart_daemon({"--pch", "false"});
+  // The wait for the toolkit to load would make up for compiles that are not counted.
+  causes_of(job({"first"}));
+  report({"purge", "--all"});
+  Strings row{built("nvrtc-row"), library, "cold", "0"};
+  for (const std::string name : {"a", "b", "c", "d", "e", "f"})
+    row.push_back(write(name + ".cu", "__global__ void " + name + "() {}"));
   Finished finished;
-  const Json summary = summarize(job({"a"}), finished);
-  const Json entry = report({"list"})["entries"].at(0);
-  EXPECT_GT(entry["compile_milliseconds"], 0);
-  EXPECT_GE(summary["waited_milliseconds"].get<int>() + 1, entry["compile_milliseconds"]);
+  const Json summary = summarize(nvrtc_user(row + Strings{"--", "-arch=sm_90"}), finished);
+  ASSERT_EQ(summary["misses"], 6) << finished.err;
+  int compiled = 0;
+  const Json listed = report({"list"});
+  for (const Json& entry : listed["entries"]) compiled += entry["compile_milliseconds"].get<int>();
+  EXPECT_GT(compiled, 0);
+  // Each time has been rounded.
+  EXPECT_GE(summary["waited_milliseconds"].get<int>() + 7, compiled);
   EXPECT_EQ(summary["tools"].at(0)["waited_milliseconds"], summary["waited_milliseconds"]);
 }
 
