@@ -113,6 +113,24 @@ TEST_F(Scopes, HoldThroughABundle) {
   EXPECT_THAT(notes_with_secret(alice_.secret), HasSubstr("the daemon has supplied = \"off\""));
 }
 
+// Her uid may be another person's on the machine that imports.
+TEST_F(Scopes, OfAnExportersUidAreLeftOutOfAnotherUsersImport) {
+  restart_daemon(per_user_ + Strings{"--admin-socket", path("admin.sock")});
+  fs::permissions(path("admin.sock"), fs::perms::all);
+  supply_for_team_and_alice();
+  Launch exporting = as_user(alice_.user, {"export", "-"});
+  exporting.environment["KCACHE_ADMIN_SOCKET"] = path("admin.sock");
+  const std::string bundle = write("alices", run(exporting).out);
+
+  TestBed node;
+  node.start_daemon(per_user_);
+  const auto report = json_report(node.cachectl_launch({"import", bundle}));
+  EXPECT_EQ(report["entries"], 1);
+  EXPECT_EQ(report["of_other_users"], 1);
+  EXPECT_EQ(get(node, {alice_.user, ""}, "another person"), "another person");
+  EXPECT_EQ(get(node, teammate_, "unused"), "team");
+}
+
 TEST_F(Scopes, OfABundlesExporterAreOpenOnlyToTheDaemonsOwnUser) {
   get(*this, {0, ""}, "root");
   get(*this, alice_, "team", "another key");
