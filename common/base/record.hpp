@@ -26,18 +26,22 @@ std::string_view bytes_of(const T& value) {
 // A struct can be encoded if it has a member function `fields(archive)` that passes its members to `archive`.
 // That one function serves for both writing and reading.
 
+template <typename Bytes = std::string>
 class RecordWriter {
  public:
+  explicit RecordWriter(Bytes start = {}) : bytes_(std::move(start)) {}
+
   template <typename... Fields>
   void operator()(const Fields&... values) {
     (write(values), ...);
   }
 
-  std::string take() { return std::move(bytes_); }
+  Bytes take() { return std::move(bytes_); }
 
  private:
   void write(const Digest& value) { bytes_ += value.view(); }
-  void write(const std::string& value) {
+  void write(const std::string& value) { write(std::string_view(value)); }
+  void write(std::string_view value) {
     write(value.size());
     bytes_ += value;
   }
@@ -55,7 +59,7 @@ class RecordWriter {
     }
   }
 
-  std::string bytes_;
+  Bytes bytes_;
 };
 
 // Reads a record from bytes that must outlive it. It is safe on any bytes, and what it allocates is in
@@ -108,8 +112,21 @@ class RecordReader {
 };
 
 template <typename T>
-std::string encode_record(const T& value) {
-  RecordWriter writer;
+size_t record_size(const T& value) {
+  struct Counter {
+    size_t size = 0;
+    void operator+=(std::string_view bytes) { size += bytes.size(); }
+  };
+  RecordWriter<Counter> writer;
+  writer(value);
+  return writer.take().size;
+}
+
+// Returns `start` and then the record. It makes room first, as a record may hold a hundred megabytes.
+template <typename T>
+std::string encode_record(const T& value, std::string start = {}) {
+  start.reserve(start.size() + record_size(value));
+  RecordWriter writer(std::move(start));
   writer(value);
   return writer.take();
 }

@@ -110,8 +110,7 @@ struct FrameHeader {
 
 template <typename T>
 std::string frame(FrameType type, const T& value) {
-  const std::string record = encode_record(value);
-  return std::string(bytes_of(FrameHeader{type, record.size()})) + record;
+  return encode_record(value, std::string(bytes_of(FrameHeader{type, record_size(value)})));
 }
 
 inline std::string output_frame(const CompileOutput& output) {

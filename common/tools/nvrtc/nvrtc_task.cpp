@@ -11,17 +11,26 @@
 namespace kcache::core {
 namespace {
 
+template <typename OneHeader = Header>
 struct Texts {
   std::string source;
-  std::vector<Header> headers;
+  std::vector<OneHeader> headers;
 
   void fields(auto& archive) { archive(source, headers); }
+};
+
+// Is encoded as a Header, without a copy of its text.
+struct HeaderView {
+  std::string_view name;
+  std::string_view text;
+
+  void fields(auto& archive) { archive(name, text); }
 };
 
 // Runs one compile inside a worker.
 class NvrtcTask final : public WorkerTask {
  public:
-  NvrtcTask(const Nvrtc& nvrtc, const WorkerInput& input, Texts texts)
+  NvrtcTask(const Nvrtc& nvrtc, const WorkerInput& input, Texts<> texts)
       : nvrtc_(nvrtc),
         input_(input),
         texts_(std::move(texts)),
@@ -76,7 +85,7 @@ class NvrtcTask final : public WorkerTask {
  private:
   const Nvrtc& nvrtc_;
   const WorkerInput& input_;
-  const Texts texts_;
+  const Texts<> texts_;
   std::optional<PiecewiseProgram> pieces_;
   TimesFile times_;
   TimeWatch time_;
@@ -86,14 +95,15 @@ class NvrtcTask final : public WorkerTask {
 }  // namespace
 
 std::string encode_nvrtc_task(const std::string& source, const NvrtcInput& headers) {
-  Texts texts{source, {}};
-  for (const auto& set : headers.header_sets)
-    texts.headers.insert(texts.headers.end(), set->headers.begin(), set->headers.end());
+  Texts<HeaderView> texts{source, {}};
+  for (const auto& set : headers.header_sets) {
+    for (const Header& header : set->headers) texts.headers.push_back({header.name, header.text});
+  }
   return encode_record(texts);
 }
 
 std::unique_ptr<WorkerTask> Nvrtc::make_task(const WorkerInput& input) const {
-  auto texts = decode_record<Texts>(input.tool_input);
+  auto texts = decode_record<Texts<>>(input.tool_input);
   if (!texts) return nullptr;
   return std::make_unique<NvrtcTask>(*this, input, std::move(*texts));
 }
