@@ -2,6 +2,8 @@
 
 #include "client/intercept/interception.hpp"
 #include "client/process/event.hpp"
+#include "client/programs/source.hpp"
+#include "common/base/units.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"
 #include "common/tools/validation.hpp"
@@ -58,11 +60,19 @@ bool describe_program(const Call& call, Program& program) {
   return true;
 }
 
+// libmathdx gives each program all of its 120 MB of headers, and sending those takes seconds. With few
+// headers, a wrong guess at the unused ones would cost more than a right one saves.
+bool has_many_headers(const Request& request) {
+  const auto& sets = nvrtc_input(request).header_sets;
+  return !sets.empty() && sets.front()->size > 32 * mebibyte;
+}
+
 // Asks the cache for a fresh program, and counts the result. Returns false if the real library must compile.
 bool compile_through_cache(Program& program, std::vector<std::string> options) {
   Request& request = program.request;
   request.options = std::move(options);
   if (!has_arch_option(request)) request.arch = default_arch;
+  if (has_many_headers(request)) leave_out_unused_headers(request);
   // The program's own options are kept for a real compile, because the client may rewrite some.
   const std::vector<std::string> own_options = request.options;
   auto answer = ask_cache(request, program.real);

@@ -89,6 +89,25 @@ TEST_F(PythonPreload, ChangesNothingWhenTheDaemonIsKilledMidRun) {
   EXPECT_EQ(running.wait().out, output_of(python_client(twice)));
 }
 
+TEST_F(Preload, SendsOnlyTheIncludedOnesOfManyHeaders) {
+  restart_daemon({"--max-source-size", "1M"});
+  const auto program = [&](int value) {
+    // No #include line leads to value.h, so kcache's first guess is wrong.
+    Request request = request_for("k.cu", value_kernel("#define NAME <value.h>\n#include NAME\n"));
+    nvrtc_input(request).header_sets = {
+        HeaderSet::of({{"unused.h", std::string(33 * mebibyte, ' ')}, {"value.h", define_value(value)}})};
+    return nvrtc_user(direct_launch(request).command);
+  };
+  for (const int value : {1, 1, 2}) {
+    const Launch launch = program(value);
+    const std::string cached = direct(under_cache(launch)).ptx;
+    EXPECT_THAT(cached, HasSubstr(".entry"));
+    EXPECT_EQ(cached, direct(launch).ptx);
+  }
+  // One is the wrong guess, whose failure is stored too.
+  EXPECT_EQ(figure("compiles"), 3U);
+}
+
 TEST_F(Preload, ChangesNothingWithoutADaemonTheToolkitOrLibkcache) {
   const auto expect_plain = [&](Launch program, const Launch& plain, const std::string& summary) {
     const Finished expected = run(plain);
