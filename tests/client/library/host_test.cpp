@@ -80,13 +80,16 @@ TEST_F(InAHost, ASetUserIdProgramIgnoresItsCallersSocket) {
   expect_success(program);
   EXPECT_EQ(figure("misses"), 1U);
   ASSERT_EQ(chmod("programs/user", 04755), 0);
+  // Root's personal daemon would be its next choice.
+  mkdir("/tmp/kcache-0", 0700);
+  ASSERT_TRUE(mount_private("/tmp/kcache-0"));
   program.user = 4001;
   const Finished finished = run(program);
   // It compiles in-process if the machine has a toolkit in a usual place.
   EXPECT_THAT(finished.out + finished.err,
               ::testing::AnyOf(" not loaded\n", " loaded\n", HasSubstr("/run/kcache")));
   EXPECT_EQ(figure("hits"), 0U);
-  for (const char* folder : {"programs", "/run"}) umount2(folder, MNT_DETACH);
+  for (const char* folder : {"programs", "/run", "/tmp/kcache-0"}) umount2(folder, MNT_DETACH);
 }
 
 TEST_F(InAHost, AProgramUnderGvisorCompiles) {

@@ -191,7 +191,12 @@ class Faults(SharingTest):
         self.assertEqual([self.node().builds(0), self.node().builds(0)], [1, 0])
 
     def test_a_wrong_guess_costs_one_trail_and_delays_no_request(self):
-        self.node().builds(0, 150)
+        job = Job(self.node())
+        job.builds(0)
+        wait_until("the first entry is sent", lambda: self.aws.count("entry") == 1)
+        first = next(name for name in list(self.aws.objects) if "/entry/" in name)
+        job.builds(1, 149)
+        job.end()
         node = self.node()
         job = Job(node)
         asked = []
@@ -202,7 +207,7 @@ class Faults(SharingTest):
         self.assertEqual(len(set(asked)), 65)
 
         # The guesses now hang, while an entry beyond them is wanted.
-        guessed = list(dict.fromkeys(asked))[1:]
+        guessed = set(asked) - {first}
         has_come = self.hold(lambda request: request.path in guessed)
         node = self.node()
         job = Job(node)
