@@ -315,7 +315,8 @@ Result<std::vector<NearestEntries::Subject>> Administration::find_nearest(const 
                                                                           std::vector<Entry> entries,
                                                                           bool takes_later) const {
   const NearestEntries::Load load = [&](Entry& entry) { return load_provenance(peer, entry); };
-  NearestEntries nearest;
+  const Toolkits::List toolkits = toolkits_.list_with_bundled();
+  NearestEntries nearest([&](const EntryInfo& info) { return tool_of(info, toolkits); });
   for (Entry& entry : entries) {
     const std::vector<std::string> kernels = load_label(entry.key, entry.info).kernels;
     if (entry.info.is_supplied()) load(entry);

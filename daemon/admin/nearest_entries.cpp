@@ -39,6 +39,13 @@ void NearestEntries::add_subject(Entry entry, const std::vector<std::string>& ke
   searches_.push_back({takes_later});
 }
 
+// A link has the kernels of its inputs, but it is no other version of one.
+bool NearestEntries::are_of_other_tools(const EntryInfo& one, const EntryInfo& other) const {
+  if (one.toolkit == other.toolkit) return false;
+  const std::string tools[] = {tool_of_(one), tool_of_(other)};
+  return !tools[0].empty() && !tools[1].empty() && tools[0] != tools[1];
+}
+
 void NearestEntries::offer(const Digest& key, const EntryInfo& info,
                            const std::function<std::vector<std::string>()>& kernels, const Load& load) {
   if (own_keys_.contains(key)) return;
@@ -51,6 +58,7 @@ void NearestEntries::offer(const Digest& key, const EntryInfo& info,
       Search& search = searches_[at];
       const bool is_later = info.created_ns > subject.entry.info.created_ns;
       if (is_later && !search.takes_later) continue;
+      if (are_of_other_tools(subject.entry.info, info)) continue;
       int apart = distance(subject.entry.info, info);
       if (const auto& parts = subject.entry.provenance.contents; info.is_supplied() && !parts.empty()) {
         if (!loaded) load(loaded.emplace(Entry{key, info, {}, {}, {}}));

@@ -19,6 +19,10 @@ class NearestEntries {
     Load load;
   };
 
+  // Returns the name of the entry's tool, or nothing if that is not known.
+  using ToolOf = std::function<std::string(const EntryInfo&)>;
+  explicit NearestEntries(ToolOf tool_of) : tool_of_(std::move(tool_of)) {}
+
   // A supplied entry must have its provenance. No subject is a candidate for another, as one job has made
   // them all. Without `takes_later`, nor is an entry that was made later.
   void add_subject(Entry entry, const std::vector<std::string>& kernels, bool takes_later);
@@ -47,6 +51,9 @@ class NearestEntries {
   };
   using Index = std::unordered_map<std::string, std::vector<size_t>>;
 
+  bool are_of_other_tools(const EntryInfo& one, const EntryInfo& other) const;
+
+  const ToolOf tool_of_;
   std::vector<Subject> subjects_;
   std::vector<Search> searches_;
   std::unordered_set<Digest, DigestHash> own_keys_;

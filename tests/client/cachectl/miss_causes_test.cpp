@@ -59,6 +59,13 @@ TEST_F(MissCauses, AreGroupedAndNameWhatHasChanged) {
   EXPECT_EQ(causes_of(job({"a"}, {}, "__syncthreads();")), Strings{"1: the source has changed"});
 }
 
+TEST_F(MissCauses, CompareNoCompileWithALinkOfThatKernel) {
+  report({"compile", write("k.cu", "__global__ void a() {}"), "--arch", "compute_90", "-o", "k.ptx"});
+  report({"purge", "--all"});
+  report({"link", "k.ptx", "--arch", "sm_90", "-o", "k.cubin"});
+  EXPECT_EQ(causes_of(job({"a"})), Strings{"1: nothing like it was on this node"});
+}
+
 TEST_F(MissCauses, AreFoundInAServedBundleToo) {
   causes_of(job({"a"}));
   report({"export", "warm.bundle"});
