@@ -51,6 +51,7 @@ uint64_t trace_clock_us() {
 TraceSlice::TraceSlice(const Request& request) {
   if (run_folder().empty()) return;
   *this = TraceSlice(request.tool->info().name, request.tool->entry_name(request));
+  event_->is_supplied = false;
   if (!is_run_traced()) return;
   // The guess stays if the request ends without any code.
   if (const std::string_view guess = request.tool->guess_kernel_name(request); !guess.empty())
@@ -67,6 +68,7 @@ TraceSlice::TraceSlice(std::string_view tool, std::string_view name) {
   event_->start_us = trace_clock_us();
   event_->thread = static_cast<uint32_t>(thread_id());
   event_->tool = tool;
+  event_->is_supplied = true;
   if (!is_run_traced()) return;
   event_->process_name = program_invocation_short_name;
   event_->thread_name = name_of_this_thread();

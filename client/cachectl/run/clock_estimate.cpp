@@ -39,10 +39,22 @@ class Batch {
   uint64_t last_end_us_ = 0;
 };
 
+// A thread that has several requests under way at once has left them to the daemon's workers.
+void give_slots_to_batches(std::vector<Wait>& sorted_waits, uint32_t workers) {
+  std::map<std::pair<uint32_t, uint32_t>, Wait*> ending_last;
+  for (Wait& wait : sorted_waits) {
+    if (wait.is_supplied) continue;
+    Wait*& earlier = ending_last[{wait.process, wait.thread}];
+    if (earlier != nullptr && wait.start_us < earlier->end_us) wait.slots = earlier->slots = workers;
+    if (earlier == nullptr || wait.end_us > earlier->end_us) earlier = &wait;
+  }
+}
+
 // Returns the tasks in the order of their starts. Ranks hit the same entries, though seldom at the same
 // moment. So each entry counts for one task only, which is the earliest of those that use it.
-std::vector<Task> tasks_of(std::vector<Wait> waits) {
+std::vector<Task> tasks_of(std::vector<Wait> waits, uint32_t workers) {
   std::ranges::sort(waits, {}, &Wait::start_us);
+  give_slots_to_batches(waits, workers);
   std::vector<Task> tasks;
   std::vector<Batch> batches;
   std::map<std::pair<uint32_t, uint32_t>, size_t> task_of_thread;
@@ -114,10 +126,10 @@ uint64_t waited_us(std::vector<Wait> waits) {
   return sum;
 }
 
-uint64_t saved_us(std::vector<Wait> waits) {
+uint64_t saved_us(std::vector<Wait> waits, uint32_t workers) {
   uint64_t sum = 0;
   Step step;
-  for (const Task& task : tasks_of(std::move(waits))) {
+  for (const Task& task : tasks_of(std::move(waits), workers)) {
     if (step.is_over_at(task.start_us)) sum += std::exchange(step, {}).saved_us();
     step.add(task);
   }

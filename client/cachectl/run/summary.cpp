@@ -142,9 +142,9 @@ void Summary::add_difference(const Event& event) {
 
 void Summary::add_wait(const Event& event) {
   if (event.duration_us == 0) return;
-  tools[printable(event.tool)].waits.push_back({event.process, event.thread, event.start_us,
-                                                event.start_us + event.duration_us, event.key,
-                                                event.saved_ms * millisecond_us, event.slots});
+  tools[printable(event.tool)].waits.push_back(
+      {event.process, event.thread, event.start_us, event.start_us + event.duration_us, event.key,
+       event.saved_ms * millisecond_us, event.slots, event.is_supplied});
 }
 
 RequestCounts Summary::counts() const {

@@ -55,6 +55,14 @@ TEST(ClockEstimate, CountsTheCompilesOfOneThreadsPoolOnceInEachBatch) {
   EXPECT_EQ(saved_us(waits), 4000 * ms);
 }
 
+TEST(ClockEstimate, DividesTheRequestsThatOneThreadHasUnderWayAmongTheWorkers) {
+  std::vector<Wait> waits;
+  for (uint32_t kernel = 0; kernel < 8; ++kernel)
+    waits.push_back(hit(1, kernel, std::to_string(kernel), 1000));
+  waits.push_back(hit(1, 50, "alone", 1000));
+  EXPECT_EQ(saved_us(waits, 4), 3000 * ms);
+}
+
 TEST(ClockEstimate, SavesNothingBesideALongerMissOrWithAHitThatIsSlowerThanItsCompile) {
   EXPECT_EQ(saved_us({{1, 1, 0, 5000 * ms}, hit(2, 1, "a", 3000)}), 0);
   EXPECT_EQ(saved_us({{1, 1, 0, 50 * ms, "a", 20 * ms}}), 0);
