@@ -2,7 +2,7 @@
 
 #include "client/intercept/interception.hpp"
 #include "client/process/event.hpp"
-#include "client/programs/source.hpp"
+#include "client/unused_headers/unused_headers.hpp"
 #include "common/base/units.hpp"
 #include "common/tools/nvrtc/nvrtc.hpp"
 #include "common/tools/nvrtc/nvrtc_tool.hpp"

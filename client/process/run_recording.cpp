@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 #include "client/process/event.hpp"
 #include "client/process/process_context.hpp"
 #include "common/base/record.hpp"
@@ -14,12 +16,16 @@ namespace {
 
 // A recorded request is a record of the tool's number and these fields, followed by the tool's own message.
 template <typename Archive>
-void recorded_fields(Archive& archive, bool& fails, Request& request) {
-  archive(fails, request.options, request.arch, request.driver, request.paths, request.toolkit_place,
-          request.working_directory);
+void recorded_fields(Archive& archive, RecordedRequest& recorded) {
+  Request& request = recorded.request;
+  archive(recorded.fails, recorded.only_used_headers, request.options, request.arch, request.driver,
+          request.paths, request.toolkit_place, request.working_directory);
 }
 
-std::string encode_recorded_request(Request request, bool fails) {
+std::string encode_recorded_request(RecordedRequest recorded) {
+  Request& request = recorded.request;
+  // "cachectl warm" has to make the client's guesses again, as the wrong ones are entries too.
+  recorded.only_used_headers = std::exchange(request.revise, nullptr) != nullptr;
   set_working_directory(request);
   if (!request.options_as_given.empty()) request.options = request.options_as_given;
   request.toolkit_place.clear();
@@ -29,7 +35,7 @@ std::string encode_recorded_request(Request request, bool fails) {
   }
   RecordWriter record;
   record(request.tool->info().number);
-  recorded_fields(record, fails, request);
+  recorded_fields(record, recorded);
   FieldWriter input;
   request.tool->write_input(request, true, input);
   return record.take() + input.take();
@@ -37,7 +43,7 @@ std::string encode_recorded_request(Request request, bool fails) {
 
 void record(const std::string& folder, const Request& request, const Result<Compiled>& result) {
   const bool fails = result && result->output.status != status_success;
-  const std::string bytes = encode_recorded_request(request, fails);
+  const std::string bytes = encode_recorded_request({request, fails});
   const Digest name = result && result->key ? *result->key : content_digest(bytes);
   const std::string path = folder + "/" + name.hex();
   if (access(path.c_str(), F_OK) != 0) static_cast<void>(replace_file(path, bytes));
@@ -52,7 +58,7 @@ std::optional<RecordedRequest> decode_recorded_request(std::string_view bytes) {
   const Tool* tool = find_tool(all_tools(), &ToolInfo::number, number);
   if (tool == nullptr) return std::nullopt;
   RecordedRequest recorded{tool->make_request()};
-  recorded_fields(record, recorded.fails, recorded.request);
+  recorded_fields(record, recorded);
   const FieldReader input(record.take_rest());
   if (!record.complete() || !input.is_well_formed() || !tool->read_input(input, recorded.request))
     return std::nullopt;

@@ -13,6 +13,8 @@ struct RecordedRequest {
   // The request's `toolkit_place` is the toolkit's folder.
   Request request;
   bool fails = false;
+  // The request has all its in-memory headers, but its client has left out the unused ones.
+  bool only_used_headers = false;
 };
 
 // Decodes a file of the requests folder. Returns nothing if the bytes are malformed.

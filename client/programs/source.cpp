@@ -5,6 +5,7 @@
 #include "client/process/process_context.hpp"
 #include "client/programs/program.hpp"
 #include "client/programs/toolkit_folders.hpp"
+#include "client/unused_headers/unused_headers.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/tools/validation.hpp"

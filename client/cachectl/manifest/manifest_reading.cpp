@@ -5,6 +5,7 @@
 
 #include "client/cachectl/manifest/manifest.hpp"
 #include "client/cachectl/manifest/source_file.hpp"
+#include "client/unused_headers/unused_headers.hpp"
 #include "common/base/text.hpp"
 #include "common/binary/architecture.hpp"
 #include "common/toml/toml_document.hpp"
@@ -115,23 +116,28 @@ class Reader {
     return HeaderSet::of(std::move(all));
   }
 
+  bool flag(const Table& fields, const std::string& key) {
+    if (!fields.contains(key)) return false;
+    if (fields.at(key)->kind != Kind::boolean) fail(*fields.at(key), key + " takes true or false");
+    return fields.at(key)->text == "true";
+  }
+
   Manifest::Item item(const Tool& tool, const TomlValue& value, const Table& fields) {
     Manifest::Item item;
     item.request = tool.make_request();
     item.title = path_ + ":" + std::to_string(value.line);
     item.directory = folder_ / text(fields, "directory");
     item.archs = archs(fields);
-    if (fields.contains("fails") && fields.at("fails")->kind != Kind::boolean)
-      fail(*fields.at("fails"), "fails takes true or false");
-    item.fails = fields.contains("fails") && fields.at("fails")->text == "true";
+    item.fails = flag(fields, "fails");
     item.request.options = texts(fields, "options");
     if (fields.contains("toolkit")) item.request.toolkit_place = folder_ / text(fields, "toolkit");
     return item;
   }
 
   Manifest::Item kernel(const TomlValue& value) {
-    const Table fields = table(value, {"file", "source", "name", "options", "name_expressions", "header_sets",
-                                       "archs", "paths", "toolkit", "directory", "fails"});
+    const Table fields =
+        table(value, {"file", "source", "name", "options", "name_expressions", "header_sets", "archs",
+                      "paths", "toolkit", "directory", "fails", "only_used_headers"});
     Manifest::Item kernel = item(nvrtc_tool(), value, fields);
     Request& request = kernel.request;
     if (fields.contains("file") == fields.contains("source"))
@@ -150,6 +156,7 @@ class Reader {
         fail(*fields.at("header_sets"), "there is no header set " + in_quotes(name));
       }
     }
+    if (flag(fields, "only_used_headers")) leave_out_unused_headers(request);
     kernel.title += " (" + file_name(request.name) + ")";
     return kernel;
   }

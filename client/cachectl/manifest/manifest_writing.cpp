@@ -67,6 +67,7 @@ std::string kernel_text(const RecordedRequest& recorded, HeaderSetTexts& header_
   if (request.paths != PathMode::automatic)
     text += line("paths", request.paths == PathMode::exact ? "exact" : "portable");
   if (recorded.fails) text += "fails = true\n";
+  if (recorded.only_used_headers) text += "only_used_headers = true\n";
   return text + "source = " + value(nvrtc_input(request).source.text) + "\n";
 }
 

@@ -89,7 +89,7 @@ TEST_F(PythonPreload, ChangesNothingWhenTheDaemonIsKilledMidRun) {
   EXPECT_EQ(running.wait().out, output_of(python_client(twice)));
 }
 
-TEST_F(Preload, SendsOnlyTheIncludedOnesOfManyHeaders) {
+TEST_F(Preload, SendsOnlyTheIncludedOnesOfManyHeadersAndSoDoesItsRecording) {
   restart_daemon({"--max-source-size", "1M"});
   const auto program = [&](int value) {
     // No #include line leads to value.h, so kcache's first guess is wrong.
@@ -106,6 +106,17 @@ TEST_F(Preload, SendsOnlyTheIncludedOnesOfManyHeaders) {
   }
   // One is the wrong guess, whose failure is stored too.
   EXPECT_EQ(figure("compiles"), 3U);
+
+  for (const std::string& socket : {this->socket(), path("no-daemon")}) {
+    Launch recording = under_cache(program(1), {"--record", "job.toml"});
+    recording.environment["KCACHE_SOCKET"] = socket;
+    ASSERT_EQ(run(recording).status, 0);
+    cachectl({"purge", "--all"});
+    EXPECT_EQ(cachectl({"warm", "--driver", "any", "job.toml"}).status, 0);
+    const uint64_t compiles = figure("compiles");
+    EXPECT_EQ(run(under_cache(program(1), {"--require-warm"})).status, 0);
+    EXPECT_EQ(figure("compiles"), compiles);
+  }
 }
 
 TEST_F(Preload, ChangesNothingWithoutADaemonTheToolkitOrLibkcache) {

@@ -1,8 +1,9 @@
+#include "client/unused_headers/unused_headers.hpp"
+
 #include <map>
 #include <unordered_map>
 
 #include "client/process/fork_safety.hpp"
-#include "client/programs/source.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/files/include_lines.hpp"
