@@ -109,7 +109,9 @@ def _compile(module: ModuleType, given: dict[str, Any], caller: FrameType, run: 
 
     def load(files: Files) -> Path:
         code = files["kernel.cubin"]
-        if files[_PACKAGES] != packages and b"__assertfail" in code and files[_PACKAGES] in code:
+        # The debug information always names that folder. An assertion prints it, in one of these two ways.
+        prints = b"vprintf" in code or b"__assertfail" in code
+        if prints and files[_PACKAGES] != packages and files[_PACKAGES] in code:
             raise Unshared("the message of an assertion in it may name another Python environment")
         if remarks and _REMARKS in files:
             Path(remarks).write_bytes(files[_REMARKS])
