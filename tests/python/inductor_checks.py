@@ -180,6 +180,9 @@ import _kcache_run._supplied as supplied
 from _kcache_run.hooks._results import sealed
 put = supplied.put
 def spoiled(tool, key, files, **options):
+    # It is part of each graph's key, so the spoiled graphs would not be found.
+    if options["name"] == "triton-key":
+        return put(tool, key, files, **options)
     files = {name: content for name, content in files.items() if not name.startswith("seal")}
     put(tool, key, %s, **options)
 supplied.put = spoiled
@@ -246,7 +249,8 @@ SourceFileLoader.get_code = edited
         (other_interface, {}, "its find_guarded_entry() has other parameters"),
     ]:
         results, counts = torch.cached(script + PRODUCT, **variables)
-        assert compiled_in(results) == {"product": "graph"} and "hits" not in counts
+        # Only Triton's digest of its own files may hit.
+        assert compiled_in(results) == {"product": "graph"} and counts.get("hits", 0) <= 1
         assert any(note in each for each in counts["notes"])
     script = "results = torch.compile(lambda x: x.sin())(torch.zeros(1)).tolist()"
     results, counts = torch.cached(script, TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
