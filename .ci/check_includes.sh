@@ -23,22 +23,23 @@ fault() {
   faults=$((faults + 1))
 }
 
-# Prints why the first folder may not include from the second, if it may not.
-objection() {
-  local from=$1 to=$2
+# check_include FILE INCLUDED
+check_include() {
+  local from=${1%/*} to=${2%/*} why=""
   # libkcache.so shares a few headers with the preloaded libraries, and links to none of them.
-  if [[ $from == "$to" || ($from == client/intercept && $3 =~ ^client/preload/(attaching|functions)\.h$) ||
-    ($from == client/compilers/watching && $3 == client/preload/stage_reports.h) ]]; then
+  if [[ $from == "$to" || ($from == client/intercept && $2 =~ ^client/preload/(attaching|functions)\.h$) ||
+    ($from == client/compilers/watching && $2 == client/preload/stage_reports.h) ]]; then
     return
   elif [[ ! -v place[$to] ]] || ((${place[$to]} > ${place[$from]})); then
-    echo "which does not lie above it"
+    why="which does not lie above it"
   elif [[ $from == client/preload ]]; then
-    echo "but it must need only the C library"
+    why="but it must need only the C library"
   elif [[ $to != common/* && (${to%%/*} != "${from%%/*}" || $from == daemon/worker || $to == daemon/worker) ]]; then
-    echo "which is part of another program"
+    why="which is part of another program"
   elif [[ $to == common/tools/* && $to != common/tools/list && ! $from =~ $front_ends ]]; then
-    echo "but it may know tools only through the class Tool"
+    why="but it may know tools only through the class Tool"
   fi
+  [[ -z $why ]] || fault "$1 includes $2, $why"
 }
 
 while read -r file; do
@@ -48,8 +49,7 @@ while read -r file; do
     continue
   fi
   while read -r included; do
-    why=$(objection "$from" "${included%/*}" "$included")
-    [[ -z $why ]] || fault "$file includes $included, $why"
+    check_include "$file" "$included"
   done < <(sed -En 's,^#include "((common|client|daemon|tests)/.*)".*,\1,p' "$file")
   if [[ $file != common/base/mutex.hpp ]] && grep -Eq 'std::\w*mutex\b' "$file"; then
     fault "$file has a std::mutex, which Clang cannot check. Use Mutex of common/base/mutex.hpp"
