@@ -248,10 +248,11 @@ SourceFileLoader.get_code = edited
         ("", {"TORCH_LOGS": "post_grad_graphs"}, LEFT + "TORCH_LOGS has post_grad_graphs"),
         (other_interface, {}, "its find_guarded_entry() has other parameters"),
     ]:
-        results, counts = torch.cached(script + PRODUCT, **variables)
-        # Only Triton's digest of its own files may hit.
-        assert compiled_in(results) == {"product": "graph"} and counts.get("hits", 0) <= 1
-        assert any(note in each for each in counts["notes"])
+        results, summary = torch.summarised(script + PRODUCT, **variables)
+        assert compiled_in(results) == {"product": "graph"}
+        # Triton's digest of its own files does not depend on PyTorch's cache.
+        assert summary["hits"] == sum(e["hits"] for e in summary["supplied"] if e["name"] == "triton-key")
+        assert any(note in each for each in summary["notes"])
     script = "results = torch.compile(lambda x: x.sin())(torch.zeros(1)).tolist()"
     results, counts = torch.cached(script, TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
     assert results == [0] and LEFT + "PyTorch's force_disable_caches is set" in counts["notes"]

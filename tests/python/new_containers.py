@@ -54,10 +54,15 @@ class Containers:
     def plain(self, script, **variables):
         return self.run(script, **variables).stdout
 
+    def summarised(self, script, launcher=("--",), **variables):
+        """Returns what the script prints, and the summary."""
+        done = self.run(script, [*SUMMARISED, *launcher], **variables)
+        return done.stdout, summary_in(done.stderr)
+
     def cached(self, script, launcher=("--",), **variables):
         """Returns what the script prints, and the counts and notes of the summary."""
-        done = self.run(script, [*SUMMARISED, *launcher], **variables)
-        return done.stdout, counts_in(summary_in(done.stderr))
+        printed, summary = self.summarised(script, launcher, **variables)
+        return printed, counts_in(summary)
 
     def check_edits(self, script, first, edits):
         """Each edit replaces a text in the script. It must change what that prints, as in a plain run."""

@@ -31,9 +31,9 @@ class Torch(Containers):
     def plain(self, script, **variables):
         return _results_in(super().plain(script, **variables))
 
-    def cached(self, script, launcher=("--",), **variables):
-        printed, counts = super().cached(script, launcher, **variables)
-        return _results_in(printed), counts
+    def summarised(self, script, launcher=("--",), **variables):
+        printed, summary = super().summarised(script, launcher, **variables)
+        return _results_in(printed), summary
 
     def edits(self, changed, unrelated=""):
         """Returns a line that puts a version of the module `edits` on a job's path."""
