@@ -44,7 +44,7 @@ Error cannot_refresh() {
 
 // The request names its toolkit as it was last seen. The client checks for a change while the daemon works,
 // so the check adds no time to a hit. If the toolkit has changed, the request is sent again. Under
-// "cachectl run", each request takes the other way, which times it for the summary.
+// "cachectl run", the request goes as a batch of one, because only batches are timed for the summary.
 Result<Compiled> CacheClient::compile(Request& request) {
   const auto toolkit = toolkits_.find({request.tool, request.toolkit_place});
   if (toolkit == toolkits_.end() || !toolkit->second.is_settled() || !run_folder().empty())

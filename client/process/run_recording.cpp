@@ -24,7 +24,8 @@ void recorded_fields(Archive& archive, RecordedRequest& recorded) {
 
 std::string encode_recorded_request(RecordedRequest recorded) {
   Request& request = recorded.request;
-  // "cachectl warm" has to make the client's guesses again, as the wrong ones are entries too.
+  // "cachectl warm" has to make the client's guesses again, as the wrong ones are entries too. So it gets
+  // all the headers, which the tool writes for a request that cannot be revised.
   recorded.only_used_headers = std::exchange(request.revise, nullptr) != nullptr;
   set_working_directory(request);
   if (!request.options_as_given.empty()) request.options = request.options_as_given;

@@ -50,8 +50,7 @@ uint64_t trace_clock_us() {
 
 TraceSlice::TraceSlice(const Request& request) {
   if (run_folder().empty()) return;
-  *this = TraceSlice(request.tool->info().name, request.tool->entry_name(request));
-  event_->is_supplied = false;
+  begin(request.tool->info().name, request.tool->entry_name(request), /*is_supplied=*/false);
   if (!is_run_traced()) return;
   // The guess stays if the request ends without any code.
   if (const std::string_view guess = request.tool->guess_kernel_name(request); !guess.empty())
@@ -59,7 +58,10 @@ TraceSlice::TraceSlice(const Request& request) {
 }
 
 TraceSlice::TraceSlice(std::string_view tool, std::string_view name) {
-  if (run_folder().empty()) return;
+  if (!run_folder().empty()) begin(tool, name, /*is_supplied=*/true);
+}
+
+void TraceSlice::begin(std::string_view tool, std::string_view name, bool is_supplied) {
   static constinit std::atomic<uint64_t> slices = 0;
   event_ = std::make_unique<Event>();
   event_->kind = Event::Kind::slice;
@@ -68,7 +70,7 @@ TraceSlice::TraceSlice(std::string_view tool, std::string_view name) {
   event_->start_us = trace_clock_us();
   event_->thread = static_cast<uint32_t>(thread_id());
   event_->tool = tool;
-  event_->is_supplied = true;
+  event_->is_supplied = is_supplied;
   if (!is_run_traced()) return;
   event_->process_name = program_invocation_short_name;
   event_->thread_name = name_of_this_thread();

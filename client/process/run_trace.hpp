@@ -17,6 +17,7 @@ class TraceSlice {
  public:
   TraceSlice() = default;
   explicit TraceSlice(const Request& request);
+  // This is for a result that the job itself makes.
   TraceSlice(std::string_view tool, std::string_view name);
   TraceSlice(TraceSlice&&) = default;
   TraceSlice& operator=(TraceSlice&& other) noexcept;
@@ -33,6 +34,7 @@ class TraceSlice {
   void end(const Compiled& compiled);
 
  private:
+  void begin(std::string_view tool, std::string_view name, bool is_supplied);
   void write_end(const std::vector<Span>& daemon_spans = {});
 
   // This is null outside such a run, and once the slice has ended.
