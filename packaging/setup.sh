@@ -73,7 +73,7 @@ pip_install() {
 # provide_wheels NAME REQUIREMENT...: installs them in .cache/NAME, unless that has been done.
 provide_wheels() (
   folder=.cache/$1
-  mkdir -p .cache
+  mkdir -p "${folder%/*}"
   # Another script may be fetching the same.
   exec {lock}>"$folder.lock"
   flock "$lock"
