@@ -5,7 +5,7 @@
 set -euo pipefail
 
 # These make requests for one tool or another, or list them all. No other folder may know a tool by name.
-front_ends='^(common/tools/.+|client/(unused_headers|programs|library|intercept|cachectl/(manifest|commands)))$'
+front_ends='^(common/tools/.+|client/(unused_headers|recording|programs|library|intercept|cachectl/(manifest|commands)))$'
 
 declare -A place
 count=0

@@ -6,8 +6,8 @@
 
 #include "client/pool/boundary.hpp"
 #include "client/process/process_context.hpp"
-#include "client/process/run_recording.hpp"
 #include "client/process/run_trace.hpp"
+#include "client/recording/run_recording.hpp"
 #include "common/base/text.hpp"
 #include "common/os/linux_interfaces.hpp"
 #include "common/tools/validation.hpp"

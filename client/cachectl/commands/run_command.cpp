@@ -38,20 +38,18 @@ bool set_up_environment(bool with_ptx) {
 }
 
 Result<> write_manifest(const std::string& folder, const std::string& path) {
-  std::vector<RecordedRequest> requests;
-  std::error_code error;
-  for (const auto& file : fs::directory_iterator(folder + run_requests_folder, error)) {
-    const auto bytes = read_file(file.path());
-    if (!bytes || file.path().has_extension()) continue;
-    if (auto request = decode_recorded_request(*bytes)) requests.push_back(std::move(*request));
-  }
-  if (requests.empty()) {
+  const auto [requests, is_whole] = read_recording(folder + run_requests_folder);
+  if (requests.empty() && is_whole) {
     print_note("nothing was recorded, and " + path +
                " is left as it was. Only NVRTC and nvJitLink are recorded, and a program that has a cache of "
                "its own must start with that empty");
     return {};
   }
-  return write_file(path, manifest_text(requests));
+  if (!requests.empty()) {
+    if (auto written = write_file(path, manifest_text(requests)); !written || is_whole) return written;
+  }
+  return Error{ErrorCode::io, path + " lacks requests that could not be kept in " + folder +
+                                  " during the run. Set TMPDIR to a folder with more room"};
 }
 
 // Fails if the file that a flag names could not be written. It leaves the file as it is.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/process/run_recording.hpp"
+#include "client/recording/run_recording.hpp"
 #include "common/tools/nvjitlink/linking.hpp"
 
 namespace kcache::core {

@@ -37,6 +37,30 @@ TEST_F(Warming, NamesTheLineOfAMistakeAndEachKernelThatFails) {
   EXPECT_EQ(figure("entries"), 2U);
 }
 
+TEST_F(Warming, OfARecordedRunNeedsRoomForItsHeadersOnceAndSaysIfThereIsNone) {
+  SKIP_UNLESS_MOUNTS();
+  Request request = request_for("k.cu", value_kernel("#include <value.h>"));
+  nvrtc_input(request).header_sets = {
+      HeaderSet::of({{"value.h", define_value(1) + std::string(4 * mebibyte, ' ')}})};
+  const Strings thrice{"/bin/sh", "-c", R"(for n in 1 2 3; do "$@" -DN=$n || exit; done)", "sh"};
+  const auto record_with_room = [&](const std::string& size) {
+    EXPECT_TRUE(mount_private(path(size), ("size=" + size).c_str()));
+    Launch job = under_cache(nvrtc_user(thrice + direct_launch(request).command), {"--record", "job.toml"});
+    job.environment["TMPDIR"] = path(size);
+    return run(job);
+  };
+  const Finished whole = record_with_room("6m");
+  ASSERT_EQ(whole.status, 0) << whole.err;
+  const std::string manifest = read("job.toml");
+  cachectl({"purge", "--all"});
+  EXPECT_EQ(report({"warm", "--driver", "any", "job.toml"})["compiled"], 3);
+
+  const Finished cut = record_with_room("1m");
+  EXPECT_EQ(cut.status, 1);
+  EXPECT_THAT(cut.err, HasSubstr("job.toml lacks requests"));
+  EXPECT_TRUE(read("job.toml") == manifest);
+}
+
 TEST_F(Warming, FromARecordedRunLeavesThatRunNothingToCompile) {
   write("value.h", define_value(1));
   Request odd = request_for("odd.cu", value_kernel("// caf\xe9 \"\"\" \\\\ \r\n#include \"value.h\""),

@@ -53,8 +53,7 @@ void write_compile(const Request& request, bool with_contents, FieldWriter& out)
   const NvrtcInput& input = nvrtc_input(request);
   out.bytes(kcache_v1_Compile_name_tag, request.name);
   out.message(kcache_v1_Compile_source_tag, [&] { write_content(out, input.source, with_contents); });
-  const bool is_guess = request.revise != nullptr && !input.sent_header_sets.empty();
-  for (const auto& set : is_guess ? input.sent_header_sets : input.header_sets) {
+  for (const auto& set : input.sent_header_sets.empty() ? input.header_sets : input.sent_header_sets) {
     out.message(kcache_v1_Compile_header_sets_tag, [&] { write_header_set(out, *set, with_contents); });
   }
   out.elements(kcache_v1_Compile_name_expressions_tag, request.name_expressions);

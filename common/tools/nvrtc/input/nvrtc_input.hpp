@@ -36,8 +36,8 @@ struct NvrtcInput {
 
   Content source;
   HeaderSets header_sets;
-  // Only a client uses these two. Unless the first is empty, it is sent in place of `header_sets` for as long
-  // as the request can be revised. The second names the headers that were missing from it in earlier tries.
+  // Only a client uses these two. Unless the first is empty, it is sent in place of `header_sets`. The second
+  // names the headers that were missing from it in earlier tries.
   HeaderSets sent_header_sets;
   std::vector<std::string> needed_headers;
 };
