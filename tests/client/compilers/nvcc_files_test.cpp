@@ -78,6 +78,7 @@ TEST_F(PreloadNvccFiles, TakeThePlaceOfEarlierOnesAsTheCompilersDo) {
 
 TEST_F(PreloadNvccFiles, OnAFullDiskAreThoseOfAPlainRunAndAreNotStored) {
   SKIP_UNLESS_MOUNTS();
+  if (getpagesize() != 4096) GTEST_SKIP() << "a larger page of a tmpfs holds the whole cubin";
   const std::pair<Launch, std::string> cases[] = {
       {ptxas("disk/out"), "disk/out"},
       {nvcc({"-fatbin", "-no-compress", "k.ptx", "-o", "disk/out"}), "disk/out"},
@@ -129,6 +130,7 @@ TEST_F(PreloadNvccFiles, AreStoredAsTheRunWroteThemWhateverOthersWriteThere) {
 // Triton runs its own ptxas, which kcache does not watch.
 TEST_F(PreloadNvccFiles, OfTritonAreNotStoredIfPtxasWasCutShort) {
   SKIP_UNLESS_MOUNTS();
+  if (getpagesize() != 4096) GTEST_SKIP() << "a larger page of a tmpfs holds the whole cubin";
   // The disk fills up just before ptxas starts.
   const std::string job = write("job.py", R"(
 import os, subprocess, sys, tempfile, triton_kernels
