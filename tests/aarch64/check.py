@@ -135,10 +135,13 @@ class OnAArch64(WithDaemon):
         used = report("stats")["pch_used"]
         # The pause is beyond the first page of either size.
         shared = "// A line.\n" * 6000 + "#include <outer.h>\n"
-        for number in range(3):
+        # A new toolkit has its canary first. After that, it can take two misses to make a snapshot.
+        for number in range(6):
             source = f"{shared}__global__ void k(float* x) {{ *x = located(x[{number}]); }}\n"
             self.expect_as_plain(*JOB, "kernel", nvrtc, source, f"-I{SHARED}", "-std=c++20")
-        self.assertGreater(report("stats")["pch_used"], used, report("status"))
+            if report("stats")["pch_used"] > used:
+                return
+        self.fail(f"no miss has used a snapshot: {report('status')}")
 
     def test_a_miss_from_a_snapshot(self):
         self.expect_a_miss_from_a_snapshot(NVRTC)
