@@ -83,7 +83,8 @@ def test_warps_own_folder_is_asked_first_and_a_stale_one_spoils_no_new_container
     own = {"WARP_CACHE_PATH": str(warp.folder / "own")}
     stale = warp.plain(job, **own)
     (warp.folder / "inner.h").write_text("#define OFFSET 2\n")
-    assert warp.cached(job, **own) == (stale, {})
+    # Ahead of time, Warp 1.11 compiles a module that its folder has, and then keeps the old one.
+    assert warp.cached(job, **own) == (stale, MISS if RELEASE == "warp-old" else {})
     assert stale != warp.cached(job)[0] == warp.plain(job)
 
 
