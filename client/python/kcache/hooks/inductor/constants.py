@@ -101,9 +101,22 @@ def _importers() -> Iterator[dict[str, Any]]:
 _tables: dict[int, object] = {}
 
 
-def _copy_of_names(owner: Any) -> dict[str, Any]:
+@functools.cache
+def _earlier_tables() -> dict[int, object]:
+    """Returns those of the modules that were imported before kcache.enable(), and are copied only later."""
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("torch._inductor.")]
+    whole = [
+        each for each in filter(_is_copied, modules) if not getattr(each.__spec__, "_initializing", False)
+    ]
+    return {id(each): each for module in whole for each in vars(module).values() if _is_table(each)}
+
+
+def _copy_of_names(owner: Any, is_late: bool) -> dict[str, Any]:
     names = {name: each for name, each in vars(owner).items() if _is_watched(name, each)}
     new = {id(each): each for each in vars(owner).values() if _is_table(each) and id(each) not in _tables}
+    if not is_late:
+        earlier = _earlier_tables()
+        new = {key: each for key, each in new.items() if key not in earlier}
     if new and type(owner) is ModuleType:
         for module in _importers():
             new = {key: new[key] for key in new.keys() - map(id, module.values())}
@@ -119,7 +132,9 @@ class _Copy:
         self._module, self._is_late = module, is_late
         classes = [each for each in vars(module).values() if issubclass(type(each), type)]
         owners = [module, *(each for each in classes if each.__module__ == module.__name__)]
-        self._owners: list[tuple[Any, dict[str, Any]]] = [(each, _copy_of_names(each)) for each in owners]
+        self._owners: list[tuple[Any, dict[str, Any]]] = [
+            (each, _copy_of_names(each, is_late)) for each in owners
+        ]
         self.digest = ""
         if is_late:
             values = (each for _, copy in self._owners for each in copy.items() if id(each[1]) not in _tables)
