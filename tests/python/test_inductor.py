@@ -43,8 +43,8 @@ builds = watch_builds()
     # The graphs that AOTAutograd makes of these still hit.
     traced = ["backward_that_reads_a_file", "operator_that_is_folded", "pointwise_operator_that_is_folded"]
     if RELEASE == "torch-2.8":
-        # Its AOTAutograd caches no graph that has a checkpoint.
-        traced.append("callable_in_a_checkpoint")
+        # Its AOTAutograd caches no graph that has a checkpoint, and never finds a DTensor's again.
+        traced += ["callable_in_a_checkpoint", "sharding_of_an_operator"]
     assert compiled_in(results) == dict.fromkeys(traced, "autograd")
     assert sorted(counts["notes"]) == [LEFT + cause for cause in CAUSES]
 
