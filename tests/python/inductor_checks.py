@@ -131,6 +131,8 @@ from torch._inductor.codecache import PersistentCache
 class Choice:
     hash_key = lambda self: "only"
 choice = Choice()
+# PyTorch 2.8 measures nothing without this.
+torch._inductor.config.max_autotune_gemm = True
 for timing in eval(os.environ["TIMINGS"]):
     results = PersistentCache().lookup([choice], "mm", "inputs", lambda _: {choice: timing})[choice]
 """
@@ -141,7 +143,7 @@ for timing in eval(os.environ["TIMINGS"]):
 
 
 def test_an_edit_to_a_header_reaches_the_kernels(torch):
-    header = torch.folder / "include/cerrno"
+    header = torch.folder / "include/cstdlib"
     header.parent.mkdir()
     torch.variables["CPATH"] = str(header.parent)
     # Each kernel's binding includes this header, and this sets the text of the binding's module.
@@ -150,7 +152,7 @@ def test_an_edit_to_a_header_reaches_the_kernels(torch):
     )
     for text in ("one", "two"):
         header.write_text(
-            "#include_next <cerrno>\n#ifdef Py_PYTHON_H\n#undef PyModule_Create\n"
+            "#include_next <cstdlib>\n#ifdef Py_PYTHON_H\n#undef PyModule_Create\n"
             f'#define PyModule_Create(m) ((m)->m_doc = "{text}", PyModule_Create2(m, PYTHON_API_VERSION))\n'
             "#endif\n"
         )
