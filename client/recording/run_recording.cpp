@@ -17,9 +17,9 @@
 namespace kcache::core {
 namespace {
 
-// The names of requests have no extension.
+// Only the files of requests have no extension.
 constexpr const char* headers_extension = ".headers";
-// This file is empty, so that it fits on a full disk.
+// This file says that a request could not be written. It is empty, so that it fits on a full disk.
 constexpr const char* loss_mark = "/request.lost";
 
 using HeaderSetsByName = std::map<std::string, std::shared_ptr<const HeaderSet>>;
@@ -42,8 +42,8 @@ Result<std::vector<std::string>> move_headers_to_files(Request& request, const s
   std::vector<std::string> names;
   if (request.tool != &nvrtc_tool()) return names;
   NvrtcInput& input = nvrtc_input(request);
-  // "cachectl warm" has to make the client's guesses at the used ones again, as wrong guesses are entries
-  // too.
+  // The client's guess at the used headers is dropped. "cachectl warm" guesses anew, and so also stores the
+  // wrong guesses that a later run looks up.
   input.sent_header_sets.clear();
   for (const auto& set : std::exchange(input.header_sets, {})) {
     const std::string path = folder + "/" + names.emplace_back(set->digest.hex() + headers_extension);

@@ -103,7 +103,10 @@ _tables: dict[int, object] = {}
 
 @functools.cache
 def _earlier_tables() -> dict[int, object]:
-    """Returns those of the modules that were imported before kcache.enable(), and are copied only later."""
+    """Returns the tables of the modules that were imported before kcache.enable(), by their ids.
+
+    They are copied when the first key is made. A later module that only imports one must not copy it.
+    """
     modules = [each for name, each in list(sys.modules.items()) if name.startswith("torch._inductor.")]
     whole = [
         each for each in filter(_is_copied, modules) if not getattr(each.__spec__, "_initializing", False)
